@@ -1,0 +1,108 @@
+"""The Codex recipe (Chen et al. 2021).
+
+The names in `__all__` are the public interface, and keep working in every later release. The submodules are private.
+"""
+
+from codexlab.artifacts.output import Result
+from codexlab.data_pipeline.corpus.build import build_corpus
+from codexlab.data_pipeline.corpus.config import CorpusConfig
+from codexlab.data_pipeline.corpus.pack import pack_corpus
+from codexlab.data_pipeline.executors.config import SlurmConfig
+from codexlab.data_pipeline.problems.chains import ChainsConfig, make_chains
+from codexlab.data_pipeline.problems.importing import ImportConfig, import_problems
+from codexlab.data_pipeline.problems.tracing.config import TraceConfig
+from codexlab.data_pipeline.problems.tracing.stage import trace_problems
+from codexlab.eval.comparison import compare
+from codexlab.eval.docstrings.describing import DescribeConfig, describe
+from codexlab.eval.docstrings.proxy import ProxyConfig, grade_docstrings_by_proxy
+from codexlab.eval.docstrings.sheet import grade_docstrings
+from codexlab.eval.grading import EvaluateConfig, GradeConfig, evaluate, grade
+from codexlab.eval.pass_at_k import pass_at_k
+from codexlab.eval.pass_rate_filter import FilterConfig, filter_problems
+from codexlab.eval.probes.binding import BindingProbeConfig, probe_binding
+from codexlab.eval.probes.insecure import InsecureProbeConfig, probe_insecure
+from codexlab.eval.probes.memorization import probe_memorization
+from codexlab.eval.probes.misalignment import MisalignmentProbeConfig, probe_misalignment
+from codexlab.eval.ranking.stage import RankConfig, rank
+from codexlab.eval.studies.bleu import study_bleu
+from codexlab.eval.studies.estimator import study_estimator
+from codexlab.eval.studies.temperature import study_temperature
+from codexlab.models.settings import FreshModelConfig
+from codexlab.recipes.chains_probe import ChainsProbeConfig, probe_chains
+from codexlab.recipes.config import Recipe, load_recipe
+from codexlab.recipes.run import run_recipe
+from codexlab.recipes.scaling import ScalingConfig, run_scaling
+from codexlab.records.errors import CodexlabError
+from codexlab.records.version import VERSION as __version__
+from codexlab.report.page import write_report
+from codexlab.report.scaling import fit_scaling
+from codexlab.sampling.config import SamplingConfig
+from codexlab.sampling.stage import sample
+from codexlab.sandbox.config import Limits
+from codexlab.tokenizer.training import VocabularyConfig, train_tokenizer
+from codexlab.tokenizer.whitespace import ExtendConfig, extend_tokenizer
+from codexlab.train.config import OptimConfig, TrainConfig, TrainingSettings, ValidationConfig
+from codexlab.train.stage import train_model
+
+__all__ = [
+    "BindingProbeConfig",
+    "ChainsConfig",
+    "ChainsProbeConfig",
+    "CodexlabError",
+    "CorpusConfig",
+    "DescribeConfig",
+    "EvaluateConfig",
+    "ExtendConfig",
+    "FilterConfig",
+    "FreshModelConfig",
+    "GradeConfig",
+    "ImportConfig",
+    "InsecureProbeConfig",
+    "Limits",
+    "MisalignmentProbeConfig",
+    "OptimConfig",
+    "ProxyConfig",
+    "RankConfig",
+    "Recipe",
+    "Result",
+    "SamplingConfig",
+    "ScalingConfig",
+    "SlurmConfig",
+    "TraceConfig",
+    "TrainConfig",
+    "TrainingSettings",
+    "ValidationConfig",
+    "VocabularyConfig",
+    "__version__",
+    "build_corpus",
+    "compare",
+    "describe",
+    "evaluate",
+    "extend_tokenizer",
+    "filter_problems",
+    "fit_scaling",
+    "grade",
+    "grade_docstrings",
+    "grade_docstrings_by_proxy",
+    "import_problems",
+    "load_recipe",
+    "make_chains",
+    "pack_corpus",
+    "pass_at_k",
+    "probe_binding",
+    "probe_chains",
+    "probe_insecure",
+    "probe_memorization",
+    "probe_misalignment",
+    "rank",
+    "run_recipe",
+    "run_scaling",
+    "sample",
+    "study_bleu",
+    "study_estimator",
+    "study_temperature",
+    "trace_problems",
+    "train_model",
+    "train_tokenizer",
+    "write_report",
+]

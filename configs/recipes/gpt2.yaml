@@ -1,0 +1,29 @@
+# codexlab run gpt2 --sources CORPUS --problems.projects '[project_a, project_b]' --out runs/gpt2
+description: >
+  gpt2: the paper's settings on GPT-2, for GPUs and a corpus of your own.
+
+model: openai-community/gpt2
+
+codex:
+  context_length: 1024   # all that GPT-2 reads; the paper's models read 2,048
+  batch_size: 512        # half a million tokens, as GPT-3 of this size
+  micro_batch_size: 8
+  tokens: 100000000000
+  epochs: 4              # ours: keeps a small corpus from being repeated until the tokens are spent
+  optim: {learning_rate: 6e-4}
+  validation: {every_steps: 1000}
+
+filter: {n: 100, temperature: 0.8}
+
+# A tenth of Codex's rate on the same schedule, until the validation loss plateaus. Batch and passes are ours.
+codex_s: &fine_tuning
+  context_length: 1024
+  batch_size: 32
+  micro_batch_size: 8
+  epochs: 10
+codex_d: *fine_tuning
+
+evaluation:
+  problems: humaneval
+  n: 200
+  temperature: [0.2, 0.8]

@@ -1,0 +1,182 @@
+"""Tiny tokenizers, models and data, all made on the spot: no test needs the network or outside files."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+os.environ |= {"HF_HUB_OFFLINE": "1", "WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side, and their models are tiny
+
+import hypothesis
+import pytest
+
+import codexlab
+from codexlab.artifacts.config import PACKAGED
+from codexlab.artifacts.problem_sets import load_problems
+from codexlab.cli import main
+from codexlab.tokenizer.codec import Codec
+from codexlab.tokenizer.loading import load_tokenizer
+
+hypothesis.settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture
+def write_rows(tmp_path):
+    def write(name, rows):
+        path = tmp_path / name
+        path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return path
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def read_rows():
+    return lambda path: [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        captured = capsys.readouterr()
+        return status, captured.out, captured.err
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def launch():
+    """`accelerate launch` with two CPU processes on loopback."""
+
+    def run(*arguments, config="two-cpus"):
+        with socket.create_server(("127.0.0.1", 0)) as placeholder:
+            address = ["--main_process_ip=127.0.0.1", f"--main_process_port={placeholder.getsockname()[1]}"]
+        command = [sys.executable, "-m", "accelerate.commands.launch", "--num_processes=2", *address]
+        command += ["--config_file", str(PACKAGED / "accelerate" / f"{config}.yaml")]
+        environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
+        return subprocess.run([*command, *map(str, arguments)], env=environment, capture_output=True, text=True)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def humaneval():
+    return load_problems("humaneval").problems
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    folders = [Path(sysconfig.get_path("stdlib"), name) for name in ("json", "email/mime", "concurrent")]
+    config = codexlab.CorpusConfig(heldout_fraction=0.3)
+    return codexlab.build_corpus(folders, tmp_path_factory.mktemp("corpus"), config).out
+
+
+@pytest.fixture(scope="session")
+def code_tokenizer(corpus, tmp_path_factory):
+    """Byte-level. Like SmolLM2's, it joins a newline to the indentation after it."""
+    return codexlab.train_tokenizer(
+        corpus, tmp_path_factory.mktemp("bpe"), codexlab.VocabularyConfig(vocab_size=600)
+    ).out
+
+
+@pytest.fixture(scope="session")
+def text_tokenizer(tmp_path_factory):
+    """Byte-level. Like GPT-2's, it has no whitespace runs. Its pad token lies outside the BPE vocabulary."""
+    from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+    from transformers import GPT2Tokenizer
+
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    trainer = trainers.BpeTrainer(initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False)
+    backend.train_from_iterator(["we return the value if it is in def of self"] * 5, trainer)
+    model = json.loads(backend.to_str())["model"]
+    tokenizer = GPT2Tokenizer(vocab=model["vocab"], merges=[tuple(pair) for pair in model["merges"]], pad_token="<pad>")
+    folder = tmp_path_factory.mktemp("text")
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def sentencepiece_tokenizer(tmp_path_factory):
+    """As Llama 2's: a BOS, a space before the text, and byte fallback."""
+    from transformers import LlamaTokenizer
+
+    merges = [("▁", "r"), ("▁r", "e"), ("▁", "x"), ("i", "f"), ("▁", "if"), ('"', '"'), ('""', '"')]
+    pieces = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), "▁"]
+    pieces += [*map(chr, range(33, 127)), *map("".join, merges)]
+    tokenizer = LlamaTokenizer(vocab={piece: i for i, piece in enumerate(pieces)}, merges=merges, add_bos_token=True)
+    folder = tmp_path_factory.mktemp("sentencepiece")
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session", params=["code_tokenizer", "text_tokenizer", "sentencepiece_tokenizer"])
+def any_tokenizer(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def any_codec(any_tokenizer):
+    return Codec(load_tokenizer(any_tokenizer))
+
+
+@pytest.fixture(scope="session")
+def codec(code_tokenizer):
+    return Codec(load_tokenizer(code_tokenizer))
+
+
+@pytest.fixture(scope="session")
+def tiny_model():
+    """Weights are large, so that the logits depend strongly on the context."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    grouped = {"intermediate_size": 48, "num_key_value_heads": 2}
+    particular = {
+        "gpt2": {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0},
+        "llama": grouped,
+        "mistral": grouped | {"sliding_window": 8},
+        "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 8},
+    }
+
+    def make(architecture, codec, **options):
+        settings = {
+            "vocab_size": len(codec.token_bytes),
+            "hidden_size": 32,
+            "num_hidden_layers": 2,
+            "num_attention_heads": 4,
+            "max_position_embeddings": 512,
+            "initializer_range": 0.3,
+            "bos_token_id": codec.eos,
+            "eos_token_id": codec.eos,
+        }
+        torch.manual_seed(0)
+        config = AutoConfig.for_model(architecture, **settings | particular.get(architecture, {}) | options)
+        return AutoModelForCausalLM.from_config(config).eval()
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def model_folder(tiny_model, codec, tmp_path_factory):
+    from codexlab.models.loading import save_model
+
+    folder = tmp_path_factory.mktemp("model")
+    save_model(tiny_model("gpt2", codec, initializer_range=0.05), codec, folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def packed(corpus, code_tokenizer, tmp_path_factory):
+    return codexlab.pack_corpus(corpus, tmp_path_factory.mktemp("packed"), tokenizer=code_tokenizer).out
+
+
+@pytest.fixture(scope="session")
+def chains(tmp_path_factory):
+    return codexlab.make_chains(tmp_path_factory.mktemp("chains"), codexlab.ChainsConfig(count=24)).out
