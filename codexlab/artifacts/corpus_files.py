@@ -1,0 +1,49 @@
+"""Reading the folder that `corpus build` writes."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from codexlab.artifacts.files import StrPath
+from codexlab.artifacts.fingerprints import files_digest
+from codexlab.artifacts.output import is_unfinished
+from codexlab.records.errors import require
+
+SPLITS = ("train", "heldout")
+
+
+class Corpus:
+    def __init__(self, folder: StrPath) -> None:
+        self.folder = Path(folder)
+        require(
+            self.shards("train") and not is_unfinished(self.folder),
+            f"{folder} is not a finished corpus. Make one with: codexlab corpus build SOURCE --out DIR",
+        )
+
+    def shards(self, split: str) -> list[Path]:
+        return sorted((self.folder / split).glob("*.parquet"))
+
+    def fingerprint(self) -> str:
+        return files_digest((shard for split in SPLITS for shard in self.shards(split)), self.folder)
+
+    def batches(self, split: str) -> Iterator[list[str]]:
+        for shard in self.shards(split):
+            yield from shard_batches(shard)
+
+
+def count_files(shards: Iterable[Path]) -> int:
+    import pyarrow.parquet as parquet
+
+    return sum(parquet.read_metadata(shard).num_rows for shard in shards)
+
+
+def shard_batches(shard: Path) -> Iterator[list[str]]:
+    """The texts of one shard, a few at a time."""
+    return (batch["content"] for batch in shard_columns(shard, ["content"]))
+
+
+def shard_columns(shard: Path, columns: list[str]) -> Iterator[dict[str, list[str]]]:
+    import pyarrow.parquet as parquet
+
+    with parquet.ParquetFile(shard) as file:
+        for batch in file.iter_batches(batch_size=128, columns=columns):
+            yield batch.to_pydict()

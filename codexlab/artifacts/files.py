@@ -1,0 +1,101 @@
+"""Writing that a crash cannot leave half done."""
+
+import contextlib
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TextIO
+
+from codexlab.artifacts.progress import warn
+from codexlab.records.errors import CodexlabError
+from codexlab.records.jsonl import Row, to_line
+
+StrPath = str | os.PathLike[str]
+MANIFEST, STARTED = "manifest.json", ".started.json"
+
+
+def as_names(paths: Sequence[StrPath] | StrPath) -> list[str]:
+    """One path or several, as a list."""
+    return [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+
+
+def visible_files(root: Path, skipped_folders: set[str]) -> Iterator[Path]:
+    """A folder's files in a fixed order, leaving out hidden ones, virtual environments and codexlab's own output."""
+    for folder, subfolders, names in os.walk(root, onerror=lambda error: warn(f"a folder is left out: {error}")):
+        is_output = STARTED in names or (MANIFEST in names and is_own_manifest(Path(folder, MANIFEST)))
+        if Path(folder) != root and (is_output or "pyvenv.cfg" in names):
+            subfolders.clear()
+            continue
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith(".") and name not in skipped_folders)
+        yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+
+
+def is_own_manifest(path: Path) -> bool:
+    try:
+        return {"format_version", "stage"} <= read_json(path).keys()
+    except (CodexlabError, OSError):
+        return False
+
+
+def partial_name(path: Path) -> Path:
+    return path.with_name(path.name + ".partial")
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def publish(partial: Path, path: Path) -> None:
+    """Give a finished file or folder its real name, once its bytes are on disk."""
+    for file in partial.rglob("*") if partial.is_dir() else [partial]:
+        descriptor = os.open(file, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    if path.is_dir():
+        remove(path)
+    partial.replace(path)
+
+
+@contextlib.contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary name that becomes `path` if the block succeeds."""
+    partial = partial_name(path)
+    remove(partial)
+    try:
+        yield partial
+        publish(partial, path)
+    finally:
+        remove(partial)
+
+
+@contextlib.contextmanager
+def atomic_text(path: Path) -> Iterator[TextIO]:
+    with atomic(path) as partial, partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
+        yield file
+
+
+def write_json(path: Path, value: Mapping[str, Any]) -> None:
+    with atomic_text(path) as file:
+        file.write(json.dumps(value, indent=2) + "\n")
+
+
+def write_jsonl(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    with atomic_text(path) as file:
+        file.writelines(map(to_line, rows))
+
+
+def read_json(path: Path) -> Row:
+    try:
+        value = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise CodexlabError(f"{path} is not valid JSON ({error}). Restore it, or delete its folder.") from None
+    if not isinstance(value, dict):
+        raise CodexlabError(f"{path} does not hold a JSON object. Restore it, or delete its folder.")
+    return value

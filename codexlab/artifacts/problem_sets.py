@@ -1,0 +1,125 @@
+"""From what a user gives as `--problems` (a benchmark's name, a file or a stage's folder) to problems."""
+
+import collections
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from codexlab.artifacts.files import StrPath, atomic_text
+from codexlab.artifacts.fingerprints import digest
+from codexlab.artifacts.hub_benchmarks import TITLES, benchmark_rows
+from codexlab.artifacts.output import is_unfinished
+from codexlab.records.benchmarks.apps import apps_folder_rows
+from codexlab.records.benchmarks.forms import problems_from
+from codexlab.records.errors import CodexlabError, require, suggest
+from codexlab.records.jsonl import Row, to_line
+from codexlab.records.problem import Problem
+from codexlab.records.tables import read_table
+
+PROBLEMS, DROPPED = "problems.jsonl", "dropped.jsonl"
+
+
+@dataclasses.dataclass(frozen=True)
+class ProblemSet:
+    name: str
+    path: Path
+    problems: list[Problem]
+    total: int  # before any limit, so that a slice can be labelled as one
+    source: StrPath  # as it was given
+
+    def fingerprint(self) -> str:
+        return digest([self.total, *(digest(problem.to_row()) for problem in self.problems)])
+
+    def origin(self, folder: Path) -> Row:
+        """How an output folder finds these problems again, whether it is moved with them or alone."""
+        ways = [os.fspath(self.source)]
+        if not (isinstance(self.source, str) and _benchmark_named(self.source.partition(":")[0])):
+            absolute = os.path.realpath(self.source)
+            ways = [f"./{os.path.relpath(absolute, folder.resolve())}", absolute]
+        return {"ways": ways, "limit": len(self.problems), "fingerprint": self.fingerprint()}
+
+
+@dataclasses.dataclass(frozen=True)
+class Dropped:
+    task_id: str
+    reason: str
+    detail: str = ""
+
+
+def stage_file(source: StrPath, name: str) -> Path:
+    """The file itself, or the file of that name in a stage's folder."""
+    path = Path(source)
+    if path.is_dir():
+        require(not is_unfinished(path), f"{path} is unfinished. Run the command that makes it again.")
+        path /= name
+    require(path.exists(), f"{path} does not exist. Give a file, or a folder that holds {name}.")
+    require(path.is_file(), f"{path} is read more than once, so it must be a regular file, not a pipe.")
+    return path
+
+
+def _benchmark_named(name: str) -> str | None:
+    benchmark = name.lower().replace("plus", "+")
+    return benchmark if benchmark in TITLES else None
+
+
+def locate_problems(source: StrPath) -> tuple[str, Path, Iterator[tuple[str, Row]], str]:
+    """The name, the path, the rows, and the subset that is asked for, as in apps:interview or mbpp.jsonl:test."""
+    location, subset = os.fspath(source), ""
+    if ":" in location and not Path(location).exists():
+        location, _, subset = location.rpartition(":")
+    path = Path(location)
+    if isinstance(source, str) and (benchmark := _benchmark_named(location)):
+        name, rows = TITLES[benchmark], benchmark_rows(benchmark)
+    else:
+        require(
+            path.exists(),
+            f"There are no problems at '{source}'. Give a file, a folder or one of: {', '.join(TITLES)}.",
+        )
+        name = path.resolve().name
+        if any(path.glob("question.txt")) or any(path.glob("*/question.txt")):
+            rows = apps_folder_rows(path)
+        else:
+            path = stage_file(path, PROBLEMS)
+            rows = read_table(path)
+    return name, path, rows, subset
+
+
+def load_problems(source: StrPath, limit: int | None = None) -> ProblemSet:
+    require(limit is None or limit >= 1, "limit must be at least 1.")
+    name, path, rows, subset = locate_problems(source)
+    problems = list(problems_from(rows))
+    require(problems, f"{path} holds no problems.")
+    if subset:
+        known = {label for problem in problems for label in (problem.subset, problem.split)} - {""}
+        require(subset in known, f"{name} has no subset '{subset}'. {suggest(subset, known) if known else ''}")
+        name, problems = f"{name} ({subset})", [each for each in problems if subset in (each.subset, each.split)]
+    return ProblemSet(name, path, problems[:limit], len(problems), source)
+
+
+def recorded_problems(folder: Path, manifest: Row | None) -> ProblemSet:
+    """Those that the folder was made on; HumanEval if it does not say."""
+    if not (origin := manifest and manifest.get("problems_from")):
+        return load_problems("humaneval")
+    for way in origin["ways"]:
+        with contextlib.suppress(CodexlabError):
+            found = load_problems(folder / way if "/" in way else way, origin["limit"])
+            if found.fingerprint() == origin["fingerprint"]:
+                return found
+    raise CodexlabError(f"The problems of {folder} have changed, or are no longer at {way}. Pass them as --problems.")
+
+
+def write_problems(folder: Path, candidates: Iterable[Problem | Dropped]) -> Row:
+    """Write problems.jsonl and dropped.jsonl, and return their funnel."""
+    kept = 0
+    reasons: collections.Counter[str] = collections.Counter()
+    with atomic_text(folder / PROBLEMS) as problems, atomic_text(folder / DROPPED) as dropped:
+        for candidate in candidates:
+            if isinstance(candidate, Problem):
+                kept += 1
+                problems.write(to_line(candidate.to_row()))
+            else:
+                reasons[candidate.reason] += 1
+                dropped.write(to_line(dataclasses.asdict(candidate)))
+    return {"candidates": kept + reasons.total(), "kept": kept, "dropped": dict(reasons.most_common())}

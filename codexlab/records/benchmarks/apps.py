@@ -1,0 +1,113 @@
+"""APPS. The prompt is the statement and any starter code in a docstring; a sample is a whole program."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from codexlab.records.errors import CodexlabError, require
+from codexlab.records.jsonl import Row, open_text, text_field, unlimited_integers
+from codexlab.records.problem import Case, Problem, as_docstring
+
+STOPS = ('\n"""', "\n```")
+_HEADING = re.compile(r"^-*\s*((?:Sample|Example) )?(Input|Output|Examples?|Samples?)[ #\d:]*-*[ \t]*$", re.I | re.M)
+
+
+def apps_folder_rows(root: Path) -> Iterator[tuple[str, Row]]:
+    """The original form, with a folder for each problem, as the Hub's rows. `root` may be one such folder."""
+    for question in sorted([*root.glob("question.txt"), *root.glob("*/question.txt")]):
+        folder = question.parent
+        texts = {}
+        for name in ("question.txt", "solutions.json", "input_output.json", "starter_code.py", "metadata.json"):
+            if (folder / name).exists():
+                with open_text(folder / name) as file:
+                    texts[Path(name).stem] = file.read()
+        metadata = nested_json(texts, "metadata", str(folder), {})
+        yield str(folder), {"problem_id": folder.resolve().name, "input_output": "", **metadata, **texts}
+
+
+def apps_problem(row: Row, place: str) -> Problem:
+    number = str(row.get("problem_id", row.get("id", ""))).removesuffix(".0")  # as pandas may write it
+    require(number, f"{place}: the key 'problem_id' is missing.")
+    statement, starter = text_field(row, "question", place).strip(), (row.get("starter_code") or "").strip()
+    tests = nested_json(row, "input_output", place, {})
+    inputs, outputs, function = tests.get("inputs", []), tests.get("outputs", []), tests.get("fn_name") or ""
+    if function:
+        # Outside LeetCode's problems, each output is wrapped in a list.
+        if "class Solution" not in starter and all(isinstance(each, list) and len(each) == 1 for each in outputs):
+            outputs = [each[0] for each in outputs]
+        arguments = [each if isinstance(each, list) else [each] for each in inputs]
+        with unlimited_integers():
+            cases = [
+                Case(json.dumps(given), json.dumps(result)) for given, result in zip(arguments, outputs, strict=False)
+            ]
+            examples = [case for case in cases if _is_quoted(case, statement)]
+        instruction = f"Complete this code:\n{starter}" if starter else f"Define the function {function}."
+    else:
+        with unlimited_integers():
+            cases = [Case(_lines(given), _lines(result)) for given, result in zip(inputs, outputs, strict=False)]
+        # Where an example is also a case, the case has the exact text.
+        by_words = {tuple(case.input.split()): case for case in cases if len(case.input) <= len(statement)}
+        examples = [by_words.get(tuple(each.input.split()), each) for each in _printed_examples(statement)]
+        instruction = "Read from standard input and write to standard output."
+    return Problem(
+        task_id=f"APPS/{int(number) if number.isdigit() else number}",
+        prompt=as_docstring(f"{statement}\n\n{instruction}"),
+        canonical_solution=next(iter(nested_json(row, "solutions", place, [])), ""),
+        test="",
+        entry_point=function,
+        source=row.get("url") or "APPS",
+        license="MIT",
+        subset=row.get("difficulty") or "",
+        stops=STOPS,
+        cases=tuple(cases),
+        examples=tuple(examples),
+    )
+
+
+def nested_json(row: Row, key: str, place: str, empty: Any) -> Any:
+    """A column that holds JSON as text, or already parsed."""
+    value = row.get(key) or empty
+    try:
+        with unlimited_integers():
+            value = json.loads(value) if isinstance(value, str) else value
+    except ValueError as error:
+        raise CodexlabError(f"{place}: '{key}' is not valid JSON ({error}).") from None
+    require(isinstance(value, type(empty)), f"{place}: '{key}' must hold a JSON {type(empty).__name__}.")
+    return value
+
+
+def _lines(value: Any) -> str:
+    return "\n".join(map(str, value)) + "\n" if isinstance(value, list) else str(value)
+
+
+def _printed_examples(statement: str) -> list[Case]:
+    """The Input and Output blocks under an Examples heading, or headed Sample Input and Sample Output."""
+    headings = list(_HEADING.finditer(statement))
+    examples, given, in_examples = [], None, False
+    for heading, end in zip(headings, [*(each.start() for each in headings[1:]), len(statement)], strict=False):
+        kind, block = heading[2].lower(), statement[heading.end() : end].strip("\n")
+        in_examples = in_examples or bool(heading[1]) or kind not in ("input", "output")
+        if in_examples and kind == "output" and given is not None:
+            # Under a Sample Output heading, an explanation may follow after a blank line.
+            ending = r"\n\s*\n|\n-----" if heading[1] else r"\n-----"
+            examples.append(Case(given.rstrip() + "\n", re.split(ending, block)[0].rstrip() + "\n"))
+        given = block if in_examples and kind == "input" else None
+    return examples
+
+
+def _is_quoted(case: Case, statement: str) -> bool:
+    """Whether the statement shows this call's arguments, closely followed by its result."""
+
+    def compact(text: str) -> str:
+        return re.sub(r"""[\s"'\\]""", "", text).lower()
+
+    if len(case.input) + len(case.output) > len(statement):
+        return False
+    *arguments, result = (
+        re.escape(compact(json.dumps(value, ensure_ascii=False)))
+        for value in [*json.loads(case.input), json.loads(case.output)]
+    )
+    pattern = rf"[(:=]{r',?(?:[a-z_0-9]+=)?'.join(arguments)}(?![\d.])\D{{1,24}}?{result}(?!\d)"
+    return bool(re.search(pattern, compact(statement)))

@@ -1,0 +1,26 @@
+"""Telling the published forms apart by their columns."""
+
+from collections.abc import Iterable, Iterator
+
+from codexlab.records.benchmarks.apps import apps_problem
+from codexlab.records.benchmarks.humaneval_plus import adapt_if_humaneval_plus, humaneval_plus_problem
+from codexlab.records.benchmarks.mbpp import mbpp_problem
+from codexlab.records.errors import require
+from codexlab.records.jsonl import Row
+from codexlab.records.problem import Problem, problem_from_row
+
+
+def problems_from(rows: Iterable[tuple[str, Row]]) -> Iterator[Problem]:
+    seen: set[str] = set()
+    for place, row in rows:
+        if "test_list" in row and "entry_point" not in row:
+            problem = mbpp_problem(row, place)
+        elif "question" in row and "input_output" in row:
+            problem = apps_problem(row, place)
+        elif "plus_input" in row:
+            problem = humaneval_plus_problem(row, place)
+        else:
+            problem = adapt_if_humaneval_plus(problem_from_row(row, place))
+        require(problem.task_id not in seen, f"{place}: the task_id '{problem.task_id}' is used twice. Rename one.")
+        seen.add(problem.task_id)
+        yield problem

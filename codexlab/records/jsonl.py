@@ -1,0 +1,141 @@
+"""JSON Lines, or one JSON array, as people really save it: compressed or not, in any line ending, with a BOM or not."""
+
+import codecs
+import contextlib
+import io
+import itertools
+import json
+import re
+import sys
+import threading
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TextIO
+
+from codexlab.records.compression import open_binary
+from codexlab.records.errors import CodexlabError, require
+
+Row = dict[str, Any]
+_CHUNK = 2**16
+_AFTER_ITEM = re.compile(r"\s*([,\]])")
+_INTEGER_LIMIT_LOCK = threading.RLock()  # the limit is the whole process's
+
+
+@contextlib.contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """Open a user's text file, telling compression and encoding from its first bytes."""
+    try:
+        with open_binary(path) as binary:
+            is_utf16 = binary.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+            yield io.TextIOWrapper(binary, "utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise CodexlabError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise CodexlabError(f"Cannot read {path}: {error.strerror}.") from None
+    except Exception as error:
+        # The decompressors raise OSError with no errno, or errors of their own.
+        is_damage = isinstance(error, EOFError | zlib.error) or type(error).__name__ == "LZMAError"
+        if is_damage or (isinstance(error, OSError) and error.errno is None):
+            raise CodexlabError(
+                f"{path} is a damaged or incomplete compressed file ({error}). Fetch it again."
+            ) from None
+        raise
+
+
+@contextlib.contextmanager
+def unlimited_integers() -> Iterator[None]:
+    """Python refuses to read or write integers of over 4,300 digits, and APPS holds one of 9,131."""
+    with _INTEGER_LIMIT_LOCK:
+        limit = sys.get_int_max_str_digits()
+        sys.set_int_max_str_digits(0)
+        try:
+            yield
+        finally:
+            sys.set_int_max_str_digits(limit)
+
+
+def read_jsonl(path: Path) -> Iterator[tuple[str, Row]]:
+    """Yield each object with its place ("FILE, line N") for error messages."""
+    return ((place, as_object(value, place)) for place, value in read_values(path))
+
+
+def as_object(value: Any, place: str) -> Row:
+    if not isinstance(value, dict):
+        raise CodexlabError(f"{place}: found a JSON {type(value).__name__} where an object belongs.")
+    return value
+
+
+def read_values(path: Path) -> Iterator[tuple[str, Any]]:
+    """Stream the lines of a JSON Lines file, or the items of a file that is one JSON array."""
+    with open_text(path) as file:
+        is_array = file.read(_CHUNK).lstrip().startswith("[")
+    with open_text(path) as file:
+        yield from _array_items(file, path) if is_array else _lines(file, path)
+
+
+def _lines(file: TextIO, path: Path) -> Iterator[tuple[str, Any]]:
+    for number, line in enumerate(file, start=1):
+        # Files joined with `cat` carry byte-order marks in the middle.
+        if text := line.lstrip("\ufeff").strip():
+            place = f"{path}, line {number}"
+            try:
+                with unlimited_integers():
+                    value = json.loads(text)
+            except json.JSONDecodeError as error:
+                raise CodexlabError(
+                    f"{place}: not valid JSON ({error.msg}, column {error.colno}). Each line must hold one object."
+                ) from None
+            yield place, value
+
+
+def _array_items(file: TextIO, path: Path) -> Iterator[tuple[str, Any]]:
+    buffer, decoder = file.read(_CHUNK).lstrip()[1:], json.JSONDecoder()
+    for number in itertools.count(1):
+        while True:
+            buffer = buffer.lstrip()
+            if number == 1 and buffer.rstrip() == "]":
+                return
+            try:
+                with unlimited_integers():
+                    value, end = decoder.raw_decode(buffer)
+                if separator := _AFTER_ITEM.match(buffer, end):
+                    break
+                fault = "Expecting ',' or ']' after it"
+            except json.JSONDecodeError as error:
+                fault = error.msg
+            # The item may only be cut off by the end of what has been read.
+            more = file.read(max(_CHUNK, len(buffer)))
+            require(more, f"{path}, item {number}: not valid JSON ({fault}).")
+            buffer += more
+        yield f"{path}, item {number}", value
+        buffer = buffer[separator.end() :]
+        if separator[1] == "]":
+            require(not (buffer + file.read(_CHUNK)).strip(), f"{path} goes on after the end of its JSON array.")
+            return
+
+
+def to_line(row: Mapping[str, Any]) -> str:
+    # ASCII escapes keep lone surrogates writable and Unicode line separators off the line.
+    return json.dumps(row) + "\n"
+
+
+def text_field(row: Row, key: str, place: str) -> str:
+    value = row.get(key)
+    if isinstance(value, str):
+        return value
+    if key in row:
+        raise CodexlabError(f"{place}: '{key}' must be text, not {json.dumps(value)[:40]}.")
+    raise CodexlabError(f"{place}: the key '{key}' is missing. This line has: {', '.join(row) or 'no keys'}.")
+
+
+def list_field(row: Row, key: str, place: str) -> list[Any]:
+    value = row.get(key)
+    if not isinstance(value, list):
+        raise CodexlabError(f"{place}: '{key}' must be a list.")
+    return value
+
+
+def task_id_field(row: Row, place: str) -> str:
+    """Some benchmarks number their tasks; 7 and "7" name the same one."""
+    return str(row["task_id"]) if type(row.get("task_id")) is int else text_field(row, "task_id", place)

@@ -1,0 +1,141 @@
+"""Code to write, with its tests."""
+
+import ast
+import dataclasses
+import inspect
+import itertools
+import warnings
+
+from codexlab.records.errors import require
+from codexlab.records.jsonl import Row, as_object, list_field, task_id_field, text_field
+
+PAPER_STOPS = ("\nclass", "\ndef", "\n#", "\nif", "\nprint")
+TRAIN, HELDOUT = "train", "heldout"
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    """Standard input and output or, for a problem with an entry point, the arguments and the result as JSON."""
+
+    input: str
+    output: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """HumanEval's five keys come first. docs/formats.md describes them all."""
+
+    task_id: str
+    prompt: str
+    canonical_solution: str
+    test: str
+    entry_point: str
+    source: str = ""
+    license: str = ""
+    signature: str = ""
+    docstring: str = ""
+    subset: str = ""
+    stops: tuple[str, ...] = PAPER_STOPS
+    cases: tuple[Case, ...] | None = None
+    examples: tuple[Case, ...] = ()
+    time_factor: float = 1
+    split: str = ""
+
+    def program(self, completion: str) -> str:
+        # With cases, the prompt is only the statement; before a program, it would break `from __future__`.
+        return self.prompt + completion if self.cases is None else completion
+
+    @property
+    def reference(self) -> str:
+        return self.program(self.canonical_solution)
+
+    def to_row(self) -> Row:
+        unused = {"subset": "", "split": "", "stops": PAPER_STOPS, "cases": None, "examples": (), "time_factor": 1}
+        if self.cases is not None:
+            unused["test"] = ""
+        return {key: value for key, value in dataclasses.asdict(self).items() if unused.get(key, ...) != value}
+
+
+def claim_task_id(wanted: str, taken: set[str]) -> str:
+    """`wanted` or, if that is taken, `wanted#2` and so on. It is added to `taken`."""
+    choices = itertools.chain([wanted], (f"{wanted}#{number}" for number in itertools.count(2)))
+    taken.add(task_id := next(each for each in choices if each not in taken))
+    return task_id
+
+
+def escape_docstring(text: str) -> str:
+    """Text that can stand on its own lines between triple quotes, whatever quotes and backslashes it holds."""
+    return text.replace("\\", "\\\\").replace('"""', r"\"\"\"").replace("\0", r"\x00")
+
+
+def as_docstring(text: str) -> str:
+    return f'"""\n{escape_docstring(text)}\n"""\n'
+
+
+def parse_quietly(source: str) -> ast.Module:
+    """Parse other people's code without printing its warnings as ours."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return ast.parse(source)
+
+
+def split_prompt(prompt: str, entry_point: str) -> tuple[str, str]:
+    """Return the prompt without the function's docstring, and that docstring; two empty strings if it has none."""
+    try:
+        function = parse_quietly(prompt).body[-1]
+    except (SyntaxError, ValueError, IndexError):
+        return "", ""
+    if not isinstance(function, ast.FunctionDef) or function.name != entry_point:
+        return "", ""
+    for node in function.body:
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and isinstance(node.value.value, str):
+            lines = prompt.split("\n")
+            if lines[node.lineno - 1][: node.col_offset].strip():
+                break
+            signature = "\n".join(lines[: node.lineno - 1] + lines[node.end_lineno :]).rstrip() + "\n"
+            return signature, inspect.cleandoc(node.value.value).strip()
+    return "", ""
+
+
+def problem_from_row(row: Row, place: str) -> Problem:
+    def optional(key: str) -> str:
+        return "" if row.get(key) is None else text_field(row, key, place)
+
+    task_id, prompt = task_id_field(row, place), text_field(row, "prompt", place)
+    cases = None if row.get("cases") is None else _cases(row, "cases", place)
+    test, entry_point = (
+        text_field(row, key, place) if cases is None else optional(key) for key in ("test", "entry_point")
+    )
+    require(
+        entry_point.isidentifier() or (cases is not None and not entry_point),
+        f"{place}: 'entry_point' must be a function's name, not {entry_point!r}.",
+    )
+    signature, docstring = optional("signature"), optional("docstring")
+    if not (signature and docstring):
+        signature, docstring = split_prompt(prompt, entry_point)
+    stops = PAPER_STOPS if row.get("stops") is None else tuple(list_field(row, "stops", place))
+    require(all(stop and isinstance(stop, str) for stop in stops), f"{place}: 'stops' must list texts, none empty.")
+    time_factor = row.get("time_factor") or 1
+    require(
+        isinstance(time_factor, int | float) and 0 < time_factor < 1000,
+        f"{place}: 'time_factor' must be a number above 0.",
+    )
+    return Problem(
+        task_id=task_id,
+        prompt=prompt,
+        test=test,
+        entry_point=entry_point,
+        signature=signature,
+        docstring=docstring,
+        stops=stops,
+        cases=cases,
+        time_factor=time_factor,
+        split=row["split"] if row.get("split") in (TRAIN, HELDOUT) else "",
+        examples=_cases(row, "examples", place) if cases is not None and row.get("examples") else (),
+        **{key: optional(key) for key in ("canonical_solution", "source", "license", "subset")},
+    )
+
+
+def _cases(row: Row, key: str, place: str) -> tuple[Case, ...]:
+    listed = (as_object(each, place) for each in list_field(row, key, place))
+    return tuple(Case(text_field(each, "input", place), text_field(each, "output", place)) for each in listed)
