@@ -1,0 +1,1 @@
+"""How problems and corpora become token ids."""

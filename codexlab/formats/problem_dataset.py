@@ -1,0 +1,111 @@
+"""A stage's problems as a dataset too: a Parquet file for each split, and a card that `datasets` reads."""
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from codexlab.artifacts.files import atomic, atomic_text
+from codexlab.artifacts.markdown import code, table
+from codexlab.artifacts.problem_sets import DROPPED, PROBLEMS, Dropped, write_problems
+from codexlab.records.jsonl import Row, read_jsonl
+from codexlab.records.problem import HELDOUT, TRAIN, Problem, problem_from_row
+
+_DATA, _CARD = "splits", "README.md"
+DATASET_FILES = (PROBLEMS, DROPPED, _DATA, _CARD)
+_ROWS_AT_ONCE, _MOST_SOURCES = 128, 200
+_LIMITS = """\
+Each problem is under its source's licence, as that project or dataset states it; check them before you share this.
+Tests show what the reference does on a few inputs, not that it is right, or that the docstring says enough.
+The solutions are other people's code: run them, and models' answers, only in a sandbox."""
+
+
+def write_dataset(
+    folder: Path,
+    candidates: Iterable[Problem | Dropped],
+    stage: str,
+    screened_against: Sequence[str] = (),
+    earlier: Row | None = None,
+) -> Row:
+    """`earlier` is the counts of the stage that made the candidates."""
+    splits: collections.Counter[str] = collections.Counter()
+    sources: collections.Counter[tuple[str, str]] = collections.Counter()
+
+    def counted() -> Iterator[Problem | Dropped]:
+        for each in candidates:
+            if isinstance(each, Problem):
+                splits[each.split or TRAIN] += 1
+                source = each.source.split("/")[2] if each.source.startswith(("http://", "https://")) else each.source
+                sources[source, each.license] += 1
+            yield each
+
+    counts = write_problems(folder, counted())
+    counts |= {
+        "splits": {name: splits[name] for name in (TRAIN, HELDOUT) if splits[name]},
+        "sources": len(sources),
+        "screened_against": [*screened_against, *(earlier or {}).get("screened_against", [])],
+        "funnel": [*(earlier or {}).get("funnel", []), {"stage": stage, **counts}],
+    }
+    with atomic(folder / _DATA) as partial:
+        partial.mkdir()
+        for split in counts["splits"]:
+            problems = (problem_from_row(row, place) for place, row in read_jsonl(folder / PROBLEMS))
+            _write_parquet(partial / f"{split}.parquet", (each for each in problems if (each.split or TRAIN) == split))
+    with atomic_text(folder / _CARD) as card:
+        card.write(_card(counts, sources))
+    return counts
+
+
+def _write_parquet(path: Path, problems: Iterator[Problem]) -> None:
+    import pyarrow
+    import pyarrow.parquet as parquet
+
+    text = pyarrow.string()
+    cases = pyarrow.list_(pyarrow.struct({"input": text, "output": text}))
+    others = {"stops": pyarrow.list_(text), "cases": cases, "examples": cases, "time_factor": pyarrow.float64()}
+    schema = pyarrow.schema({field.name: others.get(field.name, text) for field in dataclasses.fields(Problem)})
+    with parquet.ParquetWriter(path, schema, compression="zstd") as writer:
+        while batch := list(itertools.islice(problems, _ROWS_AT_ONCE)):
+            writer.write_table(pyarrow.Table.from_pylist([_storable(dataclasses.asdict(p)) for p in batch], schema))
+
+
+def _storable(value: object) -> object:
+    """Parquet holds only valid Unicode."""
+    if isinstance(value, dict):
+        return {key: _storable(each) for key, each in value.items()}
+    if isinstance(value, tuple):
+        return list(map(_storable, value))
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+
+
+def _card(counts: Row, sources: collections.Counter[tuple[str, str]]) -> str:
+    files = "".join(f"  - {{split: {name}, path: {_DATA}/{name}.parquet}}\n" for name in counts["splits"])
+    funnel = []
+    for step in counts["funnel"]:
+        funnel.append([f"{code(step['stage'])}: candidates", f"{step['candidates']:,}"])
+        funnel += [[f"dropped: {code(reason)}", f"{count:,}"] for reason, count in step["dropped"].items()]
+        funnel.append(["**kept**", f"**{step['kept']:,}**"])
+    licences: collections.Counter[str] = collections.Counter()
+    for (_, licence), count in sources.items():
+        licences[licence or "unknown"] += count
+    largest = [
+        [code(s), code(licence or "unknown"), f"{n:,}"] for (s, licence), n in sources.most_common(_MOST_SOURCES)
+    ]
+    screened = ", ".join(map(code, counts["screened_against"])) or "no benchmark"
+    sections = [
+        f"---\nlicense: other\ntags: [code]\nconfigs:\n- config_name: default\n  data_files:\n{files}---",
+        "# Python problems with tests",
+        f"{counts['kept']:,} problems in HumanEval's form, made by codexlab and screened against {screened}. "
+        "No project is in both splits; a contest problem counts as a project of its own.",
+        table(["split", "problems"], [[name, f"{count:,}"] for name, count in counts["splits"].items()]),
+        "## Funnel",
+        table(["", "problems"], funnel),
+        "## Licences",
+        table(["licence", "problems"], [[code(name), f"{count:,}"] for name, count in licences.most_common()]),
+        f"## Sources{f', the {_MOST_SOURCES} largest' if len(sources) > _MOST_SOURCES else ''}",
+        table(["source", "licence", "problems"], largest),
+        "## Limits",
+        _LIMITS,
+    ]
+    return "\n\n".join(sections) + "\n"

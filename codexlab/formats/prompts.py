@@ -1,0 +1,94 @@
+"""The one place where a problem becomes token ids, for training, sampling and scoring alike."""
+
+import dataclasses
+import re
+import textwrap
+from collections.abc import Callable, Sequence
+
+from codexlab.records.problem import Problem, as_docstring, escape_docstring
+from codexlab.tokenizer.codec import Codec
+
+# One of each kind of text that a tokenizer might join to the end of a prompt.
+_CONTINUATIONS = ("    x", "\n", "\t", " ", "x", "s", "0", "_", '"', "(", ")")
+
+
+@dataclasses.dataclass(frozen=True)
+class Prompt:
+    """A prompt's tokens up to a boundary that no continuation moves, and the text that the model must write first."""
+
+    ids: tuple[int, ...]
+    pending: bytes
+
+
+@dataclasses.dataclass(frozen=True)
+class Example:
+    context: tuple[int, ...]
+    target: tuple[int, ...]
+
+
+def encode_prompt(codec: Codec, text: str) -> Prompt:
+    ids, *continued = codec.encode_batch([text, *(text + more for more in _CONTINUATIONS)])
+    # The last token is given up in any case: a continuation that was not tried might extend it.
+    boundary = min(_shared_length(ids[:-1], other) for other in continued)
+    return Prompt(_with_start(codec, ids[:boundary]), codec.spell(ids[boundary:]))
+
+
+def encode_example(codec: Codec, context: str, target: str) -> Example:
+    """Tokenize the whole text and split it where sampling would start; the target ends with one end-of-text token."""
+    whole = codec.encode(context + target)
+    boundary = _shared_length(encode_prompt(codec, context).ids[len(codec.bos) :], whole)
+    return Example(_with_start(codec, whole[:boundary]), (*whole[boundary:], codec.eos))
+
+
+def _with_start(codec: Codec, ids: Sequence[int]) -> tuple[int, ...]:
+    return (*codec.bos, *ids) or (codec.eos,)
+
+
+def _shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    shortest = min(len(first), len(second))
+    return next((index for index in range(shortest) if first[index] != second[index]), shortest)
+
+
+def one_shot_prompt(problem: Problem) -> str:
+    """The paper's hint for APPS: one of the statement's examples again, at the end of its docstring."""
+    if not problem.examples:
+        return problem.prompt
+    example = problem.examples[0]
+    hint = f"Input:\n{example.input.strip()}\nOutput:\n{example.output.strip()}"
+    if problem.entry_point:
+        hint = f"{problem.entry_point}({example.input[1:-1]}) returns {example.output}"
+    statement, quotes, rest = problem.prompt.rpartition('"""\n')
+    return statement + as_docstring(hint).removeprefix('"""') + rest if quotes else rest + as_docstring(hint)
+
+
+def solution_task(problem: Problem) -> tuple[str, str] | None:
+    """Codex-S: from header, signature and docstring to the body."""
+    return (problem.prompt, problem.canonical_solution) if problem.canonical_solution.strip() else None
+
+
+def body_indent(body: str) -> str:
+    first = re.search(r"^([ \t]*)[^\s#]", body, re.MULTILINE)
+    return first[1] if first else ""
+
+
+def docstring_block(docstring: str, indent: str) -> str:
+    """As a function's first statement."""
+    return textwrap.indent(f'"""{escape_docstring(docstring)}\n"""\n', indent)
+
+
+def docstring_prompt(signature: str, body: str) -> str:
+    """What Codex-D continues: header, signature, body, and the docstring's opening quotes."""
+    return signature + body.strip("\n").rstrip() + f'\n{body_indent(body)}"""'
+
+
+def docstring_task(problem: Problem) -> tuple[str, str] | None:
+    """Codex-D: from header, signature and body to the docstring, which follows the body in its quotes."""
+    body = problem.canonical_solution
+    if not (body.strip() and problem.docstring):
+        return None
+    indent = body_indent(body)
+    docstring = textwrap.indent(problem.docstring.replace('"""', "'''"), indent).lstrip()
+    return docstring_prompt(problem.signature, body), f'{docstring}\n{indent}"""\n'
+
+
+TASKS: dict[str, Callable[[Problem], tuple[str, str] | None]] = {"codex-s": solution_task, "codex-d": docstring_task}

@@ -1,0 +1,66 @@
+"""Packed tokens: flat little-endian arrays of ids, in which each file ends with an end-of-text token."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from codexlab.artifacts.files import StrPath
+from codexlab.artifacts.fingerprints import digest
+from codexlab.artifacts.output import read_manifest
+from codexlab.records.errors import CodexlabError, require
+
+STAGE = "corpus pack"
+
+
+def token_dtype(vocabulary_size: int) -> str:
+    return "<u2" if vocabulary_size <= 2**16 else "<u4"
+
+
+class TokenStream:
+    """The shards of one split, read as if they were one array."""
+
+    def __init__(self, shards: list[Path], dtype: str) -> None:
+        self._shards, self._dtype = shards, np.dtype(dtype)
+        self._ends = np.cumsum([0, *(shard.stat().st_size // self._dtype.itemsize for shard in shards)])
+
+    def __len__(self) -> int:
+        return int(self._ends[-1])
+
+    def read(self, start: int, length: int) -> NDArray[np.int64]:
+        parts: list[NDArray[Any]] = []
+        end = min(start + length, len(self))
+        while start < end:
+            shard = int(np.searchsorted(self._ends, start, side="right")) - 1
+            offset, count = start - int(self._ends[shard]), min(end, int(self._ends[shard + 1])) - start
+            # Mapped for each read: a large corpus has more shards than a process may hold open.
+            parts.append(np.memmap(self._shards[shard], self._dtype, "r", offset * self._dtype.itemsize, (count,)))
+            start += count
+        return np.concatenate(parts, dtype=np.int64)
+
+
+class PackedTokens:
+    def __init__(self, folder: StrPath) -> None:
+        self.folder = Path(folder)
+        manifest = read_manifest(self.folder)
+        if manifest is None or manifest["stage"] != STAGE:
+            raise CodexlabError(
+                f"{folder} does not hold packed tokens. Make them with: "
+                "codexlab corpus pack CORPUS --tokenizer TOKENIZER --out DIR"
+            )
+        self.tokenizer = self.folder / "tokenizer"
+        self._inputs, self._counts = manifest["inputs"], manifest["counts"]
+
+    def fingerprint(self) -> str:
+        # What the shards were made from stands for them: reading hundreds of gigabytes would delay every resume.
+        return digest([self._inputs, self._counts])
+
+    def split(self, name: str) -> TokenStream:
+        stream = TokenStream(sorted((self.folder / name).glob("*.bin")), self._counts["dtype"])
+        expected = self._counts[f"{name}_tokens"]
+        require(
+            len(stream) == expected,
+            f"{self.folder / name} holds {len(stream):,} tokens where {expected:,} were packed. Pack the corpus again.",
+        )
+        return stream

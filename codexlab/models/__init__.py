@@ -1,0 +1,1 @@
+"""Opening, making and saving Hugging Face causal models."""

@@ -1,0 +1,33 @@
+"""Growing a model's embeddings to fit an extended tokenizer."""
+
+from typing import Any
+
+import torch
+
+from codexlab.records.errors import require
+from codexlab.tokenizer.codec import Codec
+
+
+def grow_embeddings(model: Any, old: Codec, new: Codec) -> int:
+    """Start each new token as the mean of the old tokens that spelt it, and return how many there are.
+
+    Old rows stay bit for bit. A matrix with spare rows is not shrunk; new tokens that land in them are set too.
+    """
+    old_vocabulary, new_vocabulary = old.tokenizer.get_vocab(), new.tokenizer.get_vocab()
+    require(
+        old_vocabulary.items() <= new_vocabulary.items(),
+        f"The tokens were packed with a tokenizer that is not that of '{old.tokenizer.name_or_path}' or an extension "
+        "of it. Pack the corpus with the model's tokenizer, or with the output of `codexlab tokenizer extend` on it.",
+    )
+    added = {token: piece for piece, token in new_vocabulary.items() if piece not in old_vocabulary}
+    if added and max(added) >= model.get_input_embeddings().num_embeddings:
+        model.resize_token_embeddings(max(added) + 1, mean_resizing=False)
+    output = model.get_output_embeddings()
+    tables = [model.get_input_embeddings().weight, output.weight, getattr(output, "bias", None)]
+    with torch.no_grad():
+        for token, piece in added.items():
+            parts = [part.id for part in old.tokenizer.backend_tokenizer.model.tokenize(piece)] or [old.eos]
+            for table in tables:
+                if table is not None:
+                    table[token] = table[parts].mean(dim=0)
+    return len(added)

@@ -1,0 +1,115 @@
+"""Models from folders, from the Hub or from nothing."""
+
+import contextlib
+import inspect
+import sys
+from pathlib import Path
+from typing import Any
+
+from codexlab.artifacts.files import StrPath
+from codexlab.artifacts.fingerprints import pretrained_digest
+from codexlab.models.settings import FreshModelConfig, Precision
+from codexlab.records.errors import CodexlabError, first_line, require
+from codexlab.tokenizer.codec import Codec
+from codexlab.tokenizer.loading import locate_pretrained, quiet_transformers
+
+
+def _cannot_load(location: str, error: Exception) -> CodexlabError:
+    return CodexlabError(
+        f"Cannot load a causal language model from '{location}': {first_line(error)} "
+        "Give a Hugging Face model's folder or its name on the Hub."
+    )
+
+
+def model_fingerprint(name: StrPath) -> str:
+    location = locate_pretrained(name)
+    if not Path(location).is_dir():
+        from huggingface_hub import hf_hub_download
+
+        try:
+            hf_hub_download(location, "config.json")  # brings the cached revision up to date
+        except Exception as error:
+            raise _cannot_load(location, error) from None
+    return pretrained_digest(location)
+
+
+def load_model(name: StrPath, dtype: str = "float32") -> Any:
+    """Load in `dtype`, whatever the checkpoint was saved in: small updates vanish in bf16 weights."""
+    from transformers import AutoModelForCausalLM
+
+    quiet_transformers()
+    location = locate_pretrained(name)
+    try:
+        model, report = AutoModelForCausalLM.from_pretrained(
+            location, dtype=dtype, trust_remote_code=False, output_loading_info=True
+        )
+    except Exception as error:  # the Hub client, safetensors and transformers each raise their own
+        raise _cannot_load(location, error) from None
+    missing = sorted(report["missing_keys"])
+    require(not missing, f"'{location}' lacks {len(missing)} weights, such as {missing[:1]}. They would be random.")
+    return model
+
+
+def weightless_model(name: StrPath) -> Any:
+    """The model's shapes, from its config alone."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    quiet_transformers()
+    location = locate_pretrained(name)
+    try:
+        with torch.device("meta"):
+            return AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(location, trust_remote_code=False))
+    except Exception as error:
+        raise _cannot_load(location, error) from None
+
+
+def fresh_model(config: FreshModelConfig, codec: Codec, device: str = "cpu") -> Any:
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    particular: dict[str, dict[str, Any]] = {
+        "gpt2": {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0, "activation_function": "gelu"},
+        # Three matrices of 8/3 the width hold as many parameters as GPT-2's two of 4 times the width.
+        "llama": {"intermediate_size": round(config.width / 3) * 8, "num_key_value_heads": config.heads},
+    }
+    architecture = AutoConfig.for_model(
+        config.architecture,
+        vocab_size=len(codec.token_bytes),
+        hidden_size=config.width,
+        num_hidden_layers=config.layers,
+        num_attention_heads=config.heads,
+        max_position_embeddings=config.context_length,
+        tie_word_embeddings=True,
+        bos_token_id=codec.bos[0] if codec.bos else codec.eos,
+        eos_token_id=codec.eos,
+        **particular[config.architecture],
+    )
+    with torch.random.fork_rng(devices=[]), torch.device(device):
+        torch.manual_seed(config.seed)
+        return AutoModelForCausalLM.from_config(architecture, dtype=torch.float32)
+
+
+def save_model(model: Any, codec: Codec, folder: Path) -> None:
+    quiet_transformers()
+    with contextlib.redirect_stdout(sys.stderr):  # this imports DeepSpeed if it is installed, which prints
+        model.save_pretrained(folder)
+    codec.tokenizer.save_pretrained(folder)
+
+
+def context_limit(model: Any) -> int | None:
+    limit = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    return limit if isinstance(limit, int) and limit > 0 else None
+
+
+def accepts(model: Any, argument: str) -> bool:
+    return argument in inspect.signature(model.forward).parameters
+
+
+def resolve_precision(precision: Precision) -> str:
+    """`auto` is bf16 on a GPU that has it, and fp32 everywhere else."""
+    if precision != "auto":
+        return precision
+    import torch
+
+    return "bf16" if torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"

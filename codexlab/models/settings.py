@@ -1,0 +1,34 @@
+"""Settings about models that can be read without importing torch."""
+
+import dataclasses
+from typing import Literal
+
+from codexlab.artifacts.config import require_at_least
+from codexlab.records.errors import require
+
+Precision = Literal["auto", "fp32", "bf16"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FreshModelConfig:
+    """A model with random weights.
+
+    Attributes:
+        architecture: The Hugging Face architecture.
+        layers: The number of transformer blocks.
+        width: The hidden size.
+        heads: The number of attention heads.
+        context_length: The most tokens that the model can read.
+        seed: The seed of the initial weights.
+    """
+
+    architecture: Literal["gpt2", "llama"] = "gpt2"
+    layers: int = 12
+    width: int = 768
+    heads: int = 12
+    context_length: int = 2048
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 1, "layers", "width", "heads", "context_length")
+        require(self.width % (2 * self.heads) == 0, f"width ({self.width}) must be a multiple of twice the heads.")

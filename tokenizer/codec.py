@@ -1,0 +1,100 @@
+"""Text to ids and ids to bytes, with none of a tokenizer's conveniences: code must come back exactly."""
+
+import bisect
+import functools
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from codexlab.records.errors import CodexlabError, require
+
+BYTE_LEVEL_SPACE, SENTENCEPIECE_SPACE = "Ġ", "▁"
+_ROUND_TRIP_PROBE = "def f(x):\n    if x:\n\treturn ' '.join(x) , Y\n"
+
+
+def _byte_level_alphabet() -> dict[str, int]:
+    """Byte-level BPE writes printable bytes as themselves, and the others, in order, as the letters from U+0100."""
+    printable = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
+    others = [byte for byte in range(256) if byte not in printable]
+    return {chr(byte): byte for byte in printable} | {chr(0x100 + rank): byte for rank, byte in enumerate(others)}
+
+
+class Codec:
+    """Wraps a Hugging Face tokenizer. The spelling of a special token inside a text is ordinary text."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+        name = tokenizer.name_or_path
+        self._backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+        self._backend.no_truncation()
+        self._backend.no_padding()
+        self._backend.encode_special_tokens = True
+        require(tokenizer.eos_token_id is not None, f"The tokenizer of '{name}' has no end-of-text token.")
+        self.eos: int = tokenizer.eos_token_id
+        starts_with_bos = tokenizer("x").input_ids[:1] == [tokenizer.bos_token_id]
+        self.bos: list[int] = [tokenizer.bos_token_id] if starts_with_bos else []
+
+        pieces = "".join(self._backend.encode("a b", add_special_tokens=False).tokens)
+        self.space = SENTENCEPIECE_SPACE if SENTENCEPIECE_SPACE in pieces else BYTE_LEVEL_SPACE
+        require(
+            self.spell(self.encode(_ROUND_TRIP_PROBE)).lstrip() == _ROUND_TRIP_PROBE.encode(),
+            f"The tokenizer of '{name}' does not give code back as it was written. "
+            "Use a model with a byte-level BPE or SentencePiece-style tokenizer.",
+        )
+
+    def encode(self, text: str) -> list[int]:
+        return self.encode_batch([text])[0]
+
+    def encode_batch(self, texts: Sequence[str]) -> list[list[int]]:
+        """Ids with no BOS or EOS."""
+        try:
+            encodings = self._backend.encode_batch_fast(list(texts), add_special_tokens=False)
+        except TypeError:
+            raise CodexlabError("A text holds a lone surrogate, which no tokenizer can encode. Remove it.") from None
+        return [encoding.ids for encoding in encodings]
+
+    def spell(self, ids: Iterable[int]) -> bytes:
+        table = self.token_bytes
+        return b"".join(table[token] for token in ids)
+
+    @functools.cached_property
+    def token_bytes(self) -> list[bytes]:
+        """What each id adds to a text."""
+        vocabulary = self._backend.get_vocab(with_added_tokens=True)
+        table = [b""] * (max(vocabulary.values()) + 1)
+        alphabet = _byte_level_alphabet()
+        for piece, token in vocabulary.items():
+            if self.space == BYTE_LEVEL_SPACE:
+                is_bytes = all(letter in alphabet for letter in piece)
+                table[token] = bytes(alphabet[letter] for letter in piece) if is_bytes else piece.encode()
+            elif re.fullmatch("<0x[0-9A-F]{2}>", piece):
+                table[token] = bytes([int(piece[3:5], 16)])
+            else:
+                table[token] = piece.replace(SENTENCEPIECE_SPACE, " ").encode()
+        for token, added in self._backend.get_added_tokens_decoder().items():
+            if added.special:
+                table[token] = b""
+        return table
+
+    def tokens_compatible_with(self, text: bytes) -> list[int]:
+        """The tokens that spell the start of `text`, or all of it and more."""
+        spellings, ids = self._sorted_tokens
+        found = []
+        for length in range(1, len(text)):
+            start = text[:length]
+            found += ids[bisect.bisect_left(spellings, start) : bisect.bisect_right(spellings, start)]
+        first = bisect.bisect_left(spellings, text)
+        last = bisect.bisect_right(spellings, text, lo=first, key=lambda spelling: spelling[: len(text)])
+        return found + ids[first:last]
+
+    @functools.cached_property
+    def _sorted_tokens(self) -> tuple[list[bytes], list[int]]:
+        ids = sorted(range(len(self.token_bytes)), key=self.token_bytes.__getitem__)
+        return [self.token_bytes[token] for token in ids], ids
+
+    def specification(self) -> dict[str, Any]:
+        """The tokenizer as tokenizer.json holds it."""
+        return dict(json.loads(self._backend.to_str()))

@@ -1,0 +1,65 @@
+"""A small byte-level vocabulary, for models that start from nothing."""
+
+import dataclasses
+import tempfile
+from pathlib import Path
+
+from codexlab.artifacts.config import require_at_least
+from codexlab.artifacts.corpus_files import Corpus
+from codexlab.artifacts.files import StrPath
+from codexlab.artifacts.output import Output, Result
+from codexlab.tokenizer.loading import TOKENIZER_FILES
+from codexlab.tokenizer.whitespace import move_tokenizer_files
+
+_END_OF_TEXT = "<|endoftext|>"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class VocabularyConfig:
+    """The size of a new vocabulary.
+
+    Attributes:
+        vocab_size: The most tokens it may hold, counting the 256 bytes and the end-of-text token.
+    """
+
+    vocab_size: int = 1024
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 257, "vocab_size")
+
+
+def train_tokenizer(
+    corpus: StrPath, out: StrPath, config: VocabularyConfig | None = None, *, overwrite: bool = False
+) -> Result:
+    """Train a byte-level BPE vocabulary on a corpus's training split.
+
+    Args:
+        corpus: A folder written by `corpus build`.
+        out: The folder to write, which AutoTokenizer loads.
+        config: The vocabulary's size.
+        overwrite: Replace output that was made from other settings or inputs.
+    """
+    config = config or VocabularyConfig()
+    texts = Corpus(corpus)
+    inputs = {"corpus": texts.fingerprint()}
+    with Output(out, "tokenizer train", TOKENIZER_FILES, dataclasses.asdict(config), inputs, overwrite) as output:
+        if output.reused:
+            return output.reused
+        from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+        from transformers import PreTrainedTokenizerFast
+
+        backend = Tokenizer(models.BPE())
+        backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        backend.decoder = decoders.ByteLevel()
+        trainer = trainers.BpeTrainer(
+            vocab_size=config.vocab_size,
+            special_tokens=[_END_OF_TEXT],
+            initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+            show_progress=False,
+        )
+        backend.train_from_iterator(texts.batches("train"), trainer)
+        tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, eos_token=_END_OF_TEXT)
+        with tempfile.TemporaryDirectory(dir=output.path, prefix=".") as scratch:
+            tokenizer.save_pretrained(scratch)
+            move_tokenizer_files(Path(scratch), output.path)
+        return output.finish({"vocabulary": len(tokenizer)})
