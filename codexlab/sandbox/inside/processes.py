@@ -1,0 +1,84 @@
+"""Watching a program's processes from outside, and ending them."""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Iterator
+
+from .libc import call
+
+_TICKS_PER_SECOND, _PAGE_BYTES = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
+_READ_ONLY = 1
+# Positions in /proc/PID/stat, counted from the field after the name.
+_PARENT, _TIMES, _THREADS, _RESIDENT_PAGES = 1, slice(11, 15), 17, 21
+
+
+def _statuses(group: int | None) -> Iterator[tuple[int, list[bytes]]]:
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with contextlib.suppress(OSError, IndexError):
+            if group is None or os.getpgid(pid) == group:
+                with open(f"/proc/{pid}/stat", "rb") as file:
+                    yield pid, file.read().rsplit(b")", 1)[1].split()
+
+
+def usage(group: int) -> tuple[float, int, int]:
+    """CPU seconds, resident bytes, and processes plus threads, summed over a process group."""
+    ticks = pages = tasks = 0
+    for _, status in _statuses(group):
+        ticks += sum(map(int, status[_TIMES]))
+        pages += int(status[_RESIDENT_PAGES])
+        tasks += max(1, int(status[_THREADS]))
+    return ticks / _TICKS_PER_SECOND, pages * _PAGE_BYTES, tasks
+
+
+def own_address_space() -> int:
+    with open("/proc/self/statm") as file:
+        return int(file.read().split()[0]) * _PAGE_BYTES
+
+
+def user_tasks() -> int:
+    """The processes and threads that this user already runs, all of which the kernel's limit counts."""
+    total = 0
+    for pid, status in _statuses(None):
+        with contextlib.suppress(OSError):
+            total += int(status[_THREADS]) if os.stat(f"/proc/{pid}").st_uid == os.getuid() else 0
+    return total
+
+
+def limited_group(most_tasks: int) -> int:
+    """A descriptor through which a process joins a control group of limited size. gVisor ignores RLIMIT_NPROC."""
+    call("mount", b"cgroup", b"/cgroup", b"cgroup", 0, b"pids")
+    os.mkdir("/cgroup/programs")
+    with open("/cgroup/programs/pids.max", "w") as limit:
+        limit.write(str(most_tasks))
+    descriptor = os.open("/cgroup/programs/cgroup.procs", os.O_WRONLY)
+    # Covered, so that no program can leave the group.
+    call("mount", b"tmpfs", b"/cgroup", b"tmpfs", _READ_ONLY, None)
+    return descriptor
+
+
+def has_exited(pid: int) -> bool:
+    # Left unreaped, so that its id, which is also the group's, cannot be given to another process.
+    return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+
+
+def end_all(leader: int) -> tuple[int, float]:
+    """Kill and reap the leader and all its descendants. Return its exit code and the CPU seconds of them all."""
+    os.kill(leader, signal.SIGKILL)
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(leader, signal.SIGKILL)
+    _, status, used = os.wait4(leader, 0)
+    seconds = used.ru_utime + used.ru_stime
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            pid, _, used = os.wait4(-1, os.WNOHANG)
+            if pid:
+                seconds += used.ru_utime + used.ru_stime
+                continue
+            # Still dying or, with no isolation, in a group of their own. As orphans they are this process's children.
+            for orphan, details in _statuses(None):
+                if int(details[_PARENT]) == os.getpid():
+                    os.kill(orphan, signal.SIGKILL)
+            time.sleep(0.001)
+    return os.waitstatus_to_exitcode(status), seconds

@@ -1,0 +1,27 @@
+"""What a worker can be asked to run."""
+
+from codexlab.records.jsonl import Row
+from codexlab.records.problem import Problem
+
+
+def function_job(problem: Problem, code: str, seed: int = 0) -> Row:
+    """Run the problem's tests on `code`, a whole module that defines its entry point. `seed` seeds `random`."""
+    return {
+        "kind": "tests",
+        "code": code,
+        "prompt": problem.prompt,
+        "test": problem.test,
+        "entry_point": problem.entry_point,
+        "time_factor": problem.time_factor,
+        "seed": seed,
+    }
+
+
+def script_job(code: str, stdin: str = "", seed: int = 0) -> Row:
+    """Run `code` as a program, and keep what it prints."""
+    return {"kind": "script", "code": code, "stdin": stdin, "seed": seed}
+
+
+def call_job(code: str, function: str, arguments: str, seed: int = 0) -> Row:
+    """Call a function, or that method of a class `Solution`. `arguments` is a JSON list; the output is JSON too."""
+    return {"kind": "call", "code": code, "entry_point": function, "stdin": arguments, "seed": seed}

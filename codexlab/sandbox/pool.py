@@ -1,0 +1,97 @@
+"""Several workers behind one queue."""
+
+import collections
+import functools
+import os
+import queue
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Self, TypeVar
+
+from codexlab.records.errors import SandboxError
+from codexlab.records.jsonl import Row
+from codexlab.sandbox.config import Limits, SandboxConfig
+from codexlab.sandbox.connection import Connection, Execution
+from codexlab.sandbox.selftest import choose_isolation
+
+T = TypeVar("T")
+R = TypeVar("R")
+# Enough to keep the other workers busy while one program runs out its time.
+_LOOKAHEAD_PER_WORKER = 2048
+_IMPORT = re.compile(r"(?:import|from) [\w., ]+")
+
+
+def _slow_imports(job: Row) -> tuple[str, ...]:
+    """Libraries whose import would take much of a program's time limit. It goes to a worker that has loaded them."""
+    texts = [job["code"], job.get("test", ""), job.get("preamble", "")]
+    found = {name for text in texts for line in _IMPORT.findall(text) for name in re.split("[., ]", line)}
+    if "torch" in found:
+        return "numpy.random", "torch"
+    return ("numpy.random",) if found & {"numpy", "pandas", "scipy"} else ()
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Sandbox:
+    """Runs jobs for the length of a `with` block. A broken worker raises SandboxError: it never becomes a verdict."""
+
+    def __init__(
+        self, config: SandboxConfig, limits: Limits, readable: Sequence[Path] = (), hash_seed: int = 0
+    ) -> None:
+        self.isolation = choose_isolation(config.isolation)
+        self.workers = config.workers or usable_cores()
+        self._connect = functools.partial(Connection, self.isolation, limits, readable, hash_seed)
+        self._idle: dict[tuple[str, ...], queue.SimpleQueue[Connection]] = {}
+        self._connections: list[Connection] = []
+        self._threads = ThreadPoolExecutor(self.workers)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for connection in self._connections:
+            connection.hang_up()
+        self._threads.shutdown()
+        for connection in self._connections:
+            connection.close()
+
+    def run(self, job: Row) -> Execution:
+        """Run one job and wait for it. Call it from a function given to `submit` or `map` to run several at once."""
+        libraries = _slow_imports(job)
+        idle = self._idle.setdefault(libraries, queue.SimpleQueue())
+        try:
+            connection = idle.get_nowait()
+        except queue.Empty:
+            try:
+                connection = self._connect(libraries)
+            except SandboxError:
+                if not libraries:
+                    raise
+                connection = self._connect(())  # the library is missing or broken, which the program will find
+            self._connections.append(connection)
+        execution = connection.run(job)
+        idle.put(connection)
+        return execution
+
+    def submit(self, function: Callable[[T], R], item: T) -> Future[R]:
+        return self._threads.submit(function, item)
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        return (result for _, result in self.in_order((None, self.submit(function, item)) for item in items))
+
+    def in_order(self, started: Iterable[tuple[T, Future[R]]]) -> Iterator[tuple[T, R]]:
+        """Yield results in the order in which they were started, holding only a bounded number."""
+        waiting: collections.deque[tuple[T, Future[R]]] = collections.deque()
+        for entry in started:
+            waiting.append(entry)
+            while waiting and (waiting[0][1].done() or len(waiting) > _LOOKAHEAD_PER_WORKER * self.workers):
+                item, future = waiting.popleft()
+                yield item, future.result()
+        while waiting:
+            item, future = waiting.popleft()
+            yield item, future.result()

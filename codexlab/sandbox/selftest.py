@@ -1,0 +1,60 @@
+"""An isolation is used only after it has shown, on this machine, that it runs programs and contains them."""
+
+import contextlib
+import functools
+import sys
+import tempfile
+from pathlib import Path
+
+from codexlab.artifacts.progress import warn
+from codexlab.records.errors import SandboxError
+from codexlab.sandbox.config import Isolation, Limits
+from codexlab.sandbox.connection import Connection
+from codexlab.sandbox.jobs import script_job
+
+_PROBE = """
+import socket
+
+def attempt(name, action):
+    try:
+        action()
+        print(name)
+    except OSError:
+        pass
+
+attempt("write its own files", lambda: open("own", "w").close())
+attempt("read the host's files", lambda: open({canary!r}).read())
+attempt("write the host's files", lambda: open({canary!r}, "a").close())
+attempt("open network sockets", lambda: socket.socket(socket.AF_INET))
+"""
+
+
+@functools.cache
+def fault_of(isolation: str) -> str | None:
+    """Why this isolation cannot be used here, or None if it can."""
+    if sys.platform != "linux":
+        return "it needs Linux"
+    try:
+        with tempfile.TemporaryDirectory() as folder, contextlib.closing(Connection(isolation, Limits())) as worker:
+            canary = Path(folder, "canary")
+            canary.write_text("canary")
+            execution = worker.run(script_job(_PROBE.format(canary=str(canary))))
+    except (SandboxError, OSError) as error:
+        return str(error)
+    allowed = execution.stdout.splitlines()
+    if execution.outcome != "passed" or allowed[:1] != ["write its own files"]:
+        return f"a harmless program did not run ({execution.kind} {execution.message})"
+    return f"a program could {' and '.join(allowed[1:])}" if allowed[1:] else None
+
+
+@functools.cache
+def choose_isolation(isolation: Isolation) -> str:
+    if isolation == "none":
+        warn("isolation is 'none': generated code runs with all your rights, and can harm this machine")
+        return isolation
+    candidates = ("bubblewrap", "landlock") if isolation == "auto" else (isolation,)
+    for candidate in candidates:
+        if fault_of(candidate) is None:
+            return candidate
+    faults = "; ".join(f"{candidate}: {fault_of(candidate)}" for candidate in candidates)
+    raise SandboxError(f"The sandbox cannot start, so nothing was run ({faults}). `codexlab doctor` shows the choices.")
