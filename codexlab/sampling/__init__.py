@@ -1,0 +1,1 @@
+"""Nucleus sampling, built for many samples of each prompt."""

@@ -1,0 +1,64 @@
+"""What to sample."""
+
+import dataclasses
+
+from codexlab.artifacts.config import incidental, require_at_least, require_positive
+from codexlab.models.settings import Precision
+from codexlab.records.errors import require
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SamplingConfig:
+    """How samples are drawn. A checkpoint's own generation settings, such as top_k, are never applied.
+
+    Attributes:
+        n: Samples for each problem. Raising it later keeps those already drawn.
+        temperature: 0 is greedy. With several, such as 0.2,0.8, each has its own folder under --out.
+        top_p: The nucleus: the most likely tokens that together hold this much probability.
+        max_new_tokens: The most tokens in a sample, not counting the prompt.
+        stops: A sample is cut before the first of these. By default the problem's own: for a function, the paper's.
+        one_shot: Repeat one of the statement's examples at the end of the prompt, as the paper does for APPS.
+        seed: With the task's id and the sample's number, it fixes each sample's random draws.
+        precision: auto is bf16 on a GPU that has it, else fp32.
+        memory_gb: Memory for the batch, beside the model's. By default 4 on a CPU, and 60% of what a GPU has free.
+        server: The URL of an OpenAI-compatible completions server that serves the model. OPENAI_API_KEY is its key.
+        tokenizer: The served model's tokenizer, as a folder or a name on the Hub, if the model's name finds none.
+        concurrency: Requests to the server at one time.
+        retries: Further attempts at a request that fails for a reason that may pass.
+        request_seconds: How long to wait for the server's answer.
+    """
+
+    n: int = 100
+    temperature: float | tuple[float, ...] = 0.8
+    top_p: float = 0.95
+    max_new_tokens: int = 300
+    stops: tuple[str, ...] | None = None
+    one_shot: bool = False
+    seed: int = 0
+    precision: Precision = "auto"
+    memory_gb: float | None = incidental(None)
+    # What these two turn out to name is part of the model's fingerprint.
+    server: str | None = incidental(None)
+    tokenizer: str | None = incidental(None)
+    concurrency: int = incidental(64)
+    retries: int = incidental(8)
+    request_seconds: float = incidental(600.0)
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 1, "n", "max_new_tokens", "concurrency")
+        require_at_least(self, 0, "retries")
+        require(min(temperatures(self), default=-1) >= 0, f"temperature must be at least 0, not {self.temperature}.")
+        require_positive(self, "top_p", "memory_gb", "request_seconds")
+        require(self.top_p <= 1, f"top_p must be at most 1, not {self.top_p}.")
+        require(all(self.stops or ()), "stops cannot hold an empty string.")
+        require(self.server or not self.tokenizer, "tokenizer is for a served model. Pass --server, or leave it out.")
+        require(not self.server or self.precision == "auto", "precision is the server's choice. Leave it out.")
+
+
+def require_one_temperature(config: SamplingConfig) -> None:
+    require(isinstance(config.temperature, int | float), "temperature must be one number here.")
+
+
+def temperatures(config: SamplingConfig) -> list[float]:
+    given = config.temperature
+    return list(dict.fromkeys(map(float, [given] if isinstance(given, int | float) else given)))

@@ -1,0 +1,95 @@
+"""From a model and prompts to completions: picks the decoder, and a batch that fits in memory."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from codexlab.artifacts.files import StrPath
+from codexlab.models.activations import fuse_gelus
+from codexlab.models.loading import context_limit, load_model, resolve_precision
+from codexlab.models.settings import Precision
+from codexlab.records.errors import require
+from codexlab.records.sample import Completion
+from codexlab.sampling import shared_prefix
+from codexlab.sampling.config import SamplingConfig
+from codexlab.sampling.decoder import PlainDecoder
+from codexlab.sampling.packed_weights import pack_weights
+from codexlab.sampling.request import Request
+from codexlab.sampling.scheduler import Capacity, Scheduler
+from codexlab.tokenizer.codec import Codec
+from codexlab.tokenizer.loading import load_tokenizer
+
+_CPU_MEMORY_BYTES = 4 * 2**30
+_MOST_ROWS = {"cpu": 200, "cuda": 2048}  # larger batches multiply hardly faster
+_ROWS_A_PROMPT = 100  # so that a larger n takes more time, not more memory
+_SAMPLES_A_ROW = 8  # enough to fill the batch at low temperature, where most samples share their history
+
+
+def load_for_inference(name: StrPath, precision: Precision) -> Any:
+    model = load_model(name, "bfloat16" if resolve_precision(precision) == "bf16" else "float32")
+    fuse_gelus(model)
+    if torch.cuda.is_available():
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count())
+        model.to("cuda")
+    else:
+        pack_weights(model, _MOST_ROWS["cpu"])
+    return model.eval()
+
+
+class Sampler:
+    def __init__(self, model: Any, codec: Codec, config: SamplingConfig) -> None:
+        require(
+            len(codec.token_bytes) <= model.get_input_embeddings().num_embeddings,
+            f"The tokenizer of '{model.name_or_path}' has more tokens than the model has embeddings. "
+            "Train the model with it first.",
+        )
+        self._model, self._codec, self._config = model.eval(), codec, config
+
+    @classmethod
+    def load(cls, name: StrPath, config: SamplingConfig) -> "Sampler":
+        return cls(load_for_inference(name, config.precision), Codec(load_tokenizer(name)), config)
+
+    @torch.inference_mode()
+    def complete(
+        self, requests: Sequence[Request], on_finish: Callable[[int], None] = lambda finished: None
+    ) -> Iterator[list[Completion]]:
+        model, config = self._model, self._config
+        context = context_limit(model) or sys.maxsize
+        longest_prompt = max((len(self._codec.encode(request.text)) + 1 for request in requests), default=0)
+        longest = min(context, longest_prompt + config.max_new_tokens)
+        is_fast = shared_prefix.fits(model, longest)
+        # The plain decoder holds the prompt in each row, and two copies while it reorders them.
+        tokens_per_row = min(config.max_new_tokens, context) if is_fast else 2 * longest
+        token_bytes, memory = self._bytes_per_token(), self._memory_bytes()
+        row_bytes = tokens_per_row * token_bytes + 4 * 4 * len(self._codec.token_bytes)
+        wanted = sum(min(len(request.numbers), _ROWS_A_PROMPT) for request in requests)
+        rows = max(1, min(int(0.8 * memory / row_bytes), _MOST_ROWS[model.device.type], wanted))
+        # Only the fast decoder can keep a fork waiting, so only it may take more samples than it has rows.
+        capacity = Capacity(rows, rows * (_SAMPLES_A_ROW if is_fast else 1), int(0.2 * memory / token_bytes), context)
+        decoder = shared_prefix.SharedPrefixDecoder(model, rows, tokens_per_row) if is_fast else PlainDecoder(model)
+        yield from Scheduler(decoder, self._codec, self._end_ids(), config, capacity).run(requests, on_finish)
+
+    def _end_ids(self) -> set[int]:
+        ids = {self._codec.eos}
+        for holder in (self._model.config, getattr(self._model, "generation_config", None)):
+            listed = getattr(holder, "eos_token_id", None)
+            ids.update([listed] if isinstance(listed, int) else listed or [])
+        return ids
+
+    def _bytes_per_token(self) -> int:
+        config = self._model.config.get_text_config()
+        heads = getattr(config, "num_attention_heads", 1)
+        features = getattr(config, "head_dim", None) or config.hidden_size // heads
+        key_heads = getattr(config, "num_key_value_heads", None) or heads
+        return int(2 * config.num_hidden_layers * key_heads * features * self._model.dtype.itemsize)
+
+    def _memory_bytes(self) -> float:
+        if self._config.memory_gb is not None:
+            return self._config.memory_gb * 2**30
+        if self._model.device.type == "cuda":
+            torch.cuda.empty_cache()
+            return 0.6 * torch.cuda.mem_get_info(self._model.device)[0]
+        return _CPU_MEMORY_BYTES

@@ -1,0 +1,169 @@
+"""Keeps the batch full across prompts, and computes samples with the same history once."""
+
+import collections
+import dataclasses
+import random
+from collections.abc import Callable, Iterable, Iterator
+
+import torch
+
+from codexlab.formats.prompts import Prompt, encode_prompt
+from codexlab.records.errors import require
+from codexlab.records.sample import PROMPT_TOO_LONG, Completion, FinishReason
+from codexlab.sampling.config import SamplingConfig, temperatures
+from codexlab.sampling.decoder import Branch, Decoder
+from codexlab.sampling.nucleus import draw, log_normalisers
+from codexlab.sampling.request import Request
+from codexlab.tokenizer.codec import Codec
+
+
+@dataclasses.dataclass(frozen=True)
+class Capacity:
+    rows: int  # distinct histories that the decoder takes in one step
+    samples: int
+    prompt_tokens: int
+    context: int  # the most tokens that the model can read
+
+
+@dataclasses.dataclass(eq=False)
+class _Job:
+    position: int
+    request: Request
+    prompt: Prompt
+    stops: list[bytes]
+    waiting: range  # the numbers of the samples that have not started
+    finished: dict[int, Completion] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(eq=False)
+class _Group:
+    """Samples that have drawn the same tokens so far."""
+
+    job: _Job
+    branch: Branch
+    generators: dict[int, random.Random]  # by the sample's number
+    text: bytes = b""  # from the prompt's boundary, so it opens with the prompt's pending text
+    logprob: float = 0.0
+
+
+class Scheduler:
+    def __init__(
+        self, decoder: Decoder, codec: Codec, end_ids: set[int], config: SamplingConfig, capacity: Capacity
+    ) -> None:
+        self._decoder, self._codec, self._end_ids = decoder, codec, end_ids
+        self._config, self._capacity = config, capacity
+        (self._temperature,) = temperatures(config)
+        self._newest: Branch | None = None
+
+    def run(self, requests: Iterable[Request], on_finish: Callable[[int], None]) -> Iterator[list[Completion]]:
+        upcoming = (
+            _Job(position, each, encode_prompt(self._codec, each.text), list(map(str.encode, each.stops)), each.numbers)
+            for position, each in enumerate(requests)
+        )
+        jobs: collections.deque[_Job] = collections.deque()
+        groups: list[_Group] = []
+        while True:
+            admitted = self._admit(jobs, upcoming, groups, on_finish)
+            if groups or admitted:
+                before = _samples_in(groups) + _samples_in(admitted)
+                groups = sorted(self._advance(groups, admitted), key=lambda group: group.job.position)
+                on_finish(before - _samples_in(groups))
+            elif not jobs:
+                return
+            while jobs and len(jobs[0].finished) == len(jobs[0].request.numbers):
+                yield [completion for _, completion in sorted(jobs.popleft().finished.items())]
+
+    def _admit(
+        self,
+        jobs: collections.deque[_Job],
+        upcoming: Iterator[_Job],
+        live: list[_Group],
+        on_finish: Callable[[int], None],
+    ) -> list[_Group]:
+        capacity = self._capacity
+        room = capacity.samples - _samples_in(live)
+        prompt_tokens = sum(len(prefix.ids) for prefix in {group.branch.prefix for group in live})
+        admitted: list[_Group] = []
+        while len(live) + len(admitted) < capacity.rows:
+            if not jobs or not jobs[-1].waiting:
+                job = next(upcoming, None) if prompt_tokens <= capacity.prompt_tokens else None
+                if job is None:
+                    break
+                jobs.append(job)
+            job = jobs[-1]
+            if len(job.prompt.ids) >= capacity.context:
+                on_finish(len(job.waiting))
+                job.finished, job.waiting = dict.fromkeys(job.waiting, PROMPT_TOO_LONG), range(0)
+                continue
+            # Samples share their first tokens only if they start together, so wait for room for a fair number.
+            if room < min(len(job.waiting), max(1, capacity.samples // 4)):
+                break
+            if job.waiting == job.request.numbers:
+                self._newest = Branch(self._decoder.prefill(job.prompt.ids), ())
+                prompt_tokens += len(job.prompt.ids)
+            assert self._newest
+            generators = {number: job.request.generator(self._config.seed, number) for number in job.waiting[:room]}
+            admitted.append(_Group(job, self._newest, generators))
+            job.waiting, room = job.waiting[room:], room - len(generators)
+        return admitted
+
+    def _advance(self, live: list[_Group], admitted: list[_Group]) -> list[_Group]:
+        """Draw one token for every sample that the decoder has room for, and return the groups that go on."""
+        parts = [group.branch.prefix.logits for group in admitted]
+        waiting = {group.branch: group for group in live}
+        if live:
+            branches, stepped = self._decoder.step(list(waiting))
+            live, parts = [waiting.pop(branch) for branch in branches], [stepped, *parts]
+        groups = live + admitted
+        logits = (torch.cat(parts) if admitted else parts[0]).float()
+        normalisers = log_normalisers(logits)
+        require(normalisers.isfinite().all(), "The model's output is not finite. Check its weights and --precision.")
+        logits = logits[:, : len(self._codec.token_bytes)]  # a padded matrix has rows that are no token
+        self._hold_to_pending_text(groups, logits)
+
+        samples = [(row, number) for row, group in enumerate(groups) for number in group.generators]
+        generators = [groups[row].generators[number] for row, number in samples]
+        tokens = draw(logits, [row for row, _ in samples], generators, self._temperature, self._config.top_p)
+        choices: dict[tuple[int, int], dict[int, random.Random]] = {}
+        for (row, number), generator, token in zip(samples, generators, tokens, strict=True):
+            choices.setdefault((row, token), {})[number] = generator
+        rows, chosen = torch.tensor(list(choices), device=logits.device).T
+        logprobs = (logits[rows, chosen] - normalisers[rows]).tolist()
+
+        children = (
+            self._extend(groups[row], token, logprob, members)
+            for ((row, token), members), logprob in zip(choices.items(), logprobs, strict=True)
+        )
+        return [*waiting.values(), *filter(None, children)]
+
+    def _hold_to_pending_text(self, groups: list[_Group], logits: torch.Tensor) -> None:
+        for row, group in enumerate(groups):
+            if pending := group.job.prompt.pending[len(group.text) :]:
+                allowed = torch.tensor(self._codec.tokens_compatible_with(pending), device=logits.device)
+                kept = logits[row, allowed]
+                logits[row] = -torch.inf
+                logits[row, allowed] = kept
+
+    def _extend(self, parent: _Group, token: int, logprob: float, members: dict[int, random.Random]) -> _Group | None:
+        job, branch = parent.job, parent.branch
+        tokens, logprob = (*branch.tokens, token), parent.logprob + logprob
+        text = parent.text if token in self._end_ids else parent.text + self._codec.token_bytes[token]
+        start = len(job.prompt.pending)
+        found = (text.find(stop, max(start, len(parent.text) - len(stop))) for stop in job.stops)
+        end = min((index for index in found if index >= 0), default=None)
+        reason: FinishReason
+        if end is not None:
+            reason = "stop"
+        elif token in self._end_ids:
+            reason = "eos"
+        elif len(tokens) >= min(self._config.max_new_tokens, self._capacity.context - len(job.prompt.ids)):
+            reason = "length"
+        else:
+            return _Group(job, Branch(branch.prefix, tokens, branch.state), members, text, logprob)
+        body = text[start:end].decode(errors="replace")
+        job.finished |= dict.fromkeys(members, Completion(body, len(tokens), logprob, logprob / len(tokens), reason))
+        return None
+
+
+def _samples_in(groups: list[_Group]) -> int:
+    return sum(len(group.generators) for group in groups)

@@ -1,0 +1,98 @@
+"""Finding out, before any work, what a server serves and which requests it takes."""
+
+from pathlib import Path
+
+from codexlab.artifacts.fingerprints import digest, pretrained_digest
+from codexlab.artifacts.progress import warn
+from codexlab.records.errors import CodexlabError, require
+from codexlab.records.jsonl import Row
+from codexlab.sampling.config import SamplingConfig
+from codexlab.sampling.server.client import Client, Refused
+from codexlab.sampling.server.replies import read_reply
+from codexlab.sampling.server.sampler import ServerSampler
+from codexlab.tokenizer.codec import Codec
+from codexlab.tokenizer.loading import load_tokenizer, locate_pretrained
+
+# Servers fill in what a request leaves out from their own defaults, or from the checkpoint's generation config.
+_PENALTIES_OFF = {"frequency_penalty": 0.0, "presence_penalty": 0.0}
+_VLLM = {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0, "include_stop_str_in_output": True}
+_LLAMA_CPP = {"samplers": ["temperature", "top_p"], "repeat_penalty": 1.0}
+_DIALECTS: list[Row] = [
+    {"logprobs": 1, **_PENALTIES_OFF, **_VLLM, **_LLAMA_CPP},
+    {"logprobs": 1, **_PENALTIES_OFF, **_VLLM},
+    {"logprobs": 1, **_PENALTIES_OFF},
+    {},
+]
+_PROBE = "def probe():\n    return"
+
+
+class ServedModel:
+    def __init__(self, name: str, config: SamplingConfig) -> None:
+        self._name, self._client = name, Client(config)
+        listed = self._client.served_models()
+        self._fields = self._fullest_request(listed)
+        served = next((each for each in listed if name in (each.get("id"), *(each.get("aliases") or ()))), None)
+        if served is None and len(listed) == 1:
+            (served,) = listed
+            warn(f"the server calls its one model {served.get('id')!r}; it is taken to be '{name}'")
+        self._served = {key: (served or {}).get(key) for key in ("id", "root", "meta")}
+        self._codec = self._matching_codec(config.tokenizer)
+        weights = pretrained_digest(locate_pretrained(name)) if Path(name).is_dir() else name
+        self.fingerprint = digest([weights, self._served, self._codec and self._codec.specification()])
+
+    def protocol(self, config: SamplingConfig) -> Row:
+        return {
+            "model": self._name,
+            "precision": "the server's",
+            "server": self._client.url,
+            "served_model": self._served["id"],
+            "prompts": "token ids" if self._codec else "text",
+        }
+
+    def sampler(self, config: SamplingConfig) -> ServerSampler:
+        return ServerSampler(self._client, self._fields, self._codec, config)
+
+    def _fullest_request(self, listed: list[Row]) -> Row:
+        """The fields that every request carries: as many as this server accepts."""
+        for dialect in _DIALECTS:
+            fields = {"model": self._name, **dialect}
+            try:
+                read_reply(self._client.complete({**fields, "prompt": _PROBE, "max_tokens": 1}))
+            except Refused as refusal:
+                if dialect and refusal.status in (400, 422):
+                    continue
+                names = ", ".join(repr(each.get("id")) for each in listed[:10])
+                raise CodexlabError(f"{refusal} It serves: {names}." if names else str(refusal)) from None
+            break
+        if "top_k" not in fields:
+            warn("the server refuses top_k, so a default of its own may narrow the nucleus. Check its settings.")
+        return fields
+
+    def _matching_codec(self, tokenizer: str | None) -> Codec | None:
+        """The tokenizer, if the server has the same one and lets it end each prompt as local sampling does."""
+        try:
+            codec = Codec(load_tokenizer(tokenizer or self._name))
+        except CodexlabError:
+            if tokenizer:
+                raise
+            fault = f"no tokenizer was found for '{self._name}' (see --tokenizer)"
+        else:
+            if self._writes_on_demand(codec):
+                return codec
+            fault = f"the server takes no token ids or logit_bias, or '{tokenizer or self._name}' is not its tokenizer"
+            require(not tokenizer, f"Cannot use --tokenizer: {fault}. Correct it, or leave it out.")
+        warn(f"{fault}, so prompts go as text. Their last tokens may then be unusual ones, which moves scores.")
+        return None
+
+    def _writes_on_demand(self, codec: Codec) -> bool:
+        ordinary = [token for token, text in enumerate(codec.token_bytes) if text and text.isascii()]
+        body = {**self._fields, "prompt": [*codec.bos, *codec.encode(_PROBE)], "max_tokens": 1, "temperature": 0}
+        try:
+            # The last token tells a tokenizer from the one that it extends.
+            return all(
+                read_reply(self._client.complete({**body, "logit_bias": {str(token): 100}}, retries=1)).text.encode()
+                == codec.token_bytes[token]
+                for token in (ordinary[len(ordinary) // 2], ordinary[-1])
+            )
+        except Refused:
+            return False

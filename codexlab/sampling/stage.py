@@ -1,0 +1,116 @@
+"""`sample`: draws the samples that a folder lacks, so that a run can be interrupted, or extended to a larger n."""
+
+import collections
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+from codexlab.artifacts.config import result_settings
+from codexlab.artifacts.files import StrPath
+from codexlab.artifacts.output import Costly, Output, Result
+from codexlab.artifacts.problem_sets import load_problems
+from codexlab.artifacts.progress import Progress, warn
+from codexlab.formats.prompts import one_shot_prompt
+from codexlab.records.jsonl import Row, read_jsonl
+from codexlab.records.problem import Problem
+from codexlab.records.sample import SAMPLES
+from codexlab.sampling import team
+from codexlab.sampling.config import SamplingConfig
+from codexlab.sampling.request import Request
+from codexlab.sampling.sources import Source, open_model
+from codexlab.sampling.store import PARTS, Store, add_part
+from codexlab.sampling.temperatures import at_each_temperature
+
+DRAWN = Costly(files=(SAMPLES, PARTS), settings=tuple(result_settings(SamplingConfig())), count="n")
+
+
+def sample(
+    model: StrPath,
+    out: StrPath,
+    config: SamplingConfig | None = None,
+    *,
+    problems: StrPath = "humaneval",
+    limit: int | None = None,
+    overwrite: bool = False,
+) -> Result:
+    """Draw samples from a model for each problem.
+
+    Args:
+        model: A model's folder, a training run's folder, a name on the Hub, or its name on the server.
+        out: The folder for samples.jsonl.
+        config: How to sample.
+        problems: humaneval, humaneval+, mbpp, mbpp-sanitized, apps, a file or a folder; :SUBSET may follow.
+        limit: Take only this many problems, from the start.
+        overwrite: Replace output that was made from other settings or inputs.
+    """
+    config = config or SamplingConfig()
+    chosen, source = load_problems(problems, limit), open_model(model, config)
+    inputs, reads = {"model": source.fingerprint, "problems": chosen.fingerprint()}, [chosen.path]
+
+    def at_one_temperature(out: StrPath, config: SamplingConfig) -> Result:
+        with Output(out, "sample", DRAWN.files, result_settings(config), inputs, overwrite, reads, [DRAWN]) as output:
+            if output.reused:
+                return output.reused
+            drawn = write_samples(source, chosen.problems, config, output.path)
+            return output.finish(drawn, problems_from=chosen.origin(output.path))
+
+    return at_each_temperature(at_one_temperature, out, config, "sample", inputs, overwrite)
+
+
+def write_samples(
+    source: Source, problems: Sequence[Problem], config: SamplingConfig, folder: Path, wanted: Sequence[int] = ()
+) -> Row:
+    """Write or complete the folder's samples.jsonl, and return its counts with the protocol.
+
+    `wanted` is the least number of samples for each problem, if that is not `config.n` for all.
+    """
+    task_ids = [problem.task_id for problem in problems]
+    store = Store(folder, task_ids, is_even=not wanted)
+    missing = [
+        (position, _request(problem, config, range(store.count(position), least)))
+        for position, (problem, least) in enumerate(zip(problems, wanted or [config.n] * len(problems), strict=True))
+        if store.count(position) < least
+    ]
+    ways = 1 if config.server else team.size()
+    shares = [dict(missing[rank::ways]) if rank < ways else {} for rank in range(team.size())]
+    team.share_out([functools.partial(_draw, source if share else None, share, config, folder) for share in shares])
+    Store(folder, task_ids, is_even=not wanted).merge()
+
+    reasons: collections.Counter[str] = collections.Counter()
+    tokens, unscored, too_long = 0, 0, set()
+    for _, row in read_jsonl(folder / SAMPLES):
+        reasons[row["finish_reason"]] += 1
+        tokens += row["num_tokens"]
+        unscored += row["sum_logprob"] is None and row["finish_reason"] != "prompt_too_long"
+        too_long |= {row["task_id"]} if row["finish_reason"] == "prompt_too_long" else set()
+    if too_long:
+        warn(f"{len(too_long)} of {len(problems)} prompts are too long for this model; their samples count as failures")
+    if unscored:
+        warn(f"the server gave no log-probabilities for {unscored:,} samples; theirs are null")
+    protocol = {name: getattr(config, name) for name in DRAWN.settings} | source.protocol(config)
+    protocol["stops"] = list(dict.fromkeys(stop for problem in problems for stop in _stops(problem, config)))
+    counts = {"problems": len(problems), "samples": reasons.total(), "tokens": tokens}
+    return {**counts, "finish_reasons": dict(reasons.most_common()), "sampling": protocol}
+
+
+def _request(problem: Problem, config: SamplingConfig, numbers: range) -> Request:
+    text = one_shot_prompt(problem) if config.one_shot else problem.prompt
+    return Request(problem.task_id, text, _stops(problem, config), numbers)
+
+
+def _stops(problem: Problem, config: SamplingConfig) -> tuple[str, ...]:
+    return problem.stops if config.stops is None else config.stops
+
+
+def _draw(source: Source | None, requests: dict[int, Request], config: SamplingConfig, folder: Path) -> None:
+    if source is None:
+        return
+    sampler = source.sampler(config)
+    label = "sampling" if config.server or team.size() == 1 else f"sampling (each of {team.size()} processes)"
+    with Progress(label, sum(len(request.numbers) for request in requests.values()), "samples") as progress:
+        drawn = zip(sampler.complete(list(requests.values()), progress.advance), requests.items(), strict=True)
+        batches = (
+            (position, request.numbers.start, [{"task_id": request.name, **vars(each)} for each in completions])
+            for completions, (position, request) in drawn
+        )
+        add_part(folder, batches)

@@ -1,0 +1,50 @@
+"""Several temperatures in one command: each is a whole output of its own, in a folder under --out."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from codexlab.artifacts.config import result_settings
+from codexlab.artifacts.files import StrPath
+from codexlab.artifacts.output import Output, Result, is_unfinished, read_manifest
+from codexlab.artifacts.progress import say
+from codexlab.records.errors import require
+from codexlab.sampling.config import SamplingConfig, temperatures
+
+Config = TypeVar("Config", bound=SamplingConfig)
+_SEVERAL = " at several temperatures"
+
+
+def temperature_folders(folder: Path) -> list[Path]:
+    """The outputs inside one that was made at several temperatures; none for any other folder."""
+    manifest = read_manifest(folder)
+    is_listing = manifest and manifest["stage"].endswith(_SEVERAL)
+    return [folder / name for name in manifest["counts"]["temperatures"]] if manifest and is_listing else []
+
+
+def refuse_several_temperatures(folder: Path) -> None:
+    inner = temperature_folders(folder)
+    require(not inner, f"{folder} holds several temperatures. Give one of: {', '.join(map(str, inner))}.")
+
+
+def at_each_temperature(
+    run: Callable[[StrPath, Config], Result],
+    out: StrPath,
+    config: Config,
+    stage: str,
+    inputs: Mapping[str, str],
+    overwrite: bool,
+) -> Result:
+    configs = {f"t{each:.15g}": dataclasses.replace(config, temperature=each) for each in temperatures(config)}
+    if len(configs) == 1:
+        return run(out, *configs.values())
+    # The inner folders guard the work; this one only lists them, so a temperature can be added at any time.
+    may_relist = overwrite or is_unfinished(Path(out)) or read_manifest(Path(out)) is not None
+    with Output(out, stage + _SEVERAL, [], result_settings(config), inputs, may_relist) as output:
+        results = {}
+        for name, each in configs.items():
+            say(f"  temperature {each.temperature}")
+            results[name] = run(output.path / name, each)
+        listed = output.finish({"temperatures": {name: result.counts for name, result in results.items()}})
+        return dataclasses.replace(listed, reused=all(result.reused for result in results.values()))
