@@ -1,0 +1,1 @@
+"""What the models learn from: a corpus of source files, and problems with tests."""

@@ -1,0 +1,1 @@
+"""From source files to a filtered, deduplicated, split and packed corpus."""

@@ -1,0 +1,185 @@
+"""`corpus build`: scan each shard, find duplicates across them, choose the split, and write each shard out."""
+
+import functools
+import os
+import shutil
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from codexlab.artifacts.config import result_settings
+from codexlab.artifacts.corpus_files import SPLITS
+from codexlab.artifacts.files import StrPath, as_names, atomic, remove
+from codexlab.artifacts.fingerprints import digest
+from codexlab.artifacts.output import Output, Result, installed_version
+from codexlab.artifacts.progress import warn
+from codexlab.data_pipeline.corpus import duplicates, minhash
+from codexlab.data_pipeline.corpus.config import CorpusConfig
+from codexlab.data_pipeline.corpus.funnel import DROPPED, Funnel
+from codexlab.data_pipeline.corpus.scan import KEY, KEYS, SIGNATURES, scan_shard
+from codexlab.data_pipeline.corpus.sources.documents import Part, Reading
+from codexlab.data_pipeline.corpus.sources.git import without_credentials
+from codexlab.data_pipeline.corpus.sources.planning import plan_shards
+from codexlab.data_pipeline.corpus.split import hold_out
+from codexlab.data_pipeline.corpus.write import FATES, write_shard
+from codexlab.data_pipeline.decontamination import Benchmarks
+from codexlab.data_pipeline.executors.running import Runner
+from codexlab.data_pipeline.executors.task import Task
+from codexlab.records.errors import require
+from codexlab.records.jsonl import Row
+from codexlab.records.version import VERSION
+
+# Tasks' folders there are named by their content, so an interrupted run's can be used whatever has changed since.
+_WORK = ".shards"
+_FILES_FOR_EACH_BAND_TASK = 100_000
+
+
+def build_corpus(
+    sources: Sequence[StrPath] | StrPath, out: StrPath, config: CorpusConfig | None = None, *, overwrite: bool = False
+) -> Result:
+    """Filter Python files as the paper does; remove duplicates, benchmark problems and secrets; hold some out.
+
+    Args:
+        sources: Folders; .py files; tar and zip archives; JSON Lines, Parquet and Arrow files; git URLs;
+            pypi:NAME[==VERSION]; hf:NAME for a Hub dataset; a .txt file that lists any of these; builtin:stdlib for
+            this Python's standard library; builtin:pypi for a pinned list of projects; builtin:chains.
+        out: The folder for train/, heldout/ and dropped.jsonl.
+        config: The steps' thresholds, and where shards run.
+        overwrite: Replace output that was made from other settings or inputs.
+    """
+    config, names = config or CorpusConfig(), as_names(sources)
+    require(names, "Give at least one source.")
+    benchmarks = Benchmarks(config)
+    # Size is judged on the decoded text, which CRLF and other encodings can make several times smaller.
+    shards = plan_shards(
+        names, Reading(4 * config.max_bytes, bool(config.licenses), max(1, int(config.shard_mb * 1e6)))
+    )
+    inputs = {
+        "sources": digest([[part.stamp for part in shard] for shard in shards]),
+        "benchmarks": benchmarks.fingerprint,
+    }
+    with Output(out, "corpus build", [*SPLITS, DROPPED], result_settings(config), inputs, overwrite, names) as output:
+        if output.reused:
+            return output.reused
+        work = output.path.resolve() / _WORK
+        with Runner(config, work) as runner:
+            build = _Build(config, work, runner)
+            scanned = build.scan(shards, benchmarks)
+            written, split_by = build.write(scanned)
+        funnel = Funnel.of([*scanned, *written])
+        counts = {"sources": [*map(without_credentials, names)], **funnel.summary(), "heldout_by": split_by}
+        _check(counts, funnel.faults, config)
+        _assemble(scanned, written, output.path)
+        result = output.finish(counts)
+        remove(work)
+        return result
+
+
+class _Build:
+    def __init__(self, config: CorpusConfig, work: Path, runner: Runner) -> None:
+        self._config, self._work, self._runner = config, work, runner
+
+    def scan(self, shards: list[list[Part]], benchmarks: Benchmarks) -> list[Path]:
+        index = self._here(lambda folder: benchmarks.index().save(folder / "index"), benchmarks.fingerprint)
+        settings = result_settings(self._config) | {"heldout_fraction": None, "rensa": installed_version("rensa")}
+        tasks = [
+            Task(
+                self._folder("scan", [part.stamp for part in shard], settings, index.name),
+                functools.partial(scan_shard, shard, self._config, index / "index"),
+            )
+            for shard in shards
+        ]
+        return self._run("filtering", tasks)
+
+    def write(self, scanned: list[Path]) -> tuple[list[Path], str]:
+        ends = np.cumsum([0, *((folder / KEYS).stat().st_size // KEY.itemsize for folder in scanned)]).tolist()
+        fates = np.zeros(ends[-1], np.uint8)
+        if self._config.near_duplicate_jaccard and len(fates):
+            groups = self._group(scanned, len(fates), self._config.near_duplicate_jaccard)
+            fates[groups != np.arange(len(fates))] = FATES.index("near_duplicate")
+            del groups
+        keys = np.empty(len(fates), KEY)
+        for folder, start, end in zip(scanned, ends, ends[1:], strict=False):
+            keys[start:end] = np.fromfile(folder / KEYS, KEY)
+        fates[duplicates.repeats(keys["digest"])] = FATES.index("exact_duplicate")
+        is_heldout, split_by = hold_out(keys, fates == FATES.index("train"), self._config.heldout_fraction)
+        fates[is_heldout] = FATES.index("heldout")
+        del keys
+        tasks = []
+        for folder, start, end in zip(scanned, ends, ends[1:], strict=False):
+            own = fates[start:end].tobytes()
+            tasks.append(
+                Task(self._folder("write", folder.name, own.hex()), functools.partial(write_shard, folder, own))
+            )
+        return self._run("writing", tasks), split_by
+
+    def _group(self, scanned: list[Path], count: int, jaccard: float) -> duplicates.Numbers:
+        joined = self._here(
+            lambda folder: _concatenate((each / SIGNATURES for each in scanned), folder / SIGNATURES),
+            [each.name for each in scanned],
+        )
+        bands = minhash.bands(jaccard)
+        ways = min(len(bands), -(-count // _FILES_FOR_EACH_BAND_TASK))
+        tasks = [
+            Task(
+                self._folder("bands", joined.name, way, ways),
+                functools.partial(duplicates.group_by_bands, joined / SIGNATURES, bands[way::ways], jaccard),
+            )
+            for way in range(ways)
+        ]
+        groups = np.arange(count)
+        for folder in self._run("finding near duplicates", tasks):
+            leaders = np.load(folder / duplicates.GROUPS)
+            followers = np.flatnonzero(leaders != np.arange(count))
+            duplicates.join(groups, followers, leaders[followers])
+        return groups
+
+    def _folder(self, step: str, *identity: object) -> Path:
+        return self._work / f"{step}-{digest([VERSION, *identity])[:24]}"
+
+    def _here(self, work: Callable[[Path], None], identity: object) -> Path:
+        task = Task(self._folder("shared", identity), work)
+        if not task.is_done():
+            task.run()
+        return task.folder
+
+    def _run(self, label: str, tasks: list[Task]) -> list[Path]:
+        self._runner.run(label, tasks)
+        return [task.folder for task in tasks]
+
+
+def _check(counts: Row, faults: list[str], config: CorpusConfig) -> None:
+    unread = f"{counts['dropped'].get('unreadable', 0):,} files or sources could not be read ({'; '.join(faults)})"
+    require(counts["files_read"], "The sources hold no files: they are empty.")
+    require(
+        counts["train_files"],
+        f"No file is left to train on: {counts['heldout_files']} held out, dropped {counts['dropped'] or 'none'}. "
+        + (f"{unread}." if faults else "Add sources, loosen the filters or lower heldout_fraction."),
+    )
+    if faults:
+        warn(f"{unread}. {DROPPED} lists them all.")
+    if config.heldout_fraction and not counts["heldout_files"]:
+        warn("no file fell in the held-out split, so there will be no held-out loss. Raise heldout_fraction.")
+
+
+def _assemble(scanned: list[Path], written: list[Path], out: Path) -> None:
+    digits = max(5, len(str(len(written))))
+    for split in SPLITS:
+        with atomic(out / split) as partial:
+            partial.mkdir()
+            for number, source in enumerate(each / split for each in written if (each / split).exists()):
+                target = partial / f"{number:0{digits}d}.parquet"
+                try:
+                    os.link(source, target)  # not a move: the task must stay done until the manifest is written
+                except OSError:
+                    shutil.copyfile(source, target)
+    with atomic(out / DROPPED) as partial:
+        _concatenate((folder / DROPPED for pair in zip(scanned, written, strict=True) for folder in pair), partial)
+
+
+def _concatenate(sources: Iterable[Path], target: Path) -> None:
+    with target.open("wb") as joined:
+        for source in sources:
+            with source.open("rb") as file:
+                shutil.copyfileobj(file, joined)

@@ -1,0 +1,42 @@
+"""Every step's threshold."""
+
+import dataclasses
+
+from codexlab.artifacts.config import require_at_least, require_fraction, require_positive
+from codexlab.data_pipeline.corpus.filters import FilterRules
+from codexlab.data_pipeline.corpus.licenses import check_identifiers
+from codexlab.data_pipeline.decontamination import DecontaminationConfig
+from codexlab.data_pipeline.executors.config import ExecutorConfig
+from codexlab.records.errors import require
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CorpusConfig(ExecutorConfig, DecontaminationConfig, FilterRules):
+    """What is dropped, what is redacted and what is held out.
+
+    Attributes:
+        licenses: Keep only files under these SPDX licences, such as [MIT, Apache-2.0]. By default, keep all.
+        min_secret_length: Random text this long, assigned to a name such as api_key, is redacted, as are keys of
+            known forms. null redacts nothing.
+        near_duplicate_jaccard: Files whose runs of five tokens overlap this much are near duplicates. null keeps them.
+        heldout_fraction: The share to hold out: whole repositories or, if there are too few, files.
+        shard_mb: The input of one shard, the unit of work and of resume.
+    """
+
+    licenses: tuple[str, ...] = ()
+    min_secret_length: int | None = 16
+    near_duplicate_jaccard: float | None = 0.7
+    heldout_fraction: float = 0.02
+    shard_mb: float = 16
+
+    def __post_init__(self) -> None:
+        FilterRules.__post_init__(self)
+        DecontaminationConfig.__post_init__(self)
+        ExecutorConfig.__post_init__(self)
+        check_identifiers(self.licenses)
+        require_fraction(self, "heldout_fraction")
+        require_positive(self, "shard_mb")
+        require_at_least(self, 8, "min_secret_length")
+        require((self.min_secret_length or 0) <= 200, "min_secret_length must be at most 200.")
+        jaccard = self.near_duplicate_jaccard
+        require(jaccard is None or 0.3 <= jaccard <= 1, f"near_duplicate_jaccard must be from 0.3 to 1, not {jaccard}.")

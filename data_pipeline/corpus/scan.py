@@ -1,0 +1,97 @@
+"""The first pass over a shard: every step that needs only the file itself, and the index for those that need all."""
+
+import contextlib
+import dataclasses
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+
+from codexlab.data_pipeline.corpus.config import CorpusConfig
+from codexlab.data_pipeline.corpus.filters import rejection
+from codexlab.data_pipeline.corpus.funnel import DROPPED, Funnel
+from codexlab.data_pipeline.corpus.licenses import license_rejection
+from codexlab.data_pipeline.corpus.minhash import signatures
+from codexlab.data_pipeline.corpus.redaction import redact
+from codexlab.data_pipeline.corpus.sources.documents import Document, Part
+from codexlab.data_pipeline.corpus.sources.planning import part_documents
+from codexlab.data_pipeline.decontamination import BenchmarkIndex
+from codexlab.formats.code_tokens import tokenize
+
+TEXTS, KEYS, SIGNATURES = "texts.arrow", "keys.bin", "signatures.bin"
+COLUMNS = ("content", "repo", "path")
+KEY = np.dtype([("digest", ">u8", 2), ("repo", ">u8"), ("bytes", ">u4")])
+_TOKENIZED_AT_ONCE = 2**18  # characters: few, so that the arrays stay in the cache
+_REDACTED_AT_ONCE = 2**22  # many, since each call builds RE2's automaton anew
+
+
+def scan_shard(parts: list[Part], config: CorpusConfig, benchmarks: Path, folder: Path) -> None:
+    import pyarrow
+
+    index, funnel = BenchmarkIndex.load(benchmarks), Funnel()
+    schema = pyarrow.schema([(name, pyarrow.string()) for name in COLUMNS])
+    options = pyarrow.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    with contextlib.ExitStack() as files:
+        dropped = files.enter_context((folder / DROPPED).open("w"))
+        keys, signed, stored = (files.enter_context((folder / name).open("wb")) for name in (KEYS, SIGNATURES, TEXTS))
+        table = files.enter_context(pyarrow.ipc.new_stream(stored, schema, options=options))
+        documents = (document for part in parts for document in part_documents(part))
+        passing = _passing(documents, config, funnel, dropped)
+        if config.min_secret_length:
+            passing = _redacted(passing, config.min_secret_length, funnel)
+        for batch in _batches(passing, _TOKENIZED_AT_ONCE):
+            encoded = [document.content.encode() for document in batch]
+            tokens = tokenize(encoded)
+            leaks = index.found_in(tokens, config.contamination_share)
+            for row, task_id in leaks.items():
+                funnel.drop(dropped, batch[row].repo, batch[row].path, len(encoded[row]), "benchmark", task_id)
+            kept = [row for row in range(len(batch)) if row not in leaks]
+            keys.writelines(_key(encoded[row], batch[row].repo) for row in kept)
+            if config.near_duplicate_jaccard:
+                signed.write(signatures(encoded, tokens)[kept].tobytes())
+            columns: list[Sequence[object]] = [encoded, [each.repo for each in batch], [each.path for each in batch]]
+            table.write_batch(pyarrow.record_batch([[column[row] for row in kept] for column in columns], schema))
+    funnel.save(folder)
+
+
+def _passing(
+    documents: Iterable[Document], config: CorpusConfig, funnel: Funnel, dropped: TextIO
+) -> Iterator[Document]:
+    for document in documents:
+        reason, detail = document.unusable or rejection(document.content, config), document.detail
+        if not reason and config.licenses:
+            reason, detail = license_rejection(document.content, document.license, config.licenses) or (None, "")
+        if reason:
+            size = document.size or len(document.content.encode(errors="replace"))
+            funnel.drop(dropped, document.repo, document.path, size, reason, detail)
+        else:
+            yield document
+
+
+def _redacted(documents: Iterable[Document], min_length: int, funnel: Funnel) -> Iterator[Document]:
+    for batch in _batches(documents, _REDACTED_AT_ONCE):
+        for document, text in zip(batch, redact([each.content for each in batch], min_length), strict=True):
+            if text != document.content:
+                funnel.files["redacted"] += 1
+                document = dataclasses.replace(document, content=text)
+            yield document
+
+
+def _batches(documents: Iterable[Document], size: int) -> Iterator[list[Document]]:
+    batch, characters = [], 0
+    for document in documents:
+        batch.append(document)
+        characters += len(document.content)
+        if characters >= size:
+            yield batch
+            batch, characters = [], 0
+    if batch:
+        yield batch
+
+
+def _key(text: bytes, repo: str) -> bytes:
+    """One record of KEY. A file of unknown origin has 0 for its repository."""
+    origin = hashlib.sha256(repo.encode()).digest()[:8] if repo else bytes(8)
+    return hashlib.sha256(text).digest()[:16] + origin + len(text).to_bytes(4)

@@ -1,0 +1,1 @@
+"""Where source files come from. A source is cut into parts, and each part streams documents in a fixed order."""

@@ -1,0 +1,101 @@
+"""Tar and zip archives, whose sizes are not believed."""
+
+import functools
+import re
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from codexlab.data_pipeline.corpus.sources.documents import Document, Reading
+from codexlab.data_pipeline.corpus.sources.trees import Member, tree_documents
+from codexlab.records.compression import open_binary
+from codexlab.records.errors import CodexlabError, first_line, require
+
+ARCHIVE_SUFFIX = re.compile(r"\.(zip|whl|tgz|tbz2|txz|tar(\.(gz|bz2|xz|zst))?)$", re.IGNORECASE)
+_MOST_EXPANSION, _ALWAYS_ALLOWED = 200, 2**28
+_LARGEST_HEADER, _CHUNK = 2**20, 2**20
+_BOMB = f"it expands to over {_MOST_EXPANSION} times its size"
+
+
+def is_archive_url(name: str) -> bool:
+    return bool(re.match("https?://", name) and ARCHIVE_SUFFIX.search(re.split("[?#]", name)[0]))
+
+
+def archive_documents(path: Path, repo: str, reading: Reading) -> Iterator[Document]:
+    return tree_documents(repo, functools.partial(archive_members, path), reading)
+
+
+def archive_members(path: Path) -> Iterator[Member]:
+    with path.open("rb") as file:
+        is_zip = file.read(2) == b"PK" and zipfile.is_zipfile(path)
+    allowance = _ALWAYS_ALLOWED + _MOST_EXPANSION * path.stat().st_size
+    return (_zip_members if is_zip else _tar_members)(path, allowance)
+
+
+class _Stream:
+    """What tarfile sees: it goes forward only, and no header can make it read or skip without bound."""
+
+    def __init__(self, file: IO[bytes], allowance: int) -> None:
+        self._file, self._allowance, self._position = file, allowance, 0
+
+    def tell(self) -> int:
+        return self._position
+
+    def take(self, size: int) -> bytes:
+        data = self._file.read(size)
+        self._position += len(data)
+        require(self._position <= self._allowance, _BOMB)
+        return data
+
+    def read(self, size: int) -> bytes:
+        require(0 <= size <= _LARGEST_HEADER, "it has a header of over a megabyte")
+        return self.take(size)
+
+    def seek(self, position: int) -> None:
+        require(position >= self._position, "a header points backwards")
+        while position > self._position:
+            require(self.take(min(_CHUNK, position - self._position)), "it is cut short")
+
+    def member(self, size: int, limit: int) -> bytes:
+        data = self.take(min(size, limit))
+        if len(data) < min(size, limit):
+            raise EOFError("it is cut short")
+        return data
+
+
+def _tar_members(path: Path, allowance: int) -> Iterator[Member]:
+    with open_binary(path) as file:
+        stream: Any = _Stream(file, allowance)
+        with tarfile.open(fileobj=stream, mode="r:") as archive:
+            while member := archive.next():
+                archive.members.clear()  # type: ignore[attr-defined]
+                if member.isreg() and not member.issparse():
+                    yield Member(member.name, member.size, functools.partial(stream.member, member.size))
+            # tarfile takes a damaged or missing header for the end. The real end is zeros, then the checksum.
+            require(stream.tell() == archive.offset + tarfile.BLOCKSIZE, "it is cut short")
+        while rest := stream.take(_CHUNK):
+            require(not rest.strip(b"\0"), "it has a damaged header, or more after its end")
+
+
+def _zip_members(path: Path, allowance: int) -> Iterator[Member]:
+    def read(member: zipfile.ZipInfo, limit: int) -> bytes:
+        nonlocal allowance
+        # zipfile cannot bound what the other methods expand to.
+        require(member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED), "only deflate is read in a zip")
+        try:
+            with archive.open(member) as file:
+                data = file.read(limit)
+        except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
+            raise CodexlabError(first_line(error)) from None
+        allowance -= len(data)
+        return data
+
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.infolist():
+            require(allowance >= 0, _BOMB)
+            if not member.is_dir() and not stat.S_ISLNK(member.external_attr >> 16):
+                yield Member(member.filename, member.file_size, functools.partial(read, member))

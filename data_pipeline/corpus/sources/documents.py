@@ -1,0 +1,47 @@
+"""A source file as text, and the pieces of a source that workers read."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+
+from codexlab.records.python_source import decode_source
+
+
+@dataclasses.dataclass(frozen=True)
+class Document:
+    repo: str
+    path: str
+    content: str = ""
+    license: str = ""  # an SPDX expression, where one was asked for and found
+    unusable: str | None = None  # why there is no text to judge
+    size: int = 0  # of an unusable file, where it is known
+    detail: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    most_bytes: int  # of one file as stored
+    wants_license: bool
+    part_bytes: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    name: str
+    stamp: str  # changes whenever the documents do
+    size: int  # an estimate, for grouping parts into shards
+    read: Callable[[], Iterator[Document]]  # must survive pickling
+
+
+def is_python(name: str) -> bool:
+    return name.lower().endswith(".py")
+
+
+def storable(name: str) -> str:
+    """A name that is not UTF-8 would not fit in Parquet."""
+    return name if name.isascii() else name.encode(errors="replace").decode()
+
+
+def decoded(repo: str, path: str, data: bytes, license: str = "") -> Document:
+    if (text := decode_source(data)) is None:
+        return Document(repo, path, unusable="binary" if b"\0" in data else "undecodable", size=len(data))
+    return Document(repo, path, text, license)

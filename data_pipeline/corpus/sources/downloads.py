@@ -1,0 +1,137 @@
+"""Source releases from the index that pip is set to use, and archives by URL. Nothing in them is built or run."""
+
+import ast
+import contextlib
+import functools
+import importlib.util
+import logging
+import os
+import ssl
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import httpx2
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from unearth import Link, Package, PackageFinder
+from unearth.auth import MultiDomainBasicAuth
+from unearth.fetchers import PyPIClient
+from unearth.preparer import download_link
+
+from codexlab.data_pipeline.corpus.sources.archives import ARCHIVE_SUFFIX, archive_documents
+from codexlab.data_pipeline.corpus.sources.documents import Document, Part, Reading
+from codexlab.records.errors import CodexlabError, require
+
+_ATTEMPTS = 3
+logging.getLogger("unearth").setLevel(logging.ERROR)  # it warns of each index that lacks a project
+
+
+def requirement(text: str) -> Requirement:
+    try:
+        parsed = Requirement(text)
+    except InvalidRequirement:
+        raise CodexlabError(f"Cannot read 'pypi:{text}'. Write pypi:NAME or pypi:NAME==VERSION.") from None
+    require(not parsed.url, f"'pypi:{text}' holds a URL. Give the URL by itself.")
+    return parsed
+
+
+def pinned_release(wanted: Requirement) -> str:
+    exact = [each.version for each in wanted.specifier if each.operator == "==" and "*" not in each.version]
+    return f"{canonicalize_name(wanted.name)}=={exact[0] if exact else _find(str(wanted)).version}"
+
+
+def release_part(wanted: Requirement, reading: Reading) -> Part:
+    name, pinned = canonicalize_name(wanted.name), pinned_release(wanted)
+    read = functools.partial(_read, f"pypi:{pinned}", f"pypi:{name}", reading)
+    return Part(f"pypi:{pinned}", pinned, reading.part_bytes // 4, read)
+
+
+def url_stamp(url: str) -> str:
+    link = Link(url)
+    with _session() as session:
+        headers = session.head(link.normalized).headers
+    return f"{link.hash} {[headers.get(key) for key in ('etag', 'last-modified', 'content-length')]}"
+
+
+def url_part(url: str, reading: Reading) -> Part:
+    name = Link(url).redacted.partition("?")[0]
+    stamp = f"{name} {url_stamp(url)}"
+    return Part(
+        name, stamp, reading.part_bytes // 4, functools.partial(_read, url, ARCHIVE_SUFFIX.sub("", name), reading)
+    )
+
+
+def _read(source: str, repo: str, reading: Reading) -> Iterator[Document]:
+    with downloaded(source) as archive:
+        yield from archive_documents(archive, repo, reading)
+
+
+@contextlib.contextmanager
+def downloaded(source: str) -> Iterator[Path]:
+    """The archive of pypi:REQUIREMENT or of a URL."""
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                link = _find(source.removeprefix("pypi:")).link if source.startswith("pypi:") else Link(source)
+                require(Path(link.filename).name == link.filename, "the index gives a path for its file's name")
+                with _session() as session:
+                    archive = download_link(session, link, Path(folder), link.hash_option)
+            except httpx2.TransportError:
+                if attempts_left:
+                    continue
+                raise
+            yield archive
+            return
+
+
+def _find(wanted: str) -> Package:
+    with _session() as session:
+        index = _pip_setting("index-url")
+        finder = PackageFinder(session, index_urls=index, no_binary=[":all:"], ignore_compatibility=True)
+        for url in _pip_setting("extra-index-url"):
+            finder.add_index_url(url)
+        best = finder.find_best_match(wanted).best
+    if best is None:
+        raise CodexlabError(f"the package index has no source release of {wanted}")
+    return best
+
+
+def _session() -> Any:
+    certificates = "".join(_pip_setting("cert"))
+    session = PyPIClient(
+        trusted_hosts=_pip_setting("trusted-host"),
+        verify=ssl.create_default_context(cafile=certificates) if certificates else True,
+        timeout=120,
+        follow_redirects=True,
+    )
+    indexes = [*_pip_setting("index-url"), *_pip_setting("extra-index-url")]
+    session.auth = MultiDomainBasicAuth(prompting=False, index_urls=indexes)
+    return session
+
+
+def _pip_setting(name: str) -> list[str]:
+    variables = [f"PIP_{name.upper().replace('-', '_')}", *(["UV_DEFAULT_INDEX"] if name == "index-url" else [])]
+    files = _pip_files(os.environ.get("PIP_CONFIG_FILE"))
+    values = [
+        *map(os.environ.get, variables),
+        *(files.get(f"{each}.{name}") for each in ("download", "install", "global")),
+    ]
+    value = next(filter(None, values), "")
+    return value.split() if name != "cert" else [value]
+
+
+@functools.cache
+def _pip_files(named_file: str | None) -> dict[str, str]:
+    """pip alone knows which of its configuration files count."""
+    if not importlib.util.find_spec("pip"):
+        return {}
+    listed = subprocess.run(
+        [sys.executable, "-I", "-m", "pip", "config", "list"], capture_output=True, text=True
+    ).stdout
+    return {
+        key: ast.literal_eval(value) for key, _, value in (line.partition("=") for line in listed.splitlines()) if value
+    }

@@ -1,0 +1,148 @@
+"""From the sources that a user names to shards: lists of parts, which depend on the input alone."""
+
+import functools
+import itertools
+import re
+import sysconfig
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from codexlab.artifacts.config import PACKAGED
+from codexlab.artifacts.files import visible_files
+from codexlab.artifacts.fingerprints import digest
+from codexlab.artifacts.progress import warn
+from codexlab.data_pipeline.corpus.sources.archives import ARCHIVE_SUFFIX, archive_documents, is_archive_url
+from codexlab.data_pipeline.corpus.sources.documents import Document, Part, Reading, is_python, storable
+from codexlab.data_pipeline.corpus.sources.folders import python_parts
+from codexlab.data_pipeline.corpus.sources.git import git_part, is_git_url, without_credentials
+from codexlab.data_pipeline.corpus.sources.hub import hub_parts
+from codexlab.data_pipeline.corpus.sources.stamps import Stamper
+from codexlab.data_pipeline.corpus.sources.tables import TABLE_SUFFIX, table_parts
+from codexlab.data_pipeline.problems.chains import training_chain_files
+from codexlab.records.errors import first_line, is_disk_full, require, suggest
+from codexlab.records.jsonl import open_text
+
+_BUILT_IN = ("builtin:stdlib", "builtin:pypi", "builtin:chains")
+_NOT_STDLIB = {"site-packages", "dist-packages", "test", "tests", "idle_test"}
+_LOOKUPS_AT_ONCE = 8
+
+
+def plan_shards(sources: Sequence[str], reading: Reading) -> list[list[Part]]:
+    names = [name for source in sources for name in listed_sources(source)]
+    with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as threads:
+        parts = list(itertools.chain.from_iterable(threads.map(lambda name: _parts(name, reading), names)))
+    shards: list[list[Part]] = []
+    room = 0
+    for part in parts:
+        if part.size > room or not shards:
+            shards.append([])
+            room = reading.part_bytes
+        shards[-1].append(part)
+        room -= part.size
+    return shards
+
+
+def part_documents(part: Part) -> Iterator[Document]:
+    """A part that cannot be read to its end keeps what it gave, and is counted."""
+    try:
+        yield from part.read()
+    except Exception as error:  # each format's reader, git and the HTTP client raise their own
+        if isinstance(error, MemoryError) or is_disk_full(error):
+            raise
+        yield _unreadable(part.name, error)
+
+
+def _unreadable(name: str, error: Exception) -> Document:
+    name = storable(without_credentials(name))
+    return Document(name, name, unusable="unreadable", detail=storable(without_credentials(first_line(error))))
+
+
+def _or_unreadable(name: str, plan: Callable[[], list[Part]]) -> list[Part]:
+    try:
+        return plan()
+    except Exception as error:
+        document = _unreadable(name, error)
+        return [Part(document.path, f"{document.path} is unreadable", 0, functools.partial(iter, [document]))]
+
+
+def listed_sources(source: str) -> list[str]:
+    """A .txt file stands for the sources on its lines."""
+    path = PACKAGED / "corpus" / "pypi.txt" if source == "builtin:pypi" else Path(source).expanduser()
+    if path.suffix.lower() != ".txt" or not path.is_file():
+        return [source]
+    with open_text(path) as file:
+        lines = [text for line in file if (text := re.sub(r"(^|\s)#.*", "", line).strip())]
+    require(lines, f"{path} lists no sources.")
+    return lines
+
+
+def _parts(name: str, reading: Reading) -> list[Part]:
+    if name == "builtin:stdlib":
+        return _folder(Path(sysconfig.get_path("stdlib")), reading, _NOT_STDLIB)
+    if name == "builtin:chains":
+        chains = [Document("chains", path, content) for path, content in training_chain_files()]
+        return [Part(name, digest([each.content for each in chains]), 0, functools.partial(iter, chains))]
+    require(not name.startswith("builtin:"), f"Unknown source. {suggest(name, _BUILT_IN)}")
+    if name.startswith("hf:"):
+        return hub_parts(name.removeprefix("hf:"), reading)
+    if name.startswith("pypi:"):
+        from codexlab.data_pipeline.corpus.sources import downloads
+
+        wanted = downloads.requirement(name.removeprefix("pypi:"))
+        return _or_unreadable(name, lambda: [downloads.release_part(wanted, reading)])
+    if is_archive_url(name):
+        from codexlab.data_pipeline.corpus.sources import downloads
+
+        return _or_unreadable(name, lambda: [downloads.url_part(name, reading)])
+    if is_git_url(name):
+        return _or_unreadable(name, lambda: [git_part(name, reading)])
+    given = Path(name).expanduser()
+    if given.is_dir():
+        return _folder(given.resolve(), reading, set())
+    require(given.exists(), f"The source {given} does not exist.")
+    require(given.is_file(), f"The source {given} is read more than once, so it must be a regular file, not a pipe.")
+    path = given.parent.resolve() / given.name
+    if is_python(path.name):
+        return list(python_parts(path.parent, [path], reading))
+    require(
+        _is_data(path) or path.suffix.lower() == ".json",
+        f"Cannot read {given}. A file must be .py, .jsonl, .parquet, .arrow, .tar or .zip, or a .txt list of sources.",
+    )
+    return _data_parts([path], reading)
+
+
+def _is_data(path: Path) -> bool:
+    return bool(TABLE_SUFFIX.search(path.name) or ARCHIVE_SUFFIX.search(path.name))
+
+
+def _folder(root: Path, reading: Reading, skipped: set[str]) -> list[Part]:
+    """A folder's .py files or, if it has none, its dataset files and archives."""
+    data_files = []
+
+    def python_files() -> Iterator[Path]:
+        for path in visible_files(root, skipped):
+            if is_python(path.name):
+                yield path
+            elif _is_data(path):
+                data_files.append(path)
+
+    parts = list(python_parts(root, python_files(), reading))
+    require(parts or data_files, f"{root} holds no .py files, dataset files or archives.")
+    if parts and sum(path.stat().st_size for path in data_files if path.is_file()) > sum(part.size for part in parts):
+        warn(f"only the .py files of {root} are read. To read files such as {data_files[0].name}, name them too.")
+    return parts or _data_parts(data_files, reading)
+
+
+def _data_parts(paths: Iterable[Path], reading: Reading) -> list[Part]:
+    stamper = Stamper()
+
+    def parts_of(path: Path) -> list[Part]:
+        size, stamp = stamper.stamp(path)
+        require(path.is_file(), "it is not a regular file")
+        if not ARCHIVE_SUFFIX.search(path.name):
+            return table_parts(path, size, stamp, reading)
+        read = functools.partial(archive_documents, path, ARCHIVE_SUFFIX.sub("", path.name), reading)
+        return [Part(str(path), f"{path.name} {stamp}", 4 * size, read)]
+
+    return [part for path in paths for part in _or_unreadable(str(path), functools.partial(parts_of, path))]

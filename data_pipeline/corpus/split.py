@@ -1,0 +1,28 @@
+"""Choosing the held-out files, by hashes alone: neither order nor sharding changes the choice."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_FEWEST_REPOSITORIES = 20
+
+
+def hold_out(keys: NDArray[Any], is_kept: NDArray[np.bool_], fraction: float) -> tuple[NDArray[np.bool_], str]:
+    """Which files, and whether they were chosen by "repository" or by "file"."""
+    by_file = is_kept & (keys["digest"][:, 0] / 2**64 < fraction)
+    has_repo = is_kept & (keys["repo"] != 0)
+    repos = np.unique(keys["repo"][has_repo])
+    if len(repos) < _FEWEST_REPOSITORIES:
+        return by_file, "file"
+    sizes = np.bincount(np.searchsorted(repos, keys["repo"][has_repo]), keys["bytes"][has_repo])
+    target, held, chosen = fraction * sizes.sum(), 0.0, []
+    for repo, size in zip(repos, sizes, strict=True):
+        if held >= target:
+            break
+        if held + size <= 1.5 * target:  # one giant must not swallow the split
+            chosen.append(repo)
+            held += size
+    if held < target / 4:
+        return by_file, "file"
+    return np.where(has_repo, np.isin(keys["repo"], np.array(chosen, np.uint64)), by_file), "repository"

@@ -1,0 +1,56 @@
+"""The last pass over a shard: each file that the scan kept goes to its split, or is listed as a duplicate."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from codexlab.artifacts.corpus_files import SPLITS
+from codexlab.data_pipeline.corpus.funnel import DROPPED, Funnel
+from codexlab.data_pipeline.corpus.scan import TEXTS
+
+FATES = (*SPLITS, "exact_duplicate", "near_duplicate")
+_ROW_GROUP_BYTES = 4 * 2**20
+
+
+def write_shard(scanned: Path, fates: bytes, folder: Path) -> None:
+    """`fates` holds an index into FATES for each file."""
+    import pyarrow.compute
+    import pyarrow.parquet as parquet
+
+    funnel, writers, start = Funnel(), {}, 0
+    with contextlib.ExitStack() as files:
+        dropped = files.enter_context((folder / DROPPED).open("w"))
+        for table in _tables(scanned / TEXTS):
+            own, start = np.frombuffer(fates, np.uint8, len(table), start), start + len(table)
+            for code in np.unique(own).tolist():
+                fate, rows = FATES[code], table.filter(pyarrow.array(own == code))
+                sizes = pyarrow.compute.binary_length(rows["content"]).to_pylist()
+                if fate not in SPLITS:
+                    for repo, path, size in zip(rows["repo"].to_pylist(), rows["path"].to_pylist(), sizes, strict=True):
+                        funnel.drop(dropped, repo, path, size, fate)
+                    continue
+                if fate not in writers:
+                    options = {"compression": "zstd", "use_dictionary": ["repo"], "write_statistics": False}
+                    writers[fate] = files.enter_context(parquet.ParquetWriter(folder / fate, rows.schema, **options))
+                writers[fate].write_table(rows)
+                for size in sizes:
+                    funnel.add(fate, size)
+    funnel.save(folder)
+
+
+def _tables(path: Path) -> Iterator[Any]:
+    import pyarrow
+
+    waiting, size = [], 0
+    with pyarrow.OSFile(str(path)) as file:
+        for batch in pyarrow.ipc.open_stream(file, options=pyarrow.ipc.IpcReadOptions(use_threads=False)):
+            waiting.append(batch)
+            size += batch.nbytes
+            if size >= _ROW_GROUP_BYTES:
+                yield pyarrow.Table.from_batches(waiting)
+                waiting, size = [], 0
+    if waiting:
+        yield pyarrow.Table.from_batches(waiting)

@@ -1,0 +1,53 @@
+"""Where shards run. None of it changes their output."""
+
+import dataclasses
+import re
+from typing import Literal
+
+from codexlab.artifacts.config import incidental, require_at_least
+from codexlab.records.errors import require
+
+Executor = Literal["local", "ray", "slurm"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SlurmConfig:
+    """What each job asks Slurm for.
+
+    Attributes:
+        partition: By default, the cluster's.
+        account: By default, the user's.
+        qos: By default, the cluster's.
+        minutes: The time limit of one job.
+    """
+
+    partition: str | None = None
+    account: str | None = None
+    qos: str | None = None
+    minutes: int = 120
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 1, "minutes")
+        for name in ("partition", "account", "qos"):
+            value = getattr(self, name)
+            require(value is None or re.fullmatch(r"[\w.,@+-]+", value), f"{name} must be a name, not {value!r}.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExecutorConfig:
+    """Where shards run.
+
+    Attributes:
+        executor: ray and slurm need the extra `cluster`, and the same files and environment on every node.
+        workers: Shards that run at once. By default one for each core here, and no limit on a cluster.
+        worker_memory_gb: Memory to reserve for each on a cluster.
+        slurm: What each job asks Slurm for.
+    """
+
+    executor: Executor = incidental("local")
+    workers: int | None = incidental(None)
+    worker_memory_gb: int = incidental(2)
+    slurm: SlurmConfig = incidental(SlurmConfig())
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 1, "workers", "worker_memory_gb")

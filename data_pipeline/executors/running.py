@@ -1,0 +1,60 @@
+"""Running the tasks that are not done yet."""
+
+import contextlib
+import importlib.util
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from codexlab.artifacts.progress import Progress
+from codexlab.data_pipeline.executors.config import ExecutorConfig
+from codexlab.data_pipeline.executors.processes import RunAll, process_pool
+from codexlab.data_pipeline.executors.task import Task
+from codexlab.records.errors import require
+from codexlab.sandbox.pool import usable_cores
+
+
+class Runner:
+    """Keeps its workers for the length of a `with` block. A cluster's logs go under `folder`."""
+
+    def __init__(self, config: ExecutorConfig, folder: Path) -> None:
+        self._config, self._folder = config, folder
+        self._cleanup = contextlib.ExitStack()
+        self._run_all: RunAll | None = None
+
+    def __enter__(self) -> Self:
+        if self._config.executor != "local":
+            for package in ("datatrove", *(["ray"] if self._config.executor == "ray" else [])):
+                require(
+                    importlib.util.find_spec(package),
+                    f"--executor {self._config.executor} needs {package}. Install codexlab with its extra `cluster`.",
+                )
+            from codexlab.data_pipeline.executors import cluster
+
+            self._cleanup.enter_context(cluster.connected(self._config, self._folder))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._cleanup.close()
+
+    def run(self, label: str, tasks: Sequence[Task]) -> None:
+        distinct = {task.folder: task for task in tasks}.values()
+        waiting = [task for task in distinct if not task.is_done()]
+        with Progress(label, len(distinct), "shards", len(distinct) - len(waiting)) as progress:
+            if waiting and self._config.executor != "local":
+                from codexlab.data_pipeline.executors import cluster
+
+                cluster.run(waiting, self._config, self._folder, progress)
+            elif min(len(waiting), self._config.workers or usable_cores()) > 1:
+                self._in_processes(waiting, progress)
+            else:
+                for task in waiting:
+                    task.run()
+                    progress.advance()
+
+    def _in_processes(self, tasks: list[Task], progress: Progress) -> None:
+        if self._run_all is None:
+            workers = min(len(tasks), self._config.workers or usable_cores())
+            self._run_all = self._cleanup.enter_context(process_pool(workers))
+        for _ in self._run_all(task.run for task in tasks):
+            progress.advance()

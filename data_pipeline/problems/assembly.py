@@ -1,0 +1,107 @@
+"""From candidates to a dataset: verify them in shards, drop duplicates and benchmarks, and split by project."""
+
+import collections
+import dataclasses
+import functools
+import pickle
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from codexlab.artifacts.config import require_fraction
+from codexlab.artifacts.fingerprints import digest, unit_hash
+from codexlab.artifacts.problem_sets import Dropped
+from codexlab.data_pipeline.decontamination import Benchmarks, DecontaminationConfig
+from codexlab.data_pipeline.executors.config import ExecutorConfig
+from codexlab.data_pipeline.executors.running import Runner
+from codexlab.data_pipeline.executors.task import Task
+from codexlab.data_pipeline.problems.checking import Candidate, check_shard, checked_candidates
+from codexlab.data_pipeline.problems.duplicates import Duplicates
+from codexlab.formats.problem_dataset import DATASET_FILES, write_dataset
+from codexlab.records.jsonl import Row
+from codexlab.records.problem import HELDOUT, TRAIN, Problem
+from codexlab.sandbox.config import Limits, SandboxConfig
+
+WORK = ".work"
+ASSEMBLY_FILES = (*DATASET_FILES, WORK)
+_SHARD_CANDIDATES, _SHARD_BYTES = 256, 2**25
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DatasetConfig(SandboxConfig, ExecutorConfig, DecontaminationConfig):
+    """How problems are verified, screened and split.
+
+    Attributes:
+        heldout_fraction: The share of problems, in whole projects, that is marked heldout and never trained on.
+    """
+
+    heldout_fraction: float = 0.1
+
+    def __post_init__(self) -> None:
+        for part in (SandboxConfig, ExecutorConfig, DecontaminationConfig):
+            part.__post_init__(self)
+        require_fraction(self, "heldout_fraction")
+
+
+def assemble(
+    candidates: Iterable[Candidate | Dropped],
+    benchmarks: Benchmarks,
+    config: DatasetConfig,
+    limits: Limits,
+    seeds: Sequence[int],
+    runner: Runner,
+    out: Path,
+    stage: str,
+) -> Row:
+    """Write the folder's problems, its dropped ones and its dataset, and return their counts."""
+    (out / WORK).mkdir(exist_ok=True)
+    tasks = []
+    for shard in _shards(candidates):
+        path = out / WORK / f"{digest(repr(shard))[:24]}.pickle"
+        path.write_bytes(pickle.dumps(shard))
+        tasks.append(Task(path.with_suffix(""), functools.partial(check_shard, path, config, limits, seeds)))
+    runner.run("verifying", tasks)
+    projects: dict[str, str] = {}
+
+    def verified() -> Iterator[Problem | Dropped]:
+        for each in (each for task in tasks for each in checked_candidates(task.folder)):
+            if isinstance(each, Candidate):
+                projects[each.problem.task_id] = each.project or each.problem.task_id
+            yield each.problem if isinstance(each, Candidate) else each
+
+    def screened() -> Iterator[Problem | Dropped]:
+        duplicates = Duplicates()
+        for each in benchmarks.screen(verified()):
+            earlier = isinstance(each, Problem) and duplicates.earlier(each)
+            yield Dropped(each.task_id, "duplicate", earlier) if earlier else each
+
+    unlabelled = (each for each in screened() if isinstance(each, Problem) and not each.split)
+    held = _held_out(collections.Counter(projects[each.task_id] for each in unlabelled), config.heldout_fraction)
+    labelled = (
+        dataclasses.replace(each, split=each.split or (HELDOUT if projects[each.task_id] in held else TRAIN))
+        if isinstance(each, Problem)
+        else each
+        for each in screened()
+    )
+    return write_dataset(out, labelled, stage, screened_against=benchmarks.names)
+
+
+def _shards(candidates: Iterable[Candidate | Dropped]) -> Iterator[list[Candidate | Dropped]]:
+    shard: list[Candidate | Dropped] = []
+    count = size = 0
+    for each in candidates:
+        shard.append(each)
+        count, size = count + isinstance(each, Candidate), size + len(pickle.dumps(each))
+        if count >= _SHARD_CANDIDATES or size >= _SHARD_BYTES:
+            yield shard
+            shard, count, size = [], 0, 0
+    yield shard
+
+
+def _held_out(sizes: collections.Counter[str], fraction: float) -> set[str]:
+    target, held, chosen = fraction * sizes.total(), 0, set()
+    for project in sorted(sizes, key=lambda project: unit_hash("heldout", project)):
+        # One large project must not swallow the split.
+        if held < target and held + sizes[project] <= min(1.5 * target, sizes.total() - 1):
+            chosen.add(project)
+            held += sizes[project]
+    return chosen

@@ -1,0 +1,171 @@
+"""The paper's synthetic problems: a docstring that lists string operations, and a body that applies them in turn."""
+
+import dataclasses
+import itertools
+import math
+import random
+import textwrap
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+from codexlab.artifacts.config import require_at_least
+from codexlab.artifacts.files import StrPath
+from codexlab.artifacts.fingerprints import unit_hash
+from codexlab.artifacts.output import Output, Result
+from codexlab.artifacts.problem_sets import DROPPED, PROBLEMS, Dropped, write_problems
+from codexlab.data_pipeline.problems.recorded_calls import Call, render_test
+from codexlab.records.errors import require
+from codexlab.records.problem import Problem
+
+Chain = tuple[int, ...]
+Split = Literal["train", "test", "all"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    instruction: str
+    code: str
+    apply: Callable[[str], str]  # written apart from `code`, so that the tests check the reference
+
+
+def _without(letters: str) -> Callable[[str], str]:
+    return lambda s: s.translate(dict.fromkeys(map(ord, letters)))
+
+
+STEPS = (
+    Step("remove every letter e", 's.replace("e", "")', _without("e")),
+    Step("replace spaces with exclamation points", 's.replace(" ", "!")', lambda s: "!".join(s.split(" "))),
+    Step("lowercase the string", "s.lower()", str.lower),
+    Step("remove the first two and the last two characters", "s[2:-2]", lambda s: s[2:][:-2]),
+    Step("remove all vowels, of either case", '"".join(c for c in s if c not in "aeiouAEIOU")', _without("aeiouAEIOU")),
+    Step(
+        "remove every third character, starting with the first",
+        '"".join(c for i, c in enumerate(s) if i % 3)',
+        lambda s: "".join(s[start + 1 : start + 3] for start in range(0, len(s), 3)),
+    ),
+    Step("drop the last half of the characters", "s[: len(s) // 2]", lambda s: s[: len(s) >> 1]),
+    Step("replace each space with three spaces", 's.replace(" ", "   ")', lambda s: "   ".join(s.split(" "))),
+    Step("reverse the order of the words", '" ".join(s.split()[::-1])', lambda s: " ".join(reversed(s.split()))),
+    Step(
+        "drop the first half of the words",
+        '" ".join(s.split()[len(s.split()) // 2 :])',
+        lambda s: " ".join(word for index, word in enumerate(s.split()) if index >= len(s.split()) // 2),
+    ),
+    Step(
+        "add the word apples after every word",
+        '" ".join(word + " apples" for word in s.split())',
+        lambda s: " ".join(part for word in s.split() for part in (word, "apples")),
+    ),
+    Step(
+        "uppercase every other character, starting with the first",
+        '"".join(c if i % 2 else c.upper() for i, c in enumerate(s))',
+        lambda s: "".join(s[start].upper() + s[start + 1 : start + 2] for start in range(0, len(s), 2)),
+    ),
+    Step(
+        "delete exclamation points, question marks and periods",
+        '"".join(c for c in s if c not in "!?.")',
+        _without("!?."),
+    ),
+)
+
+_INPUTS = (
+    "The quick brown Fox jumps over the lazy Dog. Really? Yes! Every evening, under an Old oak.",
+    "Hello there! Are We Using EVERY vowel Inside One sentence? I believe so. Indeed we Are",
+    "seven Eels. eleven Geese! three Apes? a zebra And an Owl met Us by the Icy river",
+    "Is it Easy? No. It needs nine more Unusual steps, or else Everyone gives up! Oh dear",
+    "Go! Eat. Why? an Echo of Ten Tiny words",
+    "One two",
+)
+_SIGNATURE = "def string_manipulation(s: str):\n"
+_TEST_SHARE = 0.1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ChainsConfig:
+    """Which chains to write.
+
+    Attributes:
+        count: How many chains, spread evenly over the lengths as far as each length has enough.
+        min_steps: The fewest steps in a chain.
+        max_steps: The most steps in a chain, up to 13.
+        split: Each chain belongs to one split for good, whatever the seed; a tenth are in test. all takes from both.
+        seed: The seed of the choice among chains.
+    """
+
+    count: int = 200
+    min_steps: int = 1
+    max_steps: int = 3
+    split: Split = "train"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 1, "count", "min_steps")
+        require(self.min_steps <= self.max_steps <= len(STEPS), f"max_steps must be from min_steps to {len(STEPS)}.")
+
+
+def make_chains(out: StrPath, config: ChainsConfig | None = None, *, overwrite: bool = False) -> Result:
+    """Write the paper's synthetic problems, in which a docstring lists string operations to apply in turn.
+
+    Args:
+        out: The folder for problems.jsonl and dropped.jsonl.
+        config: Which chains to write.
+        overwrite: Replace output that was made from other settings.
+    """
+    config = config or ChainsConfig()
+    with Output(out, "problems chains", [PROBLEMS, DROPPED], dataclasses.asdict(config), {}, overwrite) as output:
+        if output.reused:
+            return output.reused
+        return output.finish(write_problems(output.path, chain_problems(config)))
+
+
+def chain_problems(config: ChainsConfig) -> Iterator[Problem | Dropped]:
+    by_length = [_shuffled_chains(length, config) for length in range(config.min_steps, config.max_steps + 1)]
+    in_turn = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*by_length)))
+    return map(chain_problem, itertools.islice(in_turn, config.count))
+
+
+def _split_of(chain: Chain) -> str:
+    # Steps that commute give one function in any order, so all orders of the same steps share a split.
+    # Single steps are the building blocks, and are always taught.
+    return "test" if len(chain) > 1 and unit_hash("chain", sorted(chain)) < _TEST_SHARE else "train"
+
+
+def _shuffled_chains(length: int, config: ChainsConfig) -> Iterator[Chain]:
+    generator = random.Random(f"{config.seed} {length}")
+    combinations = itertools.combinations(range(len(STEPS)), length)
+    step_sets = [steps for steps in combinations if config.split in ("all", _split_of(steps))]
+    available = len(step_sets) * math.factorial(length)
+    seen: set[Chain] = set()
+    while len(seen) < available:
+        chain = tuple(generator.sample(generator.choice(step_sets), length))
+        if chain not in seen:
+            seen.add(chain)
+            yield chain
+
+
+def chain_problem(chain: Chain) -> Problem | Dropped:
+    task_id = "chains/" + "-".join(str(index + 1) for index in chain)
+    steps = [STEPS[index] for index in chain]
+    calls = []
+    for text in _INPUTS:
+        result = text
+        for step in steps:
+            result = step.apply(result)
+        calls.append(Call((repr(text),), (), repr(result)))
+    if len({call.result for call in calls}) == 1:
+        return Dropped(task_id, "constant_passes")
+    if all(call.positional == (call.result,) for call in calls):
+        return Dropped(task_id, "identity_passes")
+    docstring = "\n".join(["Apply these steps to s and return it:", *(f"- {step.instruction}" for step in steps)])
+    prompt = _SIGNATURE + textwrap.indent(f'"""{docstring}\n"""\n', "    ")
+    solution = "".join(f"    s = {step.code}\n" for step in steps) + "    return s\n"
+    test = render_test(calls)
+    return Problem(task_id, prompt, solution, test, "string_manipulation", "chains", "MIT", _SIGNATURE, docstring)
+
+
+def training_chain_files() -> Iterator[tuple[str, str]]:
+    """Every chain of up to three steps in the train split, as a Python file's name and text."""
+    for length in (1, 2, 3):
+        for problem in map(chain_problem, _shuffled_chains(length, ChainsConfig())):
+            if isinstance(problem, Problem):
+                yield f"{problem.task_id}.py", problem.prompt + problem.canonical_solution

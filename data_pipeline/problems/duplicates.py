@@ -1,0 +1,44 @@
+"""Problems that repeat an earlier one."""
+
+import ast
+import contextlib
+import hashlib
+import re
+from collections.abc import Iterator
+
+from codexlab.records.problem import Problem, parse_quietly
+
+_DISTINCTIVE_NODES = 40  # shorter bodies recur by chance
+
+
+class Duplicates:
+    def __init__(self) -> None:
+        self._first: dict[bytes, str] = {}
+
+    def earlier(self, problem: Problem) -> str | None:
+        """The id of the problem that this one repeats. If there is none, this one is remembered."""
+        keys = [hashlib.blake2b(key.encode(errors="replace"), digest_size=12).digest() for key in _keys(problem)]
+        found = next((self._first[key] for key in keys if key in self._first), None)
+        if found is None:
+            self._first |= dict.fromkeys(keys, problem.task_id)
+        return found
+
+
+def _keys(problem: Problem) -> Iterator[str]:
+    """The same task, whatever its solution; or the same code, whatever its comments, layout and variables' names."""
+    yield " ".join(problem.prompt.split())
+    with contextlib.suppress(SyntaxError, ValueError, RecursionError, IndexError):
+        function = parse_quietly(problem.reference).body[-1]
+        if problem.cases is not None or not isinstance(function, ast.FunctionDef):
+            return
+        body = ast.Module(function.body[ast.get_docstring(function) is not None :], [])
+        nodes, variables = list(ast.walk(body)), {each.arg: f"v{n}" for n, each in enumerate(function.args.args)}
+        variables[function.name] = "f"
+        for node in nodes:
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                variables.setdefault(node.id, f"v{len(variables)}")
+        for node in nodes:
+            if isinstance(node, ast.Name):
+                node.id = variables.get(node.id, node.id)
+        words = "" if len(nodes) >= _DISTINCTIVE_NODES else " ".join(re.findall(r"\w+", problem.docstring.lower()))
+        yield ast.dump(body) + words

@@ -1,0 +1,117 @@
+"""`problems import`."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from codexlab.artifacts.config import require_at_least, result_settings
+from codexlab.artifacts.files import StrPath, as_names, remove
+from codexlab.artifacts.fingerprints import digest
+from codexlab.artifacts.hub_benchmarks import TITLES
+from codexlab.artifacts.output import Output, Result
+from codexlab.artifacts.problem_sets import Dropped, locate_problems
+from codexlab.artifacts.progress import warn
+from codexlab.data_pipeline.decontamination import Benchmarks
+from codexlab.data_pipeline.executors.running import Runner
+from codexlab.data_pipeline.problems.assembly import ASSEMBLY_FILES, WORK, DatasetConfig, assemble
+from codexlab.data_pipeline.problems.checking import Candidate
+from codexlab.data_pipeline.problems.contests.forms import Reading, candidate_from
+from codexlab.records.errors import require
+from codexlab.records.jsonl import unlimited_integers
+from codexlab.records.problem import claim_task_id
+from codexlab.sandbox.config import Limits
+from codexlab.sandbox.selftest import choose_isolation
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ImportConfig(DatasetConfig):
+    """How imported problems are screened and verified.
+
+    Attributes:
+        test_splits: Also import the rows of benchmarks' test splits. Never score a model on what it was trained on.
+        max_solutions: The most solutions of one problem to try. The first that passes is its reference.
+        max_cases: The most of a contest problem's cases to keep, from the start.
+        limits: What one reference solution may use.
+    """
+
+    test_splits: bool = False
+    max_solutions: int = 10
+    max_cases: int = 50
+    limits: Limits = Limits()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(self, 1, "max_solutions", "max_cases")
+
+
+def import_problems(
+    files: Sequence[StrPath] | StrPath, out: StrPath, config: ImportConfig | None = None, *, overwrite: bool = False
+) -> Result:
+    """Read contest problems or problems in HumanEval's form, and keep those with a solution that passes in the sandbox.
+
+    Args:
+        files: APPS, CodeContests, TACO, LeetCodeDataset, MBPP or HumanEval-form rows as JSON Lines, JSON or Parquet;
+            APPS's folders; or stages' folders.
+        out: The folder for problems.jsonl, dropped.jsonl and the dataset.
+        config: How the references are run.
+        overwrite: Replace output that was made from other settings or inputs.
+    """
+    config = config or ImportConfig()
+    names, benchmarks = as_names(files), Benchmarks(config)
+    inputs = {"files": check_files(names), "benchmarks": benchmarks.fingerprint}
+    settings, reads = result_settings(config), [locate_problems(name)[1] for name in names]
+    with Output(out, "problems import", ASSEMBLY_FILES, settings, inputs, overwrite, reads) as output:
+        if output.reused:
+            return output.reused
+        choose_isolation(config.isolation)
+        folder, candidates = output.path.resolve(), _candidates(names, config)
+        with Runner(config, folder / WORK) as runner:
+            counts = assemble(candidates, benchmarks, config, config.limits, (0,), runner, folder, "problems import")
+        remove(folder / WORK)
+        if left_out := counts["dropped"].get("test_split"):
+            warn(f"{left_out:,} rows are from a benchmark's test split, and are left out. --test_splits imports them.")
+        return output.finish(counts)
+
+
+def check_files(names: Sequence[str]) -> str:
+    """Read every row, so that a bad line is named before any work starts. Return a fingerprint."""
+    fingerprint = ""
+    for source in names:
+        name, path, rows, subset = locate_problems(source)
+        fingerprint = before = digest([fingerprint, subset, _is_test_split(name, path)])
+        reading = Reading(name, False, True, max_solutions=0, max_cases=1)  # converting solutions is what takes time
+        for place, row in rows:
+            candidate_from(row, place, reading)
+            with unlimited_integers():
+                fingerprint = digest([fingerprint, repr(row)])
+        require(fingerprint != before, f"{path} holds no problems.")
+    return fingerprint
+
+
+def _is_test_split(name: str, path: Path) -> bool:
+    """Only MBPP's rows say so themselves; the others are published in files and folders that are named for it."""
+    is_named = re.search(r"(^|[-_.])test([-_.]|$)", name.lower()) or path.resolve().parent.name == "test"
+    return bool(is_named) or name in TITLES.values()
+
+
+def _candidates(names: Sequence[str], config: ImportConfig) -> Iterator[Candidate | Dropped]:
+    taken: set[str] = set()
+    for source in names:
+        name, path, rows, subset = locate_problems(source)
+        reading = Reading(name, _is_test_split(name, path), config.test_splits, config.max_solutions, config.max_cases)
+        has_subset = not subset
+        for place, row in rows:
+            made = candidate_from(row, place, reading)
+            if isinstance(made, Dropped):
+                yield made
+            elif not subset or subset in (made.problem.subset, made.problem.split):
+                has_subset = True
+                yield _renamed(made, taken)
+        require(has_subset, f"{name} has no problem to import in a subset '{subset}'.")
+
+
+def _renamed(candidate: Candidate, taken: set[str]) -> Candidate:
+    task_id = claim_task_id(candidate.problem.task_id, taken)
+    problem, *others = (dataclasses.replace(p, task_id=task_id) for p in [candidate.problem, *candidate.alternatives])
+    return dataclasses.replace(candidate, problem=problem, alternatives=tuple(others))

@@ -1,0 +1,148 @@
+"""A project's own environment. Wheels are downloaded and unpacked here; whatever must be built, in the sandbox."""
+
+import base64
+import contextlib
+import importlib.metadata
+import json
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from codexlab.data_pipeline.corpus.sources.archives import archive_members
+from codexlab.data_pipeline.corpus.sources.git import without_credentials
+from codexlab.data_pipeline.problems.tracing.config import TraceConfig
+from codexlab.data_pipeline.problems.tracing.declarations import Declarations, lines
+from codexlab.data_pipeline.problems.tracing.projects import Project, unpack
+from codexlab.data_pipeline.problems.tracing.requirements import needed_by_tests, parsed
+from codexlab.records.errors import CodexlabError, SandboxError, first_line, require
+from codexlab.records.jsonl import Row
+from codexlab.sandbox.connection import Execution
+from codexlab.sandbox.jobs import script_job
+from codexlab.sandbox.pool import Sandbox
+
+_IN_SANDBOX = Path(__file__).resolve().with_name("in_sandbox")
+_START = f"""
+import importlib, importlib.util, json, os, sys
+spec = importlib.util.spec_from_file_location("in_sandbox", {str(_IN_SANDBOX / "__init__.py")!r})
+sys.modules["in_sandbox"] = importlib.util.module_from_spec(spec)
+request = json.load(sys.stdin)
+with os.fdopen(os.dup(1), "w") as channel:
+    os.dup2(2, 1)  # the project's own output is thrown away
+    importlib.import_module("in_sandbox." + request["step"]).main(request, channel)
+os._exit(0)  # without waiting for threads that a test has left
+"""
+_LENT = ("pytest", "setuptools")  # from codexlab's environment, so that a project that needs no more needs no index
+_HEADERS = ("/usr/include", sysconfig.get_path("include"))
+_INSTALL_SECONDS = 900
+
+
+class Environment:
+    """Everything lies under `scratch`. `notes` tells what went wrong without ending the work."""
+
+    def __init__(self, scratch: Path, config: TraceConfig) -> None:
+        self._scratch, self._config = scratch, config
+        self._tools, self.packages = scratch / "tools", scratch / "packages"
+        self._lent = _lend(self._tools)
+        self.built: Path | None = None
+        self.notes: list[str] = []
+
+    def set_up(self, source: Path) -> None:
+        project, name, declared = Declarations(source), source.name, []
+        if project.holds("setup.py") or project.pyproject("project") or project.pyproject("build-system"):
+            try:
+                self.built = self._build(source, self._scratch / "built", depth=1)
+            except SandboxError:
+                raise
+            except CodexlabError as error:
+                self.notes.append(f"it could not be built, so its files are imported as they are ({error})")
+        for distribution in importlib.metadata.distributions(path=[str(self.built)] if self.built else []):
+            name, declared = distribution.name, distribution.requires or []
+        self._install(needed_by_tests(project, name, declared), self.packages, depth=2)
+
+    def run_tests(self, source: Path | None, module: str, command: Sequence[str], records: bool = True) -> Execution:
+        installed = [str(folder) for folder in (self.built, self.packages, self._tools) if folder]
+        request = {"step": "suite", "module": module, "command": command, "records": records, "installed": installed}
+        return self._run(request | {"built": self.built and str(self.built)}, source)
+
+    def _run(self, request: Row, source: Path | None) -> Execution:
+        readable = [self._scratch, _IN_SANDBOX, *map(Path, _HEADERS), *([source] if source else [])]
+        with Sandbox(self._config, self._config.limits, readable) as sandbox:
+            return sandbox.run(script_job(_START, json.dumps(request | {"source": str(source)})))
+
+    def _build(self, source: Path, into: Path, depth: int) -> Path:
+        system = Declarations(source).pyproject("build-system")
+        system = system if isinstance(system, dict) else {}
+        tools = Path(tempfile.mkdtemp(dir=self._scratch))
+        request = {
+            "step": "build",
+            "backend": str(system.get("build-backend", "setuptools.build_meta:__legacy__")),
+            "backend_path": lines(system.get("backend-path")),
+            "installed": [str(tools), str(self._tools)],
+        }
+        reply = {"needs": system.get("requires")}
+        for may_ask in (True, False):
+            needs = [each for each in parsed(lines(reply.get("needs"))) if each.name != "wheel"]  # setuptools holds it
+            self._install(needs, tools, depth - 1)
+            execution = self._run(request | {"may_ask": may_ask}, source)
+            require(execution.outcome == "passed", execution.message or "out of time")
+            with contextlib.suppress(ValueError, KeyError, TypeError):
+                reply = dict(json.loads(execution.stdout))
+                (tools / "built.whl").write_bytes(base64.b64decode(str(reply["wheel"])))
+                unpack(archive_members(tools / "built.whl"), into)
+                return into
+        raise CodexlabError("its back end gave no wheel")
+
+    def _install(self, wanted: list[Requirement], into: Path, depth: int) -> None:
+        missing = [each for each in wanted if not self._is_lent(each)]
+        if not missing or (len(missing) > 1 and _install_wheels(missing, into)):
+            return
+        for each in missing:
+            # An old pin may have no wheel for this Python.
+            if _install_wheels([each], into) or (each.specifier and _install_wheels([Requirement(each.name)], into)):
+                continue
+            try:
+                require(depth > 0, "it has no wheel")
+                location = f"pypi:{each.name}{each.specifier}"
+                source = Project(location, location, "").fetch(Path(tempfile.mkdtemp(dir=self._scratch)))
+                self._build(source, into, depth)
+                for built in importlib.metadata.distributions(name=each.name, path=[str(into)]):
+                    self._install(parsed(built.requires or []), into, depth - 1)
+            except SandboxError:
+                raise
+            except Exception as error:  # the index's client and the archive's reader raise their own
+                self.notes.append(f"{each} could not be installed ({without_credentials(first_line(error))})")
+
+    def _is_lent(self, wanted: Requirement) -> bool:
+        version = self._lent.get(canonicalize_name(wanted.name))
+        return version is not None and wanted.specifier.contains(version, prereleases=True)
+
+
+def _install_wheels(wanted: list[Requirement], into: Path) -> bool:
+    into.mkdir(exist_ok=True)
+    command = [sys.executable, "-I", "-m", "pip", "install", "--only-binary=:all:", "--no-compile", "--no-input"]
+    command += ["--disable-pip-version-check", "--no-user", f"--target={into}", "--", *map(str, wanted)]
+    with contextlib.suppress(subprocess.TimeoutExpired), tempfile.TemporaryDirectory() as empty:
+        options: Row = {"stdin": subprocess.DEVNULL, "capture_output": True, "timeout": _INSTALL_SECONDS}
+        return not subprocess.run(command, cwd=empty, **options).returncode
+    return False
+
+
+def _lend(folder: Path) -> dict[str, str]:
+    """Link the lent packages and what they need into the folder, and return their versions."""
+    folder.mkdir()
+    versions, waiting = {}, list(_LENT)
+    for name in waiting:
+        distribution = importlib.metadata.distribution(name)
+        versions[name] = distribution.version
+        needs = {str(canonicalize_name(each.name)) for each in parsed(distribution.requires or [])}
+        waiting += sorted(needs - {*waiting})
+        for top in {file.parts[0] for file in distribution.files or []} - {"..", "__pycache__"}:
+            with contextlib.suppress(FileExistsError):
+                (folder / top).symlink_to(str(distribution.locate_file(top)))
+    return versions

@@ -1,0 +1,50 @@
+"""A copy of the project to work in, since builds and tests write beside themselves."""
+
+import contextlib
+import os
+import shutil
+import site
+import sys
+
+_STANDARD = [path for path in sys.path if not path.endswith(("site-packages", "dist-packages"))]
+
+
+def enter_copy(source: str) -> str:
+    def ignored(folder: str, names: list[str]) -> list[str]:
+        left_out = (".git", ".hg", ".tox", ".nox", "node_modules", "__pycache__")
+        return [name for name in names if name in left_out or _is_not_source(os.path.join(folder, name))]
+
+    root = os.path.join(os.getcwd(), "project", os.path.basename(source))
+    with contextlib.suppress(shutil.Error):  # raised at the end, for the files that could not be read
+        shutil.copytree(source, root, ignore=ignored, ignore_dangling_symlinks=True, copy_function=shutil.copyfile)
+    os.chdir(root)
+    return root
+
+
+def _is_not_source(path: str) -> bool:
+    """A virtual environment, or codexlab's own output."""
+    with contextlib.suppress(OSError), open(os.path.join(path, "manifest.json"), "rb") as manifest:
+        if b'"format_version"' in (start := manifest.read(100)) and b'"stage"' in start:
+            return True
+    return any(os.path.exists(os.path.join(path, name)) for name in ("pyvenv.cfg", ".started.json"))
+
+
+def use_only(first: list[str], installed: list[str]) -> None:
+    """Hide the packages of codexlab's own environment."""
+    sys.path[:] = [*first, *_STANDARD]
+    for folder in installed:
+        site.addsitedir(folder)
+    os.environ["PYTHONPATH"] = os.pathsep.join([*first, *installed])
+
+
+def overlay(built: str, root: str) -> None:
+    """Put what the build made, such as a version file or an extension, where the tests will import it."""
+    for entry in os.scandir(built):
+        if not entry.name.endswith((".dist-info", ".data")):
+            places = [os.path.join(root, parent, entry.name) for parent in ("src", "")]
+            target = next(filter(os.path.exists, places), places[-1])
+            with contextlib.suppress(OSError):
+                if entry.is_dir():
+                    shutil.copytree(entry.path, target, dirs_exist_ok=True, copy_function=shutil.copyfile)
+                else:
+                    shutil.copyfile(entry.path, target)

@@ -1,0 +1,36 @@
+"""How much longer a project's tests take under the recorder, both times in the sandbox.
+
+python scripts/bench_tracing.py pypi:more-itertools pypi:boltons
+"""
+
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import codexlab
+from codexlab.data_pipeline.problems.tracing.declarations import Declarations
+from codexlab.data_pipeline.problems.tracing.environment import Environment
+from codexlab.data_pipeline.problems.tracing.projects import find_projects
+from codexlab.data_pipeline.problems.tracing.suites import find_suite
+
+
+def main(names: list[str]) -> None:
+    for project in find_projects(names):
+        with tempfile.TemporaryDirectory() as scratch:
+            environment, source = Environment(Path(scratch), codexlab.TraceConfig()), project.fetch(Path(scratch))
+            environment.set_up(source)
+            commands, seconds = find_suite(Declarations(source))[1], {}
+            for name, records in (("untraced", False), ("traced", True)):
+                began = time.perf_counter()
+                outcomes = {environment.run_tests(source, "", command, records).outcome for command in commands}
+                seconds[name] = round(time.perf_counter() - began, 2)
+                if outcomes != {"passed"}:
+                    sys.exit(f"{project.name}: its tests did not run to their end, {name}")
+            ratio = round(seconds["traced"] / seconds["untraced"], 2)
+            print(json.dumps({"project": project.name, **seconds, "ratio": ratio}), flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or sys.exit(__doc__))

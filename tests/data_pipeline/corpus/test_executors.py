@@ -1,0 +1,124 @@
+"""Whatever runs the shards, and however often it is interrupted, the bytes are the same."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+
+import codexlab
+from codexlab.data_pipeline.corpus import build as building
+
+SHARD_MB = 0.6
+# Runs each index of the job array in turn, with the variables that Slurm sets.
+SBATCH = r"""#!/bin/bash
+script="${@: -1}"
+cat "$script" >> "$SUBMITTED"
+last=$(sed -nE 's/^#SBATCH --array=0-([0-9]+).*/\1/p' "$script")
+for index in $(seq "${FIRST_INDEX:-0}" "$last"); do
+  SLURM_ARRAY_TASK_ID=$index SLURM_NODELIST=localhost bash "$script" >&2
+done
+echo "Submitted batch job 1"
+"""
+RAY = """
+import sys, ray
+from codexlab.cli import main
+ray.init(address="local", num_cpus=2, _node_ip_address="127.0.0.1", include_dashboard=False, object_store_memory=10**8)
+try:
+    sys.exit(main(sys.argv[1:]))
+finally:
+    ray.shutdown()
+"""
+
+
+def contents(out):
+    files = {str(path.relative_to(out)): path.read_bytes() for path in out.rglob("*") if path.is_file()}
+    return files | {"manifest.json": json.loads(files["manifest.json"])["counts"]}
+
+
+@pytest.fixture(scope="module")
+def source(real_files, tmp_path_factory):
+    texts = [*real_files.items()][:40]
+    rows = [{"repo": name, "content": text + ending} for ending in ("", "", "more = 1\n") for name, text in texts]
+    path = tmp_path_factory.mktemp("source") / "rows.jsonl"
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+@pytest.fixture(scope="module")
+def command(source):
+    return ["corpus", "build", str(source), f"--shard_mb={SHARD_MB}", "--heldout_fraction=0.2"]
+
+
+@pytest.fixture(scope="module")
+def expected(source, tmp_path_factory):
+    config = codexlab.CorpusConfig(shard_mb=SHARD_MB, heldout_fraction=0.2, workers=1)
+    result = codexlab.build_corpus(source, tmp_path_factory.mktemp("one"), config)
+    assert min(result.counts["dropped"][f"{kind}_duplicate"] for kind in ("exact", "near")) > 30
+    return contents(result.out)
+
+
+def test_several_workers(cli, command, expected, tmp_path):
+    assert cli(*command, "--workers", 3, "--out", tmp_path)[0] == 0 and contents(tmp_path) == expected
+
+
+def test_a_killed_build_goes_on_from_its_finished_shards(cli, command, expected, tmp_path, monkeypatch):
+    with subprocess.Popen([sys.executable, "-m", "codexlab", *command, "--workers=1", f"--out={tmp_path}"]) as process:
+        while process.poll() is None and all(path.suffix for path in tmp_path.glob(".shards/scan-*")):
+            time.sleep(0.002)
+        process.kill()
+    finished = {path.name for path in tmp_path.glob(".shards/scan-*") if not path.suffix}
+    scanned, scan = [], building.scan_shard
+    monkeypatch.setattr(
+        building, "scan_shard", lambda *arguments: scanned.append(arguments[-1].name) or scan(*arguments)
+    )
+    assert cli(*command, "--workers=1", "--out", tmp_path)[0] == 0 and contents(tmp_path) == expected
+    assert finished and finished.isdisjoint(name.partition(".")[0] for name in scanned)
+
+
+def test_ray(command, expected, tmp_path):
+    # Without this file, Ray asks cloud metadata addresses where it is running.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    settings = {"HOME": str(tmp_path), "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    arguments = [*command, "--executor=ray", "--worker_memory_gb=1", f"--out={tmp_path / 'out'}"]
+    subprocess.run([sys.executable, "-c", RAY, *arguments], env=os.environ | settings, check=True, timeout=600)
+    assert contents(tmp_path / "out") == expected
+
+
+@pytest.fixture
+def slurm(tmp_path, monkeypatch):
+    programs = {"sbatch": SBATCH, "srun": '#!/bin/sh\nshift 3\nexec "$@"\n', "scontrol": "#!/bin/sh\necho localhost\n"}
+    for name, text in programs.items():
+        (tmp_path / name).write_text(text)
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setenv("SUBMITTED", str(tmp_path / "submitted"))
+
+
+def test_tracing_and_grading_shard_over_the_same_executors(cli, slurm, tmp_path, write_rows):
+    samples = write_rows(
+        "s.jsonl", [{"task_id": "HumanEval/23", "completion": f"    return {x}"} for x in (1, "len(string)")]
+    )
+    for name, arguments in {
+        "problems": ["problems", "trace", "module:difflib"],
+        "verdicts": ["grade", samples],
+    }.items():
+        for executor in ("local", "slurm"):
+            assert cli(*arguments, "--executor", executor, "--out", tmp_path / name / executor)[0] == 0
+        here, there = ((tmp_path / name / each / f"{name}.jsonl").read_text() for each in ("local", "slurm"))
+        assert here and here == there
+    assert (tmp_path / "submitted").read_text().count("#SBATCH --wait") == 4
+
+
+def test_slurm_with_a_stand_in_for_its_commands(cli, command, expected, slurm, tmp_path, monkeypatch):
+    command = [*command, "--executor=slurm", "--slurm.partition=cpu", "--workers=5", "--out"]
+    assert "no spaces" in cli(*command, tmp_path / "a b")[2]
+    monkeypatch.setenv("FIRST_INDEX", "1")
+    assert "error: 1 of " in cli(*command, tmp_path / "out")[2]
+    monkeypatch.delenv("FIRST_INDEX")
+    assert cli(*command, tmp_path / "out")[0] == 0 and contents(tmp_path / "out") == expected
+    submitted = (tmp_path / "submitted").read_text()
+    assert all(f"#SBATCH --{line}\n" in submitted for line in ("partition=cpu", "wait", "array=0-0%5"))
+    assert "--account" not in submitted and "--qos" not in submitted
