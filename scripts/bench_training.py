@@ -1,0 +1,165 @@
+"""Target tokens a second and peak memory: Codex beside transformers' Trainer, Codex-S beside TRL's SFTTrainer.
+
+    pip install --group bench
+    python scripts/bench_training.py
+    python scripts/bench_training.py --fresh 300M --precision bf16 --batch_size 32 --micro_batch_size 8 --steps 20
+
+The second uses a GPU if there is one, and downloads nothing. Both sides start from the same weights and get the same
+examples in the same steps, with the same micro-batch size, dropout, precision and fused AdamW. Each runs in a process
+of its own, and its first two steps are not timed. The first losses show that both compute the same thing.
+Codex trains on the standard library, and Codex-S on HumanEval; no model is kept. The matmul rate is the best of eight
+large products by torch's default library. A CPU has a second one, oneDNN, so the share of the faster is given too.
+"""
+
+import argparse
+import contextlib
+import json
+import multiprocessing
+import resource
+import sys
+import sysconfig
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import torch
+from fresh import SIZES, save_fresh
+
+import codexlab
+from codexlab.artifacts.problem_sets import load_problems
+from codexlab.artifacts.progress import silenced
+from codexlab.formats.prompts import Example
+from codexlab.formats.token_shards import PackedTokens
+from codexlab.train.cost import matmul_rate
+from codexlab.train.plan import Plan, make_plan
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+Timings = tuple[list[float], float]  # when each step ended, and the first step's loss
+
+
+def now() -> float:
+    torch.get_device_module(DEVICE.type).synchronize()
+    return time.perf_counter()
+
+
+def examples_of(plan: Plan, steps: range) -> list[Example]:
+    return [plan.data.train.example(index) for step in steps for index in plan.order.batch(step)]
+
+
+def ours(plan: Plan, steps: int, folder: Path) -> Timings:
+    from codexlab.train.launch import start_accelerator
+    from codexlab.train.loop import Trainer
+
+    trainer = Trainer(start_accelerator(), plan, folder / "checkpoints")
+    losses, ends = zip(*((trainer.step()["loss"], now()) for _ in range(steps)), strict=True)
+    return list(ends), losses[0]
+
+
+def peer(plan: Plan, steps: int, folder: Path) -> Timings:
+    import transformers
+    from datasets import Dataset
+
+    config, ends = plan.config, []
+
+    class Clock(transformers.TrainerCallback):
+        def on_step_end(self, *arguments: object, **keywords: object) -> None:
+            ends.append(now())
+
+    settings = {
+        "output_dir": str(folder / "peer"),
+        "max_steps": steps,
+        "per_device_train_batch_size": config.micro_batch_size,
+        "gradient_accumulation_steps": config.batch_size // config.micro_batch_size,
+        "train_sampling_strategy": "sequential",
+        "learning_rate": plan.rate,
+        "optim": "adamw_torch_fused",
+        "bf16": config.precision == "bf16",
+        "gradient_checkpointing": False,
+        "use_cpu": DEVICE.type == "cpu",
+        "save_strategy": "no",
+        "logging_steps": 1,
+        "disable_tqdm": True,
+    }
+    examples, shared = examples_of(plan, range(1, steps + 1)), {"callbacks": [Clock()]}
+    ids = [list(each.context + each.target) for each in examples]
+    plan.model.config.use_cache = False
+    if config.objective == "codex":
+        data = Dataset.from_dict({"input_ids": ids, "labels": ids})
+        trainer = transformers.Trainer(plan.model, transformers.TrainingArguments(**settings), None, data, **shared)
+    else:
+        import trl
+
+        masks = [[0] * len(each.context) + [1] * len(each.target) for each in examples]
+        shared |= {"train_dataset": Dataset.from_dict({"input_ids": ids, "completion_mask": masks})}
+        arguments = trl.SFTConfig(**settings, completion_only_loss=True, max_length=None)
+        trainer = trl.SFTTrainer(plan.model, arguments, processing_class=plan.codec.tokenizer, **shared)
+    trainer.train()
+    return ends, trainer.state.log_history[0]["loss"]
+
+
+def measure(is_ours: bool, config: codexlab.TrainConfig, steps: int, folder: Path) -> dict[str, float]:
+    with contextlib.redirect_stdout(sys.stderr), silenced():
+        plan = make_plan(
+            config, PackedTokens(config.data) if config.objective == "codex" else load_problems(config.data)
+        )
+        ends, first_loss = (ours if is_ours else peer)(plan, steps + 2, folder)
+    timed, seconds = examples_of(plan, range(3, steps + 3)), ends[-1] - ends[1]
+    on_cpu = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return {
+        "tokens_a_second": sum(len(each.target) for each in timed) / seconds,
+        "gflops": plan.shape.flops(timed) / seconds / 1e9,
+        "peak_gib": (on_cpu if DEVICE.type == "cpu" else torch.cuda.max_memory_allocated()) / 2**30,
+        "first_loss": first_loss,
+    }
+
+
+def main() -> None:
+    peers = {"codex": "Trainer", "codex-s": "SFTTrainer"}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
+    parser.add_argument("--fresh", choices=SIZES, help="non-embedding parameters of a random model to use instead")
+    parser.add_argument("--objectives", nargs="+", choices=peers, default=list(peers))
+    parser.add_argument("--context_length", type=int, default=256, help="of Codex")
+    parser.add_argument("--batch_size", type=int, default=8)
+    parser.add_argument("--micro_batch_size", type=int, default=4)
+    parser.add_argument("--steps", type=int, default=3)
+    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
+    given = parser.parse_args()
+    if given.batch_size % given.micro_batch_size:
+        parser.error("the peers need a batch_size that is a multiple of micro_batch_size")
+    shared = {name: getattr(given, name) for name in ("batch_size", "micro_batch_size", "precision")}
+    shared |= {"epochs": 100, "optim": codexlab.OptimConfig(learning_rate=1e-5, warmup_steps=0)}
+
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        model = save_fresh(given.fresh, folder / "fresh") if given.fresh else given.model
+        corpus = codexlab.build_corpus(Path(sysconfig.get_path("stdlib"), "asyncio"), folder / "corpus").out
+        tokens = codexlab.pack_corpus(corpus, folder / "tokens", tokenizer=model).out
+        data = {
+            "codex": {"data": str(tokens), "context_length": given.context_length},
+            "codex-s": {"data": "humaneval"},
+        }
+        dtype = torch.bfloat16 if given.precision == "bf16" else torch.float32
+        side = 2048 if DEVICE.type == "cpu" else None
+        matmul, fastest = (matmul_rate(DEVICE, dtype, side, 8, any_library) / 1e9 for any_library in (False, True))
+        peaks = {"matmul_gflops": round(matmul), "fastest_library_gflops": round(fastest)}
+        print(json.dumps({"device": DEVICE.type, **vars(given), **peaks}), flush=True)
+        for objective in given.objectives:
+            config, rates = codexlab.TrainConfig(objective=objective, model=model, **data[objective], **shared), []
+            for name in ("codexlab", peers[objective]):
+                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                    try:
+                        figures = process.submit(measure, name == "codexlab", config, given.steps, folder).result()
+                    except ImportError as error:
+                        print(f"{name} is left out: {error}", file=sys.stderr)
+                        continue
+                rates.append(figures["tokens_a_second"])
+                figures |= {"of_matmul": figures["gflops"] / matmul, "of_fastest": figures["gflops"] / fastest}
+                figures["speedup"] = rates[0] / rates[-1]
+                rounded = {key: round(value, 3) for key, value in figures.items()}
+                print(json.dumps({"objective": objective, "trainer": name, **rounded}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,116 @@
+"""Really two processes, under each packaged launcher config."""
+
+import dataclasses
+import json
+import pickle
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM
+
+import codexlab
+from codexlab import OptimConfig, TrainConfig, ValidationConfig
+from codexlab.artifacts.problem_sets import load_problems
+from codexlab.train.data import problem_data
+
+# One launch does several runs, since starting takes longer than they do.
+DRIVER = """
+import os, pickle, sys
+import codexlab
+for config, out in pickle.loads(open(sys.argv[1], "rb").read()):
+    try:
+        codexlab.train_model(config, out)
+    except codexlab.CodexlabError as error:
+        os.write(1, f"refused: {error}\\n".encode())  # in one piece: both processes share the pipe
+"""
+
+
+def assert_same_weights(first, second):
+    weights = [load_file(out / "model" / "model.safetensors") for out in (first, second)]
+    torch.testing.assert_close(*weights, atol=1e-5, rtol=0)
+
+
+def cut_off_after_step_two(finished, copy):
+    shutil.copytree(finished, copy, ignore=shutil.ignore_patterns("model", "*-0000000[3-9]"))
+    (copy / "manifest.json").rename(copy / ".started.json")
+    return copy
+
+
+@pytest.fixture(scope="module")
+def config(model_folder, chains):
+    # 21 training examples of unequal length: in the last step, one process has none.
+    return TrainConfig(
+        objective="codex-s",
+        model=str(model_folder),
+        data=str(chains),
+        batch_size=5,
+        micro_batch_size=2,
+        precision="fp32",
+        optim=OptimConfig(learning_rate=1e-3, warmup_steps=1, epsilon=1e-5),
+        validation=ValidationConfig(fraction=0.1, every_steps=2),
+        checkpoint_minutes=0,
+        keep_checkpoints=9,
+    )
+
+
+@pytest.fixture(scope="module")
+def alone(config, tmp_path_factory):
+    return codexlab.train_model(dataclasses.replace(config, micro_batch_size=5), tmp_path_factory.mktemp("alone"))
+
+
+def test_accumulation_reaches_the_weights_of_whole_batches(config, alone, tmp_path):
+    assert alone.counts["train_sequences"] == 21
+    assert_same_weights(codexlab.train_model(dataclasses.replace(config, micro_batch_size=1), tmp_path).out, alone.out)
+
+
+@pytest.mark.parametrize(
+    ("launcher", "name"), [("two-cpus", "DDP"), ("zero1", "ZeRO-1"), ("zero2", "ZeRO-2"), ("zero3", "ZeRO-3")]
+)
+def test_two_processes_reach_the_weights_of_one(
+    launch, launcher, name, config, alone, packed, codec, tmp_path, read_rows
+):
+    corpus = {"objective": "codex", "data": str(packed), "context_length": 16, "tokens": 240}
+    runs = {
+        "whole": config,
+        "resumed": config,
+        "corpus": dataclasses.replace(config, **corpus),
+        "bf16": dataclasses.replace(config, precision="bf16", gradient_checkpointing=True),
+        "exploding": dataclasses.replace(config, optim=OptimConfig(learning_rate=1e30, warmup_steps=0)),
+    }
+    cut_off_after_step_two(alone.out, tmp_path / "resumed")
+    (tmp_path / "runs").write_bytes(pickle.dumps([(each, tmp_path / key) for key, each in runs.items()]))
+    (tmp_path / "driver.py").write_text(DRIVER)
+    process = launch(tmp_path / "driver.py", tmp_path / "runs", config=launcher)
+    assert process.returncode == 0, process.stderr
+    assert process.stdout.count("refused: The loss or its gradient is not finite") == 2, process.stdout
+    assert "resuming after step 2" in process.stderr
+
+    counts, in_bf16 = (
+        json.loads((tmp_path / key / "manifest.json").read_text())["counts"] for key in ("whole", "bf16")
+    )
+    assert (counts["back_end"], counts["processes"]) == (name, 2)
+    assert in_bf16["heldout_loss"] == pytest.approx(counts["heldout_loss"], abs=0.03)
+    assert AutoModelForCausalLM.from_pretrained(tmp_path / "bf16" / "model").dtype == torch.float32
+    norms = [
+        [row.get("grad_norm", 0) for row in read_rows(out / "metrics.jsonl")] for out in (alone.out, tmp_path / "whole")
+    ]
+    assert norms[1] == pytest.approx(norms[0], rel=1e-4)
+    back_on_one = codexlab.train_model(config, cut_off_after_step_two(tmp_path / "whole", tmp_path / "back")).out
+    for out in (tmp_path / "whole", tmp_path / "resumed", back_on_one):
+        assert_same_weights(out, alone.out)
+    assert_same_weights(tmp_path / "corpus", codexlab.train_model(runs["corpus"], tmp_path / "corpus-alone").out)
+
+    model, loss = AutoModelForCausalLM.from_pretrained(tmp_path / "whole" / "model"), 0
+    heldout = problem_data(load_problems(config.data).problems, codec, config, 512).heldout
+    for example in map(heldout.example, range(heldout.size)):
+        labels = torch.tensor([(-100,) * len(example.context) + example.target])
+        loss += model(torch.tensor([example.context + example.target]), labels=labels).loss.item() * len(example.target)
+    assert loss / heldout.target_tokens == pytest.approx(counts["heldout_loss"], abs=1e-5)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_in_bf16_reaches_about_the_loss_of_fp32(config, alone, tmp_path):
+    counts = codexlab.train_model(dataclasses.replace(config, precision="bf16", compile=True), tmp_path).counts
+    assert counts["heldout_loss"] == pytest.approx(alone.counts["heldout_loss"], abs=0.03)

@@ -1,0 +1,1 @@
+"""One Accelerate loop for Codex, Codex-S and Codex-D."""

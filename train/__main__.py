@@ -1,0 +1,11 @@
+"""`accelerate launch -m codexlab.train CONFIG`."""
+
+import sys
+
+from codexlab.artifacts.command import Command, exit_status
+from codexlab.artifacts.progress import is_main_process
+from codexlab.train.stage import train_model
+
+if __name__ == "__main__":
+    command, quiet = Command(train_model, packaged="train"), not is_main_process()
+    sys.exit(exit_status(lambda: command.run("accelerate launch -m codexlab.train", sys.argv[1:], quiet)))

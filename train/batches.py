@@ -1,0 +1,78 @@
+"""A step's examples as padded micro-batches, dealt out to the processes."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from codexlab.formats.prompts import Example
+
+IGNORED = -100
+# Every process must take part in every exchange of weights and gradients, even with nothing to learn from.
+IDLE = (Example((0,), (0,)),)
+# What one more micro-batch costs, as a number of padding tokens.
+_OVERHEAD_TOKENS = {"cpu": 48, "gpu": 1024}
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """Contexts are padded on the left and targets on the right. `labels` go with the last columns of `input_ids`."""
+
+    input_ids: torch.Tensor
+    attention_mask: torch.Tensor | None  # None where nothing is padded on the left
+    labels: torch.Tensor
+
+
+def collate(examples: Sequence[Example], device: torch.device | str = "cpu") -> Batch:
+    start = max(len(example.context) for example in examples)
+    longest_target = max(len(example.target) for example in examples)
+    # Padding is known by its place, never by its id, which may well be the end-of-text token's.
+    ids = np.zeros((len(examples), start + longest_target), np.int64)
+    mask = np.ones_like(ids)
+    labels = np.full((len(examples), longest_target), IGNORED)
+    for row, example in enumerate(examples):
+        first = start - len(example.context)
+        ids[row, first : start + len(example.target)] = example.context + example.target
+        mask[row, :first] = 0  # no target looks at the padding on its right
+        labels[row, : len(example.target)] = example.target
+
+    def tensor(array: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(np.ascontiguousarray(array)).to(device)
+
+    return Batch(tensor(ids[:, :-1]), None if mask.all() else tensor(mask[:, :-1]), tensor(labels))
+
+
+def micro_batches(
+    examples: Sequence[Example], most: int, width_limit: int, device: torch.device
+) -> list[Sequence[Example]]:
+    """Groups of at most `most` examples of like lengths, cut so that padding and overhead together cost least."""
+    overhead = _OVERHEAD_TOKENS["cpu" if device.type == "cpu" else "gpu"]
+    orders = [
+        sorted(examples, key=lambda example: len(example.context) + weight * len(example.target)) for weight in (1, 0)
+    ]
+    return min((_cheapest_cuts(order, most, width_limit, overhead) for order in orders), key=lambda plan: plan[0])[1]
+
+
+def _cheapest_cuts(
+    examples: list[Example], most: int, width_limit: int, overhead: int
+) -> tuple[float, list[Sequence[Example]]]:
+    lengths = [(len(example.context), len(example.target)) for example in examples]
+    if len(set(lengths)) == 1:
+        return 0, [examples[start : start + most] for start in range(0, len(examples), most)]
+    best = [(0.0, 0)]  # for the first so many examples: the least cost, and where its last group starts
+    for end in range(1, len(examples) + 1):
+        context, target, choice = 0, 0, (math.inf, 0)
+        for start in reversed(range(max(0, end - most), end)):
+            context, target = max(context, lengths[start][0]), max(target, lengths[start][1])
+            if context + target - 1 > width_limit and start < end - 1:
+                break  # each would fit the model alone, but not lined up with the others
+            choice = min(choice, (best[start][0] + overhead + (end - start) * (context + target), start))
+        best.append(choice)
+    groups: list[Sequence[Example]] = []
+    end = len(examples)
+    while end:
+        groups.append(examples[best[end][1] : end])
+        end = best[end][1]
+    return best[-1][0], groups

@@ -1,0 +1,76 @@
+"""The model card: what a model was trained on, how, and what not to expect of it."""
+
+import collections
+import json
+from pathlib import Path
+
+from codexlab.artifacts.config import result_settings
+from codexlab.artifacts.markdown import code, table
+from codexlab.artifacts.problem_sets import ProblemSet
+from codexlab.formats.token_shards import PackedTokens
+from codexlab.records.jsonl import Row
+from codexlab.records.version import VERSION
+from codexlab.train.config import TrainConfig
+
+_PURPOSES = {
+    "codex": "Codex: it continues Python source code.",
+    "codex-s": "Codex-S: given a function's signature and docstring, it writes the body.",
+    "codex-d": "Codex-D: given a function's signature and body, followed by opening quotes, it writes the docstring.",
+}
+_LIMITS = """\
+- What it writes may be wrong or insecure while looking right. Run its code only in a sandbox.
+- It may repeat parts of its training data, whose licences then apply. So does the licence of the model it started from.
+- It has seen no more than {context_length:,} tokens at once in this training, and no instructions to follow.
+- A held-out loss is not a pass rate; `codexlab evaluate` measures that. Nothing here checks the starting model's own
+  training data against any benchmark."""
+
+
+def model_card(config: TrainConfig, counts: Row, source: PackedTokens | ProblemSet) -> str:
+    is_from_hub = config.model is not None and not Path(config.model).exists()
+    header = ["library_name: transformers", "pipeline_tag: text-generation", f"tags: [code, {config.objective}]"]
+    header += [f"base_model: {json.dumps(config.model)}"] if is_from_hub else []
+    start = code(config.model if is_from_hub else _short(config.model)) if config.model else "random weights"
+    settings = {key: value for key, value in result_settings(config).items() if key not in ("model", "data")}
+    settings["optim"]["learning_rate"], settings["precision"] = counts["learning_rate"], counts["precision"]
+    figures = [
+        ["non-embedding parameters", f"{counts['non_embedding_parameters']:,}"],
+        ["steps taken; step kept", f"{counts['steps']:,}; {counts['step_kept']:,}"],
+        ["target tokens", f"{counts['tokens']:,}"],
+        *(
+            [f"held-out {name}, before and after", f"{counts[key + '_before']:.4f}, {counts[key]:.4f}"]
+            for name, key in (("loss", "heldout_loss"), ("bits per byte", "bits_per_byte"))
+            if counts[key] is not None
+        ),
+    ]
+    sections = [
+        "---\n" + "\n".join(header) + "\n---",
+        f"# {_PURPOSES[config.objective].partition(':')[0]}",
+        f"Trained from {start} with codexlab {VERSION}, by the recipe of Chen et al. 2021. "
+        f"It is not OpenAI's model. {_PURPOSES[config.objective]}",
+        table(["figure", "value"], figures),
+        "## Data",
+        _data(config, counts, source),
+        "## Settings",
+        f"```json\n{json.dumps(settings, indent=2)}\n```",
+        "## Limits",
+        _LIMITS.format(**counts),
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _short(path: str) -> str:
+    """A card may be published, so it does not give the whole path."""
+    return "/".join(Path(path).resolve().parts[1:][-2:])
+
+
+def _data(config: TrainConfig, counts: Row, source: PackedTokens | ProblemSet) -> str:
+    text = (
+        f"{code(_short(config.data))} (fingerprint {source.fingerprint()[:16]}): "
+        f"{counts['train_sequences']:,} training sequences and {counts['heldout_sequences']:,} held out."
+    )
+    if isinstance(source, PackedTokens):
+        return f"Packed source files, {text}"
+    left_out = "".join(f" Left out as {reason.replace('_', ' ')}: {n:,}." for reason, n in counts["dropped"].items())
+    licences = collections.Counter(problem.license or "unknown" for problem in source.problems)
+    rows = [[code(name), f"{count:,}"] for name, count in licences.most_common()]
+    return f"Problems, {text}{left_out}\n\n{table(['licence', 'problems'], rows)}"

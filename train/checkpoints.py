@@ -1,0 +1,117 @@
+"""Checkpoints hold whole tensors by name, so that any back end, on any number of devices, can go on from one."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+
+from codexlab.artifacts.files import atomic, partial_name, read_json, remove, write_json
+from codexlab.records.errors import CodexlabError, first_line, require
+from codexlab.records.version import FORMAT_VERSION
+from codexlab.train.engine import MOMENTS, Engine, Kind
+from codexlab.train.launch import on_main_process
+
+_STATE = "state.json"
+_PART_BYTES = 2**29  # the most that saving holds in memory, beside one tensor
+
+
+@dataclasses.dataclass
+class State:
+    step: int = 0
+    tokens: int = 0
+    validations: list[dict[str, float]] = dataclasses.field(default_factory=list)
+    best_step: int | None = None
+
+
+class Checkpoints:
+    """A folder of `step-N`, each enough to go on from, and `best-N`, the weights that such a state names."""
+
+    def __init__(self, accelerator: Any, folder: Path, keep: int) -> None:
+        self._accelerator, self._folder, self._keep = accelerator, folder, keep
+
+    def latest(self) -> State:
+        return on_main_process(self._accelerator, lambda: self._state(max(self._steps(), default=0)))
+
+    def reader(self, series: str, step: int) -> Callable[[Kind, str], torch.Tensor]:
+        folder = self._path(series, step)
+        damaged = f"{folder} is damaged. Delete it to go on from the checkpoint before it"
+        try:
+            parts = [safe_open(path, "pt") for path in sorted(folder.glob("*.safetensors"))]
+        except (OSError, SafetensorError) as error:
+            raise CodexlabError(f"{damaged} ({first_line(error)}).") from None
+        places = {key: part for part in parts for key in part.keys()}  # noqa: SIM118 (not a dict)
+
+        def read(kind: Kind, name: str) -> torch.Tensor:
+            require(f"{kind}/{name}" in places, f"{damaged} (it lacks {name}).")
+            tensor: torch.Tensor = places[f"{kind}/{name}"].get_tensor(f"{kind}/{name}")
+            return tensor
+
+        return read
+
+    def save(self, engine: Engine, state: State) -> None:
+        self._write(self._path("step", state.step), engine, ["weights", *MOMENTS], state)
+
+    def save_best(self, engine: Engine, state: State) -> None:
+        state.best_step = state.step
+        self._write(self._path("best", state.step), engine, ["weights"], state)
+
+    def _write(self, path: Path, engine: Engine, kinds: Sequence[Kind], state: State) -> None:
+        tensors = ((f"{kind}/{name}", tensor) for kind in kinds for name, tensor in engine.tensors(kind))
+        failure = ""
+        if self._accelerator.is_main_process:
+            try:
+                with atomic(path) as partial:
+                    partial.mkdir(parents=True)
+                    for number, part in enumerate(_in_parts(tensors)):
+                        save_file(part, partial / f"{number:05}.safetensors")
+                    write_json(partial / _STATE, {"format_version": FORMAT_VERSION, **vars(state)})
+                self._prune(state)
+            except (OSError, SafetensorError) as error:
+                failure = first_line(error)
+        for _ in tensors:  # gathering a sharded tensor takes every process
+            pass
+        message = (
+            f"Cannot write a checkpoint in {self._folder} ({failure}). Any earlier one is intact: "
+            "free some space and run the same command again."
+        )
+        on_main_process(self._accelerator, lambda: require(not failure, message))
+
+    def _prune(self, current: State) -> None:
+        steps = self._steps()[-self._keep :]
+        best = {state.best_step for state in [current, *map(self._state, steps)]}
+        wanted = {self._path("step", step) for step in steps} | {self._path("best", step) for step in best if step}
+        for path in sorted(self._folder.glob("*.partial")):
+            remove(path)
+        for path in sorted({*self._folder.glob("step-*"), *self._folder.glob("best-*")} - wanted):
+            remove(path.rename(partial_name(path)))  # so that a half-deleted one is never taken for whole
+
+    def _path(self, series: str, step: int) -> Path:
+        return self._folder / f"{series}-{step:08}"
+
+    def _steps(self) -> list[int]:
+        names = (re.fullmatch(r"step-(\d+)", path.name) for path in self._folder.glob("step-*"))
+        return sorted(int(name[1]) for name in names if name)
+
+    def _state(self, step: int) -> State:
+        if not step:
+            return State()
+        saved = read_json(self._path("step", step) / _STATE)
+        require(saved.pop("format_version") <= FORMAT_VERSION, f"{self._folder} is from a newer codexlab. Upgrade.")
+        return State(**saved)
+
+
+def _in_parts(tensors: Iterator[tuple[str, torch.Tensor]]) -> Iterator[dict[str, torch.Tensor]]:
+    part: dict[str, torch.Tensor] = {}
+    size = 0
+    for key, tensor in tensors:
+        if size >= _PART_BYTES:
+            yield part
+            part, size = {}, 0
+        part[key] = tensor.to("cpu").contiguous()
+        size += tensor.nbytes
+    yield part

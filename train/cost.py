@@ -1,0 +1,76 @@
+"""What training costs, in operations and in memory, and what a device can do."""
+
+import dataclasses
+import functools
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from codexlab.formats.prompts import Example
+from codexlab.train.config import TrainConfig
+
+
+@dataclasses.dataclass(frozen=True)
+class Shape:
+    parameters: int
+    non_embedding_parameters: int
+    layers: int
+    width: int
+    vocabulary: int
+
+    @classmethod
+    def of(cls, model: Any) -> "Shape":
+        head = model.get_output_embeddings()
+        tables = [module for module in model.modules() if isinstance(module, torch.nn.Embedding)]
+        embeddings = {id(module.weight) for module in [*tables, head]}
+        inner = sum(parameter.numel() for parameter in model.parameters() if id(parameter) not in embeddings)
+        layers = getattr(model.config.get_text_config(), "num_hidden_layers", 0)
+        return cls(model.num_parameters(), inner, layers, head.weight.shape[1], head.weight.shape[0])
+
+    def flops(self, examples: Iterable[Example]) -> float:
+        """Of the forward and backward passes. Padding, recomputation and attention to the future do not count."""
+        total = 0
+        for example in examples:
+            read = len(example.context) + len(example.target) - 1
+            total += read * (self.non_embedding_parameters + self.layers * self.width * read)
+            total += len(example.target) * self.vocabulary * self.width
+        return 6.0 * total
+
+    def memory_gib(self, config: TrainConfig, sequence: int, devices: int, uses_bf16: bool) -> dict[str, float]:
+        """An estimate for one device, under each back end."""
+        size = 2 if uses_bf16 else 4
+        # About 17 values of the model's width are kept for each token in each layer (Korthikanti et al. 2022).
+        kept = self.layers + 17 if config.gradient_checkpointing else 17 * self.layers
+        tokens = min(config.micro_batch_size, -(-config.batch_size // devices)) * sequence
+        activations = tokens * self.width * kept * size
+        bytes_a_parameter = {
+            "one device or DDP": 16 + (2 if uses_bf16 else 0),
+            "ZeRO-1": size + 4 + 12 / devices,
+            "ZeRO-2": size + 16 / devices,
+            "ZeRO-3": (size + 16) / devices,
+        }
+        logits = {"ZeRO-3": 12 * tokens * self.vocabulary}  # the others take them a chunk at a time
+        return {
+            name: round((each * self.parameters + activations + logits.get(name, 0)) / 2**30, 2)
+            for name, each in bytes_a_parameter.items()
+        }
+
+
+@functools.cache
+def matmul_rate(
+    device: torch.device, dtype: torch.dtype, side: int | None = None, repeats: int = 3, any_library: bool = True
+) -> float:
+    """Operations a second: the best of several large products, by each library that torch has or by its default."""
+    on_cpu = device.type == "cpu"
+    side = side or (512 if on_cpu else 8192)
+    matrix = torch.linspace(-1, 1, side * side, device=device).view(side, side).to(dtype)
+    has_second_library = any_library and on_cpu and dtype == torch.float32 and torch.backends.mkldnn.is_available()
+    seconds = []
+    for operand in [matrix, *([matrix.to_mkldnn()] if has_second_library else [])] * repeats:
+        began = time.perf_counter()
+        torch.nn.functional.linear(operand, operand)
+        torch.get_device_module(device.type).synchronize()
+        seconds.append(time.perf_counter() - began)
+    return 2 * side**3 / min(seconds)

@@ -1,0 +1,96 @@
+"""Every objective's data as (context, target) examples, and the batch as a function of the step."""
+
+import collections
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from codexlab.artifacts.fingerprints import unit_hash
+from codexlab.artifacts.progress import warn
+from codexlab.formats.prompts import TASKS, Example, encode_example
+from codexlab.formats.token_shards import PackedTokens, TokenStream
+from codexlab.records.errors import require
+from codexlab.records.problem import HELDOUT, Problem
+from codexlab.tokenizer.codec import Codec
+from codexlab.train.config import TrainConfig
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    size: int
+    target_tokens: int
+    example: Callable[[int], Example]
+
+
+@dataclasses.dataclass(frozen=True)
+class Data:
+    train: Split
+    heldout: Split
+    dropped: dict[str, int]
+
+
+def corpus_data(packed: PackedTokens, context_length: int) -> Data:
+    def windows(stream: TokenStream) -> Split:
+        def window(index: int) -> Example:
+            # Windows overlap by one token, so that every token but the first is a target once.
+            first, *rest = stream.read(index * context_length, context_length + 1).tolist()
+            return Example((first,), tuple(rest))
+
+        targets = max(len(stream) - 1, 0)
+        return Split(math.ceil(targets / context_length), targets, window)
+
+    return Data(windows(packed.split("train")), windows(packed.split("heldout")), {})
+
+
+def problem_data(problems: Sequence[Problem], codec: Codec, config: TrainConfig, context_length: int) -> Data:
+    dropped: collections.Counter[str] = collections.Counter()
+    by_prompt: dict[str, list[Example]] = {}
+    for problem in problems:
+        task = TASKS[config.objective](problem)
+        example = encode_example(codec, *task) if task else None
+        if problem.split == HELDOUT:
+            dropped["heldout_split"] += 1
+        elif example is None:
+            dropped["no_docstring" if problem.canonical_solution.strip() else "no_solution"] += 1
+        elif len(example.context) + len(example.target) - 1 > context_length:
+            dropped["too_long"] += 1
+        else:
+            by_prompt.setdefault(problem.prompt, []).append(example)
+    require(by_prompt, f"No problem in {config.data} can train {config.objective}. Dropped: {dict(dropped)}.")
+    if dropped:
+        warn(f"{dropped.total()} of {len(problems)} problems are left out: {dict(dropped)}")
+    # By prompt, so that two solutions of one problem never fall on both sides.
+    prompts = sorted(by_prompt, key=lambda prompt: unit_hash("validation", prompt))
+    held = min(math.ceil(config.validation.fraction * len(prompts)), len(prompts) - 1)
+
+    def split(chosen: list[str]) -> Split:
+        examples = [example for prompt in chosen for example in by_prompt[prompt]]
+        return Split(len(examples), sum(len(example.target) for example in examples), examples.__getitem__)
+
+    return Data(split(prompts[held:]), split(prompts[:held]), dict(dropped))
+
+
+class Order:
+    """Shuffled passes over a split, cut into batches. It holds no position, so resuming needs only the step."""
+
+    def __init__(self, split: Split, config: TrainConfig) -> None:
+        self._size, self._batch_size, self._seed = split.size, config.batch_size, config.seed
+        budgets = [] if config.epochs is None else [config.epochs * split.size]
+        if config.tokens is not None:
+            steps = max(1, round(config.tokens * split.size / split.target_tokens / config.batch_size))
+            budgets.append(steps * config.batch_size)
+        self.examples = math.ceil(min(budgets, default=split.size))
+        self.steps = math.ceil(self.examples / config.batch_size)
+        self._epoch, self._permutation = -1, np.arange(0)
+
+    def batch(self, step: int) -> list[int]:
+        indices = []
+        for position in range((step - 1) * self._batch_size, min(step * self._batch_size, self.examples)):
+            epoch, offset = divmod(position, self._size)
+            if epoch != self._epoch:
+                self._epoch = epoch
+                self._permutation = np.random.default_rng([self._seed, epoch]).permutation(self._size)
+            indices.append(int(self._permutation[offset]))
+        return indices

@@ -1,0 +1,74 @@
+"""The output layer and the cross-entropy in one. Gradients are taken on the way, so that no logits are kept."""
+
+from typing import Any
+
+import torch
+
+from codexlab.train.products import product, suits_onednn
+
+_LOGITS_AT_ONCE = {"cpu": 2**26, "gpu": 2**27}
+_BLOCK_LOGITS = 2**21  # as many as stay in a CPU's cache
+
+
+def head_loss(hidden: torch.Tensor, weight: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    loss: torch.Tensor = _HeadLoss.apply(hidden, weight, labels, torch.is_grad_enabled())  # type: ignore[no-untyped-call]
+    return loss
+
+
+class _HeadLoss(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, hidden: torch.Tensor, weight: torch.Tensor, labels: torch.Tensor, learns: bool) -> Any:
+        device = hidden.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
+        matrix, loss = weight.to(dtype), torch.zeros((), device=hidden.device)
+        of_hidden, of_weight = (
+            torch.empty_like(hidden),
+            torch.zeros_like(weight, dtype=torch.float32) if learns else None,
+        )
+        chunks = -(-len(hidden) * len(weight) // _LOGITS_AT_ONCE["cpu" if device == "cpu" else "gpu"])
+        compute = _in_blocks if suits_onednn(hidden, weight) else _at_once
+        for chunk, targets, gradient in zip(*(x.chunk(chunks) for x in (hidden, labels, of_hidden)), strict=True):
+            loss += compute(chunk.to(dtype), matrix, targets, gradient, of_weight)
+        ctx.gradients = of_hidden, of_weight
+        return loss
+
+    @staticmethod
+    def backward(ctx: Any, scale: torch.Tensor) -> Any:
+        (of_hidden, of_weight), ctx.gradients = ctx.gradients, None
+        return of_hidden.mul_(scale), of_weight.mul_(scale), None, None
+
+
+def _at_once(
+    hidden: torch.Tensor, weight: torch.Tensor, labels: torch.Tensor, of_hidden: torch.Tensor, of_weight: Any
+) -> torch.Tensor:
+    """Return the summed loss. If there is an `of_weight`, add its gradient to that and write `of_hidden`."""
+    log_probabilities = (hidden @ weight.T).log_softmax(dim=1, dtype=torch.float32)
+    chosen = log_probabilities.gather(1, labels[:, None])
+    if of_weight is not None:
+        error = log_probabilities.exp_().scatter_(1, labels[:, None], chosen.expm1()).to(hidden.dtype)
+        of_hidden.copy_(error @ weight)
+        of_weight += error.T @ hidden
+    return -chosen.sum()
+
+
+def _in_blocks(
+    hidden: torch.Tensor, weight: torch.Tensor, labels: torch.Tensor, of_hidden: torch.Tensor, of_weight: Any
+) -> torch.Tensor:
+    """The same for a CPU, over blocks of the vocabulary, each of which is exponentiated while it is in the cache."""
+    size, wanted = max(1, _BLOCK_LOGITS // len(hidden)), weight[labels]
+    blocks, peaks, sums = [], [], []
+    for part in weight.split(size):
+        logits = product(hidden, part)
+        peaks.append(logits.amax(dim=1, keepdim=True))
+        # Smaller values would be subnormal in the products below, which is very slow.
+        blocks.append(logits.sub_(peaks[-1]).clamp_(min=-40).exp_())
+        sums.append(blocks[-1].sum(dim=1, keepdim=True))
+    normaliser = (torch.cat(peaks, dim=1) + torch.cat(sums, dim=1).log()).logsumexp(dim=1, keepdim=True)
+    if of_weight is not None:
+        torch.neg(wanted, out=of_hidden)
+        of_weight.index_add_(0, labels, hidden, alpha=-1)
+        for block, peak, part, of_part in zip(blocks, peaks, weight.split(size), of_weight.split(size), strict=True):
+            share = (peak - normaliser).clamp_(min=-30).exp_()  # times the block, its probabilities
+            of_hidden.addcmul_(product(block, part.T), share)
+            of_part.addmm_(block.T, hidden * share)
+    return (normaliser[:, 0] - (hidden * wanted).sum(dim=1)).sum()

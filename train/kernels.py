@@ -1,0 +1,31 @@
+"""Changes to how a model computes, not to what."""
+
+import functools
+from typing import Any
+
+import torch
+from transformers.pytorch_utils import Conv1D
+
+from codexlab.models.activations import fuse_gelus
+from codexlab.models.allocator import keep_freed_memory
+from codexlab.train.config import TrainConfig
+from codexlab.train.launch import is_launched_with
+from codexlab.train.products import linear_layer
+
+
+def speed_up(model: Any, config: TrainConfig, device: torch.device) -> None:
+    fuse_gelus(model)
+    if device.type == "cpu":
+        keep_freed_memory()
+    if device.type == "cpu" and not (config.compile or is_launched_with("DEEPSPEED")):
+        for layer in model.modules():
+            if type(layer) in (torch.nn.Linear, Conv1D):
+                layer.forward = functools.partial(linear_layer, layer)
+    if config.gradient_checkpointing:
+        # transformers is renaming this method.
+        (getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable)()
+    if config.compile:
+        # The blocks are alike, so that one is compiled and all share it.
+        names = model._no_split_modules or ()
+        for block in [module for module in model.modules() if type(module).__name__ in names] or [model.base_model]:
+            block.compile()

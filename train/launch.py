@@ -1,0 +1,70 @@
+"""Joining the processes that `accelerate launch` started, and acting as one where only one may."""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+from accelerate.utils import broadcast_object_list
+from numpy.typing import NDArray
+
+from codexlab.models.process_group import leave_at_exit
+from codexlab.records.errors import CodexlabError, require
+
+T = TypeVar("T")
+
+
+def is_launched_with(back_end: str) -> bool:
+    return os.environ.get(f"ACCELERATE_USE_{back_end}", "").lower() in ("true", "1")
+
+
+def start_accelerator() -> Any:
+    """The loop does its own mixed precision, accumulation, compiling and sharding, whatever the launcher was told."""
+    for back_end in ("FSDP", "MEGATRON_LM"):
+        require(
+            not is_launched_with(back_end),
+            f"Training under {back_end} is not supported. Launch with DDP (--multi_gpu) or with --use_deepspeed.",
+        )
+    on_cpu = is_launched_with("CPU") or not torch.accelerator.is_available()
+    hidden = {
+        name: os.environ.pop(name)
+        for name in ("ACCELERATE_USE_DEEPSPEED", "ACCELERATE_GRADIENT_ACCUMULATION_STEPS")
+        if name in os.environ
+    }
+    try:
+        accelerator = Accelerator(mixed_precision="no", dynamo_backend="no", cpu=on_cpu)
+    finally:
+        os.environ.update(hidden)
+    launched = int(os.environ.get("WORLD_SIZE", "1"))
+    require(
+        accelerator.num_processes == launched,
+        f"{launched} processes were launched, but each sees {accelerator.num_processes}, so they would train apart. "
+        "Launch with --multi_gpu, also on CPUs.",
+    )
+    if launched > 1:
+        leave_at_exit()
+    return accelerator
+
+
+def on_main_process(accelerator: Any, action: Callable[[], T]) -> T:
+    """Run `action` once, and give every process its result or its error."""
+    outcome: list[Any] = [None]
+    if accelerator.is_main_process:
+        try:
+            outcome[0] = action()
+        except CodexlabError as error:
+            outcome[0] = error
+    result: T = broadcast_object_list(outcome)[0]
+    if isinstance(result, CodexlabError):
+        raise result
+    return result
+
+
+def from_all(accelerator: Any, *values: float) -> NDArray[np.float64]:
+    """For each value, what every process gave for it."""
+    if accelerator.num_processes == 1:
+        return np.array([values], np.float64).T
+    own = torch.tensor([values], dtype=torch.float64, device=accelerator.device)
+    return np.asarray(accelerator.gather(own).cpu()).T

@@ -1,0 +1,43 @@
+"""Large fp32 matrix products on a CPU go to oneDNN. torch's default, MKL, is a quarter slower on AMD's processors."""
+
+from typing import Any
+
+import torch
+
+_FEWEST_WEIGHTS = 2**16  # below that, the call costs more than it saves
+_LINEAR = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
+
+
+def suits_onednn(features: torch.Tensor, weight: torch.Tensor) -> bool:
+    is_plain = features.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return _LINEAR is not None and weight.is_cpu and is_plain and weight.numel() >= _FEWEST_WEIGHTS
+
+
+def product(features: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    """As `functional.linear`, with no gradient."""
+    if _LINEAR is None or not suits_onednn(features, weight):
+        return torch.nn.functional.linear(features, weight, bias)
+    result: torch.Tensor = _LINEAR(features, weight, bias, "none", [], "")
+    return result
+
+
+def linear_layer(layer: Any, features: torch.Tensor) -> Any:
+    """The forward pass of torch's Linear, or of GPT-2's Conv1D, which holds its weight transposed."""
+    weight = layer.weight if isinstance(layer, torch.nn.Linear) else layer.weight.T
+    if not suits_onednn(features, weight):
+        return type(layer).forward(layer, features)
+    return _Linear.apply(features, weight, layer.bias)  # type: ignore[no-untyped-call]
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, features: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> Any:
+        ctx.save_for_backward(features, weight)
+        return product(features, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        features, weight = ctx.saved_tensors
+        rows, inputs = gradient.flatten(0, -2), features.flatten(0, -2)
+        of_weight = rows.T @ inputs if weight.is_contiguous() else (inputs.T @ rows).T
+        return product(gradient, weight.T), of_weight, rows.sum(0) if ctx.needs_input_grad[2] else None

@@ -1,0 +1,110 @@
+"""`train`: from a config to a plain Hugging Face model folder."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Any
+
+from codexlab.artifacts.config import result_settings
+from codexlab.artifacts.files import StrPath, atomic, write_json
+from codexlab.artifacts.output import Output, Result
+from codexlab.artifacts.problem_sets import ProblemSet, load_problems
+from codexlab.artifacts.progress import say, warn
+from codexlab.formats.token_shards import PackedTokens
+from codexlab.models.loading import model_fingerprint, resolve_precision, save_model
+from codexlab.records.errors import require
+from codexlab.records.jsonl import Row
+from codexlab.tokenizer.loading import locate_pretrained
+from codexlab.train.card import model_card
+from codexlab.train.config import TrainConfig
+from codexlab.train.metrics import METRICS, Metrics
+
+
+def train_model(
+    config: TrainConfig,
+    out: StrPath | None = None,
+    *,
+    dry_run: bool = False,
+    devices: int | None = None,
+    overwrite: bool = False,
+) -> Result:
+    """Train Codex, Codex-S or Codex-D, in one process or under `accelerate launch`.
+
+    Args:
+        config: What to train, on what, and how.
+        out: The folder for model/, checkpoints/ and metrics.jsonl. By default runs/OBJECTIVE.
+        dry_run: Only give the parameters, steps, FLOPs and memory. No weights are loaded and nothing is written.
+        devices: The number of devices that a dry run plans for. By default, the launched processes.
+        overwrite: Replace output that was made from other settings or inputs.
+    """
+    require(devices is None or dry_run, "devices is for --dry_run. To train on several, use `accelerate launch`.")
+    require(devices is None or devices >= 1, "devices must be at least 1.")
+    source = PackedTokens(config.data) if config.objective == "codex" else load_problems(config.data)
+    folder = Path("runs", config.objective) if out is None else Path(out)
+    if dry_run:
+        from codexlab.train.plan import make_plan
+
+        plan = make_plan(config, source, with_weights=False)
+        return Result(folder, {"dry_run": True, **plan.estimate(devices or int(os.environ.get("WORLD_SIZE", "1")))})
+    from codexlab.train.launch import on_main_process, start_accelerator
+
+    accelerator = start_accelerator()
+    with contextlib.ExitStack() as stack:
+        outputs: list[Output] = []
+
+        def claim() -> Result | None:
+            inputs = {
+                "data": source.fingerprint(),
+                **({"model": model_fingerprint(config.model)} if config.model else {}),
+            }
+            settings = {key: value for key, value in result_settings(config).items() if key not in ("model", "data")}
+            reads = [config.data, *([locate_pretrained(config.model)] if config.model else [])]
+            files = ["model", "checkpoints", METRICS]
+            outputs.append(stack.enter_context(Output(folder, "train", files, settings, inputs, overwrite, reads)))
+            return outputs[0].reused
+
+        if reused := on_main_process(accelerator, claim):
+            return reused
+        counts = _train(accelerator, config, source, folder)
+        return on_main_process(accelerator, lambda: outputs[0].finish(counts))
+
+
+def _train(accelerator: Any, config: TrainConfig, source: PackedTokens | ProblemSet, folder: Path) -> Row:
+    from codexlab.train.loop import Trainer
+    from codexlab.train.plan import LINEAGE, make_plan
+
+    plan = make_plan(config, source)
+    trainer = Trainer(accelerator, plan, folder / "checkpoints")
+    state, counts = trainer.state, plan.counts()
+    say(
+        f"  {plan.order.steps:,} steps, {counts['passes_planned']:.3g} passes over the data, "
+        f"peak rate {plan.rate:.2g}, on {accelerator.num_processes} x {accelerator.device.type} ({trainer.engine.name})"
+    )
+    if accelerator.is_main_process:
+        (folder / "checkpoints").mkdir(exist_ok=True)
+        with contextlib.closing(Metrics(folder, state.step, config)) as metrics:
+            trainer.run(metrics.log)
+    else:
+        trainer.run(lambda row: None)
+
+    before, kept = state.validations[0] if state.validations else {}, trainer.kept_validation() or {}
+    if kept and kept["heldout_loss"] > before["heldout_loss"]:
+        warn("training raised the held-out loss. The learning rate may be too high for this batch size.")
+    counts |= {
+        "back_end": trainer.engine.name,
+        "processes": accelerator.num_processes,
+        "precision": resolve_precision(config.precision),
+        "steps": state.step,
+        "step_kept": kept.get("step", state.step),
+        "tokens": state.tokens,
+        **{f"{name}_before": before.get(name) for name in ("heldout_loss", "bits_per_byte")},
+        **{name: kept.get(name) for name in ("heldout_loss", "bits_per_byte")},
+    }
+    model = trainer.final_model()
+    if accelerator.is_main_process:
+        with atomic(folder / "model") as partial:
+            save_model(model, plan.codec, partial)
+            write_json(partial / LINEAGE, {"objective": config.objective, "codex_learning_rate": plan.codex_rate})
+            card = model_card(config, counts, source)
+            (partial / "README.md").write_text(card, encoding="utf-8", errors="backslashreplace")
+    return counts
