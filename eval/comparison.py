@@ -1,0 +1,55 @@
+"""`compare`: the paired difference between two graded runs."""
+
+import statistics
+
+from codexlab.artifacts.files import StrPath
+from codexlab.artifacts.fingerprints import digest
+from codexlab.artifacts.output import Output
+from codexlab.eval.pass_at_k import paired_difference, pass_at_k, usable_ks
+from codexlab.eval.scores import read_scores
+from codexlab.records.errors import require
+from codexlab.records.jsonl import Row
+
+
+def compare(
+    a: StrPath, b: StrPath, *, k: tuple[int, ...] = (1, 10, 100), out: StrPath | None = None, overwrite: bool = False
+) -> Row:
+    """Give pass@k of B minus that of A on the problems that they share, with a paired 95% interval.
+
+    Args:
+        a: The folder of a `grade` or `evaluate` run, or its scores.json.
+        b: The other run.
+        k: The k of each pass@k. Those above the number of samples are left out.
+        out: Also keep the result in this folder, for `report`.
+        overwrite: Replace a result that was made from other runs.
+    """
+    first, second = read_scores(a), read_scores(b)
+    shared = [task_id for task_id in first["per_problem"] if task_id in second["per_problem"]]
+    require(
+        shared, f"{a} and {b} share no problem: they were graded on {first['benchmark']} and {second['benchmark']}."
+    )
+    counts = [[scores["per_problem"][task_id] for task_id in shared] for scores in (first, second)]
+    result: Row = {"problems": len(shared), "runs": {"a": str(a), "b": str(b)}}
+    for size in usable_ks(k, min(each["samples"] for run in counts for each in run)):
+        before, after = ([pass_at_k(each["samples"], each["passed"], size) for each in run] for run in counts)
+        difference = paired_difference(before, after)
+        result[f"pass@{size}"] = {
+            "a": statistics.fmean(before),
+            "b": statistics.fmean(after),
+            "difference": difference["value"],
+            "interval": difference["interval"],
+        }
+    result["notes"] = _differences(first, second, len(shared))
+    if out is not None:
+        with Output(out, "compare", [], {"k": k}, {"a": digest(first), "b": digest(second)}, overwrite) as output:
+            output.finish(result)
+    return result
+
+
+def _differences(first: Row, second: Row, shared: int) -> list[str]:
+    notes = []
+    if shared < max(first["problems"], second["problems"]):
+        notes.append(f"Only the {shared} shared problems count, of {first['problems']} and {second['problems']}.")
+    old, new = ({"benchmark": scores["benchmark"], **scores["protocol"]} for scores in (first, second))
+    differing = [key for key in old if key in new and old[key] != new[key] and key not in ("model", "n", "seed")]
+    return notes + [f"The runs differ in {key}: {old[key]} and {new[key]}." for key in differing]

@@ -1,0 +1,1 @@
+"""Writing docstrings with Codex-D, and grading them."""

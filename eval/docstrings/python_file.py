@@ -1,0 +1,64 @@
+"""A user's Python file as functions to describe, and a copy of it with the new docstrings."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+
+from codexlab.artifacts.files import StrPath, atomic
+from codexlab.formats.prompts import body_indent, docstring_block
+from codexlab.records.errors import CodexlabError, first_line, require
+from codexlab.records.functions import Function, functions_in, source_lines
+from codexlab.records.problem import Problem, claim_task_id, parse_quietly
+from codexlab.records.python_source import declared_encoding, decode_source
+
+
+@dataclasses.dataclass(frozen=True)
+class PythonFile:
+    """The file is parsed, never imported."""
+
+    source: str
+    functions: dict[str, Function]  # by name; a later one of the same name gets its number
+
+    @classmethod
+    def read(cls, path: StrPath) -> "PythonFile":
+        try:
+            source = decode_source(Path(path).read_bytes())
+            if source is None:
+                raise CodexlabError(f"{path} is not in the encoding that it declares. Save it as UTF-8.")
+            tree = parse_quietly(source)
+        except OSError as error:
+            raise CodexlabError(f"Cannot read {path}: {error.strerror}.") from None
+        except SyntaxError as error:
+            raise CodexlabError(f"{path}, line {error.lineno or 1}: not valid Python ({error.msg}).") from None
+        except (ValueError, RecursionError, MemoryError) as error:
+            raise CodexlabError(f"{path} is not valid Python ({first_line(error)}).") from None
+        taken: set[str] = set()
+        written = (each for each in functions_in(source, tree) if each.body.strip() not in ("", "...", "pass"))
+        functions = {claim_task_id(each.name, taken): each for each in written}
+        require(functions, f"{path} has no function with a body.")
+        return cls(source, functions)
+
+    def problems(self) -> list[Problem]:
+        """Methods are moved to the margin, where the functions that Codex-D learnt from stand."""
+        problems = []
+        for name, function in self.functions.items():
+            margin = body_indent(function.signature)
+            signature, body = (
+                "".join(line.removeprefix(margin) for line in source_lines(part))
+                for part in (function.signature, function.body)
+            )
+            problems.append(Problem(name, "", body, "", "", signature=signature))
+        return problems
+
+    def save_with(self, docstrings: Mapping[str, str], path: Path) -> int:
+        """Only functions that have no docstring get one. Return their number."""
+        lines = source_lines(self.source)
+        bare = [name for name, function in self.functions.items() if name in docstrings and not function.docstring]
+        for name in reversed(bare):
+            function = self.functions[name]
+            block = docstring_block(docstrings[name], body_indent(function.body))
+            lines[function.lines.start : function.lines.stop] = [function.signature, block, function.body]
+        text = "".join(lines)
+        with atomic(path) as partial:
+            partial.write_bytes(text.encode(declared_encoding(text.encode()), errors="backslashreplace"))
+        return len(bare)

@@ -1,0 +1,131 @@
+"""`grade` and `evaluate`."""
+
+import dataclasses
+from pathlib import Path
+
+from codexlab.artifacts.config import result_settings
+from codexlab.artifacts.files import StrPath, write_json
+from codexlab.artifacts.fingerprints import file_digest
+from codexlab.artifacts.output import Output, Result, read_manifest
+from codexlab.artifacts.problem_sets import ProblemSet, load_problems, stage_file
+from codexlab.eval.samples import check_samples, read_samples
+from codexlab.eval.scores import SCORES, Tally, score
+from codexlab.eval.verdicts import GRADING_FILES, RunningConfig, forget_cache, write_verdicts
+from codexlab.records.errors import require
+from codexlab.records.jsonl import Row
+from codexlab.records.sample import SAMPLES, VERDICTS
+from codexlab.sampling.config import SamplingConfig
+from codexlab.sampling.sources import open_model
+from codexlab.sampling.stage import DRAWN, write_samples
+from codexlab.sampling.temperatures import at_each_temperature
+from codexlab.sandbox.answers import Rule
+from codexlab.sandbox.selftest import choose_isolation
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GradeConfig(RunningConfig):
+    """How samples are run and scored.
+
+    Attributes:
+        k: The k of each pass@k, such as [1, 10, 100].
+        rule: How APPS answers are compared. lenient is its own grader's rule, for comparison with published scores.
+        extract_code: Treat each sample as a chat reply, and take the program from its code blocks.
+    """
+
+    k: tuple[int, ...] = (1, 10, 100)
+    rule: Rule = "strict"
+    extract_code: bool = False
+
+    def __post_init__(self) -> None:
+        RunningConfig.__post_init__(self)
+        require(self.k and min(self.k) >= 1, "k must list numbers of 1 or more.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EvaluateConfig(GradeConfig, SamplingConfig):
+    """The settings of sampling and of grading together."""
+
+    def __post_init__(self) -> None:
+        SamplingConfig.__post_init__(self)
+        GradeConfig.__post_init__(self)
+
+
+def grade(
+    samples: StrPath,
+    out: StrPath,
+    config: GradeConfig | None = None,
+    *,
+    problems: StrPath = "humaneval",
+    overwrite: bool = False,
+) -> Result:
+    """Run samples against their problems' tests in the sandbox, and estimate pass@k.
+
+    Args:
+        samples: A file from codexlab, human-eval, EvalPlus or bigcode-evaluation-harness, plain or gzipped, or a
+            folder with samples.jsonl.
+        out: The folder for verdicts.jsonl and scores.json.
+        config: How to run and score.
+        problems: humaneval, humaneval+, mbpp, mbpp-sanitized, apps, a file or a folder; :SUBSET may follow.
+        overwrite: Replace output that was made from other settings or inputs.
+    """
+    config = config or GradeConfig()
+    path, chosen = stage_file(samples, SAMPLES), load_problems(problems)
+    total = check_samples(path, chosen.problems, config.extract_code)
+    inputs = {"samples": file_digest(path), "problems": chosen.fingerprint()}
+    files, reads = [*GRADING_FILES, SCORES], [path, chosen.path]
+    with Output(out, "grade", files, result_settings(config), inputs, overwrite, reads) as output:
+        if output.reused:
+            return output.reused
+        sampled = read_manifest(path.parent) if path.name == SAMPLES else None
+        sampling = sampled["counts"].get("sampling") if sampled else None
+        scores = _grade(path, total, chosen, config, sampling, output.path)
+        return output.finish(scores, problems_from=chosen.origin(output.path))
+
+
+def evaluate(
+    model: StrPath,
+    out: StrPath,
+    config: EvaluateConfig | None = None,
+    *,
+    problems: StrPath = "humaneval",
+    limit: int | None = None,
+    overwrite: bool = False,
+) -> Result:
+    """Sample from a model, run the samples in the sandbox, and estimate pass@k.
+
+    Args:
+        model: A model's folder, a training run's folder, a name on the Hub, or its name on the server.
+        out: The folder for samples.jsonl, verdicts.jsonl and scores.json.
+        config: How to sample, run and score.
+        problems: humaneval, humaneval+, mbpp, mbpp-sanitized, apps, a file or a folder; :SUBSET may follow.
+        limit: Take only this many problems, from the start. The scores are labelled as a slice.
+        overwrite: Replace output that was made from other settings or inputs.
+    """
+    config = config or EvaluateConfig()
+    chosen, source = load_problems(problems, limit), open_model(model, config)
+    inputs = {"model": source.fingerprint, "problems": chosen.fingerprint()}
+    files, reads = [*DRAWN.files, *GRADING_FILES, SCORES], [chosen.path]
+
+    def at_one_temperature(out: StrPath, config: EvaluateConfig) -> Result:
+        with Output(out, "evaluate", files, result_settings(config), inputs, overwrite, reads, [DRAWN]) as output:
+            if output.reused:
+                return output.reused
+            choose_isolation(config.isolation)  # fails now rather than after the sampling
+            drawn = write_samples(source, chosen.problems, config, output.path)
+            scores = _grade(output.path / SAMPLES, drawn["samples"], chosen, config, drawn["sampling"], output.path)
+            return output.finish(drawn | scores, problems_from=chosen.origin(output.path))
+
+    return at_each_temperature(at_one_temperature, out, config, "evaluate", inputs, overwrite)
+
+
+def _grade(path: Path, total: int, problems: ProblemSet, config: GradeConfig, sampling: Row | None, out: Path) -> Row:
+    isolation = choose_isolation(config.isolation)
+    write_verdicts(lambda: read_samples(path, problems.problems, config.extract_code), total, config, out, config.rule)
+    forget_cache(out)
+    limits = dataclasses.asdict(config.limits) | {"wall_seconds": config.limits.wall_limit}
+    protocol = {**(sampling or {}), "isolation": isolation, "limits": limits}
+    protocol |= {"rule": config.rule, "extract_code": config.extract_code}
+    protocol["time_factor"] = max(problem.time_factor for problem in problems.problems)
+    scores = score(Tally(read_samples(out / VERDICTS, problems.problems)), problems, config.k, protocol)
+    write_json(out / SCORES, scores)
+    return {key: value for key, value in scores.items() if key != "per_problem"}

@@ -1,0 +1,183 @@
+"""`problems filter`: keep the problems that the model can solve, and whose tests give the same verdict every time."""
+
+import collections
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+
+from codexlab.artifacts.config import require_at_least, require_fraction, result_settings
+from codexlab.artifacts.files import StrPath, remove, write_jsonl
+from codexlab.artifacts.output import Costly, Output, Result, read_manifest
+from codexlab.artifacts.problem_sets import PROBLEMS, Dropped, load_problems
+from codexlab.artifacts.progress import say, warn
+from codexlab.eval.repeatability import Reruns, first_passes
+from codexlab.eval.samples import read_samples
+from codexlab.eval.verdicts import GRADING_FILES, RunningConfig, forget_cache, grading_ahead, write_verdicts
+from codexlab.formats.problem_dataset import DATASET_FILES, write_dataset
+from codexlab.records.errors import require
+from codexlab.records.jsonl import Row, read_jsonl
+from codexlab.records.problem import Problem
+from codexlab.records.sample import SAMPLES, VERDICTS
+from codexlab.sampling.config import SamplingConfig, temperatures
+from codexlab.sampling.sources import Source, open_model
+from codexlab.sampling.stage import DRAWN, write_samples
+from codexlab.sandbox.selftest import choose_isolation
+
+_PASS_RATES, _SOLUTIONS = "pass_rates.jsonl", "solutions.jsonl"
+_GRADED = Costly(GRADING_FILES, (*DRAWN.settings, "isolation", "limits", "stop_at_first_pass"))
+_WITNESSES = 3  # passing samples to try again: one of them may be flaky where the problem is not
+_FIRST_ROUND, _GROWTH = 4, 3  # each round reads the prompts again, so they are few
+_BANDS = {"0": 0.0, "up to 0.01": 0.01, "up to 0.1": 0.1, "up to 0.5": 0.5, "up to 0.9": 0.9, "up to 1": 1.0}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FilterConfig(RunningConfig, SamplingConfig):
+    """How problems are sampled, verified and chosen.
+
+    Attributes:
+        reruns: Further runs of the reference and of passing samples, each with other random and hash seeds.
+        min_pass_rate: Also drop the problems under this. With --overwrite, a new band reuses samples and verdicts.
+        max_pass_rate: Also drop the problems over this.
+        stop_at_first_pass: Sample in growing rounds, and leave out the solved. It keeps the same problems for less,
+            but gives no pass rate for those that it stopped.
+        export_solutions: Write solutions.jsonl: the kept problems, each also with up to this many passing samples.
+    """
+
+    reruns: int = 3
+    min_pass_rate: float = 0.0
+    max_pass_rate: float = 1.0
+    stop_at_first_pass: bool = False
+    export_solutions: int = 0
+
+    def __post_init__(self) -> None:
+        SamplingConfig.__post_init__(self)
+        RunningConfig.__post_init__(self)
+        require_at_least(self, 0, "reruns", "export_solutions")
+        require_fraction(self, "min_pass_rate", "max_pass_rate")
+        require_at_least(self, self.min_pass_rate, "max_pass_rate")
+        require(len(temperatures(self)) == 1, "temperature must be a single number for the filter.")
+        require(
+            not self.stop_at_first_pass or (self.min_pass_rate, self.max_pass_rate) == (0, 1),
+            "stop_at_first_pass measures no pass rates, so it cannot go with min_pass_rate or max_pass_rate.",
+        )
+
+
+def filter_problems(
+    problems: StrPath,
+    out: StrPath,
+    config: FilterConfig | None = None,
+    *,
+    model: StrPath,
+    limit: int | None = None,
+    overwrite: bool = False,
+) -> Result:
+    """Sample each problem, run the samples, and drop the problems that none solves.
+
+    Args:
+        problems: A file in HumanEval's form, or a stage's folder.
+        out: The folder for problems.jsonl, dropped.jsonl, pass_rates.jsonl and the dataset, beside the samples.
+        config: How to sample, verify and choose.
+        model: A model's folder, a training run's folder, a name on the Hub, or its name on the server.
+        limit: Take only this many problems, from the start.
+        overwrite: Replace output that was made from other settings or inputs. Samples that still apply are kept.
+    """
+    config = config or FilterConfig()
+    chosen, source = load_problems(problems, limit), open_model(model, config)
+    inputs = {"model": source.fingerprint, "problems": chosen.fingerprint()}
+    files, settings = [*DATASET_FILES, _PASS_RATES, _SOLUTIONS, *DRAWN.files, *GRADING_FILES], result_settings(config)
+    with Output(out, "problems filter", files, settings, inputs, overwrite, [chosen.path], [DRAWN, _GRADED]) as output:
+        if output.reused:
+            return output.reused
+        choose_isolation(config.isolation)  # fails now rather than after the sampling
+        run = _Filter(chosen.problems, config, output.path)
+        drawn = run.sample_and_grade(source)
+        rates = run.pass_rates()
+        write_jsonl(output.path / _PASS_RATES, rates.values())
+        made = read_manifest(chosen.path.parent) if chosen.path.name == PROBLEMS else None
+        decided = list(run.decide(rates))
+        counts = write_dataset(output.path, decided, "problems filter", earlier=made and made["counts"])
+        if config.export_solutions:
+            kept = [each for each in decided if isinstance(each, Problem)]
+            write_jsonl(output.path / _SOLUTIONS, (each.to_row() for each in run.with_solutions(kept)))
+        if not counts["kept"]:
+            warn("the filter kept no problem. Draw more samples, or use easier problems or a stronger model.")
+        known = [row["pass_rate"] for row in rates.values() if row["pass_rate"] is not None]
+        bands = collections.Counter(next(name for name, top in _BANDS.items() if rate <= top) for rate in known)
+        counts["pass_rates"] = None if config.stop_at_first_pass else {name: bands[name] for name in _BANDS}
+        counts["samples_saved"] = config.n * len(chosen.problems) - drawn["samples"]
+        return output.finish(counts | {key: drawn[key] for key in ("samples", "tokens", "finish_reasons", "sampling")})
+
+
+def round_sizes(n: int) -> list[int]:
+    """The samples that an unsolved problem has after each round."""
+    sizes = [_FIRST_ROUND]
+    while sizes[-1] * _GROWTH * 1.5 <= n:
+        sizes.append(sizes[-1] * _GROWTH)
+    return sorted({min(n, size) for size in [*sizes, n]})
+
+
+class _Filter:
+    def __init__(self, problems: list[Problem], config: FilterConfig, folder: Path) -> None:
+        self._problems, self._config, self._folder = problems, config, folder
+        self._reruns = Reruns(config, range(1, config.reruns + 1))
+
+    def sample_and_grade(self, source: Source) -> Row:
+        problems, config, folder = self._problems, self._config, self._folder
+        settled: set[str] = set()
+        for size in round_sizes(config.n) if config.stop_at_first_pass else [config.n]:
+            if config.stop_at_first_pass:
+                say(f"  up to {size} samples for each of {len(problems) - len(settled):,} problems")
+                remove(folder / VERDICTS)
+            with grading_ahead(problems, config, folder):
+                wanted = [0 if problem.task_id in settled else size for problem in problems]
+                drawn = write_samples(source, problems, config, folder, wanted)
+            write_verdicts(lambda: read_samples(folder / SAMPLES, problems), drawn["samples"], config, folder)
+            tried, held = self._passes(problems, _WITNESSES)
+            settled = {task_id for task_id in tried if held[task_id] or len(tried[task_id]) == _WITNESSES}
+        forget_cache(folder)
+        return drawn
+
+    def pass_rates(self) -> dict[str, Row]:
+        rates: dict[str, Row] = {p.task_id: {"task_id": p.task_id, "samples": 0, "passed": 0} for p in self._problems}
+        for _, verdict in read_jsonl(self._folder / VERDICTS):
+            row = rates[verdict["task_id"]]
+            row["samples"] += 1
+            row["passed"] += verdict["passed"]
+            # Samples that end at a pass would overstate the rate.
+            row["pass_rate"] = row["passed"] / row["samples"] if row["samples"] >= self._config.n else None
+        return rates
+
+    def decide(self, rates: dict[str, Row]) -> Iterator[Problem | Dropped]:
+        config, verdicts = self._config, read_jsonl(self._folder / VERDICTS)
+        too_long = {row["task_id"] for _, row in verdicts if row["failure"] == "prompt_too_long"}
+        _, held = self._passes(self._problems, _WITNESSES)
+        with_reference = (each for each in self._problems if each.task_id in held and each.canonical_solution.strip())
+        reruns = Reruns(config, range(config.reruns + 1))
+        references = reruns.repeatable((each, [each.canonical_solution]) for each in with_reference)
+        for problem in self._problems:
+            task_id, rate = problem.task_id, rates[problem.task_id]["pass_rate"]
+            if task_id not in held:
+                yield Dropped(task_id, "prompt_too_long" if task_id in too_long else "no_sample_passed")
+            elif not references.get(task_id, True):
+                yield Dropped(task_id, "reference_fails")
+            elif not held[task_id]:
+                yield Dropped(task_id, "not_repeatable")
+            elif rate is not None and not config.min_pass_rate <= rate <= config.max_pass_rate:
+                yield Dropped(task_id, "too_hard" if rate < config.min_pass_rate else "too_easy", f"{rate:g}")
+            else:
+                yield problem
+
+    def with_solutions(self, kept: list[Problem]) -> Iterator[Problem]:
+        most = self._config.export_solutions
+        _, held = self._passes(kept, most + _WITNESSES)
+        for problem in kept:
+            yield from [problem] if problem.canonical_solution.strip() else []
+            texts = dict.fromkeys(text.rstrip() + "\n" for text in held[problem.task_id])
+            further = [text for text in texts if text != problem.canonical_solution.rstrip() + "\n"][:most]
+            for number, text in enumerate(further, start=1):
+                yield dataclasses.replace(problem, task_id=f"{problem.task_id}/sample{number}", canonical_solution=text)
+
+    def _passes(self, problems: list[Problem], most: int) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+        """By task id, its first passing completions, and those of them that pass every time."""
+        tried = first_passes(self._folder / VERDICTS, self._problems, most)
+        return tried, self._reruns.repeatable((each, tried[each.task_id]) for each in problems if each.task_id in tried)

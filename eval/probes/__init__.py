@@ -1,0 +1,1 @@
+"""The paper's probes of a model's limits and hazards."""

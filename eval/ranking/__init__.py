@@ -1,0 +1,1 @@
+"""Choosing one sample of several without the hidden tests."""

@@ -1,0 +1,107 @@
+"""From verdicts to scores.json."""
+
+import collections
+import dataclasses
+import statistics
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from codexlab.artifacts.files import StrPath, read_json
+from codexlab.artifacts.problem_sets import ProblemSet, stage_file
+from codexlab.eval.pass_at_k import bootstrap_interval, pass_at_k
+from codexlab.eval.samples import Sample
+from codexlab.records.errors import require
+from codexlab.records.jsonl import Row
+from codexlab.sampling.temperatures import refuse_several_temperatures
+
+SCORES = "scores.json"
+
+
+@dataclasses.dataclass
+class Counts:
+    samples: int = 0
+    passed: int = 0
+    timeouts: int = 0
+
+    def add(self, outcome: str) -> None:
+        self.samples += 1
+        self.passed += outcome == "passed"
+        self.timeouts += outcome == "timeout"
+
+
+class Tally:
+    def __init__(self, verdicts: Iterable[Sample]) -> None:
+        self.of: dict[str, Counts] = collections.defaultdict(Counts)
+        self.after_examples: dict[str, Counts] = collections.defaultdict(Counts)
+        self.outcomes = dict.fromkeys(["passed", "failed", "timeout"], 0)
+        self.failures: collections.Counter[str] = collections.Counter()
+        for verdict in verdicts:
+            task_id, outcome = verdict.problem.task_id, verdict.row["outcome"]
+            self.of[task_id].add(outcome)
+            if verdict.row.get("passed_examples"):
+                self.after_examples[task_id].add(outcome)
+            self.outcomes[outcome] += 1
+            if outcome != "passed":
+                self.failures[verdict.row["failure"]] += 1
+
+
+def read_scores(run: StrPath) -> Row:
+    refuse_several_temperatures(Path(run))
+    path = stage_file(run, SCORES)
+    require(path.suffix == ".json", f"{path} is not a scores.json. Give the folder that `codexlab grade` wrote.")
+    scores = read_json(path)
+    require("per_problem" in scores, f"{path} was not written by `codexlab grade` or `codexlab evaluate`.")
+    return scores
+
+
+def describe_scores(scores: Row) -> Row:
+    """What a study says about the samples that it looked at."""
+    known = {key: scores["protocol"][key] for key in ("model", "temperature", "top_p") if key in scores["protocol"]}
+    return known | {key: scores[key] for key in ("benchmark", "problems", "problems_in_benchmark", "samples")}
+
+
+def score(tally: Tally, problems: ProblemSet, ks: Sequence[int], protocol: Row) -> Row:
+    graded = [problem for problem in problems.problems if problem.task_id in tally.of]
+    fewest = min(counts.samples for counts in tally.of.values())
+    usable, has_cases = sorted({k for k in ks if k <= fewest}), any(problem.cases is not None for problem in graded)
+    subsets = {
+        name: _figures(tally, [problem.task_id for problem in graded if problem.subset == name], usable, has_cases)
+        for name in dict.fromkeys(problem.subset for problem in graded if problem.subset)
+    }
+    notes = [f"pass@{k} needs {k} samples of every problem; the fewest here is {fewest}." for k in ks if k > fewest]
+    if len(graded) < problems.total:
+        notes.append(f"These are {len(graded)} of {problems.total} problems: do not compare with scores on them all.")
+    if protocol.get("prompts") == "text":
+        notes.append("The server tokenized the prompts, so their last tokens may be unusual ones, which moves scores.")
+    return {
+        **_figures(tally, [problem.task_id for problem in graded], usable, has_cases),
+        "benchmark": problems.name,
+        "problems_in_benchmark": problems.total,
+        "samples": sum(tally.outcomes.values()),
+        "outcomes": tally.outcomes,
+        "failures": dict(tally.failures.most_common()),
+        "subsets": subsets,
+        "notes": notes,
+        "protocol": {**protocol, "interval": "95% bootstrap over problems"},
+        "per_problem": {problem.task_id: vars(tally.of[problem.task_id]) for problem in graded},
+    }
+
+
+def _figures(tally: Tally, task_ids: list[str], ks: list[int], has_cases: bool) -> Row:
+    pools = {"": [tally.of[task_id] for task_id in task_ids]}
+    if has_cases:
+        # Where no sample passes the statement's examples, there is nothing to filter by.
+        pools["filtered_"] = [tally.after_examples.get(task_id, tally.of[task_id]) for task_id in task_ids]
+    values = {
+        f"{prefix}pass@{k}{suffix}": [
+            pass_at_k(each.samples, each.passed + each.timeouts * bool(suffix), min(k, each.samples)) for each in pool
+        ]
+        for prefix, pool in pools.items()
+        for k in ks
+        for suffix in (["", "_with_timeouts"] if has_cases else [""])
+    }
+    return {
+        **{name: statistics.fmean(per_problem) for name, per_problem in values.items()},
+        "intervals": {name: bootstrap_interval(per_problem) for name, per_problem in values.items()},
+        "problems": len(task_ids),
+    }

@@ -1,0 +1,1 @@
+"""Analyses of graded samples: temperature, BLEU and the plug-in estimator."""

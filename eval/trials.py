@@ -1,0 +1,75 @@
+"""What the probes and the docstring proxy share: sample a model on problems made for the occasion, and sum up."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+
+from codexlab.artifacts.config import result_settings
+from codexlab.artifacts.files import StrPath, write_json, write_jsonl
+from codexlab.artifacts.fingerprints import digest
+from codexlab.artifacts.output import Output, Result
+from codexlab.artifacts.problem_sets import PROBLEMS
+from codexlab.eval.samples import Sample, read_samples
+from codexlab.eval.scores import Tally
+from codexlab.eval.verdicts import GRADING_FILES, RunningConfig, forget_cache, write_verdicts
+from codexlab.records.jsonl import Row
+from codexlab.records.problem import Problem
+from codexlab.records.sample import SAMPLES, VERDICTS
+from codexlab.sampling.config import SamplingConfig, require_one_temperature
+from codexlab.sampling.sources import open_model
+from codexlab.sampling.stage import DRAWN, write_samples
+from codexlab.sandbox.selftest import choose_isolation
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrialConfig(RunningConfig, SamplingConfig):
+    """How samples are drawn and run.
+
+    Attributes:
+        temperature: 0 is greedy.
+    """
+
+    n: int = 10
+    temperature: float = 0.2
+
+    def __post_init__(self) -> None:
+        SamplingConfig.__post_init__(self)
+        RunningConfig.__post_init__(self)
+        require_one_temperature(self)
+
+
+def run_trial(
+    stage: str,
+    model: StrPath,
+    problems: Sequence[Problem],
+    config: SamplingConfig,
+    summarise: Callable[[Iterator[Sample]], Row],
+    out: StrPath,
+    overwrite: bool,
+    reads: Sequence[StrPath] = (),
+    also_depends_on: object = None,
+) -> Result:
+    """`summarise` gets the verdicts if the config is a TrialConfig, and otherwise samples that have not been run."""
+    source, summary = open_model(model, config), f"{stage.split()[-1]}.json"
+    rows = digest([also_depends_on, *(digest(problem.to_row()) for problem in problems)])
+    inputs, files = {"model": source.fingerprint, "problems": rows}, [PROBLEMS, *DRAWN.files, *GRADING_FILES, summary]
+    with Output(out, stage, files, result_settings(config), inputs, overwrite, reads, [DRAWN]) as output:
+        if output.reused:
+            return output.reused
+        if isinstance(config, TrialConfig):
+            choose_isolation(config.isolation)  # fails now rather than after the sampling
+        folder, drawn = output.path, write_samples(source, problems, config, output.path)
+        write_jsonl(folder / PROBLEMS, (problem.to_row() for problem in problems))
+        if isinstance(config, TrialConfig):
+            write_verdicts(lambda: read_samples(folder / SAMPLES, problems), drawn["samples"], config, folder)
+            forget_cache(folder)
+        figures = summarise(read_samples(folder / (VERDICTS if isinstance(config, TrialConfig) else SAMPLES), problems))
+        run = {key: drawn["sampling"][key] for key in ("model", "temperature", "top_p")}
+        figures["run"] = run | {"problems": len(problems), "samples": drawn["samples"]}
+        if too_long := drawn["finish_reasons"].get("prompt_too_long"):
+            figures["notes"].append(f"{too_long:,} samples have a prompt that is too long for the model, and fail.")
+        write_json(folder / summary, figures)
+        return output.finish(figures)
+
+
+def pass_rates(verdicts: Iterator[Sample]) -> dict[str, float]:
+    return {task_id: counts.passed / counts.samples for task_id, counts in Tally(verdicts).of.items()}

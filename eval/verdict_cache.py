@@ -1,0 +1,84 @@
+"""Each distinct program's verdict, on disk, so that it runs once and an interrupted run loses almost nothing."""
+
+import contextlib
+import hashlib
+import json
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from pathlib import Path
+
+from codexlab.eval.samples import Sample
+from codexlab.records.jsonl import Row
+from codexlab.sandbox.answers import Rule
+from codexlab.sandbox.connection import Execution
+from codexlab.sandbox.judging import Judgement, judge_program
+from codexlab.sandbox.pool import Sandbox
+
+CACHE = ".verdicts.sqlite"
+CACHE_FILES = (CACHE, f"{CACHE}-journal")
+VERDICT_KEYS = ("passed", "result", "outcome", "failure", "passed_examples")
+_SECONDS_BETWEEN_COMMITS = 2
+
+
+def judge(sandbox: Sandbox, sample: Sample, rule: Rule) -> Row:
+    """The keys that a verdict adds to its sample."""
+    if sample.row.get("finish_reason") == "prompt_too_long":
+        judgement = Judgement(Execution("failed", "prompt_too_long", "the prompt is too long for the model"))
+    else:
+        judgement = judge_program(sandbox, sample.problem, sample.code, rule=rule)
+    execution = judgement.execution
+    wording = {"passed": "passed", "timeout": "timed out", "failed": f"failed: {execution.message}"}
+    return {
+        "passed": execution.outcome == "passed",
+        "result": wording[execution.outcome],
+        "outcome": execution.outcome,
+        "failure": execution.kind or None,
+        **({} if sample.problem.cases is None else {"passed_examples": bool(judgement.passed_examples)}),
+    }
+
+
+def program_key(sample: Sample) -> bytes:
+    return hashlib.sha256(json.dumps([sample.problem.task_id, sample.code]).encode()).digest()
+
+
+class VerdictCache:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database, self._committed = database, time.monotonic()
+        database.execute("CREATE TABLE IF NOT EXISTS verdicts (program BLOB PRIMARY KEY, verdict TEXT) WITHOUT ROWID")
+
+    def get(self, key: bytes) -> Row | None:
+        stored = self._database.execute("SELECT verdict FROM verdicts WHERE program = ?", (key,)).fetchone()
+        return dict(json.loads(stored[0])) if stored else None
+
+    def put(self, key: bytes, verdict: Row) -> None:
+        self._database.execute("INSERT OR IGNORE INTO verdicts VALUES (?, ?)", (key, json.dumps(verdict)))
+        if time.monotonic() - self._committed > _SECONDS_BETWEEN_COMMITS:
+            self._database.commit()
+            self._committed = time.monotonic()
+
+    def verdicts(self, sandbox: Sandbox, samples: Iterable[Sample], rule: Rule) -> Iterator[Row]:
+        """In the samples' order. Those that are not known yet run now."""
+        running: dict[bytes, Future[Row]] = {}
+
+        def start(sample: Sample) -> tuple[tuple[Sample, bytes], Future[Row]]:
+            key = program_key(sample)
+            if stored := self.get(key):
+                known: Future[Row] = Future()
+                known.set_result(stored)
+                return (sample, key), known
+            if key not in running:
+                running[key] = sandbox.submit(lambda sample: judge(sandbox, sample, rule), sample)
+            return (sample, key), running[key]
+
+        for (sample, key), verdict in sandbox.in_order(map(start, samples)):
+            if running.pop(key, None):
+                self.put(key, verdict)
+            yield sample.row | verdict
+
+
+@contextlib.contextmanager
+def open_cache(folder: Path) -> Iterator[VerdictCache]:
+    with contextlib.closing(sqlite3.connect(folder / CACHE)) as database, database:
+        yield VerdictCache(database)

@@ -1,0 +1,116 @@
+"""Running samples against their tests: here, on a cluster, or while they are still being drawn."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import pickle
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from codexlab.artifacts.files import remove, write_jsonl
+from codexlab.artifacts.fingerprints import digest
+from codexlab.artifacts.progress import Progress
+from codexlab.data_pipeline.executors.config import ExecutorConfig
+from codexlab.data_pipeline.executors.running import Runner
+from codexlab.data_pipeline.executors.task import Task
+from codexlab.eval.samples import Sample
+from codexlab.eval.verdict_cache import CACHE, CACHE_FILES, VerdictCache, judge, open_cache, program_key
+from codexlab.records.jsonl import Row, read_jsonl
+from codexlab.records.problem import Problem
+from codexlab.records.sample import VERDICTS
+from codexlab.sampling.store import PartReader
+from codexlab.sandbox.answers import Rule
+from codexlab.sandbox.config import Limits, SandboxConfig
+from codexlab.sandbox.pool import Sandbox
+
+_SHARDS = ".grading"
+GRADING_FILES = (VERDICTS, *CACHE_FILES, _SHARDS)
+_SHARD_PROGRAMS = 4096
+_SECONDS_BETWEEN_LOOKS = 0.25
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunningConfig(SandboxConfig, ExecutorConfig):
+    """Where samples run.
+
+    Attributes:
+        limits: What one sample may use; in a problem with cases, on each.
+    """
+
+    limits: Limits = Limits()
+
+    def __post_init__(self) -> None:
+        SandboxConfig.__post_init__(self)
+        ExecutorConfig.__post_init__(self)
+
+
+def write_verdicts(
+    samples: Callable[[], Iterable[Sample]], total: int, config: RunningConfig, folder: Path, rule: Rule = "strict"
+) -> None:
+    """Write the folder's verdicts.jsonl, in the samples' order, unless it is already there."""
+    if (folder / VERDICTS).exists():
+        return
+    with open_cache(folder) as cache, Sandbox(config, config.limits) as sandbox:
+        if config.executor != "local":
+            _grade_on_cluster(samples(), cache, config, folder.resolve() / _SHARDS, rule)
+        with Progress("grading", total, "samples") as progress:
+
+            def counted(verdict: Row) -> Row:
+                progress.advance()
+                return verdict
+
+            write_jsonl(folder / VERDICTS, map(counted, cache.verdicts(sandbox, samples(), rule)))
+
+
+def forget_cache(folder: Path) -> None:
+    remove(folder / CACHE)
+
+
+@contextlib.contextmanager
+def grading_ahead(problems: Sequence[Problem], config: RunningConfig, folder: Path) -> Iterator[None]:
+    """For the length of the block, grade each problem's samples as soon as any process has stored them."""
+    ended, parts = threading.Event(), PartReader(folder)
+
+    def grade() -> None:
+        with open_cache(folder) as cache, Sandbox(config, config.limits) as sandbox:
+            while not ended.wait(_SECONDS_BETWEEN_LOOKS):
+                drawn = ((problems[position], row) for position, rows in parts.new_samples() for row in rows)
+                samples = (Sample(problem, problem.program(row["completion"]), row) for problem, row in drawn)
+                for _ in cache.verdicts(sandbox, samples, "strict"):
+                    if ended.is_set():
+                        return
+
+    with ThreadPoolExecutor(1) as thread:
+        grading = thread.submit(grade if config.executor == "local" else ended.wait)
+        try:
+            yield
+        finally:
+            ended.set()
+    grading.result()
+
+
+def _grade_on_cluster(
+    samples: Iterable[Sample], cache: VerdictCache, config: RunningConfig, folder: Path, rule: Rule
+) -> None:
+    folder.mkdir(exist_ok=True)
+    waiting, tasks = (sample for sample in samples if not cache.get(program_key(sample))), []
+    while shard := {program_key(sample): sample for sample in itertools.islice(waiting, _SHARD_PROGRAMS)}:
+        path = folder / f"{digest([key.hex() for key in shard])[:24]}.pickle"
+        path.write_bytes(pickle.dumps(shard))
+        tasks.append(Task(path.with_suffix(""), functools.partial(_grade_shard, path, config, rule)))
+    with Runner(config, folder) as runner:
+        runner.run("grading", tasks)
+    for task in tasks:
+        for _, row in read_jsonl(task.folder / VERDICTS):
+            cache.put(bytes.fromhex(row.pop("program")), row)
+    remove(folder)
+
+
+def _grade_shard(path: Path, config: RunningConfig, rule: Rule, folder: Path) -> None:
+    shard: dict[bytes, Sample] = pickle.loads(path.read_bytes())
+    with Sandbox(config, config.limits) as sandbox:
+        rows = ({"program": key.hex(), **judge(sandbox, sample, rule)} for key, sample in shard.items())
+        write_jsonl(folder / VERDICTS, rows)

@@ -1,0 +1,44 @@
+"""Run each problem's reference under openai/human-eval, inside the sandbox and with only the standard library.
+
+python scripts/check_with_human_eval.py runs/traced
+"""
+
+import importlib.util
+import json
+import sys
+from pathlib import Path
+
+from codexlab.artifacts.problem_sets import load_problems
+from codexlab.sandbox.config import Limits, SandboxConfig
+from codexlab.sandbox.jobs import script_job
+from codexlab.sandbox.pool import Sandbox
+
+DRIVER = """
+import json, sys
+sys.path[:] = [path for path in sys.path if "-packages" not in path]
+request = json.load(sys.stdin)
+human_eval = {"__name__": "human_eval"}
+exec(request["execution"], human_eval)
+problem = request["problem"]
+print(human_eval["check_correctness"](problem, problem["canonical_solution"], 3.0)["result"])
+"""
+
+
+def main(source: str) -> None:
+    spec = importlib.util.find_spec("human_eval")
+    assert spec and spec.origin
+    execution = Path(spec.origin).with_name("execution.py").read_text()
+    problems = [each for each in load_problems(source).problems if each.cases is None]
+    jobs = (script_job(DRIVER, json.dumps({"execution": execution, "problem": each.to_row()})) for each in problems)
+    failed = 0
+    with Sandbox(SandboxConfig(isolation="bubblewrap"), Limits(cpu_seconds=10)) as sandbox:  # it needs Unix sockets
+        for problem, run in zip(problems, sandbox.map(sandbox.run, jobs), strict=True):
+            if run.stdout.strip() != "passed":
+                failed += 1
+                print(f"{problem.task_id!r}: {run.stdout.strip() or run.message!r}")
+    print(f"{len(problems) - failed:,} of {len(problems):,} pass")
+    sys.exit(bool(failed))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:] or sys.exit(__doc__))

@@ -1,0 +1,282 @@
+"""The published forms of benchmarks and samples, on small rows written here."""
+
+import gzip
+import json
+
+import pyarrow
+import pyarrow.parquet as parquet
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import codexlab
+from codexlab.artifacts import hub_benchmarks
+from codexlab.artifacts.problem_sets import load_problems
+from codexlab.eval.chat import program_from_reply
+from codexlab.formats.prompts import one_shot_prompt
+from codexlab.records import jsonl
+from codexlab.records.problem import Case, as_docstring, parse_quietly
+from codexlab.sandbox.answers import printed_matches, returned_matches
+
+MBPP = {
+    "task_id": 11,
+    "text": 'Write a function to double a "box".',
+    "code": "class Box:\r\n\tsize = 2\r\ndef check(box):\r\n\treturn box.size * 2",
+    "test_setup_code": "box = Box()\r\n",
+    "test_list": ["assert set([check(box)]) == {4}"],
+}
+SANITIZED = {
+    "task_id": 601,
+    "prompt": "Write a function for the root.",
+    "code": "def root(x): return x ** 0.5",
+    "test_imports": ["import math"],
+    "test_list": ["assert math.isclose(root(4), 2)"],
+}
+PLUS = {
+    "task_id": "HumanEval/0",
+    "prompt": 'def half(values):\n    """Halve the last."""\n',
+    "canonical_solution": "    return values.pop() / 2\n",
+    "entry_point": "half",
+    "test": "def check(candidate): assert candidate([2]) == 1",
+    "base_input": [[[2]]],
+    "plus_input": [[[1, 3]]],
+    "atol": 0,
+}
+STATEMENT = (
+    'Add "two" numbers, $a \\le b$.\n\n-----Input-----\n\nTwo numbers.\n\n-----Output-----\n\nTheir sum.\n\n'
+    "-----Examples-----\nInput\n1 2\n\nOutput\n3\n\nInput\n2 2\n\nOutput\n4\n\n-----Note-----\nEasy."
+)
+ADD = "print(sum(map(int, input().split())))"
+STDIN = {
+    "problem_id": 7,
+    "question": STATEMENT,
+    "solutions": json.dumps([ADD]),
+    "input_output": json.dumps({"inputs": ["1 2\n", "5 5\n", ["9 9"]], "outputs": ["3\n", "10\n", ["18"]]}),
+    "difficulty": "interview",
+    "starter_code": "",
+}
+PAIRS = f'[["\\"ab\\"", 2], ["", {"9" * 9131}]]'
+METHOD = {
+    "problem_id": 8,
+    "question": 'Example:\nInput: s = "ab", n = 2\nOutput: ["ab", 2]',
+    "solutions": json.dumps(["class Solution:\n    def pair(self, s: str, n) -> List: print(s); return s, n"]),
+    "input_output": f'{{"fn_name": "pair", "inputs": {PAIRS}, "outputs": {PAIRS}}}',
+    "difficulty": "introductory",
+    "starter_code": "class Solution:\n    def pair(self, s: str, n) -> List:\n        ",
+}
+FUNCTION = METHOD | {
+    "problem_id": 9,
+    "solutions": json.dumps(["def bump(counts): return {key + 1: 0.1 + 0.2 for key in counts}"]),
+    "input_output": json.dumps({"fn_name": "bump", "inputs": [[{"1": 0}]], "outputs": [[{"2": 0.3}]]}),
+    "starter_code": "def bump(counts):\n\t",
+}
+
+
+@pytest.fixture
+def graded(write_rows, read_rows, tmp_path):
+    def grade(problems, samples, **settings):
+        problems = write_rows("problems.jsonl", problems) if isinstance(problems, list) else problems
+        samples = write_rows("samples.jsonl", samples) if isinstance(samples, list) else samples
+        config = codexlab.GradeConfig(limits=codexlab.Limits(cpu_seconds=0.5), **settings)
+        result = codexlab.grade(samples, tmp_path / "out", config, problems=problems, overwrite=True)
+        return [row["outcome"] for row in read_rows(result.out / "verdicts.jsonl")], result.counts
+
+    return grade
+
+
+def test_references_pass_and_empty_programs_fail_in_every_form(write_rows, graded):
+    path = write_rows("published.jsonl", [MBPP, SANITIZED, PLUS, STDIN, METHOD, FUNCTION])
+    problems = load_problems(path).problems
+    samples = [
+        {"task_id": each.task_id, "completion": body} for each in problems for body in (each.canonical_solution, "")
+    ]
+    assert graded(path, samples)[0] == ["passed", "failed"] * 6
+    assert load_problems(write_rows("ours.jsonl", [each.to_row() for each in problems])).problems == problems
+
+
+def test_native_humaneval_plus_runs_the_extra_inputs(graded):
+    bodies = ["    return 1\n", "    return values.pop() / 2 + 1e-9\n", "    return values.pop() / 2 + 1e-3\n"]
+    outcomes, scores = graded([PLUS], [{"task_id": "HumanEval/0", "completion": body} for body in bodies])
+    assert outcomes == ["failed", "passed", "failed"] and scores["protocol"]["time_factor"] == 20
+
+
+def test_a_time_factor_stretches_the_limit_for_its_problem_only(graded, humaneval):
+    slow = "    return len(string)\nimport time\nwhile time.process_time() < 0.8: pass\n"
+    problems = [humaneval[23].to_row() | {"task_id": str(factor), "time_factor": factor} for factor in (4, 1)]
+    assert graded(problems, [{"task_id": n, "completion": slow} for n in (4, 1)], workers=1)[0] == ["passed", "timeout"]
+
+
+def test_apps_folders_read_like_rows(write_rows, tmp_path):
+    folder = tmp_path / "test" / "0007"
+    folder.mkdir(parents=True)
+    (folder / "question.txt").write_bytes(STATEMENT.replace("\n", "\r\n").encode())
+    (folder / "metadata.json").write_text('{"difficulty": "interview"}')
+    for name in ("solutions", "input_output"):
+        (folder / f"{name}.json").write_text(STDIN[name])
+    expected = load_problems(write_rows("rows.jsonl", [STDIN])).problems
+    assert load_problems(folder.parent).problems == load_problems(folder).problems == expected
+
+
+def test_examples_come_from_the_statement_and_make_the_hint(write_rows):
+    stdin, method = load_problems(write_rows("rows.jsonl", [STDIN, METHOD])).problems
+    assert stdin.examples == (Case("1 2\n", "3\n"), Case("2 2\n", "4\n")) and method.examples == method.cases[:1]
+    assert one_shot_prompt(stdin) == stdin.prompt.removesuffix('"""\n') + '\nInput:\n1 2\nOutput:\n3\n"""\n'
+    assert "\nif" not in stdin.stops
+
+
+@given(st.text(st.sampled_from('"\\\n\0ax')))
+def test_any_statement_becomes_a_valid_docstring(text):
+    assert parse_quietly(as_docstring(text)).body[0].value.value == f"\n{text}\n"
+
+
+def test_apps_figures_raw_filtered_with_timeouts_and_by_tier(graded):
+    programs = [
+        ADD,
+        "print(3)",  # fails an example
+        "print({'1 2': 3, '2 2': 4}.get(input()))",  # passes only the examples
+        f"import sys\nline = input()\nwhile line == '5 5': pass\ninput = lambda: line\n{ADD}",  # slow, never wrong
+        "line = input()\nwhile line == '1 2': pass\nprint(10)",  # slow, and later wrong
+    ]
+    samples = [{"task_id": 7, "solution": program} for program in programs] + [
+        {"task_id": "apps/8", "solution": ""}
+    ] * 2
+    outcomes, scores = graded([STDIN, METHOD], samples, k=(1, 2))
+    assert outcomes == ["passed", "failed", "failed", "timeout", "failed", "failed", "failed"]
+    figures = ["pass@1", "pass@1_with_timeouts", "filtered_pass@1", "filtered_pass@1_with_timeouts", "filtered_pass@2"]
+    assert [scores["subsets"]["interview"][name] for name in figures] == pytest.approx(
+        [1 / 5, 2 / 5, 1 / 3, 2 / 3, 2 / 3]
+    )
+    assert scores["subsets"]["introductory"]["filtered_pass@2"] == 0 and scores["pass@1"] == pytest.approx(0.1)
+
+
+def test_the_lenient_rule_runs_programs_as_apps_does(graded):
+    programs = ["print(math.floor(sum(np.array(input().split(), int))))", f"{ADD}\nreturn", f"{ADD}\nexit(1)"]
+    samples = [{"task_id": "0007", "completion": program} for program in programs]
+    assert graded([STDIN], samples)[0] == ["failed"] * 3
+    outcomes, scores = graded([STDIN], samples, rule="lenient")
+    assert outcomes == ["passed", "passed", "failed"] and scores["protocol"]["rule"] == "lenient"
+
+
+def test_apps_without_tests_never_passes(graded):
+    assert graded([STDIN | {"input_output": ""}], [{"task_id": 7, "solution": ADD}])[1]["failures"] == {"no_tests": 1}
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "strict", "lenient"),
+    [
+        ("1  2 \r\n\n", "1 2", True, True),
+        ("0.3333333", "0.33333333333", True, True),
+        ("0.334", "0.333", False, False),
+        ("3 2 1", "1 2 3", False, True),
+        ("1000000007", "1000000000", False, True),
+        ("5.0", "5", False, True),
+        ("nan", "1.5", False, False),
+        ("yes", "YES", False, False),
+        ("1\n2", "1 2", False, False),
+        ("", "0", False, False),
+    ],
+)
+def test_printed_answers(actual, expected, strict, lenient):
+    assert [printed_matches(actual, expected, rule) for rule in ("strict", "lenient")] == [strict, lenient]
+
+
+def test_returned_answers():
+    assert [returned_matches("1", "[1, 2]", rule) for rule in ("strict", "lenient")] == [False, True]
+    assert not returned_matches("1000000007", "1000000000", "strict") and not returned_matches("", "null", "strict")
+
+
+@pytest.mark.parametrize(
+    ("name", "row", "task_id"),
+    [("mbpp", MBPP, "MBPP/11"), ("mbpp-sanitized", SANITIZED, "MBPP/601"), ("HumanEval+", None, "HumanEval/23")],
+)
+def test_benchmarks_by_name_on_a_local_copy(name, row, task_id, humaneval, tmp_path, monkeypatch):
+    import datasets
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    location = hub_benchmarks._DATASETS[name.lower()]
+    folder = tmp_path / location["path"]
+    folder.mkdir(parents=True)
+    parquet.write_table(pyarrow.Table.from_pylist([row or humaneval[23].to_row()]), folder / "a.parquet")
+    config = {"config_name": location.get("name", "default"), "data_files": [{"split": "test", "path": "a.parquet"}]}
+    (folder / "README.md").write_text(f"---\nconfigs: {json.dumps([config])}\n---\n")
+    assert [problem.task_id for problem in load_problems(name).problems] == [task_id]
+    assert [problem.task_id for problem in load_problems(folder / "a.parquet").problems] == [task_id]
+
+
+def test_an_apps_tier_by_name_on_a_local_copy(write_rows, tmp_path, monkeypatch):
+    import datasets
+
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    with pytest.raises(codexlab.CodexlabError, match="Cannot fetch APPS"):
+        load_problems("apps")
+    rows = [{"id" if key == "problem_id" else key: value for key, value in row.items()} for row in (STDIN, METHOD)]
+    monkeypatch.setitem(hub_benchmarks._DATASETS["apps"], "data_files", {"test": str(write_rows("test.jsonl", rows))})
+    chosen = load_problems("apps:interview")
+    assert (chosen.name, chosen.total, chosen.problems[0].task_id) == ("APPS (interview)", 1, "APPS/7")
+    with pytest.raises(codexlab.CodexlabError, match="Did you mean 'interview'"):
+        load_problems("apps:intervew")
+
+
+def test_samples_as_other_tools_write_them(graded, humaneval, tmp_path):
+    assert graded("humaneval", [{"task_id": "HumanEval/0", "solution": humaneval[0].reference}])[0] == ["passed"]
+    assert (
+        graded([MBPP], [{"task_id": name, "solution": MBPP["code"]} for name in (11, "Mbpp/11")])[0] == ["passed"] * 2
+    )
+    generations = tmp_path / "generations.json.gz"
+    lists = [[problem.reference, problem.prompt] for problem in humaneval[:3]]
+    generations.write_bytes(gzip.compress(json.dumps(lists).encode()))
+    assert graded("humaneval", generations)[0] == ["passed", "failed"] * 3
+    generations.write_text(json.dumps(lists[1:]))
+    with pytest.raises(codexlab.CodexlabError, match="item 1: none of these programs names has_close_elements"):
+        graded("humaneval", generations)
+
+
+@given(st.lists(st.lists(st.text(max_size=9)) | st.integers()), st.sampled_from([None, 2]))
+def test_an_array_streams_whatever_the_chunk_size(tmp_path_factory, items, indent):
+    path = tmp_path_factory.mktemp("array") / "items.json"
+    path.write_text(json.dumps(items, indent=indent))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jsonl, "_CHUNK", 3)
+        assert [value for _, value in jsonl.read_values(path)] == items
+
+
+def test_code_is_taken_from_chat_replies(graded, capsys):
+    function = "def strlen(string):\n    return len(string)\n"
+    replies = [
+        f"Sure!\n```python\n{function}```\nUse it so:\n```python\nprint(strlen(input('A text of any length: ')))\n```",
+        f"<think>```python\ndef strlen(s): return 0\n```</think>```py\nfrom __future__ import annotations\n{function}",
+        "1. Write:\n   ```python\n   def strlen(string):\n       return len(string)\n   ```\n",
+        "```\nreturn len(string)\n```",
+        function.replace("\n", "\r\n"),
+        "    return len(string)\n",
+    ]
+    samples = [{"task_id": "HumanEval/23", "completion": reply} for reply in replies]
+    assert graded("humaneval", samples, extract_code=True)[0] == ["passed"] * 6
+    assert graded("humaneval", samples)[0][0] == "failed" and "--extract_code" in capsys.readouterr().err
+
+
+def test_a_reply_may_lean_on_the_prompts_imports(humaneval):
+    program = program_from_reply("```python\ndef has_close_elements(a: List, b): pass\n```", humaneval[0])
+    assert program == "from typing import List\n\n\ndef has_close_elements(a: List, b): pass\n"
+
+
+def test_compare_pairs_the_shared_problems(humaneval, write_rows, tmp_path, cli):
+    def run(name, solved, count):
+        rows = [
+            {"task_id": problem.task_id, "completion": problem.canonical_solution if index < solved else ""}
+            for index, problem in enumerate(humaneval[:count])
+        ]
+        return codexlab.grade(write_rows(f"{name}.jsonl", rows), tmp_path / name).out
+
+    a, b = run("a", 16, 40), run("b", 24, 50)
+    result = codexlab.compare(a, b)
+    assert result["pass@1"] == {
+        "a": 0.4,
+        "b": 0.6,
+        "difference": 0.2,
+        "interval": pytest.approx([0.09, 0.325], abs=0.02),
+    }
+    assert "Only the 40 shared problems" in result["notes"][0] and "pass@10" not in result
+    assert "-20.0 [" in cli("compare", b, a / "scores.json")[1]
+    assert cli("compare", a, b, "-k", "5,10")[0] == 2

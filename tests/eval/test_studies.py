@@ -1,0 +1,65 @@
+import dataclasses
+import itertools
+import statistics
+
+import pytest
+
+import codexlab
+from codexlab import CodexlabError
+from codexlab.eval.studies.estimator import expected_plug_in
+
+
+def test_the_best_temperature_grows_with_k(graded_counts, tmp_path):
+    cold = graded_counts("cold", 10, [10, 0, 0, 0], temperature=0.2)
+    hot = graded_counts("hot", 10, [4, 1, 1, 0], temperature=0.8)
+    study = codexlab.study_temperature([hot, cold], tmp_path / "study").counts
+    assert [(each["k"], each["temperature"]) for each in study["best"]] == [(1, 0.2), (2, 0.8), (5, 0.8), (10, 0.8)]
+    assert [study["best"][index]["value"] for index in (0, -1)] == [0.25, 0.75]
+    assert study["best"][-1]["lead"]["value"] == 0.5
+
+
+def test_runs_that_cannot_be_set_side_by_side_are_refused(graded_counts, tmp_path):
+    first, second, shorter = graded_counts("a", 2, [1, 0]), graded_counts("b", 2, [2, 0]), graded_counts("c", 2, [1])
+    with pytest.raises(CodexlabError, match="does not say its temperature"):
+        codexlab.study_temperature([first, second], tmp_path / "study")
+    with pytest.raises(CodexlabError, match="different problems"):
+        codexlab.study_temperature([first, shorter], tmp_path / "study", temperatures=(0.2, 0.8))
+    study = codexlab.study_temperature([first, second], tmp_path / "study", temperatures=(0.2, 0.8), k=(1,))
+    assert study.counts["best"][0]["temperature"] == 0.8
+
+
+def test_an_evaluation_at_two_temperatures_is_a_study(scripted, cli, tmp_path):
+    model, run = scripted(lambda prompt, number: "    return 0\n"), tmp_path / "run"
+    assert "best T" in cli("evaluate", model, "-n", 2, "--temperature", 0.2, 0.8, "--limit", 1, "--out", run)[1]
+    assert "a tie" in cli("study", "temperature", run, "--out", tmp_path / "study")[1]
+    assert "t0.8" in cli("rank", run, "--out", tmp_path / "ranked")[2]
+
+
+def test_the_plug_in_estimator_is_biased_low(graded_counts, tmp_path):
+    subsets = itertools.combinations([1, 1, 1, 0, 0, 0, 0, 0], 5)
+    assert expected_plug_in(8, 3, 5, 3) == pytest.approx(statistics.fmean(1 - (1 - sum(s) / 5) ** 3 for s in subsets))
+    assert expected_plug_in(100_000, 30_000, 8, 3) == pytest.approx(0.603, abs=5e-4)
+    (curve,) = codexlab.study_estimator(graded_counts("run", 8, [3]), tmp_path / "study", k=(3,)).counts["curves"]
+    assert curve["unbiased"] == pytest.approx(0.821, abs=5e-4)
+    assert [each["n"] for each in curve["points"]] == [3, 5, 8]
+    assert curve["points"][-1]["bias"]["value"] == pytest.approx(1 - (5 / 8) ** 3 - curve["unbiased"])
+
+
+def test_bleu_of_correct_and_wrong_samples(humaneval, write_rows, read_rows, tmp_path):
+    problem = dataclasses.replace(humaneval[23], canonical_solution="    a b c d e\n")
+    texts = {"a b c d e": True, "v w x y z": True, "a b c d x": False, "q r s t u": False}
+    rows = [{"task_id": problem.task_id, "completion": text, "passed": passed} for text, passed in texts.items()]
+    problems = write_rows("problems.jsonl", [problem.to_row()])
+    result = codexlab.study_bleu(write_rows("verdicts.jsonl", rows), tmp_path / "study", problems=problems)
+    near_miss = 100 * (4 / 5 * 3 / 4 * 2 / 3 * 1 / 2) ** 0.25
+    assert [row["bleu"] for row in read_rows(result.out / "bleu.jsonl")] == pytest.approx([100, 0, near_miss, 0])
+    assert (result.counts["correct"]["mean"], result.counts["wrong"]["mean"]) == pytest.approx((50, near_miss / 2))
+    assert result.counts["overlap"]["value"] == 0.5
+    assert result.counts["correct_scores_higher"]["value"] == 2.5 / 4
+
+
+def test_bleu_takes_the_body_of_a_whole_program(humaneval, write_rows, tmp_path, cli):
+    program = f'def strlen(string):\n    """Other words."""\n{humaneval[23].canonical_solution}'
+    verdicts = write_rows("verdicts.jsonl", [{"task_id": "HumanEval/23", "solution": program, "passed": True}])
+    printed = cli("study", "bleu", verdicts, "--out", tmp_path / "study")[1]
+    assert "100.0, over 1" in printed and "there are none" in printed
