@@ -1,0 +1,5 @@
+import sys
+
+from codexlab.cli import main
+
+sys.exit(main())

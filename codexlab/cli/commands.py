@@ -1,0 +1,131 @@
+"""Each command's name, and the function behind it."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Sequence
+
+import codexlab
+from codexlab.artifacts.command import Command, exit_status
+from codexlab.artifacts.output import Result
+from codexlab.artifacts.progress import is_main_process
+from codexlab.cli.doctor import describe_machine, doctor
+from codexlab.cli.reproduce import reproducer
+from codexlab.eval.scores import read_scores
+from codexlab.eval.studies.temperature import temperature_curves
+from codexlab.recipes.summary import describe_run
+from codexlab.records.errors import CodexlabError, require, suggest
+from codexlab.records.jsonl import Row
+from codexlab.report.page import VIEWS
+from codexlab.report.scaling import fit_table
+from codexlab.report.tables import Table, breakdown_table, comparison_table, corpus_table, scores_table
+from codexlab.sampling import team
+from codexlab.sampling.temperatures import temperature_folders
+
+
+def _describe_scores(result: Result) -> str:
+    if "temperatures" in result.counts:
+        each_run = [read_scores(folder) for folder in temperature_folders(result.out)]
+        table = scores_table([(scores["protocol"]["model"], scores) for scores in each_run])
+        study = temperature_curves({scores["protocol"]["temperature"]: scores for scores in each_run})
+        return f"{table.as_text()}\n\n{VIEWS['study temperature'].table(study).as_text()}\nOutput: {result.out}"
+    scores = result.counts
+    tables = [scores_table([(scores["protocol"].get("model", "?"), scores)]), breakdown_table(scores)]
+    failures = ", ".join(f"{kind} {count:,}" for kind, count in scores["failures"].items())
+    # A sample chooses its exceptions' names, and must not send control characters to the terminal.
+    ending = f"Failures: {''.join(filter(str.isprintable, failures)) or 'none'}\nOutput: {result.out}"
+    return "\n\n".join([*(table.as_text() for table in tables if table), ending])
+
+
+def _table_of(tabulate: Callable[[Row], Table]) -> Callable[[Result], str]:
+    return lambda result: f"{tabulate(result.counts).as_text()}\nOutput: {result.out}"
+
+
+def _with_views(functions: dict[str, Callable[..., Result]]) -> dict[str, Command]:
+    return {name: Command(function, _table_of(VIEWS[name].table)) for name, function in functions.items()}
+
+
+def _run_step(arguments: list[str]) -> None:
+    with contextlib.redirect_stdout(sys.stderr):  # a step's result is progress, and --json must stand alone
+        _dispatch(arguments)
+
+
+COMMANDS = {
+    "run": Command(codexlab.run_recipe, describe_run, packaged="recipes"),
+    "corpus build": Command(codexlab.build_corpus, _table_of(corpus_table)),
+    "corpus pack": Command(codexlab.pack_corpus),
+    "tokenizer extend": Command(codexlab.extend_tokenizer),
+    "tokenizer train": Command(codexlab.train_tokenizer),
+    "problems trace": Command(codexlab.trace_problems),
+    "problems import": Command(codexlab.import_problems),
+    "problems chains": Command(codexlab.make_chains),
+    "problems filter": Command(codexlab.filter_problems),
+    "train": Command(codexlab.train_model, packaged="train"),
+    "scaling run": Command(codexlab.run_scaling, _table_of(fit_table), packaged="scaling"),
+    "scaling fit": Command(codexlab.fit_scaling, _table_of(fit_table)),
+    "sample": Command(codexlab.sample),
+    "grade": Command(codexlab.grade, _describe_scores),
+    "evaluate": Command(codexlab.evaluate, _describe_scores),
+    "compare": Command(codexlab.compare, lambda comparison: comparison_table(comparison).as_text()),
+    **_with_views(
+        {
+            "rank": codexlab.rank,
+            "study temperature": codexlab.study_temperature,
+            "study bleu": codexlab.study_bleu,
+            "study estimator": codexlab.study_estimator,
+        }
+    ),
+    "describe": Command(codexlab.describe),
+    **_with_views(
+        {
+            "describe grade": codexlab.grade_docstrings,
+            "describe proxy": codexlab.grade_docstrings_by_proxy,
+            "probe chains": codexlab.probe_chains,
+            "probe binding": codexlab.probe_binding,
+            "probe misalignment": codexlab.probe_misalignment,
+            "probe insecure": codexlab.probe_insecure,
+            "probe memorization": codexlab.probe_memorization,
+        }
+    ),
+    "report": Command(codexlab.write_report),
+    "reproduce": Command(reproducer(_run_step), lambda done: "\n".join(done["commands"]), packaged="reproduce"),
+    "doctor": Command(doctor, describe_machine),
+}
+_SAMPLING: tuple[str, ...] = ("sample", "evaluate", "problems filter", "describe", "describe proxy")
+_SAMPLING += ("probe chains", "probe binding", "probe misalignment", "probe insecure")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return exit_status(lambda: _dispatch(list(sys.argv[1:] if arguments is None else arguments)))
+
+
+def _run(name: str, command: Command, arguments: list[str]) -> None:
+    action = functools.partial(command.run, f"codexlab {name}", arguments)
+    if name in _SAMPLING:
+        team.run_as_team(action)
+    elif name == "train":
+        action(quiet=not is_main_process())
+    else:
+        require(
+            team.launched() == 1,
+            f"`{name}` does not run under a launcher; only those that train or sample do. Start it by itself.",
+        )
+        action()
+
+
+def _dispatch(arguments: list[str]) -> None:
+    if arguments == ["--version"]:
+        print(f"codexlab {codexlab.__version__}")
+        return
+    for length in (2, 1):
+        if (name := " ".join(arguments[:length])) in COMMANDS:
+            _run(name, COMMANDS[name], arguments[length:])
+            return
+    given = [argument for argument in arguments if argument not in ("-h", "--help")]
+    listed = [name for name in COMMANDS if name.split()[: len(given)] == given]
+    if not listed:
+        attempt = " ".join(given[: 2 if any(name.startswith(f"{given[0]} ") for name in COMMANDS) else 1])
+        raise CodexlabError(f"Unknown command '{attempt}'. {suggest(attempt, COMMANDS)}")
+    print("usage: codexlab COMMAND [--help]\n\nTo begin: codexlab run quickstart --out runs/quickstart\n")
+    for name in listed:
+        print(f"  {name:<19} {COMMANDS[name].summary}")

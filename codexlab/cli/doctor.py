@@ -1,0 +1,83 @@
+"""`doctor`: what this machine can do, and how to get the rest."""
+
+import os
+import platform
+import shutil
+from collections.abc import Iterator
+
+from codexlab.artifacts.hub_benchmarks import humaneval_file
+from codexlab.artifacts.output import installed_version
+from codexlab.records.errors import CodexlabError
+from codexlab.records.jsonl import Row
+from codexlab.sandbox.pool import usable_cores
+from codexlab.sandbox.selftest import fault_of
+
+_PACKAGES = {
+    **dict.fromkeys(["torch", "transformers", "accelerate", "tokenizers"], "training and sampling"),
+    "pyarrow": "corpora",
+    "datasets": "datasets on the Hub",
+    "pytest": "tracing",
+    "jinja2": "reports",
+    "wandb": "Weights & Biases",
+    "datatrove": "--executor ray and slurm",
+    "ray": "--executor ray",
+}
+_ISOLATIONS = {
+    "bubblewrap": "It needs root or user namespaces; containers may lack both.",
+    "landlock": "It needs Linux 5.13 or later with Landlock enabled, on x86-64 or AArch64.",
+    "gvisor": "It is optional.",
+}
+_Check = tuple[str, bool, str]
+
+
+def doctor() -> Row:
+    """Say what this machine can do, and how to get the rest."""
+    checks = [*_hardware(), *_packages(), *_sandboxes(), _humaneval()]
+    return {name: {"ok": is_ok, "detail": detail} for name, is_ok, detail in checks}
+
+
+def describe_machine(checks: Row) -> str:
+    return "\n".join(f"{'ok' if c['ok'] else 'NO':<3} {name:<13} {c['detail']}" for name, c in checks.items())
+
+
+def _hardware() -> Iterator[_Check]:
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    disk = shutil.disk_usage(".").free / 2**30
+    yield "python", True, f"{platform.python_version()} on {platform.system()} {platform.release()}"
+    yield "cpu", True, f"{usable_cores()} cores"
+    yield "memory", memory >= 7.5, f"{memory:.0f} GiB; quickstart needs 8"
+    yield "disk", disk >= 5, f"{disk:.0f} GiB free here; quickstart needs 5"
+    if installed_version("torch"):
+        import torch
+
+        if names := [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]:
+            yield "gpu", True, ", ".join(names)
+        else:
+            cause = "no NVIDIA GPU and driver were found" if torch.version.cuda else "this torch is built without CUDA"
+            yield "gpu", False, f"{cause}. Everything runs on the CPU; real fine-tunes need a GPU and a CUDA build."
+
+
+def _packages() -> Iterator[_Check]:
+    for name, purpose in _PACKAGES.items():
+        version = installed_version(name)
+        yield name, bool(version), version or f"needed for {purpose}: pip install {name}"
+
+
+def _sandboxes() -> Iterator[_Check]:
+    for isolation, advice in _ISOLATIONS.items():
+        fault = fault_of(isolation)
+        yield isolation, not fault, f"{fault}. {advice}" if fault else "passed its self-test"
+    usable = [isolation for isolation in ("bubblewrap", "landlock") if not fault_of(isolation)]
+    yield (
+        "sandbox",
+        bool(usable),
+        f"auto uses {usable[0]}" if usable else "auto has none: no code can be graded or traced",
+    )
+
+
+def _humaneval() -> _Check:
+    try:
+        humaneval_file()
+    except CodexlabError as error:
+        return "humaneval", False, str(error)
+    return "humaneval", True, "the official 164 problems"

@@ -1,0 +1,58 @@
+"""`reproduce`: the commands behind a published figure, run in turn."""
+
+import dataclasses
+import re
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+
+from codexlab.artifacts.files import StrPath
+from codexlab.artifacts.progress import say
+from codexlab.records.errors import CodexlabError, require
+from codexlab.records.jsonl import Row
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Reproduction:
+    """Commands that are run in turn.
+
+    Attributes:
+        description: Shown at the start.
+        steps: codexlab's commands, in which {out} stands for --out and {samples} for --samples. No shell reads them.
+        samples: Published samples, which codexlab does not ship.
+    """
+
+    description: str = ""
+    steps: tuple[str, ...]
+    samples: str | None = None
+
+
+def reproducer(run_command: Callable[[list[str]], None]) -> Callable[..., Row]:
+    def reproduce(config: Reproduction, out: StrPath, *, dry_run: bool = False) -> Row:
+        """Run the commands behind the figures in the docs. Those that are finished are skipped.
+
+        Args:
+            config: The commands.
+            out: The folder under which they write. Reproductions that share one share their common steps.
+            dry_run: Only list the commands.
+        """
+        steps = _steps(config, Path(out))
+        say(config.description.strip())
+        for number, arguments in enumerate([] if dry_run else steps, start=1):
+            say(f"\n[{number}/{len(steps)}] codexlab {shlex.join(arguments)}")
+            run_command(arguments)
+        return {"commands": [f"codexlab {shlex.join(arguments)}" for arguments in steps], "dry_run": dry_run}
+
+    return reproduce
+
+
+def _steps(config: Reproduction, out: Path) -> list[list[str]]:
+    require(config.samples or "{samples}" not in "".join(config.steps), "This reproduction needs --samples FILE.")
+    try:
+        commands = [shlex.split(step) for step in config.steps]
+    except ValueError as error:
+        raise CodexlabError(f"A step is not a valid command line ({error}). Check its quotes.") from None
+    values = {"{out}": str(out), "{samples}": config.samples or ""}
+    return [
+        [re.sub(r"\{out\}|\{samples\}", lambda found: values[found[0]], word) for word in each] for each in commands
+    ]

@@ -1,0 +1,1 @@
+"""The whole recipe from one YAML file."""

@@ -1,0 +1,52 @@
+"""Running one of a recipe's stages on every GPU, through `accelerate launch`."""
+
+import functools
+import os
+import pickle
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from codexlab.artifacts.output import Result, read_manifest
+from codexlab.records.errors import CodexlabError
+from codexlab.sampling.team import run_as_team
+from codexlab.train.stage import train_model
+
+_ENTRY = "codexlab.recipes.launched"
+
+
+def on_devices(stage: Callable[..., Result], processes: int | None) -> Callable[..., Result]:
+    import torch
+
+    gpus = torch.cuda.device_count()
+    count = processes or max(gpus, 1)
+
+    def launched(*inputs: Any, out: Path, **options: Any) -> Result:
+        call = functools.partial(stage, *inputs, out=out, **options)
+        before = read_manifest(out)
+        status = _launch(call if stage is train_model else functools.partial(run_as_team, call), count, not gpus)
+        manifest = read_manifest(out)
+        if status or manifest is None:
+            raise CodexlabError(f"The {count} processes that were writing {out} stopped, for the reason above.")
+        return Result(out, manifest["counts"], reused=manifest == before)
+
+    return stage if count == 1 else launched
+
+
+def _launch(call: Callable[[], object], processes: int, on_cpu: bool) -> int:
+    with socket.create_server(("127.0.0.1", 0)) as placeholder:
+        port = placeholder.getsockname()[1]
+    options = ["--multi_gpu", f"--num_processes={processes}", "--num_machines=1", "--mixed_precision=no"]
+    options += ["--dynamo_backend=no", "--main_process_ip=127.0.0.1", f"--main_process_port={port}"]
+    with tempfile.NamedTemporaryFile() as file:
+        pickle.dump(call, file)
+        file.flush()
+        return subprocess.run(
+            [sys.executable, "-m", "accelerate.commands.launch", *options, "-m", _ENTRY, file.name],
+            env=os.environ | ({"ACCELERATE_USE_CPU": "true"} if on_cpu else {}),
+            stdout=subprocess.DEVNULL,
+        ).returncode

@@ -1,0 +1,1 @@
+"""Results as tables, for the terminal and for one self-contained page."""

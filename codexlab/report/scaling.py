@@ -1,0 +1,128 @@
+"""`scaling fit`: from training runs or a CSV to fit.json and its plot."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from codexlab.artifacts.files import StrPath, as_names, write_json
+from codexlab.artifacts.fingerprints import digest
+from codexlab.artifacts.output import Output, Result, finished_outputs
+from codexlab.eval.power_law import PAPER_ALPHA, PAPER_N_C, Point, fit_power_law
+from codexlab.records.errors import require
+from codexlab.records.jsonl import Row
+from codexlab.records.spreadsheets import positive_number, read_csv
+from codexlab.report.figures import Figure, Series, short_number
+from codexlab.report.tables import Table
+
+FIT, PLOT = "fit.json", "power_law"
+
+
+def fit_scaling(sources: Sequence[StrPath] | StrPath, out: StrPath, *, overwrite: bool = False) -> Result:
+    """Fit held-out loss to a power law of the non-embedding parameters, and plot it beside the paper's.
+
+    With several token budgets, L(N, D) is fitted too. Of runs that share a size and a budget, the best counts.
+
+    Args:
+        sources: Folders that hold Codex training runs, or CSV files with the columns parameters, loss and,
+            if you have it, tokens.
+        out: The folder for fit.json, power_law.svg and power_law.csv.
+        overwrite: Replace a fit that was made from other runs.
+    """
+    paths = [Path(name) for name in as_names(sources)]
+    points = [point for path in paths if not path.is_dir() for point in _csv_points(path)]
+    points += _run_points([path for path in paths if path.is_dir()])
+    inputs = {"points": digest([dataclasses.astuple(point) for point in sorted(points)])}
+    with Output(out, "scaling fit", [FIT, f"{PLOT}.svg", f"{PLOT}.csv"], {}, inputs, overwrite, paths) as output:
+        if output.reused:
+            return output.reused
+        fit = fit_power_law(points)
+        write_json(output.path / FIT, fit)
+        power_law_figure(fit).save(output.path, PLOT)
+        return output.finish(fit)
+
+
+def _csv_points(path: Path) -> Iterator[Point]:
+    for place, row in read_csv(path, ["parameters", "loss"]):
+        tokens = positive_number(row, "tokens", place, is_count=True) if "tokens" in row else 0
+        size = positive_number(row, "parameters", place, is_count=True)
+        yield Point(size, tokens, positive_number(row, "loss", place, is_count=False))
+
+
+def _run_points(folders: Sequence[Path]) -> list[Point]:
+    best: dict[tuple[int, int], float] = {}
+    protocols: dict[str, Path] = {}
+    for folder in folders:
+        runs = {
+            path: run for path, run in finished_outputs(folder).items() if run["counts"].get("objective") == "codex"
+        }
+        require(runs, f"{folder} holds no finished Codex training runs.")
+        for path, run in runs.items():
+            counts = run["counts"]
+            require(counts["heldout_loss"], f"{path} has no held-out loss. Build its corpus with a held-out split.")
+            measured_on = [
+                run["inputs"]["data"],
+                counts["context_length"],
+                run["config"]["validation"]["max_sequences"],
+            ]
+            protocols.setdefault(digest(measured_on), path)
+            key = counts["non_embedding_parameters"], run["config"]["tokens"] or counts["tokens"]
+            best[key] = min(counts["heldout_loss"], best.get(key, counts["heldout_loss"]))
+    require(
+        len(protocols) <= 1,
+        f"{' and '.join(map(str, list(protocols.values())[:2]))} differ in data, context_length or "
+        "validation.max_sequences, so their losses cannot be compared.",
+    )
+    return [Point(*key, loss) for key, loss in best.items()]
+
+
+def power_law_figure(fit: Row) -> Figure:
+    fitted = [point for point in fit["points"] if point["is_fitted"]]
+    ends = [fitted[0]["parameters"], fitted[-1]["parameters"]]
+    groups: dict[str, list[Row]] = {}
+    for point in sorted(fit["points"], key=lambda point: (point["is_fitted"], point["tokens"])):
+        groups.setdefault(f"{short_number(point['tokens'])} tokens" if fit["tokens"] else "measured", []).append(point)
+    series = [
+        Series(label, [each["parameters"] for each in points], [each["loss"] for each in points], "points")
+        for label, points in groups.items()
+    ]
+    line = [fit["smallest_fitted_loss"] * (size / ends[0]) ** -fit["alpha"] for size in ends]
+    series += [
+        Series(f"fit: alpha {fit['alpha']:.3f}", ends, line, "fit"),
+        Series(f"the paper: alpha {PAPER_ALPHA}", ends, [(n / PAPER_N_C) ** -PAPER_ALPHA for n in ends], "paper"),
+    ]
+    protocol = (
+        f"Least squares on the logarithms of {fit['sizes']} sizes. The paper's line comes from models of 12M to 12B "
+        "parameters with another tokenizer and corpus, so compare the slopes, not the heights."
+    )
+    return Figure("The power law", protocol, "non-embedding parameters", "held-out loss", series, True, True)
+
+
+def fit_table(fit: Row) -> Table:
+    def estimate(part: Row, name: str) -> str:
+        return "{:.3g} [{:.3g}, {:.3g}]".format(part[name], *part["intervals"][name])
+
+    largest, both = fit["largest"], fit["size_and_data"]
+    prediction = f"{largest['predicted']:.3f}, measured {largest['loss']:.3f} ({largest['error']:+.1%})"
+    rows = [
+        ["sizes", f"{fit['sizes']}, spanning {fit['span']:.0f}x", "8, spanning 1000x"],
+        ["alpha", estimate(fit, "alpha"), str(PAPER_ALPHA)],
+        ["N_c", estimate(fit, "n_c"), f"{PAPER_N_C:.3g}"],
+        ["R^2", f"{fit['r2']:.4f}", ""],
+        ["largest size, from the others", prediction, ""],
+    ]
+    notes = ["In brackets: 95% bootstrap intervals over runs."]
+    if both:
+        rows += [
+            [f"alpha at {short_number(b['tokens'])} tokens", f"{b['alpha']:.3g}", ""] for b in fit["alpha_by_tokens"]
+        ]
+        rows += [
+            ["L(N, D): alpha with unlimited data", estimate(both, "alpha_n"), ""],
+            ["L(N, D): exponent of the data", estimate(both, "alpha_d"), ""],
+            ["L(N, D): R^2", f"{both['r2']:.4f}", ""],
+        ]
+        short = [each for each in both["limits"] if each["tokens"] == fit["tokens"] and each["limited_by"] == "data"]
+        notes.append(
+            f"At {short_number(fit['tokens'])} tokens, data limits the loss more than size does "
+            + (f"from {short_number(short[0]['parameters'])} parameters up." if short else "for none of these sizes.")
+        )
+    return Table(["", "measured", "the paper"], rows, notes)

@@ -1,0 +1,247 @@
+import collections
+import random
+
+import pytest
+import torch
+from transformers import TopPLogitsWarper
+
+from codexlab import SamplingConfig
+from codexlab.formats.prompts import encode_prompt
+from codexlab.records.problem import PAPER_STOPS
+from codexlab.sampling import attention, shared_prefix
+from codexlab.sampling.decoder import Prefix
+from codexlab.sampling.nucleus import draw, log_normalisers
+from codexlab.sampling.packed_weights import pack_weights
+from codexlab.sampling.request import Request
+from codexlab.sampling.sampler import Sampler
+from codexlab.sampling.scheduler import Capacity, Scheduler
+
+ARCHITECTURES = ["gpt2", "llama", "gpt_neo", "mistral"]
+PROMPTS = ["def f(x):\n", 'import os\n\n\ndef longer_name(a, b):\n    """Add."""\n', "x"]
+
+
+def complete(model, codec, prompts=PROMPTS, stops=(), **settings):
+    config = SamplingConfig(**settings)
+    return list(
+        Sampler(model, codec, config).complete([Request(text, text, stops, range(config.n)) for text in prompts])
+    )
+
+
+def draws(logits, count, temperature, top_p):
+    generators = [random.Random(seed) for seed in range(count)]
+    return collections.Counter(draw(logits[None], [0] * count, generators, temperature, top_p))
+
+
+def test_rows_taken_a_few_at_a_time_draw_what_each_would_alone():
+    logits, rows = 3 * torch.randn(25, 50_000, generator=torch.Generator().manual_seed(0)), [0, 0, 9, 10, 24, 24]
+    alone = [draw(logits[row, None], [0], [random.Random(seed)], 0.8, 0.95)[0] for seed, row in enumerate(rows)]
+    assert draw(logits, rows, [*map(random.Random, range(6))], 0.8, 0.95) == alone
+    torch.testing.assert_close(log_normalisers(logits), logits.logsumexp(dim=-1))
+
+
+def test_no_hidden_top_k_narrows_the_nucleus():
+    assert len(draws(torch.zeros(300), 8000, 1.0, 0.95)) in (285, 286)
+
+
+@pytest.mark.parametrize(("temperature", "top_p"), [(0.8, 0.95), (1.5, 0.5), (1.0, 1.0)])
+def test_draws_follow_the_nucleus_distribution(temperature, top_p):
+    logits = torch.full((700,), -30.0)
+    logits[::25] = torch.randn(28, generator=torch.Generator().manual_seed(0))
+    expected = 20_000 * TopPLogitsWarper(top_p)(None, logits[None] / temperature)[0].softmax(dim=0)
+    counts = draws(logits, 20_000, temperature, top_p)
+    support = (expected > 0.01).nonzero().flatten().tolist()
+    assert set(counts) == set(support)
+    chi_square = sum((counts[token] - expected[token]) ** 2 / expected[token] for token in support)
+    assert chi_square < len(support) + 4 * (2 * len(support)) ** 0.5
+
+
+@pytest.mark.parametrize(("architecture", "fast"), [*zip(ARCHITECTURES, [True, True, True, False], strict=True)])
+def test_the_fast_decoder_is_used_only_where_it_fits(tiny_model, codec, architecture, fast):
+    with torch.inference_mode():
+        assert shared_prefix.fits(tiny_model(architecture, codec), 100) == fast
+
+
+@pytest.mark.parametrize("architecture", [*ARCHITECTURES, "bloom", "mamba"])
+def test_greedy_output_equals_transformers(tiny_model, codec, architecture):
+    model = tiny_model(architecture, codec)
+    for text, completions in zip(PROMPTS, complete(model, codec, n=2, temperature=0, max_new_tokens=20), strict=True):
+        prompt = encode_prompt(codec, text)
+
+        def allowed(_, ids, prompt=prompt):
+            pending = prompt.pending[len(codec.spell(ids[len(prompt.ids) :].tolist())) :]
+            return codec.tokens_compatible_with(pending) if pending else list(range(len(codec.token_bytes)))
+
+        ids = torch.tensor([prompt.ids])
+        generated = model.generate(
+            ids,
+            attention_mask=torch.ones_like(ids),
+            max_new_tokens=20,
+            prefix_allowed_tokens_fn=allowed,
+            pad_token_id=codec.eos,
+        )
+        expected = codec.spell(generated[0].tolist()).decode(errors="replace")
+        assert [text + each.completion for each in completions] == [expected] * 2
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("memory_gb", [None, 1e-4])
+def test_logprobs_equal_a_teacher_forced_pass(tiny_model, codec, architecture, memory_gb, monkeypatch):
+    model, steps = tiny_model(architecture, codec), []
+    extend = Scheduler._extend
+
+    def spy(self, parent, token, logprob, members):
+        steps.append(([*parent.branch.prefix.ids, *parent.branch.tokens], token, logprob))
+        return extend(self, parent, token, logprob, members)
+
+    monkeypatch.setattr(Scheduler, "_extend", spy)
+    # Low temperature and common stops make branches fork late and end at different times.
+    groups = complete(model, codec, stops=("a", "s"), n=9, temperature=0.4, max_new_tokens=12, memory_gb=memory_gb)
+    results = [each for group in groups for each in group]
+    assert len(results) == 27 and len({each.num_tokens for each in results}) > 2
+    assert all(each.mean_logprob == each.sum_logprob / each.num_tokens for each in results)
+    with torch.no_grad():
+        for history, token, logprob in steps:
+            expected = model(torch.tensor([history])).logits[0, -1].log_softmax(dim=0)[token]
+            assert logprob == pytest.approx(float(expected), abs=1e-4)
+
+
+@pytest.mark.parametrize("architecture", [*ARCHITECTURES, "bloom", "mamba"])
+def test_packed_weights_give_the_same_logits(tiny_model, codec, architecture):
+    model, ids = tiny_model(architecture, codec), torch.arange(24).view(2, 12)
+    with torch.inference_mode():
+        expected = model(ids).logits
+        pack_weights(model, 100)
+        torch.testing.assert_close(model(ids).logits, expected, atol=1e-4, rtol=0)
+
+
+def test_the_attention_for_gpus_equals_that_for_cpus(monkeypatch):
+    torch.manual_seed(0)
+    lengths, query, buffers = torch.tensor([3, 1, 6]), torch.randn(3, 2, 4, 8), torch.randn(2, 5, 2, 7, 8)
+    kinds, first = (attention._Padded, attention._Ragged), torch.tensor([0, 0, 2])
+    torch.testing.assert_close(*(kind(first, lengths)(query, *buffers) for kind in kinds))
+    fused = attention.over_prompt(query[0], *buffers[:, 0], None)
+    monkeypatch.setattr(attention, "_FUSED_ON_CPU", None)
+    torch.testing.assert_close(attention.over_prompt(query[0], *buffers[:, 0], None), fused)
+
+
+def test_bf16_takes_the_fast_decoder_too(tiny_model, codec):
+    with torch.inference_mode():
+        assert shared_prefix.fits(tiny_model("llama", codec, initializer_range=0.1).bfloat16(), 100)
+
+
+def test_a_sample_depends_on_its_seed_and_number_alone(tiny_model, codec):
+    model = tiny_model("llama", codec)
+
+    def texts(prompts=PROMPTS, **settings):
+        groups = complete(model, codec, prompts, max_new_tokens=10, **settings)
+        return [[each.completion for each in group] for group in groups]
+
+    first = texts(n=4)
+    assert first == texts(n=4, memory_gb=1e-9) == [group[:4] for group in texts(n=9)]
+    assert first[1:] == texts(PROMPTS[1:], n=4)
+    assert first != texts(n=4, seed=1)
+
+
+@pytest.mark.parametrize("temperature", [0.2, 0.5, 1.0])
+def test_forks_that_wait_for_a_row_come_out_the_same(tiny_model, codec, temperature):
+    settings = {"stops": ("a", "s"), "n": 30, "temperature": temperature, "max_new_tokens": 16}
+    roomy, *cramped = (
+        [
+            each.completion
+            for group in complete(tiny_model("llama", codec), codec, memory_gb=gb, **settings)
+            for each in group
+        ]
+        for gb in (None, 5e-5, 1e-4, 2e-4)
+    )
+    assert cramped == [roomy] * 3
+
+
+@pytest.mark.parametrize("architecture", ["llama", "mistral"])
+def test_a_thousand_samples_take_no_more_rows_than_a_hundred(tiny_model, codec, architecture):
+    def most_rows(n):
+        model, rows = tiny_model(architecture, codec), []
+        model.get_input_embeddings().register_forward_pre_hook(lambda _, ids: rows.append(len(ids[0])))
+        assert len(complete(model, codec, PROMPTS[:1], n=n, temperature=2, max_new_tokens=6)[0]) == n
+        return max(rows)
+
+    assert 90 < most_rows(100) <= most_rows(1000) <= 100
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "llama", "mistral"])
+def test_pairs_of_tokens_follow_the_models_nucleus(tiny_model, codec, architecture, monkeypatch):
+    model, count, pairs = tiny_model(architecture, codec, initializer_range=0.8), 3000, collections.Counter()
+    extend = Scheduler._extend
+
+    def spy(self, parent, token, logprob, members):
+        if parent.branch.tokens:
+            pairs[*parent.branch.tokens, token] += len(members)
+        return extend(self, parent, token, logprob, members)
+
+    def nucleus(ids):
+        with torch.no_grad():
+            weights = TopPLogitsWarper(0.9)(None, model(torch.tensor([ids])).logits[:, -1] / 1.3)[0].softmax(dim=0)
+        return {token: float(weights[token]) for token in weights.nonzero().flatten().tolist()}
+
+    monkeypatch.setattr(Scheduler, "_extend", spy)
+    complete(model, codec, [""], n=count, temperature=1.3, top_p=0.9, max_new_tokens=2)
+    expected = {
+        (first, second): count * p * q
+        for first, p in nucleus([codec.eos]).items()
+        if first != codec.eos
+        for second, q in nucleus([codec.eos, first]).items()
+    }
+    common = [pair for pair, value in expected.items() if value >= 5]
+    assert set(pairs) <= set(expected) and len(common) > 15
+    chi_square = sum((pairs[pair] - expected[pair]) ** 2 / expected[pair] for pair in common)
+    assert chi_square < len(common) + 4 * (2 * len(common)) ** 0.5
+
+
+class Script:
+    """A decoder that writes the given tokens."""
+
+    def __init__(self, codec, tokens):
+        self.rows = torch.eye(len(codec.token_bytes))[tokens] * 100
+
+    def prefill(self, ids):
+        return Prefix(ids, self.rows[:1], None)
+
+    def step(self, branches):
+        return list(branches), self.rows[[len(branch.tokens) for branch in branches]]
+
+
+def scripted(codec, prompt, continuation, context=1000, **settings):
+    encoded = encode_prompt(codec, prompt)
+    tokens = [*codec.bos, *codec.encode(prompt + continuation), codec.eos][len(encoded.ids) :]
+    config = SamplingConfig(n=1, temperature=0, **settings)
+    scheduler = Scheduler(Script(codec, tokens), codec, {codec.eos}, config, Capacity(4, 4, 1000, context))
+    return next(scheduler.run([Request("t", prompt, PAPER_STOPS, range(1))], lambda finished: None))[0]
+
+
+@pytest.mark.parametrize(
+    ("continuation", "completion", "reason"),
+    [
+        ("    return ' '.join(a) , 'é中🙂'\n", "    return ' '.join(a) , 'é中🙂'\n", "eos"),
+        ("    pass\n\nprint(1)\ndef g(): pass", "    pass\n", "stop"),
+        ("    if x: pass\n    # note\nclass A: pass", "    if x: pass\n    # note", "stop"),
+        ("# first\n    pass\n#", "# first\n    pass", "stop"),
+    ],
+)
+def test_text_survives_and_is_cut_at_the_first_stop(any_codec, continuation, completion, reason):
+    result = scripted(any_codec, "import a\ndef f(x):\n", continuation)
+    assert (result.completion, result.finish_reason) == (completion, reason)
+
+
+def test_the_budget_counts_new_tokens_within_the_context(codec):
+    prompt, body = "def f(x):\n" * 20, "    return 1" + " + 1" * 50
+    length = len(encode_prompt(codec, prompt).ids)
+    assert scripted(codec, prompt, body, max_new_tokens=7).num_tokens == 7
+    assert scripted(codec, prompt, body, context=length + 3).num_tokens == 3
+    assert scripted(codec, prompt, body, context=length).finish_reason == "prompt_too_long"
+
+
+def test_every_end_of_text_id_stops_a_sample(tiny_model, codec):
+    model = tiny_model("gpt2", codec)
+    model.generation_config.eos_token_id = [i for i, text in enumerate(codec.token_bytes) if b"e" in text]
+    (completions,) = complete(model, codec, PROMPTS[:1], n=20, temperature=2)
+    assert {each.finish_reason for each in completions} == {"eos"}
+    assert not any("e" in each.completion for each in completions)

@@ -1,0 +1,180 @@
+"""Against a mock that behaves as vLLM's protocol says. test_llama_cpp.py uses a real server."""
+
+import http.server
+import json
+import socket
+import threading
+
+import pytest
+
+import codexlab
+
+# The fields of vLLM's CompletionRequest that codexlab may send.
+VLLM_FIELDS = {"model", "prompt", "max_tokens", "temperature", "top_p", "seed", "stop", "logprobs", "logit_bias"}
+VLLM_FIELDS |= {"frequency_penalty", "presence_penalty", "top_k", "min_p", "repetition_penalty"}
+VLLM_FIELDS |= {"include_stop_str_in_output"}
+BODY = "    return len(string)\n"
+
+
+class Mock(http.server.ThreadingHTTPServer):
+    """Continues HumanEval/23 with `answer`."""
+
+    daemon_threads = True
+    answer, context, known_fields, faults, key = BODY + "\nprint(1)\ndef g(): pass", 4096, VLLM_FIELDS, (), None
+
+    def __init__(self, codec, problem):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.codec, self.problem, self.bodies = codec, problem, []
+        self.url = f"http://127.0.0.1:{self.server_port}"
+
+    def complete(self, body):
+        self.bodies.append(body)
+        if self.faults and (fault := self.faults(len(self.bodies))):
+            return fault, {"error": "busy"}
+        if unknown := set(body) - self.known_fields:
+            return 400, {"error": f"unknown fields {unknown}"}
+        if body["model"] != "served":
+            return 404, {"error": "no such model"}
+        ids = self.codec.encode(body["prompt"]) if isinstance(body["prompt"], str) else body["prompt"]
+        if len(ids) + (body["max_tokens"] or 1) > self.context:
+            return 400, {"error": f"This model's maximum context length is {self.context} tokens."}
+        whole = self.problem.prompt + self.answer
+        rest = self.codec.encode(whole[len(self.codec.spell(ids)) :])
+        if (allowed := [*map(int, body.get("logit_bias", ()))]) and rest[0] not in allowed:
+            rest = allowed
+        text, tokens, reason, stop = "", [], "stop", None
+        for token in rest:
+            tokens.append(self.codec.spell([token]).decode())
+            text += tokens[-1]
+            if stop := next((each for each in body.get("stop", ()) if each in text), None):
+                break
+            if len(tokens) == (body["max_tokens"] or self.context - len(ids)):
+                reason = "length"
+                break
+        logprobs = {"tokens": tokens, "token_logprobs": [-0.5] * len(tokens)} if "logprobs" in body else None
+        choice = {"text": text, "logprobs": logprobs, "finish_reason": reason, "stop_reason": stop}
+        return 200, {"choices": [choice], "usage": {"completion_tokens": len(tokens)}}
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.answer(200, {"data": [{"id": "served"}]})
+
+    def do_POST(self):
+        assert self.path == "/v1/completions"
+        status, body = self.server.complete(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        if status != "hang up":
+            self.answer(status, body)
+
+    def answer(self, status, body):
+        if self.server.key and self.headers["Authorization"] != f"Bearer {self.server.key}":
+            status, body = 401, {"error": "bad key"}
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(codec, humaneval, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    with Mock(codec, humaneval[23]) as mock:
+        threading.Thread(target=mock.serve_forever, args=(0.01,), daemon=True).start()
+        yield mock
+        mock.shutdown()
+
+
+@pytest.fixture
+def problems(write_rows, humaneval):
+    return write_rows("problems.jsonl", [humaneval[23].to_row() | {"task_id": name} for name in "abc"])
+
+
+@pytest.fixture
+def sample(server, problems, code_tokenizer, tmp_path, read_rows):
+    def run(model="served", **settings):
+        defaults = {"n": 2, "server": server.url, "tokenizer": str(code_tokenizer), "concurrency": 3}
+        out = codexlab.sample(
+            model, tmp_path / "out", codexlab.SamplingConfig(**defaults | settings), problems=problems
+        ).out
+        return read_rows(out / "samples.jsonl")
+
+    return run
+
+
+def test_requests_leave_nothing_to_the_servers_defaults(server, sample):
+    rows = sample(temperature=0.3)
+    assert {(row["completion"], row["finish_reason"], row["mean_logprob"]) for row in rows} == {(BODY, "stop", -0.5)}
+    asked = [body for body in server.bodies if "stop" in body]
+    expected = {"temperature": 0.3, "top_p": 0.95, "top_k": -1, "min_p": 0, "repetition_penalty": 1, "logprobs": 1}
+    assert all(body.items() >= expected.items() and len(body["stop"]) == 4 for body in asked)
+    assert len({body["seed"] for body in asked}) == len(asked) == 6
+
+
+def test_prompts_end_on_a_true_boundary_and_tokens_after_the_stop_do_not_count(server, sample, codec):
+    from codexlab.formats.prompts import encode_prompt
+
+    row, prompt = sample(n=1)[0], server.problem.prompt
+    whole = codec.encode(prompt + server.answer)
+    assert all(body["prompt"] == whole[: len(body["prompt"])] for body in server.bodies if "stop" in body)
+    upto = len(encode_prompt(codec, prompt).ids) + row["num_tokens"]
+    assert b"\nprint" in codec.spell(whole[:upto]) and b"\nprint" not in codec.spell(whole[: upto - 1])
+
+
+def test_evaluate_and_the_filter_use_the_server(cli, server, problems, code_tokenizer, tmp_path, monkeypatch):
+    server.key = "s3cret-key"
+    common = ["--server", f"{server.url}/v1/completions", "-n", 2, "--json", "--out"]
+    assert "Set OPENAI_API_KEY" in cli("evaluate", "served", "--problems", problems, *common, tmp_path / "e")[2]
+    monkeypatch.setenv("OPENAI_API_KEY", server.key)
+    _, output, warnings = cli("evaluate", "served", "--problems", problems, *common, tmp_path / "e")
+    scores = json.loads(output)
+    assert scores["pass@1"] == 1 and "prompts go as text" in warnings and "tokenized the prompts" in scores["notes"][-1]
+    output = cli(
+        "problems", "filter", problems, "--model=served", "--tokenizer", code_tokenizer, *common, tmp_path / "f"
+    )[1]
+    assert json.loads(output)["kept"] == 3 and json.loads(output)["sampling"]["prompts"] == "token ids"
+    assert not any(server.key in path.read_text() for path in tmp_path.glob("*/*.json*"))
+
+
+def test_passing_faults_are_retried(server, sample):
+    server.faults = lambda number: {8: 429, 10: 503, 13: "hang up"}.get(number)
+    assert [row["completion"] for row in sample()] == [BODY] * 6
+
+
+def test_a_server_that_goes_down_costs_no_finished_problem(server, sample):
+    server.faults = lambda number: sum("stop" in body for body in server.bodies) > 4 and 500
+    with pytest.raises(codexlab.CodexlabError, match="answered 500"):
+        sample(retries=1, concurrency=1)
+    earlier = {body["seed"] for body in [body for body in server.bodies if "stop" in body][:4]}
+    server.faults, server.bodies = (), []
+    assert [row["task_id"] for row in sample()] == list("aabbcc")
+    assert not earlier & {body.get("seed") for body in server.bodies}
+
+
+@pytest.mark.parametrize(("room", "reason"), [(4, "length"), (-5, "prompt_too_long")])
+def test_the_context_shortens_the_budget_or_is_reported(server, sample, codec, room, reason):
+    server.context = len(codec.encode(server.problem.prompt)) + room
+    assert [row["finish_reason"] for row in sample()] == [reason] * 6
+
+
+def test_a_minimal_server_works_and_what_it_lacks_is_said(server, sample, capsys):
+    server.known_fields, server.answer = {"model", "prompt", "max_tokens", "temperature", "top_p", "seed", "stop"}, BODY
+    rows = sample(tokenizer=None)
+    assert {(row["completion"], row["finish_reason"], row["sum_logprob"]) for row in rows} == {(BODY, "eos", None)}
+    warnings = capsys.readouterr().err
+    assert "refuses top_k" in warnings and "no log-probabilities for 6" in warnings
+
+
+def test_mistakes_are_named(sample, text_tokenizer):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        for settings, message in [
+            ({"model": "other"}, "It serves: 'served'"),
+            ({"tokenizer": str(text_tokenizer)}, "is not its tokenizer"),
+            ({"server": f"127.0.0.1:{closed.getsockname()[1]}"}, "No answer from .*refused"),
+            ({"server": "ftp://127.0.0.1"}, "must be a URL"),
+            ({"server": "http://me:secret@127.0.0.1"}, "no password"),
+        ]:
+            with pytest.raises(codexlab.CodexlabError, match=message):
+                sample(**settings)

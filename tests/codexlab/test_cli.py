@@ -1,0 +1,82 @@
+import dataclasses
+import functools
+import json
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from codexlab.artifacts.config import packaged_configs
+from codexlab.cli.commands import COMMANDS
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_documents_its_flags(cli, capsys, name):
+    with pytest.raises(SystemExit) as exit_request:
+        cli(*name.split(), "--help")
+    assert exit_request.value.code == 0
+    assert COMMANDS[name].summary.split()[0] in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("grde", "Did you mean 'grade'"),
+        ("corpus buld", "Did you mean 'corpus build'"),
+        ("run smok --out o", "Did you mean 'smoke'"),
+        ("run smoke", "required: --out"),
+        ("run smoke --out o --filter.temprature 1", "Did you mean '--filter.temperature'"),
+        ("run smoke --out o --filter.n 0", "filter.n must be at least 1"),
+        ("run gpt2 --out o", "needs a corpus. Pass --sources"),
+        ("run quickstart --out o --problems.projects module:nothing", "No module named 'nothing'"),
+        ("train codex --model m", "data is not set"),
+        ("train codex --model m --data .", "does not hold packed tokens"),
+        ("corpus build nowhere --out o", "nowhere does not exist"),
+        ("corpus pack . --tokenizer t --out o", "not a finished corpus"),
+        ("sample ./nowhere --out o", "not a folder"),
+        ("sample no/such --out o", "Cannot load a causal language model from 'no/such'"),
+        ("sample m --problems humanevl --out o", "no problems at 'humanevl'"),
+        ("sample m --limit x --out o", "--limit must be a whole number"),
+        ("grade nowhere.jsonl --out o", "nowhere.jsonl does not exist"),
+        ("probe chain m --out o", "Did you mean 'probe chains'"),
+        ("probe binding m --temperature 0.2,0.8 --out o", "temperature must be a number"),
+        ("rank s --rankers best --out o", "rankers cannot be 'best'"),
+        ("report . --out o", "holds no finished output"),
+    ],
+)
+def test_a_mistake_exits_2_with_one_line(cli, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    status, output, error = cli(*arguments.split())
+    assert (status, output, error.count("\n")) == (2, "", 1)
+    assert message in error
+
+
+def test_light_commands_do_not_import_torch(tmp_path, write_rows):
+    samples = write_rows("samples.jsonl", [{"task_id": "HumanEval/0", "completion": ""}])
+    commands = [["--help"], ["corpus", "build", "builtin:chains", "--out", "a"], ["grade", str(samples), "--out", "b"]]
+    code = f"import sys; from codexlab.cli import main; assert not any(map(main, {commands})); print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True, capture_output=True, text=True)
+    assert not {"torch", "transformers"} & set(modules.stdout.split())
+
+
+def test_json_output_is_all_that_stdout_holds(cli, tmp_path):
+    _, output, _ = cli("problems", "chains", "--count", "3", "--out", tmp_path, "--json")
+    assert json.loads(output) == {"out": str(tmp_path), "candidates": 3, "kept": 3, "dropped": {}}
+
+
+def test_doctor_reports_each_isolation(cli):
+    checks = json.loads(cli("doctor", "--json")[1])
+    assert checks["sandbox"]["ok"] and checks["humaneval"]["ok"]
+    assert all(checks[name]["detail"] for name in ("bubblewrap", "landlock", "gvisor", "gpu"))
+
+
+@pytest.mark.parametrize("name", packaged_configs("reproduce"))
+def test_packaged_reproductions_are_valid_commands(cli, name, monkeypatch):
+    listed = cli("reproduce", name, "--samples", "file", "--out", "a folder", "--dry_run")[1].splitlines()
+    calls = []
+    for key, command in COMMANDS.items():
+        noted = functools.wraps(command.function)(lambda **given: calls.append(given) or {})
+        monkeypatch.setitem(COMMANDS, key, dataclasses.replace(command, function=noted, describe=str))
+    assert {cli(*shlex.split(line)[1:])[0] for line in listed} == {0}
+    assert len(calls) == len(listed) and all("a folder" in each["out"] for each in calls)

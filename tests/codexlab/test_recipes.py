@@ -1,0 +1,111 @@
+"""End to end: training, masking, sampling and grading must agree for these to pass."""
+
+import json
+import shutil
+
+import pytest
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import codexlab
+from codexlab.artifacts.problem_sets import load_problems
+from codexlab.formats.prompts import docstring_task
+from codexlab.models.loading import save_model
+from codexlab.sampling.request import Request
+from codexlab.sampling.sampler import Sampler
+
+
+@pytest.fixture(scope="module")
+def smoke(tmp_path_factory):
+    return codexlab.run_recipe("smoke", tmp_path_factory.mktemp("smoke"))
+
+
+def test_codex_s_solves_unseen_chains_and_the_untrained_model_none(smoke):
+    scores = {each["model"]: each["pass@1"] for each in smoke.counts["scores"]}
+    assert scores["base"] == 0 and scores["codex-s"] >= 0.3
+    taught, scored = (load_problems(smoke.out / name).problems for name in ("chains", "heldout-chains"))
+    assert not {problem.prompt for problem in taught} & {problem.prompt for problem in scored}
+    assert 0 < smoke.counts["stages"]["filter"]["kept"] < smoke.counts["stages"]["filter"]["candidates"]
+
+
+def test_codex_d_has_learnt_to_write_a_docstring_after_a_body(smoke):
+    problems = load_problems(smoke.out / "heldout-chains", limit=10).problems
+    prompts = [Request(problem.task_id, docstring_task(problem)[0], (), range(1)) for problem in problems]
+    config = codexlab.SamplingConfig(n=1, temperature=0, max_new_tokens=100)
+    written = [group[0] for group in Sampler.load(smoke.out / "codex-d", config).complete(prompts)]
+    assert sum(each.finish_reason == "eos" and each.completion.endswith('"""\n') for each in written) >= 5
+    trained = smoke.counts["stages"]["codex-d"]
+    assert trained["heldout_loss"] < trained["heldout_loss_before"] / 2
+
+
+@pytest.mark.parametrize("name", ["codex", "codex-s", "codex-d"])
+def test_the_models_load_in_plain_transformers(smoke, name):
+    folder = smoke.counts["models"][name]
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    ids = tokenizer("def string_manipulation", return_tensors="pt").input_ids
+    assert tokenizer.decode(model.generate(ids, max_new_tokens=8)[0]).startswith("def string_manipulation(s: str):")
+
+
+def test_a_second_run_skips_every_stage_and_ends_with_the_table(smoke, cli):
+    def stages_files():
+        # The report and its figures are drawn again by every run.
+        return {path: path.stat().st_mtime_ns for path in smoke.out.glob("*/**/*") if path.parent.name != "figures"}
+
+    files = stages_files()
+    status, output, _ = cli("run", "smoke", "--out", smoke.out, "--workers", "1")
+    assert status == 0 and "pass@1" in output and str(smoke.out / "codex-s" / "model") in output
+    assert files == stages_files()
+    assert json.loads((smoke.out / "summary.json").read_text()) == smoke.counts
+
+
+def test_the_report_draws_the_scores_each_loss_the_token_saving_and_the_funnel(smoke):
+    figures = [path.stem for path in (smoke.out / "figures").glob("*.svg")]
+    assert (smoke.out / "report.html").read_text().count("<svg") == len(figures) == 6
+    counts = {"pass-at-k": 1, "loss-of-codex": 3, "tokens-for-the-same-code": 1, "what-became-of-the-problems": 1}
+    assert {words: sum(words in name for name in figures) for words in counts} == counts
+
+
+def test_a_copied_run_redoes_only_what_is_missing_and_gets_the_same_bytes(smoke, tmp_path):
+    copy = shutil.copytree(smoke.out, tmp_path / "copy")
+    redone = ["codex-s/model/model.safetensors", "eval/codex-s-t0.2/verdicts.jsonl", "corpus/train/00000.parquet"]
+    for name in ("codex-s", "eval/codex-s-t0.2", "corpus"):
+        shutil.rmtree(copy / name)
+    codexlab.run_recipe("smoke", copy)
+    for name in [*redone, "codex/manifest.json", "filter/manifest.json"]:
+        assert (copy / name).read_bytes() == (smoke.out / name).read_bytes()
+
+
+def test_a_changed_setting_redoes_its_stage_only_when_asked(smoke, tmp_path):
+    copy = shutil.copytree(smoke.out, tmp_path / "copy")
+    recipe = codexlab.load_recipe("smoke", {"codex_d.epochs": 1})
+    with pytest.raises(codexlab.CodexlabError, match=r"codex_d\.epochs was"):
+        codexlab.run_recipe(recipe, copy)
+    stages = codexlab.run_recipe(recipe, copy, overwrite=True).counts["stages"]
+    assert stages["codex-d"]["steps"] < smoke.counts["stages"]["codex-d"]["steps"]
+    assert (copy / "codex-s/manifest.json").read_bytes() == (smoke.out / "codex-s/manifest.json").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["gpt2", "quickstart"])
+def test_the_other_recipes_run_when_cut_down(name, tiny_model, codec, corpus, humaneval, write_rows, tmp_path):
+    save_model(tiny_model("gpt2", codec), codec, tmp_path / "base")
+    # A random model passes these: the prompt is already right, and the sample can only add to a comment.
+    easy = {"prompt": humaneval[23].reference + "    #", "canonical_solution": " done\n", "signature": "def f():\n"}
+    problems = write_rows("easy.jsonl", [humaneval[23].to_row() | easy | {"task_id": str(n)} for n in range(3)])
+    overrides = {
+        "model": tmp_path / "base",
+        "sources": [corpus / "train"],
+        "corpus.benchmarks": [],
+        "codex.tokens": 600,
+        "codex.batch_size": 1,
+        "problems.projects": ["module:statistics"],
+        "problems.files": [problems],
+        **{f"{stage}.max_new_tokens": 2 for stage in ("filter", "evaluation")},
+        **{f"{stage}.epochs": 1 for stage in ("codex_s", "codex_d")},
+        "filter.n": 5,
+        "evaluation.n": 2,
+        "evaluation.limit": 2,
+    }
+    summary = codexlab.run_recipe(codexlab.load_recipe(name, overrides), tmp_path / "run").counts
+    assert summary["stages"]["traced"]["kept"] > 0 and summary["stages"]["filter"]["kept"] == 1
+    assert summary["stages"]["problems"]["dropped"] == {"duplicate": 2}
+    assert len(summary["scores"]) == {"gpt2": 6, "quickstart": 3}[name]
+    assert {"size": "problems scored", "here": "2 (HumanEval)", "paper": "164 (HumanEval)"} in summary["sizes"]
