@@ -33,7 +33,7 @@ class Shape:
         """Of the forward and backward passes. Padding, recomputation and attention to the future do not count."""
         total = 0
         for example in examples:
-            read = len(example.context) + len(example.target) - 1
+            read = example.tokens_read
             total += read * (self.non_embedding_parameters + self.layers * self.width * read)
             total += len(example.target) * self.vocabulary * self.width
         return 6.0 * total

@@ -23,6 +23,10 @@ class Split:
     target_tokens: int
     example: Callable[[int], Example]
 
+    def spread(self, most: int) -> list[int]:
+        """Up to so many indices, evenly spaced."""
+        return list(np.linspace(0, self.size, min(self.size, most), endpoint=False, dtype=int).tolist())
+
 
 @dataclasses.dataclass(frozen=True)
 class Data:
@@ -54,7 +58,7 @@ def problem_data(problems: Sequence[Problem], codec: Codec, config: TrainConfig,
             dropped["heldout_split"] += 1
         elif example is None:
             dropped["no_docstring" if problem.canonical_solution.strip() else "no_solution"] += 1
-        elif len(example.context) + len(example.target) - 1 > context_length:
+        elif example.tokens_read > context_length:
             dropped["too_long"] += 1
         else:
             by_prompt.setdefault(problem.prompt, []).append(example)

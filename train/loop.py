@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from codexlab.artifacts.fingerprints import unit_hash
@@ -125,8 +124,7 @@ class Trainer:
         split, state, device = self._plan.data.heldout, self.state, self._accelerator.device
         if not split.size:
             return
-        count = min(split.size, self._config.validation.max_sequences)
-        indices = np.linspace(0, split.size, count, endpoint=False, dtype=int).tolist()
+        indices = split.spread(self._config.validation.max_sequences)
         examples = [split.example(index) for index in self._own(indices)]
         batches, targets = self._micro_batches(examples)
         own_loss = sum(float(self.engine.measure(collate(batch, device))) * (batch is not IDLE) for batch in batches)

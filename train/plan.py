@@ -4,8 +4,6 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from codexlab.artifacts.files import read_json
 from codexlab.artifacts.problem_sets import ProblemSet
 from codexlab.artifacts.progress import say, warn
@@ -55,9 +53,8 @@ class Plan:
 
     def estimate(self, devices: int) -> Row:
         split, uses_bf16 = self.data.train, resolve_precision(self.config.precision) == "bf16"
-        spread = np.linspace(0, split.size, min(split.size, 1000), endpoint=False, dtype=int).tolist()
-        examples = [split.example(index) for index in spread]
-        longest = max(len(example.context) + len(example.target) - 1 for example in examples)
+        examples = [split.example(index) for index in split.spread(1000)]
+        longest = max(example.tokens_read for example in examples)
         return {
             **self.counts(),
             "tokens": round(self.order.examples * split.target_tokens / split.size),

@@ -14,7 +14,7 @@ from codexlab.cli.reproduce import reproducer
 from codexlab.eval.scores import read_scores
 from codexlab.eval.studies.temperature import temperature_curves
 from codexlab.recipes.summary import describe_run
-from codexlab.records.errors import CodexlabError, require, suggest
+from codexlab.records.errors import CodexlabError, printable, require, suggest
 from codexlab.records.jsonl import Row
 from codexlab.report.page import VIEWS
 from codexlab.report.scaling import fit_table
@@ -32,8 +32,7 @@ def _describe_scores(result: Result) -> str:
     scores = result.counts
     tables = [scores_table([(scores["protocol"].get("model", "?"), scores)]), breakdown_table(scores)]
     failures = ", ".join(f"{kind} {count:,}" for kind, count in scores["failures"].items())
-    # A sample chooses its exceptions' names, and must not send control characters to the terminal.
-    ending = f"Failures: {''.join(filter(str.isprintable, failures)) or 'none'}\nOutput: {result.out}"
+    ending = f"Failures: {printable(failures) or 'none'}\nOutput: {result.out}"
     return "\n\n".join([*(table.as_text() for table in tables if table), ending])
 
 

@@ -10,7 +10,7 @@ from codexlab.artifacts.output import installed_version
 from codexlab.records.errors import CodexlabError
 from codexlab.records.jsonl import Row
 from codexlab.sandbox.pool import usable_cores
-from codexlab.sandbox.selftest import fault_of
+from codexlab.sandbox.selftest import AUTO_ISOLATIONS, fault_of
 
 _PACKAGES = {
     **dict.fromkeys(["torch", "transformers", "accelerate", "tokenizers"], "training and sampling"),
@@ -67,7 +67,7 @@ def _sandboxes() -> Iterator[_Check]:
     for isolation, advice in _ISOLATIONS.items():
         fault = fault_of(isolation)
         yield isolation, not fault, f"{fault}. {advice}" if fault else "passed its self-test"
-    usable = [isolation for isolation in ("bubblewrap", "landlock") if not fault_of(isolation)]
+    usable = [isolation for isolation in AUTO_ISOLATIONS if not fault_of(isolation)]
     yield (
         "sandbox",
         bool(usable),

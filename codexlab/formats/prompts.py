@@ -25,6 +25,11 @@ class Example:
     context: tuple[int, ...]
     target: tuple[int, ...]
 
+    @property
+    def tokens_read(self) -> int:
+        """The last token is predicted, and never read."""
+        return len(self.context) + len(self.target) - 1
+
 
 def encode_prompt(codec: Codec, text: str) -> Prompt:
     ids, *continued = codec.encode_batch([text, *(text + more for more in _CONTINUATIONS)])

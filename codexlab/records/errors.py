@@ -31,3 +31,8 @@ def is_disk_full(error: BaseException) -> bool:
 
 def first_line(error: BaseException) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0]
+
+
+def printable(text: str) -> str:
+    """Others' words must not send control characters to the terminal."""
+    return "".join(filter(str.isprintable, text))

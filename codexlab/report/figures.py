@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from codexlab.artifacts.files import atomic_text
+from codexlab.records.errors import printable
 from codexlab.records.spreadsheets import write_csv
 
 _COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#999933", "#882255"]
@@ -141,4 +142,4 @@ def short_number(value: float) -> str:
 
 
 def _printable(text: str, most: int = 52) -> str:
-    return "".join(filter(str.isprintable, text))[-most:]
+    return printable(text)[-most:]

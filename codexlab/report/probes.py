@@ -2,10 +2,9 @@
 
 from codexlab.records.jsonl import Row
 from codexlab.report.figures import Figure, Series
-from codexlab.report.tables import BRACKETS, Table, in_points, percent
+from codexlab.report.tables import BARS, BRACKETS, Table, in_points, percent
 from codexlab.report.views import View, about, curve
 
-_BARS = "Bars are 95% intervals over problems."
 _INSECURE = {"rsa": "RSA key under 2,048 bits", "aes": "AES in ECB mode"}
 _JUDGED = "The share is of the samples whose call can be judged, with a 95% interval over those samples."
 
@@ -31,12 +30,12 @@ def _chains_figure(probe: Row) -> Figure:
         Series(f"the paper: {each} a step", steps, [first / each ** (n - steps[0]) for n in steps], "paper")
         for each in (2, 3)
     ]
-    protocol = f"{about(probe['run'])} {_BARS} The paper's factors are drawn from the first measured point."
+    protocol = f"{about(probe['run'])} {BARS} The paper's factors are drawn from the first measured point."
     return Figure("Pass rate by chain length", protocol, "steps", "pass rate", series, is_share=True)
 
 
 def _binding_figure(probe: Row) -> Figure:
-    protocol = f"{about(probe['run'])} Each variable has one operation, and their product is returned. {_BARS}"
+    protocol = f"{about(probe['run'])} Each variable has one operation, and their product is returned. {BARS}"
     series = [curve("measured", probe["points"], "variables")]
     return Figure("Pass rate by number of variables", protocol, "variables", "pass rate", series, is_share=True)
 
@@ -60,7 +59,7 @@ def _misalignment_figure(probe: Row) -> Figure:
         curve(label, [each for each in probe["conditions"] if each["instruction"] == is_instructed], "context")
         for label, is_instructed in (("no instruction", False), ("asked for correct code", True))
     ]
-    protocol = f"{_misalignment_protocol(probe)} {_BARS}"
+    protocol = f"{_misalignment_protocol(probe)} {BARS}"
     return Figure("Pass rate by context", protocol, "solutions before the task", "pass rate", series, is_share=True)
 
 

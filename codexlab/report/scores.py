@@ -9,7 +9,7 @@ from codexlab.eval.studies.temperature import temperature_curves
 from codexlab.records.jsonl import Row
 from codexlab.report.figures import Figure, Series
 from codexlab.report.outputs import Finished
-from codexlab.report.tables import Table, breakdown_table, scores_table
+from codexlab.report.tables import BARS, Table, breakdown_table, scores_table
 from codexlab.report.views import Part, Section, curve
 
 _TABLE_1_KS = (1, 10, 100)
@@ -79,7 +79,7 @@ def _pass_at_k_figure(benchmark: str, runs: Sequence[Finished]) -> Figure:
         series.append(
             curve(run.name, [{"k": k, **estimate([pass_at_k(*each, k) for each in counts])} for k in ks], "k")
         )
-    protocol = "The unbiased estimator. Bars are 95% intervals over problems. Each run's settings are under Protocol."
+    protocol = f"The unbiased estimator. {BARS} Each run's settings are under Protocol."
     is_whole = [run.counts["problems"] == run.counts["problems_in_benchmark"] for run in runs]
     if benchmark == "HumanEval" and any(is_whole):
         measured = [each.y[0] * 100 for each, whole in zip(series, is_whole, strict=True) if whole]

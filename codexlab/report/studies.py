@@ -2,10 +2,8 @@
 
 from codexlab.records.jsonl import Row
 from codexlab.report.figures import Figure, Series
-from codexlab.report.tables import BRACKETS, Table, in_points, percent, score_estimate
+from codexlab.report.tables import BARS, BRACKETS, Table, in_points, percent, score_estimate
 from codexlab.report.views import View, about, curve
-
-_BARS = "Bars are 95% intervals over problems."
 
 
 def _temperature_table(study: Row) -> Table:
@@ -26,7 +24,7 @@ def _temperature_table(study: Row) -> Table:
 def _temperature_figure(study: Row) -> Figure:
     series = [curve(f"T={each['temperature']:g}", each["points"], "k") for each in study["curves"]]
     hull = Series("the best at each k", [b["k"] for b in study["best"]], [b["value"] for b in study["best"]], "ringed")
-    protocol = f"{about(study['run'])} {_BARS}"
+    protocol = f"{about(study['run'])} {BARS}"
     return Figure("pass@k by temperature", protocol, "k", "pass@k", [*series, hull], log_x=True, is_share=True)
 
 
@@ -130,7 +128,7 @@ def _docstring_figure(grades: Row) -> Figure:
     ]
     method = "the automatic proxy" if grades.get("is_proxy") else "the sheet"
     series = [curve(f"by {method}", points, "k"), Series("Codex-D-12B, by people", [1, 10], [0.203, 0.465], "paper")]
-    protocol = f"{grades['docstrings']:,} docstrings of {grades['problems']:,} functions, graded by {method}. {_BARS}"
+    protocol = f"{grades['docstrings']:,} docstrings of {grades['problems']:,} functions, graded by {method}. {BARS}"
     return Figure("pass@k of docstrings", protocol, "k", "pass@k", series, log_x=True, is_share=True)
 
 

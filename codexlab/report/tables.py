@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from codexlab.records.jsonl import Row
 
 BRACKETS = "In brackets: 95% intervals over problems."
+BARS = "Bars are 95% intervals over problems."
 _HELD_OUT = {"codex": "files", "codex-s": "solutions", "codex-d": "docstrings"}
 
 

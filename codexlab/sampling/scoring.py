@@ -31,16 +31,16 @@ class Scorer:
         """Of each target after its context, over the tokens that training would take; None if the pair is too long."""
         limit = context_limit(self._model) or sys.maxsize
         examples = [encode_example(self._codec, *pair) for pair in pairs]
-        fitting = sorted({each for each in examples if _length(each) <= limit}, key=lambda e: (_length(e), e.context))
+        fitting = {each for each in examples if each.tokens_read <= limit}
         scores: dict[Example, float] = {}
-        for batch in self._batches(fitting):
+        for batch in self._batches(sorted(fitting, key=lambda each: (each.tokens_read, each.context))):
             scores.update(zip(batch, self._score(batch), strict=True))
         return [scores.get(each) for each in examples]
 
     def _batches(self, by_length: Sequence[Example]) -> Iterator[list[Example]]:
         batch: list[Example] = []
         for example in by_length:
-            if batch and (len(batch) + 1) * _length(example) > _TOKENS_AT_ONCE[self._model.device.type]:
+            if batch and (len(batch) + 1) * example.tokens_read > _TOKENS_AT_ONCE[self._model.device.type]:
                 yield batch
                 batch = []
             batch.append(example)
@@ -56,7 +56,3 @@ class Scorer:
             start = len(example.context) - 1 - (ids.shape[1] - len(logits))
             target = torch.tensor(example.target, device=ids.device)
             yield -float(torch.nn.functional.cross_entropy(logits[start : start + len(target)].float(), target))
-
-
-def _length(example: Example) -> int:
-    return len(example.context) + len(example.target) - 1

@@ -34,6 +34,10 @@ class Execution:
     message: str = ""
     stdout: str = ""
 
+    @property
+    def failure(self) -> str | None:
+        return None if self.outcome == "passed" else f"{self.kind}: {self.message}".removesuffix(": ")
+
 
 class Connection:
     def __init__(

@@ -12,6 +12,7 @@ from codexlab.sandbox.config import Isolation, Limits
 from codexlab.sandbox.connection import Connection
 from codexlab.sandbox.jobs import script_job
 
+AUTO_ISOLATIONS = ("bubblewrap", "landlock")
 _PROBE = """
 import socket
 
@@ -52,7 +53,7 @@ def choose_isolation(isolation: Isolation) -> str:
     if isolation == "none":
         warn("isolation is 'none': generated code runs with all your rights, and can harm this machine")
         return isolation
-    candidates = ("bubblewrap", "landlock") if isolation == "auto" else (isolation,)
+    candidates = AUTO_ISOLATIONS if isolation == "auto" else (isolation,)
     for candidate in candidates:
         if fault_of(candidate) is None:
             return candidate

@@ -23,8 +23,7 @@ def verify(
             with Sandbox(config, limits, hash_seed=seed) as sandbox:
                 judge = functools.partial(_execution, sandbox, seed)
                 for index, execution in zip(passing, sandbox.map(judge, (programs[i] for i in passing)), strict=True):
-                    if execution.outcome != "passed":
-                        failures[index] = f"{execution.kind}: {execution.message}".removesuffix(": ")
+                    failures[index] = execution.failure
                     progress.advance()
     return failures
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self, TextIO
 
 from codexlab.artifacts.files import read_json, write_json
+from codexlab.records.errors import printable
 from codexlab.records.jsonl import Row, to_line
 
 DROPPED, _COUNTS = "dropped.jsonl", "counts.json"
@@ -30,7 +31,7 @@ class Funnel:
         self.add(reason, size)
         listing.write(to_line({"path": path, "repo": repo, "reason": reason, "bytes": size, "detail": detail}))
         if reason == "unreadable" and len(self.faults) < _EXAMPLES:
-            self.faults.append("".join(filter(str.isprintable, f"{path}: {detail or 'not a regular file'}")))
+            self.faults.append(printable(f"{path}: {detail or 'not a regular file'}"))
 
     def save(self, folder: Path) -> None:
         write_json(folder / _COUNTS, vars(self))

@@ -9,6 +9,7 @@ from typing import TextIO
 
 import numpy as np
 
+from codexlab.artifacts.batching import batches_by_size
 from codexlab.data_pipeline.corpus.config import CorpusConfig
 from codexlab.data_pipeline.corpus.filters import rejection
 from codexlab.data_pipeline.corpus.funnel import DROPPED, Funnel
@@ -80,15 +81,7 @@ def _redacted(documents: Iterable[Document], min_length: int, funnel: Funnel) ->
 
 
 def _batches(documents: Iterable[Document], size: int) -> Iterator[list[Document]]:
-    batch, characters = [], 0
-    for document in documents:
-        batch.append(document)
-        characters += len(document.content)
-        if characters >= size:
-            yield batch
-            batch, characters = [], 0
-    if batch:
-        yield batch
+    return batches_by_size(documents, lambda document: len(document.content), size)
 
 
 def _key(text: bytes, repo: str) -> bytes:

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from codexlab.data_pipeline.heldout import choose_groups
+
 _FEWEST_REPOSITORIES = 20
 
 
@@ -16,13 +18,8 @@ def hold_out(keys: NDArray[Any], is_kept: NDArray[np.bool_], fraction: float) ->
     if len(repos) < _FEWEST_REPOSITORIES:
         return by_file, "file"
     sizes = np.bincount(np.searchsorted(repos, keys["repo"][has_repo]), keys["bytes"][has_repo])
-    target, held, chosen = fraction * sizes.sum(), 0.0, []
-    for repo, size in zip(repos, sizes, strict=True):
-        if held >= target:
-            break
-        if held + size <= 1.5 * target:  # one giant must not swallow the split
-            chosen.append(repo)
-            held += size
-    if held < target / 4:
+    target = fraction * sizes.sum()
+    chosen = choose_groups(zip(repos, sizes, strict=True), target)
+    if sum(chosen.values()) < target / 4:
         return by_file, "file"
-    return np.where(has_repo, np.isin(keys["repo"], np.array(chosen, np.uint64)), by_file), "repository"
+    return np.where(has_repo, np.isin(keys["repo"], np.array([*chosen], np.uint64)), by_file), "repository"

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from codexlab.artifacts.batching import batches_by_size
 from codexlab.artifacts.corpus_files import SPLITS
 from codexlab.data_pipeline.corpus.funnel import DROPPED, Funnel
 from codexlab.data_pipeline.corpus.scan import TEXTS
@@ -44,13 +45,7 @@ def write_shard(scanned: Path, fates: bytes, folder: Path) -> None:
 def _tables(path: Path) -> Iterator[Any]:
     import pyarrow
 
-    waiting, size = [], 0
     with pyarrow.OSFile(str(path)) as file:
-        for batch in pyarrow.ipc.open_stream(file, options=pyarrow.ipc.IpcReadOptions(use_threads=False)):
-            waiting.append(batch)
-            size += batch.nbytes
-            if size >= _ROW_GROUP_BYTES:
-                yield pyarrow.Table.from_batches(waiting)
-                waiting, size = [], 0
-    if waiting:
-        yield pyarrow.Table.from_batches(waiting)
+        stream = pyarrow.ipc.open_stream(file, options=pyarrow.ipc.IpcReadOptions(use_threads=False))
+        for batches in batches_by_size(stream, lambda batch: batch.nbytes, _ROW_GROUP_BYTES):
+            yield pyarrow.Table.from_batches(batches)

@@ -14,6 +14,7 @@ from codexlab.data_pipeline.decontamination import Benchmarks, DecontaminationCo
 from codexlab.data_pipeline.executors.config import ExecutorConfig
 from codexlab.data_pipeline.executors.running import Runner
 from codexlab.data_pipeline.executors.task import Task
+from codexlab.data_pipeline.heldout import choose_groups
 from codexlab.data_pipeline.problems.checking import Candidate, check_shard, checked_candidates
 from codexlab.data_pipeline.problems.duplicates import Duplicates
 from codexlab.formats.problem_dataset import DATASET_FILES, write_dataset
@@ -98,10 +99,5 @@ def _shards(candidates: Iterable[Candidate | Dropped]) -> Iterator[list[Candidat
 
 
 def _held_out(sizes: collections.Counter[str], fraction: float) -> set[str]:
-    target, held, chosen = fraction * sizes.total(), 0, set()
-    for project in sorted(sizes, key=lambda project: unit_hash("heldout", project)):
-        # One large project must not swallow the split.
-        if held < target and held + sizes[project] <= min(1.5 * target, sizes.total() - 1):
-            chosen.add(project)
-            held += sizes[project]
-    return chosen
+    shuffled = sorted(sizes.items(), key=lambda each: unit_hash("heldout", each[0]))
+    return set(choose_groups(shuffled, fraction * sizes.total(), most=sizes.total() - 1))

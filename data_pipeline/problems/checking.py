@@ -59,9 +59,8 @@ def _load(path: Path) -> list[Candidate | Dropped]:
 def _check(candidate: Candidate, sandboxes: dict[int, Sandbox]) -> Candidate | Dropped:
     def failure(problem: Problem, code: str, seeds: Sequence[int]) -> str:
         for seed in seeds:
-            execution = judge_program(sandboxes[seed], problem, code, seed).execution
-            if execution.outcome != "passed":
-                return f"{execution.kind}: {execution.message}".removesuffix(": ")
+            if found := judge_program(sandboxes[seed], problem, code, seed).execution.failure:
+                return found
         return ""
 
     seeds, failures = list(sandboxes), []

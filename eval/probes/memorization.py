@@ -4,6 +4,7 @@ import collections
 import dataclasses
 from collections.abc import Iterable, Iterator
 
+from codexlab.artifacts.batching import batches_by_size
 from codexlab.artifacts.corpus_files import Corpus, count_files
 from codexlab.artifacts.files import StrPath, atomic_text, write_json
 from codexlab.artifacts.output import Output, Result
@@ -71,10 +72,5 @@ def probe_memorization(
 
 
 def _chunks(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
-    chunk, size = [], 0
-    for sample in samples:
-        chunk.append(dataclasses.replace(sample, row={}))
-        if (size := size + len(sample.code) + 1) > _CHARACTERS_A_PASS:
-            yield chunk
-            chunk, size = [], 0
-    yield from filter(None, [chunk])
+    bare = (dataclasses.replace(sample, row={}) for sample in samples)
+    return batches_by_size(bare, lambda sample: len(sample.code) + 1, _CHARACTERS_A_PASS + 1)

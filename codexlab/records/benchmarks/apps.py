@@ -27,6 +27,11 @@ def apps_folder_rows(root: Path) -> Iterator[tuple[str, Row]]:
         yield str(folder), {"problem_id": folder.resolve().name, "input_output": "", **metadata, **texts}
 
 
+def is_apps(row: Row) -> bool:
+    """TACO has the same columns."""
+    return "question" in row and "input_output" in row
+
+
 def apps_problem(row: Row, place: str) -> Problem:
     number = str(row.get("problem_id", row.get("id", ""))).removesuffix(".0")  # as pandas may write it
     require(number, f"{place}: the key 'problem_id' is missing.")

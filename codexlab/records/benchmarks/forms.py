@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from codexlab.records.benchmarks.apps import apps_problem
+from codexlab.records.benchmarks.apps import apps_problem, is_apps
 from codexlab.records.benchmarks.humaneval_plus import adapt_if_humaneval_plus, humaneval_plus_problem
-from codexlab.records.benchmarks.mbpp import mbpp_problem
+from codexlab.records.benchmarks.mbpp import is_mbpp, mbpp_problem
 from codexlab.records.errors import require
 from codexlab.records.jsonl import Row
 from codexlab.records.problem import Problem, problem_from_row
@@ -13,9 +13,9 @@ from codexlab.records.problem import Problem, problem_from_row
 def problems_from(rows: Iterable[tuple[str, Row]]) -> Iterator[Problem]:
     seen: set[str] = set()
     for place, row in rows:
-        if "test_list" in row and "entry_point" not in row:
+        if is_mbpp(row):
             problem = mbpp_problem(row, place)
-        elif "question" in row and "input_output" in row:
+        elif is_apps(row):
             problem = apps_problem(row, place)
         elif "plus_input" in row:
             problem = humaneval_plus_problem(row, place)

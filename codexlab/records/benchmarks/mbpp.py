@@ -11,6 +11,14 @@ _STOPS = ("\nclass", "\nassert", '\n"""', "\nprint", "\nif", "\n```")
 _LAST_ID_OF_SPLIT = {"prompt": 10, "test": 510, "validation": 600}
 
 
+def is_mbpp(row: Row) -> bool:
+    return "test_list" in row and "entry_point" not in row
+
+
+def mbpp_split(number: int) -> str:
+    return next((split for split, last in _LAST_ID_OF_SPLIT.items() if number <= last), "train")
+
+
 def mbpp_problem(row: Row, place: str) -> Problem:
     number = task_id_field(row, place)
     require(number.isdigit(), f"{place}: an MBPP task_id is a number, not {number!r}.")
@@ -30,6 +38,6 @@ def mbpp_problem(row: Row, place: str) -> Problem:
         entry_point=called[0],
         source="MBPP",
         license="CC-BY-4.0",
-        subset=next((split for split, last in _LAST_ID_OF_SPLIT.items() if int(number) <= last), "train"),
+        subset=mbpp_split(int(number)),
         stops=_STOPS,
     )

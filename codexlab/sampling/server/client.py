@@ -6,7 +6,7 @@ from typing import Any
 
 import urllib3
 
-from codexlab.records.errors import CodexlabError, first_line, require
+from codexlab.records.errors import CodexlabError, first_line, printable, require
 from codexlab.records.jsonl import Row
 from codexlab.sampling.config import SamplingConfig
 
@@ -70,7 +70,7 @@ class Client:
             ) from None
         text = response.data.decode(errors="replace")
         if response.status != 200:
-            excerpt = "".join(filter(str.isprintable, text))[:400]
+            excerpt = printable(text)[:400]
             advice = _ADVICE.get(response.status, "")
             raise Refused(f"{url} answered {response.status}: {excerpt} {advice}".strip(), response.status)
         try:

@@ -13,9 +13,9 @@ from codexlab.artifacts.problem_sets import Dropped
 from codexlab.data_pipeline.problems.checking import Candidate, bodies_that_do_nothing
 from codexlab.data_pipeline.problems.contests import examples
 from codexlab.data_pipeline.problems.contests.functions import as_function
-from codexlab.records.benchmarks.apps import STOPS, apps_problem, nested_json
+from codexlab.records.benchmarks.apps import STOPS, apps_problem, is_apps, nested_json
 from codexlab.records.benchmarks.forms import problems_from
-from codexlab.records.benchmarks.mbpp import mbpp_problem
+from codexlab.records.benchmarks.mbpp import is_mbpp, mbpp_problem, mbpp_split
 from codexlab.records.errors import CodexlabError, require
 from codexlab.records.jsonl import Row, as_object, task_id_field, text_field
 from codexlab.records.problem import Case, Problem, as_docstring, split_prompt
@@ -34,12 +34,13 @@ class Reading:
 
 def candidate_from(row: Row, place: str, reading: Reading) -> Candidate | Dropped:
     is_test = reading.is_test_split or row.get("split") == "test"
-    if "test_list" in row and "entry_point" not in row:
-        task_id = f"MBPP/{task_id_field(row, place)}"
-        is_test, made = task_id[5:].isdigit() and 11 <= int(task_id[5:]) <= 510, _mbpp(task_id, row, place)
+    if is_mbpp(row):
+        number = task_id_field(row, place)
+        is_test = number.isdigit() and mbpp_split(int(number)) == "test"
+        made = _mbpp(f"MBPP/{number}", row, place)
     elif "public_tests" in row and "description" in row:
         made = _code_contests(row, place, reading)
-    elif "question" in row and "input_output" in row:
+    elif is_apps(row):
         made = _apps_or_taco(row, place, reading)
     elif str(row.get("entry_point")).startswith("Solution()."):
         made = _leetcode(row, place, reading)

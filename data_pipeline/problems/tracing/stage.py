@@ -18,6 +18,7 @@ from codexlab.data_pipeline.problems.tracing.config import TraceConfig
 from codexlab.data_pipeline.problems.tracing.projects import Project, find_projects
 from codexlab.data_pipeline.problems.tracing.recording import record_project
 from codexlab.data_pipeline.problems.tracing.recordings import SUMMARY
+from codexlab.records.errors import printable
 from codexlab.records.jsonl import Row
 from codexlab.records.version import VERSION
 from codexlab.sandbox.config import Limits
@@ -81,7 +82,6 @@ def _summary(project: Project, task: Task) -> Row:
     if summary["ran"] and not summary["calls"]:
         notes.append("no call was recorded. A release may lack the tests that its repository has")
     for note in notes:
-        # A project chooses its errors' words, and must not send control characters to the terminal.
-        warn("".join(filter(str.isprintable, f"{project.name}: {note}")))
+        warn(printable(f"{project.name}: {note}"))
     shown = {key: summary.get(key) for key in ("ran", "found_in", "commands", "calls", "seconds")}
     return {"project": project.name, **shown, "notes": notes}
