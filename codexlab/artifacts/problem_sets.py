@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -30,6 +31,10 @@ class ProblemSet:
     source: StrPath  # as it was given
 
     def fingerprint(self) -> str:
+        return self._fingerprint
+
+    @functools.cached_property
+    def _fingerprint(self) -> str:
         return digest([self.total, *(digest(problem.to_row()) for problem in self.problems)])
 
     def origin(self, folder: Path) -> Row:

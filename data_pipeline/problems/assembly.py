@@ -69,19 +69,24 @@ def assemble(
                 projects[each.problem.task_id] = each.project or each.problem.task_id
             yield each.problem if isinstance(each, Candidate) else each
 
-    def screened() -> Iterator[Problem | Dropped]:
-        duplicates = Duplicates()
-        for each in benchmarks.screen(verified()):
-            earlier = isinstance(each, Problem) and duplicates.earlier(each)
-            yield Dropped(each.task_id, "duplicate", earlier) if earlier else each
+    # The split needs every project's size first. Only the drops are remembered: the problems may not fit in memory.
+    duplicates, dropped = Duplicates(), dict[int, Dropped]()
+    sizes: collections.Counter[str] = collections.Counter()
+    for position, each in enumerate(benchmarks.screen(verified())):
+        if isinstance(each, Dropped):
+            dropped[position] = each
+        elif earlier := duplicates.earlier(each):
+            dropped[position] = Dropped(each.task_id, "duplicate", earlier)
+        elif not each.split:
+            sizes[projects[each.task_id]] += 1
 
-    unlabelled = (each for each in screened() if isinstance(each, Problem) and not each.split)
-    held = _held_out(collections.Counter(projects[each.task_id] for each in unlabelled), config.heldout_fraction)
+    held = _held_out(sizes, config.heldout_fraction)
+    screened = (dropped.get(position, each) for position, each in enumerate(verified()))
     labelled = (
         dataclasses.replace(each, split=each.split or (HELDOUT if projects[each.task_id] in held else TRAIN))
         if isinstance(each, Problem)
         else each
-        for each in screened()
+        for each in screened
     )
     return write_dataset(out, labelled, stage, screened_against=benchmarks.names)
 
