@@ -31,6 +31,8 @@ _RUNS_A_FIGURE = 6
 
 
 def scores_section(graded: Sequence[Finished]) -> Section:
+    if not graded:
+        return Section("Scores", "", [])
     by_benchmark = collections.defaultdict(list)
     for run in graded:
         by_benchmark[run.counts["benchmark"]].append(run)
@@ -39,10 +41,10 @@ def scores_section(graded: Sequence[Finished]) -> Section:
         for benchmark, runs in by_benchmark.items()
         for start in range(0, len(runs), _RUNS_A_FIGURE)
     ]
-    parts = [Part("", [scores_table([(run.name, run.counts) for run in graded])])] if graded else []
-    parts += [Part("", [_table_1()] if "HumanEval" in by_benchmark else [], figures)] if graded else []
+    parts = [Part("", [scores_table([(run.name, run.counts) for run in graded])])]
+    parts += [Part("", [_table_1()] if "HumanEval" in by_benchmark else [], figures)]
     parts += [Part(run.name, [table]) for run in graded if (table := breakdown_table(run.counts))]
-    return Section("Scores", "", [*parts, Part("Protocol", [_protocol_table(graded)])] if graded else [])
+    return Section("Scores", "", [*parts, Part("Protocol", [_protocol_table(graded)])])
 
 
 def temperature_studies(graded: Sequence[Finished]) -> Iterator[tuple[str, Row]]:
@@ -52,9 +54,8 @@ def temperature_studies(graded: Sequence[Finished]) -> Iterator[tuple[str, Row]]
         protocol = {key: value for key, value in run.counts["protocol"].items() if key not in ("n", "seed")}
         if (temperature := protocol.pop("temperature", None)) is not None:
             inputs = run.manifest["inputs"]
-            groups[digest([protocol, inputs.get("model"), inputs["problems"], run.counts["problems"]])][temperature] = (
-                run
-            )
+            rest = digest([protocol, inputs.get("model"), inputs["problems"], run.counts["problems"]])
+            groups[rest][temperature] = run
     for runs in groups.values():
         scores = {temperature: run.scores() for temperature, run in runs.items()}
         if len(runs) > 1 and len({tuple(each["per_problem"]) for each in scores.values()}) == 1:

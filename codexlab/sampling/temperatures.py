@@ -19,8 +19,9 @@ _SEVERAL = " at several temperatures"
 def temperature_folders(folder: Path) -> list[Path]:
     """The outputs inside one that was made at several temperatures; none for any other folder."""
     manifest = read_manifest(folder)
-    is_listing = manifest and manifest["stage"].endswith(_SEVERAL)
-    return [folder / name for name in manifest["counts"]["temperatures"]] if manifest and is_listing else []
+    if manifest and manifest["stage"].endswith(_SEVERAL):
+        return [folder / name for name in manifest["counts"]["temperatures"]]
+    return []
 
 
 def refuse_several_temperatures(folder: Path) -> None:
