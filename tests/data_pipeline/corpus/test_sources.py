@@ -1,13 +1,9 @@
-import functools
 import gzip
 import hashlib
-import http.server
 import io
 import json
-import os
 import subprocess
 import tarfile
-import threading
 import zipfile
 
 import pyarrow
@@ -220,7 +216,7 @@ def test_a_git_repository_by_url_and_ref(build, tmp_path, unlike):
 
 
 @pytest.fixture
-def index(tmp_path, unlike, monkeypatch):
+def index(tmp_path, unlike, serve_index, monkeypatch):
     """A package index on loopback, named only in pip's configuration file."""
     root = tmp_path / "index"
     for name, version in [("demo", 1), ("demo", 2), ("tampered", 1)]:
@@ -230,16 +226,10 @@ def index(tmp_path, unlike, monkeypatch):
         checksum = hashlib.sha256(archive.read_bytes() if name == "demo" else b"").hexdigest()
         with (root / name / "index.html").open("a") as page:
             page.write(f'<a href="{archive.name}#sha256={checksum}">{archive.name}</a>')
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=root)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}"
-        for name in [name for name in os.environ if name.startswith(("PIP_", "UV_")) or "proxy" in name.lower()]:
-            monkeypatch.delenv(name)
-        (tmp_path / "pip.conf").write_text(f"[download]\nindex-url = {url}\nextra-index-url = {url}/none\n")
-        monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
-        yield url
-        server.shutdown()
+    url = serve_index(root)
+    (tmp_path / "pip.conf").write_text(f"[download]\nindex-url = {url}\nextra-index-url = {url}/none\n")
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    return url
 
 
 def test_releases_come_from_the_configured_index_and_are_not_run(build, index, tmp_path):

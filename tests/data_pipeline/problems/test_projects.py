@@ -1,11 +1,8 @@
 """Finding a project's tests and what they need, and building it."""
 
-import functools
-import http.server
 import os
 import subprocess
 import tarfile
-import threading
 import zipfile
 
 import pytest
@@ -92,7 +89,7 @@ def test_the_shipped_projects_are_pinned():
 
 
 @pytest.fixture
-def index(tmp_path, monkeypatch):
+def index(tmp_path, serve_index, monkeypatch):
     """On loopback: a project, a dependency that has a wheel, and one that has only a source release."""
     root = tmp_path / "index"
 
@@ -124,15 +121,8 @@ def index(tmp_path, monkeypatch):
         )
         wheel.writestr("wheeled-2.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
         wheel.writestr("wheeled-2.dist-info/RECORD", "wheeled.py,,\n")
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=root)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        for name in [name for name in os.environ if name.startswith(("PIP_", "UV_")) or "proxy" in name.lower()]:
-            monkeypatch.delenv(name)
-        monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
-        monkeypatch.setenv("PIP_INDEX_URL", f"http://127.0.0.1:{server.server_port}")
-        yield
-        server.shutdown()
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("PIP_INDEX_URL", serve_index(root))
 
 
 def test_a_release_is_built_in_the_sandbox_and_tested_in_its_own_environment(index, tmp_path, read_rows):
