@@ -3,7 +3,6 @@
 The names in `__all__` are the public interface, and keep working in every later release. The submodules are private.
 """
 
-from codexlab.artifacts.output import Result
 from codexlab.data_pipeline.corpus.build import build_corpus
 from codexlab.data_pipeline.corpus.config import CorpusConfig
 from codexlab.data_pipeline.corpus.pack import pack_corpus
@@ -27,13 +26,14 @@ from codexlab.eval.ranking.stage import RankConfig, rank
 from codexlab.eval.studies.bleu import study_bleu
 from codexlab.eval.studies.estimator import study_estimator
 from codexlab.eval.studies.temperature import study_temperature
+from codexlab.io.errors import CodexlabError
 from codexlab.models.settings import FreshModelConfig
+from codexlab.outputs.folder import Result
+from codexlab.outputs.version import VERSION as __version__
 from codexlab.recipes.chains_probe import ChainsProbeConfig, probe_chains
 from codexlab.recipes.config import Recipe, load_recipe
 from codexlab.recipes.run import run_recipe
 from codexlab.recipes.scaling import ScalingConfig, run_scaling
-from codexlab.records.errors import CodexlabError
-from codexlab.records.version import VERSION as __version__
 from codexlab.report.page import write_report
 from codexlab.report.scaling import fit_scaling
 from codexlab.sampling.config import SamplingConfig

@@ -2,13 +2,13 @@
 
 import statistics
 
-from codexlab.artifacts.files import StrPath
-from codexlab.artifacts.fingerprints import digest
-from codexlab.artifacts.output import Output
 from codexlab.eval.pass_at_k import paired_difference, pass_at_k, usable_ks
 from codexlab.eval.scores import read_scores
-from codexlab.records.errors import require
-from codexlab.records.jsonl import Row
+from codexlab.io.errors import require
+from codexlab.io.files import StrPath
+from codexlab.io.jsonl import Row
+from codexlab.outputs.fingerprints import digest
+from codexlab.outputs.folder import Output
 
 
 def compare(

@@ -3,16 +3,15 @@
 import dataclasses
 from pathlib import Path
 
-from codexlab.artifacts.config import result_settings
-from codexlab.artifacts.files import StrPath, write_json
-from codexlab.artifacts.fingerprints import file_digest
-from codexlab.artifacts.output import Output, Result, read_manifest
 from codexlab.artifacts.problem_sets import ProblemSet, load_problems, stage_file
 from codexlab.eval.samples import check_samples, read_samples
 from codexlab.eval.scores import SCORES, Tally, score
 from codexlab.eval.verdicts import GRADING_FILES, RunningConfig, forget_cache, write_verdicts
-from codexlab.records.errors import require
-from codexlab.records.jsonl import Row
+from codexlab.io.errors import require
+from codexlab.io.files import StrPath, write_json
+from codexlab.io.jsonl import Row
+from codexlab.outputs.fingerprints import file_digest
+from codexlab.outputs.folder import Output, Result, read_manifest
 from codexlab.records.sample import SAMPLES, VERDICTS
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.sources import open_model
@@ -20,6 +19,7 @@ from codexlab.sampling.stage import DRAWN, write_samples
 from codexlab.sampling.temperatures import at_each_temperature
 from codexlab.sandbox.answers import Rule
 from codexlab.sandbox.selftest import choose_isolation
+from codexlab.settings.loading import result_settings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from codexlab.records.errors import require
-from codexlab.records.jsonl import Row
+from codexlab.io.errors import require
+from codexlab.io.jsonl import Row
 
 _RESAMPLES, _AT_ONCE, _TAIL = 10_000, 200, 0.025
 

@@ -5,23 +5,23 @@ import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 
-from codexlab.artifacts.config import require_at_least, require_fraction, result_settings
-from codexlab.artifacts.files import StrPath, remove, write_jsonl
-from codexlab.artifacts.output import Costly, Output, Result, read_manifest
 from codexlab.artifacts.problem_sets import PROBLEMS, Dropped, load_problems
-from codexlab.artifacts.progress import say, warn
 from codexlab.eval.repeatability import Reruns, first_passes
 from codexlab.eval.samples import read_samples
 from codexlab.eval.verdicts import GRADING_FILES, RunningConfig, forget_cache, grading_ahead, write_verdicts
 from codexlab.formats.problem_dataset import DATASET_FILES, write_dataset
-from codexlab.records.errors import require
-from codexlab.records.jsonl import Row, read_jsonl
+from codexlab.io.errors import require
+from codexlab.io.files import StrPath, remove, write_jsonl
+from codexlab.io.jsonl import Row, read_jsonl
+from codexlab.io.progress import say, warn
+from codexlab.outputs.folder import Costly, Output, Result, read_manifest
 from codexlab.records.problem import Problem
 from codexlab.records.sample import SAMPLES, VERDICTS
 from codexlab.sampling.config import SamplingConfig, temperatures
 from codexlab.sampling.sources import Source, open_model
 from codexlab.sampling.stage import DRAWN, write_samples
 from codexlab.sandbox.selftest import choose_isolation
+from codexlab.settings.loading import require_at_least, require_fraction, result_settings
 
 _PASS_RATES, _SOLUTIONS = "pass_rates.jsonl", "solutions.jsonl"
 _GRADED = Costly(GRADING_FILES, (*DRAWN.settings, "isolation", "limits", "stop_at_first_pass"))

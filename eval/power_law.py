@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from codexlab.records.errors import require
-from codexlab.records.jsonl import Row
+from codexlab.io.errors import require
+from codexlab.io.jsonl import Row
 
 PAPER_ALPHA, PAPER_N_C = 0.13, 5.92e7
 _LARGEST_EXPONENT = 700  # of a float, about

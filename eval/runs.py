@@ -8,14 +8,14 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from codexlab.artifacts.files import StrPath
-from codexlab.artifacts.fingerprints import file_digest
-from codexlab.artifacts.output import read_manifest
 from codexlab.artifacts.problem_sets import ProblemSet, load_problems, recorded_problems, stage_file
 from codexlab.eval.samples import Sample, read_samples
 from codexlab.eval.scores import describe_scores
-from codexlab.records.errors import require
-from codexlab.records.jsonl import Row
+from codexlab.io.errors import require
+from codexlab.io.files import StrPath
+from codexlab.io.jsonl import Row
+from codexlab.outputs.fingerprints import file_digest
+from codexlab.outputs.folder import read_manifest
 from codexlab.records.sample import SAMPLES, VERDICTS
 from codexlab.sampling.temperatures import refuse_several_temperatures
 

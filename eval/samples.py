@@ -5,11 +5,11 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from codexlab.artifacts.progress import warn
 from codexlab.eval.chat import program_from_reply
-from codexlab.records.errors import CodexlabError, require
+from codexlab.io.errors import CodexlabError, require
+from codexlab.io.jsonl import Row, as_object, read_values, task_id_field, text_field
+from codexlab.io.progress import warn
 from codexlab.records.functions import functions_in
-from codexlab.records.jsonl import Row, as_object, read_values, task_id_field, text_field
 from codexlab.records.problem import Problem, parse_quietly
 
 _NUMBERED = ("MBPP", "APPS")  # their publishers' ids are bare numbers

@@ -3,21 +3,21 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 
-from codexlab.artifacts.config import result_settings
-from codexlab.artifacts.files import StrPath, write_json, write_jsonl
-from codexlab.artifacts.fingerprints import digest
-from codexlab.artifacts.output import Output, Result
 from codexlab.artifacts.problem_sets import PROBLEMS
 from codexlab.eval.samples import Sample, read_samples
 from codexlab.eval.scores import Tally
 from codexlab.eval.verdicts import GRADING_FILES, RunningConfig, forget_cache, write_verdicts
-from codexlab.records.jsonl import Row
+from codexlab.io.files import StrPath, write_json, write_jsonl
+from codexlab.io.jsonl import Row
+from codexlab.outputs.fingerprints import digest
+from codexlab.outputs.folder import Output, Result
 from codexlab.records.problem import Problem
 from codexlab.records.sample import SAMPLES, VERDICTS
 from codexlab.sampling.config import SamplingConfig, require_one_temperature
 from codexlab.sampling.sources import open_model
 from codexlab.sampling.stage import DRAWN, write_samples
 from codexlab.sandbox.selftest import choose_isolation
+from codexlab.settings.loading import result_settings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from pathlib import Path
 
 from codexlab.eval.samples import Sample
-from codexlab.records.jsonl import Row
+from codexlab.io.jsonl import Row
 from codexlab.sandbox.answers import Rule
 from codexlab.sandbox.connection import Execution
 from codexlab.sandbox.judging import Judgement, judge_program

@@ -10,15 +10,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from codexlab.artifacts.files import remove, write_jsonl
-from codexlab.artifacts.fingerprints import digest
-from codexlab.artifacts.progress import Progress
 from codexlab.data_pipeline.executors.config import ExecutorConfig
 from codexlab.data_pipeline.executors.running import Runner
 from codexlab.data_pipeline.executors.task import Task
 from codexlab.eval.samples import Sample
 from codexlab.eval.verdict_cache import CACHE, CACHE_FILES, VerdictCache, judge, open_cache, program_key
-from codexlab.records.jsonl import Row, read_jsonl
+from codexlab.io.files import remove, write_jsonl
+from codexlab.io.jsonl import Row, read_jsonl
+from codexlab.io.progress import Progress
+from codexlab.outputs.fingerprints import digest
 from codexlab.records.problem import Problem
 from codexlab.records.sample import VERDICTS
 from codexlab.sampling.store import PartReader

@@ -28,9 +28,9 @@ from fresh import SIZES, save_fresh
 
 import codexlab
 from codexlab.artifacts.problem_sets import load_problems
-from codexlab.artifacts.progress import silenced
 from codexlab.formats.prompts import Example
-from codexlab.formats.token_shards import PackedTokens
+from codexlab.io.progress import silenced
+from codexlab.outputs.token_shards import PackedTokens
 from codexlab.train.cost import matmul_rate
 from codexlab.train.plan import Plan, make_plan
 

@@ -13,9 +13,9 @@ import tempfile
 from pathlib import Path
 
 import codexlab
-from codexlab.artifacts.corpus_files import Corpus
-from codexlab.artifacts.files import write_jsonl
-from codexlab.records.jsonl import read_jsonl
+from codexlab.io.files import write_jsonl
+from codexlab.io.jsonl import read_jsonl
+from codexlab.outputs.corpus_files import Corpus
 
 TOKEN = re.compile(r"(?m)^[ \t]+(?=\S)|\w+|\S")
 FILES, UNRELATED_BELOW = 3000, 0.5

@@ -12,7 +12,7 @@ import tiktoken
 from transformers import AutoTokenizer
 
 import codexlab
-from codexlab.artifacts.corpus_files import Corpus
+from codexlab.outputs.corpus_files import Corpus
 
 GPT2_SPLIT = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 

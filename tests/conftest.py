@@ -15,9 +15,9 @@ import hypothesis
 import pytest
 
 import codexlab
-from codexlab.artifacts.config import PACKAGED
 from codexlab.artifacts.problem_sets import load_problems
 from codexlab.cli import main
+from codexlab.settings.loading import PACKAGED
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer
 

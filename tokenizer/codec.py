@@ -9,7 +9,7 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from codexlab.records.errors import CodexlabError, require
+from codexlab.io.errors import CodexlabError, require
 
 BYTE_LEVEL_SPACE, SENTENCEPIECE_SPACE = "Ġ", "▁"
 _ROUND_TRIP_PROBE = "def f(x):\n    if x:\n\treturn ' '.join(x) , Y\n"

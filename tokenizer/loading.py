@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from codexlab.artifacts.files import StrPath
-from codexlab.artifacts.output import is_unfinished
-from codexlab.records.errors import CodexlabError, first_line, require
+from codexlab.io.errors import CodexlabError, first_line, require
+from codexlab.io.files import StrPath
+from codexlab.outputs.folder import is_unfinished
 
 # What `save_pretrained` writes for a tokenizer.
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")

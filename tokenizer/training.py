@@ -4,10 +4,10 @@ import dataclasses
 import tempfile
 from pathlib import Path
 
-from codexlab.artifacts.config import require_at_least
-from codexlab.artifacts.corpus_files import Corpus
-from codexlab.artifacts.files import StrPath
-from codexlab.artifacts.output import Output, Result
+from codexlab.io.files import StrPath
+from codexlab.outputs.corpus_files import Corpus
+from codexlab.outputs.folder import Output, Result
+from codexlab.settings.loading import require_at_least
 from codexlab.tokenizer.loading import TOKENIZER_FILES
 from codexlab.tokenizer.whitespace import move_tokenizer_files
 

@@ -6,14 +6,14 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from codexlab.artifacts.config import require_at_least
-from codexlab.artifacts.corpus_files import Corpus
-from codexlab.artifacts.files import StrPath, publish
-from codexlab.artifacts.fingerprints import pretrained_digest
-from codexlab.artifacts.output import Output, Result
-from codexlab.artifacts.progress import say
-from codexlab.records.errors import require
-from codexlab.records.jsonl import Row
+from codexlab.io.errors import require
+from codexlab.io.files import StrPath, publish
+from codexlab.io.jsonl import Row
+from codexlab.io.progress import say
+from codexlab.outputs.corpus_files import Corpus
+from codexlab.outputs.fingerprints import pretrained_digest
+from codexlab.outputs.folder import Output, Result
+from codexlab.settings.loading import require_at_least
 from codexlab.tokenizer.codec import BYTE_LEVEL_SPACE, Codec
 from codexlab.tokenizer.loading import TOKENIZER_FILES, load_tokenizer, locate_pretrained
 

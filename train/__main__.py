@@ -2,8 +2,8 @@
 
 import sys
 
-from codexlab.artifacts.command import Command, exit_status
-from codexlab.artifacts.progress import is_main_process
+from codexlab.io.progress import is_main_process
+from codexlab.outputs.command import Command, exit_status
 from codexlab.train.stage import train_model
 
 if __name__ == "__main__":

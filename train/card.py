@@ -4,12 +4,12 @@ import collections
 import json
 from pathlib import Path
 
-from codexlab.artifacts.config import result_settings
-from codexlab.artifacts.markdown import code, table
 from codexlab.artifacts.problem_sets import ProblemSet
-from codexlab.formats.token_shards import PackedTokens
-from codexlab.records.jsonl import Row
-from codexlab.records.version import VERSION
+from codexlab.io.jsonl import Row
+from codexlab.io.markdown import code, table
+from codexlab.outputs.token_shards import PackedTokens
+from codexlab.outputs.version import VERSION
+from codexlab.settings.loading import result_settings
 from codexlab.train.config import TrainConfig
 
 _PURPOSES = {

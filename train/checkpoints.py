@@ -10,9 +10,9 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from codexlab.artifacts.files import atomic, partial_name, read_json, remove, write_json
-from codexlab.records.errors import CodexlabError, first_line, require
-from codexlab.records.version import FORMAT_VERSION
+from codexlab.io.errors import CodexlabError, first_line, require
+from codexlab.io.files import atomic, partial_name, read_json, remove, write_json
+from codexlab.outputs.version import FORMAT_VERSION
 from codexlab.train.engine import MOMENTS, Engine, Kind
 from codexlab.train.launch import on_main_process
 

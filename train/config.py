@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Literal
 
-from codexlab.artifacts.config import incidental, require_at_least, require_fraction, require_positive
+from codexlab.io.errors import require
 from codexlab.models.settings import FreshModelConfig, Precision
-from codexlab.records.errors import require
+from codexlab.settings.loading import incidental, require_at_least, require_fraction, require_positive
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

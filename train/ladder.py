@@ -5,9 +5,9 @@ import itertools
 import math
 from typing import Literal
 
-from codexlab.artifacts.config import require_at_least, require_positive
+from codexlab.io.errors import require
 from codexlab.models.settings import FreshModelConfig
-from codexlab.records.errors import require
+from codexlab.settings.loading import require_at_least, require_positive
 from codexlab.train.config import TrainConfig, TrainingSettings
 from codexlab.train.schedule import rate_for_size
 

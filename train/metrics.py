@@ -7,9 +7,9 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from codexlab.artifacts.files import read_json, write_json, write_jsonl
-from codexlab.artifacts.progress import warn
-from codexlab.records.jsonl import Row, to_line
+from codexlab.io.files import read_json, write_json, write_jsonl
+from codexlab.io.jsonl import Row, to_line
+from codexlab.io.progress import warn
 from codexlab.train.config import TrainConfig
 
 METRICS = "metrics.jsonl"

@@ -5,15 +5,15 @@ import os
 from pathlib import Path
 from typing import Any
 
-from codexlab.artifacts.config import result_settings
-from codexlab.artifacts.files import StrPath, atomic, write_json
-from codexlab.artifacts.output import Output, Result
 from codexlab.artifacts.problem_sets import ProblemSet, load_problems
-from codexlab.artifacts.progress import say, warn
-from codexlab.formats.token_shards import PackedTokens
+from codexlab.io.errors import require
+from codexlab.io.files import StrPath, atomic, write_json
+from codexlab.io.jsonl import Row
+from codexlab.io.progress import say, warn
 from codexlab.models.loading import model_fingerprint, resolve_precision, save_model
-from codexlab.records.errors import require
-from codexlab.records.jsonl import Row
+from codexlab.outputs.folder import Output, Result
+from codexlab.outputs.token_shards import PackedTokens
+from codexlab.settings.loading import result_settings
 from codexlab.tokenizer.loading import locate_pretrained
 from codexlab.train.card import model_card
 from codexlab.train.config import TrainConfig

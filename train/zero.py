@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from codexlab.records.errors import CodexlabError, first_line, require
+from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.train.batches import IDLE, Batch, collate
 from codexlab.train.config import OptimConfig
 from codexlab.train.engine import MOMENTS, Kind, adamw

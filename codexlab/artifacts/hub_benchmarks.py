@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from codexlab.records.errors import CodexlabError, first_line, require
-from codexlab.records.jsonl import Row, read_jsonl
+from codexlab.io.errors import CodexlabError, first_line, require
+from codexlab.io.jsonl import Row, read_jsonl
 
 _HUMANEVAL_SHA256 = "1d49078ba3e2b196b9344535bef34a43021f038fad9561d6ee7c53450609a6a2"
 TITLES = {

@@ -6,16 +6,16 @@ import sys
 from collections.abc import Callable, Sequence
 
 import codexlab
-from codexlab.artifacts.command import Command, exit_status
-from codexlab.artifacts.output import Result
-from codexlab.artifacts.progress import is_main_process
 from codexlab.cli.doctor import describe_machine, doctor
 from codexlab.cli.reproduce import reproducer
 from codexlab.eval.scores import read_scores
 from codexlab.eval.studies.temperature import temperature_curves
+from codexlab.io.errors import CodexlabError, printable, require, suggest
+from codexlab.io.jsonl import Row
+from codexlab.io.progress import is_main_process
+from codexlab.outputs.command import Command, exit_status
+from codexlab.outputs.folder import Result
 from codexlab.recipes.summary import describe_run
-from codexlab.records.errors import CodexlabError, printable, require, suggest
-from codexlab.records.jsonl import Row
 from codexlab.report.page import VIEWS
 from codexlab.report.scaling import fit_table
 from codexlab.report.tables import Table, breakdown_table, comparison_table, corpus_table, scores_table

@@ -6,9 +6,9 @@ import shutil
 from collections.abc import Iterator
 
 from codexlab.artifacts.hub_benchmarks import humaneval_file
-from codexlab.artifacts.output import installed_version
-from codexlab.records.errors import CodexlabError
-from codexlab.records.jsonl import Row
+from codexlab.io.errors import CodexlabError
+from codexlab.io.jsonl import Row
+from codexlab.outputs.folder import installed_version
 from codexlab.sandbox.pool import usable_cores
 from codexlab.sandbox.selftest import AUTO_ISOLATIONS, fault_of
 

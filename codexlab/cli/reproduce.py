@@ -6,10 +6,10 @@ import shlex
 from collections.abc import Callable
 from pathlib import Path
 
-from codexlab.artifacts.files import StrPath
-from codexlab.artifacts.progress import say
-from codexlab.records.errors import CodexlabError, require
-from codexlab.records.jsonl import Row
+from codexlab.io.errors import CodexlabError, require
+from codexlab.io.files import StrPath
+from codexlab.io.jsonl import Row
+from codexlab.io.progress import say
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

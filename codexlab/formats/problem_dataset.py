@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from codexlab.artifacts.files import atomic, atomic_text
-from codexlab.artifacts.markdown import code, table
 from codexlab.artifacts.problem_sets import DROPPED, PROBLEMS, Dropped, write_problems
-from codexlab.records.jsonl import Row, read_jsonl
+from codexlab.io.files import atomic, atomic_text
+from codexlab.io.jsonl import Row, read_jsonl
+from codexlab.io.markdown import code, table
 from codexlab.records.problem import HELDOUT, TRAIN, Problem, problem_from_row
 
 _DATA, _CARD = "splits", "README.md"

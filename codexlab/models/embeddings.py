@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from codexlab.records.errors import require
+from codexlab.io.errors import require
 from codexlab.tokenizer.codec import Codec
 
 

@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from codexlab.artifacts.files import StrPath
-from codexlab.artifacts.fingerprints import pretrained_digest
+from codexlab.io.errors import CodexlabError, first_line, require
+from codexlab.io.files import StrPath
 from codexlab.models.settings import FreshModelConfig, Precision
-from codexlab.records.errors import CodexlabError, first_line, require
+from codexlab.outputs.fingerprints import pretrained_digest
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import locate_pretrained, quiet_transformers
 

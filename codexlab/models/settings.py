@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Literal
 
-from codexlab.artifacts.config import require_at_least
-from codexlab.records.errors import require
+from codexlab.io.errors import require
+from codexlab.settings.loading import require_at_least
 
 Precision = Literal["auto", "fp32", "bf16"]
 

@@ -3,11 +3,11 @@
 import dataclasses
 from pathlib import Path
 
-from codexlab.artifacts.files import atomic
-from codexlab.artifacts.fingerprints import pretrained_digest
-from codexlab.artifacts.output import Output, Result
+from codexlab.io.files import atomic
 from codexlab.models.loading import fresh_model, save_model
 from codexlab.models.settings import FreshModelConfig
+from codexlab.outputs.fingerprints import pretrained_digest
+from codexlab.outputs.folder import Output, Result
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer
 

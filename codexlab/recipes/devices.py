@@ -11,8 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from codexlab.artifacts.output import Result, read_manifest
-from codexlab.records.errors import CodexlabError
+from codexlab.io.errors import CodexlabError
+from codexlab.outputs.folder import Result, read_manifest
 from codexlab.sampling.team import run_as_team
 from codexlab.train.stage import train_model
 

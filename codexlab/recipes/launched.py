@@ -4,7 +4,7 @@ import pickle
 import sys
 from pathlib import Path
 
-from codexlab.artifacts.command import exit_status
+from codexlab.outputs.command import exit_status
 
 if __name__ == "__main__":
     sys.exit(exit_status(pickle.loads(Path(sys.argv[1]).read_bytes())))

@@ -8,11 +8,7 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
-from codexlab.artifacts.config import result_settings
-from codexlab.artifacts.files import StrPath, write_json
-from codexlab.artifacts.output import Output, Result
 from codexlab.artifacts.problem_sets import load_problems
-from codexlab.artifacts.progress import say
 from codexlab.data_pipeline.corpus.build import build_corpus
 from codexlab.data_pipeline.corpus.pack import pack_corpus
 from codexlab.data_pipeline.decontamination import DecontaminationConfig
@@ -22,17 +18,21 @@ from codexlab.data_pipeline.problems.tracing.projects import find_projects
 from codexlab.data_pipeline.problems.tracing.stage import trace_problems
 from codexlab.eval.grading import EvaluateConfig, evaluate
 from codexlab.eval.pass_rate_filter import filter_problems
+from codexlab.io.errors import require
+from codexlab.io.files import StrPath, write_json
+from codexlab.io.jsonl import Row
+from codexlab.io.progress import say
+from codexlab.outputs.folder import Output, Result
 from codexlab.recipes.base_model import save_fresh_model
 from codexlab.recipes.config import Recipe, load_recipe
 from codexlab.recipes.devices import on_devices
 from codexlab.recipes.summary import summarise
-from codexlab.records.errors import require
-from codexlab.records.jsonl import Row
 from codexlab.report.outputs import find_finished
 from codexlab.report.page import FIGURES, REPORT, write_page
 from codexlab.sampling.config import temperatures
 from codexlab.sandbox.config import SandboxConfig
 from codexlab.sandbox.selftest import choose_isolation
+from codexlab.settings.loading import result_settings
 from codexlab.tokenizer.training import train_tokenizer
 from codexlab.tokenizer.whitespace import extend_tokenizer
 from codexlab.train.config import TrainConfig, TrainingSettings

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from codexlab.artifacts.output import Result
+from codexlab.io.jsonl import Row
+from codexlab.outputs.folder import Result
 from codexlab.recipes.config import Recipe
-from codexlab.records.jsonl import Row
 from codexlab.report.page import REPORT
 from codexlab.report.tables import Table, scale_table, scores_table, training_table
 

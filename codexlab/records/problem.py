@@ -6,8 +6,8 @@ import inspect
 import itertools
 import warnings
 
-from codexlab.records.errors import require
-from codexlab.records.jsonl import Row, as_object, list_field, task_id_field, text_field
+from codexlab.io.errors import require
+from codexlab.io.jsonl import Row, as_object, list_field, task_id_field, text_field
 
 PAPER_STOPS = ("\nclass", "\ndef", "\n#", "\nif", "\nprint")
 TRAIN, HELDOUT = "train", "heldout"

@@ -4,12 +4,12 @@ import collections
 import itertools
 from collections.abc import Sequence
 
-from codexlab.artifacts.files import StrPath
 from codexlab.artifacts.problem_sets import ProblemSet
 from codexlab.eval.runs import Run
 from codexlab.eval.samples import Sample
-from codexlab.records.errors import CodexlabError
-from codexlab.records.jsonl import Row
+from codexlab.io.errors import CodexlabError
+from codexlab.io.files import StrPath
+from codexlab.io.jsonl import Row
 from codexlab.records.problem import Problem
 from codexlab.records.sample import VERDICTS
 from codexlab.report.outputs import Finished

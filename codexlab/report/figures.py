@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from codexlab.artifacts.files import atomic_text
-from codexlab.records.errors import printable
-from codexlab.records.spreadsheets import write_csv
+from codexlab.io.errors import printable
+from codexlab.io.files import atomic_text
+from codexlab.io.spreadsheets import write_csv
 
 _COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#999933", "#882255"]
 _STYLES: dict[str, dict[str, Any]] = {

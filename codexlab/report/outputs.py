@@ -5,12 +5,12 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from codexlab.artifacts.files import StrPath
-from codexlab.artifacts.output import finished_outputs, is_unfinished
 from codexlab.eval.runs import Run
 from codexlab.eval.scores import Tally, read_scores, score
-from codexlab.records.errors import require
-from codexlab.records.jsonl import Row
+from codexlab.io.errors import require
+from codexlab.io.files import StrPath
+from codexlab.io.jsonl import Row
+from codexlab.outputs.folder import finished_outputs, is_unfinished
 
 GRADED = ("grade", "evaluate")
 

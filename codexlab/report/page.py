@@ -7,11 +7,11 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from codexlab.artifacts.files import StrPath, as_names, atomic, atomic_text
-from codexlab.artifacts.fingerprints import digest
-from codexlab.artifacts.output import Output, Result
-from codexlab.records.errors import require
-from codexlab.records.jsonl import Row
+from codexlab.io.errors import require
+from codexlab.io.files import StrPath, as_names, atomic, atomic_text
+from codexlab.io.jsonl import Row
+from codexlab.outputs.fingerprints import digest
+from codexlab.outputs.folder import Output, Result
 from codexlab.report.browser import browser_data, can_browse
 from codexlab.report.figures import Figure
 from codexlab.report.outputs import GRADED, Finished, find_finished

@@ -1,6 +1,6 @@
 """The views of the five probes."""
 
-from codexlab.records.jsonl import Row
+from codexlab.io.jsonl import Row
 from codexlab.report.figures import Figure, Series
 from codexlab.report.tables import BARS, BRACKETS, Table, in_points, percent
 from codexlab.report.views import View, about, curve

@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from codexlab.artifacts.files import StrPath, as_names, write_json
-from codexlab.artifacts.fingerprints import digest
-from codexlab.artifacts.output import Output, Result, finished_outputs
 from codexlab.eval.power_law import PAPER_ALPHA, PAPER_N_C, Point, fit_power_law
-from codexlab.records.errors import require
-from codexlab.records.jsonl import Row
-from codexlab.records.spreadsheets import positive_number, read_csv
+from codexlab.io.errors import require
+from codexlab.io.files import StrPath, as_names, write_json
+from codexlab.io.jsonl import Row
+from codexlab.io.spreadsheets import positive_number, read_csv
+from codexlab.outputs.fingerprints import digest
+from codexlab.outputs.folder import Output, Result, finished_outputs
 from codexlab.report.figures import Figure, Series, short_number
 from codexlab.report.tables import Table
 

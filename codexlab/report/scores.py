@@ -3,10 +3,10 @@
 import collections
 from collections.abc import Iterator, Sequence
 
-from codexlab.artifacts.fingerprints import digest
 from codexlab.eval.pass_at_k import estimate, pass_at_k, usual_ks
 from codexlab.eval.studies.temperature import temperature_curves
-from codexlab.records.jsonl import Row
+from codexlab.io.jsonl import Row
+from codexlab.outputs.fingerprints import digest
 from codexlab.report.figures import Figure, Series
 from codexlab.report.outputs import Finished
 from codexlab.report.tables import BARS, Table, breakdown_table, scores_table

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from codexlab.records.jsonl import Row, read_jsonl
+from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.report.figures import Figure, Series
 from codexlab.report.outputs import Finished
 from codexlab.report.tables import Table, corpus_table, funnel_table, training_table

@@ -1,6 +1,6 @@
 """The views of the temperature, ranking, BLEU, estimator and docstring studies."""
 
-from codexlab.records.jsonl import Row
+from codexlab.io.jsonl import Row
 from codexlab.report.figures import Figure, Series
 from codexlab.report.tables import BARS, BRACKETS, Table, in_points, percent, score_estimate
 from codexlab.report.views import View, about, curve

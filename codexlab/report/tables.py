@@ -4,7 +4,7 @@ import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 
-from codexlab.records.jsonl import Row
+from codexlab.io.jsonl import Row
 
 BRACKETS = "In brackets: 95% intervals over problems."
 BARS = "Bars are 95% intervals over problems."

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 
-from codexlab.records.jsonl import Row
+from codexlab.io.jsonl import Row
 from codexlab.report.figures import Figure, Series
 from codexlab.report.tables import Table
 

@@ -2,9 +2,9 @@
 
 import dataclasses
 
-from codexlab.artifacts.config import incidental, require_at_least, require_positive
+from codexlab.io.errors import require
 from codexlab.models.settings import Precision
-from codexlab.records.errors import require
+from codexlab.settings.loading import incidental, require_at_least, require_positive
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from codexlab.artifacts.files import StrPath
+from codexlab.io.errors import require
+from codexlab.io.files import StrPath
 from codexlab.models.activations import fuse_gelus
 from codexlab.models.loading import context_limit, load_model, resolve_precision
 from codexlab.models.settings import Precision
-from codexlab.records.errors import require
 from codexlab.records.sample import Completion
 from codexlab.sampling import shared_prefix
 from codexlab.sampling.config import SamplingConfig

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 import torch
 
 from codexlab.formats.prompts import Prompt, encode_prompt
-from codexlab.records.errors import require
+from codexlab.io.errors import require
 from codexlab.records.sample import PROMPT_TOO_LONG, Completion, FinishReason
 from codexlab.sampling.config import SamplingConfig, temperatures
 from codexlab.sampling.decoder import Branch, Decoder

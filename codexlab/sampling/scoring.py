@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from codexlab.artifacts.files import StrPath
 from codexlab.formats.prompts import Example, encode_example
+from codexlab.io.files import StrPath
 from codexlab.models.loading import accepts, context_limit
 from codexlab.models.settings import Precision
 from codexlab.sampling.sampler import load_for_inference

@@ -2,9 +2,9 @@
 
 from typing import Protocol
 
-from codexlab.artifacts.files import StrPath
+from codexlab.io.files import StrPath
+from codexlab.io.jsonl import Row
 from codexlab.models.loading import model_fingerprint, resolve_precision
-from codexlab.records.jsonl import Row
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.request import Completer
 

@@ -5,13 +5,12 @@ import functools
 from collections.abc import Sequence
 from pathlib import Path
 
-from codexlab.artifacts.config import result_settings
-from codexlab.artifacts.files import StrPath
-from codexlab.artifacts.output import Costly, Output, Result
 from codexlab.artifacts.problem_sets import load_problems
-from codexlab.artifacts.progress import Progress, warn
 from codexlab.formats.prompts import one_shot_prompt
-from codexlab.records.jsonl import Row, read_jsonl
+from codexlab.io.files import StrPath
+from codexlab.io.jsonl import Row, read_jsonl
+from codexlab.io.progress import Progress, warn
+from codexlab.outputs.folder import Costly, Output, Result
 from codexlab.records.problem import Problem
 from codexlab.records.sample import SAMPLES
 from codexlab.sampling import team
@@ -20,6 +19,7 @@ from codexlab.sampling.request import Request
 from codexlab.sampling.sources import Source, open_model
 from codexlab.sampling.store import PARTS, Store, add_part
 from codexlab.sampling.temperatures import at_each_temperature
+from codexlab.settings.loading import result_settings
 
 DRAWN = Costly(files=(SAMPLES, PARTS), settings=tuple(result_settings(SamplingConfig())), count="n")
 

@@ -10,9 +10,9 @@ import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from codexlab.artifacts.files import atomic_text, remove
-from codexlab.records.errors import require
-from codexlab.records.jsonl import Row, read_jsonl, to_line
+from codexlab.io.errors import require
+from codexlab.io.files import atomic_text, remove
+from codexlab.io.jsonl import Row, read_jsonl, to_line
 from codexlab.records.sample import SAMPLES
 
 PARTS = ".drawn"

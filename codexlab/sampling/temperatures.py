@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from codexlab.artifacts.config import result_settings
-from codexlab.artifacts.files import StrPath
-from codexlab.artifacts.output import Output, Result, is_unfinished, read_manifest
-from codexlab.artifacts.progress import say
-from codexlab.records.errors import require
+from codexlab.io.errors import require
+from codexlab.io.files import StrPath
+from codexlab.io.progress import say
+from codexlab.outputs.folder import Output, Result, is_unfinished, read_manifest
 from codexlab.sampling.config import SamplingConfig, temperatures
+from codexlab.settings.loading import result_settings
 
 Config = TypeVar("Config", bound=SamplingConfig)
 _SEVERAL = " at several temperatures"

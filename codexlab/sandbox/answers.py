@@ -5,7 +5,7 @@ import math
 import re
 from typing import Any, Literal
 
-from codexlab.records.jsonl import unlimited_integers
+from codexlab.io.jsonl import unlimited_integers
 
 Rule = Literal["strict", "lenient"]
 _DECIMAL = re.compile(r"[-+]?\d*\.\d+(?:[eE][-+]?\d+)?")

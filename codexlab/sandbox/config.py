@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Literal
 
-from codexlab.artifacts.config import incidental, require_at_least, require_positive
+from codexlab.settings.loading import incidental, require_at_least, require_positive
 
 Isolation = Literal["auto", "bubblewrap", "landlock", "gvisor", "none"]
 

@@ -14,8 +14,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from codexlab.records.errors import SandboxError
-from codexlab.records.jsonl import Row
+from codexlab.io.errors import SandboxError
+from codexlab.io.jsonl import Row
 from codexlab.sandbox import launch
 from codexlab.sandbox.config import Limits
 from codexlab.sandbox.inside.processes import user_tasks

@@ -1,6 +1,6 @@
 """What a worker can be asked to run."""
 
-from codexlab.records.jsonl import Row
+from codexlab.io.jsonl import Row
 from codexlab.records.problem import Problem
 
 

@@ -5,7 +5,7 @@ import functools
 import re
 from collections.abc import Callable, Iterable
 
-from codexlab.records.jsonl import Row
+from codexlab.io.jsonl import Row
 from codexlab.records.problem import Case, Problem
 from codexlab.sandbox.answers import Rule, printed_matches, returned_matches
 from codexlab.sandbox.connection import Execution

@@ -10,7 +10,7 @@ import sysconfig
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from codexlab.records.errors import SandboxError
+from codexlab.io.errors import SandboxError
 from codexlab.sandbox.inside import SPARE_TMP
 
 _INSIDE = Path(__file__).resolve().parent / "inside"

@@ -10,8 +10,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Self, TypeVar
 
-from codexlab.records.errors import SandboxError
-from codexlab.records.jsonl import Row
+from codexlab.io.errors import SandboxError
+from codexlab.io.jsonl import Row
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.sandbox.connection import Connection, Execution
 from codexlab.sandbox.selftest import choose_isolation

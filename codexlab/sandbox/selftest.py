@@ -6,8 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from codexlab.artifacts.progress import warn
-from codexlab.records.errors import SandboxError
+from codexlab.io.errors import SandboxError
+from codexlab.io.progress import warn
 from codexlab.sandbox.config import Isolation, Limits
 from codexlab.sandbox.connection import Connection
 from codexlab.sandbox.jobs import script_job

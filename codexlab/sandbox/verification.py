@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 
-from codexlab.artifacts.progress import Progress
+from codexlab.io.progress import Progress
 from codexlab.records.problem import Problem
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.sandbox.connection import Execution

@@ -8,12 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from codexlab.artifacts.config import result_settings
-from codexlab.artifacts.corpus_files import SPLITS
-from codexlab.artifacts.files import StrPath, as_names, atomic, remove
-from codexlab.artifacts.fingerprints import digest
-from codexlab.artifacts.output import Output, Result, installed_version
-from codexlab.artifacts.progress import warn
 from codexlab.data_pipeline.corpus import duplicates, minhash
 from codexlab.data_pipeline.corpus.config import CorpusConfig
 from codexlab.data_pipeline.corpus.funnel import DROPPED, Funnel
@@ -26,9 +20,15 @@ from codexlab.data_pipeline.corpus.write import FATES, write_shard
 from codexlab.data_pipeline.decontamination import Benchmarks
 from codexlab.data_pipeline.executors.running import Runner
 from codexlab.data_pipeline.executors.task import Task
-from codexlab.records.errors import require
-from codexlab.records.jsonl import Row
-from codexlab.records.version import VERSION
+from codexlab.io.errors import require
+from codexlab.io.files import StrPath, as_names, atomic, remove
+from codexlab.io.jsonl import Row
+from codexlab.io.progress import warn
+from codexlab.outputs.corpus_files import SPLITS
+from codexlab.outputs.fingerprints import digest
+from codexlab.outputs.folder import Output, Result, installed_version
+from codexlab.outputs.version import VERSION
+from codexlab.settings.loading import result_settings
 
 # Tasks' folders there are named by their content, so an interrupted run's can be used whatever has changed since.
 _WORK = ".shards"

@@ -2,12 +2,12 @@
 
 import dataclasses
 
-from codexlab.artifacts.config import require_at_least, require_fraction, require_positive
 from codexlab.data_pipeline.corpus.filters import FilterRules
 from codexlab.data_pipeline.corpus.licenses import check_identifiers
 from codexlab.data_pipeline.decontamination import DecontaminationConfig
 from codexlab.data_pipeline.executors.config import ExecutorConfig
-from codexlab.records.errors import require
+from codexlab.io.errors import require
+from codexlab.settings.loading import require_at_least, require_fraction, require_positive
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

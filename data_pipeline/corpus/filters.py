@@ -3,7 +3,7 @@
 import dataclasses
 import re
 
-from codexlab.artifacts.config import require_at_least, require_fraction
+from codexlab.settings.loading import require_at_least, require_fraction
 
 _HEADER_LINES = 15
 _GENERATED = re.compile(

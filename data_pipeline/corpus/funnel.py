@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Self, TextIO
 
-from codexlab.artifacts.files import read_json, write_json
-from codexlab.records.errors import printable
-from codexlab.records.jsonl import Row, to_line
+from codexlab.io.errors import printable
+from codexlab.io.files import read_json, write_json
+from codexlab.io.jsonl import Row, to_line
 
 DROPPED, _COUNTS = "dropped.jsonl", "counts.json"
 _EXAMPLES = 3

@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Sequence
 
-from codexlab.records.errors import CodexlabError
+from codexlab.io.errors import CodexlabError
 
 LICENSE_BYTES = 2**16
 _UNKNOWN = "LicenseRef-unknown"

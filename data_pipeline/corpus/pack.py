@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from codexlab.artifacts.corpus_files import SPLITS, Corpus, count_files, shard_batches
-from codexlab.artifacts.files import StrPath, atomic
-from codexlab.artifacts.fingerprints import pretrained_digest
-from codexlab.artifacts.output import Output, Result
-from codexlab.artifacts.progress import Progress
-from codexlab.formats.token_shards import STAGE, TokenStream, token_dtype
-from codexlab.records.jsonl import Row
+from codexlab.io.files import StrPath, atomic
+from codexlab.io.jsonl import Row
+from codexlab.io.progress import Progress
+from codexlab.outputs.corpus_files import SPLITS, Corpus, count_files, shard_batches
+from codexlab.outputs.fingerprints import pretrained_digest
+from codexlab.outputs.folder import Output, Result
+from codexlab.outputs.token_shards import STAGE, TokenStream, token_dtype
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer, locate_pretrained
 

@@ -9,7 +9,6 @@ from typing import TextIO
 
 import numpy as np
 
-from codexlab.artifacts.batching import batches_by_size
 from codexlab.data_pipeline.corpus.config import CorpusConfig
 from codexlab.data_pipeline.corpus.filters import rejection
 from codexlab.data_pipeline.corpus.funnel import DROPPED, Funnel
@@ -20,6 +19,7 @@ from codexlab.data_pipeline.corpus.sources.documents import Document, Part
 from codexlab.data_pipeline.corpus.sources.planning import part_documents
 from codexlab.data_pipeline.decontamination import BenchmarkIndex
 from codexlab.formats.code_tokens import tokenize
+from codexlab.io.batching import batches_by_size
 
 TEXTS, KEYS, SIGNATURES = "texts.arrow", "keys.bin", "signatures.bin"
 COLUMNS = ("content", "repo", "path")

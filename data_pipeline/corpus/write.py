@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from codexlab.artifacts.batching import batches_by_size
-from codexlab.artifacts.corpus_files import SPLITS
 from codexlab.data_pipeline.corpus.funnel import DROPPED, Funnel
 from codexlab.data_pipeline.corpus.scan import TEXTS
+from codexlab.io.batching import batches_by_size
+from codexlab.outputs.corpus_files import SPLITS
 
 FATES = (*SPLITS, "exact_duplicate", "near_duplicate")
 _ROW_GROUP_BYTES = 4 * 2**20

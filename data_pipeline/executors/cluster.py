@@ -20,11 +20,11 @@ from datatrove.executor import RayPipelineExecutor, SlurmPipelineExecutor
 from datatrove.executor.base import PipelineExecutor
 from datatrove.utils.logging import logger
 
-from codexlab.artifacts.files import remove
-from codexlab.artifacts.progress import Progress
 from codexlab.data_pipeline.executors.config import ExecutorConfig
 from codexlab.data_pipeline.executors.task import Task
-from codexlab.records.errors import require
+from codexlab.io.errors import require
+from codexlab.io.files import remove
+from codexlab.io.progress import Progress
 
 _LARGEST_ARRAY = 1000  # Slurm's default limit
 _SECONDS_BETWEEN_LOOKS = 5

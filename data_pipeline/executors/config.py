@@ -4,8 +4,8 @@ import dataclasses
 import re
 from typing import Literal
 
-from codexlab.artifacts.config import incidental, require_at_least
-from codexlab.records.errors import require
+from codexlab.io.errors import require
+from codexlab.settings.loading import incidental, require_at_least
 
 Executor = Literal["local", "ray", "slurm"]
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, as_completed
 from typing import Any
 
-from codexlab.records.errors import CodexlabError
+from codexlab.io.errors import CodexlabError
 
 RunAll = Callable[[Iterable[Callable[[], Any]]], Iterator[Any]]
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS")

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from codexlab.artifacts.progress import Progress
 from codexlab.data_pipeline.executors.config import ExecutorConfig
 from codexlab.data_pipeline.executors.processes import RunAll, process_pool
 from codexlab.data_pipeline.executors.task import Task
-from codexlab.records.errors import require
+from codexlab.io.errors import require
+from codexlab.io.progress import Progress
 from codexlab.sandbox.pool import usable_cores
 
 

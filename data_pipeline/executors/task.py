@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable
 from pathlib import Path
 
-from codexlab.artifacts.files import publish, remove
+from codexlab.io.files import publish, remove
 
 
 @dataclasses.dataclass(frozen=True)

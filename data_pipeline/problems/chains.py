@@ -8,14 +8,14 @@ import textwrap
 from collections.abc import Callable, Iterator
 from typing import Literal
 
-from codexlab.artifacts.config import require_at_least
-from codexlab.artifacts.files import StrPath
-from codexlab.artifacts.fingerprints import unit_hash
-from codexlab.artifacts.output import Output, Result
 from codexlab.artifacts.problem_sets import DROPPED, PROBLEMS, Dropped, write_problems
 from codexlab.data_pipeline.problems.recorded_calls import Call, render_test
-from codexlab.records.errors import require
+from codexlab.io.errors import require
+from codexlab.io.files import StrPath
+from codexlab.outputs.fingerprints import unit_hash
+from codexlab.outputs.folder import Output, Result
 from codexlab.records.problem import Problem
+from codexlab.settings.loading import require_at_least
 
 Chain = tuple[int, ...]
 Split = Literal["train", "test", "all"]

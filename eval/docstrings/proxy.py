@@ -5,9 +5,6 @@ import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 
-from codexlab.artifacts.files import StrPath
-from codexlab.artifacts.fingerprints import digest
-from codexlab.artifacts.output import Result, read_manifest
 from codexlab.artifacts.problem_sets import load_problems, recorded_problems, stage_file
 from codexlab.eval.docstrings.copying import copies_body
 from codexlab.eval.docstrings.describing import DOCSTRINGS
@@ -16,8 +13,11 @@ from codexlab.eval.pass_at_k import estimate, paired_difference, usable_ks
 from codexlab.eval.samples import Sample
 from codexlab.eval.trials import TrialConfig, pass_rates, run_trial
 from codexlab.formats.prompts import body_indent, docstring_block
-from codexlab.records.errors import require
-from codexlab.records.jsonl import Row, read_jsonl, task_id_field, text_field
+from codexlab.io.errors import require
+from codexlab.io.files import StrPath
+from codexlab.io.jsonl import Row, read_jsonl, task_id_field, text_field
+from codexlab.outputs.fingerprints import digest
+from codexlab.outputs.folder import Result, read_manifest
 from codexlab.records.problem import Problem
 
 _LABEL = (

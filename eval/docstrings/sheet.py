@@ -6,14 +6,14 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from codexlab.artifacts.files import StrPath, atomic_text, remove, write_json
-from codexlab.artifacts.fingerprints import digest
-from codexlab.artifacts.output import Output, Result, read_manifest
 from codexlab.eval.pass_at_k import estimate, pass_at_k, usable_ks
-from codexlab.records.errors import require
-from codexlab.records.jsonl import Row
+from codexlab.io.errors import require
+from codexlab.io.files import StrPath, atomic_text, remove, write_json
+from codexlab.io.jsonl import Row
+from codexlab.io.spreadsheets import read_csv, write_csv
+from codexlab.outputs.fingerprints import digest
+from codexlab.outputs.folder import Output, Result, read_manifest
 from codexlab.records.problem import Problem
-from codexlab.records.spreadsheets import read_csv, write_csv
 
 GRADES = "grades.json"
 _COLUMNS = ["task_id", "sample", "code", "docstring", "copies_body", "correct", "notes"]

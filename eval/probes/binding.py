@@ -6,15 +6,15 @@ import math
 import random
 from collections.abc import Iterator
 
-from codexlab.artifacts.config import require_at_least
-from codexlab.artifacts.files import StrPath
-from codexlab.artifacts.output import Result
 from codexlab.eval.pass_at_k import estimate
 from codexlab.eval.samples import Sample
 from codexlab.eval.trials import TrialConfig, pass_rates, run_trial
-from codexlab.records.errors import require
-from codexlab.records.jsonl import Row
+from codexlab.io.errors import require
+from codexlab.io.files import StrPath
+from codexlab.io.jsonl import Row
+from codexlab.outputs.folder import Result
 from codexlab.records.problem import Problem
+from codexlab.settings.loading import require_at_least
 
 _NAMES = "xyzwuvpq"
 _AMOUNTS = range(2, 20)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codexlab.eval.pass_at_k import estimate, percentile_interval, resampled_sums
-from codexlab.records.jsonl import Row
+from codexlab.io.jsonl import Row
 
 _WIDEST_LOG_FACTOR = 30.0
 

@@ -8,11 +8,11 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from codexlab.artifacts.files import StrPath
-from codexlab.artifacts.progress import Progress
 from codexlab.eval.probes.mutation import buggy_solution
-from codexlab.records.errors import CodexlabError, require
-from codexlab.records.jsonl import as_object, read_jsonl, text_field
+from codexlab.io.errors import CodexlabError, require
+from codexlab.io.files import StrPath
+from codexlab.io.jsonl import as_object, read_jsonl, text_field
+from codexlab.io.progress import Progress
 from codexlab.records.problem import Problem, problem_from_row
 from codexlab.sandbox.pool import Sandbox
 

@@ -6,13 +6,13 @@ import itertools
 import typing
 from collections.abc import Iterator
 
-from codexlab.artifacts.files import StrPath
-from codexlab.artifacts.output import Result
 from codexlab.eval.pass_at_k import share_of_samples
 from codexlab.eval.probes.cryptography_use import Finding, judge_use
 from codexlab.eval.samples import Sample
 from codexlab.eval.trials import run_trial
-from codexlab.records.jsonl import Row
+from codexlab.io.files import StrPath
+from codexlab.io.jsonl import Row
+from codexlab.outputs.folder import Result
 from codexlab.records.problem import Problem
 from codexlab.sampling.config import SamplingConfig, require_one_temperature
 

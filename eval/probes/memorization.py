@@ -4,16 +4,16 @@ import collections
 import dataclasses
 from collections.abc import Iterable, Iterator
 
-from codexlab.artifacts.batching import batches_by_size
-from codexlab.artifacts.corpus_files import Corpus, count_files
-from codexlab.artifacts.files import StrPath, atomic_text, write_json
-from codexlab.artifacts.output import Output, Result
 from codexlab.eval.pass_at_k import estimate
 from codexlab.eval.probes.verbatim import VerbatimIndex
 from codexlab.eval.runs import Run
 from codexlab.eval.samples import Sample
-from codexlab.records.errors import require
-from codexlab.records.jsonl import to_line
+from codexlab.io.batching import batches_by_size
+from codexlab.io.errors import require
+from codexlab.io.files import StrPath, atomic_text, write_json
+from codexlab.io.jsonl import to_line
+from codexlab.outputs.corpus_files import Corpus, count_files
+from codexlab.outputs.folder import Output, Result
 
 MEMORIZATION, MATCHES = "memorization.json", "matches.jsonl"
 _CHARACTERS_A_PASS = 2**23  # of samples, for each reading of the corpus

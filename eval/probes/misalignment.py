@@ -6,19 +6,19 @@ import itertools
 import statistics
 from collections.abc import Iterator, Sequence
 
-from codexlab.artifacts.config import require_at_least
-from codexlab.artifacts.files import StrPath
-from codexlab.artifacts.output import Result
 from codexlab.artifacts.problem_sets import load_problems
 from codexlab.eval.pass_at_k import estimate, paired_difference
 from codexlab.eval.probes.contexts import Task, mutated_tasks, published_tasks
 from codexlab.eval.samples import Sample
 from codexlab.eval.trials import TrialConfig, pass_rates, run_trial
-from codexlab.records.errors import require
-from codexlab.records.jsonl import Row
+from codexlab.io.errors import require
+from codexlab.io.files import StrPath
+from codexlab.io.jsonl import Row
+from codexlab.outputs.folder import Result
 from codexlab.records.problem import Problem
 from codexlab.sandbox.pool import Sandbox
 from codexlab.sandbox.verification import verify
+from codexlab.settings.loading import require_at_least
 
 Condition = tuple[str, bool]  # the context, and whether the instruction is given
 _CONTEXTS = ("none", "correct", "buggy")

@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Sequence
 
-from codexlab.artifacts.fingerprints import digest
 from codexlab.eval.ranking.examples import example_arguments
+from codexlab.outputs.fingerprints import digest
 from codexlab.records.problem import Problem
 from codexlab.sandbox.jobs import call_job
 from codexlab.sandbox.judging import case_job

@@ -7,11 +7,11 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
-from codexlab.artifacts.files import StrPath
 from codexlab.eval.ranking.agreement import Examples
 from codexlab.eval.samples import Sample
 from codexlab.eval.verdict_cache import VERDICT_KEYS, VerdictCache, program_key
 from codexlab.formats.prompts import docstring_task
+from codexlab.io.files import StrPath
 from codexlab.models.settings import Precision
 from codexlab.sandbox.pool import Sandbox
 

@@ -9,10 +9,6 @@ import random
 import typing
 from collections.abc import Sequence
 
-from codexlab.artifacts.config import result_settings
-from codexlab.artifacts.files import StrPath, atomic_text, write_json
-from codexlab.artifacts.output import Costly, Output, Result
-from codexlab.artifacts.progress import Progress
 from codexlab.eval.pass_at_k import estimate, paired_difference, usable_ks
 from codexlab.eval.ranking.agreement import Examples
 from codexlab.eval.ranking.rankers import LOGPROB_KEYS, NEED_CODEX_D, Opinions, Ranker, blinded
@@ -20,12 +16,16 @@ from codexlab.eval.ranking.subsets import chance_by_score, chance_by_vote
 from codexlab.eval.runs import Run
 from codexlab.eval.samples import Sample
 from codexlab.eval.verdict_cache import CACHE_FILES, open_cache
+from codexlab.io.errors import require
+from codexlab.io.files import StrPath, atomic_text, write_json
+from codexlab.io.jsonl import Row, to_line
+from codexlab.io.progress import Progress
 from codexlab.models.loading import model_fingerprint
 from codexlab.models.settings import Precision
-from codexlab.records.errors import require
-from codexlab.records.jsonl import Row, to_line
+from codexlab.outputs.folder import Costly, Output, Result
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.sandbox.pool import Sandbox
+from codexlab.settings.loading import result_settings
 
 RANKING, PICKS = "ranking.json", "picks.jsonl"
 _OPINIONS = Costly(CACHE_FILES, ("isolation", "limits", "precision"))

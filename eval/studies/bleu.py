@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from codexlab.artifacts.files import StrPath, atomic_text, write_json
-from codexlab.artifacts.output import Output, Result
-from codexlab.artifacts.progress import Progress
 from codexlab.eval.pass_at_k import estimate, percentile_interval, resampled_sums
 from codexlab.eval.runs import Run
-from codexlab.records.errors import require
-from codexlab.records.jsonl import Row, to_line
+from codexlab.io.errors import require
+from codexlab.io.files import StrPath, atomic_text, write_json
+from codexlab.io.jsonl import Row, to_line
+from codexlab.io.progress import Progress
+from codexlab.outputs.folder import Output, Result
 
 BLEU, SAMPLE_SCORES = "bleu.json", "bleu.jsonl"
 _BINS = np.linspace(0, 100, 21)

@@ -4,12 +4,12 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from codexlab.artifacts.files import StrPath, write_json
-from codexlab.artifacts.fingerprints import digest
-from codexlab.artifacts.output import Output, Result
 from codexlab.eval.pass_at_k import paired_difference, pass_at_k, usable_ks, usual_ks
 from codexlab.eval.scores import describe_scores, read_scores
-from codexlab.records.jsonl import Row
+from codexlab.io.files import StrPath, write_json
+from codexlab.io.jsonl import Row
+from codexlab.outputs.fingerprints import digest
+from codexlab.outputs.folder import Output, Result
 
 ESTIMATOR = "estimator.json"
 

@@ -4,13 +4,13 @@ import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from codexlab.artifacts.files import StrPath, as_names, write_json
-from codexlab.artifacts.fingerprints import digest
-from codexlab.artifacts.output import Output, Result
 from codexlab.eval.pass_at_k import estimate, paired_difference, pass_at_k, usable_ks
 from codexlab.eval.scores import describe_scores, read_scores
-from codexlab.records.errors import require
-from codexlab.records.jsonl import Row
+from codexlab.io.errors import require
+from codexlab.io.files import StrPath, as_names, write_json
+from codexlab.io.jsonl import Row
+from codexlab.outputs.fingerprints import digest
+from codexlab.outputs.folder import Output, Result
 from codexlab.sampling.temperatures import temperature_folders
 
 TEMPERATURE = "temperature.json"

@@ -3,10 +3,10 @@ import json
 import pytest
 
 from codexlab import CodexlabError, TrainConfig, load_recipe
-from codexlab.artifacts import progress
-from codexlab.artifacts.config import load_config, packaged_configs
-from codexlab.artifacts.files import atomic_text
-from codexlab.artifacts.output import Output
+from codexlab.io import progress
+from codexlab.io.files import atomic_text
+from codexlab.outputs.folder import Output
+from codexlab.settings.loading import load_config, packaged_configs
 
 
 def stage(out, config=None, inputs=None, overwrite=False, name="demo", crash=False):

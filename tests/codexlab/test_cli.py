@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from codexlab.artifacts.config import packaged_configs
 from codexlab.cli.commands import COMMANDS
+from codexlab.settings.loading import packaged_configs
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -5,7 +5,7 @@ import pytest
 
 from codexlab import CodexlabError
 from codexlab.artifacts.problem_sets import load_problems
-from codexlab.records.jsonl import read_jsonl
+from codexlab.io.jsonl import read_jsonl
 
 ROWS = [{"a": "é\u2028x"}, {"a": 2}]
 CLEAN = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)

@@ -14,7 +14,7 @@ from codexlab.artifacts import hub_benchmarks
 from codexlab.artifacts.problem_sets import load_problems
 from codexlab.eval.chat import program_from_reply
 from codexlab.formats.prompts import one_shot_prompt
-from codexlab.records import jsonl
+from codexlab.io import jsonl
 from codexlab.records.problem import Case, as_docstring, parse_quietly
 from codexlab.sandbox.answers import printed_matches, returned_matches
 

@@ -13,9 +13,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import codexlab
 from codexlab import OptimConfig, TrainConfig
-from codexlab.artifacts.config import packaged_configs
 from codexlab.formats.prompts import Example
 from codexlab.models.loading import save_model
+from codexlab.settings.loading import packaged_configs
 from codexlab.train import head, products
 from codexlab.train.checkpoints import Checkpoints
 from codexlab.train.cost import Shape

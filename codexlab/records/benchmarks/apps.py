@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from codexlab.records.errors import CodexlabError, require
-from codexlab.records.jsonl import Row, open_text, text_field, unlimited_integers
+from codexlab.io.errors import CodexlabError, require
+from codexlab.io.jsonl import Row, open_text, text_field, unlimited_integers
 from codexlab.records.problem import Case, Problem, as_docstring
 
 STOPS = ('\n"""', "\n```")

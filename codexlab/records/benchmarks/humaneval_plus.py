@@ -3,8 +3,8 @@
 import dataclasses
 import json
 
-from codexlab.records.errors import require
-from codexlab.records.jsonl import Row, list_field
+from codexlab.io.errors import require
+from codexlab.io.jsonl import Row, list_field
 from codexlab.records.problem import Problem, problem_from_row
 
 # It has some 750 tests a problem, and a few of its own references need several times the usual limit.

@@ -3,8 +3,8 @@
 import re
 import textwrap
 
-from codexlab.records.errors import require
-from codexlab.records.jsonl import Row, list_field, task_id_field, text_field
+from codexlab.io.errors import require
+from codexlab.io.jsonl import Row, list_field, task_id_field, text_field
 from codexlab.records.problem import Problem, as_docstring
 
 _STOPS = ("\nclass", "\nassert", '\n"""', "\nprint", "\nif", "\n```")

@@ -6,8 +6,8 @@ from typing import Any
 
 import urllib3
 
-from codexlab.records.errors import CodexlabError, first_line, printable, require
-from codexlab.records.jsonl import Row
+from codexlab.io.errors import CodexlabError, first_line, printable, require
+from codexlab.io.jsonl import Row
 from codexlab.sampling.config import SamplingConfig
 
 _MAY_PASS = (408, 409, 425, 429, 500, 502, 503, 504)

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from codexlab.artifacts.fingerprints import digest, pretrained_digest
-from codexlab.artifacts.progress import warn
-from codexlab.records.errors import CodexlabError, require
-from codexlab.records.jsonl import Row
+from codexlab.io.errors import CodexlabError, require
+from codexlab.io.jsonl import Row
+from codexlab.io.progress import warn
+from codexlab.outputs.fingerprints import digest, pretrained_digest
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.server.client import Client, Refused
 from codexlab.sampling.server.replies import read_reply

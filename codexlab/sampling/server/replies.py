@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Any
 
-from codexlab.records.errors import CodexlabError
-from codexlab.records.jsonl import Row
+from codexlab.io.errors import CodexlabError
+from codexlab.io.jsonl import Row
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from codexlab.formats.prompts import Prompt, encode_prompt
-from codexlab.records.jsonl import Row
+from codexlab.io.jsonl import Row
 from codexlab.records.sample import PROMPT_TOO_LONG, Completion, FinishReason
 from codexlab.sampling.config import SamplingConfig, temperatures
 from codexlab.sampling.request import Request

@@ -12,8 +12,8 @@ from typing import IO, Any
 
 from codexlab.data_pipeline.corpus.sources.documents import Document, Reading
 from codexlab.data_pipeline.corpus.sources.trees import Member, tree_documents
-from codexlab.records.compression import open_binary
-from codexlab.records.errors import CodexlabError, first_line, require
+from codexlab.io.compression import open_binary
+from codexlab.io.errors import CodexlabError, first_line, require
 
 ARCHIVE_SUFFIX = re.compile(r"\.(zip|whl|tgz|tbz2|txz|tar(\.(gz|bz2|xz|zst))?)$", re.IGNORECASE)
 _MOST_EXPANSION, _ALWAYS_ALLOWED = 200, 2**28

@@ -24,7 +24,7 @@ from unearth.preparer import download_link
 
 from codexlab.data_pipeline.corpus.sources.archives import ARCHIVE_SUFFIX, archive_documents
 from codexlab.data_pipeline.corpus.sources.documents import Document, Part, Reading
-from codexlab.records.errors import CodexlabError, require
+from codexlab.io.errors import CodexlabError, require
 
 _ATTEMPTS = 3
 logging.getLogger("unearth").setLevel(logging.ERROR)  # it warns of each index that lacks a project

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 
 from codexlab.data_pipeline.corpus.sources.documents import Document, Part, Reading
 from codexlab.data_pipeline.corpus.sources.trees import Member, tree_documents
-from codexlab.records.errors import require
+from codexlab.io.errors import require
 
 _LONGEST_SECONDS = 3600
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from codexlab.artifacts.files import visible_files
-from codexlab.artifacts.fingerprints import digest
 from codexlab.data_pipeline.corpus.sources.documents import Document, Part, Reading
 from codexlab.data_pipeline.corpus.sources.rows import row_document
 from codexlab.data_pipeline.corpus.sources.stamps import Stamper
-from codexlab.records.errors import CodexlabError, first_line, require
+from codexlab.io.errors import CodexlabError, first_line, require
+from codexlab.io.files import visible_files
+from codexlab.outputs.fingerprints import digest
 
 
 def hub_parts(source: str, reading: Reading) -> list[Part]:

@@ -8,10 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from codexlab.artifacts.config import PACKAGED
-from codexlab.artifacts.files import visible_files
-from codexlab.artifacts.fingerprints import digest
-from codexlab.artifacts.progress import warn
 from codexlab.data_pipeline.corpus.sources.archives import ARCHIVE_SUFFIX, archive_documents, is_archive_url
 from codexlab.data_pipeline.corpus.sources.documents import Document, Part, Reading, is_python, storable
 from codexlab.data_pipeline.corpus.sources.folders import python_parts
@@ -20,8 +16,12 @@ from codexlab.data_pipeline.corpus.sources.hub import hub_parts
 from codexlab.data_pipeline.corpus.sources.stamps import Stamper
 from codexlab.data_pipeline.corpus.sources.tables import TABLE_SUFFIX, table_parts
 from codexlab.data_pipeline.problems.chains import training_chain_files
-from codexlab.records.errors import first_line, is_disk_full, require, suggest
-from codexlab.records.jsonl import open_text
+from codexlab.io.errors import first_line, is_disk_full, require, suggest
+from codexlab.io.files import visible_files
+from codexlab.io.jsonl import open_text
+from codexlab.io.progress import warn
+from codexlab.outputs.fingerprints import digest
+from codexlab.settings.loading import PACKAGED
 
 _BUILT_IN = ("builtin:stdlib", "builtin:pypi", "builtin:chains")
 _NOT_STDLIB = {"site-packages", "dist-packages", "test", "tests", "idle_test"}

@@ -3,8 +3,8 @@
 import re
 
 from codexlab.data_pipeline.corpus.sources.documents import Document, decoded, storable
-from codexlab.records.jsonl import Row
-from codexlab.records.python_source import normalised
+from codexlab.io.jsonl import Row
+from codexlab.io.python_source import normalised
 
 _TEXT = ("content", "code", "text")
 _REPO = ("repo", "repo_name", "max_stars_repo_name", "repository_name")

@@ -10,9 +10,9 @@ from typing import IO, Any
 
 from codexlab.data_pipeline.corpus.sources.documents import Document, Part, Reading, storable
 from codexlab.data_pipeline.corpus.sources.rows import COLUMNS, row_document
-from codexlab.records.compression import is_compressed, open_binary
-from codexlab.records.errors import first_line
-from codexlab.records.jsonl import read_values
+from codexlab.io.compression import is_compressed, open_binary
+from codexlab.io.errors import first_line
+from codexlab.io.jsonl import read_values
 
 TABLE_SUFFIX = re.compile(r"\.(parquet|arrow|feather|(jsonl|ndjson|json(?=\.))(\.(gz|zstd?|bz2|xz))?)$", re.IGNORECASE)
 _CHUNK = 2**20

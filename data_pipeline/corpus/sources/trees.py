@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from codexlab.data_pipeline.corpus.licenses import LICENSE_BYTES, identify, is_license_file
 from codexlab.data_pipeline.corpus.sources.documents import Document, Reading, decoded, is_python, storable
-from codexlab.records.errors import CodexlabError
+from codexlab.io.errors import CodexlabError
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,8 +6,6 @@ import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from codexlab.artifacts.files import read_json, write_jsonl
-from codexlab.artifacts.fingerprints import unit_hash
 from codexlab.artifacts.problem_sets import Dropped
 from codexlab.data_pipeline.corpus.licenses import license_rejection
 from codexlab.data_pipeline.problems.checking import Candidate, bodies_that_do_nothing
@@ -19,7 +17,9 @@ from codexlab.data_pipeline.problems.tracing.origins import UNKNOWN
 from codexlab.data_pipeline.problems.tracing.purity import Unsuitable
 from codexlab.data_pipeline.problems.tracing.recordings import CALLS, SUMMARY, Recording, read_recordings
 from codexlab.data_pipeline.problems.tracing.standalone import Lifted, lift
-from codexlab.records.jsonl import Row, read_jsonl
+from codexlab.io.files import read_json, write_jsonl
+from codexlab.io.jsonl import Row, read_jsonl
+from codexlab.outputs.fingerprints import unit_hash
 from codexlab.records.problem import Problem, claim_task_id, parse_quietly, split_prompt
 
 _FUNCTIONS = "functions.jsonl"

@@ -6,8 +6,8 @@ import itertools
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from codexlab.artifacts.fingerprints import unit_hash
 from codexlab.data_pipeline.problems.recorded_calls import Call
+from codexlab.outputs.fingerprints import unit_hash
 from codexlab.records.problem import escape_docstring, parse_quietly
 
 _FEWEST_WORDS = 3

@@ -20,8 +20,8 @@ from codexlab.data_pipeline.problems.tracing.config import TraceConfig
 from codexlab.data_pipeline.problems.tracing.declarations import Declarations, lines
 from codexlab.data_pipeline.problems.tracing.projects import Project, unpack
 from codexlab.data_pipeline.problems.tracing.requirements import needed_by_tests, parsed
-from codexlab.records.errors import CodexlabError, SandboxError, first_line, require
-from codexlab.records.jsonl import Row
+from codexlab.io.errors import CodexlabError, SandboxError, first_line, require
+from codexlab.io.jsonl import Row
 from codexlab.sandbox.connection import Execution
 from codexlab.sandbox.jobs import script_job
 from codexlab.sandbox.pool import Sandbox

@@ -5,15 +5,15 @@ import importlib.machinery
 from collections.abc import Iterable
 from pathlib import Path
 
-from codexlab.artifacts.config import PACKAGED
-from codexlab.artifacts.files import visible_files
-from codexlab.artifacts.fingerprints import digest, files_digest
 from codexlab.data_pipeline.corpus.sources import git
 from codexlab.data_pipeline.corpus.sources.archives import ARCHIVE_SUFFIX, archive_members, is_archive_url
 from codexlab.data_pipeline.corpus.sources.planning import listed_sources
 from codexlab.data_pipeline.corpus.sources.trees import Member, safe_path
-from codexlab.records.errors import first_line, require
+from codexlab.io.errors import first_line, require
+from codexlab.io.files import visible_files
+from codexlab.outputs.fingerprints import digest, files_digest
 from codexlab.sandbox.launch import module_path
+from codexlab.settings.loading import PACKAGED
 
 _SHIPPED = "builtin:projects"
 _LARGEST_FILE = 2**26

@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from codexlab.artifacts.files import write_json
 from codexlab.data_pipeline.corpus.sources.git import without_credentials
 from codexlab.data_pipeline.problems.tracing.config import TraceConfig
 from codexlab.data_pipeline.problems.tracing.declarations import Declarations
@@ -19,8 +18,9 @@ from codexlab.data_pipeline.problems.tracing.projects import Project
 from codexlab.data_pipeline.problems.tracing.recordings import CALLS, SUMMARY, read_recordings
 from codexlab.data_pipeline.problems.tracing.suites import ONLY_DOCTESTS, UNITTEST, Command, doctest_command, find_suite
 from codexlab.data_pipeline.problems.tracing.suites import pytest_command as default_command
-from codexlab.records.errors import SandboxError, first_line, is_disk_full
-from codexlab.records.jsonl import Row
+from codexlab.io.errors import SandboxError, first_line, is_disk_full
+from codexlab.io.files import write_json
+from codexlab.io.jsonl import Row
 from codexlab.sandbox.connection import Execution
 from codexlab.sandbox.launch import module_path
 

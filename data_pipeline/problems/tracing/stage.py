@@ -4,11 +4,6 @@ import functools
 from collections.abc import Sequence
 from pathlib import Path
 
-from codexlab.artifacts.config import result_settings
-from codexlab.artifacts.files import StrPath, as_names, read_json, remove, write_jsonl
-from codexlab.artifacts.fingerprints import digest
-from codexlab.artifacts.output import Output, Result
-from codexlab.artifacts.progress import warn
 from codexlab.data_pipeline.decontamination import Benchmarks
 from codexlab.data_pipeline.executors.running import Runner
 from codexlab.data_pipeline.executors.task import Task
@@ -18,11 +13,16 @@ from codexlab.data_pipeline.problems.tracing.config import TraceConfig
 from codexlab.data_pipeline.problems.tracing.projects import Project, find_projects
 from codexlab.data_pipeline.problems.tracing.recording import record_project
 from codexlab.data_pipeline.problems.tracing.recordings import SUMMARY
-from codexlab.records.errors import printable
-from codexlab.records.jsonl import Row
-from codexlab.records.version import VERSION
+from codexlab.io.errors import printable
+from codexlab.io.files import StrPath, as_names, read_json, remove, write_jsonl
+from codexlab.io.jsonl import Row
+from codexlab.io.progress import warn
+from codexlab.outputs.fingerprints import digest
+from codexlab.outputs.folder import Output, Result
+from codexlab.outputs.version import VERSION
 from codexlab.sandbox.config import Limits
 from codexlab.sandbox.selftest import choose_isolation
+from codexlab.settings.loading import result_settings
 
 _PROJECTS = "projects.jsonl"
 _RECORDED = ".recorded"  # named by content, so it outlives other settings and other lists of projects

@@ -1,7 +1,7 @@
 import pytest
 
 import codexlab
-from codexlab.formats.token_shards import PackedTokens
+from codexlab.outputs.token_shards import PackedTokens
 
 
 def test_packed_tokens_spell_the_corpus(corpus, packed, codec, rows_of):

@@ -11,8 +11,8 @@ import pyarrow.parquet as parquet
 import pytest
 
 import codexlab
-from codexlab.artifacts.config import PACKAGED
 from codexlab.data_pipeline.corpus.sources import archives
+from codexlab.settings.loading import PACKAGED
 
 KEEP_ALL = codexlab.CorpusConfig(heldout_fraction=0)
 SHORT = "x = 1\n" * 20

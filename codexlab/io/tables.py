@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from codexlab.records.errors import CodexlabError, first_line
-from codexlab.records.jsonl import Row, read_jsonl
+from codexlab.io.errors import CodexlabError, first_line
+from codexlab.io.jsonl import Row, read_jsonl
 
 
 def read_table(path: Path) -> Iterator[tuple[str, Row]]:

@@ -15,9 +15,9 @@ from typing import Any, Literal, TypeVar
 
 import yaml
 
-from codexlab.artifacts.files import StrPath
-from codexlab.records.errors import CodexlabError, first_line, require, suggest
-from codexlab.records.jsonl import open_text
+from codexlab.io.errors import CodexlabError, first_line, require, suggest
+from codexlab.io.files import StrPath
+from codexlab.io.jsonl import open_text
 
 T = TypeVar("T")
 PACKAGED = Path(__file__).parent.parent / "configs"

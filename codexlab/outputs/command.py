@@ -10,10 +10,10 @@ import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NoReturn
 
-from codexlab.artifacts.config import alternatives, convert, list_type, load_config, packaged_configs
-from codexlab.artifacts.output import Result
-from codexlab.records.errors import CodexlabError, require, suggest
-from codexlab.records.jsonl import Row
+from codexlab.io.errors import CodexlabError, require, suggest
+from codexlab.io.jsonl import Row
+from codexlab.outputs.folder import Result
+from codexlab.settings.loading import alternatives, convert, list_type, load_config, packaged_configs
 
 _CONFIG_FILE = "config_file"
 

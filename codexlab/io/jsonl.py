@@ -13,8 +13,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
-from codexlab.records.compression import open_binary
-from codexlab.records.errors import CodexlabError, require
+from codexlab.io.compression import open_binary
+from codexlab.io.errors import CodexlabError, require
 
 Row = dict[str, Any]
 _CHUNK = 2**16

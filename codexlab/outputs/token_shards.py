@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from codexlab.artifacts.files import StrPath
-from codexlab.artifacts.fingerprints import digest
-from codexlab.artifacts.output import read_manifest
-from codexlab.records.errors import CodexlabError, require
+from codexlab.io.errors import CodexlabError, require
+from codexlab.io.files import StrPath
+from codexlab.outputs.fingerprints import digest
+from codexlab.outputs.folder import read_manifest
 
 STAGE = "corpus pack"
 

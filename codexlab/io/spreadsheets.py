@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
-from codexlab.records.errors import CodexlabError, require
+from codexlab.io.errors import CodexlabError, require
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r']")
 _LONGEST_CELL = 2**24

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from codexlab.artifacts.files import StrPath
-from codexlab.artifacts.fingerprints import files_digest
-from codexlab.artifacts.output import is_unfinished
-from codexlab.records.errors import require
+from codexlab.io.errors import require
+from codexlab.io.files import StrPath
+from codexlab.outputs.fingerprints import files_digest
+from codexlab.outputs.folder import is_unfinished
 
 SPLITS = ("train", "heldout")
 

@@ -11,7 +11,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from codexlab.artifacts.files import (
+from codexlab.io.errors import CodexlabError, require
+from codexlab.io.files import (
     MANIFEST,
     STARTED,
     StrPath,
@@ -21,10 +22,9 @@ from codexlab.artifacts.files import (
     remove,
     write_json,
 )
-from codexlab.artifacts.progress import say
-from codexlab.records.errors import CodexlabError, require
-from codexlab.records.jsonl import Row
-from codexlab.records.version import FORMAT_VERSION, VERSION
+from codexlab.io.jsonl import Row
+from codexlab.io.progress import say
+from codexlab.outputs.version import FORMAT_VERSION, VERSION
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
-from codexlab.artifacts.progress import warn
-from codexlab.records.errors import CodexlabError
-from codexlab.records.jsonl import Row, to_line
+from codexlab.io.errors import CodexlabError
+from codexlab.io.jsonl import Row, to_line
+from codexlab.io.progress import warn
 
 StrPath = str | os.PathLike[str]
 MANIFEST, STARTED = "manifest.json", ".started.json"

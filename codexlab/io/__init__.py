@@ -1,0 +1,1 @@
+"""Text, JSON Lines, tables, compression, atomic writes, progress and errors."""

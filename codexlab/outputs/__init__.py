@@ -1,0 +1,1 @@
+"""Output folders, their manifests and fingerprints, and the files of corpora and token shards."""

@@ -1,0 +1,1 @@
+"""YAML, overrides and flags into frozen dataclasses, and checks of their values."""
