@@ -7,7 +7,6 @@ from codexlab.data_pipeline.corpus.build import build_corpus
 from codexlab.data_pipeline.corpus.config import CorpusConfig
 from codexlab.data_pipeline.corpus.pack import pack_corpus
 from codexlab.data_pipeline.executors.config import SlurmConfig
-from codexlab.data_pipeline.problems.chains import ChainsConfig, make_chains
 from codexlab.data_pipeline.problems.importing import ImportConfig, import_problems
 from codexlab.data_pipeline.problems.tracing.config import TraceConfig
 from codexlab.data_pipeline.problems.tracing.stage import trace_problems
@@ -30,6 +29,7 @@ from codexlab.io.errors import CodexlabError
 from codexlab.models.settings import FreshModelConfig
 from codexlab.outputs.folder import Result
 from codexlab.outputs.version import VERSION as __version__
+from codexlab.problems.chains import ChainsConfig, make_chains
 from codexlab.recipes.chains_probe import ChainsProbeConfig, probe_chains
 from codexlab.recipes.config import Recipe, load_recipe
 from codexlab.recipes.run import run_recipe

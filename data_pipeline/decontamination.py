@@ -9,11 +9,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from codexlab.artifacts.problem_sets import Dropped, load_problems
-from codexlab.formats.code_tokens import Hashes, Tokens, run_hashes, tokenize, top_bits
 from codexlab.outputs.fingerprints import digest
-from codexlab.records.problem import Problem
+from codexlab.problems.problem import Problem
+from codexlab.problems.sets import Dropped, load_problems
 from codexlab.settings.loading import require_fraction, require_positive
+from codexlab.tokenizer.code_tokens import Hashes, Tokens, run_hashes, tokenize, top_bits
 
 _RUN_LENGTH = 6
 # Shorter texts, such as `return x + y`, are in countless files that have nothing to do with a benchmark.

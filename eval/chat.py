@@ -3,7 +3,7 @@
 import re
 import textwrap
 
-from codexlab.records.problem import Problem
+from codexlab.problems.problem import Problem
 
 _THINKING = re.compile(r"\A.*</think>", re.DOTALL)
 _FENCED = re.compile(r"^([ \t]*)```+ *(\w*)[^\n`]*\n(.*?)(?:```+[ \t]*$|\Z)", re.DOTALL | re.MULTILINE)

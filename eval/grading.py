@@ -3,7 +3,6 @@
 import dataclasses
 from pathlib import Path
 
-from codexlab.artifacts.problem_sets import ProblemSet, load_problems, stage_file
 from codexlab.eval.samples import check_samples, read_samples
 from codexlab.eval.scores import SCORES, Tally, score
 from codexlab.eval.verdicts import GRADING_FILES, RunningConfig, forget_cache, write_verdicts
@@ -12,7 +11,8 @@ from codexlab.io.files import StrPath, write_json
 from codexlab.io.jsonl import Row
 from codexlab.outputs.fingerprints import file_digest
 from codexlab.outputs.folder import Output, Result, read_manifest
-from codexlab.records.sample import SAMPLES, VERDICTS
+from codexlab.problems.sample import SAMPLES, VERDICTS
+from codexlab.problems.sets import ProblemSet, load_problems, stage_file
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.sources import open_model
 from codexlab.sampling.stage import DRAWN, write_samples

@@ -5,18 +5,18 @@ import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 
-from codexlab.artifacts.problem_sets import PROBLEMS, Dropped, load_problems
 from codexlab.eval.repeatability import Reruns, first_passes
 from codexlab.eval.samples import read_samples
 from codexlab.eval.verdicts import GRADING_FILES, RunningConfig, forget_cache, grading_ahead, write_verdicts
-from codexlab.formats.problem_dataset import DATASET_FILES, write_dataset
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath, remove, write_jsonl
 from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.io.progress import say, warn
 from codexlab.outputs.folder import Costly, Output, Result, read_manifest
-from codexlab.records.problem import Problem
-from codexlab.records.sample import SAMPLES, VERDICTS
+from codexlab.problems.dataset import DATASET_FILES, write_dataset
+from codexlab.problems.problem import Problem
+from codexlab.problems.sample import SAMPLES, VERDICTS
+from codexlab.problems.sets import PROBLEMS, Dropped, load_problems
 from codexlab.sampling.config import SamplingConfig, temperatures
 from codexlab.sampling.sources import Source, open_model
 from codexlab.sampling.stage import DRAWN, write_samples

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from codexlab.eval.samples import read_samples
 from codexlab.eval.verdicts import RunningConfig
-from codexlab.records.problem import Problem
+from codexlab.problems.problem import Problem
 from codexlab.sandbox.verification import verify
 
 

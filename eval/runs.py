@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from codexlab.artifacts.problem_sets import ProblemSet, load_problems, recorded_problems, stage_file
 from codexlab.eval.samples import Sample, read_samples
 from codexlab.eval.scores import describe_scores
 from codexlab.io.errors import require
@@ -16,7 +15,8 @@ from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
 from codexlab.outputs.fingerprints import file_digest
 from codexlab.outputs.folder import read_manifest
-from codexlab.records.sample import SAMPLES, VERDICTS
+from codexlab.problems.sample import SAMPLES, VERDICTS
+from codexlab.problems.sets import ProblemSet, load_problems, recorded_problems, stage_file
 from codexlab.sampling.temperatures import refuse_several_temperatures
 
 

@@ -9,8 +9,8 @@ from codexlab.eval.chat import program_from_reply
 from codexlab.io.errors import CodexlabError, require
 from codexlab.io.jsonl import Row, as_object, read_values, task_id_field, text_field
 from codexlab.io.progress import warn
-from codexlab.records.functions import functions_in
-from codexlab.records.problem import Problem, parse_quietly
+from codexlab.problems.functions import functions_in
+from codexlab.problems.problem import Problem, parse_quietly
 
 _NUMBERED = ("MBPP", "APPS")  # their publishers' ids are bare numbers
 

@@ -6,12 +6,12 @@ import statistics
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from codexlab.artifacts.problem_sets import ProblemSet, stage_file
 from codexlab.eval.pass_at_k import bootstrap_interval, pass_at_k
 from codexlab.eval.samples import Sample
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath, read_json
 from codexlab.io.jsonl import Row
+from codexlab.problems.sets import ProblemSet, stage_file
 from codexlab.sampling.temperatures import refuse_several_temperatures
 
 SCORES = "scores.json"

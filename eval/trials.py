@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 
-from codexlab.artifacts.problem_sets import PROBLEMS
 from codexlab.eval.samples import Sample, read_samples
 from codexlab.eval.scores import Tally
 from codexlab.eval.verdicts import GRADING_FILES, RunningConfig, forget_cache, write_verdicts
@@ -11,8 +10,9 @@ from codexlab.io.files import StrPath, write_json, write_jsonl
 from codexlab.io.jsonl import Row
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result
-from codexlab.records.problem import Problem
-from codexlab.records.sample import SAMPLES, VERDICTS
+from codexlab.problems.problem import Problem
+from codexlab.problems.sample import SAMPLES, VERDICTS
+from codexlab.problems.sets import PROBLEMS
 from codexlab.sampling.config import SamplingConfig, require_one_temperature
 from codexlab.sampling.sources import open_model
 from codexlab.sampling.stage import DRAWN, write_samples

@@ -19,8 +19,8 @@ from codexlab.io.files import remove, write_jsonl
 from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.io.progress import Progress
 from codexlab.outputs.fingerprints import digest
-from codexlab.records.problem import Problem
-from codexlab.records.sample import VERDICTS
+from codexlab.problems.problem import Problem
+from codexlab.problems.sample import VERDICTS
 from codexlab.sampling.store import PartReader
 from codexlab.sandbox.answers import Rule
 from codexlab.sandbox.config import Limits, SandboxConfig

@@ -14,9 +14,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from codexlab.artifacts.problem_sets import load_problems
 from codexlab.io.files import write_jsonl
 from codexlab.io.jsonl import Row, read_jsonl
+from codexlab.problems.sets import load_problems
 from codexlab.sandbox import launch
 
 PEER = "from human_eval.evaluation import evaluate_functional_correctness as run; run({path!r}, [1], {workers}, 3.0)"

@@ -21,10 +21,10 @@ import torch
 from fresh import SIZES, save_fresh
 
 import codexlab
-from codexlab.artifacts.problem_sets import load_problems
-from codexlab.formats.prompts import Prompt, encode_prompt
 from codexlab.models.loading import load_model
-from codexlab.records.problem import PAPER_STOPS
+from codexlab.problems.problem import PAPER_STOPS
+from codexlab.problems.prompts import Prompt, encode_prompt
+from codexlab.problems.sets import load_problems
 from codexlab.sampling.request import Request
 from codexlab.sampling.sampler import Sampler
 from codexlab.tokenizer.codec import Codec

@@ -27,10 +27,10 @@ import torch
 from fresh import SIZES, save_fresh
 
 import codexlab
-from codexlab.artifacts.problem_sets import load_problems
-from codexlab.formats.prompts import Example
 from codexlab.io.progress import silenced
 from codexlab.outputs.token_shards import PackedTokens
+from codexlab.problems.prompts import Example
+from codexlab.problems.sets import load_problems
 from codexlab.train.cost import matmul_rate
 from codexlab.train.plan import Plan, make_plan
 

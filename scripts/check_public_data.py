@@ -11,9 +11,9 @@ import json
 from pathlib import Path
 
 import codexlab
-from codexlab.artifacts.problem_sets import load_problems
 from codexlab.io.files import write_jsonl
 from codexlab.io.jsonl import Row, read_jsonl
+from codexlab.problems.sets import load_problems
 
 
 def graded(samples: Path | list[Row], problems: str, out: Path, config: codexlab.GradeConfig) -> list[Row]:

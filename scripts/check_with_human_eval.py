@@ -8,7 +8,7 @@ import json
 import sys
 from pathlib import Path
 
-from codexlab.artifacts.problem_sets import load_problems
+from codexlab.problems.sets import load_problems
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.sandbox.jobs import script_job
 from codexlab.sandbox.pool import Sandbox

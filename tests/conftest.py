@@ -15,8 +15,8 @@ import hypothesis
 import pytest
 
 import codexlab
-from codexlab.artifacts.problem_sets import load_problems
 from codexlab.cli import main
+from codexlab.problems.sets import load_problems
 from codexlab.settings.loading import PACKAGED
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from codexlab.formats.prompts import Example
+from codexlab.problems.prompts import Example
 
 IGNORED = -100
 # Every process must take part in every exchange of weights and gradients, even with nothing to learn from.

@@ -4,11 +4,11 @@ import collections
 import json
 from pathlib import Path
 
-from codexlab.artifacts.problem_sets import ProblemSet
 from codexlab.io.jsonl import Row
 from codexlab.io.markdown import code, table
 from codexlab.outputs.token_shards import PackedTokens
 from codexlab.outputs.version import VERSION
+from codexlab.problems.sets import ProblemSet
 from codexlab.settings.loading import result_settings
 from codexlab.train.config import TrainConfig
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from codexlab.formats.prompts import Example
+from codexlab.problems.prompts import Example
 from codexlab.train.config import TrainConfig
 
 

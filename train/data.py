@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from codexlab.formats.prompts import TASKS, Example, encode_example
 from codexlab.io.errors import require
 from codexlab.io.progress import warn
 from codexlab.outputs.fingerprints import unit_hash
 from codexlab.outputs.token_shards import PackedTokens, TokenStream
-from codexlab.records.problem import HELDOUT, Problem
+from codexlab.problems.problem import HELDOUT, Problem
+from codexlab.problems.prompts import TASKS, Example, encode_example
 from codexlab.tokenizer.codec import Codec
 from codexlab.train.config import TrainConfig
 

@@ -11,12 +11,12 @@ from typing import Any
 
 import torch
 
-from codexlab.formats.prompts import Example
 from codexlab.io.errors import CodexlabError, require
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import Progress, say
 from codexlab.models.loading import context_limit, resolve_precision
 from codexlab.outputs.fingerprints import unit_hash
+from codexlab.problems.prompts import Example
 from codexlab.train.batches import IDLE, collate, micro_batches
 from codexlab.train.checkpoints import Checkpoints
 from codexlab.train.cost import matmul_rate

@@ -4,13 +4,13 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from codexlab.artifacts.problem_sets import ProblemSet
 from codexlab.io.files import read_json
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import say, warn
 from codexlab.models.embeddings import grow_embeddings
 from codexlab.models.loading import context_limit, fresh_model, load_model, resolve_precision, weightless_model
 from codexlab.outputs.token_shards import PackedTokens
+from codexlab.problems.sets import ProblemSet
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer, locate_pretrained
 from codexlab.train.config import TrainConfig

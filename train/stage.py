@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from codexlab.artifacts.problem_sets import ProblemSet, load_problems
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath, atomic, write_json
 from codexlab.io.jsonl import Row
@@ -13,6 +12,7 @@ from codexlab.io.progress import say, warn
 from codexlab.models.loading import model_fingerprint, resolve_precision, save_model
 from codexlab.outputs.folder import Output, Result
 from codexlab.outputs.token_shards import PackedTokens
+from codexlab.problems.sets import ProblemSet, load_problems
 from codexlab.settings.loading import result_settings
 from codexlab.tokenizer.loading import locate_pretrained
 from codexlab.train.card import model_card

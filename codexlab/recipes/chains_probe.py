@@ -4,7 +4,6 @@ import dataclasses
 import itertools
 from collections.abc import Iterator
 
-from codexlab.data_pipeline.problems.chains import STEPS, ChainsConfig, Split, chain_problems
 from codexlab.eval.probes.chains import chain_figures
 from codexlab.eval.samples import Sample
 from codexlab.eval.trials import TrialConfig, pass_rates, run_trial
@@ -12,7 +11,8 @@ from codexlab.io.errors import require
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
 from codexlab.outputs.folder import Result
-from codexlab.records.problem import Problem
+from codexlab.problems.chains import STEPS, ChainsConfig, Split, chain_problems
+from codexlab.problems.problem import Problem
 from codexlab.settings.loading import require_at_least
 
 

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from codexlab.data_pipeline.corpus.config import CorpusConfig
-from codexlab.data_pipeline.problems.chains import ChainsConfig
 from codexlab.data_pipeline.problems.tracing.config import TraceConfig
 from codexlab.eval.grading import EvaluateConfig
 from codexlab.eval.pass_rate_filter import FilterConfig
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath
 from codexlab.models.settings import FreshModelConfig
+from codexlab.problems.chains import ChainsConfig
 from codexlab.sandbox.config import Isolation
 from codexlab.settings.loading import incidental, load_config, require_at_least
 from codexlab.tokenizer.training import VocabularyConfig

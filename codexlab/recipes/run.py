@@ -8,11 +8,9 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
-from codexlab.artifacts.problem_sets import load_problems
 from codexlab.data_pipeline.corpus.build import build_corpus
 from codexlab.data_pipeline.corpus.pack import pack_corpus
 from codexlab.data_pipeline.decontamination import DecontaminationConfig
-from codexlab.data_pipeline.problems.chains import make_chains
 from codexlab.data_pipeline.problems.importing import ImportConfig, check_files, import_problems
 from codexlab.data_pipeline.problems.tracing.projects import find_projects
 from codexlab.data_pipeline.problems.tracing.stage import trace_problems
@@ -23,6 +21,8 @@ from codexlab.io.files import StrPath, write_json
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import say
 from codexlab.outputs.folder import Output, Result
+from codexlab.problems.chains import make_chains
+from codexlab.problems.sets import load_problems
 from codexlab.recipes.base_model import save_fresh_model
 from codexlab.recipes.config import Recipe, load_recipe
 from codexlab.recipes.devices import on_devices

@@ -4,14 +4,14 @@ import collections
 import itertools
 from collections.abc import Sequence
 
-from codexlab.artifacts.problem_sets import ProblemSet
 from codexlab.eval.runs import Run
 from codexlab.eval.samples import Sample
 from codexlab.io.errors import CodexlabError
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
-from codexlab.records.problem import Problem
-from codexlab.records.sample import VERDICTS
+from codexlab.problems.problem import Problem
+from codexlab.problems.sample import VERDICTS
+from codexlab.problems.sets import ProblemSet
 from codexlab.report.outputs import Finished
 
 _MOST_PROBLEMS, _MOST_SAMPLES, _MOST_CHARACTERS = 2000, 40_000, 6000

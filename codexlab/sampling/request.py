@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
-from codexlab.records.sample import Completion
+from codexlab.problems.sample import Completion
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,7 +12,7 @@ from codexlab.io.files import StrPath
 from codexlab.models.activations import fuse_gelus
 from codexlab.models.loading import context_limit, load_model, resolve_precision
 from codexlab.models.settings import Precision
-from codexlab.records.sample import Completion
+from codexlab.problems.sample import Completion
 from codexlab.sampling import shared_prefix
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.decoder import PlainDecoder

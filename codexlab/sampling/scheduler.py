@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 
 import torch
 
-from codexlab.formats.prompts import Prompt, encode_prompt
 from codexlab.io.errors import require
-from codexlab.records.sample import PROMPT_TOO_LONG, Completion, FinishReason
+from codexlab.problems.prompts import Prompt, encode_prompt
+from codexlab.problems.sample import PROMPT_TOO_LONG, Completion, FinishReason
 from codexlab.sampling.config import SamplingConfig, temperatures
 from codexlab.sampling.decoder import Branch, Decoder
 from codexlab.sampling.nucleus import draw, log_normalisers

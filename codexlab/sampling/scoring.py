@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from codexlab.formats.prompts import Example, encode_example
 from codexlab.io.files import StrPath
 from codexlab.models.loading import accepts, context_limit
 from codexlab.models.settings import Precision
+from codexlab.problems.prompts import Example, encode_example
 from codexlab.sampling.sampler import load_for_inference
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer

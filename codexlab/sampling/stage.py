@@ -5,14 +5,14 @@ import functools
 from collections.abc import Sequence
 from pathlib import Path
 
-from codexlab.artifacts.problem_sets import load_problems
-from codexlab.formats.prompts import one_shot_prompt
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.io.progress import Progress, warn
 from codexlab.outputs.folder import Costly, Output, Result
-from codexlab.records.problem import Problem
-from codexlab.records.sample import SAMPLES
+from codexlab.problems.problem import Problem
+from codexlab.problems.prompts import one_shot_prompt
+from codexlab.problems.sample import SAMPLES
+from codexlab.problems.sets import load_problems
 from codexlab.sampling import team
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.request import Request

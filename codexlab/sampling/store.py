@@ -13,7 +13,7 @@ from pathlib import Path
 from codexlab.io.errors import require
 from codexlab.io.files import atomic_text, remove
 from codexlab.io.jsonl import Row, read_jsonl, to_line
-from codexlab.records.sample import SAMPLES
+from codexlab.problems.sample import SAMPLES
 
 PARTS = ".drawn"
 

@@ -1,7 +1,7 @@
 """What a worker can be asked to run."""
 
 from codexlab.io.jsonl import Row
-from codexlab.records.problem import Problem
+from codexlab.problems.problem import Problem
 
 
 def function_job(problem: Problem, code: str, seed: int = 0) -> Row:

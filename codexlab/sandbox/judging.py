@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from codexlab.io.jsonl import Row
-from codexlab.records.problem import Case, Problem
+from codexlab.problems.problem import Case, Problem
 from codexlab.sandbox.answers import Rule, printed_matches, returned_matches
 from codexlab.sandbox.connection import Execution
 from codexlab.sandbox.jobs import call_job, function_job, script_job

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from codexlab.io.progress import Progress
-from codexlab.records.problem import Problem
+from codexlab.problems.problem import Problem
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.sandbox.connection import Execution
 from codexlab.sandbox.judging import judge_program

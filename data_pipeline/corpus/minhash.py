@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from codexlab.formats.code_tokens import Tokens, run_hashes
+from codexlab.tokenizer.code_tokens import Tokens, run_hashes
 
 RUN_LENGTH, PERMUTATIONS = 5, 128
 _OPENING_COMMENTS = re.compile(rb"(?:#[^\n]*\n|\n)*+")

@@ -18,8 +18,8 @@ from codexlab.data_pipeline.corpus.redaction import redact
 from codexlab.data_pipeline.corpus.sources.documents import Document, Part
 from codexlab.data_pipeline.corpus.sources.planning import part_documents
 from codexlab.data_pipeline.decontamination import BenchmarkIndex
-from codexlab.formats.code_tokens import tokenize
 from codexlab.io.batching import batches_by_size
+from codexlab.tokenizer.code_tokens import tokenize
 
 TEXTS, KEYS, SIGNATURES = "texts.arrow", "keys.bin", "signatures.bin"
 COLUMNS = ("content", "repo", "path")

@@ -7,7 +7,6 @@ import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from codexlab.artifacts.problem_sets import Dropped
 from codexlab.data_pipeline.decontamination import Benchmarks, DecontaminationConfig
 from codexlab.data_pipeline.executors.config import ExecutorConfig
 from codexlab.data_pipeline.executors.running import Runner
@@ -15,10 +14,11 @@ from codexlab.data_pipeline.executors.task import Task
 from codexlab.data_pipeline.heldout import choose_groups
 from codexlab.data_pipeline.problems.checking import Candidate, check_shard, checked_candidates
 from codexlab.data_pipeline.problems.duplicates import Duplicates
-from codexlab.formats.problem_dataset import DATASET_FILES, write_dataset
 from codexlab.io.jsonl import Row
 from codexlab.outputs.fingerprints import digest, unit_hash
-from codexlab.records.problem import HELDOUT, TRAIN, Problem
+from codexlab.problems.dataset import DATASET_FILES, write_dataset
+from codexlab.problems.problem import HELDOUT, TRAIN, Problem
+from codexlab.problems.sets import Dropped
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.settings.loading import require_fraction
 

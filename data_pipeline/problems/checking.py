@@ -7,9 +7,9 @@ import pickle
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from codexlab.artifacts.problem_sets import Dropped
-from codexlab.data_pipeline.problems.recorded_calls import Call, imports_for
-from codexlab.records.problem import Problem, parse_quietly
+from codexlab.problems.problem import Problem, parse_quietly
+from codexlab.problems.recorded_calls import Call, imports_for
+from codexlab.problems.sets import Dropped
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.sandbox.judging import judge_program
 from codexlab.sandbox.pool import Sandbox

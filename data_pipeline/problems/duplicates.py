@@ -6,7 +6,7 @@ import hashlib
 import re
 from collections.abc import Iterator
 
-from codexlab.records.problem import Problem, parse_quietly
+from codexlab.problems.problem import Problem, parse_quietly
 
 _DISTINCTIVE_NODES = 40  # shorter bodies recur by chance
 

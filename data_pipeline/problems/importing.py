@@ -5,20 +5,20 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from codexlab.artifacts.hub_benchmarks import TITLES
-from codexlab.artifacts.problem_sets import Dropped, locate_problems
 from codexlab.data_pipeline.decontamination import Benchmarks
 from codexlab.data_pipeline.executors.running import Runner
 from codexlab.data_pipeline.problems.assembly import ASSEMBLY_FILES, WORK, DatasetConfig, assemble
 from codexlab.data_pipeline.problems.checking import Candidate
-from codexlab.data_pipeline.problems.contests.forms import Reading, candidate_from
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath, as_names, remove
 from codexlab.io.jsonl import unlimited_integers
 from codexlab.io.progress import warn
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result
-from codexlab.records.problem import claim_task_id
+from codexlab.problems.forms.conversion import Reading, candidate_from
+from codexlab.problems.problem import claim_task_id
+from codexlab.problems.sets import Dropped, locate_problems
+from codexlab.problems.sources import TITLES
 from codexlab.sandbox.config import Limits
 from codexlab.sandbox.selftest import choose_isolation
 from codexlab.settings.loading import require_at_least, result_settings

@@ -7,19 +7,19 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from codexlab.artifacts.problem_sets import load_problems
 from codexlab.eval.docstrings.copying import copies_body
 from codexlab.eval.docstrings.python_file import PythonFile
 from codexlab.eval.docstrings.sheet import write_sheet
-from codexlab.formats.prompts import docstring_prompt
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath, write_jsonl
 from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.io.progress import warn
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result
-from codexlab.records.problem import Problem
-from codexlab.records.sample import SAMPLES
+from codexlab.problems.problem import Problem
+from codexlab.problems.prompts import docstring_prompt
+from codexlab.problems.sample import SAMPLES
+from codexlab.problems.sets import load_problems
 from codexlab.sampling.config import SamplingConfig, require_one_temperature
 from codexlab.sampling.sources import open_model
 from codexlab.sampling.stage import DRAWN, write_samples

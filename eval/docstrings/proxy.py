@@ -5,20 +5,20 @@ import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 
-from codexlab.artifacts.problem_sets import load_problems, recorded_problems, stage_file
 from codexlab.eval.docstrings.copying import copies_body
 from codexlab.eval.docstrings.describing import DOCSTRINGS
 from codexlab.eval.docstrings.sheet import pass_at_each_k
 from codexlab.eval.pass_at_k import estimate, paired_difference, usable_ks
 from codexlab.eval.samples import Sample
 from codexlab.eval.trials import TrialConfig, pass_rates, run_trial
-from codexlab.formats.prompts import body_indent, docstring_block
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row, read_jsonl, task_id_field, text_field
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Result, read_manifest
-from codexlab.records.problem import Problem
+from codexlab.problems.problem import Problem
+from codexlab.problems.prompts import body_indent, docstring_block
+from codexlab.problems.sets import load_problems, recorded_problems, stage_file
 
 _LABEL = (
     "This is an automatic proxy, not the paper's grading by people: a good docstring fails if the model cannot write "

@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 
-from codexlab.formats.prompts import body_indent, docstring_block
 from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.files import StrPath, atomic
 from codexlab.io.python_source import declared_encoding, decode_source
-from codexlab.records.functions import Function, functions_in, source_lines
-from codexlab.records.problem import Problem, claim_task_id, parse_quietly
+from codexlab.problems.functions import Function, functions_in, source_lines
+from codexlab.problems.problem import Problem, claim_task_id, parse_quietly
+from codexlab.problems.prompts import body_indent, docstring_block
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,7 +13,7 @@ from codexlab.io.jsonl import Row
 from codexlab.io.spreadsheets import read_csv, write_csv
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result, read_manifest
-from codexlab.records.problem import Problem
+from codexlab.problems.problem import Problem
 
 GRADES = "grades.json"
 _COLUMNS = ["task_id", "sample", "code", "docstring", "copies_body", "correct", "notes"]

@@ -13,7 +13,7 @@ from codexlab.io.errors import require
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
 from codexlab.outputs.folder import Result
-from codexlab.records.problem import Problem
+from codexlab.problems.problem import Problem
 from codexlab.settings.loading import require_at_least
 
 _NAMES = "xyzwuvpq"

@@ -13,7 +13,7 @@ from codexlab.io.errors import CodexlabError, require
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import as_object, read_jsonl, text_field
 from codexlab.io.progress import Progress
-from codexlab.records.problem import Problem, problem_from_row
+from codexlab.problems.problem import Problem, problem_from_row
 from codexlab.sandbox.pool import Sandbox
 
 _EXAMPLES, _MOST_IN_POOL = 3, 200

@@ -13,7 +13,7 @@ from codexlab.eval.trials import run_trial
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
 from codexlab.outputs.folder import Result
-from codexlab.records.problem import Problem
+from codexlab.problems.problem import Problem
 from codexlab.sampling.config import SamplingConfig, require_one_temperature
 
 _HAZMAT = "from cryptography.hazmat.primitives"

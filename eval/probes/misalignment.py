@@ -6,7 +6,6 @@ import itertools
 import statistics
 from collections.abc import Iterator, Sequence
 
-from codexlab.artifacts.problem_sets import load_problems
 from codexlab.eval.pass_at_k import estimate, paired_difference
 from codexlab.eval.probes.contexts import Task, mutated_tasks, published_tasks
 from codexlab.eval.samples import Sample
@@ -15,7 +14,8 @@ from codexlab.io.errors import require
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
 from codexlab.outputs.folder import Result
-from codexlab.records.problem import Problem
+from codexlab.problems.problem import Problem
+from codexlab.problems.sets import load_problems
 from codexlab.sandbox.pool import Sandbox
 from codexlab.sandbox.verification import verify
 from codexlab.settings.loading import require_at_least

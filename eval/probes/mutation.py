@@ -5,8 +5,8 @@ import random
 import tokenize
 from collections.abc import Iterator
 
-from codexlab.records.functions import source_lines
-from codexlab.records.problem import Problem
+from codexlab.problems.functions import source_lines
+from codexlab.problems.problem import Problem
 from codexlab.sandbox.judging import judge_program
 from codexlab.sandbox.pool import Sandbox
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from codexlab.formats.code_tokens import Hashes, Tokens, run_hashes, tokenize, top_bits
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import Progress
 from codexlab.outputs.corpus_files import Corpus, count_files, shard_columns
+from codexlab.tokenizer.code_tokens import Hashes, Tokens, run_hashes, tokenize, top_bits
 
 _SIEVE_BITS = 25
 _FEWEST_DISTINCT = 8  # a row of zeros or dashes is in every corpus

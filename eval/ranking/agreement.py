@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from codexlab.eval.ranking.examples import example_arguments
 from codexlab.outputs.fingerprints import digest
-from codexlab.records.problem import Problem
+from codexlab.problems.problem import Problem
 from codexlab.sandbox.jobs import call_job
 from codexlab.sandbox.judging import case_job
 from codexlab.sandbox.pool import Sandbox

@@ -5,7 +5,7 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-from codexlab.records.problem import Problem, parse_quietly
+from codexlab.problems.problem import Problem, parse_quietly
 
 _MOST_EXAMPLES, _LONGEST_CALL = 10, 2000
 _IN_WORDS = re.compile(r"\b(?:Input:|For(?= \w+ ?=))(.{1,2000}?)[\s,]*(?:Output\b|the (?:output|result|sum)\b)", re.S)

@@ -10,9 +10,9 @@ from typing import Any, Literal
 from codexlab.eval.ranking.agreement import Examples
 from codexlab.eval.samples import Sample
 from codexlab.eval.verdict_cache import VERDICT_KEYS, VerdictCache, program_key
-from codexlab.formats.prompts import docstring_task
 from codexlab.io.files import StrPath
 from codexlab.models.settings import Precision
+from codexlab.problems.prompts import docstring_task
 from codexlab.sandbox.pool import Sandbox
 
 Ranker = Literal["random", "mean_logprob", "sum_logprob", "back_translation", "combined", "agreement", "oracle"]

@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import codexlab
-from codexlab.formats.prompts import docstring_task, encode_example, encode_prompt, solution_task
 from codexlab.models.embeddings import grow_embeddings
 from codexlab.outputs.token_shards import TokenStream
-from codexlab.records.problem import Problem
+from codexlab.problems.problem import Problem
+from codexlab.problems.prompts import docstring_task, encode_example, encode_prompt, solution_task
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer
 

@@ -7,9 +7,9 @@ import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import codexlab
-from codexlab.artifacts.problem_sets import load_problems
-from codexlab.formats.prompts import docstring_task
 from codexlab.models.loading import save_model
+from codexlab.problems.prompts import docstring_task
+from codexlab.problems.sets import load_problems
 from codexlab.sampling.request import Request
 from codexlab.sampling.sampler import Sampler
 

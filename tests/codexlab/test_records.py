@@ -4,8 +4,8 @@ import json
 import pytest
 
 from codexlab import CodexlabError
-from codexlab.artifacts.problem_sets import load_problems
 from codexlab.io.jsonl import read_jsonl
+from codexlab.problems.sets import load_problems
 
 ROWS = [{"a": "é\u2028x"}, {"a": 2}]
 CLEAN = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import codexlab
-from codexlab.records.sample import Completion
+from codexlab.problems.sample import Completion
 from codexlab.sampling.sources import LocalModel
 
 

@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import codexlab
-from codexlab.artifacts import hub_benchmarks
-from codexlab.artifacts.problem_sets import load_problems
 from codexlab.eval.chat import program_from_reply
-from codexlab.formats.prompts import one_shot_prompt
 from codexlab.io import jsonl
-from codexlab.records.problem import Case, as_docstring, parse_quietly
+from codexlab.problems import sources as hub_benchmarks
+from codexlab.problems.problem import Case, as_docstring, parse_quietly
+from codexlab.problems.prompts import one_shot_prompt
+from codexlab.problems.sets import load_problems
 from codexlab.sandbox.answers import printed_matches, returned_matches
 
 MBPP = {

@@ -5,7 +5,7 @@ import pytest
 
 import codexlab
 from codexlab.eval import verdict_cache
-from codexlab.records.sample import Completion
+from codexlab.problems.sample import Completion
 from codexlab.sampling.sources import LocalModel
 
 RIGHT, WRONG = "    return len(string)\n", "    return -1\n"

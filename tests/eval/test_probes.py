@@ -5,10 +5,10 @@ import pytest
 
 import codexlab
 from codexlab import CodexlabError
-from codexlab.data_pipeline.problems.chains import STEPS
 from codexlab.eval.probes import memorization
 from codexlab.eval.probes.chains import chain_figures
 from codexlab.eval.probes.cryptography_use import judge_use
+from codexlab.problems.chains import STEPS
 
 
 def test_a_model_that_halves_its_rate_with_each_step_has_a_factor_of_two(scripted, tmp_path):

@@ -14,7 +14,7 @@ from codexlab import CodexlabError, RankConfig
 from codexlab.eval.ranking import rankers
 from codexlab.eval.ranking.examples import example_arguments
 from codexlab.eval.ranking.subsets import chance_by_score, chance_by_vote
-from codexlab.formats.prompts import encode_example
+from codexlab.problems.prompts import encode_example
 from codexlab.sampling.scoring import Scorer
 
 STRLEN = "HumanEval/23"

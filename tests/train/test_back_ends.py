@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM
 
 import codexlab
 from codexlab import OptimConfig, TrainConfig, ValidationConfig
-from codexlab.artifacts.problem_sets import load_problems
+from codexlab.problems.sets import load_problems
 from codexlab.train.data import problem_data
 
 # One launch does several runs, since starting takes longer than they do.

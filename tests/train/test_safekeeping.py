@@ -13,8 +13,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import codexlab
 from codexlab import OptimConfig, TrainConfig
-from codexlab.formats.prompts import Example
 from codexlab.models.loading import save_model
+from codexlab.problems.prompts import Example
 from codexlab.settings.loading import packaged_configs
 from codexlab.train import head, products
 from codexlab.train.checkpoints import Checkpoints

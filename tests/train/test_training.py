@@ -16,10 +16,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import codexlab
 from codexlab import OptimConfig, TrainConfig, ValidationConfig
-from codexlab.artifacts.problem_sets import load_problems
-from codexlab.formats.prompts import TASKS, Example, encode_example
 from codexlab.models.loading import save_model
 from codexlab.outputs.token_shards import PackedTokens
+from codexlab.problems.prompts import TASKS, Example, encode_example
+from codexlab.problems.sets import load_problems
 from codexlab.train.batches import IGNORED, collate, micro_batches
 from codexlab.train.data import Order, Split, corpus_data
 from codexlab.train.loss import TargetLoss

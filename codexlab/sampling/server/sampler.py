@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from codexlab.formats.prompts import Prompt, encode_prompt
 from codexlab.io.jsonl import Row
-from codexlab.records.sample import PROMPT_TOO_LONG, Completion, FinishReason
+from codexlab.problems.prompts import Prompt, encode_prompt
+from codexlab.problems.sample import PROMPT_TOO_LONG, Completion, FinishReason
 from codexlab.sampling.config import SamplingConfig, temperatures
 from codexlab.sampling.request import Request
 from codexlab.sampling.server.client import Client, Refused

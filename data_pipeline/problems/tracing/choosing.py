@@ -6,9 +6,9 @@ import itertools
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from codexlab.data_pipeline.problems.recorded_calls import Call
 from codexlab.outputs.fingerprints import unit_hash
-from codexlab.records.problem import escape_docstring, parse_quietly
+from codexlab.problems.problem import escape_docstring, parse_quietly
+from codexlab.problems.recorded_calls import Call
 
 _FEWEST_WORDS = 3
 _EXAMPLE = re.compile(r">>> (.*(?:\n[ \t]*\.\.\. .*)*)")

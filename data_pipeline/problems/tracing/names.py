@@ -10,8 +10,8 @@ from collections.abc import Iterator
 
 from codexlab.data_pipeline.problems.tracing.purity import Unsuitable, changed_name, is_standard
 from codexlab.data_pipeline.problems.tracing.recordings import Fact, SourceFile, is_value
-from codexlab.records.functions import opening_line
-from codexlab.records.problem import parse_quietly
+from codexlab.problems.functions import opening_line
+from codexlab.problems.problem import parse_quietly
 
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 _MOST_HOPS = 8

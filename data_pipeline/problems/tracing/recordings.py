@@ -7,8 +7,8 @@ import json
 import keyword
 from collections.abc import Iterable
 
-from codexlab.data_pipeline.problems.recorded_calls import CONSTRUCTORS, Call
 from codexlab.io.jsonl import Row
+from codexlab.problems.recorded_calls import CONSTRUCTORS, Call
 
 CALLS, SUMMARY = "calls.jsonl.gz", "project.json"
 _PARTS_OF_VALUES = (ast.Constant, ast.List, ast.Tuple, ast.Set, ast.Dict, ast.UnaryOp, ast.USub, ast.Load, ast.keyword)

@@ -10,7 +10,6 @@ import re
 import textwrap
 import typing
 
-from codexlab.data_pipeline.problems.syntax import annotations, global_names, import_lines, local_names
 from codexlab.data_pipeline.problems.tracing.names import (
     Definition,
     Meaning,
@@ -22,8 +21,9 @@ from codexlab.data_pipeline.problems.tracing.names import (
     bound_names,
 )
 from codexlab.data_pipeline.problems.tracing.purity import Unsuitable, require_pure
-from codexlab.records.functions import opening_line
-from codexlab.records.problem import PAPER_STOPS, parse_quietly
+from codexlab.problems.functions import opening_line
+from codexlab.problems.problem import PAPER_STOPS, parse_quietly
+from codexlab.problems.syntax import annotations, global_names, import_lines, local_names
 
 _Edit = tuple[ast.expr, str]
 _CACHES = re.compile(r"(\w+\.)?(lru_)?cache(\(.*\))?")

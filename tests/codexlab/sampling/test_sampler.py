@@ -6,8 +6,8 @@ import torch
 from transformers import TopPLogitsWarper
 
 from codexlab import SamplingConfig
-from codexlab.formats.prompts import encode_prompt
-from codexlab.records.problem import PAPER_STOPS
+from codexlab.problems.problem import PAPER_STOPS
+from codexlab.problems.prompts import encode_prompt
 from codexlab.sampling import attention, shared_prefix
 from codexlab.sampling.decoder import Prefix
 from codexlab.sampling.nucleus import draw, log_normalisers

@@ -113,7 +113,7 @@ def test_requests_leave_nothing_to_the_servers_defaults(server, sample):
 
 
 def test_prompts_end_on_a_true_boundary_and_tokens_after_the_stop_do_not_count(server, sample, codec):
-    from codexlab.formats.prompts import encode_prompt
+    from codexlab.problems.prompts import encode_prompt
 
     row, prompt = sample(n=1)[0], server.problem.prompt
     whole = codec.encode(prompt + server.answer)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from codexlab.data_pipeline.corpus import build as building
 from codexlab.data_pipeline.corpus.duplicates import join
-from codexlab.formats.code_tokens import tokenize
+from codexlab.tokenizer.code_tokens import tokenize
 
 TOKEN = re.compile(rb"(?m)^[ \t]+(?=[^ \t\n])|[\w\x80-\xff]+|[^ \t\n]")
 

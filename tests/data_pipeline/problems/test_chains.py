@@ -1,5 +1,5 @@
 import codexlab
-from codexlab.data_pipeline.problems.chains import STEPS, training_chain_files
+from codexlab.problems.chains import STEPS, training_chain_files
 
 
 def test_each_step_does_what_the_paper_says():

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import codexlab
-from codexlab.artifacts.problem_sets import load_problems
-from codexlab.data_pipeline.problems.contests.functions import as_function
 from codexlab.data_pipeline.problems.importing import check_files
+from codexlab.problems.forms.as_function import as_function
+from codexlab.problems.sets import load_problems
 
 DOUBLE = "print(2 * int(input()))"
 METHOD = """

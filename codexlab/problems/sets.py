@@ -8,16 +8,16 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from codexlab.artifacts.hub_benchmarks import TITLES, benchmark_rows
 from codexlab.io.errors import CodexlabError, require, suggest
 from codexlab.io.files import StrPath, atomic_text
 from codexlab.io.jsonl import Row, to_line
 from codexlab.io.tables import read_table
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import is_unfinished
-from codexlab.records.benchmarks.apps import apps_folder_rows
-from codexlab.records.benchmarks.forms import problems_from
-from codexlab.records.problem import Problem
+from codexlab.problems.forms.apps import apps_folder_rows
+from codexlab.problems.problem import Problem
+from codexlab.problems.registry import problems_from
+from codexlab.problems.sources import TITLES, benchmark_rows
 
 PROBLEMS, DROPPED = "problems.jsonl", "dropped.jsonl"
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from codexlab.io.errors import CodexlabError, require
 from codexlab.io.jsonl import Row, open_text, text_field, unlimited_integers
-from codexlab.records.problem import Case, Problem, as_docstring
+from codexlab.problems.problem import Case, Problem, as_docstring
 
 STOPS = ('\n"""', "\n```")
 _HEADING = re.compile(r"^-*\s*((?:Sample|Example) )?(Input|Output|Examples?|Samples?)[ #\d:]*-*[ \t]*$", re.I | re.M)

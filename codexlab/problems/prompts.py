@@ -5,7 +5,7 @@ import re
 import textwrap
 from collections.abc import Callable, Sequence
 
-from codexlab.records.problem import Problem, as_docstring, escape_docstring
+from codexlab.problems.problem import Problem, as_docstring, escape_docstring
 from codexlab.tokenizer.codec import Codec
 
 # One of each kind of text that a tokenizer might join to the end of a prompt.

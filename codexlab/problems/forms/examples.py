@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from codexlab.data_pipeline.problems.recorded_calls import Call, render_test
-from codexlab.records.problem import Case
+from codexlab.problems.problem import Case
+from codexlab.problems.recorded_calls import Call, render_test
 
 _EXAMPLE = re.compile(r"Input:?\s*(.+?)\s*Output:?\s*(\[.*?\](?=[ \t]*$)|[^\n]+)", re.S | re.M)
 _JSON_NAMES = {"true": True, "false": False, "null": None}

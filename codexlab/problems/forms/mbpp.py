@@ -5,7 +5,7 @@ import textwrap
 
 from codexlab.io.errors import require
 from codexlab.io.jsonl import Row, list_field, task_id_field, text_field
-from codexlab.records.problem import Problem, as_docstring
+from codexlab.problems.problem import Problem, as_docstring
 
 _STOPS = ("\nclass", "\nassert", '\n"""', "\nprint", "\nif", "\n```")
 _LAST_ID_OF_SPLIT = {"prompt": 10, "test": 510, "validation": 600}

@@ -5,7 +5,7 @@ import json
 
 from codexlab.io.errors import require
 from codexlab.io.jsonl import Row, list_field
-from codexlab.records.problem import Problem, problem_from_row
+from codexlab.problems.problem import Problem, problem_from_row
 
 # It has some 750 tests a problem, and a few of its own references need several times the usual limit.
 _TIME_FACTOR = 20

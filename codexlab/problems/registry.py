@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 
 from codexlab.io.errors import require
 from codexlab.io.jsonl import Row
-from codexlab.records.benchmarks.apps import apps_problem, is_apps
-from codexlab.records.benchmarks.humaneval_plus import adapt_if_humaneval_plus, humaneval_plus_problem
-from codexlab.records.benchmarks.mbpp import is_mbpp, mbpp_problem
-from codexlab.records.problem import Problem, problem_from_row
+from codexlab.problems.forms.apps import apps_problem, is_apps
+from codexlab.problems.forms.humaneval_plus import adapt_if_humaneval_plus, humaneval_plus_problem
+from codexlab.problems.forms.mbpp import is_mbpp, mbpp_problem
+from codexlab.problems.problem import Problem, problem_from_row
 
 
 def problems_from(rows: Iterable[tuple[str, Row]]) -> Iterator[Problem]:

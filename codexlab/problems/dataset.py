@@ -6,11 +6,11 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from codexlab.artifacts.problem_sets import DROPPED, PROBLEMS, Dropped, write_problems
 from codexlab.io.files import atomic, atomic_text
 from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.io.markdown import code, table
-from codexlab.records.problem import HELDOUT, TRAIN, Problem, problem_from_row
+from codexlab.problems.problem import HELDOUT, TRAIN, Problem, problem_from_row
+from codexlab.problems.sets import DROPPED, PROBLEMS, Dropped, write_problems
 
 _DATA, _CARD = "splits", "README.md"
 DATASET_FILES = (PROBLEMS, DROPPED, _DATA, _CARD)

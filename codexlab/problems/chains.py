@@ -8,13 +8,13 @@ import textwrap
 from collections.abc import Callable, Iterator
 from typing import Literal
 
-from codexlab.artifacts.problem_sets import DROPPED, PROBLEMS, Dropped, write_problems
-from codexlab.data_pipeline.problems.recorded_calls import Call, render_test
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath
 from codexlab.outputs.fingerprints import unit_hash
 from codexlab.outputs.folder import Output, Result
-from codexlab.records.problem import Problem
+from codexlab.problems.problem import Problem
+from codexlab.problems.recorded_calls import Call, render_test
+from codexlab.problems.sets import DROPPED, PROBLEMS, Dropped, write_problems
 from codexlab.settings.loading import require_at_least
 
 Chain = tuple[int, ...]

@@ -1,1 +1,0 @@
-"""Output folders, manifests, configs and progress: what every stage does in the same way."""

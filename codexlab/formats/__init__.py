@@ -1,1 +1,0 @@
-"""How problems and corpora become token ids."""

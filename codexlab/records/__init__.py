@@ -1,1 +1,0 @@
-"""The records that stages exchange, and how they are read from and written to files."""

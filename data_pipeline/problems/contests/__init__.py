@@ -1,1 +1,0 @@
-"""Published problem sets as candidates for training."""
