@@ -6,10 +6,10 @@ The names in `__all__` are the public interface, and keep working in every later
 from codexlab.data_pipeline.corpus.build import build_corpus
 from codexlab.data_pipeline.corpus.config import CorpusConfig
 from codexlab.data_pipeline.corpus.pack import pack_corpus
-from codexlab.data_pipeline.executors.config import SlurmConfig
 from codexlab.data_pipeline.problems.importing import ImportConfig, import_problems
 from codexlab.data_pipeline.problems.tracing.config import TraceConfig
 from codexlab.data_pipeline.problems.tracing.stage import trace_problems
+from codexlab.distributed.executors.config import SlurmConfig
 from codexlab.eval.comparison import compare
 from codexlab.eval.docstrings.describing import DescribeConfig, describe
 from codexlab.eval.docstrings.proxy import ProxyConfig, grade_docstrings_by_proxy

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from codexlab.data_pipeline.executors.config import ExecutorConfig
-from codexlab.data_pipeline.executors.running import Runner
-from codexlab.data_pipeline.executors.task import Task
+from codexlab.distributed.executors.config import ExecutorConfig
+from codexlab.distributed.executors.running import Runner
+from codexlab.distributed.executors.task import Task
 from codexlab.eval.samples import Sample
 from codexlab.eval.verdict_cache import CACHE, CACHE_FILES, VerdictCache, judge, open_cache, program_key
 from codexlab.io.files import remove, write_jsonl

@@ -48,7 +48,7 @@ def examples_of(plan: Plan, steps: range) -> list[Example]:
 
 
 def ours(plan: Plan, steps: int, folder: Path) -> Timings:
-    from codexlab.train.launch import start_accelerator
+    from codexlab.distributed.accelerator import start_accelerator
     from codexlab.train.loop import Trainer
 
     trainer = Trainer(start_accelerator(), plan, folder / "checkpoints")

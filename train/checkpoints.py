@@ -10,11 +10,11 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
+from codexlab.distributed.accelerator import on_main_process
 from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.files import atomic, partial_name, read_json, remove, write_json
 from codexlab.outputs.version import FORMAT_VERSION
 from codexlab.train.engine import MOMENTS, Engine, Kind
-from codexlab.train.launch import on_main_process
 
 _STATE = "state.json"
 _PART_BYTES = 2**29  # the most that saving holds in memory, beside one tensor

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from transformers.pytorch_utils import Conv1D
 
+from codexlab.distributed.accelerator import is_launched_with
 from codexlab.models.activations import fuse_gelus
 from codexlab.models.allocator import keep_freed_memory
 from codexlab.train.config import TrainConfig
-from codexlab.train.launch import is_launched_with
 from codexlab.train.products import linear_layer
 
 

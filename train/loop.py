@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from codexlab.distributed.accelerator import from_all, is_launched_with
 from codexlab.io.errors import CodexlabError, require
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import Progress, say
@@ -22,7 +23,6 @@ from codexlab.train.checkpoints import Checkpoints
 from codexlab.train.cost import matmul_rate
 from codexlab.train.engine import Engine, Replicated
 from codexlab.train.kernels import speed_up
-from codexlab.train.launch import from_all, is_launched_with
 from codexlab.train.plan import Plan
 from codexlab.train.schedule import rate_at
 from codexlab.train.zero import Sharded

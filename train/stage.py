@@ -46,7 +46,7 @@ def train_model(
 
         plan = make_plan(config, source, with_weights=False)
         return Result(folder, {"dry_run": True, **plan.estimate(devices or int(os.environ.get("WORLD_SIZE", "1")))})
-    from codexlab.train.launch import on_main_process, start_accelerator
+    from codexlab.distributed.accelerator import on_main_process, start_accelerator
 
     accelerator = start_accelerator()
     with contextlib.ExitStack() as stack:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import codexlab
 from codexlab.cli.doctor import describe_machine, doctor
 from codexlab.cli.reproduce import reproducer
+from codexlab.distributed import ranks as team
 from codexlab.eval.scores import read_scores
 from codexlab.eval.studies.temperature import temperature_curves
 from codexlab.io.errors import CodexlabError, printable, require, suggest
@@ -19,7 +20,6 @@ from codexlab.recipes.summary import describe_run
 from codexlab.report.page import VIEWS
 from codexlab.report.scaling import fit_table
 from codexlab.report.tables import Table, breakdown_table, comparison_table, corpus_table, scores_table
-from codexlab.sampling import team
 from codexlab.sampling.temperatures import temperature_folders
 
 

@@ -14,6 +14,7 @@ from codexlab.data_pipeline.decontamination import DecontaminationConfig
 from codexlab.data_pipeline.problems.importing import ImportConfig, check_files, import_problems
 from codexlab.data_pipeline.problems.tracing.projects import find_projects
 from codexlab.data_pipeline.problems.tracing.stage import trace_problems
+from codexlab.distributed.launcher import on_devices
 from codexlab.eval.grading import EvaluateConfig, evaluate
 from codexlab.eval.pass_rate_filter import filter_problems
 from codexlab.io.errors import require
@@ -25,7 +26,6 @@ from codexlab.problems.chains import make_chains
 from codexlab.problems.sets import load_problems
 from codexlab.recipes.base_model import save_fresh_model
 from codexlab.recipes.config import Recipe, load_recipe
-from codexlab.recipes.devices import on_devices
 from codexlab.recipes.summary import summarise
 from codexlab.report.outputs import find_finished
 from codexlab.report.page import FIGURES, REPORT, write_page

@@ -8,13 +8,13 @@ from pathlib import Path
 from codexlab.data_pipeline.corpus.build import build_corpus
 from codexlab.data_pipeline.corpus.config import CorpusConfig
 from codexlab.data_pipeline.corpus.pack import pack_corpus
-from codexlab.data_pipeline.executors.processes import process_pool
+from codexlab.distributed.executors.processes import process_pool
+from codexlab.distributed.launcher import on_devices
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath
 from codexlab.io.progress import Progress, say, silenced, warn
 from codexlab.outputs.folder import Output, Result
 from codexlab.outputs.token_shards import PackedTokens
-from codexlab.recipes.devices import on_devices
 from codexlab.report.scaling import fit_scaling
 from codexlab.sandbox.pool import usable_cores
 from codexlab.settings.loading import incidental, load_config, require_at_least, result_settings

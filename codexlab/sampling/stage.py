@@ -5,6 +5,7 @@ import functools
 from collections.abc import Sequence
 from pathlib import Path
 
+from codexlab.distributed import ranks as team
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.io.progress import Progress, warn
@@ -13,7 +14,6 @@ from codexlab.problems.problem import Problem
 from codexlab.problems.prompts import one_shot_prompt
 from codexlab.problems.sample import SAMPLES
 from codexlab.problems.sets import load_problems
-from codexlab.sampling import team
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.request import Request
 from codexlab.sampling.sources import Source, open_model

@@ -18,8 +18,8 @@ from codexlab.data_pipeline.corpus.sources.planning import plan_shards
 from codexlab.data_pipeline.corpus.split import hold_out
 from codexlab.data_pipeline.corpus.write import FATES, write_shard
 from codexlab.data_pipeline.decontamination import Benchmarks
-from codexlab.data_pipeline.executors.running import Runner
-from codexlab.data_pipeline.executors.task import Task
+from codexlab.distributed.executors.running import Runner
+from codexlab.distributed.executors.task import Task
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath, as_names, atomic, remove
 from codexlab.io.jsonl import Row

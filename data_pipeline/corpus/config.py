@@ -5,7 +5,7 @@ import dataclasses
 from codexlab.data_pipeline.corpus.filters import FilterRules
 from codexlab.data_pipeline.corpus.licenses import check_identifiers
 from codexlab.data_pipeline.decontamination import DecontaminationConfig
-from codexlab.data_pipeline.executors.config import ExecutorConfig
+from codexlab.distributed.executors.config import ExecutorConfig
 from codexlab.io.errors import require
 from codexlab.settings.loading import require_at_least, require_fraction, require_positive
 

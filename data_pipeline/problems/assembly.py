@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from codexlab.data_pipeline.decontamination import Benchmarks, DecontaminationConfig
-from codexlab.data_pipeline.executors.config import ExecutorConfig
-from codexlab.data_pipeline.executors.running import Runner
-from codexlab.data_pipeline.executors.task import Task
 from codexlab.data_pipeline.heldout import choose_groups
 from codexlab.data_pipeline.problems.checking import Candidate, check_shard, checked_candidates
 from codexlab.data_pipeline.problems.duplicates import Duplicates
+from codexlab.distributed.executors.config import ExecutorConfig
+from codexlab.distributed.executors.running import Runner
+from codexlab.distributed.executors.task import Task
 from codexlab.io.jsonl import Row
 from codexlab.outputs.fingerprints import digest, unit_hash
 from codexlab.problems.dataset import DATASET_FILES, write_dataset

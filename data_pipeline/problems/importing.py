@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from codexlab.data_pipeline.decontamination import Benchmarks
-from codexlab.data_pipeline.executors.running import Runner
 from codexlab.data_pipeline.problems.assembly import ASSEMBLY_FILES, WORK, DatasetConfig, assemble
 from codexlab.data_pipeline.problems.checking import Candidate
+from codexlab.distributed.executors.running import Runner
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath, as_names, remove
 from codexlab.io.jsonl import unlimited_integers

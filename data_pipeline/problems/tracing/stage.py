@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from codexlab.data_pipeline.decontamination import Benchmarks
-from codexlab.data_pipeline.executors.running import Runner
-from codexlab.data_pipeline.executors.task import Task
 from codexlab.data_pipeline.problems.assembly import ASSEMBLY_FILES, WORK, assemble
 from codexlab.data_pipeline.problems.tracing.candidates import lift_functions, pooled_candidates
 from codexlab.data_pipeline.problems.tracing.config import TraceConfig
 from codexlab.data_pipeline.problems.tracing.projects import Project, find_projects
 from codexlab.data_pipeline.problems.tracing.recording import record_project
 from codexlab.data_pipeline.problems.tracing.recordings import SUMMARY
+from codexlab.distributed.executors.running import Runner
+from codexlab.distributed.executors.task import Task
 from codexlab.io.errors import printable
 from codexlab.io.files import StrPath, as_names, read_json, remove, write_jsonl
 from codexlab.io.jsonl import Row

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import codexlab
-from codexlab.recipes.devices import on_devices
+from codexlab.distributed.launcher import on_devices
 from codexlab.sampling.sampler import Sampler
 from codexlab.sampling.store import PARTS, Store, add_part
 

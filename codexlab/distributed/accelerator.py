@@ -10,8 +10,8 @@ from accelerate import Accelerator
 from accelerate.utils import broadcast_object_list
 from numpy.typing import NDArray
 
+from codexlab.distributed.process_group import leave_at_exit
 from codexlab.io.errors import CodexlabError, require
-from codexlab.models.process_group import leave_at_exit
 
 T = TypeVar("T")
 

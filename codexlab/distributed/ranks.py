@@ -7,8 +7,8 @@ import datetime
 import os
 from collections.abc import Callable, Sequence
 
+from codexlab.distributed.process_group import leave_at_exit
 from codexlab.io.errors import CodexlabError
-from codexlab.models.process_group import leave_at_exit
 
 _PATIENCE = datetime.timedelta(days=30)  # the others wait while the first grades
 _is_leading = False

@@ -20,8 +20,8 @@ from datatrove.executor import RayPipelineExecutor, SlurmPipelineExecutor
 from datatrove.executor.base import PipelineExecutor
 from datatrove.utils.logging import logger
 
-from codexlab.data_pipeline.executors.config import ExecutorConfig
-from codexlab.data_pipeline.executors.task import Task
+from codexlab.distributed.executors.config import ExecutorConfig
+from codexlab.distributed.executors.task import Task
 from codexlab.io.errors import require
 from codexlab.io.files import remove
 from codexlab.io.progress import Progress

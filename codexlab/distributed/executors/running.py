@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from codexlab.data_pipeline.executors.config import ExecutorConfig
-from codexlab.data_pipeline.executors.processes import RunAll, process_pool
-from codexlab.data_pipeline.executors.task import Task
+from codexlab.distributed.executors.config import ExecutorConfig
+from codexlab.distributed.executors.processes import RunAll, process_pool
+from codexlab.distributed.executors.task import Task
 from codexlab.io.errors import require
 from codexlab.io.progress import Progress
 from codexlab.sandbox.pool import usable_cores
@@ -29,7 +29,7 @@ class Runner:
                     importlib.util.find_spec(package),
                     f"--executor {self._config.executor} needs {package}. Install codexlab with its extra `cluster`.",
                 )
-            from codexlab.data_pipeline.executors import cluster
+            from codexlab.distributed.executors import cluster
 
             self._cleanup.enter_context(cluster.connected(self._config, self._folder))
         return self
@@ -42,7 +42,7 @@ class Runner:
         waiting = [task for task in distinct if not task.is_done()]
         with Progress(label, len(distinct), "shards", len(distinct) - len(waiting)) as progress:
             if waiting and self._config.executor != "local":
-                from codexlab.data_pipeline.executors import cluster
+                from codexlab.distributed.executors import cluster
 
                 cluster.run(waiting, self._config, self._folder, progress)
             elif min(len(waiting), self._config.workers or usable_cores()) > 1:

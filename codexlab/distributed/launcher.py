@@ -11,12 +11,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from codexlab.distributed.ranks import run_as_team
 from codexlab.io.errors import CodexlabError
 from codexlab.outputs.folder import Result, read_manifest
-from codexlab.sampling.team import run_as_team
 from codexlab.train.stage import train_model
 
-_ENTRY = "codexlab.recipes.launched"
+_ENTRY = "codexlab.distributed.launched"
 
 
 def on_devices(stage: Callable[..., Result], processes: int | None) -> Callable[..., Result]:

@@ -1,0 +1,1 @@
+"""Devices, launches and process groups; the executors that run shards."""
