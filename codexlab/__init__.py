@@ -33,12 +33,12 @@ from codexlab.problems.chains import ChainsConfig, make_chains
 from codexlab.recipes.chains_probe import ChainsProbeConfig, probe_chains
 from codexlab.recipes.config import Recipe, load_recipe
 from codexlab.recipes.run import run_recipe
-from codexlab.recipes.scaling import ScalingConfig, run_scaling
 from codexlab.report.page import write_report
 from codexlab.report.scaling import fit_scaling
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.stage import sample
 from codexlab.sandbox.config import Limits
+from codexlab.scaling.run import ScalingConfig, run_scaling
 from codexlab.tokenizer.training import VocabularyConfig, train_tokenizer
 from codexlab.tokenizer.whitespace import ExtendConfig, extend_tokenizer
 from codexlab.train.config import OptimConfig, TrainConfig, TrainingSettings, ValidationConfig

@@ -15,6 +15,7 @@ from codexlab.distributed.accelerator import from_all, is_launched_with
 from codexlab.io.errors import CodexlabError, require
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import Progress, say
+from codexlab.models.kernels.training import speed_up
 from codexlab.models.loading import context_limit, resolve_precision
 from codexlab.outputs.fingerprints import unit_hash
 from codexlab.problems.prompts import Example
@@ -22,7 +23,6 @@ from codexlab.train.batches import IDLE, collate, micro_batches
 from codexlab.train.checkpoints import Checkpoints
 from codexlab.train.cost import matmul_rate
 from codexlab.train.engine import Engine, Replicated
-from codexlab.train.kernels import speed_up
 from codexlab.train.plan import Plan
 from codexlab.train.schedule import rate_at
 from codexlab.train.zero import Sharded

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from codexlab.models.kernels.head_loss import head_loss
 from codexlab.models.loading import accepts
 from codexlab.train.batches import IGNORED
-from codexlab.train.head import head_loss
 
 
 class TargetLoss(torch.nn.Module):

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from codexlab.eval.power_law import PAPER_ALPHA, PAPER_N_C, Point, fit_power_law
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath, as_names, write_json
 from codexlab.io.jsonl import Row
@@ -13,6 +12,7 @@ from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result, finished_outputs
 from codexlab.report.figures import Figure, Series, short_number
 from codexlab.report.tables import Table
+from codexlab.scaling.power_law import PAPER_ALPHA, PAPER_N_C, Point, fit_power_law
 
 FIT, PLOT = "fit.json", "power_law"
 

@@ -9,14 +9,14 @@ import torch
 
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath
-from codexlab.models.activations import fuse_gelus
+from codexlab.models.kernels.activations import fuse_gelus
+from codexlab.models.kernels.packed_weights import pack_weights
 from codexlab.models.loading import context_limit, load_model, resolve_precision
 from codexlab.models.settings import Precision
 from codexlab.problems.sample import Completion
 from codexlab.sampling import shared_prefix
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.decoder import PlainDecoder
-from codexlab.sampling.packed_weights import pack_weights
 from codexlab.sampling.request import Request
 from codexlab.sampling.scheduler import Capacity, Scheduler
 from codexlab.tokenizer.codec import Codec

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
+from codexlab.models.kernels.attention import Pair, over_own, over_prompt
 from codexlab.sampling import gpt_neo
-from codexlab.sampling.attention import Pair, over_own, over_prompt
 from codexlab.sampling.decoder import Branch, PlainDecoder, Prefix, last_logits_only
 
 _NAME = "codexlab_shared_prefix"

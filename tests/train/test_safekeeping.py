@@ -13,10 +13,11 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import codexlab
 from codexlab import OptimConfig, TrainConfig
+from codexlab.models.kernels import head_loss as head
+from codexlab.models.kernels import matmul as products
 from codexlab.models.loading import save_model
 from codexlab.problems.prompts import Example
 from codexlab.settings.loading import packaged_configs
-from codexlab.train import head, products
 from codexlab.train.checkpoints import Checkpoints
 from codexlab.train.cost import Shape
 

@@ -41,7 +41,7 @@ def codex_config(model_folder, packed):
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "gpt_neo", "bloom", "cohere"])  # the last scales its logits
 @pytest.mark.parametrize("objective", TASKS)
 def test_the_padded_loss_equals_one_example_at_a_time(tiny_model, codec, chains, objective, architecture, monkeypatch):
-    monkeypatch.setitem(codexlab.train.head._LOGITS_AT_ONCE, "cpu", 20_000)
+    monkeypatch.setitem(codexlab.models.kernels.head_loss._LOGITS_AT_ONCE, "cpu", 20_000)
     model = tiny_model(architecture, codec)
     examples = [encode_example(codec, *TASKS[objective](problem)) for problem in load_problems(chains).problems[:5]]
     expected = 0.0

@@ -6,12 +6,13 @@ import torch
 from transformers import TopPLogitsWarper
 
 from codexlab import SamplingConfig
+from codexlab.models.kernels import attention
+from codexlab.models.kernels.packed_weights import pack_weights
 from codexlab.problems.problem import PAPER_STOPS
 from codexlab.problems.prompts import encode_prompt
-from codexlab.sampling import attention, shared_prefix
+from codexlab.sampling import shared_prefix
 from codexlab.sampling.decoder import Prefix
 from codexlab.sampling.nucleus import draw, log_normalisers
-from codexlab.sampling.packed_weights import pack_weights
 from codexlab.sampling.request import Request
 from codexlab.sampling.sampler import Sampler
 from codexlab.sampling.scheduler import Capacity, Scheduler

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import codexlab
-from codexlab.eval.power_law import Point, fit_power_law
+from codexlab.scaling.ladder import rungs
+from codexlab.scaling.power_law import Point, fit_power_law
 from codexlab.settings.loading import load_config
-from codexlab.train.ladder import rungs
 
 SIZES = [12e6, 25e6, 42e6, 85e6, 300e6, 679e6, 2.5e9, 12e9]
 

@@ -7,10 +7,10 @@ import torch
 from transformers.pytorch_utils import Conv1D
 
 from codexlab.distributed.accelerator import is_launched_with
-from codexlab.models.activations import fuse_gelus
-from codexlab.models.allocator import keep_freed_memory
+from codexlab.models.kernels.activations import fuse_gelus
+from codexlab.models.kernels.allocator import keep_freed_memory
+from codexlab.models.kernels.matmul import linear_layer
 from codexlab.train.config import TrainConfig
-from codexlab.train.products import linear_layer
 
 
 def speed_up(model: Any, config: TrainConfig, device: torch.device) -> None:

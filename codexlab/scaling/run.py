@@ -17,11 +17,11 @@ from codexlab.outputs.folder import Output, Result
 from codexlab.outputs.token_shards import PackedTokens
 from codexlab.report.scaling import fit_scaling
 from codexlab.sandbox.pool import usable_cores
+from codexlab.scaling.ladder import LadderConfig, rungs
 from codexlab.settings.loading import incidental, load_config, require_at_least, result_settings
 from codexlab.tokenizer.training import VocabularyConfig, train_tokenizer
 from codexlab.tokenizer.whitespace import extend_tokenizer
 from codexlab.train.config import TrainConfig
-from codexlab.train.ladder import LadderConfig, rungs
 from codexlab.train.stage import train_model
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from codexlab.train.products import product, suits_onednn
+from codexlab.models.kernels.matmul import product, suits_onednn
 
 _LOGITS_AT_ONCE = {"cpu": 2**26, "gpu": 2**27}
 _BLOCK_LOGITS = 2**21  # as many as stay in a CPU's cache

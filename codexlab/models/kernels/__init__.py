@@ -1,0 +1,1 @@
+"""Changes to how a model computes on a CPU or a GPU, never to what."""

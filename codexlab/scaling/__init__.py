@@ -1,0 +1,1 @@
+"""The loss power law: a ladder of sizes, its runs and the fits."""
