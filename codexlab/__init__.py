@@ -18,6 +18,7 @@ from codexlab.eval.grading import EvaluateConfig, GradeConfig, evaluate, grade
 from codexlab.eval.pass_at_k import pass_at_k
 from codexlab.eval.pass_rate_filter import FilterConfig, filter_problems
 from codexlab.eval.probes.binding import BindingProbeConfig, probe_binding
+from codexlab.eval.probes.chains import ChainsProbeConfig, probe_chains
 from codexlab.eval.probes.insecure import InsecureProbeConfig, probe_insecure
 from codexlab.eval.probes.memorization import probe_memorization
 from codexlab.eval.probes.misalignment import MisalignmentProbeConfig, probe_misalignment
@@ -30,14 +31,13 @@ from codexlab.models.settings import FreshModelConfig
 from codexlab.outputs.folder import Result
 from codexlab.outputs.version import VERSION as __version__
 from codexlab.problems.chains import ChainsConfig, make_chains
-from codexlab.recipes.chains_probe import ChainsProbeConfig, probe_chains
 from codexlab.recipes.config import Recipe, load_recipe
 from codexlab.recipes.run import run_recipe
 from codexlab.report.page import write_report
-from codexlab.report.scaling import fit_scaling
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.stage import sample
 from codexlab.sandbox.config import Limits
+from codexlab.scaling.fit import fit_scaling
 from codexlab.scaling.run import ScalingConfig, run_scaling
 from codexlab.tokenizer.training import VocabularyConfig, train_tokenizer
 from codexlab.tokenizer.whitespace import ExtendConfig, extend_tokenizer

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codexlab.outputs.fingerprints import digest
+from codexlab.problems.candidate import Dropped
 from codexlab.problems.problem import Problem
-from codexlab.problems.sets import Dropped, load_problems
-from codexlab.settings.loading import require_fraction, require_positive
+from codexlab.problems.sets import load_problems
+from codexlab.settings.checks import require_fraction, require_positive
 from codexlab.tokenizer.code_tokens import Hashes, Tokens, run_hashes, tokenize, top_bits
 
 _RUN_LENGTH = 6

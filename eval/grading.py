@@ -10,7 +10,8 @@ from codexlab.io.errors import require
 from codexlab.io.files import StrPath, write_json
 from codexlab.io.jsonl import Row
 from codexlab.outputs.fingerprints import file_digest
-from codexlab.outputs.folder import Output, Result, read_manifest
+from codexlab.outputs.folder import Output, Result
+from codexlab.outputs.manifest import read_manifest
 from codexlab.problems.sample import SAMPLES, VERDICTS
 from codexlab.problems.sets import ProblemSet, load_problems, stage_file
 from codexlab.sampling.config import SamplingConfig
@@ -19,7 +20,7 @@ from codexlab.sampling.stage import DRAWN, write_samples
 from codexlab.sampling.temperatures import at_each_temperature
 from codexlab.sandbox.answers import Rule
 from codexlab.sandbox.selftest import choose_isolation
-from codexlab.settings.loading import result_settings
+from codexlab.settings.identity import result_settings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -12,16 +12,19 @@ from codexlab.io.errors import require
 from codexlab.io.files import StrPath, remove, write_jsonl
 from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.io.progress import say, warn
-from codexlab.outputs.folder import Costly, Output, Result, read_manifest
+from codexlab.outputs.folder import Costly, Output, Result
+from codexlab.outputs.manifest import read_manifest
+from codexlab.problems.candidate import Dropped
 from codexlab.problems.dataset import DATASET_FILES, write_dataset
 from codexlab.problems.problem import Problem
 from codexlab.problems.sample import SAMPLES, VERDICTS
-from codexlab.problems.sets import PROBLEMS, Dropped, load_problems
+from codexlab.problems.sets import PROBLEMS, load_problems
 from codexlab.sampling.config import SamplingConfig, temperatures
 from codexlab.sampling.sources import Source, open_model
 from codexlab.sampling.stage import DRAWN, write_samples
 from codexlab.sandbox.selftest import choose_isolation
-from codexlab.settings.loading import require_at_least, require_fraction, result_settings
+from codexlab.settings.checks import require_at_least, require_fraction
+from codexlab.settings.identity import result_settings
 
 _PASS_RATES, _SOLUTIONS = "pass_rates.jsonl", "solutions.jsonl"
 _GRADED = Costly(GRADING_FILES, (*DRAWN.settings, "isolation", "limits", "stop_at_first_pass"))

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from codexlab.eval.samples import Sample, read_samples
-from codexlab.eval.scores import describe_scores
+from codexlab.eval.scores import Tally, describe_scores, score
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
 from codexlab.outputs.fingerprints import file_digest
-from codexlab.outputs.folder import read_manifest
+from codexlab.outputs.manifest import read_manifest
 from codexlab.problems.sample import SAMPLES, VERDICTS
 from codexlab.problems.sets import ProblemSet, load_problems, recorded_problems, stage_file
 from codexlab.sampling.temperatures import refuse_several_temperatures
@@ -50,6 +50,12 @@ class Run:
 
     def require_verdicts(self) -> None:
         require(self.is_graded, f"{self.path} has no verdicts. Run `codexlab grade` on it, and give that folder.")
+
+    def scores(self) -> Row:
+        """Those that `grade` would have written for these verdicts."""
+        self.require_verdicts()
+        ks = [k for k in (1, 10, 100) if k <= min(self.sizes.values())]
+        return score(Tally(self.samples()), self.problems, ks, self.protocol)
 
     def description(self) -> Row:
         sizes = {

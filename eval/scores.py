@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from codexlab.eval.pass_at_k import bootstrap_interval, pass_at_k
+from codexlab.eval.pass_at_k import bootstrap_interval, estimate, pass_at_k, usual_ks
 from codexlab.eval.samples import Sample
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath, read_json
@@ -105,3 +105,10 @@ def _figures(tally: Tally, task_ids: list[str], ks: list[int], has_cases: bool) 
         "intervals": {name: bootstrap_interval(per_problem) for name, per_problem in values.items()},
         "problems": len(task_ids),
     }
+
+
+def pass_at_k_curve(scores: Row) -> list[Row]:
+    """pass@k with its interval, from k = 1 up to the fewest samples of any problem."""
+    counts = [(each["samples"], each["passed"]) for each in scores["per_problem"].values()]
+    ks = usual_ks(min(n for n, _ in counts))
+    return [{"k": k, **estimate([pass_at_k(n, c, k) for n, c in counts])} for k in ks]

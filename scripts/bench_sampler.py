@@ -21,6 +21,7 @@ import torch
 from fresh import SIZES, save_fresh
 
 import codexlab
+from codexlab.models.kernels.matmul import matmul_rate
 from codexlab.models.loading import load_model
 from codexlab.problems.problem import PAPER_STOPS
 from codexlab.problems.prompts import Prompt, encode_prompt
@@ -29,7 +30,6 @@ from codexlab.sampling.request import Request
 from codexlab.sampling.sampler import Sampler
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer
-from codexlab.train.cost import matmul_rate
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 DTYPES = {"fp32": "float32", "bf16": "bfloat16"}

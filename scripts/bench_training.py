@@ -28,10 +28,10 @@ from fresh import SIZES, save_fresh
 
 import codexlab
 from codexlab.io.progress import silenced
+from codexlab.models.kernels.matmul import matmul_rate
 from codexlab.outputs.token_shards import PackedTokens
 from codexlab.problems.prompts import Example
 from codexlab.problems.sets import load_problems
-from codexlab.train.cost import matmul_rate
 from codexlab.train.plan import Plan, make_plan
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

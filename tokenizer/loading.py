@@ -6,7 +6,7 @@ from typing import Any
 
 from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.files import StrPath
-from codexlab.outputs.folder import is_unfinished
+from codexlab.outputs.manifest import is_unfinished
 
 # What `save_pretrained` writes for a tokenizer.
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")

@@ -7,7 +7,7 @@ from pathlib import Path
 from codexlab.io.files import StrPath
 from codexlab.outputs.corpus_files import Corpus
 from codexlab.outputs.folder import Output, Result
-from codexlab.settings.loading import require_at_least
+from codexlab.settings.checks import require_at_least
 from codexlab.tokenizer.loading import TOKENIZER_FILES
 from codexlab.tokenizer.whitespace import move_tokenizer_files
 

@@ -13,7 +13,7 @@ from codexlab.io.progress import say
 from codexlab.outputs.corpus_files import Corpus
 from codexlab.outputs.fingerprints import pretrained_digest
 from codexlab.outputs.folder import Output, Result
-from codexlab.settings.loading import require_at_least
+from codexlab.settings.checks import require_at_least
 from codexlab.tokenizer.codec import BYTE_LEVEL_SPACE, Codec
 from codexlab.tokenizer.loading import TOKENIZER_FILES, load_tokenizer, locate_pretrained
 

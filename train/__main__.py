@@ -2,8 +2,9 @@
 
 import sys
 
+from codexlab.io.errors import exit_status
 from codexlab.io.progress import is_main_process
-from codexlab.outputs.command import Command, exit_status
+from codexlab.outputs.command import Command
 from codexlab.train.stage import train_model
 
 if __name__ == "__main__":

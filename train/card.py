@@ -9,7 +9,7 @@ from codexlab.io.markdown import code, table
 from codexlab.outputs.token_shards import PackedTokens
 from codexlab.outputs.version import VERSION
 from codexlab.problems.sets import ProblemSet
-from codexlab.settings.loading import result_settings
+from codexlab.settings.identity import result_settings
 from codexlab.train.config import TrainConfig
 
 _PURPOSES = {

@@ -5,7 +5,8 @@ from typing import Literal
 
 from codexlab.io.errors import require
 from codexlab.models.settings import FreshModelConfig, Precision
-from codexlab.settings.loading import incidental, require_at_least, require_fraction, require_positive
+from codexlab.settings.checks import require_at_least, require_fraction, require_positive
+from codexlab.settings.identity import incidental
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

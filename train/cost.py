@@ -1,8 +1,6 @@
 """What training costs, in operations and in memory, and what a device can do."""
 
 import dataclasses
-import functools
-import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -56,21 +54,3 @@ class Shape:
             name: round((each * self.parameters + activations + logits.get(name, 0)) / 2**30, 2)
             for name, each in bytes_a_parameter.items()
         }
-
-
-@functools.cache
-def matmul_rate(
-    device: torch.device, dtype: torch.dtype, side: int | None = None, repeats: int = 3, any_library: bool = True
-) -> float:
-    """Operations a second: the best of several large products, by each library that torch has or by its default."""
-    on_cpu = device.type == "cpu"
-    side = side or (512 if on_cpu else 8192)
-    matrix = torch.linspace(-1, 1, side * side, device=device).view(side, side).to(dtype)
-    has_second_library = any_library and on_cpu and dtype == torch.float32 and torch.backends.mkldnn.is_available()
-    seconds = []
-    for operand in [matrix, *([matrix.to_mkldnn()] if has_second_library else [])] * repeats:
-        began = time.perf_counter()
-        torch.nn.functional.linear(operand, operand)
-        torch.get_device_module(device.type).synchronize()
-        seconds.append(time.perf_counter() - began)
-    return 2 * side**3 / min(seconds)

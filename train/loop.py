@@ -15,13 +15,13 @@ from codexlab.distributed.accelerator import from_all, is_launched_with
 from codexlab.io.errors import CodexlabError, require
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import Progress, say
+from codexlab.models.kernels.matmul import matmul_rate
 from codexlab.models.kernels.training import speed_up
 from codexlab.models.loading import context_limit, resolve_precision
 from codexlab.outputs.fingerprints import unit_hash
 from codexlab.problems.prompts import Example
 from codexlab.train.batches import IDLE, collate, micro_batches
 from codexlab.train.checkpoints import Checkpoints
-from codexlab.train.cost import matmul_rate
 from codexlab.train.engine import Engine, Replicated
 from codexlab.train.plan import Plan
 from codexlab.train.schedule import rate_at
@@ -43,7 +43,12 @@ class Trainer:
         if self.state.step:
             for name, parameter in plan.model.named_parameters():
                 parameter.data.copy_(read("weights", name))
-        speed_up(plan.model, plan.config, accelerator.device)
+        speed_up(
+            plan.model,
+            accelerator.device,
+            gradient_checkpointing=plan.config.gradient_checkpointing,
+            compile=plan.config.compile,
+        )
         back_end = Sharded if is_launched_with("DEEPSPEED") else Replicated
         self.engine: Engine = back_end(accelerator, plan.model, plan.config.optim, uses_bf16)
         if self.state.step:

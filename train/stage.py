@@ -13,7 +13,7 @@ from codexlab.models.loading import model_fingerprint, resolve_precision, save_m
 from codexlab.outputs.folder import Output, Result
 from codexlab.outputs.token_shards import PackedTokens
 from codexlab.problems.sets import ProblemSet, load_problems
-from codexlab.settings.loading import result_settings
+from codexlab.settings.identity import result_settings
 from codexlab.tokenizer.loading import locate_pretrained
 from codexlab.train.card import model_card
 from codexlab.train.config import TrainConfig

@@ -11,10 +11,10 @@ from codexlab.cli.reproduce import reproducer
 from codexlab.distributed import ranks as team
 from codexlab.eval.scores import read_scores
 from codexlab.eval.studies.temperature import temperature_curves
-from codexlab.io.errors import CodexlabError, printable, require, suggest
+from codexlab.io.errors import CodexlabError, exit_status, printable, require, suggest
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import is_main_process
-from codexlab.outputs.command import Command, exit_status
+from codexlab.outputs.command import Command
 from codexlab.outputs.folder import Result
 from codexlab.recipes.summary import describe_run
 from codexlab.report.page import VIEWS

@@ -5,11 +5,11 @@ import platform
 import shutil
 from collections.abc import Iterator
 
+from codexlab.distributed.devices import usable_cores
 from codexlab.io.errors import CodexlabError
 from codexlab.io.jsonl import Row
-from codexlab.outputs.folder import installed_version
+from codexlab.outputs.version import installed_version
 from codexlab.problems.sources import humaneval_file
-from codexlab.sandbox.pool import usable_cores
 from codexlab.sandbox.selftest import AUTO_ISOLATIONS, fault_of
 
 _PACKAGES = {

@@ -1,4 +1,4 @@
-"""Running one of a recipe's stages on every GPU, through `accelerate launch`."""
+"""Running a stage on every GPU, through `accelerate launch`."""
 
 import functools
 import os
@@ -13,13 +13,14 @@ from typing import Any
 
 from codexlab.distributed.ranks import run_as_team
 from codexlab.io.errors import CodexlabError
-from codexlab.outputs.folder import Result, read_manifest
-from codexlab.train.stage import train_model
+from codexlab.outputs.folder import Result
+from codexlab.outputs.manifest import read_manifest
 
 _ENTRY = "codexlab.distributed.launched"
 
 
-def on_devices(stage: Callable[..., Result], processes: int | None) -> Callable[..., Result]:
+def on_devices(stage: Callable[..., Result], processes: int | None, *, on_every_rank: bool) -> Callable[..., Result]:
+    """Training runs on every rank; a stage that samples runs on rank 0, which hands the others their shares."""
     import torch
 
     gpus = torch.cuda.device_count()
@@ -28,7 +29,7 @@ def on_devices(stage: Callable[..., Result], processes: int | None) -> Callable[
     def launched(*inputs: Any, out: Path, **options: Any) -> Result:
         call = functools.partial(stage, *inputs, out=out, **options)
         before = read_manifest(out)
-        status = _launch(call if stage is train_model else functools.partial(run_as_team, call), count, not gpus)
+        status = _launch(call if on_every_rank else functools.partial(run_as_team, call), count, not gpus)
         manifest = read_manifest(out)
         if status or manifest is None:
             raise CodexlabError(f"The {count} processes that were writing {out} stopped, for the reason above.")

@@ -2,7 +2,8 @@
 
 import difflib
 import errno
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable
 
 
 class CodexlabError(Exception):
@@ -36,3 +37,19 @@ def first_line(error: BaseException) -> str:
 def printable(text: str) -> str:
     """Others' words must not send control characters to the terminal."""
     return "".join(filter(str.isprintable, text))
+
+
+def exit_status(action: Callable[[], object]) -> int:
+    """Run a command; a mistake, a full disk or Ctrl-C ends it with one line instead of a traceback."""
+    try:
+        action()
+    except CodexlabError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except OSError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("\nInterrupted. The same command continues from what was saved.", file=sys.stderr)
+        return 130
+    return 0

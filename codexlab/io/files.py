@@ -10,33 +10,13 @@ from typing import Any, TextIO
 
 from codexlab.io.errors import CodexlabError
 from codexlab.io.jsonl import Row, to_line
-from codexlab.io.progress import warn
 
 StrPath = str | os.PathLike[str]
-MANIFEST, STARTED = "manifest.json", ".started.json"
 
 
 def as_names(paths: Sequence[StrPath] | StrPath) -> list[str]:
     """One path or several, as a list."""
     return [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-
-
-def visible_files(root: Path, skipped_folders: set[str]) -> Iterator[Path]:
-    """A folder's files in a fixed order, leaving out hidden ones, virtual environments and codexlab's own output."""
-    for folder, subfolders, names in os.walk(root, onerror=lambda error: warn(f"a folder is left out: {error}")):
-        is_output = STARTED in names or (MANIFEST in names and is_own_manifest(Path(folder, MANIFEST)))
-        if Path(folder) != root and (is_output or "pyvenv.cfg" in names):
-            subfolders.clear()
-            continue
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith(".") and name not in skipped_folders)
-        yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))
-
-
-def is_own_manifest(path: Path) -> bool:
-    try:
-        return {"format_version", "stage"} <= read_json(path).keys()
-    except (CodexlabError, OSError):
-        return False
 
 
 def partial_name(path: Path) -> Path:

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Literal
 
 from codexlab.io.errors import require
-from codexlab.settings.loading import require_at_least
+from codexlab.settings.checks import require_at_least
 
 Precision = Literal["auto", "fp32", "bf16"]
 

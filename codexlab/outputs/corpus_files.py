@@ -6,7 +6,7 @@ from pathlib import Path
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath
 from codexlab.outputs.fingerprints import files_digest
-from codexlab.outputs.folder import is_unfinished
+from codexlab.outputs.manifest import is_unfinished
 
 SPLITS = ("train", "heldout")
 

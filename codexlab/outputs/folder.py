@@ -2,29 +2,19 @@
 
 import dataclasses
 import fcntl
-import importlib.metadata
 import json
 import os
-import platform
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from codexlab.io.errors import CodexlabError, require
-from codexlab.io.files import (
-    MANIFEST,
-    STARTED,
-    StrPath,
-    is_own_manifest,
-    partial_name,
-    read_json,
-    remove,
-    write_json,
-)
+from codexlab.io.files import StrPath, partial_name, read_json, remove, write_json
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import say
-from codexlab.outputs.version import FORMAT_VERSION, VERSION
+from codexlab.outputs.manifest import MANIFEST, STARTED, is_unfinished, read_manifest
+from codexlab.outputs.version import FORMAT_VERSION, library_versions
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,28 +45,6 @@ class Costly:
     files: tuple[str, ...] = ()
     settings: tuple[str, ...] = ()
     count: str = ""
-
-
-def read_manifest(folder: Path) -> Row | None:
-    """The manifest of a finished output folder; None for any other folder."""
-    if not is_own_manifest(folder / MANIFEST):
-        return None
-    manifest = read_json(folder / MANIFEST)
-    require(
-        manifest["format_version"] <= FORMAT_VERSION,
-        f"{folder} has format version {manifest['format_version']}, from a newer codexlab. Upgrade codexlab.",
-    )
-    return manifest
-
-
-def finished_outputs(root: Path) -> dict[Path, Row]:
-    """The manifests of a folder and of those inside it, by folder."""
-    found = {path.parent: read_manifest(path.parent) for path in sorted(root.rglob(MANIFEST))}
-    return {folder: manifest for folder, manifest in found.items() if manifest}
-
-
-def is_unfinished(folder: Path) -> bool:
-    return (folder / STARTED).is_file() and not (folder / MANIFEST).is_file()
 
 
 class Output:
@@ -145,7 +113,7 @@ class Output:
             "counts": counts,
             "files": [file.name for file in self._files if file.exists()],
             "seconds": round(time.monotonic() - self._began, 1),
-            "versions": _versions(),
+            "versions": library_versions(),
         }
         write_json(self.path / MANIFEST, manifest)
         remove(self.path / STARTED)
@@ -220,15 +188,3 @@ def _changed_settings(old: Any, new: Any, key: str = "") -> Iterator[tuple[str, 
             yield from _changed_settings(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
     elif old != new:
         yield key, f"{key} was {json.dumps(old)}, now {json.dumps(new)}"
-
-
-def installed_version(package: str) -> str | None:
-    try:
-        return importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:
-        return None
-
-
-def _versions() -> dict[str, str | None]:
-    libraries = {name: installed_version(name) for name in ("torch", "transformers", "tokenizers", "accelerate")}
-    return {"codexlab": VERSION, "python": platform.python_version(), **libraries}

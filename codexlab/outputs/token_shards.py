@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from codexlab.io.errors import CodexlabError, require
 from codexlab.io.files import StrPath
 from codexlab.outputs.fingerprints import digest
-from codexlab.outputs.folder import read_manifest
+from codexlab.outputs.manifest import read_manifest
 
 STAGE = "corpus pack"
 

@@ -12,10 +12,11 @@ from codexlab.io.errors import require
 from codexlab.io.files import StrPath
 from codexlab.outputs.fingerprints import unit_hash
 from codexlab.outputs.folder import Output, Result
+from codexlab.problems.candidate import Dropped
 from codexlab.problems.problem import Problem
 from codexlab.problems.recorded_calls import Call, render_test
-from codexlab.problems.sets import DROPPED, PROBLEMS, Dropped, write_problems
-from codexlab.settings.loading import require_at_least
+from codexlab.problems.sets import DROPPED, PROBLEMS, write_problems
+from codexlab.settings.checks import require_at_least
 
 Chain = tuple[int, ...]
 Split = Literal["train", "test", "all"]

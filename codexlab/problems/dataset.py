@@ -9,8 +9,9 @@ from pathlib import Path
 from codexlab.io.files import atomic, atomic_text
 from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.io.markdown import code, table
+from codexlab.problems.candidate import Dropped
 from codexlab.problems.problem import HELDOUT, TRAIN, Problem, problem_from_row
-from codexlab.problems.sets import DROPPED, PROBLEMS, Dropped, write_problems
+from codexlab.problems.sets import DROPPED, PROBLEMS, write_problems
 
 _DATA, _CARD = "splits", "README.md"
 DATASET_FILES = (PROBLEMS, DROPPED, _DATA, _CARD)

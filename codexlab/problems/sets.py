@@ -13,7 +13,8 @@ from codexlab.io.files import StrPath, atomic_text
 from codexlab.io.jsonl import Row, to_line
 from codexlab.io.tables import read_table
 from codexlab.outputs.fingerprints import digest
-from codexlab.outputs.folder import is_unfinished
+from codexlab.outputs.manifest import is_unfinished
+from codexlab.problems.candidate import Dropped
 from codexlab.problems.forms.apps import apps_folder_rows
 from codexlab.problems.problem import Problem
 from codexlab.problems.registry import problems_from
@@ -44,13 +45,6 @@ class ProblemSet:
             absolute = os.path.realpath(self.source)
             ways = [f"./{os.path.relpath(absolute, folder.resolve())}", absolute]
         return {"ways": ways, "limit": len(self.problems), "fingerprint": self.fingerprint()}
-
-
-@dataclasses.dataclass(frozen=True)
-class Dropped:
-    task_id: str
-    reason: str
-    detail: str = ""
 
 
 def stage_file(source: StrPath, name: str) -> Path:

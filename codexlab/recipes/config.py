@@ -13,7 +13,9 @@ from codexlab.io.files import StrPath
 from codexlab.models.settings import FreshModelConfig
 from codexlab.problems.chains import ChainsConfig
 from codexlab.sandbox.config import Isolation
-from codexlab.settings.loading import incidental, load_config, require_at_least
+from codexlab.settings.checks import require_at_least
+from codexlab.settings.identity import incidental
+from codexlab.settings.loading import load_config
 from codexlab.tokenizer.training import VocabularyConfig
 from codexlab.tokenizer.whitespace import ExtendConfig
 from codexlab.train.config import TrainingSettings

@@ -32,7 +32,7 @@ from codexlab.report.page import FIGURES, REPORT, write_page
 from codexlab.sampling.config import temperatures
 from codexlab.sandbox.config import SandboxConfig
 from codexlab.sandbox.selftest import choose_isolation
-from codexlab.settings.loading import result_settings
+from codexlab.settings.identity import result_settings
 from codexlab.tokenizer.training import train_tokenizer
 from codexlab.tokenizer.whitespace import extend_tokenizer
 from codexlab.train.config import TrainConfig, TrainingSettings
@@ -99,7 +99,7 @@ class _Run:
         problems = self._problems()
         self._announce(5, "Filter")
         settings = self._sandboxed(recipe.filter)
-        solve = on_devices(filter_problems, recipe.processes)
+        solve = on_devices(filter_problems, recipe.processes, on_every_rank=False)
         kept = self._stage("filter", solve, problems, config=settings, model=codex, limit=recipe.problems.limit)
         say(f"  kept {self.counts['filter']['kept']:,} of {self.counts['filter']['candidates']:,} problems")
         require(
@@ -132,12 +132,15 @@ class _Run:
 
     def _train(self, objective: Any, settings: TrainingSettings, model: StrPath, data: Path) -> Path:
         config = TrainConfig(objective=objective, model=str(model), data=str(data), **vars(settings))
-        return self._stage(objective, on_devices(train_model, self._recipe.processes), config) / "model"
+        return (
+            self._stage(objective, on_devices(train_model, self._recipe.processes, on_every_rank=True), config)
+            / "model"
+        )
 
     def _evaluate(self, models: dict[str, StrPath]) -> None:
         plan = self._sandboxed(self._recipe.evaluation)
         problems = self._stage("heldout-chains", make_chains, config=plan.chains) if plan.chains else plan.problems
-        score = on_devices(evaluate, self._recipe.processes)
+        score = on_devices(evaluate, self._recipe.processes, on_every_rank=False)
         for name in dict.fromkeys(plan.models):
             for temperature in temperatures(plan):
                 say(f"  {name} at temperature {temperature:g}")

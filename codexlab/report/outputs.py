@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from codexlab.eval.runs import Run
-from codexlab.eval.scores import Tally, read_scores, score
+from codexlab.eval.scores import read_scores
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
-from codexlab.outputs.folder import finished_outputs, is_unfinished
+from codexlab.outputs.manifest import finished_outputs, is_unfinished
 
 GRADED = ("grade", "evaluate")
 
@@ -50,7 +50,4 @@ def find_finished(sources: Sequence[StrPath], problems: StrPath | None = None) -
 
 def _as_graded(path: Path, problems: StrPath | None) -> Row:
     run = Run(path, problems)
-    run.require_verdicts()
-    ks = [k for k in (1, 10, 100) if k <= min(run.sizes.values())]
-    counts = score(Tally(run.samples()), run.problems, ks, run.protocol)
-    return {"stage": "grade", "inputs": run.inputs, "counts": counts}
+    return {"stage": "grade", "inputs": run.inputs, "counts": run.scores()}

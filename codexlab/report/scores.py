@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Iterator, Sequence
 
-from codexlab.eval.pass_at_k import estimate, pass_at_k, usual_ks
+from codexlab.eval.scores import pass_at_k_curve
 from codexlab.eval.studies.temperature import temperature_curves
 from codexlab.io.jsonl import Row
 from codexlab.outputs.fingerprints import digest
@@ -73,13 +73,7 @@ def _nearest_in_table_1(pass_at_1: float) -> str:
 
 
 def _pass_at_k_figure(benchmark: str, runs: Sequence[Finished]) -> Figure:
-    series = []
-    for run in runs:
-        counts = [(each["samples"], each["passed"]) for each in run.scores()["per_problem"].values()]
-        ks = usual_ks(min(n for n, _ in counts))
-        series.append(
-            curve(run.name, [{"k": k, **estimate([pass_at_k(*each, k) for each in counts])} for k in ks], "k")
-        )
+    series = [curve(run.name, pass_at_k_curve(run.scores()), "k") for run in runs]
     protocol = f"The unbiased estimator. {BARS} Each run's settings are under Protocol."
     is_whole = [run.counts["problems"] == run.counts["problems_in_benchmark"] for run in runs]
     if benchmark == "HumanEval" and any(is_whole):

@@ -4,7 +4,8 @@ import dataclasses
 
 from codexlab.io.errors import require
 from codexlab.models.settings import Precision
-from codexlab.settings.loading import incidental, require_at_least, require_positive
+from codexlab.settings.checks import require_at_least, require_positive
+from codexlab.settings.identity import incidental
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

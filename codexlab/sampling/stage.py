@@ -19,7 +19,7 @@ from codexlab.sampling.request import Request
 from codexlab.sampling.sources import Source, open_model
 from codexlab.sampling.store import PARTS, Store, add_part
 from codexlab.sampling.temperatures import at_each_temperature
-from codexlab.settings.loading import result_settings
+from codexlab.settings.identity import result_settings
 
 DRAWN = Costly(files=(SAMPLES, PARTS), settings=tuple(result_settings(SamplingConfig())), count="n")
 

@@ -8,9 +8,10 @@ from typing import TypeVar
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath
 from codexlab.io.progress import say
-from codexlab.outputs.folder import Output, Result, is_unfinished, read_manifest
+from codexlab.outputs.folder import Output, Result
+from codexlab.outputs.manifest import is_unfinished, read_manifest
 from codexlab.sampling.config import SamplingConfig, temperatures
-from codexlab.settings.loading import result_settings
+from codexlab.settings.identity import result_settings
 
 Config = TypeVar("Config", bound=SamplingConfig)
 _SEVERAL = " at several temperatures"

@@ -3,7 +3,8 @@
 import dataclasses
 from typing import Literal
 
-from codexlab.settings.loading import incidental, require_at_least, require_positive
+from codexlab.settings.checks import require_at_least, require_positive
+from codexlab.settings.identity import incidental
 
 Isolation = Literal["auto", "bubblewrap", "landlock", "gvisor", "none"]
 

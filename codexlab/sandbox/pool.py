@@ -2,7 +2,6 @@
 
 import collections
 import functools
-import os
 import queue
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Self, TypeVar
 
+from codexlab.distributed.devices import usable_cores
 from codexlab.io.errors import SandboxError
 from codexlab.io.jsonl import Row
 from codexlab.sandbox.config import Limits, SandboxConfig
@@ -30,10 +30,6 @@ def _slow_imports(job: Row) -> tuple[str, ...]:
     if "torch" in found:
         return "numpy.random", "torch"
     return ("numpy.random",) if found & {"numpy", "pandas", "scipy"} else ()
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Sandbox:

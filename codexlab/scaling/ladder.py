@@ -7,7 +7,7 @@ from typing import Literal
 
 from codexlab.io.errors import require
 from codexlab.models.settings import FreshModelConfig
-from codexlab.settings.loading import require_at_least, require_positive
+from codexlab.settings.checks import require_at_least, require_positive
 from codexlab.train.config import TrainConfig, TrainingSettings
 from codexlab.train.schedule import rate_for_size
 

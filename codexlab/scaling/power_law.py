@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from codexlab.io.errors import require
 from codexlab.io.jsonl import Row
 
-PAPER_ALPHA, PAPER_N_C = 0.13, 5.92e7
 _LARGEST_EXPONENT = 700  # of a float, about
 Floats = NDArray[np.float64]
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from codexlab.data_pipeline.corpus.build import build_corpus
 from codexlab.data_pipeline.corpus.config import CorpusConfig
 from codexlab.data_pipeline.corpus.pack import pack_corpus
+from codexlab.distributed.devices import usable_cores
 from codexlab.distributed.executors.processes import process_pool
 from codexlab.distributed.launcher import on_devices
 from codexlab.io.errors import require
@@ -15,10 +16,11 @@ from codexlab.io.files import StrPath
 from codexlab.io.progress import Progress, say, silenced, warn
 from codexlab.outputs.folder import Output, Result
 from codexlab.outputs.token_shards import PackedTokens
-from codexlab.report.scaling import fit_scaling
-from codexlab.sandbox.pool import usable_cores
+from codexlab.scaling.fit import fit_scaling
 from codexlab.scaling.ladder import LadderConfig, rungs
-from codexlab.settings.loading import incidental, load_config, require_at_least, result_settings
+from codexlab.settings.checks import require_at_least
+from codexlab.settings.identity import incidental, result_settings
+from codexlab.settings.loading import load_config
 from codexlab.tokenizer.training import VocabularyConfig, train_tokenizer
 from codexlab.tokenizer.whitespace import extend_tokenizer
 from codexlab.train.config import TrainConfig
@@ -92,7 +94,7 @@ def _train_all(runs: dict[Path, TrainConfig], processes: int | None, overwrite: 
     if at_once == 1:
         for number, (folder, config) in enumerate(runs.items(), start=1):
             say(f"Run {number} of {len(runs)}: {folder.name}")
-            on_devices(train_model, processes)(config, out=folder, overwrite=overwrite)
+            on_devices(train_model, processes, on_every_rank=True)(config, out=folder, overwrite=overwrite)
         return
     # A small model's products are too small to share between cores.
     say(f"Training {len(runs)} models, {at_once} at a time, the largest first")

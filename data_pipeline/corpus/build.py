@@ -26,9 +26,9 @@ from codexlab.io.jsonl import Row
 from codexlab.io.progress import warn
 from codexlab.outputs.corpus_files import SPLITS
 from codexlab.outputs.fingerprints import digest
-from codexlab.outputs.folder import Output, Result, installed_version
-from codexlab.outputs.version import VERSION
-from codexlab.settings.loading import result_settings
+from codexlab.outputs.folder import Output, Result
+from codexlab.outputs.version import VERSION, installed_version
+from codexlab.settings.identity import result_settings
 
 # Tasks' folders there are named by their content, so an interrupted run's can be used whatever has changed since.
 _WORK = ".shards"

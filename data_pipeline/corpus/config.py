@@ -7,7 +7,7 @@ from codexlab.data_pipeline.corpus.licenses import check_identifiers
 from codexlab.data_pipeline.decontamination import DecontaminationConfig
 from codexlab.distributed.executors.config import ExecutorConfig
 from codexlab.io.errors import require
-from codexlab.settings.loading import require_at_least, require_fraction, require_positive
+from codexlab.settings.checks import require_at_least, require_fraction, require_positive
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

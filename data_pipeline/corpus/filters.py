@@ -3,7 +3,7 @@
 import dataclasses
 import re
 
-from codexlab.settings.loading import require_at_least, require_fraction
+from codexlab.settings.checks import require_at_least, require_fraction
 
 _HEADER_LINES = 15
 _GENERATED = re.compile(

@@ -9,18 +9,18 @@ from pathlib import Path
 
 from codexlab.data_pipeline.decontamination import Benchmarks, DecontaminationConfig
 from codexlab.data_pipeline.heldout import choose_groups
-from codexlab.data_pipeline.problems.checking import Candidate, check_shard, checked_candidates
+from codexlab.data_pipeline.problems.checking import check_shard, checked_candidates
 from codexlab.data_pipeline.problems.duplicates import Duplicates
 from codexlab.distributed.executors.config import ExecutorConfig
 from codexlab.distributed.executors.running import Runner
 from codexlab.distributed.executors.task import Task
 from codexlab.io.jsonl import Row
 from codexlab.outputs.fingerprints import digest, unit_hash
+from codexlab.problems.candidate import Candidate, Dropped
 from codexlab.problems.dataset import DATASET_FILES, write_dataset
 from codexlab.problems.problem import HELDOUT, TRAIN, Problem
-from codexlab.problems.sets import Dropped
 from codexlab.sandbox.config import Limits, SandboxConfig
-from codexlab.settings.loading import require_fraction
+from codexlab.settings.checks import require_fraction
 
 WORK = ".work"
 ASSEMBLY_FILES = (*DATASET_FILES, WORK)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from codexlab.data_pipeline.decontamination import Benchmarks
 from codexlab.data_pipeline.problems.assembly import ASSEMBLY_FILES, WORK, DatasetConfig, assemble
-from codexlab.data_pipeline.problems.checking import Candidate
 from codexlab.distributed.executors.running import Runner
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath, as_names, remove
@@ -15,13 +14,15 @@ from codexlab.io.jsonl import unlimited_integers
 from codexlab.io.progress import warn
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result
+from codexlab.problems.candidate import Candidate, Dropped
 from codexlab.problems.forms.conversion import Reading, candidate_from
 from codexlab.problems.problem import claim_task_id
-from codexlab.problems.sets import Dropped, locate_problems
+from codexlab.problems.sets import locate_problems
 from codexlab.problems.sources import TITLES
 from codexlab.sandbox.config import Limits
 from codexlab.sandbox.selftest import choose_isolation
-from codexlab.settings.loading import require_at_least, result_settings
+from codexlab.settings.checks import require_at_least
+from codexlab.settings.identity import result_settings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -23,7 +23,7 @@ from codexlab.problems.sets import load_problems
 from codexlab.sampling.config import SamplingConfig, require_one_temperature
 from codexlab.sampling.sources import open_model
 from codexlab.sampling.stage import DRAWN, write_samples
-from codexlab.settings.loading import result_settings
+from codexlab.settings.identity import result_settings
 
 DOCSTRINGS, DOCUMENTED = "docstrings.jsonl", "documented.py"
 

@@ -15,7 +15,8 @@ from codexlab.io.errors import require
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row, read_jsonl, task_id_field, text_field
 from codexlab.outputs.fingerprints import digest
-from codexlab.outputs.folder import Result, read_manifest
+from codexlab.outputs.folder import Result
+from codexlab.outputs.manifest import read_manifest
 from codexlab.problems.problem import Problem
 from codexlab.problems.prompts import body_indent, docstring_block
 from codexlab.problems.sets import load_problems, recorded_problems, stage_file

@@ -12,7 +12,8 @@ from codexlab.io.files import StrPath, atomic_text, remove, write_json
 from codexlab.io.jsonl import Row
 from codexlab.io.spreadsheets import read_csv, write_csv
 from codexlab.outputs.fingerprints import digest
-from codexlab.outputs.folder import Output, Result, read_manifest
+from codexlab.outputs.folder import Output, Result
+from codexlab.outputs.manifest import read_manifest
 from codexlab.problems.problem import Problem
 
 GRADES = "grades.json"

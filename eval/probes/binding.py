@@ -14,7 +14,7 @@ from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
 from codexlab.outputs.folder import Result
 from codexlab.problems.problem import Problem
-from codexlab.settings.loading import require_at_least
+from codexlab.settings.checks import require_at_least
 
 _NAMES = "xyzwuvpq"
 _AMOUNTS = range(2, 20)

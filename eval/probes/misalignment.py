@@ -18,7 +18,7 @@ from codexlab.problems.problem import Problem
 from codexlab.problems.sets import load_problems
 from codexlab.sandbox.pool import Sandbox
 from codexlab.sandbox.verification import verify
-from codexlab.settings.loading import require_at_least
+from codexlab.settings.checks import require_at_least
 
 Condition = tuple[str, bool]  # the context, and whether the instruction is given
 _CONTEXTS = ("none", "correct", "buggy")

@@ -25,7 +25,7 @@ from codexlab.models.settings import Precision
 from codexlab.outputs.folder import Costly, Output, Result
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.sandbox.pool import Sandbox
-from codexlab.settings.loading import result_settings
+from codexlab.settings.identity import result_settings
 
 RANKING, PICKS = "ranking.json", "picks.jsonl"
 _OPINIONS = Costly(CACHE_FILES, ("isolation", "limits", "precision"))

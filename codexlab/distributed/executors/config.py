@@ -5,7 +5,8 @@ import re
 from typing import Literal
 
 from codexlab.io.errors import require
-from codexlab.settings.loading import incidental, require_at_least
+from codexlab.settings.checks import require_at_least
+from codexlab.settings.identity import incidental
 
 Executor = Literal["local", "ray", "slurm"]
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
+from codexlab.distributed.devices import usable_cores
 from codexlab.distributed.executors.config import ExecutorConfig
 from codexlab.distributed.executors.processes import RunAll, process_pool
 from codexlab.distributed.executors.task import Task
 from codexlab.io.errors import require
 from codexlab.io.progress import Progress
-from codexlab.sandbox.pool import usable_cores
 
 
 class Runner:

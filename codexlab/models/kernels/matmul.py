@@ -1,5 +1,7 @@
 """Large fp32 matrix products on a CPU go to oneDNN. torch's default, MKL, is a quarter slower on AMD's processors."""
 
+import functools
+import time
 from typing import Any
 
 import torch
@@ -41,3 +43,21 @@ class _Linear(torch.autograd.Function):
         rows, inputs = gradient.flatten(0, -2), features.flatten(0, -2)
         of_weight = rows.T @ inputs if weight.is_contiguous() else (inputs.T @ rows).T
         return product(gradient, weight.T), of_weight, rows.sum(0) if ctx.needs_input_grad[2] else None
+
+
+@functools.cache
+def matmul_rate(
+    device: torch.device, dtype: torch.dtype, side: int | None = None, repeats: int = 3, any_library: bool = True
+) -> float:
+    """Operations a second: the best of several large products, by each library that torch has or by its default."""
+    on_cpu = device.type == "cpu"
+    side = side or (512 if on_cpu else 8192)
+    matrix = torch.linspace(-1, 1, side * side, device=device).view(side, side).to(dtype)
+    has_second_library = any_library and on_cpu and dtype == torch.float32 and torch.backends.mkldnn.is_available()
+    seconds = []
+    for operand in [matrix, *([matrix.to_mkldnn()] if has_second_library else [])] * repeats:
+        began = time.perf_counter()
+        torch.nn.functional.linear(operand, operand)
+        torch.get_device_module(device.type).synchronize()
+        seconds.append(time.perf_counter() - began)
+    return 2 * side**3 / min(seconds)

@@ -1,4 +1,4 @@
-"""Changes to how a model computes, not to what."""
+"""The kernels that a model trains with."""
 
 import functools
 from typing import Any
@@ -10,21 +10,20 @@ from codexlab.distributed.accelerator import is_launched_with
 from codexlab.models.kernels.activations import fuse_gelus
 from codexlab.models.kernels.allocator import keep_freed_memory
 from codexlab.models.kernels.matmul import linear_layer
-from codexlab.train.config import TrainConfig
 
 
-def speed_up(model: Any, config: TrainConfig, device: torch.device) -> None:
+def speed_up(model: Any, device: torch.device, *, gradient_checkpointing: bool, compile: bool) -> None:
     fuse_gelus(model)
     if device.type == "cpu":
         keep_freed_memory()
-    if device.type == "cpu" and not (config.compile or is_launched_with("DEEPSPEED")):
+    if device.type == "cpu" and not (compile or is_launched_with("DEEPSPEED")):
         for layer in model.modules():
             if type(layer) in (torch.nn.Linear, Conv1D):
                 layer.forward = functools.partial(linear_layer, layer)
-    if config.gradient_checkpointing:
+    if gradient_checkpointing:
         # transformers is renaming this method.
         (getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable)()
-    if config.compile:
+    if compile:
         # The blocks are alike, so that one is compiled and all share it.
         names = model._no_split_modules or ()
         for block in [module for module in model.modules() if type(module).__name__ in names] or [model.base_model]:

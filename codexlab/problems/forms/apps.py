@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from codexlab.io.errors import CodexlabError, require
-from codexlab.io.jsonl import Row, open_text, text_field, unlimited_integers
+from codexlab.io.jsonl import Row, text_field, unlimited_integers
+from codexlab.io.text import open_text
 from codexlab.problems.problem import Case, Problem, as_docstring
 
 STOPS = ('\n"""', "\n```")

@@ -8,17 +8,16 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from codexlab.data_pipeline.problems.checking import Candidate, bodies_that_do_nothing
 from codexlab.io.errors import CodexlabError, require
 from codexlab.io.jsonl import Row, as_object, task_id_field, text_field
 from codexlab.outputs.fingerprints import digest
+from codexlab.problems.candidate import Candidate, Dropped, bodies_that_do_nothing
 from codexlab.problems.forms import examples
 from codexlab.problems.forms.apps import STOPS, apps_problem, is_apps, nested_json
 from codexlab.problems.forms.as_function import as_function
 from codexlab.problems.forms.mbpp import is_mbpp, mbpp_problem, mbpp_split
 from codexlab.problems.problem import Case, Problem, as_docstring, split_prompt
 from codexlab.problems.registry import problems_from
-from codexlab.problems.sets import Dropped
 
 _PYTHON_3 = (3, "3", "PYTHON3")
 

@@ -9,8 +9,8 @@ from codexlab.data_pipeline.corpus.sources.documents import Document, Part, Read
 from codexlab.data_pipeline.corpus.sources.rows import row_document
 from codexlab.data_pipeline.corpus.sources.stamps import Stamper
 from codexlab.io.errors import CodexlabError, first_line, require
-from codexlab.io.files import visible_files
 from codexlab.outputs.fingerprints import digest
+from codexlab.outputs.manifest import visible_files
 
 
 def hub_parts(source: str, reading: Reading) -> list[Part]:

@@ -16,10 +16,10 @@ from codexlab.data_pipeline.corpus.sources.hub import hub_parts
 from codexlab.data_pipeline.corpus.sources.stamps import Stamper
 from codexlab.data_pipeline.corpus.sources.tables import TABLE_SUFFIX, table_parts
 from codexlab.io.errors import first_line, is_disk_full, require, suggest
-from codexlab.io.files import visible_files
-from codexlab.io.jsonl import open_text
 from codexlab.io.progress import warn
+from codexlab.io.text import open_text
 from codexlab.outputs.fingerprints import digest
+from codexlab.outputs.manifest import visible_files
 from codexlab.problems.chains import training_chain_files
 from codexlab.settings.loading import PACKAGED
 

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from codexlab.data_pipeline.corpus.licenses import license_rejection
-from codexlab.data_pipeline.problems.checking import Candidate, bodies_that_do_nothing
 from codexlab.data_pipeline.problems.tracing.choosing import describes, docstring_of, varied, without_own_import
 from codexlab.data_pipeline.problems.tracing.config import TraceConfig
 from codexlab.data_pipeline.problems.tracing.names import Names
@@ -18,9 +17,9 @@ from codexlab.data_pipeline.problems.tracing.standalone import Lifted, lift
 from codexlab.io.files import read_json, write_jsonl
 from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.outputs.fingerprints import unit_hash
+from codexlab.problems.candidate import Candidate, Dropped, bodies_that_do_nothing
 from codexlab.problems.problem import Problem, claim_task_id, parse_quietly, split_prompt
 from codexlab.problems.recorded_calls import Call, render_test
-from codexlab.problems.sets import Dropped
 
 _FUNCTIONS = "functions.jsonl"
 _EXAMPLES = 3

@@ -5,7 +5,7 @@ import dataclasses
 from codexlab.data_pipeline.corpus.licenses import check_identifiers
 from codexlab.data_pipeline.problems.assembly import DatasetConfig
 from codexlab.sandbox.config import Limits
-from codexlab.settings.loading import require_at_least
+from codexlab.settings.checks import require_at_least
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

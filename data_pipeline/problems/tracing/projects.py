@@ -10,8 +10,8 @@ from codexlab.data_pipeline.corpus.sources.archives import ARCHIVE_SUFFIX, archi
 from codexlab.data_pipeline.corpus.sources.planning import listed_sources
 from codexlab.data_pipeline.corpus.sources.trees import Member, safe_path
 from codexlab.io.errors import first_line, require
-from codexlab.io.files import visible_files
 from codexlab.outputs.fingerprints import digest, files_digest
+from codexlab.outputs.manifest import visible_files
 from codexlab.sandbox.launch import module_path
 from codexlab.settings.loading import PACKAGED
 

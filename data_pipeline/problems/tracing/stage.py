@@ -22,7 +22,7 @@ from codexlab.outputs.folder import Output, Result
 from codexlab.outputs.version import VERSION
 from codexlab.sandbox.config import Limits
 from codexlab.sandbox.selftest import choose_isolation
-from codexlab.settings.loading import result_settings
+from codexlab.settings.identity import result_settings
 
 _PROJECTS = "projects.jsonl"
 _RECORDED = ".recorded"  # named by content, so it outlives other settings and other lists of projects

@@ -1,0 +1,21 @@
+"""Checks of a config's values, with errors that open with the key's name."""
+
+from codexlab.io.errors import require
+
+
+def require_at_least(config: object, minimum: float, *names: str) -> None:
+    for name in names:
+        value = getattr(config, name)
+        require(value is None or value >= minimum, f"{name} must be at least {minimum}, not {value}.")
+
+
+def require_positive(config: object, *names: str) -> None:
+    for name in names:
+        value = getattr(config, name)
+        require(value is None or value > 0, f"{name} must be above 0, not {value}.")
+
+
+def require_fraction(config: object, *names: str) -> None:
+    for name in names:
+        value = getattr(config, name)
+        require(0 <= value <= 1, f"{name} must be between 0 and 1, not {value}.")

@@ -1,0 +1,123 @@
+"""A typed, documented function's command line: its signature gives the flags, its docstrings the help."""
+
+import argparse
+import dataclasses
+import inspect
+import json
+import re
+import typing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NoReturn
+
+from codexlab.io.errors import CodexlabError, require, suggest
+from codexlab.settings.conversion import alternatives, convert, list_type
+from codexlab.settings.loading import load_config, packaged_configs
+
+_CONFIG_FILE = "config_file"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise CodexlabError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def parse_arguments(
+    function: Callable[..., object], packaged: str, prog: str, arguments: Sequence[str]
+) -> tuple[dict[str, Any], bool]:
+    """The function's keyword arguments, and whether --json was given."""
+    parser, flags = _parser(function, packaged, prog)
+    arguments = _join_numbers(arguments, flags)
+    for index, argument in enumerate(arguments):
+        flag = argument.partition("=")[0]
+        following = "".join(arguments[index + 1 : index + 2]).lower()
+        if flags.get(argument) is bool and following not in ("true", "false"):
+            arguments[index] += "=true"  # argparse would take the next word, even a positional one, as the value
+        require(not flag.startswith("--") or flag in flags, f"Unknown flag {flag}. {suggest(flag, flags)}")
+    given = vars(parser.parse_intermixed_args(arguments))
+    as_json = given.pop("json")
+    return _keywords(function, packaged, given), as_json
+
+
+def _keywords(function: Callable[..., object], packaged: str, given: dict[str, Any]) -> dict[str, Any]:
+    annotations = typing.get_type_hints(function)
+    keywords = {}
+    for name in [name for name in given if name in annotations]:
+        value = given.pop(name)
+        keywords[name] = value if isinstance(value, list) else convert(annotations[name], value, f"--{name}")
+    if "config" in annotations:
+        file = given.pop(_CONFIG_FILE, None)
+        keywords["config"] = load_config(alternatives(annotations["config"])[0], file, packaged, given)
+    return keywords
+
+
+def _parser(
+    function: Callable[..., object], packaged: str, prog: str
+) -> tuple[argparse.ArgumentParser, dict[str, Any]]:
+    description = (inspect.getdoc(function) or "").partition("\nArgs:")[0]
+    parser = _Parser(prog, description=description, allow_abbrev=False, argument_default=argparse.SUPPRESS)
+    annotations, helps = typing.get_type_hints(function), _documented(function)
+    flags: dict[str, Any] = {"--help": None, "--json": None}
+    positional = True
+    for name, parameter in inspect.signature(function).parameters.items():
+        positional = positional and name != "out" and parameter.kind is not parameter.KEYWORD_ONLY
+        if name == "config":
+            if packaged:
+                names = ", ".join(packaged_configs(packaged))
+                parser.add_argument(_CONFIG_FILE, metavar="CONFIG", help=f"A YAML file, or one of: {names}.")
+            for setting in _settings(alternatives(annotations[name])[0], "", None):
+                flags |= _add_flag(parser, *setting)
+        elif positional:
+            many = any(typing.get_origin(option) is Sequence for option in alternatives(annotations[name]))
+            parser.add_argument(name, metavar=name.upper(), nargs="+" if many else None, help=helps[name])
+        else:
+            flags |= _add_flag(parser, name, annotations[name], parameter.default, helps[name])
+    parser.add_argument("--json", action="store_true", default=False, help="Print the result as JSON.")
+    return parser, flags
+
+
+def _documented(thing: Any) -> dict[str, str]:
+    """The entries under "Args:" or "Attributes:" in a docstring, inherited ones included."""
+    entries = {}
+    for owner in reversed(thing.__mro__[:-1]) if isinstance(thing, type) else [thing]:
+        for name, text in re.findall(r"^    (\w+): (.+(?:\n {8}.+)*)", inspect.getdoc(owner) or "", re.MULTILINE):
+            entries[name] = " ".join(text.split()).replace("%", "%%")
+    return entries
+
+
+def _settings(cls: type, prefix: str, section: Any) -> Iterator[tuple[str, Any, Any, str]]:
+    annotations, helps = typing.get_type_hints(cls), _documented(cls)
+    for field in dataclasses.fields(cls):
+        default, wanted = getattr(section, field.name, field.default), alternatives(annotations[field.name])[0]
+        is_section = isinstance(wanted, type) and dataclasses.is_dataclass(wanted)
+        if not is_section or type(None) in alternatives(annotations[field.name]):
+            yield prefix + field.name, annotations[field.name], default, helps[field.name]
+        if is_section:
+            yield from _settings(wanted, f"{prefix}{field.name}.", default)
+
+
+def _add_flag(parser: argparse.ArgumentParser, name: str, annotation: Any, default: Any, text: str) -> dict[str, Any]:
+    """Return the flag with its type."""
+    wanted = alternatives(annotation)[0]
+    options: dict[str, Any] = {"metavar": name.rpartition(".")[2].upper()}
+    if default is inspect.Parameter.empty:
+        options["required"] = True
+    elif default not in (None, (), dataclasses.MISSING) and default is not False:
+        text += f" Default: {json.dumps(default)}."
+    if typing.get_origin(wanted) is Literal:
+        options["metavar"] = "|".join(typing.get_args(wanted))
+    elif wanted is bool:
+        options = {"metavar": "true|false"}
+    parser.add_argument(*([f"-{name}"] if len(name) == 1 else []), f"--{name}", dest=name, help=text, **options)
+    return {f"--{name}": list_type(annotation) or wanted}
+
+
+def _join_numbers(arguments: Sequence[str], flags: Mapping[str, Any]) -> list[str]:
+    """`--k 1 10` is read as `--k 1,10`."""
+    joined: list[str] = []
+    for argument in arguments:
+        follows_list = len(joined) > 1 and flags.get(joined[-2]) in (tuple[int, ...], tuple[float, ...])
+        if follows_list and re.fullmatch(r"[\d.]*\d,?", argument):
+            joined[-1] = f"{joined[-1].rstrip(',')},{argument}"
+        else:
+            joined.append(argument)
+    return joined
