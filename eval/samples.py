@@ -11,8 +11,7 @@ from codexlab.io.jsonl import Row, as_object, read_values, task_id_field, text_f
 from codexlab.io.progress import warn
 from codexlab.problems.functions import functions_in
 from codexlab.problems.problem import Problem, parse_quietly
-
-_NUMBERED = ("MBPP", "APPS")  # their publishers' ids are bare numbers
+from codexlab.problems.registry import task_id_aliases
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +35,7 @@ class Sample:
 
 
 def read_samples(path: Path, problems: Sequence[Problem], extract_code: bool = False) -> Iterator[Sample]:
-    by_id = {alias: problem for problem in problems for alias in _aliases(problem.task_id)}
+    by_id = {alias: problem for problem in problems for alias in task_id_aliases(problem.task_id)}
     by_id |= {problem.task_id: problem for problem in problems}
     for place, row in _rows(path, problems):
         task_id = task_id_field(row, place)
@@ -52,11 +51,6 @@ def read_samples(path: Path, problems: Sequence[Problem], extract_code: bool = F
             yield Sample(problem, program_from_reply(text, problem), row, place)
         else:
             yield Sample(problem, text if is_whole else problem.program(text), row, place)
-
-
-def _aliases(task_id: str) -> list[str]:
-    benchmark, _, number = task_id.partition("/")
-    return [task_id.lower(), number, number.zfill(4)] if benchmark in _NUMBERED else []
 
 
 def _rows(path: Path, problems: Sequence[Problem]) -> Iterator[tuple[str, Row]]:

@@ -9,7 +9,7 @@ from codexlab.distributed.devices import usable_cores
 from codexlab.io.errors import CodexlabError
 from codexlab.io.jsonl import Row
 from codexlab.outputs.version import installed_version
-from codexlab.problems.sources import humaneval_file
+from codexlab.problems.forms.humaneval import humaneval_file
 from codexlab.sandbox.selftest import AUTO_ISOLATIONS, fault_of
 
 _PACKAGES = {

@@ -115,3 +115,14 @@ def list_field(row: Row, key: str, place: str) -> list[Any]:
 def task_id_field(row: Row, place: str) -> str:
     """Some benchmarks number their tasks; 7 and "7" name the same one."""
     return str(row["task_id"]) if type(row.get("task_id")) is int else text_field(row, "task_id", place)
+
+
+def object_list(column: Any, place: str) -> list[Row]:
+    """A list of objects, which `datasets` may have stored as an object of lists, or a spreadsheet as JSON."""
+    if isinstance(column, str):
+        with contextlib.suppress(ValueError):
+            column = json.loads(column)
+    if isinstance(column, dict) and all(isinstance(each, list) for each in column.values()):
+        require(len({*map(len, column.values())}) <= 1, f"{place}: the lists {', '.join(column)} differ in length.")
+        return [dict(zip(column, values, strict=True)) for values in zip(*column.values(), strict=True)]
+    return [as_object(each, place) for each in (column if isinstance(column, list) else filter(None, [column]))]

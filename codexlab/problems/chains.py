@@ -13,9 +13,10 @@ from codexlab.io.files import StrPath
 from codexlab.outputs.fingerprints import unit_hash
 from codexlab.outputs.folder import Output, Result
 from codexlab.problems.candidate import Dropped
+from codexlab.problems.dataset import write_problems
 from codexlab.problems.problem import Problem
 from codexlab.problems.recorded_calls import Call, render_test
-from codexlab.problems.sets import DROPPED, PROBLEMS, write_problems
+from codexlab.problems.sets import DROPPED, PROBLEMS
 from codexlab.settings.checks import require_at_least
 
 Chain = tuple[int, ...]

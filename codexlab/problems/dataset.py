@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from codexlab.io.files import atomic, atomic_text
-from codexlab.io.jsonl import Row, read_jsonl
+from codexlab.io.jsonl import Row, read_jsonl, to_line
 from codexlab.io.markdown import code, table
 from codexlab.problems.candidate import Dropped
 from codexlab.problems.problem import HELDOUT, TRAIN, Problem, problem_from_row
-from codexlab.problems.sets import DROPPED, PROBLEMS, write_problems
+from codexlab.problems.sets import DROPPED, PROBLEMS
 
 _DATA, _CARD = "splits", "README.md"
 DATASET_FILES = (PROBLEMS, DROPPED, _DATA, _CARD)
@@ -110,3 +110,18 @@ def _card(counts: Row, sources: collections.Counter[tuple[str, str]]) -> str:
         _LIMITS,
     ]
     return "\n\n".join(sections) + "\n"
+
+
+def write_problems(folder: Path, candidates: Iterable[Problem | Dropped]) -> Row:
+    """Write problems.jsonl and dropped.jsonl, and return their funnel."""
+    kept = 0
+    reasons: collections.Counter[str] = collections.Counter()
+    with atomic_text(folder / PROBLEMS) as problems, atomic_text(folder / DROPPED) as dropped:
+        for candidate in candidates:
+            if isinstance(candidate, Problem):
+                kept += 1
+                problems.write(to_line(candidate.to_row()))
+            else:
+                reasons[candidate.reason] += 1
+                dropped.write(to_line(dataclasses.asdict(candidate)))
+    return {"candidates": kept + reasons.total(), "kept": kept, "dropped": dict(reasons.most_common())}

@@ -1,26 +1,118 @@
-"""Telling the published forms apart by their columns."""
+"""Every benchmark by its name and every form of a row, for grading and importing alike. A new one is a line here."""
 
-from collections.abc import Iterable, Iterator
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
 
-from codexlab.io.errors import require
+from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.jsonl import Row
-from codexlab.problems.forms.apps import apps_problem, is_apps
-from codexlab.problems.forms.humaneval_plus import adapt_if_humaneval_plus, humaneval_plus_problem
-from codexlab.problems.forms.mbpp import is_mbpp, mbpp_problem
-from codexlab.problems.problem import Problem, problem_from_row
+from codexlab.problems.candidate import Candidate, Dropped
+from codexlab.problems.forms.apps import apps_candidate, apps_problem, is_apps
+from codexlab.problems.forms.code_contests import code_contests_candidate, code_contests_problem, is_code_contests
+from codexlab.problems.forms.conversion import ImportOptions
+from codexlab.problems.forms.humaneval import humaneval_problem, humaneval_rows
+from codexlab.problems.forms.humaneval_plus import humaneval_plus_problem, is_humaneval_plus
+from codexlab.problems.forms.leetcode import is_leetcode, leetcode_candidate, leetcode_problem
+from codexlab.problems.forms.mbpp import is_mbpp, is_mbpp_test, mbpp_candidate, mbpp_problem
+from codexlab.problems.problem import Problem
+
+Rows = Iterator[tuple[str, Row]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Benchmark:
+    """Its test split is `load_dataset(**on_hub)`, unless an installed package ships it."""
+
+    title: str
+    on_hub: Row = dataclasses.field(default_factory=dict)
+    shipped: Callable[[], Rows] | None = None
+
+    def rows(self) -> Rows:
+        if self.shipped:
+            return self.shipped()
+        import datasets
+
+        try:
+            rows = datasets.load_dataset(**self.on_hub, split="test")
+        except Exception as error:  # datasets and the Hub client each raise their own
+            raise CodexlabError(
+                f"Cannot fetch {self.title} from the Hub ({first_line(error)}). Give its file as --problems instead."
+            ) from None
+        return ((f"{self.title}, row {number}", row) for number, row in enumerate(rows, start=1))
+
+
+def _is_named_test(row: Row, place: str, options: ImportOptions) -> bool:
+    return options.is_test_split or row.get("split") == "test"
+
+
+@dataclasses.dataclass(frozen=True)
+class Form:
+    """A set of columns that problems are published in.
+
+    Attributes:
+        matches: Whether a row has this form.
+        problem: The row as it is sampled and graded.
+        candidate: The row as it is imported for training. By default the problem as it stands, from any split.
+        is_test: Whether the row is from a test split, of which no candidate is made unless the user asks.
+        id_prefix: What stands before the bare number by which the publisher names a task.
+    """
+
+    matches: Callable[[Row], bool]
+    problem: Callable[[Row, str], Problem]
+    candidate: Callable[[Row, str, ImportOptions], Candidate | Dropped] | None = None
+    is_test: Callable[[Row, str, ImportOptions], bool] = _is_named_test
+    id_prefix: str = ""
+
+
+BENCHMARKS = {
+    "humaneval": Benchmark("HumanEval", shipped=humaneval_rows),
+    "humaneval+": Benchmark("HumanEval+", {"path": "evalplus/humanevalplus"}),
+    "mbpp": Benchmark("MBPP", {"path": "google-research-datasets/mbpp", "name": "full"}),
+    "mbpp-sanitized": Benchmark("MBPP, sanitized", {"path": "google-research-datasets/mbpp", "name": "sanitized"}),
+    # By file: the repository's own loader is a script, which datasets no longer runs.
+    "apps": Benchmark("APPS", {"path": "json", "data_files": {"test": "hf://datasets/codeparrot/apps/test.jsonl"}}),
+}
+# The first that matches counts.
+FORMS = [
+    Form(is_mbpp, mbpp_problem, mbpp_candidate, is_mbpp_test, id_prefix="MBPP"),
+    Form(is_code_contests, code_contests_problem, code_contests_candidate),
+    Form(is_apps, apps_problem, apps_candidate, id_prefix="APPS"),
+    Form(is_leetcode, leetcode_problem, leetcode_candidate),
+    Form(is_humaneval_plus, humaneval_plus_problem),
+    Form(lambda row: True, humaneval_problem),
+]
+
+
+def benchmark_named(name: str) -> Benchmark | None:
+    return BENCHMARKS.get(name.lower().replace("plus", "+"))
+
+
+def task_id_aliases(task_id: str) -> list[str]:
+    """What other tools' samples may call the task."""
+    prefix, _, number = task_id.partition("/")
+    is_numbered = prefix and any(form.id_prefix == prefix for form in FORMS)
+    return [task_id.lower(), number, number.zfill(4)] if is_numbered else []
 
 
 def problems_from(rows: Iterable[tuple[str, Row]]) -> Iterator[Problem]:
     seen: set[str] = set()
     for place, row in rows:
-        if is_mbpp(row):
-            problem = mbpp_problem(row, place)
-        elif is_apps(row):
-            problem = apps_problem(row, place)
-        elif "plus_input" in row:
-            problem = humaneval_plus_problem(row, place)
-        else:
-            problem = adapt_if_humaneval_plus(problem_from_row(row, place))
+        problem = _form_of(row).problem(row, place)
         require(problem.task_id not in seen, f"{place}: the task_id '{problem.task_id}' is used twice. Rename one.")
         seen.add(problem.task_id)
         yield problem
+
+
+def candidate_from(row: Row, place: str, options: ImportOptions) -> Candidate | Dropped:
+    form = _form_of(row)
+    if form.candidate is None:
+        problem = form.problem(row, place)
+        problem = dataclasses.replace(problem, source=problem.source or options.name)
+        return Candidate(problem) if problem.canonical_solution.strip() else Dropped(problem.task_id, "no_solution")
+    made = form.candidate(row, place, options)
+    if form.is_test(row, place, options) and not options.keeps_test_splits:
+        return Dropped(made.task_id if isinstance(made, Dropped) else made.problem.task_id, "test_split")
+    return made
+
+
+def _form_of(row: Row) -> Form:
+    return next(form for form in FORMS if form.matches(row))

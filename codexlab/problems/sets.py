@@ -1,24 +1,21 @@
 """From what a user gives as `--problems` (a benchmark's name, a file or a stage's folder) to problems."""
 
-import collections
 import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from codexlab.io.errors import CodexlabError, require, suggest
-from codexlab.io.files import StrPath, atomic_text
-from codexlab.io.jsonl import Row, to_line
+from codexlab.io.files import StrPath
+from codexlab.io.jsonl import Row
 from codexlab.io.tables import read_table
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.manifest import is_unfinished
-from codexlab.problems.candidate import Dropped
 from codexlab.problems.forms.apps import apps_folder_rows
 from codexlab.problems.problem import Problem
-from codexlab.problems.registry import problems_from
-from codexlab.problems.sources import TITLES, benchmark_rows
+from codexlab.problems.registry import BENCHMARKS, benchmark_named, problems_from
 
 PROBLEMS, DROPPED = "problems.jsonl", "dropped.jsonl"
 
@@ -41,7 +38,7 @@ class ProblemSet:
     def origin(self, folder: Path) -> Row:
         """How an output folder finds these problems again, whether it is moved with them or alone."""
         ways = [os.fspath(self.source)]
-        if not (isinstance(self.source, str) and _benchmark_named(self.source.partition(":")[0])):
+        if not (isinstance(self.source, str) and benchmark_named(self.source.partition(":")[0])):
             absolute = os.path.realpath(self.source)
             ways = [f"./{os.path.relpath(absolute, folder.resolve())}", absolute]
         return {"ways": ways, "limit": len(self.problems), "fingerprint": self.fingerprint()}
@@ -58,23 +55,18 @@ def stage_file(source: StrPath, name: str) -> Path:
     return path
 
 
-def _benchmark_named(name: str) -> str | None:
-    benchmark = name.lower().replace("plus", "+")
-    return benchmark if benchmark in TITLES else None
-
-
 def locate_problems(source: StrPath) -> tuple[str, Path, Iterator[tuple[str, Row]], str]:
     """The name, the path, the rows, and the subset that is asked for, as in apps:interview or mbpp.jsonl:test."""
     location, subset = os.fspath(source), ""
     if ":" in location and not Path(location).exists():
         location, _, subset = location.rpartition(":")
     path = Path(location)
-    if isinstance(source, str) and (benchmark := _benchmark_named(location)):
-        name, rows = TITLES[benchmark], benchmark_rows(benchmark)
+    if isinstance(source, str) and (benchmark := benchmark_named(location)):
+        name, rows = benchmark.title, benchmark.rows()
     else:
         require(
             path.exists(),
-            f"There are no problems at '{source}'. Give a file, a folder or one of: {', '.join(TITLES)}.",
+            f"There are no problems at '{source}'. Give a file, a folder or one of: {', '.join(BENCHMARKS)}.",
         )
         name = path.resolve().name
         if any(path.glob("question.txt")) or any(path.glob("*/question.txt")):
@@ -107,18 +99,3 @@ def recorded_problems(folder: Path, manifest: Row | None) -> ProblemSet:
             if found.fingerprint() == origin["fingerprint"]:
                 return found
     raise CodexlabError(f"The problems of {folder} have changed, or are no longer at {way}. Pass them as --problems.")
-
-
-def write_problems(folder: Path, candidates: Iterable[Problem | Dropped]) -> Row:
-    """Write problems.jsonl and dropped.jsonl, and return their funnel."""
-    kept = 0
-    reasons: collections.Counter[str] = collections.Counter()
-    with atomic_text(folder / PROBLEMS) as problems, atomic_text(folder / DROPPED) as dropped:
-        for candidate in candidates:
-            if isinstance(candidate, Problem):
-                kept += 1
-                problems.write(to_line(candidate.to_row()))
-            else:
-                reasons[candidate.reason] += 1
-                dropped.write(to_line(dataclasses.asdict(candidate)))
-    return {"candidates": kept + reasons.total(), "kept": kept, "dropped": dict(reasons.most_common())}

@@ -15,10 +15,10 @@ from codexlab.io.progress import warn
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result
 from codexlab.problems.candidate import Candidate, Dropped
-from codexlab.problems.forms.conversion import Reading, candidate_from
+from codexlab.problems.forms.conversion import ImportOptions
 from codexlab.problems.problem import claim_task_id
+from codexlab.problems.registry import BENCHMARKS, candidate_from
 from codexlab.problems.sets import locate_problems
-from codexlab.problems.sources import TITLES
 from codexlab.sandbox.config import Limits
 from codexlab.sandbox.selftest import choose_isolation
 from codexlab.settings.checks import require_at_least
@@ -81,9 +81,11 @@ def check_files(names: Sequence[str]) -> str:
     for source in names:
         name, path, rows, subset = locate_problems(source)
         fingerprint = before = digest([fingerprint, subset, _is_test_split(name, path)])
-        reading = Reading(name, False, True, max_solutions=0, max_cases=1)  # converting solutions is what takes time
+        options = ImportOptions(
+            name, False, True, max_solutions=0, max_cases=1
+        )  # converting solutions is what takes time
         for place, row in rows:
-            candidate_from(row, place, reading)
+            candidate_from(row, place, options)
             with unlimited_integers():
                 fingerprint = digest([fingerprint, repr(row)])
         require(fingerprint != before, f"{path} holds no problems.")
@@ -93,17 +95,19 @@ def check_files(names: Sequence[str]) -> str:
 def _is_test_split(name: str, path: Path) -> bool:
     """Only MBPP's rows say so themselves; the others are published in files and folders that are named for it."""
     is_named = re.search(r"(^|[-_.])test([-_.]|$)", name.lower()) or path.resolve().parent.name == "test"
-    return bool(is_named) or name in TITLES.values()
+    return bool(is_named) or any(name == each.title for each in BENCHMARKS.values())
 
 
 def _candidates(names: Sequence[str], config: ImportConfig) -> Iterator[Candidate | Dropped]:
     taken: set[str] = set()
     for source in names:
         name, path, rows, subset = locate_problems(source)
-        reading = Reading(name, _is_test_split(name, path), config.test_splits, config.max_solutions, config.max_cases)
+        options = ImportOptions(
+            name, _is_test_split(name, path), config.test_splits, config.max_solutions, config.max_cases
+        )
         has_subset = not subset
         for place, row in rows:
-            made = candidate_from(row, place, reading)
+            made = candidate_from(row, place, options)
             if isinstance(made, Dropped):
                 yield made
             elif not subset or subset in (made.problem.subset, made.problem.split):

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 import codexlab
 from codexlab.eval.chat import program_from_reply
 from codexlab.io import jsonl
-from codexlab.problems import sources as hub_benchmarks
 from codexlab.problems.problem import Case, as_docstring, parse_quietly
 from codexlab.problems.prompts import one_shot_prompt
+from codexlab.problems.registry import BENCHMARKS
 from codexlab.problems.sets import load_problems
 from codexlab.sandbox.answers import printed_matches, returned_matches
 
@@ -194,7 +194,7 @@ def test_benchmarks_by_name_on_a_local_copy(name, row, task_id, humaneval, tmp_p
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
-    location = hub_benchmarks._DATASETS[name.lower()]
+    location = BENCHMARKS[name.lower()].on_hub
     folder = tmp_path / location["path"]
     folder.mkdir(parents=True)
     parquet.write_table(pyarrow.Table.from_pylist([row or humaneval[23].to_row()]), folder / "a.parquet")
@@ -211,7 +211,7 @@ def test_an_apps_tier_by_name_on_a_local_copy(write_rows, tmp_path, monkeypatch)
     with pytest.raises(codexlab.CodexlabError, match="Cannot fetch APPS"):
         load_problems("apps")
     rows = [{"id" if key == "problem_id" else key: value for key, value in row.items()} for row in (STDIN, METHOD)]
-    monkeypatch.setitem(hub_benchmarks._DATASETS["apps"], "data_files", {"test": str(write_rows("test.jsonl", rows))})
+    monkeypatch.setitem(BENCHMARKS["apps"].on_hub, "data_files", {"test": str(write_rows("test.jsonl", rows))})
     chosen = load_problems("apps:interview")
     assert (chosen.name, chosen.total, chosen.problems[0].task_id) == ("APPS (interview)", 1, "APPS/7")
     with pytest.raises(codexlab.CodexlabError, match="Did you mean 'interview'"):

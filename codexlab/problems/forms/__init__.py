@@ -1,1 +1,1 @@
-"""Benchmarks' published rows as problems. They sit below the stages because several of them read these."""
+"""A module for each published form of a problem's row. `registry` lists them."""

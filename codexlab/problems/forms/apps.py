@@ -1,5 +1,6 @@
-"""APPS. The prompt is the statement and any starter code in a docstring; a sample is a whole program."""
+"""APPS and TACO. The prompt is the statement and any starter code in a docstring; a sample is a whole program."""
 
+import dataclasses
 import json
 import re
 from collections.abc import Iterator
@@ -9,6 +10,10 @@ from typing import Any
 from codexlab.io.errors import CodexlabError, require
 from codexlab.io.jsonl import Row, text_field, unlimited_integers
 from codexlab.io.text import open_text
+from codexlab.outputs.fingerprints import digest
+from codexlab.problems.candidate import Candidate, Dropped
+from codexlab.problems.forms.conversion import ImportOptions, function_candidate, program_candidate
+from codexlab.problems.forms.examples import tests_from_cases, tests_from_statement
 from codexlab.problems.problem import Case, Problem, as_docstring
 
 STOPS = ('\n"""', "\n```")
@@ -34,6 +39,27 @@ def is_apps(row: Row) -> bool:
 
 
 def apps_problem(row: Row, place: str) -> Problem:
+    if "problem_id" in row or "id" in row:
+        return _numbered_problem(row, place)
+    # TACO numbers nothing.
+    task_id = f"TACO/{digest(text_field(row, 'question', place))[:12]}"
+    problem = _numbered_problem(row | {"problem_id": "0"}, place)
+    return dataclasses.replace(problem, task_id=task_id, source=row.get("url") or "TACO", license="Apache-2.0")
+
+
+def apps_candidate(row: Row, place: str, options: ImportOptions) -> Candidate | Dropped:
+    problem = apps_problem(row, place)
+    solutions = [str(each) for each in nested_json(row, "solutions", place, [])[: options.max_solutions]]
+    name = problem.entry_point or next(iter(re.findall(r"def (\w+)", str(row.get("starter_code") or ""))), "")
+    # TACO has starter code beside tests on standard input, too.
+    if not name or (problem.cases and not problem.entry_point):
+        return program_candidate(problem, solutions, options)
+    statement = row["question"]
+    test = tests_from_cases((problem.cases or ())[: options.max_cases]) or tests_from_statement(statement)
+    return function_candidate(dataclasses.replace(problem, test=test, entry_point=name), statement, solutions)
+
+
+def _numbered_problem(row: Row, place: str) -> Problem:
     number = str(row.get("problem_id", row.get("id", ""))).removesuffix(".0")  # as pandas may write it
     require(number, f"{place}: the key 'problem_id' is missing.")
     statement, starter = text_field(row, "question", place).strip(), (row.get("starter_code") or "").strip()

@@ -21,7 +21,7 @@ _AS_JSON = """\
 """
 
 
-def from_cases(cases: Iterable[Case]) -> str:
+def tests_from_cases(cases: Iterable[Case]) -> str:
     calls = []
     for case in cases:
         with contextlib.suppress(ValueError):
@@ -30,7 +30,7 @@ def from_cases(cases: Iterable[Case]) -> str:
     return render_test(calls).replace(":\n", f":\n{_AS_JSON}", 1) if calls else ""
 
 
-def from_statement(statement: str, pairs: Iterable[tuple[str, str]] = ()) -> str:
+def tests_from_statement(statement: str, pairs: Iterable[tuple[str, str]] = ()) -> str:
     """Examples as LeetCode writes them: `Input: nums = [1, 2], k = 3` and `Output: true`."""
     calls = list(_calls(pairs)) or list(_calls(_EXAMPLE.findall(statement)))
     return render_test(calls) if calls else ""

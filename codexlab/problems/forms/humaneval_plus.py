@@ -39,6 +39,10 @@ _ANY_ROOT = """\
         assert abs(reference["poly"](*same_arguments, candidate(*arguments))) <= {atol!r}"""
 
 
+def is_humaneval_plus(row: Row) -> bool:
+    return "plus_input" in row
+
+
 def humaneval_plus_problem(row: Row, place: str) -> Problem:
     problem = problem_from_row({"test": ""} | row, place)
     inputs = list_field(row, "base_input", place) + list_field(row, "plus_input", place)

@@ -3,8 +3,10 @@
 import re
 import textwrap
 
-from codexlab.io.errors import require
+from codexlab.io.errors import CodexlabError, require
 from codexlab.io.jsonl import Row, list_field, task_id_field, text_field
+from codexlab.problems.candidate import Candidate, Dropped
+from codexlab.problems.forms.conversion import ImportOptions, function_candidate
 from codexlab.problems.problem import Problem, as_docstring
 
 _STOPS = ("\nclass", "\nassert", '\n"""', "\nprint", "\nif", "\n```")
@@ -15,8 +17,14 @@ def is_mbpp(row: Row) -> bool:
     return "test_list" in row and "entry_point" not in row
 
 
-def mbpp_split(number: int) -> str:
+def _split(number: int) -> str:
     return next((split for split, last in _LAST_ID_OF_SPLIT.items() if number <= last), "train")
+
+
+def is_mbpp_test(row: Row, place: str, options: ImportOptions) -> bool:
+    """Its splits are published in one file, and go by number."""
+    number = task_id_field(row, place)
+    return number.isdigit() and _split(int(number)) == "test"
 
 
 def mbpp_problem(row: Row, place: str) -> Problem:
@@ -38,6 +46,18 @@ def mbpp_problem(row: Row, place: str) -> Problem:
         entry_point=called[0],
         source="MBPP",
         license="CC-BY-4.0",
-        subset=mbpp_split(int(number)),
+        subset=_split(int(number)),
         stops=_STOPS,
     )
+
+
+def mbpp_candidate(row: Row, place: str, options: ImportOptions) -> Candidate | Dropped:
+    task_id = f"MBPP/{task_id_field(row, place)}"
+    statement = text_field(row, "text" if "text" in row else "prompt", place)
+    try:
+        problem = mbpp_problem(row, place)
+    except CodexlabError as error:
+        return Dropped(task_id, "no_function", str(error).removeprefix(f"{place}: "))
+    # Its statements seldom say what the arguments are.
+    example = str(row["test_list"][0]).strip()
+    return function_candidate(problem, f"{statement}\n\n{example}", [problem.canonical_solution])

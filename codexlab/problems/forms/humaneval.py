@@ -1,0 +1,38 @@
+"""HumanEval, from the package that ships it. Its form is also codexlab's own."""
+
+import gzip
+import hashlib
+import importlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from codexlab.io.errors import CodexlabError, require
+from codexlab.io.jsonl import Row, read_jsonl
+from codexlab.problems.forms.humaneval_plus import adapt_if_humaneval_plus
+from codexlab.problems.problem import Problem, problem_from_row
+
+_HUMANEVAL_SHA256 = "1d49078ba3e2b196b9344535bef34a43021f038fad9561d6ee7c53450609a6a2"
+
+
+def humaneval_file() -> Path:
+    package = importlib.util.find_spec("human_eval")
+    if package is None or package.origin is None:
+        raise CodexlabError("HumanEval comes with the human-eval package. Run: pip install human-eval")
+    path = Path(package.origin).parent / "data" / "HumanEval.jsonl.gz"
+    require(
+        path.is_file() and hashlib.sha256(gzip.decompress(path.read_bytes())).hexdigest() == _HUMANEVAL_SHA256,
+        f"{path} is not the official HumanEval. Run: pip install --force-reinstall human-eval==1.0.3",
+    )
+    return path
+
+
+def humaneval_rows() -> Iterator[tuple[str, Row]]:
+    return read_jsonl(humaneval_file())
+
+
+def humaneval_problem(row: Row, place: str) -> Problem:
+    require(
+        "prompt" in row,
+        f"{place}: the key 'prompt' is missing, and these columns are of no known form: {', '.join(list(row)[:12])}.",
+    )
+    return adapt_if_humaneval_plus(problem_from_row(row, place))
