@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from codexlab.problems.prompts import Example
+from codexlab.train.objectives import MASKED, pad_and_mask
 
-IGNORED = -100
 # Every process must take part in every exchange of weights and gradients, even with nothing to learn from.
 IDLE = (Example((0,), (0,)),)
 # What one more micro-batch costs, as a number of padding tokens.
@@ -18,7 +18,7 @@ _OVERHEAD_TOKENS = {"cpu": 48, "gpu": 1024}
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
-    """Contexts are padded on the left and targets on the right. `labels` go with the last columns of `input_ids`."""
+    """`labels` go with the last columns of `input_ids`."""
 
     input_ids: torch.Tensor
     attention_mask: torch.Tensor | None  # None where nothing is padded on the left
@@ -26,22 +26,16 @@ class Batch:
 
 
 def collate(examples: Sequence[Example], device: torch.device | str = "cpu") -> Batch:
-    start = max(len(example.context) for example in examples)
-    longest_target = max(len(example.target) for example in examples)
-    # Padding is known by its place, never by its id, which may well be the end-of-text token's.
-    ids = np.zeros((len(examples), start + longest_target), np.int64)
-    mask = np.ones_like(ids)
-    labels = np.full((len(examples), longest_target), IGNORED)
-    for row, example in enumerate(examples):
-        first = start - len(example.context)
-        ids[row, first : start + len(example.target)] = example.context + example.target
-        mask[row, :first] = 0  # no target looks at the padding on its right
-        labels[row, : len(example.target)] = example.target
-
     def tensor(array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(np.ascontiguousarray(array)).to(device)
 
-    return Batch(tensor(ids[:, :-1]), None if mask.all() else tensor(mask[:, :-1]), tensor(labels))
+    ids, attention_mask, labels = pad_and_mask(examples)
+    first_target = int((labels != MASKED).any(axis=0).argmax())
+    return Batch(
+        input_ids=tensor(ids[:, :-1]),  # the last token is predicted, and never read
+        attention_mask=None if attention_mask.all() else tensor(attention_mask[:, :-1]),
+        labels=tensor(labels[:, first_target:]),  # no logits are computed for the masked columns
+    )
 
 
 def micro_batches(

@@ -11,12 +11,8 @@ from codexlab.outputs.version import VERSION
 from codexlab.problems.sets import ProblemSet
 from codexlab.settings.identity import result_settings
 from codexlab.train.config import TrainConfig
+from codexlab.train.objectives import OBJECTIVES
 
-_PURPOSES = {
-    "codex": "Codex: it continues Python source code.",
-    "codex-s": "Codex-S: given a function's signature and docstring, it writes the body.",
-    "codex-d": "Codex-D: given a function's signature and body, followed by opening quotes, it writes the docstring.",
-}
 _LIMITS = """\
 - What it writes may be wrong or insecure while looking right. Run its code only in a sandbox.
 - It may repeat parts of its training data, whose licences then apply. So does the licence of the model it started from.
@@ -26,6 +22,7 @@ _LIMITS = """\
 
 
 def model_card(config: TrainConfig, counts: Row, source: PackedTokens | ProblemSet) -> str:
+    objective = OBJECTIVES[config.objective]
     is_from_hub = config.model is not None and not Path(config.model).exists()
     header = ["library_name: transformers", "pipeline_tag: text-generation", f"tags: [code, {config.objective}]"]
     header += [f"base_model: {json.dumps(config.model)}"] if is_from_hub else []
@@ -44,9 +41,9 @@ def model_card(config: TrainConfig, counts: Row, source: PackedTokens | ProblemS
     ]
     sections = [
         "---\n" + "\n".join(header) + "\n---",
-        f"# {_PURPOSES[config.objective].partition(':')[0]}",
+        f"# {objective.title}",
         f"Trained from {start} with codexlab {VERSION}, by the recipe of Chen et al. 2021. "
-        f"It is not OpenAI's model. {_PURPOSES[config.objective]}",
+        f"It is not OpenAI's model. {objective.title}: {objective.purpose}",
         table(["figure", "value"], figures),
         "## Data",
         _data(config, counts, source),

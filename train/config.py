@@ -1,12 +1,12 @@
 """A training run's settings. The optimiser and the schedule default to the paper's."""
 
 import dataclasses
-from typing import Literal
 
 from codexlab.io.errors import require
 from codexlab.models.settings import FreshModelConfig, Precision
 from codexlab.settings.checks import require_at_least, require_fraction, require_positive
 from codexlab.settings.identity import incidental
+from codexlab.train.objectives import OBJECTIVES, ObjectiveName
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -117,7 +117,7 @@ class TrainConfig(TrainingSettings):
         fresh: Start from random weights instead; set any of its keys.
     """
 
-    objective: Literal["codex", "codex-s", "codex-d"] = "codex"
+    objective: ObjectiveName = "codex"
     data: str
     model: str | None = None
     fresh: FreshModelConfig | None = None
@@ -125,4 +125,9 @@ class TrainConfig(TrainingSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         require((self.model is None) != (self.fresh is None), "model or fresh must be set, and not both.")
-        require(self.model or self.objective == "codex", f"model must be set: {self.objective} starts from a Codex.")
+        require(
+            self.objective in OBJECTIVES,
+            f"objective cannot be {self.objective!r}. Choose from: {', '.join(OBJECTIVES)}.",
+        )
+        is_supervised = OBJECTIVES[self.objective].is_supervised
+        require(self.model or not is_supervised, f"model must be set: {self.objective} starts from a Codex.")

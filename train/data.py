@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -12,9 +13,10 @@ from codexlab.io.progress import warn
 from codexlab.outputs.fingerprints import unit_hash
 from codexlab.outputs.token_shards import PackedTokens, TokenStream
 from codexlab.problems.problem import HELDOUT, Problem
-from codexlab.problems.prompts import TASKS, Example, encode_example
+from codexlab.problems.prompts import Example, encode_example
 from codexlab.tokenizer.codec import Codec
 from codexlab.train.config import TrainConfig
+from codexlab.train.objectives import OBJECTIVES, code_window
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,12 +39,8 @@ class Data:
 
 def corpus_data(packed: PackedTokens, context_length: int) -> Data:
     def windows(stream: TokenStream) -> Split:
-        def window(index: int) -> Example:
-            # Windows overlap by one token, so that every token but the first is a target once.
-            first, *rest = stream.read(index * context_length, context_length + 1).tolist()
-            return Example((first,), tuple(rest))
-
         targets = max(len(stream) - 1, 0)
+        window = functools.partial(code_window, stream, length=context_length)
         return Split(math.ceil(targets / context_length), targets, window)
 
     return Data(windows(packed.split("train")), windows(packed.split("heldout")), {})
@@ -51,13 +49,16 @@ def corpus_data(packed: PackedTokens, context_length: int) -> Data:
 def problem_data(problems: Sequence[Problem], codec: Codec, config: TrainConfig, context_length: int) -> Data:
     dropped: collections.Counter[str] = collections.Counter()
     by_prompt: dict[str, list[Example]] = {}
+    prompt_and_target = OBJECTIVES[config.objective].prompt_and_target
+    assert prompt_and_target
     for problem in problems:
-        task = TASKS[config.objective](problem)
-        example = encode_example(codec, *task) if task else None
+        has_solution = bool(problem.canonical_solution.strip())
+        texts = prompt_and_target(problem) if has_solution else None
+        example = encode_example(codec, *texts) if texts else None
         if problem.split == HELDOUT:
             dropped["heldout_split"] += 1
         elif example is None:
-            dropped["no_docstring" if problem.canonical_solution.strip() else "no_solution"] += 1
+            dropped["no_docstring" if has_solution else "no_solution"] += 1
         elif example.tokens_read > context_length:
             dropped["too_long"] += 1
         else:

@@ -23,6 +23,7 @@ from codexlab.problems.prompts import Example
 from codexlab.train.batches import IDLE, collate, micro_batches
 from codexlab.train.checkpoints import Checkpoints
 from codexlab.train.engine import Engine, Replicated
+from codexlab.train.objectives import OBJECTIVES
 from codexlab.train.plan import Plan
 from codexlab.train.schedule import rate_at
 from codexlab.train.zero import Sharded
@@ -31,7 +32,7 @@ from codexlab.train.zero import Sharded
 class Trainer:
     def __init__(self, accelerator: Any, plan: Plan, folder: Path) -> None:
         self._accelerator, self._plan, self._config = accelerator, plan, plan.config
-        self._keeps_best = plan.config.objective != "codex"
+        self._keeps_best = OBJECTIVES[plan.config.objective].is_supervised
         self._checkpoints = Checkpoints(accelerator, folder, plan.config.keep_checkpoints)
         self.state = self._checkpoints.latest()
         uses_bf16 = resolve_precision(plan.config.precision) == "bf16"

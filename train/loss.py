@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from codexlab.models.kernels.head_loss import head_loss
 from codexlab.models.loading import accepts
-from codexlab.train.batches import IGNORED
+from codexlab.train.objectives import MASKED
 
 
 class TargetLoss(torch.nn.Module):
@@ -34,8 +34,8 @@ class TargetLoss(torch.nn.Module):
         if not self._has_plain_head:
             arguments |= {"logits_to_keep": columns} if self._takes_logits_to_keep else {}
             logits = self.model(**arguments).logits[:, -columns:].float().flatten(0, 1)
-            return functional.cross_entropy(logits, labels.flatten(), ignore_index=IGNORED, reduction="sum")
-        is_target, head = labels != IGNORED, self.model.get_output_embeddings()
+            return functional.cross_entropy(logits, labels.flatten(), ignore_index=MASKED, reduction="sum")
+        is_target, head = labels != MASKED, self.model.get_output_embeddings()
         hidden = self.model.base_model(**arguments)[0][:, -columns:][is_target]
         if self._must_call_head:
             return functional.cross_entropy(head(hidden).float(), labels[is_target], reduction="sum")

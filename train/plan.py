@@ -16,6 +16,7 @@ from codexlab.tokenizer.loading import load_tokenizer, locate_pretrained
 from codexlab.train.config import TrainConfig
 from codexlab.train.cost import Shape
 from codexlab.train.data import Data, Order, corpus_data, problem_data
+from codexlab.train.objectives import OBJECTIVES
 from codexlab.train.schedule import rate_for_size
 
 LINEAGE = "codexlab.json"
@@ -96,7 +97,7 @@ def _starting_model(
 
 
 def _learning_rates(config: TrainConfig, parameters: int) -> tuple[float, float]:
-    if config.objective == "codex":
+    if not OBJECTIVES[config.objective].is_supervised:
         rate = config.optim.learning_rate or rate_for_size(parameters)
         return rate, rate
     assert config.model

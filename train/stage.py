@@ -18,6 +18,7 @@ from codexlab.tokenizer.loading import locate_pretrained
 from codexlab.train.card import model_card
 from codexlab.train.config import TrainConfig
 from codexlab.train.metrics import METRICS, Metrics
+from codexlab.train.objectives import OBJECTIVES
 
 
 def train_model(
@@ -39,7 +40,7 @@ def train_model(
     """
     require(devices is None or dry_run, "devices is for --dry_run. To train on several, use `accelerate launch`.")
     require(devices is None or devices >= 1, "devices must be at least 1.")
-    source = PackedTokens(config.data) if config.objective == "codex" else load_problems(config.data)
+    source = load_problems(config.data) if OBJECTIVES[config.objective].is_supervised else PackedTokens(config.data)
     folder = Path("runs", config.objective) if out is None else Path(out)
     if dry_run:
         from codexlab.train.plan import make_plan

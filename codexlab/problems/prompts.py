@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from codexlab.problems.problem import Problem, as_docstring, escape_docstring
 from codexlab.tokenizer.codec import Codec
@@ -66,11 +66,6 @@ def one_shot_prompt(problem: Problem) -> str:
     return statement + as_docstring(hint).removeprefix('"""') + rest if quotes else rest + as_docstring(hint)
 
 
-def solution_task(problem: Problem) -> tuple[str, str] | None:
-    """Codex-S: from header, signature and docstring to the body."""
-    return (problem.prompt, problem.canonical_solution) if problem.canonical_solution.strip() else None
-
-
 def body_indent(body: str) -> str:
     first = re.search(r"^([ \t]*)[^\s#]", body, re.MULTILINE)
     return first[1] if first else ""
@@ -86,14 +81,8 @@ def docstring_prompt(signature: str, body: str) -> str:
     return signature + body.strip("\n").rstrip() + f'\n{body_indent(body)}"""'
 
 
-def docstring_task(problem: Problem) -> tuple[str, str] | None:
-    """Codex-D: from header, signature and body to the docstring, which follows the body in its quotes."""
-    body = problem.canonical_solution
-    if not (body.strip() and problem.docstring):
-        return None
+def docstring_target(docstring: str, body: str) -> str:
+    """What Codex-D writes after `docstring_prompt`: the docstring and its closing quotes."""
     indent = body_indent(body)
-    docstring = textwrap.indent(problem.docstring.replace('"""', "'''"), indent).lstrip()
-    return docstring_prompt(problem.signature, body), f'{docstring}\n{indent}"""\n'
-
-
-TASKS: dict[str, Callable[[Problem], tuple[str, str] | None]] = {"codex-s": solution_task, "codex-d": docstring_task}
+    text = textwrap.indent(docstring.replace('"""', "'''"), indent).lstrip()
+    return f'{text}\n{indent}"""\n'

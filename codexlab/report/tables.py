@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping, Sequence
 
 from codexlab.io.jsonl import Row
+from codexlab.train.objectives import OBJECTIVES
 
 BRACKETS = "In brackets: 95% intervals over problems."
 BARS = "Bars are 95% intervals over problems."
-_HELD_OUT = {"codex": "files", "codex-s": "solutions", "codex-d": "docstrings"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +37,7 @@ def training_table(runs: Mapping[str, Row], notes: Sequence[str] = ()) -> Table:
             name,
             f"{c['steps']:,}",
             f"{c['tokens']:,}",
-            _HELD_OUT[c["objective"]],
+            OBJECTIVES[c["objective"]].targets,
             change(c, "heldout_loss"),
             change(c, "bits_per_byte"),
         ]

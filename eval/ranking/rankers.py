@@ -12,7 +12,7 @@ from codexlab.eval.samples import Sample
 from codexlab.eval.verdict_cache import VERDICT_KEYS, VerdictCache, program_key
 from codexlab.io.files import StrPath
 from codexlab.models.settings import Precision
-from codexlab.problems.prompts import docstring_task
+from codexlab.problems.prompts import docstring_prompt, docstring_target
 from codexlab.sandbox.pool import Sandbox
 
 Ranker = Literal["random", "mean_logprob", "sum_logprob", "back_translation", "combined", "agreement", "oracle"]
@@ -68,9 +68,14 @@ class Opinions:
 
     def _back_translate(self, samples: Sequence[Sample]) -> Iterable[float | None]:
         """The mean log-probability of the true docstring, given the sample as the body."""
-        tasks = [docstring_task(dataclasses.replace(each.problem, canonical_solution=each.body)) for each in samples]
-        scores = iter(self._scorer.mean_logprobs([task for task in tasks if task]))
-        return [next(scores) if task else None for task in tasks]
+        problem = samples[0].problem
+        bodies = [each.body for each in samples]
+        usable = [body for body in bodies if body.strip() and problem.docstring]
+        pairs = [
+            (docstring_prompt(problem.signature, body), docstring_target(problem.docstring, body)) for body in usable
+        ]
+        scores = dict(zip(usable, self._scorer.mean_logprobs(pairs), strict=True))
+        return [scores.get(body) for body in bodies]
 
     @functools.cached_property
     def _scorer(self) -> Any:

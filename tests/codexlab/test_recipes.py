@@ -8,10 +8,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import codexlab
 from codexlab.models.loading import save_model
-from codexlab.problems.prompts import docstring_task
 from codexlab.problems.sets import load_problems
 from codexlab.sampling.request import Request
 from codexlab.sampling.sampler import Sampler
+from codexlab.train.objectives import body_then_docstring
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +29,7 @@ def test_codex_s_solves_unseen_chains_and_the_untrained_model_none(smoke):
 
 def test_codex_d_has_learnt_to_write_a_docstring_after_a_body(smoke):
     problems = load_problems(smoke.out / "heldout-chains", limit=10).problems
-    prompts = [Request(problem.task_id, docstring_task(problem)[0], (), range(1)) for problem in problems]
+    prompts = [Request(problem.task_id, body_then_docstring(problem)[0], (), range(1)) for problem in problems]
     config = codexlab.SamplingConfig(n=1, temperature=0, max_new_tokens=100)
     written = [group[0] for group in Sampler.load(smoke.out / "codex-d", config).complete(prompts)]
     assert sum(each.finish_reason == "eos" and each.completion.endswith('"""\n') for each in written) >= 5

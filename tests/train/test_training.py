@@ -18,11 +18,12 @@ import codexlab
 from codexlab import OptimConfig, TrainConfig, ValidationConfig
 from codexlab.models.loading import save_model
 from codexlab.outputs.token_shards import PackedTokens
-from codexlab.problems.prompts import TASKS, Example, encode_example
+from codexlab.problems.prompts import Example, encode_example
 from codexlab.problems.sets import load_problems
-from codexlab.train.batches import IGNORED, collate, micro_batches
+from codexlab.train.batches import collate, micro_batches
 from codexlab.train.data import Order, Split, corpus_data
 from codexlab.train.loss import TargetLoss
+from codexlab.train.objectives import MASKED, OBJECTIVES, docstring_then_body
 from codexlab.train.schedule import rate_at, rate_for_size
 
 QUICK = {"batch_size": 4, "precision": "fp32", "optim": OptimConfig(learning_rate=1e-3, warmup_steps=2)}
@@ -39,15 +40,18 @@ def codex_config(model_folder, packed):
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "gpt_neo", "bloom", "cohere"])  # the last scales its logits
-@pytest.mark.parametrize("objective", TASKS)
+@pytest.mark.parametrize("objective", ["codex-s", "codex-d"])
 def test_the_padded_loss_equals_one_example_at_a_time(tiny_model, codec, chains, objective, architecture, monkeypatch):
     monkeypatch.setitem(codexlab.models.kernels.head_loss._LOGITS_AT_ONCE, "cpu", 20_000)
     model = tiny_model(architecture, codec)
-    examples = [encode_example(codec, *TASKS[objective](problem)) for problem in load_problems(chains).problems[:5]]
+    examples = [
+        encode_example(codec, *OBJECTIVES[objective].prompt_and_target(problem))
+        for problem in load_problems(chains).problems[:5]
+    ]
     expected = 0.0
     for example in examples:
         ids = torch.tensor([example.context + example.target])
-        labels = torch.tensor([(IGNORED,) * len(example.context) + example.target])
+        labels = torch.tensor([(MASKED,) * len(example.context) + example.target])
         expected += model(ids, labels=labels).loss * len(example.target)
     loss = TargetLoss(model)(*vars(collate(examples)).values())
     assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
@@ -70,13 +74,13 @@ def test_examples_that_fit_the_model_only_alone_are_not_lined_up():
 
 def test_solutions_line_up_and_end_with_one_end_of_text(codec, chains):
     problems = load_problems(chains).problems[:5]
-    examples = [encode_example(codec, *TASKS["codex-s"](problem)) for problem in problems]
+    examples = [encode_example(codec, *docstring_then_body(problem)) for problem in problems]
     batch = collate(examples)
     start = batch.input_ids.shape[1] - batch.labels.shape[1] + 1
     assert len({len(example.context) for example in examples}) > 1
     assert batch.input_ids[:, start].tolist() == batch.labels[:, 0].tolist() == [each.target[0] for each in examples]
     for problem, labels in zip(problems, batch.labels.tolist(), strict=True):
-        kept = [label for label in labels if label != IGNORED]
+        kept = [label for label in labels if label != MASKED]
         assert kept.index(codec.eos) == len(kept) - 1
         assert codec.spell(kept).decode().endswith("\n" + problem.canonical_solution)
 

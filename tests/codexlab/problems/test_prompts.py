@@ -7,9 +7,10 @@ import codexlab
 from codexlab.models.embeddings import grow_embeddings
 from codexlab.outputs.token_shards import TokenStream
 from codexlab.problems.problem import Problem
-from codexlab.problems.prompts import docstring_task, encode_example, encode_prompt, solution_task
+from codexlab.problems.prompts import encode_example, encode_prompt
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer
+from codexlab.train.objectives import body_then_docstring, docstring_then_body
 
 
 def test_a_prompts_last_token_is_not_how_the_text_goes_on(codec, humaneval):
@@ -21,7 +22,10 @@ def test_a_prompts_last_token_is_not_how_the_text_goes_on(codec, humaneval):
 
 def test_training_and_sampling_use_the_same_ids(any_codec, humaneval):
     for problem in humaneval:
-        prompt, example = encode_prompt(any_codec, problem.prompt), encode_example(any_codec, *solution_task(problem))
+        prompt, example = (
+            encode_prompt(any_codec, problem.prompt),
+            encode_example(any_codec, *docstring_then_body(problem)),
+        )
         assert example.context == prompt.ids
         assert [*example.context, *example.target] == [
             *any_codec.bos,
@@ -40,8 +44,8 @@ def test_there_is_one_bos_at_most(sentencepiece_tokenizer):
 
 def test_codex_d_sees_the_body_and_learns_the_docstring():
     problem = Problem("t", "", "\treturn x\n", "", "f", signature="def f(x):\n", docstring="Echo.\n\nOnly x.")
-    assert docstring_task(problem) == ('def f(x):\n\treturn x\n\t"""', 'Echo.\n\n\tOnly x.\n\t"""\n')
-    assert docstring_task(Problem("t", "def f():\n", "    pass\n", "", "f")) is None
+    assert body_then_docstring(problem) == ('def f(x):\n\treturn x\n\t"""', 'Echo.\n\n\tOnly x.\n\t"""\n')
+    assert body_then_docstring(Problem("t", "def f():\n", "    pass\n", "", "f")) is None
 
 
 @given(sizes=st.lists(st.integers(1, 6), min_size=1, max_size=4), data=st.data())
