@@ -12,7 +12,7 @@ from codexlab.io.errors import require
 from codexlab.io.files import StrPath, remove, write_jsonl
 from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.io.progress import say, warn
-from codexlab.outputs.folder import Costly, Output, Result
+from codexlab.outputs.folder import Output, Result, Reusable
 from codexlab.outputs.manifest import read_manifest
 from codexlab.problems.candidate import Dropped
 from codexlab.problems.dataset import DATASET_FILES, write_dataset
@@ -27,7 +27,7 @@ from codexlab.settings.checks import require_at_least, require_fraction
 from codexlab.settings.identity import result_settings
 
 _PASS_RATES, _SOLUTIONS = "pass_rates.jsonl", "solutions.jsonl"
-_GRADED = Costly(GRADING_FILES, (*DRAWN.settings, "isolation", "limits", "stop_at_first_pass"))
+_GRADED = Reusable(GRADING_FILES, (*DRAWN.settings, "isolation", "limits", "stop_at_first_pass"))
 _WITNESSES = 3  # passing samples to try again: one of them may be flaky where the problem is not
 _FIRST_ROUND, _GROWTH = 4, 3  # each round reads the prompts again, so they are few
 _BANDS = {"0": 0.0, "up to 0.01": 0.01, "up to 0.1": 0.1, "up to 0.5": 0.5, "up to 0.9": 0.9, "up to 1": 1.0}

@@ -5,7 +5,7 @@
     python scripts/bench_sampler.py --fresh 300M --precision bf16    a random model; no downloads; uses a GPU
 
 A useful token is one that a sample draws up to its stop. Every sampler starts from the same ids, draws from the same
-nucleus and ends a sample at the paper's stops. Loading is not timed. The limit is the rate of large matrix products
+nucleus and ends a sample at the paper's stops. Loading is not timed. The limit is the rate of large matmuls
 over two operations for each parameter; sharing histories between samples can exceed it.
 """
 
@@ -40,7 +40,7 @@ class Watch:
     """Counts a peer's useful tokens, and tells it when a sample has ended."""
 
     def __init__(self, codec: Codec, prompt: Prompt, n: int) -> None:
-        self.codec, self.start = codec, len(prompt.pending)
+        self.codec, self.start = codec, len(prompt.healing)
         self.texts, self.ended, self.useful = [b""] * n, [False] * n, 0
 
     def add(self, row: int, token: int) -> bool:

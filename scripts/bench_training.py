@@ -8,7 +8,7 @@ The second uses a GPU if there is one, and downloads nothing. Both sides start f
 examples in the same steps, with the same micro-batch size, dropout, precision and fused AdamW. Each runs in a process
 of its own, and its first two steps are not timed. The first losses show that both compute the same thing.
 Codex trains on the standard library, and Codex-S on HumanEval; no model is kept. The matmul rate is the best of eight
-large products by torch's default library. A CPU has a second one, oneDNN, so the share of the faster is given too.
+large matmuls by torch's default library. A CPU has a second one, oneDNN, so the share of the faster is given too.
 """
 
 import argparse
@@ -72,7 +72,7 @@ def peer(plan: Plan, steps: int, folder: Path) -> Timings:
         "per_device_train_batch_size": config.micro_batch_size,
         "gradient_accumulation_steps": config.batch_size // config.micro_batch_size,
         "train_sampling_strategy": "sequential",
-        "learning_rate": plan.rate,
+        "learning_rate": plan.learning_rate,
         "optim": "adamw_torch_fused",
         "bf16": config.precision == "bf16",
         "gradient_checkpointing": False,

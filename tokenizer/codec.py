@@ -23,7 +23,7 @@ def _byte_level_alphabet() -> dict[str, int]:
 
 
 class Codec:
-    """Wraps a Hugging Face tokenizer. The spelling of a special token inside a text is ordinary text."""
+    """Wraps a Hugging Face tokenizer. The text of a special token inside a text is ordinary text."""
 
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
@@ -40,7 +40,7 @@ class Codec:
         pieces = "".join(self._backend.encode("a b", add_special_tokens=False).tokens)
         self.space = SENTENCEPIECE_SPACE if SENTENCEPIECE_SPACE in pieces else BYTE_LEVEL_SPACE
         require(
-            self.spell(self.encode(_ROUND_TRIP_PROBE)).lstrip() == _ROUND_TRIP_PROBE.encode(),
+            self.decode_bytes(self.encode(_ROUND_TRIP_PROBE)).lstrip() == _ROUND_TRIP_PROBE.encode(),
             f"The tokenizer of '{name}' does not give code back as it was written. "
             "Use a model with a byte-level BPE or SentencePiece-style tokenizer.",
         )
@@ -56,7 +56,7 @@ class Codec:
             raise CodexlabError("A text holds a lone surrogate, which no tokenizer can encode. Remove it.") from None
         return [encoding.ids for encoding in encodings]
 
-    def spell(self, ids: Iterable[int]) -> bytes:
+    def decode_bytes(self, ids: Iterable[int]) -> bytes:
         table = self.token_bytes
         return b"".join(table[token] for token in ids)
 
@@ -80,14 +80,14 @@ class Codec:
         return table
 
     def tokens_compatible_with(self, text: bytes) -> list[int]:
-        """The tokens that spell the start of `text`, or all of it and more."""
-        spellings, ids = self._sorted_tokens
+        """The tokens that decode to the start of `text`, or all of it and more."""
+        pieces, ids = self._sorted_tokens
         found = []
         for length in range(1, len(text)):
             start = text[:length]
-            found += ids[bisect.bisect_left(spellings, start) : bisect.bisect_right(spellings, start)]
-        first = bisect.bisect_left(spellings, text)
-        last = bisect.bisect_right(spellings, text, lo=first, key=lambda spelling: spelling[: len(text)])
+            found += ids[bisect.bisect_left(pieces, start) : bisect.bisect_right(pieces, start)]
+        first = bisect.bisect_left(pieces, text)
+        last = bisect.bisect_right(pieces, text, lo=first, key=lambda piece: piece[: len(text)])
         return found + ids[first:last]
 
     @functools.cached_property

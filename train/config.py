@@ -5,7 +5,7 @@ import dataclasses
 from codexlab.io.errors import require
 from codexlab.models.settings import FreshModelConfig, Precision
 from codexlab.settings.checks import require_at_least, require_fraction, require_positive
-from codexlab.settings.identity import incidental
+from codexlab.settings.identity import ignored_on_reuse
 from codexlab.train.objectives import OBJECTIVES, ObjectiveName
 
 
@@ -86,19 +86,19 @@ class TrainingSettings:
 
     context_length: int = 2048
     batch_size: int = 32
-    micro_batch_size: int = incidental(4)
+    micro_batch_size: int = ignored_on_reuse(4)
     tokens: int | None = None
     epochs: float | None = None
     optim: OptimConfig = OptimConfig()
     validation: ValidationConfig = ValidationConfig()
     precision: Precision = "auto"
-    gradient_checkpointing: bool = incidental(False)
-    compile: bool = incidental(False)
-    checkpoint_minutes: float = incidental(10.0)
-    keep_checkpoints: int = incidental(2)
-    device_tflops: float | None = incidental(None)
+    gradient_checkpointing: bool = ignored_on_reuse(False)
+    compile: bool = ignored_on_reuse(False)
+    checkpoint_minutes: float = ignored_on_reuse(10.0)
+    keep_checkpoints: int = ignored_on_reuse(2)
+    device_tflops: float | None = ignored_on_reuse(None)
     seed: int = 0
-    wandb_project: str | None = incidental(None)
+    wandb_project: str | None = ignored_on_reuse(None)
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "context_length", "batch_size", "micro_batch_size", "tokens", "keep_checkpoints")

@@ -25,7 +25,7 @@ class Engine(Protocol):
     def accumulate(self, batch: Batch, scale: float, is_last: bool) -> torch.Tensor:
         """Add the gradient of `scale` times the summed loss, averaged over the processes, and return that loss."""
 
-    def step(self, rate: float) -> float:
+    def step(self, learning_rate: float) -> float:
         """Clip and update. Returns the gradient's norm before clipping."""
 
     def tensors(self, kind: Kind) -> Iterator[tuple[str, torch.Tensor]]:
@@ -44,8 +44,8 @@ def adamw(model: Any, optim: OptimConfig) -> torch.optim.Optimizer:
     return torch.optim.AdamW(filled, betas=(optim.beta1, optim.beta2), eps=optim.epsilon, fused=True)
 
 
-class Replicated:
-    """Every process holds everything."""
+class DDPEngine:
+    """Every rank holds everything. With one rank, DDP is left out."""
 
     def __init__(self, accelerator: Any, model: Any, optim: OptimConfig, uses_bf16: bool) -> None:
         self.name = "DDP" if accelerator.num_processes > 1 else "one device"
@@ -74,13 +74,15 @@ class Replicated:
             (loss * scale).backward()
         return loss.detach()
 
-    def step(self, rate: float) -> float:
+    def step(self, learning_rate: float) -> float:
         gradients = [each.grad for each in self._parameters.values() if each.grad is not None]
         norm = torch.nn.utils.get_total_norm(gradients)
+        excess = (norm + 1e-6) / self._max_norm
+        clipping_divisor = excess.clamp(min=1)
         # The fused optimiser divides by this as it goes, which saves a pass over the gradients.
-        vars(self._optimizer)["grad_scale"] = ((norm + 1e-6) / self._max_norm).clamp(min=1)
+        self._optimizer.grad_scale = clipping_divisor  # type: ignore[attr-defined]
         for group in self._optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"] = learning_rate
         self._optimizer.step()
         self._optimizer.zero_grad()
         return float(norm)

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from codexlab.distributed.accelerator import from_all, is_launched_with
+from codexlab.distributed.accelerator import all_gather, all_reduce_sum, is_launched_with
 from codexlab.io.errors import CodexlabError, require
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import Progress, say
@@ -22,11 +22,11 @@ from codexlab.outputs.fingerprints import unit_hash
 from codexlab.problems.prompts import Example
 from codexlab.train.batches import IDLE, collate, micro_batches
 from codexlab.train.checkpoints import Checkpoints
-from codexlab.train.engine import Engine, Replicated
+from codexlab.train.engine import DDPEngine, Engine
 from codexlab.train.objectives import OBJECTIVES
 from codexlab.train.plan import Plan
-from codexlab.train.schedule import rate_at
-from codexlab.train.zero import Sharded
+from codexlab.train.schedule import learning_rate_at
+from codexlab.train.zero import ZeROEngine
 
 
 class Trainer:
@@ -36,10 +36,9 @@ class Trainer:
         self._checkpoints = Checkpoints(accelerator, folder, plan.config.keep_checkpoints)
         self.state = self._checkpoints.latest()
         uses_bf16 = resolve_precision(plan.config.precision) == "bf16"
-        self._peak_flops = accelerator.num_processes * (
-            1e12 * (plan.config.device_tflops or 0)
-            or matmul_rate(accelerator.device, torch.bfloat16 if uses_bf16 else torch.float32)
-        )
+        dtype = torch.bfloat16 if uses_bf16 else torch.float32
+        stated_flops = 1e12 * (plan.config.device_tflops or 0)
+        self._peak_flops = accelerator.num_processes * (stated_flops or matmul_rate(accelerator.device, dtype))
         read = self._checkpoints.reader("step", self.state.step)
         if self.state.step:
             for name, parameter in plan.model.named_parameters():
@@ -50,7 +49,7 @@ class Trainer:
             gradient_checkpointing=plan.config.gradient_checkpointing,
             compile=plan.config.compile,
         )
-        back_end = Sharded if is_launched_with("DEEPSPEED") else Replicated
+        back_end = ZeROEngine if is_launched_with("DEEPSPEED") else DDPEngine
         self.engine: Engine = back_end(accelerator, plan.model, plan.config.optim, uses_bf16)
         if self.state.step:
             self.engine.resume(self.state.step, read)
@@ -71,7 +70,7 @@ class Trainer:
                     self._validate(log)
                 progress.advance(note=f"loss {metrics['loss']:.3f}")
                 has_waited = time.monotonic() - saved >= 60 * config.checkpoint_minutes
-                is_due, must_stop = map(any, from_all(self._accelerator, has_waited, terminated()))
+                is_due, must_stop = map(any, all_gather(self._accelerator, has_waited, terminated()))
                 if is_due or must_stop:
                     self._checkpoints.save(self.engine, state)
                     saved = time.monotonic()
@@ -81,7 +80,8 @@ class Trainer:
     def step(self) -> Row:
         accelerator, state, plan, began = self._accelerator, self.state, self._plan, time.perf_counter()
         step = state.step + 1
-        torch.manual_seed(int(unit_hash(self._config.seed, step, accelerator.process_index) * 2**52))
+        dropout_seed = int(unit_hash(self._config.seed, step, accelerator.process_index) * 2**52)
+        torch.manual_seed(dropout_seed)
         examples = [plan.data.train.example(index) for index in self._own(plan.order.batch(step))]
         batches, targets = self._micro_batches(examples)
         total = torch.zeros((), device=accelerator.device)
@@ -90,11 +90,11 @@ class Trainer:
             scale = 0.0 if batch is IDLE else accelerator.num_processes / targets
             loss = self.engine.accumulate(collate(batch, accelerator.device), scale, number == len(batches))
             total += 0 if batch is IDLE else loss
-        rate = rate_at(step, plan.order.steps, plan.rate, self._config.optim)
-        norm = self.engine.step(rate)
-        summed, flops = from_all(accelerator, float(total), plan.shape.flops(examples)).sum(axis=1).tolist()
+        learning_rate = learning_rate_at(step, plan.order.steps, plan.learning_rate, self._config.optim)
+        grad_norm = self.engine.step(learning_rate)
+        summed, flops = all_reduce_sum(accelerator, float(total), plan.shape.flops(examples))
         require(
-            math.isfinite(summed) and math.isfinite(norm),
+            math.isfinite(summed) and math.isfinite(grad_norm),
             f"The loss or its gradient is not finite at step {step}. Any checkpoint is intact. "
             "Lower --optim.learning_rate, or use --precision fp32.",
         )
@@ -103,8 +103,8 @@ class Trainer:
             "step": step,
             "tokens": state.tokens,
             "loss": summed / targets,
-            "learning_rate": rate,
-            "grad_norm": norm,
+            "learning_rate": learning_rate,
+            "grad_norm": grad_norm,
             "tokens_per_second": targets / seconds,
             "flops_utilisation": flops / seconds / self._peak_flops,
         }
@@ -134,8 +134,8 @@ class Trainer:
         examples = [split.example(index) for index in self._own(indices)]
         batches, targets = self._micro_batches(examples)
         own_loss = sum(float(self.engine.measure(collate(batch, device))) * (batch is not IDLE) for batch in batches)
-        own_bytes = sum(len(self._plan.codec.spell(example.target)) for example in examples)
-        loss, size = from_all(self._accelerator, own_loss, own_bytes).sum(axis=1).tolist()
+        own_bytes = sum(len(self._plan.codec.decode_bytes(example.target)) for example in examples)
+        loss, size = all_reduce_sum(self._accelerator, own_loss, own_bytes)
         require(math.isfinite(loss), f"The held-out loss is not finite at step {state.step}. Any checkpoint is intact.")
         row = {"step": state.step, "heldout_loss": loss / targets, "bits_per_byte": loss / math.log(2) / max(size, 1)}
         state.validations.append(row)
@@ -155,7 +155,7 @@ class Trainer:
         """As many on this process as on every other, and the target tokens of all processes."""
         widest = context_limit(self._plan.model) or 2**31
         batches = micro_batches(examples, self._config.micro_batch_size, widest, self._accelerator.device)
-        counts, targets = from_all(self._accelerator, len(batches), sum(len(each.target) for each in examples))
+        counts, targets = all_gather(self._accelerator, len(batches), sum(len(each.target) for each in examples))
         return batches + [IDLE] * (int(counts.max()) - len(batches)), int(targets.sum())
 
 
@@ -165,5 +165,6 @@ def _termination_request() -> Iterator[Callable[[], bool]]:
     request = threading.Event()
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
-            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, lambda *_: request.set()))
+            previous_handler = signal.signal(signal.SIGTERM, lambda *_: request.set())
+            stack.callback(signal.signal, signal.SIGTERM, previous_handler)
         yield request.is_set

@@ -44,7 +44,7 @@ class TargetLoss(torch.nn.Module):
 
 @torch.no_grad()
 def _has_plain_head(model: Any) -> bool:
-    """Whether the logits are one product away from the last hidden state; some models scale or cap them."""
+    """Whether the logits are one matmul away from the last hidden state; some models scale or cap them."""
     head = model.get_output_embeddings()
     if not isinstance(head, torch.nn.Linear) or head.bias is not None or model.base_model is model:
         return False

@@ -34,7 +34,7 @@ def docstring_then_body(problem: Problem) -> tuple[str, str] | None:
 
 
 def body_then_docstring(problem: Problem) -> tuple[str, str] | None:
-    """The reversed order: the docstring moves behind the body, so that a left-to-right model writes it from the code."""
+    """The reversed order: the docstring moves behind the body, so that the model can write it from the code."""
     if not problem.docstring:
         return None
     body = problem.canonical_solution

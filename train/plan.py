@@ -17,7 +17,7 @@ from codexlab.train.config import TrainConfig
 from codexlab.train.cost import Shape
 from codexlab.train.data import Data, Order, corpus_data, problem_data
 from codexlab.train.objectives import OBJECTIVES
-from codexlab.train.schedule import rate_for_size
+from codexlab.train.schedule import learning_rate_for_size
 
 LINEAGE = "codexlab.json"
 
@@ -32,8 +32,8 @@ class Plan:
     context_length: int
     data: Data
     order: Order
-    rate: float
-    codex_rate: float  # of the Codex that this model is or descends from
+    learning_rate: float
+    codex_learning_rate: float  # of the Codex that this model is or descends from
 
     def counts(self) -> Row:
         return {
@@ -47,7 +47,7 @@ class Plan:
             "train_sequences": self.data.train.size,
             "heldout_sequences": self.data.heldout.size,
             "dropped": self.data.dropped,
-            "learning_rate": self.rate,
+            "learning_rate": self.learning_rate,
             "steps_planned": self.order.steps,
             "passes_planned": self.order.examples / self.data.train.size,
         }
@@ -98,9 +98,11 @@ def _starting_model(
 
 def _learning_rates(config: TrainConfig, parameters: int) -> tuple[float, float]:
     if not OBJECTIVES[config.objective].is_supervised:
-        rate = config.optim.learning_rate or rate_for_size(parameters)
-        return rate, rate
+        learning_rate = config.optim.learning_rate or learning_rate_for_size(parameters)
+        return learning_rate, learning_rate
     assert config.model
     lineage = Path(locate_pretrained(config.model), LINEAGE)
-    codex_rate = read_json(lineage)["codex_learning_rate"] if lineage.is_file() else rate_for_size(parameters)
-    return config.optim.learning_rate or codex_rate / 10, codex_rate
+    codex_learning_rate = (
+        read_json(lineage)["codex_learning_rate"] if lineage.is_file() else learning_rate_for_size(parameters)
+    )
+    return config.optim.learning_rate or codex_learning_rate / 10, codex_learning_rate

@@ -79,7 +79,8 @@ def _train(accelerator: Any, config: TrainConfig, source: PackedTokens | Problem
     state, counts = trainer.state, plan.counts()
     say(
         f"  {plan.order.steps:,} steps, {counts['passes_planned']:.3g} passes over the data, "
-        f"peak rate {plan.rate:.2g}, on {accelerator.num_processes} x {accelerator.device.type} ({trainer.engine.name})"
+        f"peak learning rate {plan.learning_rate:.2g}, "
+        f"on {accelerator.num_processes} x {accelerator.device.type} ({trainer.engine.name})"
     )
     if accelerator.is_main_process:
         (folder / "checkpoints").mkdir(exist_ok=True)
@@ -105,7 +106,9 @@ def _train(accelerator: Any, config: TrainConfig, source: PackedTokens | Problem
     if accelerator.is_main_process:
         with atomic(folder / "model") as partial:
             save_model(model, plan.codec, partial)
-            write_json(partial / LINEAGE, {"objective": config.objective, "codex_learning_rate": plan.codex_rate})
+            write_json(
+                partial / LINEAGE, {"objective": config.objective, "codex_learning_rate": plan.codex_learning_rate}
+            )
             card = model_card(config, counts, source)
             (partial / "README.md").write_text(card, encoding="utf-8", errors="backslashreplace")
     return counts

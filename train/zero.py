@@ -31,7 +31,7 @@ def zero_settings() -> dict[str, Any]:
     return {key: value for key, value in given.items() if value != "auto" and not key.startswith("offload_")}
 
 
-class Sharded:
+class ZeROEngine:
     def __init__(self, accelerator: Any, model: Any, optim: OptimConfig, uses_bf16: bool) -> None:
         settings, self._device = zero_settings(), accelerator.device
         self.name = f"ZeRO-{settings['stage']}"
@@ -69,9 +69,9 @@ class Sharded:
             self._engine.step()  # only counts the micro-batch
         return loss.detach()
 
-    def step(self, rate: float) -> float:
+    def step(self, learning_rate: float) -> float:
         for group in self._adamw.param_groups:
-            group["lr"] = rate
+            group["lr"] = learning_rate
         self._engine.step()
         optimizer = self._engine.optimizer
         if not self._is_linked and hasattr(optimizer, "_relink_hp_params_optimizer_state"):

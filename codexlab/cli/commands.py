@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import codexlab
 from codexlab.cli.doctor import describe_machine, doctor
 from codexlab.cli.reproduce import reproducer
-from codexlab.distributed import ranks as team
+from codexlab.distributed.ranks import launched_processes, run_on_rank_zero
 from codexlab.eval.scores import read_scores
 from codexlab.eval.studies.temperature import temperature_curves
 from codexlab.io.errors import CodexlabError, exit_status, printable, require, suggest
@@ -101,12 +101,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(name: str, command: Command, arguments: list[str]) -> None:
     action = functools.partial(command.run, f"codexlab {name}", arguments)
     if name in _SAMPLING:
-        team.run_as_team(action)
+        run_on_rank_zero(action)
     elif name == "train":
         action(quiet=not is_main_process())
     else:
         require(
-            team.launched() == 1,
+            launched_processes() == 1,
             f"`{name}` does not run under a launcher; only those that train or sample do. Start it by itself.",
         )
         action()

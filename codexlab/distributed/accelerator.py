@@ -62,9 +62,13 @@ def on_main_process(accelerator: Any, action: Callable[[], T]) -> T:
     return result
 
 
-def from_all(accelerator: Any, *values: float) -> NDArray[np.float64]:
-    """For each value, what every process gave for it."""
+def all_gather(accelerator: Any, *values: float) -> NDArray[np.float64]:
+    """For each value, what every rank gave for it."""
     if accelerator.num_processes == 1:
         return np.array([values], np.float64).T
     own = torch.tensor([values], dtype=torch.float64, device=accelerator.device)
     return np.asarray(accelerator.gather(own).cpu()).T
+
+
+def all_reduce_sum(accelerator: Any, *values: float) -> list[float]:
+    return list(all_gather(accelerator, *values).sum(axis=1).tolist())

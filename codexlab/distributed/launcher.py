@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from codexlab.distributed.ranks import run_as_team
+from codexlab.distributed.ranks import run_on_rank_zero
 from codexlab.io.errors import CodexlabError
 from codexlab.outputs.folder import Result
 from codexlab.outputs.manifest import read_manifest
@@ -29,7 +29,7 @@ def on_devices(stage: Callable[..., Result], processes: int | None, *, on_every_
     def launched(*inputs: Any, out: Path, **options: Any) -> Result:
         call = functools.partial(stage, *inputs, out=out, **options)
         before = read_manifest(out)
-        status = _launch(call if on_every_rank else functools.partial(run_as_team, call), count, not gpus)
+        status = _launch(call if on_every_rank else functools.partial(run_on_rank_zero, call), count, not gpus)
         manifest = read_manifest(out)
         if status or manifest is None:
             raise CodexlabError(f"The {count} processes that were writing {out} stopped, for the reason above.")

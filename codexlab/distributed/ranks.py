@@ -1,6 +1,6 @@
-"""Under `accelerate launch`, the first process runs the command and hands the others their shares of the sampling.
+"""Under `accelerate launch`, rank 0 runs the command and scatters the sampling over all ranks.
 
-Only a command forms a team. A program that calls `sample` from one of its own processes samples there alone.
+Only a command does this. A program that calls `sample` from one of its own processes samples there alone.
 """
 
 import datetime
@@ -10,51 +10,53 @@ from collections.abc import Callable, Sequence
 from codexlab.distributed.process_group import leave_at_exit
 from codexlab.io.errors import CodexlabError
 
-_PATIENCE = datetime.timedelta(days=30)  # the others wait while the first grades
-_is_leading = False
+_TIMEOUT = datetime.timedelta(days=30)  # the other ranks wait while rank 0 grades
+_is_scattering = False
 
 
-def launched() -> int:
+def launched_processes() -> int:
     """Clusters set WORLD_SIZE for a whole job; only a launcher sets LOCAL_RANK."""
     return int(os.environ.get("WORLD_SIZE", "1")) if "LOCAL_RANK" in os.environ else 1
 
 
-def size() -> int:
-    return launched() if _is_leading else 1
+def world_size() -> int:
+    """The ranks that `scatter` reaches."""
+    return launched_processes() if _is_scattering else 1
 
 
-def run_as_team(command: Callable[[], object]) -> None:
-    global _is_leading
-    if launched() == 1:
+def run_on_rank_zero(command: Callable[[], object]) -> None:
+    """The other ranks wait for what it scatters."""
+    global _is_scattering
+    if launched_processes() == 1:
         command()
         return
     import torch.distributed as distributed
 
-    distributed.init_process_group("gloo", timeout=_PATIENCE)
+    distributed.init_process_group("gloo", timeout=_TIMEOUT)
     leave_at_exit()
     if distributed.get_rank():
-        while _work_on(None):
+        while _scatter_and_run(None):
             pass
     else:
-        _is_leading = True
+        _is_scattering = True
         try:
             command()
         except (CodexlabError, SystemExit):
-            _work_on([None] * size())
+            _scatter_and_run([None] * world_size())
             raise
-        _work_on([None] * size())
+        _scatter_and_run([None] * world_size())
 
 
-def share_out(shares: Sequence[Callable[[], None]]) -> None:
-    """Run one share in each process of the team, and wait for all."""
-    if size() == 1:
+def scatter(shares: Sequence[Callable[[], None]]) -> None:
+    """Run one share on each rank, and wait for all."""
+    if world_size() == 1:
         shares[0]()
     else:
-        _work_on(list(shares))
+        _scatter_and_run(list(shares))
 
 
-def _work_on(shares: list[Callable[[], None] | None] | None) -> bool:
-    """Return whether there was work: a share of None dismisses the team."""
+def _scatter_and_run(shares: list[Callable[[], None] | None] | None) -> bool:
+    """Return whether there was work: a share of None dismisses the rank."""
     import torch.distributed as distributed
 
     own: list[Callable[[], None] | None] = [None]
@@ -66,7 +68,7 @@ def _work_on(shares: list[Callable[[], None] | None] | None) -> bool:
         own[0]()
     except CodexlabError as caught:
         error = caught
-    errors: list[CodexlabError | None] = [None] * launched()
+    errors: list[CodexlabError | None] = [None] * launched_processes()
     distributed.all_gather_object(errors, error)
     if shares and (first := next(filter(None, errors), None)):
         raise first

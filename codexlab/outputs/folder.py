@@ -33,7 +33,7 @@ class Result:
 
 
 @dataclasses.dataclass(frozen=True)
-class Costly:
+class Reusable:
     """Files that are worth keeping when the rest of a folder is redone.
 
     Attributes:
@@ -58,7 +58,7 @@ class Output:
         inputs: Fingerprints of what the stage reads.
         overwrite: Whether output made from other settings or inputs may be replaced.
         reads: Paths that the stage reads, which it must not replace.
-        costly: Those of the files that can outlive a change of settings.
+        reusable: Those of the files that can outlive a change of settings.
     """
 
     def __init__(
@@ -70,13 +70,13 @@ class Output:
         inputs: Mapping[str, str],
         overwrite: bool,
         reads: Sequence[StrPath] = (),
-        costly: Sequence[Costly] = (),
+        reusable: Sequence[Reusable] = (),
     ) -> None:
         self.path = Path(out)
         self.reused: Result | None = None
         self._identity: Row = json.loads(json.dumps({"stage": stage, "config": config, "inputs": inputs}))
         self._files = [self.path / name for name in files]
-        self._overwrite, self._costly = overwrite, costly
+        self._overwrite, self._reusable = overwrite, reusable
         self._began = time.monotonic()
         for source in reads:
             require(
@@ -164,12 +164,12 @@ class Output:
         return changes
 
     def _clear_for(self, changes: dict[str, str], earlier: Row) -> None:
-        counts = {each.count for each in self._costly if each.count}
+        counts = {each.count for each in self._reusable if each.count}
         others = changes.keys() - {name for name in counts if self._identity["config"][name] > earlier["config"][name]}
         if others and not (is_unfinished(self.path) and self._holds_no_work()):
             self._require_overwrite(f"was made differently ({'; '.join(changes.values())})")
         kept: list[str] = []
-        for each in self._costly:
+        for each in self._reusable:
             changed = {key.partition(".")[0] for key in changes if key in others or key != each.count}
             kept += each.files if changed.isdisjoint(["", *each.settings]) else ()
         # Until the last stale file is gone, a crash must leave the folder marked as the earlier command's.

@@ -14,10 +14,10 @@ _CONTINUATIONS = ("    x", "\n", "\t", " ", "x", "s", "0", "_", '"', "(", ")")
 
 @dataclasses.dataclass(frozen=True)
 class Prompt:
-    """A prompt's tokens up to a boundary that no continuation moves, and the text that the model must write first."""
+    """Token healing: `ids` end at a boundary that no continuation moves, and the model first writes `healing` again."""
 
     ids: tuple[int, ...]
-    pending: bytes
+    healing: bytes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +35,7 @@ def encode_prompt(codec: Codec, text: str) -> Prompt:
     ids, *continued = codec.encode_batch([text, *(text + more for more in _CONTINUATIONS)])
     # The last token is given up in any case: a continuation that was not tried might extend it.
     boundary = min(_shared_length(ids[:-1], other) for other in continued)
-    return Prompt(_with_start(codec, ids[:boundary]), codec.spell(ids[boundary:]))
+    return Prompt(_with_start(codec, ids[:boundary]), codec.decode_bytes(ids[boundary:]))
 
 
 def encode_example(codec: Codec, context: str, target: str) -> Example:

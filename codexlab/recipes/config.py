@@ -14,7 +14,7 @@ from codexlab.models.settings import FreshModelConfig
 from codexlab.problems.chains import ChainsConfig
 from codexlab.sandbox.config import Isolation
 from codexlab.settings.checks import require_at_least
-from codexlab.settings.identity import incidental
+from codexlab.settings.identity import ignored_on_reuse
 from codexlab.settings.loading import load_config
 from codexlab.tokenizer.training import VocabularyConfig
 from codexlab.tokenizer.whitespace import ExtendConfig
@@ -92,7 +92,7 @@ class Recipe:
         workers: Programs that run at once, in every stage that runs code.
     """
 
-    description: str = incidental("")
+    description: str = ignored_on_reuse("")
     model: str | None = None
     fresh: FreshModelConfig | None = None
     vocabulary: VocabularyConfig = VocabularyConfig()
@@ -105,9 +105,9 @@ class Recipe:
     codex_s: TrainingSettings = TrainingSettings()
     codex_d: TrainingSettings = TrainingSettings()
     evaluation: EvaluationPlan = EvaluationPlan()
-    processes: int | None = incidental(None)
+    processes: int | None = ignored_on_reuse(None)
     isolation: Isolation | None = None
-    workers: int | None = incidental(None)
+    workers: int | None = ignored_on_reuse(None)
 
     def __post_init__(self) -> None:
         require((self.model is None) != (self.fresh is None), "Set model or fresh, and the other to null.")

@@ -5,7 +5,7 @@ import dataclasses
 from codexlab.io.errors import require
 from codexlab.models.settings import Precision
 from codexlab.settings.checks import require_at_least, require_positive
-from codexlab.settings.identity import incidental
+from codexlab.settings.identity import ignored_on_reuse
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,13 +37,13 @@ class SamplingConfig:
     one_shot: bool = False
     seed: int = 0
     precision: Precision = "auto"
-    memory_gb: float | None = incidental(None)
+    memory_gb: float | None = ignored_on_reuse(None)
     # What these two turn out to name is part of the model's fingerprint.
-    server: str | None = incidental(None)
-    tokenizer: str | None = incidental(None)
-    concurrency: int = incidental(64)
-    retries: int = incidental(8)
-    request_seconds: float = incidental(600.0)
+    server: str | None = ignored_on_reuse(None)
+    tokenizer: str | None = ignored_on_reuse(None)
+    concurrency: int = ignored_on_reuse(64)
+    retries: int = ignored_on_reuse(8)
+    request_seconds: float = ignored_on_reuse(600.0)
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "n", "max_new_tokens", "concurrency")

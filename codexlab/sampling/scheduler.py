@@ -42,7 +42,7 @@ class _Group:
     job: _Job
     branch: Branch
     generators: dict[int, random.Random]  # by the sample's number
-    text: bytes = b""  # from the prompt's boundary, so it opens with the prompt's pending text
+    text: bytes = b""  # from the prompt's boundary, so it opens with the text that token healing took off
     logprob: float = 0.0
 
 
@@ -119,7 +119,7 @@ class Scheduler:
         normalisers = log_normalisers(logits)
         require(normalisers.isfinite().all(), "The model's output is not finite. Check its weights and --precision.")
         logits = logits[:, : len(self._codec.token_bytes)]  # a padded matrix has rows that are no token
-        self._hold_to_pending_text(groups, logits)
+        self._heal_tokens(groups, logits)
 
         samples = [(row, number) for row, group in enumerate(groups) for number in group.generators]
         generators = [groups[row].generators[number] for row, number in samples]
@@ -136,10 +136,10 @@ class Scheduler:
         )
         return [*waiting.values(), *filter(None, children)]
 
-    def _hold_to_pending_text(self, groups: list[_Group], logits: torch.Tensor) -> None:
+    def _heal_tokens(self, groups: list[_Group], logits: torch.Tensor) -> None:
         for row, group in enumerate(groups):
-            if pending := group.job.prompt.pending[len(group.text) :]:
-                allowed = torch.tensor(self._codec.tokens_compatible_with(pending), device=logits.device)
+            if unhealed := group.job.prompt.healing[len(group.text) :]:
+                allowed = torch.tensor(self._codec.tokens_compatible_with(unhealed), device=logits.device)
                 kept = logits[row, allowed]
                 logits[row] = -torch.inf
                 logits[row, allowed] = kept
@@ -148,7 +148,7 @@ class Scheduler:
         job, branch = parent.job, parent.branch
         tokens, logprob = (*branch.tokens, token), parent.logprob + logprob
         text = parent.text if token in self._end_ids else parent.text + self._codec.token_bytes[token]
-        start = len(job.prompt.pending)
+        start = len(job.prompt.healing)
         found = (text.find(stop, max(start, len(parent.text) - len(stop))) for stop in job.stops)
         end = min((index for index in found if index >= 0), default=None)
         reason: FinishReason

@@ -5,11 +5,11 @@ import functools
 from collections.abc import Sequence
 from pathlib import Path
 
-from codexlab.distributed import ranks as team
+from codexlab.distributed.ranks import scatter, world_size
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.io.progress import Progress, warn
-from codexlab.outputs.folder import Costly, Output, Result
+from codexlab.outputs.folder import Output, Result, Reusable
 from codexlab.problems.problem import Problem
 from codexlab.problems.prompts import one_shot_prompt
 from codexlab.problems.sample import SAMPLES
@@ -21,7 +21,7 @@ from codexlab.sampling.store import PARTS, Store, add_part
 from codexlab.sampling.temperatures import at_each_temperature
 from codexlab.settings.identity import result_settings
 
-DRAWN = Costly(files=(SAMPLES, PARTS), settings=tuple(result_settings(SamplingConfig())), count="n")
+DRAWN = Reusable(files=(SAMPLES, PARTS), settings=tuple(result_settings(SamplingConfig())), count="n")
 
 
 def sample(
@@ -71,9 +71,9 @@ def write_samples(
         for position, (problem, least) in enumerate(zip(problems, wanted or [config.n] * len(problems), strict=True))
         if store.count(position) < least
     ]
-    ways = 1 if config.server else team.size()
-    shares = [dict(missing[rank::ways]) if rank < ways else {} for rank in range(team.size())]
-    team.share_out([functools.partial(_draw, source if share else None, share, config, folder) for share in shares])
+    ways = 1 if config.server else world_size()
+    shares = [dict(missing[rank::ways]) if rank < ways else {} for rank in range(world_size())]
+    scatter([functools.partial(_draw, source if share else None, share, config, folder) for share in shares])
     Store(folder, task_ids, is_even=not wanted).merge()
 
     reasons: collections.Counter[str] = collections.Counter()
@@ -106,7 +106,7 @@ def _draw(source: Source | None, requests: dict[int, Request], config: SamplingC
     if source is None:
         return
     sampler = source.sampler(config)
-    label = "sampling" if config.server or team.size() == 1 else f"sampling (each of {team.size()} processes)"
+    label = "sampling" if config.server or world_size() == 1 else f"sampling (each of {world_size()} processes)"
     with Progress(label, sum(len(request.numbers) for request in requests.values()), "samples") as progress:
         drawn = zip(sampler.complete(list(requests.values()), progress.advance), requests.items(), strict=True)
         batches = (

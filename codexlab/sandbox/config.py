@@ -4,7 +4,7 @@ import dataclasses
 from typing import Literal
 
 from codexlab.settings.checks import require_at_least, require_positive
-from codexlab.settings.identity import incidental
+from codexlab.settings.identity import ignored_on_reuse
 
 Isolation = Literal["auto", "bubblewrap", "landlock", "gvisor", "none"]
 
@@ -48,7 +48,7 @@ class SandboxConfig:
     """
 
     isolation: Isolation = "auto"
-    workers: int | None = incidental(None)
+    workers: int | None = ignored_on_reuse(None)
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "workers")

@@ -9,7 +9,7 @@ from codexlab.io.errors import require
 from codexlab.models.settings import FreshModelConfig
 from codexlab.settings.checks import require_at_least, require_positive
 from codexlab.train.config import TrainConfig, TrainingSettings
-from codexlab.train.schedule import rate_for_size
+from codexlab.train.schedule import learning_rate_for_size
 
 _REFERENCE_SIZE = 1e5
 
@@ -77,10 +77,12 @@ def rungs(ladder: LadderConfig, data: str) -> dict[str, TrainConfig]:
     for size, tokens, factor in itertools.product(ladder.sizes, ladder.token_budgets, ladder.rate_factors):
         shape = shape_for(size, ladder)
         size = 12 * shape.layers * shape.width**2
-        own_rate = ladder.learning_rate and ladder.learning_rate * (size / _REFERENCE_SIZE) ** -ladder.rate_exponent
-        rate = float(f"{factor * (own_rate or rate_for_size(size)):.3g}")
-        optim = dataclasses.replace(ladder.training.optim, learning_rate=rate)
+        own_learning_rate = (
+            ladder.learning_rate and ladder.learning_rate * (size / _REFERENCE_SIZE) ** -ladder.rate_exponent
+        )
+        learning_rate = float(f"{factor * (own_learning_rate or learning_rate_for_size(size)):.3g}")
+        optim = dataclasses.replace(ladder.training.optim, learning_rate=learning_rate)
         settings = dataclasses.replace(ladder.training, tokens=tokens, optim=optim)
         config = TrainConfig(data=data, fresh=shape, **vars(settings))
-        runs.append((-size * tokens, f"{shape.layers}x{shape.width}-tokens{tokens}-rate{rate:g}", config))
+        runs.append((-size * tokens, f"{shape.layers}x{shape.width}-tokens{tokens}-rate{learning_rate:g}", config))
     return {name: config for _, name, config in sorted(runs, key=lambda run: run[:2])}

@@ -19,7 +19,7 @@ from codexlab.outputs.token_shards import PackedTokens
 from codexlab.scaling.fit import fit_scaling
 from codexlab.scaling.ladder import LadderConfig, rungs
 from codexlab.settings.checks import require_at_least
-from codexlab.settings.identity import incidental, result_settings
+from codexlab.settings.identity import ignored_on_reuse, result_settings
 from codexlab.settings.loading import load_config
 from codexlab.tokenizer.training import VocabularyConfig, train_tokenizer
 from codexlab.tokenizer.whitespace import extend_tokenizer
@@ -45,7 +45,7 @@ class ScalingConfig(LadderConfig):
     corpus: CorpusConfig = CorpusConfig()
     tokenizer: str | None = None
     vocabulary: VocabularyConfig = VocabularyConfig()
-    processes: int | None = incidental(None)
+    processes: int | None = ignored_on_reuse(None)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -96,7 +96,7 @@ def _train_all(runs: dict[Path, TrainConfig], processes: int | None, overwrite: 
             say(f"Run {number} of {len(runs)}: {folder.name}")
             on_devices(train_model, processes, on_every_rank=True)(config, out=folder, overwrite=overwrite)
         return
-    # A small model's products are too small to share between cores.
+    # A small model's matmuls are too small to share between cores.
     say(f"Training {len(runs)} models, {at_once} at a time, the largest first")
     with process_pool(at_once) as run_all, Progress("ladder", len(runs), "runs") as progress:
         for result in run_all(functools.partial(_train_quietly, *run, overwrite) for run in runs.items()):

@@ -22,13 +22,13 @@ from codexlab.io.jsonl import Row, to_line
 from codexlab.io.progress import Progress
 from codexlab.models.loading import model_fingerprint
 from codexlab.models.settings import Precision
-from codexlab.outputs.folder import Costly, Output, Result
+from codexlab.outputs.folder import Output, Result, Reusable
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.sandbox.pool import Sandbox
 from codexlab.settings.identity import result_settings
 
 RANKING, PICKS = "ranking.json", "picks.jsonl"
-_OPINIONS = Costly(CACHE_FILES, ("isolation", "limits", "precision"))
+_OPINIONS = Reusable(CACHE_FILES, ("isolation", "limits", "precision"))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -29,7 +29,7 @@ def test_every_old_id_is_kept_and_every_run_is_one_token(any_codec, extended):
 
 @given(text=CODE)
 def test_round_trips_are_exact(extended, text):
-    assert extended.spell(extended.encode("x" + text)).decode().lstrip(" ") == "x" + text
+    assert extended.decode_bytes(extended.encode("x" + text)).decode().lstrip(" ") == "x" + text
     assert extended.tokenizer.decode(extended.encode("x" + text)) == "x" + text
 
 
@@ -51,7 +51,7 @@ def test_only_missing_runs_are_added(text_tokenizer, tmp_path, capsys):
 def test_the_spelling_of_a_special_token_is_ordinary_text(any_codec):
     text = f"x = '{any_codec.tokenizer.eos_token}'"
     assert any_codec.eos not in any_codec.encode(text)
-    assert any_codec.spell(any_codec.encode(text)).decode().lstrip() == text
+    assert any_codec.decode_bytes(any_codec.encode(text)).decode().lstrip() == text
 
 
 @given(text=st.text(" \nretu", min_size=1, max_size=6))

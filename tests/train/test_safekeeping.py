@@ -13,8 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import codexlab
 from codexlab import OptimConfig, TrainConfig
-from codexlab.models.kernels import head_loss as head
-from codexlab.models.kernels import matmul as products
+from codexlab.models.kernels import head_loss, matmul
 from codexlab.models.loading import save_model
 from codexlab.problems.prompts import Example
 from codexlab.settings.loading import packaged_configs
@@ -108,13 +107,13 @@ def test_the_card_has_the_data_the_settings_and_the_limits(config, chains, tmp_p
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "llama"])
-def test_the_faster_products_reach_the_same_weights(config, architecture, tiny_model, codec, tmp_path, monkeypatch):
+def test_the_faster_matmuls_reach_the_same_weights(config, architecture, tiny_model, codec, tmp_path, monkeypatch):
     save_model(tiny_model(architecture, codec, initializer_range=0.05), codec, tmp_path / "start")
     optim = dataclasses.replace(config.optim, epsilon=1e-5)
     config, weights = dataclasses.replace(config, model=str(tmp_path / "start"), optim=optim, tokens=512), []
-    monkeypatch.setattr(head, "_BLOCK_LOGITS", 20_000)
+    monkeypatch.setattr(head_loss, "_BLOCK_LOGITS", 20_000)
     for fewest in (0, 10**9):
-        monkeypatch.setattr(products, "_FEWEST_WEIGHTS", fewest)
+        monkeypatch.setattr(matmul, "_FEWEST_WEIGHTS", fewest)
         weights.append(load_file(codexlab.train_model(config, tmp_path / str(fewest)).out / "model/model.safetensors"))
     torch.testing.assert_close(*weights, atol=1e-5, rtol=0)
 

@@ -24,7 +24,7 @@ from codexlab.train.batches import collate, micro_batches
 from codexlab.train.data import Order, Split, corpus_data
 from codexlab.train.loss import TargetLoss
 from codexlab.train.objectives import MASKED, OBJECTIVES, docstring_then_body
-from codexlab.train.schedule import rate_at, rate_for_size
+from codexlab.train.schedule import learning_rate_at, learning_rate_for_size
 
 QUICK = {"batch_size": 4, "precision": "fp32", "optim": OptimConfig(learning_rate=1e-3, warmup_steps=2)}
 SHORT = QUICK | {"context_length": 32, "validation": ValidationConfig(max_sequences=32)}
@@ -82,7 +82,7 @@ def test_solutions_line_up_and_end_with_one_end_of_text(codec, chains):
     for problem, labels in zip(problems, batch.labels.tolist(), strict=True):
         kept = [label for label in labels if label != MASKED]
         assert kept.index(codec.eos) == len(kept) - 1
-        assert codec.spell(kept).decode().endswith("\n" + problem.canonical_solution)
+        assert codec.decode_bytes(kept).decode().endswith("\n" + problem.canonical_solution)
 
 
 def test_every_corpus_token_but_the_first_is_a_target_once(packed):
@@ -99,10 +99,10 @@ def test_each_pass_sees_each_example_once(size, batch_size, epochs):
 
 
 def test_the_schedule_and_the_rates_are_the_papers():
-    rates = [rate_at(step, 1175, 1.0, OptimConfig()) for step in (1, 175, 675, 1175)]
+    rates = [learning_rate_at(step, 1175, 1.0, OptimConfig()) for step in (1, 175, 675, 1175)]
     assert rates == pytest.approx([1 / 175, 1.0, 0.55, 0.1])
     expected = {12e6: 9.7e-4, 42e6: 7.9e-4, 85e6: 6e-4, 679e6: 2.5e-4, 12e9: 1e-4, 70e9: 1e-4}
-    assert {size: rate_for_size(size) for size in expected} == pytest.approx(expected, rel=0.01)
+    assert {size: learning_rate_for_size(size) for size in expected} == pytest.approx(expected, rel=0.01)
 
 
 def test_steps_equal_a_plain_torch_loop(codex_config, model_folder, packed, tmp_path):
@@ -121,7 +121,7 @@ def test_steps_equal_a_plain_torch_loop(codex_config, model_folder, packed, tmp_
         (summed / sum(each.numel() - 1 for each in ids)).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         for group in optimizer.param_groups:
-            group["lr"] = rate_at(step, order.steps, 1e-3, config.optim)
+            group["lr"] = learning_rate_at(step, order.steps, 1e-3, config.optim)
         optimizer.step()
         optimizer.zero_grad()
     trained = AutoModelForCausalLM.from_pretrained(tmp_path / "model")

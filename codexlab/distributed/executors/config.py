@@ -6,7 +6,7 @@ from typing import Literal
 
 from codexlab.io.errors import require
 from codexlab.settings.checks import require_at_least
-from codexlab.settings.identity import incidental
+from codexlab.settings.identity import ignored_on_reuse
 
 Executor = Literal["local", "ray", "slurm"]
 
@@ -45,10 +45,10 @@ class ExecutorConfig:
         slurm: What each job asks Slurm for.
     """
 
-    executor: Executor = incidental("local")
-    workers: int | None = incidental(None)
-    worker_memory_gb: int = incidental(2)
-    slurm: SlurmConfig = incidental(SlurmConfig())
+    executor: Executor = ignored_on_reuse("local")
+    workers: int | None = ignored_on_reuse(None)
+    worker_memory_gb: int = ignored_on_reuse(2)
+    slurm: SlurmConfig = ignored_on_reuse(SlurmConfig())
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "workers", "worker_memory_gb")

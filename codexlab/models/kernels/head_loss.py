@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from codexlab.models.kernels.matmul import product, suits_onednn
+from codexlab.models.kernels.matmul import matmul, suits_onednn
 
 _LOGITS_AT_ONCE = {"cpu": 2**26, "gpu": 2**27}
 _BLOCK_LOGITS = 2**21  # as many as stay in a CPU's cache
@@ -21,54 +21,64 @@ class _HeadLoss(torch.autograd.Function):
         device = hidden.device.type
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
         matrix, loss = weight.to(dtype), torch.zeros((), device=hidden.device)
-        of_hidden, of_weight = (
+        hidden_gradient, weight_gradient = (
             torch.empty_like(hidden),
             torch.zeros_like(weight, dtype=torch.float32) if learns else None,
         )
         chunks = -(-len(hidden) * len(weight) // _LOGITS_AT_ONCE["cpu" if device == "cpu" else "gpu"])
         compute = _in_blocks if suits_onednn(hidden, weight) else _at_once
-        for chunk, targets, gradient in zip(*(x.chunk(chunks) for x in (hidden, labels, of_hidden)), strict=True):
-            loss += compute(chunk.to(dtype), matrix, targets, gradient, of_weight)
-        ctx.gradients = of_hidden, of_weight
+        for chunk, targets, gradient in zip(*(x.chunk(chunks) for x in (hidden, labels, hidden_gradient)), strict=True):
+            loss += compute(chunk.to(dtype), matrix, targets, gradient, weight_gradient)
+        ctx.gradients = hidden_gradient, weight_gradient
         return loss
 
     @staticmethod
     def backward(ctx: Any, scale: torch.Tensor) -> Any:
-        (of_hidden, of_weight), ctx.gradients = ctx.gradients, None
-        return of_hidden.mul_(scale), of_weight.mul_(scale), None, None
+        (hidden_gradient, weight_gradient), ctx.gradients = ctx.gradients, None
+        return hidden_gradient.mul_(scale), weight_gradient.mul_(scale), None, None
 
 
 def _at_once(
-    hidden: torch.Tensor, weight: torch.Tensor, labels: torch.Tensor, of_hidden: torch.Tensor, of_weight: Any
+    hidden: torch.Tensor,
+    weight: torch.Tensor,
+    labels: torch.Tensor,
+    hidden_gradient: torch.Tensor,
+    weight_gradient: Any,
 ) -> torch.Tensor:
-    """Return the summed loss. If there is an `of_weight`, add its gradient to that and write `of_hidden`."""
+    """Return the summed loss. If there is a `weight_gradient`, add to it, and write `hidden_gradient`."""
     log_probabilities = (hidden @ weight.T).log_softmax(dim=1, dtype=torch.float32)
     chosen = log_probabilities.gather(1, labels[:, None])
-    if of_weight is not None:
+    if weight_gradient is not None:
         error = log_probabilities.exp_().scatter_(1, labels[:, None], chosen.expm1()).to(hidden.dtype)
-        of_hidden.copy_(error @ weight)
-        of_weight += error.T @ hidden
+        hidden_gradient.copy_(error @ weight)
+        weight_gradient += error.T @ hidden
     return -chosen.sum()
 
 
 def _in_blocks(
-    hidden: torch.Tensor, weight: torch.Tensor, labels: torch.Tensor, of_hidden: torch.Tensor, of_weight: Any
+    hidden: torch.Tensor,
+    weight: torch.Tensor,
+    labels: torch.Tensor,
+    hidden_gradient: torch.Tensor,
+    weight_gradient: Any,
 ) -> torch.Tensor:
     """The same for a CPU, over blocks of the vocabulary, each of which is exponentiated while it is in the cache."""
     size, wanted = max(1, _BLOCK_LOGITS // len(hidden)), weight[labels]
     blocks, peaks, sums = [], [], []
     for part in weight.split(size):
-        logits = product(hidden, part)
+        logits = matmul(hidden, part)
         peaks.append(logits.amax(dim=1, keepdim=True))
-        # Smaller values would be subnormal in the products below, which is very slow.
+        # Smaller values would be subnormal in the matmuls below, which is very slow.
         blocks.append(logits.sub_(peaks[-1]).clamp_(min=-40).exp_())
         sums.append(blocks[-1].sum(dim=1, keepdim=True))
     normaliser = (torch.cat(peaks, dim=1) + torch.cat(sums, dim=1).log()).logsumexp(dim=1, keepdim=True)
-    if of_weight is not None:
-        torch.neg(wanted, out=of_hidden)
-        of_weight.index_add_(0, labels, hidden, alpha=-1)
-        for block, peak, part, of_part in zip(blocks, peaks, weight.split(size), of_weight.split(size), strict=True):
+    if weight_gradient is not None:
+        torch.neg(wanted, out=hidden_gradient)
+        weight_gradient.index_add_(0, labels, hidden, alpha=-1)
+        for block, peak, part, part_gradient in zip(
+            blocks, peaks, weight.split(size), weight_gradient.split(size), strict=True
+        ):
             share = (peak - normaliser).clamp_(min=-30).exp_()  # times the block, its probabilities
-            of_hidden.addcmul_(product(block, part.T), share)
-            of_part.addmm_(block.T, hidden * share)
+            hidden_gradient.addcmul_(matmul(block, part.T), share)
+            part_gradient.addmm_(block.T, hidden * share)
     return (normaliser[:, 0] - (hidden * wanted).sum(dim=1)).sum()

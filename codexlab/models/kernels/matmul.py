@@ -1,4 +1,4 @@
-"""Large fp32 matrix products on a CPU go to oneDNN. torch's default, MKL, is a quarter slower on AMD's processors."""
+"""Large fp32 matmuls on a CPU go to oneDNN. torch's default, MKL, is a quarter slower on AMD's processors."""
 
 import functools
 import time
@@ -15,7 +15,7 @@ def suits_onednn(features: torch.Tensor, weight: torch.Tensor) -> bool:
     return _LINEAR is not None and weight.is_cpu and is_plain and weight.numel() >= _FEWEST_WEIGHTS
 
 
-def product(features: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+def matmul(features: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
     """As `functional.linear`, with no gradient."""
     if _LINEAR is None or not suits_onednn(features, weight):
         return torch.nn.functional.linear(features, weight, bias)
@@ -35,21 +35,21 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, features: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> Any:
         ctx.save_for_backward(features, weight)
-        return product(features, weight, bias)
+        return matmul(features, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> Any:
         features, weight = ctx.saved_tensors
         rows, inputs = gradient.flatten(0, -2), features.flatten(0, -2)
-        of_weight = rows.T @ inputs if weight.is_contiguous() else (inputs.T @ rows).T
-        return product(gradient, weight.T), of_weight, rows.sum(0) if ctx.needs_input_grad[2] else None
+        weight_gradient = rows.T @ inputs if weight.is_contiguous() else (inputs.T @ rows).T
+        return matmul(gradient, weight.T), weight_gradient, rows.sum(0) if ctx.needs_input_grad[2] else None
 
 
 @functools.cache
 def matmul_rate(
     device: torch.device, dtype: torch.dtype, side: int | None = None, repeats: int = 3, any_library: bool = True
 ) -> float:
-    """Operations a second: the best of several large products, by each library that torch has or by its default."""
+    """Operations a second: the best of several large matmuls, by each library that torch has or by its default."""
     on_cpu = device.type == "cpu"
     side = side or (512 if on_cpu else 8192)
     matrix = torch.linspace(-1, 1, side * side, device=device).view(side, side).to(dtype)

@@ -1,4 +1,4 @@
-"""On a CPU, a matrix product first rearranges its weights. Doing that once saves the most when rows are few."""
+"""On a CPU, a matmul first rearranges its weights. Doing that once saves the most when rows are few."""
 
 import functools
 from typing import Any

@@ -2,7 +2,7 @@
 
 import gzip
 import hashlib
-import importlib
+import importlib.util
 from collections.abc import Iterator
 from pathlib import Path
 

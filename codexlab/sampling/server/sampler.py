@@ -52,7 +52,7 @@ class ServerSampler:
 
     def _sample(self, request: Request, prompt: Prompt | None, generator: random.Random) -> Completion:
         try:
-            ids, opening = self._write_pending_text(prompt, generator) if prompt else (None, [])
+            ids, opening = self._heal_tokens(prompt, generator) if prompt else (None, [])
             budget = self._config.max_new_tokens - len(opening)
             reply = Reply("", [], 0, "length", None)
             if budget > 0:
@@ -63,27 +63,27 @@ class ServerSampler:
             raise
         return _completion(self._overshoot(prompt, ids), opening, reply, request.stops)
 
-    def _write_pending_text(self, prompt: Prompt, generator: random.Random) -> tuple[list[int], list[Token]]:
-        """Draw the tokens that redo the prompt's end, one request each, held to that text by a bias."""
+    def _heal_tokens(self, prompt: Prompt, generator: random.Random) -> tuple[list[int], list[Token]]:
+        """Token healing: draw the tokens that redo the prompt's end, one request each, held to that text by a bias."""
         assert self._codec
-        ids, pending, drawn = list(prompt.ids), prompt.pending, list[Token]()
-        while pending:
-            allowed = {self._codec.token_bytes[token]: token for token in self._codec.tokens_compatible_with(pending)}
-            # Where the limit bites, the pending text is a letter or two, and low ids are the commonest tokens.
+        ids, unhealed, drawn = list(prompt.ids), prompt.healing, list[Token]()
+        while unhealed:
+            allowed = {self._codec.token_bytes[token]: token for token in self._codec.tokens_compatible_with(unhealed)}
+            # Where the limit bites, the text to heal is a letter or two, and low ids are the commonest tokens.
             bias = {str(token): 100 for token in sorted(allowed.values())[:_MOST_BIASED_TOKENS]}
             reply = self._ask({"prompt": ids, "max_tokens": 1, "logit_bias": bias}, generator)
-            spelling = reply.text.encode(errors="replace")
-            if spelling not in allowed:  # part of a character, which JSON cannot carry
-                spelling = max((each for each in allowed if pending.startswith(each)), key=len)
+            piece = reply.text.encode(errors="replace")
+            if piece not in allowed:  # part of a character, which JSON cannot carry
+                piece = max((each for each in allowed if unhealed.startswith(each)), key=len)
             drawn.append(Token(reply.text, reply.tokens[0].logprob if reply.tokens else None))
-            ids, pending = [*ids, allowed[spelling]], pending[len(spelling) :]
+            ids, unhealed = [*ids, allowed[piece]], unhealed[len(piece) :]
         return ids, drawn
 
     def _overshoot(self, prompt: Prompt | None, ids: list[int] | None) -> str:
         """What the last of those tokens adds beyond the prompt."""
         if not (self._codec and prompt and ids):
             return ""
-        return self._codec.spell(ids[len(prompt.ids) :])[len(prompt.pending) :].decode(errors="replace")
+        return self._codec.decode_bytes(ids[len(prompt.ids) :])[len(prompt.healing) :].decode(errors="replace")
 
     def _continue(self, prompt: list[int] | str, budget: int, stops: Sequence[str], generator: random.Random) -> Reply:
         body: Row = {"prompt": prompt, **({"stop": list(stops[:_MOST_STOPS])} if stops else {})}

@@ -32,8 +32,8 @@ def test_training_and_sampling_use_the_same_ids(any_codec, humaneval):
             *any_codec.encode(problem.reference),
             any_codec.eos,
         ]
-        assert any_codec.spell(example.target) == prompt.pending + problem.canonical_solution.encode()
-        assert not prompt.pending.strip(b"\n\"' ")
+        assert any_codec.decode_bytes(example.target) == prompt.healing + problem.canonical_solution.encode()
+        assert not prompt.healing.strip(b"\n\"' ")
 
 
 def test_there_is_one_bos_at_most(sentencepiece_tokenizer):

@@ -69,8 +69,8 @@ def test_greedy_output_equals_transformers(tiny_model, codec, architecture):
         prompt = encode_prompt(codec, text)
 
         def allowed(_, ids, prompt=prompt):
-            pending = prompt.pending[len(codec.spell(ids[len(prompt.ids) :].tolist())) :]
-            return codec.tokens_compatible_with(pending) if pending else list(range(len(codec.token_bytes)))
+            unhealed = prompt.healing[len(codec.decode_bytes(ids[len(prompt.ids) :].tolist())) :]
+            return codec.tokens_compatible_with(unhealed) if unhealed else list(range(len(codec.token_bytes)))
 
         ids = torch.tensor([prompt.ids])
         generated = model.generate(
@@ -80,7 +80,7 @@ def test_greedy_output_equals_transformers(tiny_model, codec, architecture):
             prefix_allowed_tokens_fn=allowed,
             pad_token_id=codec.eos,
         )
-        expected = codec.spell(generated[0].tolist()).decode(errors="replace")
+        expected = codec.decode_bytes(generated[0].tolist()).decode(errors="replace")
         assert [text + each.completion for each in completions] == [expected] * 2
 
 

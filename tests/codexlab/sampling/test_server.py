@@ -39,12 +39,12 @@ class Mock(http.server.ThreadingHTTPServer):
         if len(ids) + (body["max_tokens"] or 1) > self.context:
             return 400, {"error": f"This model's maximum context length is {self.context} tokens."}
         whole = self.problem.prompt + self.answer
-        rest = self.codec.encode(whole[len(self.codec.spell(ids)) :])
+        rest = self.codec.encode(whole[len(self.codec.decode_bytes(ids)) :])
         if (allowed := [*map(int, body.get("logit_bias", ()))]) and rest[0] not in allowed:
             rest = allowed
         text, tokens, reason, stop = "", [], "stop", None
         for token in rest:
-            tokens.append(self.codec.spell([token]).decode())
+            tokens.append(self.codec.decode_bytes([token]).decode())
             text += tokens[-1]
             if stop := next((each for each in body.get("stop", ()) if each in text), None):
                 break
@@ -119,7 +119,7 @@ def test_prompts_end_on_a_true_boundary_and_tokens_after_the_stop_do_not_count(s
     whole = codec.encode(prompt + server.answer)
     assert all(body["prompt"] == whole[: len(body["prompt"])] for body in server.bodies if "stop" in body)
     upto = len(encode_prompt(codec, prompt).ids) + row["num_tokens"]
-    assert b"\nprint" in codec.spell(whole[:upto]) and b"\nprint" not in codec.spell(whole[: upto - 1])
+    assert b"\nprint" in codec.decode_bytes(whole[:upto]) and b"\nprint" not in codec.decode_bytes(whole[: upto - 1])
 
 
 def test_evaluate_and_the_filter_use_the_server(cli, server, problems, code_tokenizer, tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ import codexlab
 from codexlab.outputs.token_shards import PackedTokens
 
 
-def test_packed_tokens_spell_the_corpus(corpus, packed, codec, rows_of):
+def test_packed_tokens_decode_to_the_corpus(corpus, packed, codec, rows_of):
     for split in ("train", "heldout"):
         stream = PackedTokens(packed).split(split)
         expected = [token for row in rows_of(corpus, split) for token in [*codec.encode(row["content"]), codec.eos]]
