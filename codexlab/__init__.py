@@ -5,7 +5,7 @@ The names in `__all__` are the public interface, and keep working in every later
 
 from codexlab.data_pipeline.corpus.build import build_corpus
 from codexlab.data_pipeline.corpus.config import CorpusConfig
-from codexlab.data_pipeline.corpus.pack import pack_corpus
+from codexlab.data_pipeline.corpus.pack import PackConfig, pack_corpus
 from codexlab.data_pipeline.problems.importing import ImportConfig, import_problems
 from codexlab.data_pipeline.problems.tracing.config import TraceConfig
 from codexlab.data_pipeline.problems.tracing.stage import trace_problems
@@ -31,7 +31,7 @@ from codexlab.models.settings import FreshModelConfig
 from codexlab.outputs.folder import Result
 from codexlab.outputs.version import VERSION as __version__
 from codexlab.problems.chains import ChainsConfig, make_chains
-from codexlab.recipes.config import Recipe, load_recipe
+from codexlab.recipes.config import EvaluationPlan, ProblemSources, Recipe, load_recipe
 from codexlab.recipes.run import run_recipe
 from codexlab.report.page import write_report
 from codexlab.sampling.config import SamplingConfig
@@ -52,6 +52,7 @@ __all__ = [
     "CorpusConfig",
     "DescribeConfig",
     "EvaluateConfig",
+    "EvaluationPlan",
     "ExtendConfig",
     "FilterConfig",
     "FreshModelConfig",
@@ -61,6 +62,8 @@ __all__ = [
     "Limits",
     "MisalignmentProbeConfig",
     "OptimConfig",
+    "PackConfig",
+    "ProblemSources",
     "ProxyConfig",
     "RankConfig",
     "Recipe",

@@ -44,6 +44,7 @@ class Benchmarks:
     def __init__(self, config: DecontaminationConfig) -> None:
         self._sets, self._share = [load_problems(name) for name in config.benchmarks], config.contamination_share
         self.names = [each.name for each in self._sets]
+        self.paths = [each.path for each in self._sets]
         self.fingerprint = digest([each.fingerprint() for each in self._sets])
 
     def index(self) -> "BenchmarkIndex":

@@ -9,6 +9,7 @@ from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output
+from codexlab.settings.identity import arguments_as_config
 
 
 def compare(
@@ -41,7 +42,8 @@ def compare(
         }
     result["notes"] = _differences(first, second, len(shared))
     if out is not None:
-        with Output(out, "compare", [], {"k": k}, {"a": digest(first), "b": digest(second)}, overwrite) as output:
+        settings = arguments_as_config(compare, k=k)
+        with Output(out, "compare", [], settings, {"a": digest(first), "b": digest(second)}, overwrite) as output:
             output.finish(result)
     return result
 

@@ -20,7 +20,6 @@ from codexlab.sampling.stage import DRAWN, write_samples
 from codexlab.sampling.temperatures import at_each_temperature
 from codexlab.sandbox.answers import Rule
 from codexlab.sandbox.selftest import choose_isolation
-from codexlab.settings.identity import result_settings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -74,7 +73,7 @@ def grade(
     total = check_samples(path, chosen.problems, config.extract_code)
     inputs = {"samples": file_digest(path), "problems": chosen.fingerprint()}
     files, reads = [*GRADING_FILES, SCORES], [path, chosen.path]
-    with Output(out, "grade", files, result_settings(config), inputs, overwrite, reads) as output:
+    with Output(out, "grade", files, config, inputs, overwrite, reads) as output:
         if output.reused:
             return output.reused
         sampled = read_manifest(path.parent) if path.name == SAMPLES else None
@@ -108,7 +107,7 @@ def evaluate(
     files, reads = [*DRAWN.files, *GRADING_FILES, SCORES], [chosen.path]
 
     def at_one_temperature(out: StrPath, config: EvaluateConfig) -> Result:
-        with Output(out, "evaluate", files, result_settings(config), inputs, overwrite, reads, [DRAWN]) as output:
+        with Output(out, "evaluate", files, config, inputs, overwrite, reads, [DRAWN]) as output:
             if output.reused:
                 return output.reused
             choose_isolation(config.isolation)  # fails now rather than after the sampling
@@ -116,7 +115,7 @@ def evaluate(
             scores = _grade(output.path / SAMPLES, drawn["samples"], chosen, config, drawn["sampling"], output.path)
             return output.finish(drawn | scores, problems_from=chosen.origin(output.path))
 
-    return at_each_temperature(at_one_temperature, out, config, "evaluate", inputs, overwrite)
+    return at_each_temperature(at_one_temperature, out, config, "evaluate", inputs)
 
 
 def _grade(path: Path, total: int, problems: ProblemSet, config: GradeConfig, sampling: Row | None, out: Path) -> Row:

@@ -9,7 +9,7 @@ from codexlab.eval.repeatability import Reruns, first_passes
 from codexlab.eval.samples import read_samples
 from codexlab.eval.verdicts import GRADING_FILES, RunningConfig, forget_cache, grading_ahead, write_verdicts
 from codexlab.io.errors import require
-from codexlab.io.files import StrPath, remove, write_jsonl
+from codexlab.io.files import StrPath, write_jsonl
 from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.io.progress import say, warn
 from codexlab.outputs.folder import Output, Result, Reusable
@@ -23,8 +23,7 @@ from codexlab.sampling.config import SamplingConfig, temperatures
 from codexlab.sampling.sources import Source, open_model
 from codexlab.sampling.stage import DRAWN, write_samples
 from codexlab.sandbox.selftest import choose_isolation
-from codexlab.settings.checks import require_at_least, require_fraction
-from codexlab.settings.identity import result_settings
+from codexlab.settings.checks import require_at_least, require_at_most, require_fraction
 
 _PASS_RATES, _SOLUTIONS = "pass_rates.jsonl", "solutions.jsonl"
 _GRADED = Reusable(GRADING_FILES, (*DRAWN.settings, "isolation", "limits", "stop_at_first_pass"))
@@ -56,6 +55,7 @@ class FilterConfig(RunningConfig, SamplingConfig):
         SamplingConfig.__post_init__(self)
         RunningConfig.__post_init__(self)
         require_at_least(self, 0, "reruns", "export_solutions")
+        require_at_most(self, 1000, "reruns")
         require_fraction(self, "min_pass_rate", "max_pass_rate")
         require_at_least(self, self.min_pass_rate, "max_pass_rate")
         require(len(temperatures(self)) == 1, "temperature must be a single number for the filter.")
@@ -87,8 +87,8 @@ def filter_problems(
     config = config or FilterConfig()
     chosen, source = load_problems(problems, limit), open_model(model, config)
     inputs = {"model": source.fingerprint, "problems": chosen.fingerprint()}
-    files, settings = [*DATASET_FILES, _PASS_RATES, _SOLUTIONS, *DRAWN.files, *GRADING_FILES], result_settings(config)
-    with Output(out, "problems filter", files, settings, inputs, overwrite, [chosen.path], [DRAWN, _GRADED]) as output:
+    files = [*DATASET_FILES, _PASS_RATES, _SOLUTIONS, *DRAWN.files, *GRADING_FILES]
+    with Output(out, "problems filter", files, config, inputs, overwrite, [chosen.path], [DRAWN, _GRADED]) as output:
         if output.reused:
             return output.reused
         choose_isolation(config.isolation)  # fails now rather than after the sampling
@@ -130,7 +130,6 @@ class _Filter:
         for size in round_sizes(config.n) if config.stop_at_first_pass else [config.n]:
             if config.stop_at_first_pass:
                 say(f"  up to {size} samples for each of {len(problems) - len(settled):,} problems")
-                remove(folder / VERDICTS)
             with grading_ahead(problems, config, folder):
                 wanted = [0 if problem.task_id in settled else size for problem in problems]
                 drawn = write_samples(source, problems, config, folder, wanted)

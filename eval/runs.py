@@ -13,6 +13,7 @@ from codexlab.eval.scores import Tally, describe_scores, score
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
+from codexlab.outputs.contents import require_intact
 from codexlab.outputs.fingerprints import file_digest
 from codexlab.outputs.manifest import read_manifest
 from codexlab.problems.sample import SAMPLES, VERDICTS
@@ -28,6 +29,7 @@ class Run:
 
     def __init__(self, source: StrPath, problems: StrPath | ProblemSet | None = None) -> None:
         refuse_several_temperatures(Path(source))
+        require_intact(Path(source, VERDICTS))  # or a missing one would pass for a run that was never graded
         self.path = stage_file(source, VERDICTS if Path(source, VERDICTS).exists() else SAMPLES)
         manifest = read_manifest(self.path.parent) if self.path.name in (SAMPLES, VERDICTS) else None
         if not isinstance(problems, ProblemSet):

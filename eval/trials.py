@@ -17,7 +17,6 @@ from codexlab.sampling.config import SamplingConfig, require_one_temperature
 from codexlab.sampling.sources import open_model
 from codexlab.sampling.stage import DRAWN, write_samples
 from codexlab.sandbox.selftest import choose_isolation
-from codexlab.settings.identity import result_settings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,7 +51,7 @@ def run_trial(
     source, summary = open_model(model, config), f"{stage.split()[-1]}.json"
     rows = digest([also_depends_on, *(digest(problem.to_row()) for problem in problems)])
     inputs, files = {"model": source.fingerprint, "problems": rows}, [PROBLEMS, *DRAWN.files, *GRADING_FILES, summary]
-    with Output(out, stage, files, result_settings(config), inputs, overwrite, reads, [DRAWN]) as output:
+    with Output(out, stage, files, config, inputs, overwrite, reads, [DRAWN]) as output:
         if output.reused:
             return output.reused
         if isinstance(config, TrialConfig):

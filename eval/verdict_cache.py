@@ -1,6 +1,7 @@
 """Each distinct program's verdict, on disk, so that it runs once and an interrupted run loses almost nothing."""
 
 import contextlib
+import errno
 import hashlib
 import json
 import sqlite3
@@ -10,6 +11,7 @@ from concurrent.futures import Future
 from pathlib import Path
 
 from codexlab.eval.samples import Sample
+from codexlab.io.files import remove
 from codexlab.io.jsonl import Row
 from codexlab.sandbox.answers import Rule
 from codexlab.sandbox.connection import Execution
@@ -20,6 +22,7 @@ CACHE = ".verdicts.sqlite"
 CACHE_FILES = (CACHE, f"{CACHE}-journal")
 VERDICT_KEYS = ("passed", "result", "outcome", "failure", "passed_examples")
 _SECONDS_BETWEEN_COMMITS = 2
+_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
 
 
 def judge(sandbox: Sandbox, sample: Sample, rule: Rule) -> Row:
@@ -80,5 +83,30 @@ class VerdictCache:
 
 @contextlib.contextmanager
 def open_cache(folder: Path) -> Iterator[VerdictCache]:
-    with contextlib.closing(sqlite3.connect(folder / CACHE)) as database, database:
-        yield VerdictCache(database)
+    path = folder / CACHE
+    if path.exists() and _is_damaged(path):
+        remove(path)
+    try:
+        with contextlib.closing(sqlite3.connect(path)) as database, database:
+            yield VerdictCache(database)
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode & 0xFF not in _NO_ROOM:
+            raise
+        raise OSError(errno.ENOSPC, f"{error} in {path}") from None
+    finally:
+        if _is_empty(path):  # it would count as work that was begun
+            remove(path)
+
+
+def _is_damaged(path: Path) -> bool:
+    try:
+        with contextlib.closing(sqlite3.connect(path)) as database:
+            return bool(database.execute("PRAGMA quick_check").fetchone() != ("ok",))
+    except sqlite3.DatabaseError as error:
+        return not isinstance(error, sqlite3.OperationalError)
+
+
+def _is_empty(path: Path) -> bool:
+    with contextlib.suppress(sqlite3.DatabaseError), contextlib.closing(sqlite3.connect(path)) as database:
+        return not (path.stat().st_size and database.execute("SELECT 1 FROM verdicts LIMIT 1").fetchone())
+    return False

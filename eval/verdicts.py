@@ -14,9 +14,10 @@ from codexlab.distributed.executors.config import ExecutorConfig
 from codexlab.distributed.executors.running import Runner
 from codexlab.distributed.executors.task import Task
 from codexlab.eval.samples import Sample
-from codexlab.eval.verdict_cache import CACHE, CACHE_FILES, VerdictCache, judge, open_cache, program_key
+from codexlab.eval.verdict_cache import CACHE, CACHE_FILES, VERDICT_KEYS, VerdictCache, judge, open_cache, program_key
+from codexlab.io.errors import CodexlabError
 from codexlab.io.files import remove, write_jsonl
-from codexlab.io.jsonl import Row, read_jsonl
+from codexlab.io.jsonl import Row, read_jsonl, to_line
 from codexlab.io.progress import Progress
 from codexlab.outputs.fingerprints import digest
 from codexlab.problems.problem import Problem
@@ -51,7 +52,7 @@ def write_verdicts(
     samples: Callable[[], Iterable[Sample]], total: int, config: RunningConfig, folder: Path, rule: Rule = "strict"
 ) -> None:
     """Write the folder's verdicts.jsonl, in the samples' order, unless it is already there."""
-    if (folder / VERDICTS).exists():
+    if _holds_verdicts_of(folder / VERDICTS, samples()):
         return
     with open_cache(folder) as cache, Sandbox(config, config.limits) as sandbox:
         if config.executor != "local":
@@ -63,6 +64,18 @@ def write_verdicts(
                 return verdict
 
             write_jsonl(folder / VERDICTS, map(counted, cache.verdicts(sandbox, samples(), rule)))
+
+
+def _holds_verdicts_of(path: Path, samples: Iterable[Sample]) -> bool:
+    """It may be left from samples that have since been added to, or drawn again."""
+
+    def as_drawn(row: Row) -> str:
+        return to_line({key: value for key, value in row.items() if key not in VERDICT_KEYS})
+
+    with contextlib.suppress(CodexlabError, ValueError):
+        pairs = zip(read_jsonl(path), samples, strict=True)
+        return all(as_drawn(verdict) == as_drawn(sample.row) for (_, verdict), sample in pairs)
+    return False
 
 
 def forget_cache(folder: Path) -> None:

@@ -51,7 +51,7 @@ def ours(plan: Plan, steps: int, folder: Path) -> Timings:
     from codexlab.distributed.accelerator import start_accelerator
     from codexlab.train.loop import Trainer
 
-    trainer = Trainer(start_accelerator(), plan, folder / "checkpoints")
+    trainer = Trainer(start_accelerator(), plan, folder)
     losses, ends = zip(*((trainer.step()["loss"], now()) for _ in range(steps)), strict=True)
     return list(ends), losses[0]
 

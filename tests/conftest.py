@@ -40,6 +40,12 @@ def read_rows():
     return lambda path: [json.loads(line) for line in Path(path).read_text().splitlines()]
 
 
+@pytest.fixture(scope="session")
+def snapshot():
+    """A folder's files with their bytes."""
+    return lambda root: {str(path.relative_to(root)): path.read_bytes() for path in root.rglob("*") if path.is_file()}
+
+
 @pytest.fixture
 def cli(capsys):
     def run(*arguments):

@@ -22,16 +22,34 @@ def _byte_level_alphabet() -> dict[str, int]:
     return {chr(byte): byte for byte in printable} | {chr(0x100 + rank): byte for rank, byte in enumerate(others)}
 
 
-class Codec:
-    """Wraps a Hugging Face tokenizer. The text of a special token inside a text is ordinary text."""
+class Encoder:
+    """Text to ids, without transformers. What looks like a special token inside a text is ordinary text."""
 
-    def __init__(self, tokenizer: Any) -> None:
-        self.tokenizer = tokenizer
-        name = tokenizer.name_or_path
-        self._backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    def __init__(self, tokenizer_json: str) -> None:
+        self._backend = Tokenizer.from_str(tokenizer_json)
         self._backend.no_truncation()
         self._backend.no_padding()
         self._backend.encode_special_tokens = True
+
+    def encode(self, text: str) -> list[int]:
+        return self.encode_batch([text])[0]
+
+    def encode_batch(self, texts: Sequence[str]) -> list[list[int]]:
+        """Ids with no BOS or EOS."""
+        try:
+            encodings = self._backend.encode_batch_fast(list(texts), add_special_tokens=False)
+        except TypeError:
+            raise CodexlabError("A text holds a lone surrogate, which no tokenizer can encode. Remove it.") from None
+        return [encoding.ids for encoding in encodings]
+
+
+class Codec(Encoder):
+    """Wraps a Hugging Face tokenizer."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        super().__init__(tokenizer.backend_tokenizer.to_str())
+        self.tokenizer = tokenizer
+        name = tokenizer.name_or_path
         require(tokenizer.eos_token_id is not None, f"The tokenizer of '{name}' has no end-of-text token.")
         self.eos: int = tokenizer.eos_token_id
         starts_with_bos = tokenizer("x").input_ids[:1] == [tokenizer.bos_token_id]
@@ -44,17 +62,6 @@ class Codec:
             f"The tokenizer of '{name}' does not give code back as it was written. "
             "Use a model with a byte-level BPE or SentencePiece-style tokenizer.",
         )
-
-    def encode(self, text: str) -> list[int]:
-        return self.encode_batch([text])[0]
-
-    def encode_batch(self, texts: Sequence[str]) -> list[list[int]]:
-        """Ids with no BOS or EOS."""
-        try:
-            encodings = self._backend.encode_batch_fast(list(texts), add_special_tokens=False)
-        except TypeError:
-            raise CodexlabError("A text holds a lone surrogate, which no tokenizer can encode. Remove it.") from None
-        return [encoding.ids for encoding in encodings]
 
     def decode_bytes(self, ids: Iterable[int]) -> bytes:
         table = self.token_bytes

@@ -1,15 +1,32 @@
-"""Finding and opening tokenizers, by folder or Hub name."""
+"""Finding, opening and saving tokenizers, by folder or Hub name."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from codexlab.io.errors import CodexlabError, first_line, require
-from codexlab.io.files import StrPath
-from codexlab.outputs.manifest import is_unfinished
+from codexlab.io.files import StrPath, publish, remove
+from codexlab.outputs.contents import require_intact
+from codexlab.outputs.manifest import is_unfinished, read_manifest
 
 # What `save_pretrained` writes for a tokenizer.
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
+_SAVING = ".saving"
+TOKENIZER_OUTPUT = (*TOKENIZER_FILES, _SAVING)
+_SOMETIMES_SAVED = (
+    "additional_chat_templates",
+    "tokenizer.model",
+    "vocab.json",
+    "merges.txt",
+    "special_tokens_map.json",
+    "added_tokens.json",
+)
+
+
+def tokenizer_files_in(folder: str) -> list[str]:
+    return [f"{folder}/{name}" for name in (*TOKENIZER_FILES, *_SOMETIMES_SAVED)]
 
 
 def locate_pretrained(name: StrPath) -> str:
@@ -21,8 +38,12 @@ def locate_pretrained(name: StrPath) -> str:
         require(not looks_like_path, f"{text} is not a folder. Give a model's folder or its name on the Hub.")
         return text
     require(not is_unfinished(folder), f"{folder} is unfinished. Run the command that makes it again.")
-    is_run = (folder / "model").is_dir() and not (folder / "config.json").exists()
-    return str(folder / "model" if is_run else folder)
+    manifest = read_manifest(folder) or {}
+    has_model = (folder / "model").is_dir() or "model" in manifest.get("files", ())
+    if has_model and not (folder / "config.json").exists():
+        folder /= "model"
+    require_intact(folder)
+    return str(folder)
 
 
 def quiet_transformers() -> None:
@@ -47,3 +68,17 @@ def load_tokenizer(name: StrPath) -> Any:
         f"'{location}' has no tokenizer.json, which codexlab needs. Save the model's tokenizer there.",
     )
     return tokenizer
+
+
+@contextlib.contextmanager
+def saving_tokenizer(out: Path) -> Iterator[Path]:
+    """Yield a folder to save into. If the block succeeds, the tokenizer's files move from there to `out`."""
+    scratch = out / _SAVING
+    remove(scratch)
+    try:
+        yield scratch
+        for name in TOKENIZER_FILES:
+            if (scratch / name).exists():
+                publish(scratch / name, out / name)
+    finally:
+        remove(scratch)

@@ -1,15 +1,12 @@
 """A small byte-level vocabulary, for models that start from nothing."""
 
 import dataclasses
-import tempfile
-from pathlib import Path
 
 from codexlab.io.files import StrPath
 from codexlab.outputs.corpus_files import Corpus
 from codexlab.outputs.folder import Output, Result
-from codexlab.settings.checks import require_at_least
-from codexlab.tokenizer.loading import TOKENIZER_FILES
-from codexlab.tokenizer.whitespace import move_tokenizer_files
+from codexlab.settings.checks import require_at_least, require_at_most
+from codexlab.tokenizer.loading import TOKENIZER_OUTPUT, saving_tokenizer
 
 _END_OF_TEXT = "<|endoftext|>"
 
@@ -26,6 +23,7 @@ class VocabularyConfig:
 
     def __post_init__(self) -> None:
         require_at_least(self, 257, "vocab_size")
+        require_at_most(self, 10**7, "vocab_size")
 
 
 def train_tokenizer(
@@ -42,7 +40,7 @@ def train_tokenizer(
     config = config or VocabularyConfig()
     texts = Corpus(corpus)
     inputs = {"corpus": texts.fingerprint()}
-    with Output(out, "tokenizer train", TOKENIZER_FILES, dataclasses.asdict(config), inputs, overwrite) as output:
+    with Output(out, "tokenizer train", TOKENIZER_OUTPUT, config, inputs, overwrite) as output:
         if output.reused:
             return output.reused
         from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -59,7 +57,6 @@ def train_tokenizer(
         )
         backend.train_from_iterator(texts.batches("train"), trainer)
         tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, eos_token=_END_OF_TEXT)
-        with tempfile.TemporaryDirectory(dir=output.path, prefix=".") as scratch:
+        with saving_tokenizer(output.path) as scratch:
             tokenizer.save_pretrained(scratch)
-            move_tokenizer_files(Path(scratch), output.path)
         return output.finish({"vocabulary": len(tokenizer)})

@@ -2,12 +2,11 @@
 
 import dataclasses
 import json
-import tempfile
 from pathlib import Path
 from typing import Any
 
 from codexlab.io.errors import require
-from codexlab.io.files import StrPath, publish
+from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import say
 from codexlab.outputs.corpus_files import Corpus
@@ -15,7 +14,12 @@ from codexlab.outputs.fingerprints import pretrained_digest
 from codexlab.outputs.folder import Output, Result
 from codexlab.settings.checks import require_at_least
 from codexlab.tokenizer.codec import BYTE_LEVEL_SPACE, Codec
-from codexlab.tokenizer.loading import TOKENIZER_FILES, load_tokenizer, locate_pretrained
+from codexlab.tokenizer.loading import (
+    TOKENIZER_OUTPUT,
+    load_tokenizer,
+    locate_pretrained,
+    saving_tokenizer,
+)
 
 _CHARACTERS_TO_MEASURE = 20_000_000
 
@@ -63,9 +67,8 @@ def extend_tokenizer(
     inputs = {"base": pretrained_digest(locate_pretrained(base))}
     if measured:
         inputs["corpus"] = measured.fingerprint()
-    settings = dataclasses.asdict(config)
     reads = [Path(base, "tokenizer.json")]
-    with Output(out, "tokenizer extend", TOKENIZER_FILES, settings, inputs, overwrite, reads) as output:
+    with Output(out, "tokenizer extend", TOKENIZER_OUTPUT, config, inputs, overwrite, reads) as output:
         if output.reused:
             return output.reused
         specification = old.specification()
@@ -74,9 +77,9 @@ def extend_tokenizer(
         missing, missing_tabs = _missing_runs(old, " ", config.max_spaces), _missing_runs(old, "\t", config.max_tabs)
         _add_merges(specification, _symbol(old, " "), missing)
         _add_merges(specification, _symbol(old, "\t"), missing_tabs)
-        with tempfile.TemporaryDirectory(dir=output.path, prefix=".") as scratch:
+        with saving_tokenizer(output.path) as scratch:
             old.tokenizer.save_pretrained(scratch)
-            Path(scratch, "tokenizer.json").write_text(json.dumps(specification), encoding="utf-8")
+            (scratch / "tokenizer.json").write_text(json.dumps(specification), encoding="utf-8")
             new = Codec(load_tokenizer(scratch))
             require(
                 old.tokenizer.get_vocab().items() <= new.tokenizer.get_vocab().items()
@@ -84,7 +87,6 @@ def extend_tokenizer(
                 f"'{base}' cannot be extended: its {type(old.tokenizer).__name__} does not reload the new merges.",
             )
             _check_runs_are_reached(old, new, missing, base)
-            move_tokenizer_files(Path(scratch), output.path)
         runs = config.max_spaces - 1
         if len(missing) < runs:
             say(f"  the tokenizer already has {runs - len(missing)} of the {runs} space runs; added {len(missing)}")
@@ -96,12 +98,6 @@ def extend_tokenizer(
             "vocabulary_after": len(new.tokenizer),
         }
         return output.finish(counts | (_saving(old, new, measured) if measured else {}))
-
-
-def move_tokenizer_files(scratch: Path, folder: Path) -> None:
-    for name in TOKENIZER_FILES:
-        if (scratch / name).exists():
-            publish(scratch / name, folder / name)
 
 
 def _symbol(codec: Codec, character: str) -> str:

@@ -27,7 +27,7 @@ def model_card(config: TrainConfig, counts: Row, source: PackedTokens | ProblemS
     header = ["library_name: transformers", "pipeline_tag: text-generation", f"tags: [code, {config.objective}]"]
     header += [f"base_model: {json.dumps(config.model)}"] if is_from_hub else []
     start = code(config.model if is_from_hub else _short(config.model)) if config.model else "random weights"
-    settings = {key: value for key, value in result_settings(config).items() if key not in ("model", "data")}
+    settings = result_settings(config)
     settings["optim"]["learning_rate"], settings["precision"] = counts["learning_rate"], counts["precision"]
     figures = [
         ["non-embedding parameters", f"{counts['non_embedding_parameters']:,}"],

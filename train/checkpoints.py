@@ -1,7 +1,7 @@
 """Checkpoints hold whole tensors by name, so that any back end, on any number of devices, can go on from one."""
 
 import dataclasses
-import re
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.files import atomic, partial_name, read_json, remove, write_json
 from codexlab.outputs.version import FORMAT_VERSION
 from codexlab.train.engine import MOMENTS, Engine, Kind
+from codexlab.train.files import CHECKPOINTS, METRICS, STEP_GLOB, checkpoint_path
 
 _STATE = "state.json"
 _PART_BYTES = 2**29  # the most that saving holds in memory, beside one tensor
@@ -31,8 +32,11 @@ class State:
 class Checkpoints:
     """A folder of `step-N`, each enough to go on from, and `best-N`, the weights that such a state names."""
 
-    def __init__(self, accelerator: Any, folder: Path, keep: int) -> None:
-        self._accelerator, self._folder, self._keep = accelerator, folder, keep
+    def __init__(self, accelerator: Any, run: Path, keep: int) -> None:
+        self._accelerator = accelerator
+        self._run = run
+        self._folder = run / CHECKPOINTS
+        self._keep = keep
 
     def latest(self) -> State:
         return on_main_process(self._accelerator, lambda: self._state(max(self._steps(), default=0)))
@@ -70,6 +74,8 @@ class Checkpoints:
                     for number, part in enumerate(_in_parts(tensors)):
                         save_file(part, partial / f"{number:05}.safetensors")
                     write_json(partial / _STATE, {"format_version": FORMAT_VERSION, **vars(state)})
+                    if (self._run / METRICS).exists():
+                        shutil.copyfile(self._run / METRICS, partial / METRICS)
                 self._prune(state)
             except (OSError, SafetensorError) as error:
                 failure = first_line(error)
@@ -85,17 +91,20 @@ class Checkpoints:
         steps = self._steps()[-self._keep :]
         best = {state.best_step for state in [current, *map(self._state, steps)]}
         wanted = {self._path("step", step) for step in steps} | {self._path("best", step) for step in best if step}
-        for path in sorted(self._folder.glob("*.partial")):
+        for path in self._saved("step", ".partial") + self._saved("best", ".partial"):
             remove(path)
-        for path in sorted({*self._folder.glob("step-*"), *self._folder.glob("best-*")} - wanted):
+        for path in sorted({*self._saved("step"), *self._saved("best")} - wanted):
             remove(path.rename(partial_name(path)))  # so that a half-deleted one is never taken for whole
 
     def _path(self, series: str, step: int) -> Path:
-        return self._folder / f"{series}-{step:08}"
+        return checkpoint_path(self._run, series, step)
+
+    def _saved(self, series: str, suffix: str = "") -> list[Path]:
+        """Not a copy that the user keeps here under a name of their own."""
+        return sorted(self._folder.glob(f"{series}-{STEP_GLOB}{suffix}"))
 
     def _steps(self) -> list[int]:
-        names = (re.fullmatch(r"step-(\d+)", path.name) for path in self._folder.glob("step-*"))
-        return sorted(int(name[1]) for name in names if name)
+        return [int(path.name.removeprefix("step-")) for path in self._saved("step")]
 
     def _state(self, step: int) -> State:
         if not step:

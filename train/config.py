@@ -4,8 +4,8 @@ import dataclasses
 
 from codexlab.io.errors import require
 from codexlab.models.settings import FreshModelConfig, Precision
-from codexlab.settings.checks import require_at_least, require_fraction, require_positive
-from codexlab.settings.identity import ignored_on_reuse
+from codexlab.settings.checks import require_at_least, require_at_most, require_fraction, require_positive
+from codexlab.settings.identity import ignored_on_reuse, input_path
 from codexlab.train.objectives import OBJECTIVES, ObjectiveName
 
 
@@ -104,6 +104,8 @@ class TrainingSettings:
         require_at_least(self, 1, "context_length", "batch_size", "micro_batch_size", "tokens", "keep_checkpoints")
         require_at_least(self, 0, "checkpoint_minutes", "seed")
         require_positive(self, "epochs", "device_tflops")
+        require_at_most(self, 10**7, "batch_size", "epochs")
+        require_at_most(self, 10**18, "tokens")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -118,8 +120,8 @@ class TrainConfig(TrainingSettings):
     """
 
     objective: ObjectiveName = "codex"
-    data: str
-    model: str | None = None
+    data: str = input_path()
+    model: str | None = input_path(None)
     fresh: FreshModelConfig | None = None
 
     def __post_init__(self) -> None:

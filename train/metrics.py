@@ -1,27 +1,25 @@
 """metrics.jsonl, and a copy for Weights & Biases when the user asks for one."""
 
+import contextlib
 import dataclasses
-import json
 import os
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from codexlab.io.errors import CodexlabError
 from codexlab.io.files import read_json, write_json, write_jsonl
-from codexlab.io.jsonl import Row, to_line
+from codexlab.io.jsonl import Row, read_jsonl, to_line
 from codexlab.io.progress import warn
 from codexlab.train.config import TrainConfig
-
-METRICS = "metrics.jsonl"
+from codexlab.train.files import METRICS, WANDB_RUN, checkpoint_path
 
 
 class Metrics:
     def __init__(self, folder: Path, resumed_step: int, config: TrainConfig) -> None:
         path = folder / METRICS
-        # Steps after the checkpoint will be taken, and logged, again.
-        lines = path.read_text().splitlines(keepends=True) if resumed_step and path.exists() else []
-        rows = (json.loads(line) for line in lines if line.endswith("\n"))
-        write_jsonl(path, (row for row in rows if row["step"] <= resumed_step))
+        write_jsonl(path, _logged_until(folder, resumed_step))  # later steps will be taken, and logged, again
         self._file = path.open("a", encoding="utf-8")
         self._wandb = _start_wandb(folder, config) if config.wandb_project else None
 
@@ -37,6 +35,16 @@ class Metrics:
             self._wandb.finish()
 
 
+def _logged_until(folder: Path, step: int) -> Iterator[Row]:
+    """From the checkpoint's copy, if it has one: a crash of the machine may have cut the log itself."""
+    logs = [checkpoint_path(folder, "step", step) / METRICS, folder / METRICS] if step else []
+    log = next(filter(Path.exists, logs), None)
+    if step and log is None:
+        warn(f"{folder / METRICS} is lost, and will begin after step {step}.")
+    with contextlib.suppress(CodexlabError):  # the last line may be cut short
+        yield from (row for _, row in (read_jsonl(log) if log else ()) if row["step"] <= step)
+
+
 def _start_wandb(folder: Path, config: TrainConfig) -> Any:
     import wandb
 
@@ -46,7 +54,7 @@ def _start_wandb(folder: Path, config: TrainConfig) -> Any:
     if not has_key and "WANDB_MODE" not in os.environ:
         warn("there is no Weights & Biases login, so its run is kept offline. `wandb sync` uploads it later.")
         options["mode"] = "offline"
-    saved = folder / "checkpoints" / "wandb.json"  # so that it lasts as long as the run can be resumed
+    saved = folder / WANDB_RUN
     if not saved.exists():
         write_json(saved, {"id": uuid.uuid4().hex[:16]})
     options |= {"id": read_json(saved)["id"], "resume": "allow", "allow_val_change": True}

@@ -16,10 +16,9 @@ from codexlab.tokenizer.loading import load_tokenizer, locate_pretrained
 from codexlab.train.config import TrainConfig
 from codexlab.train.cost import Shape
 from codexlab.train.data import Data, Order, corpus_data, problem_data
+from codexlab.train.files import LINEAGE
 from codexlab.train.objectives import OBJECTIVES
 from codexlab.train.schedule import learning_rate_for_size
-
-LINEAGE = "codexlab.json"
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,24 +1,32 @@
 """`train`: from a config to a plain Hugging Face model folder."""
 
 import contextlib
+import dataclasses
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from codexlab.io.errors import require
+from codexlab.io.errors import CodexlabError, require
 from codexlab.io.files import StrPath, atomic, write_json
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import say, warn
-from codexlab.models.loading import model_fingerprint, resolve_precision, save_model
+from codexlab.models.loading import MODEL_FILES, model_fingerprint, resolve_precision, save_model
 from codexlab.outputs.folder import Output, Result
 from codexlab.outputs.token_shards import PackedTokens
 from codexlab.problems.sets import ProblemSet, load_problems
-from codexlab.settings.identity import result_settings
 from codexlab.tokenizer.loading import locate_pretrained
 from codexlab.train.card import model_card
 from codexlab.train.config import TrainConfig
-from codexlab.train.metrics import METRICS, Metrics
+from codexlab.train.files import CHECKPOINT_FILES, CHECKPOINTS, LINEAGE, METRICS
+from codexlab.train.metrics import Metrics
 from codexlab.train.objectives import OBJECTIVES
+
+if TYPE_CHECKING:  # they import torch
+    from codexlab.train.loop import Trainer
+    from codexlab.train.plan import Plan
+
+_CARD = "README.md"
+_FILES = (*MODEL_FILES, f"model/{LINEAGE}", f"model/{_CARD}", METRICS, *CHECKPOINT_FILES)
 
 
 def train_model(
@@ -42,40 +50,51 @@ def train_model(
     require(devices is None or devices >= 1, "devices must be at least 1.")
     source = load_problems(config.data) if OBJECTIVES[config.objective].is_supervised else PackedTokens(config.data)
     folder = Path("runs", config.objective) if out is None else Path(out)
-    if dry_run:
-        from codexlab.train.plan import make_plan
+    from codexlab.train.plan import make_plan
 
+    if dry_run:
         plan = make_plan(config, source, with_weights=False)
         return Result(folder, {"dry_run": True, **plan.estimate(devices or int(os.environ.get("WORLD_SIZE", "1")))})
-    from codexlab.distributed.accelerator import on_main_process, start_accelerator
+    from codexlab.distributed.accelerator import is_launched_with, on_main_process, start_accelerator
+    from codexlab.train.loop import Trainer
+    from codexlab.train.zero import zero_settings
 
     accelerator = start_accelerator()
+    if is_launched_with("DEEPSPEED"):
+        zero_settings()  # refused before the folder is touched
     with contextlib.ExitStack() as stack:
-        outputs: list[Output] = []
+        outputs: list[Output] = []  # the main process's alone
 
         def claim() -> Result | None:
-            inputs = {
-                "data": source.fingerprint(),
-                **({"model": model_fingerprint(config.model)} if config.model else {}),
-            }
-            settings = {key: value for key, value in result_settings(config).items() if key not in ("model", "data")}
-            reads = [config.data, *([locate_pretrained(config.model)] if config.model else [])]
-            files = ["model", "checkpoints", METRICS]
-            outputs.append(stack.enter_context(Output(folder, "train", files, settings, inputs, overwrite, reads)))
+            inputs = {"data": source.fingerprint()}
+            reads = [config.data]
+            if config.model:
+                inputs["model"] = model_fingerprint(config.model)
+                reads.append(locate_pretrained(config.model))
+            outputs.append(stack.enter_context(Output(folder, "train", _FILES, config, inputs, overwrite, reads)))
             return outputs[0].reused
 
         if reused := on_main_process(accelerator, claim):
             return reused
-        counts = _train(accelerator, config, source, folder)
+        try:
+            plan = make_plan(config, source)
+        except CodexlabError:
+            on_main_process(accelerator, stack.close)  # puts the old model back before the launcher ends all ranks
+            raise
+        pinned = on_main_process(accelerator, lambda: _pin_learning_rates(plan, outputs[0]))
+        plan = dataclasses.replace(plan, **pinned)
+        trainer = Trainer(accelerator, plan, folder)
+        on_main_process(accelerator, lambda: outputs[0].commit())
+        counts = _train(accelerator, trainer, plan, source, folder)
         return on_main_process(accelerator, lambda: outputs[0].finish(counts))
 
 
-def _train(accelerator: Any, config: TrainConfig, source: PackedTokens | ProblemSet, folder: Path) -> Row:
-    from codexlab.train.loop import Trainer
-    from codexlab.train.plan import LINEAGE, make_plan
+def _pin_learning_rates(plan: "Plan", output: Output) -> Row:
+    return {name: output.pin(name, getattr(plan, name)) for name in ("learning_rate", "codex_learning_rate")}
 
-    plan = make_plan(config, source)
-    trainer = Trainer(accelerator, plan, folder / "checkpoints")
+
+def _train(accelerator: Any, trainer: "Trainer", plan: "Plan", source: PackedTokens | ProblemSet, folder: Path) -> Row:
+    config = plan.config
     state, counts = trainer.state, plan.counts()
     say(
         f"  {plan.order.steps:,} steps, {counts['passes_planned']:.3g} passes over the data, "
@@ -83,7 +102,7 @@ def _train(accelerator: Any, config: TrainConfig, source: PackedTokens | Problem
         f"on {accelerator.num_processes} x {accelerator.device.type} ({trainer.engine.name})"
     )
     if accelerator.is_main_process:
-        (folder / "checkpoints").mkdir(exist_ok=True)
+        (folder / CHECKPOINTS).mkdir(exist_ok=True)
         with contextlib.closing(Metrics(folder, state.step, config)) as metrics:
             trainer.run(metrics.log)
     else:
@@ -110,5 +129,5 @@ def _train(accelerator: Any, config: TrainConfig, source: PackedTokens | Problem
                 partial / LINEAGE, {"objective": config.objective, "codex_learning_rate": plan.codex_learning_rate}
             )
             card = model_card(config, counts, source)
-            (partial / "README.md").write_text(card, encoding="utf-8", errors="backslashreplace")
+            (partial / _CARD).write_text(card, encoding="utf-8", errors="backslashreplace")
     return counts

@@ -10,6 +10,7 @@ from codexlab.io.errors import CodexlabError, require
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import say
+from codexlab.io.secrets import without_secrets
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,7 +42,10 @@ def reproducer(run_command: Callable[[list[str]], None]) -> Callable[..., Row]:
         for number, arguments in enumerate([] if dry_run else steps, start=1):
             say(f"\n[{number}/{len(steps)}] codexlab {shlex.join(arguments)}")
             run_command(arguments)
-        return {"commands": [f"codexlab {shlex.join(arguments)}" for arguments in steps], "dry_run": dry_run}
+        return {
+            "commands": [without_secrets(f"codexlab {shlex.join(arguments)}") for arguments in steps],
+            "dry_run": dry_run,
+        }
 
     return reproduce
 

@@ -6,13 +6,13 @@ import pickle
 import socket
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from codexlab.distributed.ranks import run_on_rank_zero
 from codexlab.io.errors import CodexlabError
+from codexlab.io.scratch import scratch_folder
 from codexlab.outputs.folder import Result
 from codexlab.outputs.manifest import read_manifest
 
@@ -43,11 +43,11 @@ def _launch(call: Callable[[], object], processes: int, on_cpu: bool) -> int:
         port = placeholder.getsockname()[1]
     options = ["--multi_gpu", f"--num_processes={processes}", "--num_machines=1", "--mixed_precision=no"]
     options += ["--dynamo_backend=no", "--main_process_ip=127.0.0.1", f"--main_process_port={port}"]
-    with tempfile.NamedTemporaryFile() as file:
-        pickle.dump(call, file)
-        file.flush()
+    with scratch_folder() as scratch:
+        (scratch / "call.pickle").write_bytes(pickle.dumps(call))
+        options.append(f"--log_dir={scratch}")  # or torch leaves a temporary folder of its own
         return subprocess.run(
-            [sys.executable, "-m", "accelerate.commands.launch", *options, "-m", _ENTRY, file.name],
+            [sys.executable, "-m", "accelerate.commands.launch", *options, "-m", _ENTRY, scratch / "call.pickle"],
             env=os.environ | ({"ACCELERATE_USE_CPU": "true"} if on_cpu else {}),
             stdout=subprocess.DEVNULL,
         ).returncode

@@ -2,12 +2,25 @@
 
 import difflib
 import errno
+import re
+import reprlib
 import sys
 from collections.abc import Callable, Iterable
 
+from codexlab.io.secrets import without_secrets
+
+_DISK_FULL = re.compile("No space left on device|Disk quota exceeded|File too large")
+
 
 class CodexlabError(Exception):
-    """Something the user can put right. The message names the cause and the way out."""
+    """Something the user can put right. The message names the cause and the way out, and never a secret."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(without_secrets(each) if isinstance(each, str) else each for each in args))
+
+
+class DiskFullError(CodexlabError, OSError):
+    """Still an OSError, for programs that catch that."""
 
 
 class SandboxError(CodexlabError):
@@ -27,11 +40,23 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def is_disk_full(error: BaseException) -> bool:
-    return getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+    """safetensors and tokenizers say so only in words."""
+    has_number = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    return has_number or isinstance(error, DiskFullError) or bool(_DISK_FULL.search(str(error)))
 
 
 def first_line(error: BaseException) -> str:
-    return (str(error).strip().splitlines() or [type(error).__name__])[0]
+    return (without_secrets(str(error)).strip().splitlines() or [type(error).__name__])[0]
+
+
+def brief(value: object) -> str:
+    """A value for a message, however large or deep it is."""
+    shortener = reprlib.Repr()
+    shortener.maxstring = shortener.maxother = 80
+    try:
+        return shortener.repr(value)
+    except ValueError:
+        return "a number of thousands of digits"
 
 
 def printable(text: str) -> str:
@@ -47,7 +72,10 @@ def exit_status(action: Callable[[], object]) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 2
     except OSError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {first_line(error)}", file=sys.stderr)
+        return 1
+    except MemoryError:
+        print("error: there is not enough memory. Lower the sizes, or the number of workers.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("\nInterrupted. The same command continues from what was saved.", file=sys.stderr)

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from codexlab.io.errors import CodexlabError
+from codexlab.io.json_limits import LONGEST_ROW, parse_json
 from codexlab.io.jsonl import Row, to_line
+from codexlab.io.text import open_text
 
 StrPath = str | os.PathLike[str]
 
@@ -31,16 +33,45 @@ def remove(path: Path) -> None:
 
 
 def publish(partial: Path, path: Path) -> None:
-    """Give a finished file or folder its real name, once its bytes are on disk."""
+    """Give a finished file or folder its real name, once its bytes are on disk.
+
+    A folder that is already there keeps its other files, which may be the user's.
+    """
     for file in partial.rglob("*") if partial.is_dir() else [partial]:
         descriptor = os.open(file, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-    if path.is_dir():
-        remove(path)
-    partial.replace(path)
+    move(partial, path)
+
+
+def move(source: Path, target: Path) -> None:
+    """Into `target` if both are folders, and otherwise over it."""
+    if source.is_dir() and not source.is_symlink() and target.is_dir():
+        for child in sorted(source.iterdir()):
+            move(child, target / child.name)
+        source.rmdir()
+    else:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(source, target)  # a rename, unless a link leads to another disk
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
+
+
+def remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()
+
+
+def files_under(path: Path) -> list[Path]:
+    """A folder's files, or the file itself."""
+    return sorted(filter(Path.is_file, path.rglob("*") if path.is_dir() else [path]))
 
 
 @contextlib.contextmanager
@@ -72,8 +103,10 @@ def write_jsonl(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
 
 
 def read_json(path: Path) -> Row:
+    with open_text(path) as file:
+        text = file.read(LONGEST_ROW + 1)
     try:
-        value = json.loads(path.read_bytes())
+        value = parse_json(text)
     except ValueError as error:
         raise CodexlabError(f"{path} is not valid JSON ({error}). Restore it, or delete its folder.") from None
     if not isinstance(value, dict):

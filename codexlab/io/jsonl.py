@@ -4,31 +4,17 @@ import contextlib
 import itertools
 import json
 import re
-import sys
-import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
-from codexlab.io.errors import CodexlabError, require
+from codexlab.io.errors import CodexlabError, brief, require
+from codexlab.io.json_limits import LONGEST_ROW, PastLimit, parse_json, parse_json_start
 from codexlab.io.text import open_text
 
 Row = dict[str, Any]
 _CHUNK = 2**16
 _AFTER_ITEM = re.compile(r"\s*([,\]])")
-_INTEGER_LIMIT_LOCK = threading.RLock()  # the limit is the whole process's
-
-
-@contextlib.contextmanager
-def unlimited_integers() -> Iterator[None]:
-    """Python refuses to read or write integers of over 4,300 digits, and APPS holds one of 9,131."""
-    with _INTEGER_LIMIT_LOCK:
-        limit = sys.get_int_max_str_digits()
-        sys.set_int_max_str_digits(0)
-        try:
-            yield
-        finally:
-            sys.set_int_max_str_digits(limit)
 
 
 def read_jsonl(path: Path) -> Iterator[tuple[str, Row]]:
@@ -51,13 +37,15 @@ def read_values(path: Path) -> Iterator[tuple[str, Any]]:
 
 
 def _lines(file: TextIO, path: Path) -> Iterator[tuple[str, Any]]:
-    for number, line in enumerate(file, start=1):
+    for number, line in enumerate(iter(lambda: file.readline(LONGEST_ROW + 1), ""), start=1):
+        place = f"{path}, line {number}"
+        require(len(line) <= LONGEST_ROW, f"{place}: it is longer than the limit of {LONGEST_ROW:,} characters.")
         # Files joined with `cat` carry byte-order marks in the middle.
-        if text := line.lstrip("\ufeff").strip():
-            place = f"{path}, line {number}"
+        if line := line.lstrip("\ufeff").strip():
             try:
-                with unlimited_integers():
-                    value = json.loads(text)
+                value = parse_json(line)
+            except PastLimit as limit:
+                raise CodexlabError(f"{place}: {limit}.") from None
             except json.JSONDecodeError as error:
                 raise CodexlabError(
                     f"{place}: not valid JSON ({error.msg}, column {error.colno}). Each line must hold one object."
@@ -66,22 +54,23 @@ def _lines(file: TextIO, path: Path) -> Iterator[tuple[str, Any]]:
 
 
 def _array_items(file: TextIO, path: Path) -> Iterator[tuple[str, Any]]:
-    buffer, decoder = file.read(_CHUNK).lstrip()[1:], json.JSONDecoder()
+    buffer = file.read(_CHUNK).lstrip()[1:]
     for number in itertools.count(1):
         while True:
             buffer = buffer.lstrip()
             if number == 1 and buffer.rstrip() == "]":
                 return
             try:
-                with unlimited_integers():
-                    value, end = decoder.raw_decode(buffer)
+                value, end = parse_json_start(buffer)
                 if separator := _AFTER_ITEM.match(buffer, end):
                     break
                 fault = "Expecting ',' or ']' after it"
+            except PastLimit as limit:
+                raise CodexlabError(f"{path}, item {number}: {limit}.") from None
             except json.JSONDecodeError as error:
                 fault = error.msg
             # The item may only be cut off by the end of what has been read.
-            more = file.read(max(_CHUNK, len(buffer)))
+            more = file.read(min(max(_CHUNK, len(buffer)), LONGEST_ROW - len(buffer)) or 1)
             require(more, f"{path}, item {number}: not valid JSON ({fault}).")
             buffer += more
         yield f"{path}, item {number}", value
@@ -101,7 +90,7 @@ def text_field(row: Row, key: str, place: str) -> str:
     if isinstance(value, str):
         return value
     if key in row:
-        raise CodexlabError(f"{place}: '{key}' must be text, not {json.dumps(value)[:40]}.")
+        raise CodexlabError(f"{place}: '{key}' must be text, not {brief(value)}.")
     raise CodexlabError(f"{place}: the key '{key}' is missing. This line has: {', '.join(row) or 'no keys'}.")
 
 
@@ -121,7 +110,7 @@ def object_list(column: Any, place: str) -> list[Row]:
     """A list of objects, which `datasets` may have stored as an object of lists, or a spreadsheet as JSON."""
     if isinstance(column, str):
         with contextlib.suppress(ValueError):
-            column = json.loads(column)
+            column = parse_json(column)
     if isinstance(column, dict) and all(isinstance(each, list) for each in column.values()):
         require(len({*map(len, column.values())}) <= 1, f"{place}: the lists {', '.join(column)} differ in length.")
         return [dict(zip(column, values, strict=True)) for values in zip(*column.values(), strict=True)]

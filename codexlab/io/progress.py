@@ -10,6 +10,8 @@ from typing import Self
 
 from tqdm import tqdm
 
+from codexlab.io.secrets import without_secrets
+
 _SECONDS_BETWEEN_LOG_LINES = 30
 _IS_SILENCED = contextvars.ContextVar("is_silenced", default=False)
 
@@ -30,12 +32,12 @@ def silenced() -> Iterator[None]:
 
 def say(message: str) -> None:
     if is_main_process() and not _IS_SILENCED.get():
-        tqdm.write(message, file=sys.stderr)
+        tqdm.write(without_secrets(message), file=sys.stderr)
 
 
 def warn(message: str) -> None:
     if is_main_process():
-        tqdm.write(f"warning: {message}", file=sys.stderr)
+        tqdm.write(f"warning: {without_secrets(message)}", file=sys.stderr)
 
 
 class Progress:

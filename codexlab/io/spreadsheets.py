@@ -1,6 +1,5 @@
 """CSV that is safe to open in a spreadsheet, and CSV as spreadsheets save it."""
 
-import codecs
 import csv
 import io
 import itertools
@@ -10,10 +9,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
-from codexlab.io.errors import CodexlabError, require
+from codexlab.io.errors import CodexlabError, brief, require
+from codexlab.io.text import open_text, read_limited
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r']")
 _LONGEST_CELL = 2**24
+_LONGEST_FILE = 100_000_000  # characters
 
 
 def write_csv(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -26,7 +27,9 @@ def write_csv(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[objec
 
 def read_csv(path: Path, required: Sequence[str]) -> Iterator[tuple[str, dict[str, str]]]:
     """Each row that is not blank, with its place. `Task ID` names the column task_id."""
-    text = _decoded(path).lstrip("\r\n")
+    # Excel's plain CSV is in the system's code page. The cells that are read hold numbers and marks, alike in all.
+    with open_text(path, errors="surrogateescape", newline="") as file:
+        text = read_limited(file, path, _LONGEST_FILE).lstrip("\r\n")
     if hint := re.match(r"sep=.\r?\n", text):
         text = text[hint.end() :]
     delimiter = max(",;\t", key=re.split("[\r\n]", text, maxsplit=1)[0].count)
@@ -36,9 +39,11 @@ def read_csv(path: Path, required: Sequence[str]) -> Iterator[tuple[str, dict[st
         header = ["_".join(name.lower().split()) for name in next(reader, [])]
         for name in required:
             require(
-                name in header, f"{path} has no column '{name}'. Its first line has: {', '.join(header) or 'nothing'}."
+                name in header,
+                f"{path} has no column '{name}'. Its first line has: {', '.join(header)[:400] or 'nothing'}.",
             )
-        require(all(header.count(name) == 1 for name in header if name), f"{path} names a column twice.")
+        named = [name for name in header if name]
+        require(len(set(named)) == len(named), f"{path} names a column twice.")
         for number, cells in enumerate(reader, start=2):
             place = f"{path}, row {number}"
             require(not "".join(cells[len(header) :]).strip(), f"{place} has more cells than there are columns.")
@@ -49,26 +54,14 @@ def read_csv(path: Path, required: Sequence[str]) -> Iterator[tuple[str, dict[st
         raise CodexlabError(f"{path}, line {reader.line_num}: not valid CSV ({error}).") from None
 
 
-def _decoded(path: Path) -> str:
-    try:
-        data = path.read_bytes()
-        if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-            return data.decode("utf-16", errors="replace")
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")  # Excel's plain "CSV" on Windows
-    except OSError as error:
-        raise CodexlabError(f"Cannot read {path}: {error.strerror}.") from None
-
-
 def positive_number(row: dict[str, str], column: str, place: str, is_count: bool) -> float:
     """A count may have its thousands separated; any other number may have a decimal comma."""
     text = row[column]
-    if is_count and re.fullmatch(r"\d{1,3}([,. '\u00a0\u202f])\d{3}(\1\d{3})*", text):
+    if is_count and re.fullmatch(r"\d{1,3}([^\w+-])\d{3}(\1\d{3})*", text):
         text = re.sub(r"\D", "", text)
     try:
         number = float(text.replace(",", "."))
     except ValueError:
         number = math.nan
-    require(0 < number < math.inf, f"{place}: '{column}' must be a number above 0, not {row[column]!r}.")
+    require(0 < number < math.inf, f"{place}: '{column}' must be a number above 0, not {brief(row[column])}.")
     return number

@@ -1,23 +1,50 @@
 """Rows from a file that may be Parquet or JSON."""
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from codexlab.io.errors import CodexlabError, first_line
+from codexlab.io.errors import CodexlabError, first_line, printable, require
+from codexlab.io.json_limits import LONGEST_ROW
 from codexlab.io.jsonl import Row, read_jsonl
+
+_BATCH_BYTES = 2**26
 
 
 def read_table(path: Path) -> Iterator[tuple[str, Row]]:
     return _parquet_rows(path) if path.suffix.lower() == ".parquet" else read_jsonl(path)
 
 
-def _parquet_rows(path: Path) -> Iterator[tuple[str, Row]]:
+@contextlib.contextmanager
+def open_parquet(path: Path) -> Iterator[Any]:
     import pyarrow
     import pyarrow.parquet as parquet
 
     try:
         with parquet.ParquetFile(path) as file:
-            rows = (row for batch in file.iter_batches(batch_size=128) for row in batch.to_pylist())
-            yield from ((f"{path}, row {number}", row) for number, row in enumerate(rows, start=1))
-    except pyarrow.ArrowException as error:
-        raise CodexlabError(f"{path} is not a readable Parquet file: {first_line(error)}") from None
+            yield file
+    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise CodexlabError(
+            f"{path} is cut short, damaged or not Parquet ({printable(first_line(error))}). Fetch or make it again."
+        ) from None
+
+
+def count_parquet_rows(path: Path) -> int:
+    with open_parquet(path) as file:
+        return int(file.metadata.num_rows)
+
+
+def parquet_batch_rows(file: Any, most: int, name: object) -> int:
+    """How many rows to decode at once, since a small file can hold very long ones."""
+    groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+    row_bytes = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
+    require(row_bytes <= LONGEST_ROW, f"{name} has rows of over {LONGEST_ROW:,} bytes, which is the limit.")
+    return max(1, min(most, _BATCH_BYTES // max(row_bytes, 1)))
+
+
+def _parquet_rows(path: Path) -> Iterator[tuple[str, Row]]:
+    with open_parquet(path) as file:
+        batches = file.iter_batches(batch_size=parquet_batch_rows(file, 128, path))
+        rows = (row for batch in batches for row in batch.to_pylist())
+        yield from ((f"{path}, row {number}", row) for number, row in enumerate(rows, start=1))

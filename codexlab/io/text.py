@@ -1,24 +1,28 @@
 """Users' files as text."""
 
-import codecs
 import contextlib
 import io
+import json
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
 from codexlab.io.compression import open_binary
-from codexlab.io.errors import CodexlabError
+from codexlab.io.errors import CodexlabError, require
+
+
+def encoding_of(head: bytes) -> str:
+    """UTF-8, or the UTF-16 or UTF-32 that Windows saves, from a file's first bytes."""
+    return json.detect_encoding(head[:4])
 
 
 @contextlib.contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
-    """Open a user's text file, telling compression and encoding from its first bytes."""
+def open_text(path: Path, errors: str = "strict", newline: str | None = None) -> Iterator[TextIO]:
+    """As `open`, for a file that may be compressed. What goes wrong while it is read is told with its name."""
     try:
         with open_binary(path) as binary:
-            is_utf16 = binary.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-            yield io.TextIOWrapper(binary, "utf-16" if is_utf16 else "utf-8-sig")
+            yield io.TextIOWrapper(binary, encoding_of(binary.peek(4)), errors, newline)
     except UnicodeDecodeError as error:
         raise CodexlabError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
@@ -31,3 +35,9 @@ def open_text(path: Path) -> Iterator[TextIO]:
                 f"{path} is a damaged or incomplete compressed file ({error}). Fetch it again."
             ) from None
         raise
+
+
+def read_limited(file: TextIO, path: Path, most: int) -> str:
+    text = file.read(most + 1)
+    require(len(text) <= most, f"{path} is longer than the limit of {most:,} characters.")
+    return text

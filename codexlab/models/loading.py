@@ -11,7 +11,16 @@ from codexlab.io.files import StrPath
 from codexlab.models.settings import FreshModelConfig, Precision
 from codexlab.outputs.fingerprints import pretrained_digest
 from codexlab.tokenizer.codec import Codec
-from codexlab.tokenizer.loading import locate_pretrained, quiet_transformers
+from codexlab.tokenizer.loading import locate_pretrained, quiet_transformers, tokenizer_files_in
+
+_SAVED = (
+    "config.json",
+    "generation_config.json",
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "model-*-of-*.safetensors",
+)
+MODEL_FILES = (*(f"model/{name}" for name in _SAVED), *tokenizer_files_in("model"))  # of `save_model` to model/
 
 
 def _cannot_load(location: str, error: Exception) -> CodexlabError:

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Literal
 
 from codexlab.io.errors import require
-from codexlab.settings.checks import require_at_least
+from codexlab.settings.checks import require_at_least, require_at_most
 
 Precision = Literal["auto", "fp32", "bf16"]
 
@@ -31,4 +31,8 @@ class FreshModelConfig:
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "layers", "width", "heads", "context_length")
+        require_at_most(self, 10**4, "layers")
+        require_at_most(self, 10**6, "width")
+        require_at_most(self, 10**8, "context_length")
+        require_at_most(self, 2**64 - 1, "seed")
         require(self.width % (2 * self.heads) == 0, f"width ({self.width}) must be a multiple of twice the heads.")

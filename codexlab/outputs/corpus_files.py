@@ -5,15 +5,20 @@ from pathlib import Path
 
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath
+from codexlab.io.tables import count_parquet_rows, open_parquet
+from codexlab.outputs.contents import require_intact
 from codexlab.outputs.fingerprints import files_digest
 from codexlab.outputs.manifest import is_unfinished
 
 SPLITS = ("train", "heldout")
+CORPUS_FILES = tuple(f"{split}/{'[0-9]' * 5}*.parquet" for split in SPLITS)
 
 
 class Corpus:
     def __init__(self, folder: StrPath) -> None:
         self.folder = Path(folder)
+        for split in SPLITS:
+            require_intact(self.folder / split)
         require(
             self.shards("train") and not is_unfinished(self.folder),
             f"{folder} is not a finished corpus. Make one with: codexlab corpus build SOURCE --out DIR",
@@ -31,9 +36,7 @@ class Corpus:
 
 
 def count_files(shards: Iterable[Path]) -> int:
-    import pyarrow.parquet as parquet
-
-    return sum(parquet.read_metadata(shard).num_rows for shard in shards)
+    return sum(map(count_parquet_rows, shards))
 
 
 def shard_batches(shard: Path) -> Iterator[list[str]]:
@@ -42,8 +45,8 @@ def shard_batches(shard: Path) -> Iterator[list[str]]:
 
 
 def shard_columns(shard: Path, columns: list[str]) -> Iterator[dict[str, list[str]]]:
-    import pyarrow.parquet as parquet
-
-    with parquet.ParquetFile(shard) as file:
+    with open_parquet(shard) as file:
+        missing = [column for column in columns if column not in file.schema_arrow.names]
+        require(not missing, f"{shard} has no column {missing}. Make a corpus of it with `codexlab corpus build`.")
         for batch in file.iter_batches(batch_size=128, columns=columns):
             yield batch.to_pydict()

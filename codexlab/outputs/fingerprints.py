@@ -22,7 +22,7 @@ def file_digest(path: Path) -> str:
     return _file_digest(os.path.realpath(path), status.st_size, status.st_ctime_ns)
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=4096)
 def _file_digest(path: str, size: int, changed_ns: int) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

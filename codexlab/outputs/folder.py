@@ -1,20 +1,27 @@
-"""An output folder's life: claim it, resume or skip the work, and write the manifest last."""
+"""An output folder's life: claim it; reuse, resume, repair or replace what it holds; write the manifest last."""
 
 import dataclasses
 import fcntl
 import json
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+import typing
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-from codexlab.io.errors import CodexlabError, require
-from codexlab.io.files import StrPath, partial_name, read_json, remove, write_json
+from codexlab.io.errors import CodexlabError, DiskFullError, first_line, is_disk_full, require
+from codexlab.io.files import StrPath, remove, write_json
 from codexlab.io.jsonl import Row
-from codexlab.io.progress import say
-from codexlab.outputs.manifest import MANIFEST, STARTED, is_unfinished, read_manifest
+from codexlab.io.progress import say, warn
+from codexlab.outputs.contents import damaged_files, describe_damage, edited_files, list_contents
+from codexlab.outputs.manifest import MANIFEST, STARTED, earlier_record
+from codexlab.outputs.own_files import DAMAGED, OwnFiles
+from codexlab.outputs.upgrades import REVISION, faults_fixed_since
 from codexlab.outputs.version import FORMAT_VERSION, library_versions
+from codexlab.settings.identity import as_stored, changed_settings, result_settings
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +41,7 @@ class Result:
 
 @dataclasses.dataclass(frozen=True)
 class Reusable:
-    """Files that are worth keeping when the rest of a folder is redone.
+    """Files that are kept when the rest of a folder is redone.
 
     Attributes:
         files: Their names.
@@ -47,18 +54,35 @@ class Reusable:
     count: str = ""
 
 
+@dataclasses.dataclass(frozen=True)
+class Downloads:
+    """An input that is fetched, and whose fingerprint therefore changes while a server is down.
+
+    Attributes:
+        input: Its name among the inputs.
+        asked_for: A fingerprint of it that needs no server.
+        unreached: What could not be looked up just now.
+    """
+
+    input: str
+    asked_for: str
+    unreached: Sequence[str]
+
+
 class Output:
     """Holds a stage's folder for the length of a `with` block.
 
     Args:
         out: The folder.
         stage: The command that writes it.
-        files: The names that the stage writes there. Nothing else in the folder is ever touched.
-        config: Every setting that can change the result.
+        files: Globs of what the stage writes there. Nothing else in the folder is ever touched.
+        config: A dataclass of the settings, or None.
         inputs: Fingerprints of what the stage reads.
-        overwrite: Whether output made from other settings or inputs may be replaced.
+        overwrite: Whether this stage's output from other settings or inputs may be replaced.
         reads: Paths that the stage reads, which it must not replace.
         reusable: Those of the files that can outlive a change of settings.
+        downloads: The input that is fetched, if there is one.
+        older_fingerprints: By input, what an earlier release would have stored for it, if that differs.
     """
 
     def __init__(
@@ -66,23 +90,34 @@ class Output:
         out: StrPath,
         stage: str,
         files: Sequence[str],
-        config: Mapping[str, Any],
+        config: Any,
         inputs: Mapping[str, str],
         overwrite: bool,
-        reads: Sequence[StrPath] = (),
+        reads: Iterable[StrPath] = (),
         reusable: Sequence[Reusable] = (),
+        *,
+        downloads: Downloads | None = None,
+        older_fingerprints: Mapping[str, str] | None = None,
     ) -> None:
         self.path = Path(out)
         self.reused: Result | None = None
-        self._identity: Row = json.loads(json.dumps({"stage": stage, "config": config, "inputs": inputs}))
-        self._files = [self.path / name for name in files]
-        self._overwrite, self._reusable = overwrite, reusable
+        self._own = OwnFiles(self.path, files)
+        self._config = config
+        self._overwrite = overwrite
+        self._reusable = reusable
+        self._downloads = downloads
+        self._older_fingerprints = older_fingerprints or {}
+        self._record: Row = {
+            "stage": stage,
+            "config": as_stored(result_settings(config)) if config else {},
+            "inputs": dict(inputs),
+            "revision": REVISION,
+        }
+        self._earlier: Row | None = None
+        self._would_replace_whole = False  # a finished output that lacks no download
+        self._state_at_start: object = None  # of the files, from when the work begins until it is finished
         self._began = time.monotonic()
-        for source in reads:
-            require(
-                not any(Path(source).resolve().is_relative_to(file.resolve()) for file in self._files),
-                f"Writing to {self.path} would replace the input {source}. Choose another --out.",
-            )
+        require_outside(reads, [self.path / name for name in self._own.names], self.path)
 
     def __enter__(self) -> Self:
         try:
@@ -92,32 +127,69 @@ class Output:
             raise CodexlabError(f"Cannot use {self.path} as a folder: {error.strerror}. Change --out.") from None
         try:
             self._take_lock()
+            self._own.recover()
             self._claim()
-        except BaseException:
-            os.close(self._lock)
+        except BaseException as error:
+            self.__exit__(type(error), error, None)
             raise
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
-            if self._holds_no_work():
-                remove(self.path / STARTED)
+            if self._state_at_start is not None:
+                self._leave_unfinished()
         finally:
             os.close(self._lock)
+        if isinstance(error, Exception) and not isinstance(error, CodexlabError) and is_disk_full(error):
+            raise DiskFullError(
+                f"The disk is full, or cannot be written ({first_line(error)}). Free some space for {self.path} and "
+                "for temporary files. The same command continues from what was saved."
+            ) from None
+
+    def pin(self, name: str, value: T) -> T:
+        """What an unset setting came to when the run started: it holds, whatever a later release makes of it."""
+        pinned = self._record.setdefault("resolved", {})
+        if name not in pinned:
+            pinned[name] = value
+            write_json(self.path / STARTED, self._started())
+        return typing.cast(T, pinned[name])
+
+    def redo(self) -> None:
+        """Write the files again, although the folder could be reused."""
+        if self.reused:
+            self.reused = None
+            self._begin(self._own.existing())
+
+    def commit(self) -> None:
+        """The inputs are all checked, so what is being replaced can go now rather than at the end."""
+        self._own.discard()
+
+    def lacks(self, failures: Sequence[str]) -> None:
+        """Downloads have failed for a reason that may pass. The same command will try them again."""
+        if failures and self._downloads:
+            require(
+                not self._would_replace_whole,
+                f"{self.path} is left as it was, since a source cannot be fetched ({failures[0]}). "
+                "Run the command again later, or without that source.",
+            )
+            self._record["retry"] = self._downloads.asked_for
 
     def finish(self, counts: Mapping[str, Any], **more: Any) -> Result:
         manifest = {
             "format_version": FORMAT_VERSION,
-            **self._identity,
+            **self._record,
             **more,
-            "counts": counts,
-            "files": [file.name for file in self._files if file.exists()],
+            "counts": as_stored(counts),
+            "files": [name for name in self._own.names if (self.path / name).exists()],
+            "contents": list_contents(self.path, self._own.results()),
             "seconds": round(time.monotonic() - self._began, 1),
             "versions": library_versions(),
         }
+        self.commit()
         write_json(self.path / MANIFEST, manifest)
         remove(self.path / STARTED)
-        return Result(self.path, json.loads(json.dumps(counts)))
+        self._state_at_start = None
+        return Result(self.path, manifest["counts"])
 
     def _take_lock(self) -> None:
         try:
@@ -127,64 +199,128 @@ class Output:
         except OSError:
             pass  # Some cluster file systems have no locks.
 
-    def _written(self) -> list[Path]:
-        return [path for file in self._files for path in (file, partial_name(file)) if os.path.lexists(path)]
-
-    def _holds_no_work(self) -> bool:
-        """A start that left nothing must not stand in the way of the corrected command."""
-        return not any(path.is_file() or any(path.glob("*")) for path in self._written())
-
     def _claim(self) -> None:
-        manifest = read_manifest(self.path)
-        earlier = manifest or (read_json(self.path / STARTED) if is_unfinished(self.path) else None)
+        earlier = self._earlier = earlier_record(self.path)
         if earlier is None:
-            if foreign := [path.name for path in [*self._written(), self.path / MANIFEST] if os.path.lexists(path)]:
-                self._require_overwrite(f"already holds {', '.join(foreign)}")
-                for name in foreign:
-                    remove(self.path / name)
-        elif changes := self._changes_since(earlier):
-            self._clear_for(changes, earlier)
-        elif manifest and all((self.path / name).exists() for name in manifest["files"]):
-            say(f"  {self.path} is already finished")
-            self.reused = Result(self.path, manifest["counts"], reused=True)
+            self._begin([])
             return
-        write_json(self.path / STARTED, self._identity)
-        remove(self.path / MANIFEST)
-
-    def _changes_since(self, earlier: Row) -> dict[str, str]:
-        """Each change in words, by the name of its setting; an input's has none."""
+        stage = earlier.get("stage", self._record["stage"])
         require(
-            earlier["stage"] == self._identity["stage"],
-            f"{self.path} holds the output of `{earlier['stage']}`. Give this command its own --out.",
+            stage == self._record["stage"],
+            f"{self.path} holds the output of `{stage}`. Give this command its own --out.",
         )
-        changes = dict(_changed_settings(earlier["config"], self._identity["config"]))
-        old, new = earlier["inputs"], self._identity["inputs"]
-        if inputs := [f"the input '{name}' changed" for name in old | new if old.get(name) != new.get(name)]:
-            changes[""] = "; ".join(inputs)
-        return changes
+        if "inputs" not in earlier:
+            self._require_overwrite("has a damaged record of how it was made")
+            self._begin(self._own.existing())
+            return
+        settings = changed_settings(earlier["config"], self._config) if self._config else {}
+        inputs = self._changed_inputs(earlier)
+        self._would_replace_whole = bool(settings or inputs) and "counts" in earlier and "retry" not in earlier
+        if self._downloads and self._downloads.input in inputs:
+            self.lacks(self._downloads.unreached)
+            if earlier.get("retry") == self._downloads.asked_for:
+                inputs.remove(self._downloads.input)
+        if settings or inputs:
+            self._replace(settings, inputs)
+        elif "retry" in earlier:
+            self._begin(self._own.existing())
+        else:
+            self._go_on(earlier)
 
-    def _clear_for(self, changes: dict[str, str], earlier: Row) -> None:
-        counts = {each.count for each in self._reusable if each.count}
-        others = changes.keys() - {name for name in counts if self._identity["config"][name] > earlier["config"][name]}
-        if others and not (is_unfinished(self.path) and self._holds_no_work()):
-            self._require_overwrite(f"was made differently ({'; '.join(changes.values())})")
-        kept: list[str] = []
-        for each in self._reusable:
-            changed = {key.partition(".")[0] for key in changes if key in others or key != each.count}
-            kept += each.files if changed.isdisjoint(["", *each.settings]) else ()
-        # Until the last stale file is gone, a crash must leave the folder marked as the earlier command's.
-        write_json(self.path / STARTED, {key: earlier[key] for key in self._identity})
-        for path in [self.path / MANIFEST, *self._written()]:
-            if path.name not in kept:
-                remove(path)
+    def _changed_inputs(self, earlier: Row) -> list[str]:
+        old = earlier["inputs"]
+        new = self._record["inputs"]
+        changed = (name for name in old | new if old.get(name) != new.get(name))
+        return [name for name in changed if (name, old.get(name)) not in self._older_fingerprints.items()]
+
+    def _replace(self, settings: dict[str, tuple[Any, Any]], inputs: list[str]) -> None:
+        assert self._earlier
+        counts = {each.count for each in self._reusable}
+        raised = {key for key, (old, new) in settings.items() if key in counts and new > old}
+        is_finished = "counts" in self._earlier
+        if (inputs or settings.keys() - raised) and (is_finished or self._own.state()):
+            changes = [f"{key} was {json.dumps(old)}, now {json.dumps(new)}" for key, (old, new) in settings.items()]
+            changes += [f"the input '{name}' changed" for name in inputs]
+            self._require_overwrite(f"was made differently ({'; '.join(changes)})")
+        kept: set[str] = set()
+        for each in [] if inputs else self._reusable:
+            changed = settings.keys() - (raised & {each.count})
+            sections = {key.partition(".")[0] for key in changed}
+            if sections.isdisjoint(each.settings):
+                kept.update(each.files)
+        if kept and is_finished:
+            kept -= self._damage(self._earlier)
+        self._begin([path for path in self._own.existing() if self._own.name_of(path) not in kept])
+
+    def _go_on(self, earlier: Row) -> None:
+        """The settings and the inputs are the same."""
+        self._record["revision"] = earlier.get("revision", 0)
+        if "resolved" in earlier:
+            self._record["resolved"] = earlier["resolved"]
+        if "counts" not in earlier:
+            self._begin([])
+        elif damaged := self._damage(earlier):
+            stale = [path for path in self._own.existing() if not damaged.isdisjoint(self._names_of(path))]
+            self._begin(stale)
+        elif (faults := faults_fixed_since(self.path, earlier)) and self._overwrite:
+            self._record["revision"] = REVISION
+            self._begin(self._own.existing())
+        else:
+            say(f"  {self.path} is already finished")
+            for fault in faults:
+                warn(f"{self.path} is from an earlier codexlab, which {fault}. Pass --overwrite to make it again.")
+            self.reused = Result(self.path, as_stored(earlier["counts"]), reused=True)
+
+    def _names_of(self, path: Path) -> tuple[str, str]:
+        """Damage may be known for a file, or only for its folder."""
+        return self._own.name_of(path), self._own.name_of(path.parent)
+
+    def _damage(self, manifest: Row) -> set[str]:
+        faults = damaged_files(self.path, manifest)
+        if faults:
+            has_copy = self._own.keep_for_inspection([*faults, *edited_files(self.path, manifest)])
+            copy = f" What had changed is kept in {self.path / DAMAGED}." if has_copy else ""
+            warn(f"repairing {self.path}: {describe_damage(faults)}.{copy}")
+        return set(faults)
+
+    def _begin(self, stale: Sequence[Path]) -> None:
+        foreign = self._own.in_the_way(self._earlier)
+        require(
+            not foreign,
+            f"{self.path} already holds {', '.join(foreign)}, which `{self._record['stage']}` did not write there and "
+            "never replaces. Change --out, or move that away.",
+        )
+        try:
+            self._own.set_aside(stale)
+            if self._earlier is None:
+                write_json(self.path / STARTED, self._started())
+            else:
+                self._own.set_record_aside(self._started())
+        except BaseException:
+            self._own.put_back()
+            raise
+        self._state_at_start = self._own.state()
+
+    def _started(self) -> Row:
+        return self._record | {"files": self._own.names}
+
+    def _leave_unfinished(self) -> None:
+        """A start that wrote nothing costs nothing, and does not stand in the way of the corrected command."""
+        state = self._own.state()
+        if state != self._state_at_start:
+            self._own.discard()
+        elif not self._own.put_back() and not state and self._earlier is None:
+            remove(self.path / STARTED)
 
     def _require_overwrite(self, conflict: str) -> None:
         require(self._overwrite, f"{self.path} {conflict}. Pass --overwrite to replace it, or change --out.")
 
 
-def _changed_settings(old: Any, new: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        for name in {**old, **new}:
-            yield from _changed_settings(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
-    elif old != new:
-        yield key, f"{key} was {json.dumps(old)}, now {json.dumps(new)}"
+def require_outside(reads: Iterable[StrPath], written: Sequence[Path], out: Path) -> None:
+    places = [path.resolve() for path in written]
+    for source in reads:
+        path = Path(os.path.realpath(os.path.expanduser(source)))
+        require(
+            not any(path.is_relative_to(place) for place in places),
+            f"Writing to {out} would replace the input {source}. Choose another --out.",
+        )

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from codexlab.io.errors import CodexlabError, require
 from codexlab.io.files import StrPath
+from codexlab.outputs.contents import require_intact
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.manifest import read_manifest
 
@@ -49,6 +50,7 @@ class PackedTokens:
                 f"{folder} does not hold packed tokens. Make them with: "
                 "codexlab corpus pack CORPUS --tokenizer TOKENIZER --out DIR"
             )
+        require_intact(self.folder)
         self.tokenizer = self.folder / "tokenizer"
         self._inputs, self._counts = manifest["inputs"], manifest["counts"]
 
@@ -61,6 +63,6 @@ class PackedTokens:
         expected = self._counts[f"{name}_tokens"]
         require(
             len(stream) == expected,
-            f"{self.folder / name} holds {len(stream):,} tokens where {expected:,} were packed. Pack the corpus again.",
+            f"{self.folder / name} holds {len(stream):,} tokens where {expected:,} were packed. Remove what was added.",
         )
         return stream

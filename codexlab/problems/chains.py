@@ -17,7 +17,7 @@ from codexlab.problems.dataset import write_problems
 from codexlab.problems.problem import Problem
 from codexlab.problems.recorded_calls import Call, render_test
 from codexlab.problems.sets import DROPPED, PROBLEMS
-from codexlab.settings.checks import require_at_least
+from codexlab.settings.checks import require_at_least, require_at_most
 
 Chain = tuple[int, ...]
 Split = Literal["train", "test", "all"]
@@ -102,6 +102,7 @@ class ChainsConfig:
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "count", "min_steps")
+        require_at_most(self, 10**7, "count")
         require(self.min_steps <= self.max_steps <= len(STEPS), f"max_steps must be from min_steps to {len(STEPS)}.")
 
 
@@ -114,7 +115,7 @@ def make_chains(out: StrPath, config: ChainsConfig | None = None, *, overwrite: 
         overwrite: Replace output that was made from other settings.
     """
     config = config or ChainsConfig()
-    with Output(out, "problems chains", [PROBLEMS, DROPPED], dataclasses.asdict(config), {}, overwrite) as output:
+    with Output(out, "problems chains", [PROBLEMS, DROPPED], config, {}, overwrite) as output:
         if output.reused:
             return output.reused
         return output.finish(write_problems(output.path, chain_problems(config)))

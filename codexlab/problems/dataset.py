@@ -14,7 +14,7 @@ from codexlab.problems.problem import HELDOUT, TRAIN, Problem, problem_from_row
 from codexlab.problems.sets import DROPPED, PROBLEMS
 
 _DATA, _CARD = "splits", "README.md"
-DATASET_FILES = (PROBLEMS, DROPPED, _DATA, _CARD)
+DATASET_FILES = (PROBLEMS, DROPPED, f"{_DATA}/{TRAIN}.parquet", f"{_DATA}/{HELDOUT}.parquet", _CARD)
 _ROWS_AT_ONCE, _MOST_SOURCES = 128, 200
 _LIMITS = """\
 Each problem is under its source's licence, as that project or dataset states it; check them before you share this.

@@ -5,11 +5,13 @@ import dataclasses
 import inspect
 import itertools
 import warnings
+from typing import Self
 
 from codexlab.io.errors import require
 from codexlab.io.jsonl import Row, as_object, list_field, task_id_field, text_field
 
 PAPER_STOPS = ("\nclass", "\ndef", "\n#", "\nif", "\nprint")
+_ALWAYS_WRITTEN = ("source", "license", "signature", "docstring")  # as stored fingerprints have them
 TRAIN, HELDOUT = "train", "heldout"
 
 
@@ -49,11 +51,22 @@ class Problem:
     def reference(self) -> str:
         return self.program(self.canonical_solution)
 
+    @classmethod
+    def from_fields(cls, fields: Row) -> Self:
+        """The reverse of `dataclasses.asdict`, through JSON. Nothing is checked or worked out."""
+        cases = {
+            key: tuple(Case(**each) for each in fields[key]) for key in ("cases", "examples") if fields[key] is not None
+        }
+        values: Row = fields | cases | {"stops": tuple(fields["stops"])}
+        return cls(**values)
+
     def to_row(self) -> Row:
-        unused = {"subset": "", "split": "", "stops": PAPER_STOPS, "cases": None, "examples": (), "time_factor": 1}
-        if self.cases is not None:
-            unused["test"] = ""
-        return {key: value for key, value in dataclasses.asdict(self).items() if unused.get(key, ...) != value}
+        """A column that is not set is left out, so that adding one to this class changes no fingerprint."""
+        optional = (field for field in dataclasses.fields(self) if field.name not in _ALWAYS_WRITTEN)
+        unset = {field.name for field in optional if getattr(self, field.name) == field.default}
+        if self.cases is not None and not self.test:
+            unset.add("test")
+        return {key: value for key, value in dataclasses.asdict(self).items() if key not in unset}
 
 
 def claim_task_id(wanted: str, taken: set[str]) -> str:
@@ -73,10 +86,12 @@ def as_docstring(text: str) -> str:
 
 
 def parse_quietly(source: str) -> ast.Module:
-    """Parse other people's code without printing its warnings as ours."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return ast.parse(source)
+    """Parse other people's code without printing its warnings as ours. Too deep a nesting is a SyntaxError too."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source)
+    except (RecursionError, MemoryError):  # the second is the parser's own stack
+        raise SyntaxError("it is nested too deeply") from None
 
 
 def split_prompt(prompt: str, entry_point: str) -> tuple[str, str]:

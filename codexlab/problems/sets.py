@@ -11,6 +11,7 @@ from codexlab.io.errors import CodexlabError, require, suggest
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
 from codexlab.io.tables import read_table
+from codexlab.outputs.contents import require_intact
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.manifest import is_unfinished
 from codexlab.problems.forms.apps import apps_folder_rows
@@ -50,6 +51,7 @@ def stage_file(source: StrPath, name: str) -> Path:
     if path.is_dir():
         require(not is_unfinished(path), f"{path} is unfinished. Run the command that makes it again.")
         path /= name
+    require_intact(path)
     require(path.exists(), f"{path} does not exist. Give a file, or a folder that holds {name}.")
     require(path.is_file(), f"{path} is read more than once, so it must be a regular file, not a pipe.")
     return path

@@ -13,7 +13,7 @@ from codexlab.io.files import StrPath
 from codexlab.models.settings import FreshModelConfig
 from codexlab.problems.chains import ChainsConfig
 from codexlab.sandbox.config import Isolation
-from codexlab.settings.checks import require_at_least
+from codexlab.settings.checks import MOST_WORKERS, require_at_least, require_at_most
 from codexlab.settings.identity import ignored_on_reuse
 from codexlab.settings.loading import load_config
 from codexlab.tokenizer.training import VocabularyConfig
@@ -122,6 +122,7 @@ class Recipe:
             "A recipe samples the models that it trains, so it takes no server. Use `evaluate` or `problems filter`.",
         )
         require_at_least(self, 1, "processes", "workers")
+        require_at_most(self, MOST_WORKERS, "processes", "workers")
 
 
 def load_recipe(source: StrPath, overrides: Mapping[str, Any] | None = None) -> Recipe:

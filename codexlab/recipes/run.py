@@ -9,11 +9,13 @@ from typing import Any, TypeVar
 from tqdm import tqdm
 
 from codexlab.data_pipeline.corpus.build import build_corpus
-from codexlab.data_pipeline.corpus.pack import pack_corpus
+from codexlab.data_pipeline.corpus.pack import PackConfig, pack_corpus
+from codexlab.data_pipeline.corpus.sources.planning import local_sources
 from codexlab.data_pipeline.decontamination import DecontaminationConfig
 from codexlab.data_pipeline.problems.importing import ImportConfig, check_files, import_problems
 from codexlab.data_pipeline.problems.tracing.projects import find_projects
 from codexlab.data_pipeline.problems.tracing.stage import trace_problems
+from codexlab.distributed.executors.config import ExecutorConfig
 from codexlab.distributed.launcher import on_devices
 from codexlab.eval.grading import EvaluateConfig, evaluate
 from codexlab.eval.pass_rate_filter import filter_problems
@@ -21,24 +23,28 @@ from codexlab.io.errors import require
 from codexlab.io.files import StrPath, write_json
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import say
-from codexlab.outputs.folder import Output, Result
+from codexlab.models.loading import weightless_model
+from codexlab.outputs.folder import Output, Result, require_outside
+from codexlab.outputs.manifest import written_in
 from codexlab.problems.chains import make_chains
-from codexlab.problems.sets import load_problems
+from codexlab.problems.sets import load_problems, locate_problems
 from codexlab.recipes.base_model import save_fresh_model
 from codexlab.recipes.config import Recipe, load_recipe
 from codexlab.recipes.summary import summarise
 from codexlab.report.outputs import find_finished
-from codexlab.report.page import FIGURES, REPORT, write_page
+from codexlab.report.page import REPORT_FILES, write_page
 from codexlab.sampling.config import temperatures
 from codexlab.sandbox.config import SandboxConfig
 from codexlab.sandbox.selftest import choose_isolation
-from codexlab.settings.identity import result_settings
+from codexlab.settings.identity import as_stored, shared_settings
+from codexlab.tokenizer.loading import load_tokenizer, locate_pretrained
 from codexlab.tokenizer.training import train_tokenizer
 from codexlab.tokenizer.whitespace import extend_tokenizer
 from codexlab.train.config import TrainConfig, TrainingSettings
 from codexlab.train.stage import train_model
 
 SUMMARY = "summary.json"
+_ALWAYS_WRITTEN = ("corpus", "tokenizer", "tokens", "codex", "filter", "codex-s", "codex-d")
 Sandboxed = TypeVar("Sandboxed", bound=SandboxConfig)
 Screened = TypeVar("Screened", bound=DecontaminationConfig)
 
@@ -54,34 +60,60 @@ def run_recipe(config: Recipe | StrPath, out: StrPath, *, overwrite: bool = Fals
         overwrite: Redo the stages whose settings or inputs have changed.
     """
     recipe = config if isinstance(config, Recipe) else load_recipe(config)
-    with Output(out, "run", [REPORT, FIGURES, SUMMARY], result_settings(recipe), {}, overwrite) as output:
-        run = _Run(recipe, output.path, overwrite)
-        run.check_later_inputs()
+    with Output(out, "run", [*REPORT_FILES, SUMMARY], recipe, {}, overwrite) as output:
+        run = _Run(recipe, output, overwrite)
+        run.check_inputs()
         say(recipe.description.strip() or "Running the recipe")
         run.all_stages()
-        summary = summarise(recipe, output.path, run.counts, run.base)
+        output.redo()
+        summary = as_stored(summarise(recipe, output.path, run.counts, run.base))
         write_json(output.path / SUMMARY, summary)
         write_page(find_finished([output.path / name for name in run.counts]), output.path, summary)
         return dataclasses.replace(output.finish(summary), reused=run.nothing_ran)
 
 
 class _Run:
-    def __init__(self, recipe: Recipe, out: Path, overwrite: bool) -> None:
+    def __init__(self, recipe: Recipe, output: Output, overwrite: bool) -> None:
+        out = output.path
+        self._output = output
         self.counts: dict[str, Row] = {}  # by the stage's folder
         self.nothing_ran = True
         self.base = recipe.model or str(out / "base" / "model")
         self._recipe, self._out, self._overwrite = recipe, out, overwrite
         self._began = time.monotonic()
 
-    def check_later_inputs(self) -> None:
-        """What would otherwise fail only after Codex has been trained."""
+    def check_inputs(self) -> None:
+        """What would otherwise fail only after earlier stages have been run, or replaced."""
         recipe = self._recipe
         for section in (recipe.problems.tracing, recipe.filter, recipe.evaluation):
             choose_isolation(self._sandboxed(section).isolation)
+        projects = find_projects(recipe.problems.projects)
+        check_files(recipe.problems.files)
+        problem_sets = [*recipe.problems.files, *recipe.corpus.benchmarks, *recipe.problems.tracing.benchmarks]
         if not recipe.evaluation.chains:
             load_problems(recipe.evaluation.problems)
-        check_files(recipe.problems.files)
-        find_projects(recipe.problems.projects)
+            problem_sets.append(recipe.evaluation.problems)
+        reads: list[StrPath] = [*local_sources(recipe.sources), *(each.location for each in projects)]
+        reads += [locate_problems(name)[1] for name in problem_sets]
+        if recipe.model:
+            weightless_model(recipe.model)
+            load_tokenizer(recipe.model)
+            reads.append(locate_pretrained(recipe.model))
+        require_outside(reads, written_in(self._stage_folders()), self._out)
+
+    def _stage_folders(self) -> list[Path]:
+        recipe = self._recipe
+        sources = recipe.problems
+        optional = {
+            "vocabulary": recipe.fresh,
+            "base": recipe.fresh,
+            "traced": sources.projects,
+            "chains": sources.chains,
+            "problems": sources.files or (sources.projects and sources.chains),
+            "heldout-chains": recipe.evaluation.chains,
+        }
+        names = [*_ALWAYS_WRITTEN, *(name for name, is_written in optional.items() if is_written)]
+        return [*(self._out / name for name in names), *self._out.glob("eval/*/")]
 
     def all_stages(self) -> None:
         recipe = self._recipe
@@ -90,7 +122,8 @@ class _Run:
         self._announce(2, "Tokenizer")
         base = recipe.model or self._stage("vocabulary", train_tokenizer, corpus, config=recipe.vocabulary)
         tokenizer = self._stage("tokenizer", extend_tokenizer, base, config=recipe.tokenizer, corpus=corpus)
-        tokens = self._stage("tokens", pack_corpus, corpus, tokenizer=tokenizer)
+        packing = PackConfig(**shared_settings(recipe.corpus, ExecutorConfig))
+        tokens = self._stage("tokens", pack_corpus, corpus, config=packing, tokenizer=tokenizer)
         self._announce(3, "Codex")
         if recipe.fresh:
             self._stage("base", save_fresh_model, tokenizer, config=recipe.fresh)
@@ -124,9 +157,9 @@ class _Run:
         if len(made) == 1 and not sources.files:
             return made[0]
         running = self._sandboxed(self._recipe.filter)
-        screening = _fields(self._screened(self._recipe.corpus), DecontaminationConfig)
+        screening = shared_settings(self._screened(self._recipe.corpus), DecontaminationConfig)
         settings = ImportConfig(
-            **_fields(running, SandboxConfig), **screening, limits=running.limits, heldout_fraction=0
+            **shared_settings(running, SandboxConfig), **screening, limits=running.limits, heldout_fraction=0
         )
         return self._stage("problems", import_problems, [*made, *sources.files], config=settings)
 
@@ -144,14 +177,18 @@ class _Run:
         for name in dict.fromkeys(plan.models):
             for temperature in temperatures(plan):
                 say(f"  {name} at temperature {temperature:g}")
-                config = dataclasses.replace(EvaluateConfig(**_fields(plan, EvaluateConfig)), temperature=temperature)
+                config = dataclasses.replace(
+                    EvaluateConfig(**shared_settings(plan, EvaluateConfig)), temperature=temperature
+                )
                 folder = f"eval/{name}-t{temperature:g}"
                 self._stage(folder, score, models[name], config=config, problems=problems, limit=plan.limit)
 
     def _stage(self, name: str, function: Callable[..., Result], *inputs: Any, **options: Any) -> Path:
         result = function(*inputs, out=self._out / name, overwrite=self._overwrite, **options)
         self.counts[name] = result.counts
-        self.nothing_ran &= result.reused
+        if not result.reused:
+            self.nothing_ran = False
+            self._output.commit()  # the earlier report no longer tells what the folder holds
         return result.out
 
     def _sandboxed(self, section: Sandboxed) -> Sandboxed:
@@ -167,7 +204,3 @@ class _Run:
 
     def _announce(self, number: int, title: str) -> None:
         say(f"[{number}/7] {title} ({tqdm.format_interval(time.monotonic() - self._began)} elapsed)")
-
-
-def _fields(section: object, cls: type) -> dict[str, Any]:
-    return {field.name: getattr(section, field.name) for field in dataclasses.fields(cls)}

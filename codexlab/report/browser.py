@@ -9,6 +9,7 @@ from codexlab.eval.samples import Sample
 from codexlab.io.errors import CodexlabError
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
+from codexlab.outputs.contents import require_intact
 from codexlab.problems.problem import Problem
 from codexlab.problems.sample import VERDICTS
 from codexlab.problems.sets import ProblemSet
@@ -17,12 +18,9 @@ from codexlab.report.outputs import Finished
 _MOST_PROBLEMS, _MOST_SAMPLES, _MOST_CHARACTERS = 2000, 40_000, 6000
 
 
-def can_browse(graded: Finished) -> bool:
-    return graded.path.is_file() or (graded.path / VERDICTS).is_file()
-
-
 def browser_data(graded: Finished, problems: StrPath | None) -> Row:
     notes = []
+    require_intact(graded.path / VERDICTS)
     try:
         run = Run(graded.path, problems if graded.path.is_file() else None)
     except CodexlabError:

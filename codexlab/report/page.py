@@ -12,7 +12,7 @@ from codexlab.io.files import StrPath, as_names, atomic, atomic_text
 from codexlab.io.jsonl import Row
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result
-from codexlab.report.browser import browser_data, can_browse
+from codexlab.report.browser import browser_data
 from codexlab.report.figures import Figure
 from codexlab.report.outputs import GRADED, Finished, find_finished
 from codexlab.report.probes import PROBES
@@ -24,6 +24,7 @@ from codexlab.report.tables import comparison_table, scale_table
 from codexlab.report.views import Part, Section, View
 
 REPORT, FIGURES = "report.html", "figures"
+REPORT_FILES = (REPORT, f"{FIGURES}/[0-9][0-9]*-*.svg", f"{FIGURES}/[0-9][0-9]*-*.csv")
 _HERE = Path(__file__).parent
 VIEWS = {
     "compare": View(
@@ -54,7 +55,7 @@ def write_report(
         f"There is nothing to show of `{'`, `'.join(stages)}`. Samples and docstrings must be graded first.",
     )
     inputs = {"stages": digest([[each.name, each.manifest] for each in outputs])}
-    with Output(out, "report", [REPORT, FIGURES], {}, inputs, overwrite, [each.path for each in outputs]) as output:
+    with Output(out, "report", REPORT_FILES, None, inputs, overwrite, [each.path for each in outputs]) as output:
         if output.reused:
             return output.reused
         recipes = [each.counts for each in outputs if each.stage == "run"]
@@ -68,7 +69,7 @@ def write_page(outputs: Sequence[Finished], folder: Path, summary: Row | None, p
 
     sections = [section for section in _sections(outputs) if section.parts]
     sections += [Section("Sizes", "", [Part("", [scale_table(summary["sizes"])])])] if summary else []
-    browsable = [each for each in outputs if each.stage in GRADED and can_browse(each)]
+    browsable = [each for each in outputs if each.stage in GRADED]
     script = (_HERE / "browser.js").read_text(encoding="utf-8")
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE), autoescape=True, undefined=jinja2.StrictUndefined

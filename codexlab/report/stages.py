@@ -5,11 +5,12 @@ import statistics
 from collections.abc import Sequence
 
 from codexlab.io.jsonl import Row, read_jsonl
+from codexlab.outputs.contents import require_intact
 from codexlab.report.figures import Figure, Series
 from codexlab.report.outputs import Finished
 from codexlab.report.tables import Table, corpus_table, funnel_table, training_table
 from codexlab.report.views import Part, Section, View
-from codexlab.train.metrics import METRICS
+from codexlab.train.files import METRICS
 
 _MOST_POINTS, _RUNS_A_FIGURE = 200, 7
 
@@ -17,11 +18,12 @@ _MOST_POINTS, _RUNS_A_FIGURE = 200, 7
 def training_section(runs: Sequence[Finished]) -> Section:
     note = "Losses are in nats a token, before and after training. Each row has its own held-out data."
     table = training_table({run.name: run.counts for run in runs}, [note])
-    logged = [run for run in runs if (run.path / METRICS).is_file()]
-    if len(logged) <= _RUNS_A_FIGURE:
-        figures = [_loss_figure(run) for run in logged]
+    for run in runs:
+        require_intact(run.path / METRICS)
+    if len(runs) <= _RUNS_A_FIGURE:
+        figures = [_loss_figure(run) for run in runs]
     else:
-        figures = [_ladder_figure(logged[at : at + _RUNS_A_FIGURE]) for at in range(0, len(logged), _RUNS_A_FIGURE)]
+        figures = [_ladder_figure(runs[at : at + _RUNS_A_FIGURE]) for at in range(0, len(runs), _RUNS_A_FIGURE)]
     return Section("Training", "", [Part("", [table]), Part("", [], figures)] if runs else [])
 
 

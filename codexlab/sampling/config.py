@@ -4,7 +4,7 @@ import dataclasses
 
 from codexlab.io.errors import require
 from codexlab.models.settings import Precision
-from codexlab.settings.checks import require_at_least, require_positive
+from codexlab.settings.checks import MOST_WORKERS, require_at_least, require_at_most, require_positive
 from codexlab.settings.identity import ignored_on_reuse
 
 
@@ -48,6 +48,9 @@ class SamplingConfig:
     def __post_init__(self) -> None:
         require_at_least(self, 1, "n", "max_new_tokens", "concurrency")
         require_at_least(self, 0, "retries")
+        require_at_most(self, 10**6, "n", "memory_gb", "request_seconds")
+        require_at_most(self, 10**9, "max_new_tokens")
+        require_at_most(self, MOST_WORKERS, "concurrency")
         require(min(temperatures(self), default=-1) >= 0, f"temperature must be at least 0, not {self.temperature}.")
         require_positive(self, "top_p", "memory_gb", "request_seconds")
         require(self.top_p <= 1, f"top_p must be at most 1, not {self.top_p}.")

@@ -48,13 +48,13 @@ def sample(
     inputs, reads = {"model": source.fingerprint, "problems": chosen.fingerprint()}, [chosen.path]
 
     def at_one_temperature(out: StrPath, config: SamplingConfig) -> Result:
-        with Output(out, "sample", DRAWN.files, result_settings(config), inputs, overwrite, reads, [DRAWN]) as output:
+        with Output(out, "sample", DRAWN.files, config, inputs, overwrite, reads, [DRAWN]) as output:
             if output.reused:
                 return output.reused
             drawn = write_samples(source, chosen.problems, config, output.path)
             return output.finish(drawn, problems_from=chosen.origin(output.path))
 
-    return at_each_temperature(at_one_temperature, out, config, "sample", inputs, overwrite)
+    return at_each_temperature(at_one_temperature, out, config, "sample", inputs)
 
 
 def write_samples(

@@ -9,9 +9,8 @@ from codexlab.io.errors import require
 from codexlab.io.files import StrPath
 from codexlab.io.progress import say
 from codexlab.outputs.folder import Output, Result
-from codexlab.outputs.manifest import is_unfinished, read_manifest
+from codexlab.outputs.manifest import read_manifest
 from codexlab.sampling.config import SamplingConfig, temperatures
-from codexlab.settings.identity import result_settings
 
 Config = TypeVar("Config", bound=SamplingConfig)
 _SEVERAL = " at several temperatures"
@@ -36,14 +35,12 @@ def at_each_temperature(
     config: Config,
     stage: str,
     inputs: Mapping[str, str],
-    overwrite: bool,
 ) -> Result:
     configs = {f"t{each:.15g}": dataclasses.replace(config, temperature=each) for each in temperatures(config)}
     if len(configs) == 1:
         return run(out, *configs.values())
     # The inner folders guard the work; this one only lists them, so a temperature can be added at any time.
-    may_relist = overwrite or is_unfinished(Path(out)) or read_manifest(Path(out)) is not None
-    with Output(out, stage + _SEVERAL, [], result_settings(config), inputs, may_relist) as output:
+    with Output(out, stage + _SEVERAL, [], config, inputs, overwrite=True) as output:
         results = {}
         for name, each in configs.items():
             say(f"  temperature {each.temperature}")

@@ -5,7 +5,7 @@ import math
 import re
 from typing import Any, Literal
 
-from codexlab.io.jsonl import unlimited_integers
+from codexlab.io.json_limits import long_integers
 
 Rule = Literal["strict", "lenient"]
 _DECIMAL = re.compile(r"[-+]?\d*\.\d+(?:[eE][-+]?\d+)?")
@@ -55,7 +55,7 @@ def _loosely_matches(got: list[list[str]], wanted: list[list[str]]) -> bool:
 def returned_matches(actual: str, expected: str, rule: Rule) -> bool:
     """Both are JSON, so a tuple equals a list. APPS's own rule also accepts the first item of an expected list."""
     try:
-        with unlimited_integers():
+        with long_integers():
             got, wanted = json.loads(actual), json.loads(expected)
         accepted = [wanted, *(wanted[:1] if rule == "lenient" and isinstance(wanted, list) else [])]
         return any(_same_value(got, each) for each in accepted)

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Literal
 
-from codexlab.settings.checks import require_at_least, require_positive
+from codexlab.settings.checks import MOST_WORKERS, require_at_least, require_at_most, require_positive
 from codexlab.settings.identity import ignored_on_reuse
 
 Isolation = Literal["auto", "bubblewrap", "landlock", "gvisor", "none"]
@@ -32,6 +32,8 @@ class Limits:
     def __post_init__(self) -> None:
         require_positive(self, "cpu_seconds", "wall_seconds", "processes", "disk_mb", "output_mb")
         require_at_least(self, 64, "memory_mb")
+        require_at_most(self, 10**6, "cpu_seconds", "wall_seconds")
+        require_at_most(self, 10**9, "memory_mb", "processes", "disk_mb", "output_mb")
 
     @property
     def wall_limit(self) -> float:
@@ -52,3 +54,4 @@ class SandboxConfig:
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "workers")
+        require_at_most(self, MOST_WORKERS, "workers")

@@ -6,21 +6,21 @@ import itertools
 import json
 import os
 import select
-import shutil
 import signal
 import subprocess
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 from codexlab.io.errors import SandboxError
 from codexlab.io.jsonl import Row
+from codexlab.io.scratch import scratch_folder
 from codexlab.sandbox import launch
 from codexlab.sandbox.config import Limits
 from codexlab.sandbox.inside.processes import user_tasks
 
 _GRACE_SECONDS = 120
+_LONGEST_POLL = 2**31 - 1  # milliseconds
 _NEWEST_LANDLOCK = 6  # the newest version whose features are used
 _worker_numbers = itertools.count(os.getpid() * 7)
 
@@ -49,7 +49,8 @@ class Connection:
         libraries: Sequence[str] = (),
     ) -> None:
         self._isolation, self._wall_limit = isolation, limits.wall_limit
-        self._folder = Path(tempfile.mkdtemp(prefix="codexlab-"))
+        self._cleanup = contextlib.ExitStack()
+        self._folder = self._cleanup.enter_context(scratch_folder())
         paths, variables = launch.readable_paths(readable), launch.environment(hash_seed)
         try:
             command = launch.worker_command(isolation, paths, variables, self._folder)
@@ -64,7 +65,7 @@ class Connection:
                     start_new_session=True,
                 )
         except BaseException:
-            shutil.rmtree(self._folder)
+            self._cleanup.close()
             raise
         assert self._process.stdin and self._process.stdout
         self._requests, self._replies = self._process.stdin, self._process.stdout
@@ -105,7 +106,8 @@ class Connection:
             self._requests.flush()
             waiting = select.poll()
             waiting.register(self._replies)
-            if waiting.poll(1000 * (self._wall_limit * request.get("time_factor", 1) + _GRACE_SECONDS)):
+            seconds = self._wall_limit * request.get("time_factor", 1) + _GRACE_SECONDS
+            if waiting.poll(min(1000 * seconds, _LONGEST_POLL)):
                 line = self._replies.readline()
         if not line.endswith(b"\n"):
             last_words = (self._folder / "log").read_text(errors="replace").strip().splitlines()[-1:]
@@ -125,4 +127,4 @@ class Connection:
             os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
         self._replies.close()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        self._cleanup.close()

@@ -3,11 +3,10 @@
 import contextlib
 import functools
 import sys
-import tempfile
-from pathlib import Path
 
-from codexlab.io.errors import SandboxError
+from codexlab.io.errors import SandboxError, is_disk_full
 from codexlab.io.progress import warn
+from codexlab.io.scratch import scratch_folder
 from codexlab.sandbox.config import Isolation, Limits
 from codexlab.sandbox.connection import Connection
 from codexlab.sandbox.jobs import script_job
@@ -36,11 +35,13 @@ def fault_of(isolation: str) -> str | None:
     if sys.platform != "linux":
         return "it needs Linux"
     try:
-        with tempfile.TemporaryDirectory() as folder, contextlib.closing(Connection(isolation, Limits())) as worker:
-            canary = Path(folder, "canary")
+        with scratch_folder() as folder, contextlib.closing(Connection(isolation, Limits())) as worker:
+            canary = folder / "canary"
             canary.write_text("canary")
             execution = worker.run(script_job(_PROBE.format(canary=str(canary))))
     except (SandboxError, OSError) as error:
+        if is_disk_full(error):
+            raise
         return str(error)
     allowed = execution.stdout.splitlines()
     if execution.outcome != "passed" or allowed[:1] != ["write its own files"]:

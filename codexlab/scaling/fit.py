@@ -31,7 +31,7 @@ def fit_scaling(sources: Sequence[StrPath] | StrPath, out: StrPath, *, overwrite
     points = [point for path in paths if not path.is_dir() for point in _csv_points(path)]
     points += _run_points([path for path in paths if path.is_dir()])
     inputs = {"points": digest([dataclasses.astuple(point) for point in sorted(points)])}
-    with Output(out, "scaling fit", [FIT, f"{PLOT}.svg", f"{PLOT}.csv"], {}, inputs, overwrite, paths) as output:
+    with Output(out, "scaling fit", [FIT, f"{PLOT}.svg", f"{PLOT}.csv"], None, inputs, overwrite, paths) as output:
         if output.reused:
             return output.reused
         fit = fit_power_law(points)

@@ -7,20 +7,24 @@ from pathlib import Path
 
 from codexlab.data_pipeline.corpus.build import build_corpus
 from codexlab.data_pipeline.corpus.config import CorpusConfig
-from codexlab.data_pipeline.corpus.pack import pack_corpus
+from codexlab.data_pipeline.corpus.pack import PackConfig, pack_corpus
+from codexlab.data_pipeline.corpus.sources.planning import local_sources
 from codexlab.distributed.devices import usable_cores
+from codexlab.distributed.executors.config import ExecutorConfig
 from codexlab.distributed.executors.processes import process_pool
 from codexlab.distributed.launcher import on_devices
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath
 from codexlab.io.progress import Progress, say, silenced, warn
-from codexlab.outputs.folder import Output, Result
+from codexlab.outputs.folder import Output, Result, require_outside
+from codexlab.outputs.manifest import written_in
 from codexlab.outputs.token_shards import PackedTokens
 from codexlab.scaling.fit import fit_scaling
 from codexlab.scaling.ladder import LadderConfig, rungs
-from codexlab.settings.checks import require_at_least
-from codexlab.settings.identity import ignored_on_reuse, result_settings
+from codexlab.settings.checks import MOST_WORKERS, require_at_least, require_at_most
+from codexlab.settings.identity import ignored_on_reuse, shared_settings
 from codexlab.settings.loading import load_config
+from codexlab.tokenizer.loading import load_tokenizer, locate_pretrained
 from codexlab.tokenizer.training import VocabularyConfig, train_tokenizer
 from codexlab.tokenizer.whitespace import extend_tokenizer
 from codexlab.train.config import TrainConfig
@@ -51,6 +55,7 @@ class ScalingConfig(LadderConfig):
         super().__post_init__()
         require(self.data or self.sources, "This ladder needs a corpus. Pass --sources SOURCE or --data PACKED_TOKENS.")
         require_at_least(self, 1, "processes")
+        require_at_most(self, MOST_WORKERS, "processes")
 
 
 def run_scaling(config: ScalingConfig | StrPath, out: StrPath, *, overwrite: bool = False) -> Result:
@@ -65,7 +70,7 @@ def run_scaling(config: ScalingConfig | StrPath, out: StrPath, *, overwrite: boo
     """
     ladder = config if isinstance(config, ScalingConfig) else load_config(ScalingConfig, config, "scaling")
     # The corpus and each run guard their own folders; the fit is quick to redo.
-    with Output(out, "scaling run", [], result_settings(ladder), {}, overwrite=True) as output:
+    with Output(out, "scaling run", [], ladder, {}, overwrite=True) as output:
         data = Path(ladder.data) if ladder.data else _make_tokens(ladder, output.path, overwrite)
         tokens = PackedTokens(data)
         require(len(tokens.split("heldout")) > 1, f"{data} has no held-out tokens. Raise --corpus.heldout_fraction.")
@@ -77,6 +82,11 @@ def run_scaling(config: ScalingConfig | StrPath, out: StrPath, *, overwrite: boo
 
 
 def _make_tokens(ladder: ScalingConfig, out: Path, overwrite: bool) -> Path:
+    reads: list[StrPath] = [*local_sources(ladder.sources)]
+    if ladder.tokenizer:
+        load_tokenizer(ladder.tokenizer)  # fails now rather than after the corpus has been replaced
+        reads.append(Path(locate_pretrained(ladder.tokenizer), "tokenizer.json"))
+    require_outside(reads, written_in([out / "corpus", out / "tokens", out / "fit", *out.glob("runs/*/")]), out)
     say("Corpus")
     corpus = build_corpus(ladder.sources, out / "corpus", ladder.corpus, overwrite=overwrite).out
     say("Tokenizer")
@@ -84,7 +94,8 @@ def _make_tokens(ladder: ScalingConfig, out: Path, overwrite: bool) -> Path:
         tokenizer = extend_tokenizer(ladder.tokenizer, out / "tokenizer", overwrite=overwrite)
     else:
         tokenizer = train_tokenizer(corpus, out / "vocabulary", ladder.vocabulary, overwrite=overwrite)
-    return pack_corpus(corpus, out / "tokens", tokenizer=tokenizer.out, overwrite=overwrite).out
+    packing = PackConfig(**shared_settings(ladder.corpus, ExecutorConfig))
+    return pack_corpus(corpus, out / "tokens", packing, tokenizer=tokenizer.out, overwrite=overwrite).out
 
 
 def _train_all(runs: dict[Path, TrainConfig], processes: int | None, overwrite: bool) -> None:

@@ -10,7 +10,8 @@ from typing import Any, Literal
 
 import yaml
 
-from codexlab.io.errors import CodexlabError, require, suggest
+from codexlab.io.errors import CodexlabError, brief, require, suggest
+from codexlab.settings.yaml_limits import parse_yaml
 
 _WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
@@ -38,12 +39,15 @@ def convert(annotation: Any, value: Any, key: str, default: Any = None) -> Any:
         return _convert_section(wanted, value, key, default)
     if typing.get_origin(wanted) is Literal:
         choices = typing.get_args(wanted)
-        require(value in choices, f"{key} cannot be {value!r}. {suggest(str(value), choices)}")
+        require(
+            value in choices,
+            f"{key} cannot be {brief(value)}. {suggest(value if isinstance(value, str) else '', choices)}",
+        )
         return value
     if typing.get_origin(wanted) is tuple:
         return tuple(convert(typing.get_args(wanted)[0], item, key) for item in _as_list(value, key))
     converted = _convert_scalar(wanted, value)
-    require(converted is not None, f"{key} must be {_WORDS[wanted]}, not {value!r}.")
+    require(converted is not None, f"{key} must be {_WORDS[wanted]}, not {brief(value)}.")
     return converted
 
 
@@ -52,15 +56,17 @@ def _as_list(value: Any, key: str) -> list[Any]:
         value = f"[{value}]"
     if isinstance(value, str) and value.startswith("["):
         try:
-            value = yaml.load(value, yaml.BaseLoader)
+            value = parse_yaml(value, as_text=True)
         except yaml.YAMLError:
-            raise CodexlabError(f"{key} must be a list such as [a, b], not {value!r}.") from None
+            raise CodexlabError(f"{key} must be a list such as [a, b], not {brief(value)}.") from None
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _convert_scalar(wanted: type, value: Any) -> Any:
     if wanted is str:
         return os.fspath(value) if isinstance(value, str | os.PathLike) else None
+    if isinstance(value, list | tuple | dict | set):
+        return None
     if wanted is bool:
         return {"true": True, "false": False}.get(str(value).lower())
     if type(value) is wanted is int:
@@ -78,7 +84,9 @@ def _convert_section(cls: type, values: Any, key: str, default: Any) -> Any:
     """Keys that are not given keep their value in `default`, the section that the parent would have had."""
     if isinstance(values, cls):
         return values
-    require(values is None or isinstance(values, dict), f"{key} is a section of 'key: value' lines, not {values!r}.")
+    require(
+        values is None or isinstance(values, dict), f"{key} is a section of 'key: value' lines, not {brief(values)}."
+    )
     prefix = f"{key}." if key else ""
     fields = {field.name: field for field in dataclasses.fields(cls)}
     annotations = typing.get_type_hints(cls)

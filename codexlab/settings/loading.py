@@ -4,7 +4,7 @@ Training must start where only torch, transformers and accelerate are installed,
 """
 
 import typing
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,22 +12,12 @@ import yaml
 
 from codexlab.io.errors import CodexlabError, first_line, require, suggest
 from codexlab.io.files import StrPath
-from codexlab.io.text import open_text
+from codexlab.io.text import open_text, read_limited
 from codexlab.settings.conversion import convert
+from codexlab.settings.yaml_limits import LONGEST_YAML, parse_yaml
 
 T = TypeVar("T")
 PACKAGED = Path(__file__).parent.parent / "configs"
-
-
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        # PyYAML would silently keep the last of two equal keys.
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"the key '{key.value}' is set twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
 
 
 def packaged_configs(kind: str) -> dict[str, Path]:
@@ -43,7 +33,7 @@ def read_config(source: StrPath, kind: str) -> dict[str, Any]:
         path = packaged[name]
     try:
         with open_text(path) as file:
-            values = yaml.load(file, _Loader)
+            values = parse_yaml(read_limited(file, path, LONGEST_YAML))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise CodexlabError(f"{path}, line {line}: not valid YAML ({error.problem}).") from None

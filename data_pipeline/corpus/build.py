@@ -1,7 +1,6 @@
 """`corpus build`: scan each shard, find duplicates across them, choose the split, and write each shard out."""
 
 import functools
-import os
 import shutil
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -10,24 +9,24 @@ import numpy as np
 
 from codexlab.data_pipeline.corpus import duplicates, minhash
 from codexlab.data_pipeline.corpus.config import CorpusConfig
-from codexlab.data_pipeline.corpus.funnel import DROPPED, Funnel
+from codexlab.data_pipeline.corpus.funnel import DROPPED, Funnel, counts_digest, is_final
 from codexlab.data_pipeline.corpus.scan import KEY, KEYS, SIGNATURES, scan_shard
 from codexlab.data_pipeline.corpus.sources.documents import Part, Reading
-from codexlab.data_pipeline.corpus.sources.git import without_credentials
-from codexlab.data_pipeline.corpus.sources.planning import plan_shards
+from codexlab.data_pipeline.corpus.sources.planning import local_sources, plan_shards
 from codexlab.data_pipeline.corpus.split import hold_out
 from codexlab.data_pipeline.corpus.write import FATES, write_shard
 from codexlab.data_pipeline.decontamination import Benchmarks
 from codexlab.distributed.executors.running import Runner
-from codexlab.distributed.executors.task import Task
-from codexlab.io.errors import require
-from codexlab.io.files import StrPath, as_names, atomic, remove
+from codexlab.distributed.executors.task import Task, forget_tasks, task_folder
+from codexlab.io.errors import CodexlabError, require
+from codexlab.io.files import StrPath, as_names, atomic, link_or_copy, remove
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import warn
-from codexlab.outputs.corpus_files import SPLITS
+from codexlab.io.secrets import without_url_secrets
+from codexlab.outputs.corpus_files import CORPUS_FILES, SPLITS
 from codexlab.outputs.fingerprints import digest
-from codexlab.outputs.folder import Output, Result
-from codexlab.outputs.version import VERSION, installed_version
+from codexlab.outputs.folder import Downloads, Output, Result
+from codexlab.outputs.version import installed_version
 from codexlab.settings.identity import result_settings
 
 # Tasks' folders there are named by their content, so an interrupted run's can be used whatever has changed since.
@@ -52,14 +51,18 @@ def build_corpus(
     require(names, "Give at least one source.")
     benchmarks = Benchmarks(config)
     # Size is judged on the decoded text, which CRLF and other encodings can make several times smaller.
-    shards = plan_shards(
-        names, Reading(4 * config.max_bytes, bool(config.licenses), max(1, int(config.shard_mb * 1e6)))
-    )
+    reading = Reading(4 * config.max_bytes, bool(config.licenses), max(1, int(config.shard_mb * 1e6)))
+    shards = plan_shards(names, reading, Path(out))
     inputs = {
         "sources": digest([[part.stamp for part in shard] for shard in shards]),
         "benchmarks": benchmarks.fingerprint,
     }
-    with Output(out, "corpus build", [*SPLITS, DROPPED], result_settings(config), inputs, overwrite, names) as output:
+    parts = [part for shard in shards for part in shard]
+    asked_for = digest([without_url_secrets(part.source) or part.stamp for part in parts])
+    downloads = Downloads("sources", asked_for, [part.failure for part in parts if part.failure])
+    files = [*CORPUS_FILES, DROPPED]
+    reads: list[StrPath] = [*local_sources(names), *benchmarks.paths]
+    with Output(out, "corpus build", files, config, inputs, overwrite, reads, downloads=downloads) as output:
         if output.reused:
             return output.reused
         work = output.path.resolve() / _WORK
@@ -68,11 +71,16 @@ def build_corpus(
             scanned = build.scan(shards, benchmarks)
             written, split_by = build.write(scanned)
         funnel = Funnel.of([*scanned, *written])
-        counts = {"sources": [*map(without_credentials, names)], **funnel.summary(), "heldout_by": split_by}
-        _check(counts, funnel.faults, config)
+        counts = {"sources": names, **funnel.summary(), "heldout_by": split_by}
+        output.lacks(funnel.unreached)
+        try:
+            _check(counts, funnel, config)
+        except CodexlabError:
+            forget_tasks(work)
+            raise
         _assemble(scanned, written, output.path)
         result = output.finish(counts)
-        remove(work)
+        forget_tasks(work, keep=filter(is_final, scanned) if funnel.unreached else ())
         return result
 
 
@@ -85,11 +93,14 @@ class _Build:
         settings = result_settings(self._config) | {"heldout_fraction": None, "rensa": installed_version("rensa")}
         tasks = [
             Task(
-                self._folder("scan", [part.stamp for part in shard], settings, index.name),
+                task_folder(self._work, "scan", [part.stamp for part in shard], settings, index.name),
                 functools.partial(scan_shard, shard, self._config, index / "index"),
             )
             for shard in shards
         ]
+        for task in tasks:
+            if task.is_done() and not is_final(task.folder):
+                remove(task.folder)
         return self._run("filtering", tasks)
 
     def write(self, scanned: list[Path]) -> tuple[list[Path], str]:
@@ -110,20 +121,23 @@ class _Build:
         for folder, start, end in zip(scanned, ends, ends[1:], strict=False):
             own = fates[start:end].tobytes()
             tasks.append(
-                Task(self._folder("write", folder.name, own.hex()), functools.partial(write_shard, folder, own))
+                Task(
+                    task_folder(self._work, "write", folder.name, counts_digest(folder), own.hex()),
+                    functools.partial(write_shard, folder, own),
+                )
             )
         return self._run("writing", tasks), split_by
 
     def _group(self, scanned: list[Path], count: int, jaccard: float) -> duplicates.Numbers:
         joined = self._here(
             lambda folder: _concatenate((each / SIGNATURES for each in scanned), folder / SIGNATURES),
-            [each.name for each in scanned],
+            [(each.name, counts_digest(each)) for each in scanned],
         )
         bands = minhash.bands(jaccard)
         ways = min(len(bands), -(-count // _FILES_FOR_EACH_BAND_TASK))
         tasks = [
             Task(
-                self._folder("bands", joined.name, way, ways),
+                task_folder(self._work, "bands", joined.name, way, ways),
                 functools.partial(duplicates.group_by_bands, joined / SIGNATURES, bands[way::ways], jaccard),
             )
             for way in range(ways)
@@ -135,11 +149,8 @@ class _Build:
             duplicates.join(groups, followers, leaders[followers])
         return groups
 
-    def _folder(self, step: str, *identity: object) -> Path:
-        return self._work / f"{step}-{digest([VERSION, *identity])[:24]}"
-
     def _here(self, work: Callable[[Path], None], identity: object) -> Path:
-        task = Task(self._folder("shared", identity), work)
+        task = Task(task_folder(self._work, "shared", identity), work)
         if not task.is_done():
             task.run()
         return task.folder
@@ -149,7 +160,8 @@ class _Build:
         return [task.folder for task in tasks]
 
 
-def _check(counts: Row, faults: list[str], config: CorpusConfig) -> None:
+def _check(counts: Row, funnel: Funnel, config: CorpusConfig) -> None:
+    faults = funnel.faults
     unread = f"{counts['dropped'].get('unreadable', 0):,} files or sources could not be read ({'; '.join(faults)})"
     require(counts["files_read"], "The sources hold no files: they are empty.")
     require(
@@ -159,6 +171,8 @@ def _check(counts: Row, faults: list[str], config: CorpusConfig) -> None:
     )
     if faults:
         warn(f"{unread}. {DROPPED} lists them all.")
+    if funnel.unreached:
+        warn(f"{len(funnel.unreached):,} of them failed for a reason that may pass. The same command tries them again.")
     if config.heldout_fraction and not counts["heldout_files"]:
         warn("no file fell in the held-out split, so there will be no held-out loss. Raise heldout_fraction.")
 
@@ -170,10 +184,7 @@ def _assemble(scanned: list[Path], written: list[Path], out: Path) -> None:
             partial.mkdir()
             for number, source in enumerate(each / split for each in written if (each / split).exists()):
                 target = partial / f"{number:0{digits}d}.parquet"
-                try:
-                    os.link(source, target)  # not a move: the task must stay done until the manifest is written
-                except OSError:
-                    shutil.copyfile(source, target)
+                link_or_copy(source, target)  # not a move: the task must stay done until the manifest is written
     with atomic(out / DROPPED) as partial:
         _concatenate((folder / DROPPED for pair in zip(scanned, written, strict=True) for folder in pair), partial)
 

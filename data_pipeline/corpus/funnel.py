@@ -8,6 +8,7 @@ from typing import Self, TextIO
 from codexlab.io.errors import printable
 from codexlab.io.files import read_json, write_json
 from codexlab.io.jsonl import Row, to_line
+from codexlab.outputs.fingerprints import file_digest
 
 DROPPED, _COUNTS = "dropped.jsonl", "counts.json"
 _EXAMPLES = 3
@@ -22,6 +23,7 @@ class Funnel:
         self.files: collections.Counter[str] = collections.Counter()
         self.bytes: collections.Counter[str] = collections.Counter()
         self.faults: list[str] = []  # the first few things that could not be read
+        self.unreached: list[str] = []  # the downloads that failed for a reason that may pass
 
     def add(self, outcome: str, size: int) -> None:
         self.files[outcome] += 1
@@ -44,6 +46,7 @@ class Funnel:
             total.files.update(counts["files"])
             total.bytes.update(counts["bytes"])
             total.faults = [*total.faults, *counts["faults"]][:_EXAMPLES]
+            total.unreached += counts.get("unreached", [])
         return total
 
     def summary(self) -> Row:
@@ -56,3 +59,14 @@ class Funnel:
             "redacted_files": self.files["redacted"],
             **{f"{split}_{unit}": vars(self)[unit][split] for split in splits for unit in ("files", "bytes")},
         }
+
+
+def is_final(scanned: Path) -> bool:
+    """Whether a second scan would give the same. The first release did not note which failures may pass."""
+    counts = read_json(scanned / _COUNTS)
+    return not counts.get("unreached", counts["faults"])
+
+
+def counts_digest(scanned: Path) -> str:
+    """It tells a shard's scan from an earlier one in which a download failed."""
+    return file_digest(scanned / _COUNTS)

@@ -1,54 +1,97 @@
 """`corpus pack`: a corpus as token shards, one for each of its Parquet shards."""
 
+import dataclasses
+import functools
 import itertools
 from pathlib import Path
 
 import numpy as np
 
-from codexlab.io.files import StrPath, atomic
+from codexlab.distributed.executors.config import ExecutorConfig
+from codexlab.distributed.executors.running import Runner
+from codexlab.distributed.executors.task import Task, forget_tasks, task_folder
+from codexlab.io.files import StrPath, atomic, link_or_copy, write_json
 from codexlab.io.jsonl import Row
-from codexlab.io.progress import Progress
-from codexlab.outputs.corpus_files import SPLITS, Corpus, count_files, shard_batches
+from codexlab.outputs.corpus_files import SPLITS, Corpus, shard_batches
 from codexlab.outputs.fingerprints import pretrained_digest
 from codexlab.outputs.folder import Output, Result
 from codexlab.outputs.token_shards import STAGE, TokenStream, token_dtype
-from codexlab.tokenizer.codec import Codec
-from codexlab.tokenizer.loading import load_tokenizer, locate_pretrained
+from codexlab.tokenizer.codec import Codec, Encoder
+from codexlab.tokenizer.loading import load_tokenizer, locate_pretrained, tokenizer_files_in
+
+_WORK = ".shards"
+_TOKENS = "tokens.bin"
+_FILES = (*(f"{split}/*.bin" for split in SPLITS), *tokenizer_files_in("tokenizer"))
 
 
-def pack_corpus(corpus: StrPath, out: StrPath, *, tokenizer: StrPath, overwrite: bool = False) -> Result:
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PackConfig(ExecutorConfig):
+    """Where shards are packed."""
+
+
+def pack_corpus(
+    corpus: StrPath, out: StrPath, config: PackConfig | None = None, *, tokenizer: StrPath, overwrite: bool = False
+) -> Result:
     """Tokenize a corpus into memory-mapped shards for training.
 
     Args:
         corpus: A folder written by `corpus build`.
         out: The folder for the shards and a copy of the tokenizer.
+        config: Where shards are packed.
         tokenizer: A tokenizer's or model's folder, or its name on the Hub.
         overwrite: Replace output that was made from other inputs.
     """
+    config = config or PackConfig()
     texts = Corpus(corpus)
     codec = Codec(load_tokenizer(tokenizer))
     inputs = {"corpus": texts.fingerprint(), "tokenizer": pretrained_digest(locate_pretrained(tokenizer))}
-    with Output(out, STAGE, [*SPLITS, "tokenizer"], {}, inputs, overwrite, [tokenizer]) as output:
+    with Output(out, STAGE, _FILES, config, inputs, overwrite, [corpus, tokenizer]) as output:
         if output.reused:
             return output.reused
-        with atomic(output.path / "tokenizer") as folder:
-            codec.tokenizer.save_pretrained(folder)
+        folder = output.path.resolve()
         dtype = token_dtype(len(codec.token_bytes))
+        shards = {
+            folder / split / f"{shard.stem}.bin": shard.resolve() for split in SPLITS for shard in texts.shards(split)
+        }
+        waiting = {packed: shard for packed, shard in shards.items() if not packed.exists()}
+        _pack_all(waiting, codec, dtype, config, folder / _WORK, inputs)
+        with atomic(folder / "tokenizer") as partial:
+            codec.tokenizer.save_pretrained(partial)
         counts: Row = {"dtype": dtype}
         for split in SPLITS:
-            (output.path / split).mkdir(exist_ok=True)
-            shards = {output.path / split / f"{shard.stem}.bin": shard for shard in texts.shards(split)}
-            waiting = {packed: shard for packed, shard in shards.items() if not packed.exists()}
-            with Progress(f"packing {split}", count_files(waiting.values()), "files") as progress:
-                for packed, shard in waiting.items():
-                    _pack_shard(shard, packed, codec, dtype, progress)
-            counts[f"{split}_tokens"] = len(TokenStream(list(shards), dtype))
+            (folder / split).mkdir(exist_ok=True)
+            counts[f"{split}_tokens"] = len(TokenStream([each for each in shards if each.parent.name == split], dtype))
+        forget_tasks(folder / _WORK)
         return output.finish(counts)
 
 
-def _pack_shard(shard: Path, packed: Path, codec: Codec, dtype: str, progress: Progress) -> None:
-    with atomic(packed) as partial, partial.open("wb") as file:
+def _pack_all(shards: dict[Path, Path], codec: Codec, dtype: str, config: PackConfig, work: Path, inputs: Row) -> None:
+    """`shards` holds each Parquet shard by the file that it becomes."""
+    saved = Task(
+        task_folder(work, "tokenizer", inputs), lambda into: write_json(into / "tokenizer.json", codec.specification())
+    )
+    pack = functools.partial(_pack_shard, saved.folder / "tokenizer.json", codec.bos, codec.eos, dtype)
+    tasks = {
+        packed: Task(task_folder(work, "pack", inputs, packed.parts[-2:]), functools.partial(pack, shard))
+        for packed, shard in shards.items()
+    }
+    with Runner(config, work) as runner:
+        saved.run()
+        runner.run("packing", list(tasks.values()))
+    for packed, task in tasks.items():
+        packed.parent.mkdir(exist_ok=True)
+        with atomic(packed) as partial:
+            link_or_copy(task.folder / _TOKENS, partial)
+
+
+def _pack_shard(tokenizer: Path, bos: list[int], eos: int, dtype: str, shard: Path, folder: Path) -> None:
+    encoder = _encoder(tokenizer)
+    with (folder / _TOKENS).open("wb") as file:
         for texts in shard_batches(shard):
-            documents = ([*codec.bos, *ids, codec.eos] for ids in codec.encode_batch(texts))
+            documents = ([*bos, *ids, eos] for ids in encoder.encode_batch(texts))
             file.write(np.fromiter(itertools.chain.from_iterable(documents), dtype).tobytes())
-            progress.advance(len(texts))
+
+
+@functools.lru_cache(maxsize=1)
+def _encoder(tokenizer: Path) -> Encoder:
+    return Encoder(tokenizer.read_text(encoding="utf-8"))

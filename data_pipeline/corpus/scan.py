@@ -67,6 +67,8 @@ def _passing(
         if reason:
             size = document.size or len(document.content.encode(errors="replace"))
             funnel.drop(dropped, document.repo, document.path, size, reason, detail)
+            if document.may_pass:
+                funnel.unreached.append(f"{document.path}: {detail}")
         else:
             yield document
 

@@ -13,17 +13,16 @@ from codexlab.data_pipeline.problems.checking import check_shard, checked_candid
 from codexlab.data_pipeline.problems.duplicates import Duplicates
 from codexlab.distributed.executors.config import ExecutorConfig
 from codexlab.distributed.executors.running import Runner
-from codexlab.distributed.executors.task import Task
+from codexlab.distributed.executors.task import Task, task_folder
 from codexlab.io.jsonl import Row
-from codexlab.outputs.fingerprints import digest, unit_hash
+from codexlab.outputs.fingerprints import unit_hash
 from codexlab.problems.candidate import Candidate, Dropped
-from codexlab.problems.dataset import DATASET_FILES, write_dataset
+from codexlab.problems.dataset import write_dataset
 from codexlab.problems.problem import HELDOUT, TRAIN, Problem
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.settings.checks import require_fraction
 
 WORK = ".work"
-ASSEMBLY_FILES = (*DATASET_FILES, WORK)
 _SHARD_CANDIDATES, _SHARD_BYTES = 256, 2**25
 
 
@@ -57,9 +56,10 @@ def assemble(
     (out / WORK).mkdir(exist_ok=True)
     tasks = []
     for shard in _shards(candidates):
-        path = out / WORK / f"{digest(repr(shard))[:24]}.pickle"
+        folder = task_folder(out / WORK, "check", repr(shard), config.isolation, vars(limits), seeds)
+        path = folder.with_suffix(".pickle")
         path.write_bytes(pickle.dumps(shard))
-        tasks.append(Task(path.with_suffix(""), functools.partial(check_shard, path, config, limits, seeds)))
+        tasks.append(Task(folder, functools.partial(check_shard, path, config, limits, seeds)))
     runner.run("verifying", tasks)
     projects: dict[str, str] = {}
 

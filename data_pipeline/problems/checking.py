@@ -1,33 +1,39 @@
 """One shard's task: find each candidate's reference, and see that its tests can fail."""
 
 import contextlib
+import dataclasses
 import pickle
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from codexlab.io.files import write_jsonl
+from codexlab.io.jsonl import read_jsonl
 from codexlab.problems.candidate import Candidate, Dropped
 from codexlab.problems.problem import Problem
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.sandbox.judging import judge_program
 from codexlab.sandbox.pool import Sandbox
 
-_CHECKED = "checked.pickle"
+_CHECKED = "checked.jsonl"  # not a pickle, which names classes that a later release may have moved
 
 
 def check_shard(shard: Path, config: SandboxConfig, limits: Limits, seeds: Sequence[int], folder: Path) -> None:
     """`shard` is our own pickle of text; it holds no object that came from the sandbox."""
     with contextlib.ExitStack() as stack:
         sandboxes = {seed: stack.enter_context(Sandbox(config, limits, hash_seed=seed)) for seed in seeds}
-        checked = [each if isinstance(each, Dropped) else _check(each, sandboxes) for each in _load(shard)]
-    (folder / _CHECKED).write_bytes(pickle.dumps(checked))
+        checked = [
+            each if isinstance(each, Dropped) else _check(each, sandboxes) for each in pickle.loads(shard.read_bytes())
+        ]
+    write_jsonl(folder / _CHECKED, map(dataclasses.asdict, checked))
 
 
 def checked_candidates(folder: Path) -> Iterator[Candidate | Dropped]:
-    return iter(_load(folder / _CHECKED))
-
-
-def _load(path: Path) -> list[Candidate | Dropped]:
-    return list(pickle.loads(path.read_bytes()))
+    for _, row in read_jsonl(folder / _CHECKED):
+        yield (
+            Candidate(Problem.from_fields(row["problem"]), project=row["project"])
+            if "problem" in row
+            else Dropped(**row)
+        )
 
 
 def _check(candidate: Candidate, sandboxes: dict[int, Sandbox]) -> Candidate | Dropped:

@@ -6,15 +6,17 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from codexlab.data_pipeline.decontamination import Benchmarks
-from codexlab.data_pipeline.problems.assembly import ASSEMBLY_FILES, WORK, DatasetConfig, assemble
+from codexlab.data_pipeline.problems.assembly import WORK, DatasetConfig, assemble
 from codexlab.distributed.executors.running import Runner
+from codexlab.distributed.executors.task import forget_tasks
 from codexlab.io.errors import require
-from codexlab.io.files import StrPath, as_names, remove
-from codexlab.io.jsonl import unlimited_integers
+from codexlab.io.files import StrPath, as_names
+from codexlab.io.json_limits import long_integers
 from codexlab.io.progress import warn
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result
 from codexlab.problems.candidate import Candidate, Dropped
+from codexlab.problems.dataset import DATASET_FILES
 from codexlab.problems.forms.conversion import ImportOptions
 from codexlab.problems.problem import claim_task_id
 from codexlab.problems.registry import BENCHMARKS, candidate_from
@@ -22,7 +24,6 @@ from codexlab.problems.sets import locate_problems
 from codexlab.sandbox.config import Limits
 from codexlab.sandbox.selftest import choose_isolation
 from codexlab.settings.checks import require_at_least
-from codexlab.settings.identity import result_settings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -60,36 +61,43 @@ def import_problems(
     """
     config = config or ImportConfig()
     names, benchmarks = as_names(files), Benchmarks(config)
-    inputs = {"files": check_files(names), "benchmarks": benchmarks.fingerprint}
-    settings, reads = result_settings(config), [locate_problems(name)[1] for name in names]
-    with Output(out, "problems import", ASSEMBLY_FILES, settings, inputs, overwrite, reads) as output:
+    fingerprint, with_unset_columns = check_files(names)
+    inputs = {"files": fingerprint, "benchmarks": benchmarks.fingerprint}
+    older = {"files": with_unset_columns}
+    reads = [*(locate_problems(name)[1] for name in names), *benchmarks.paths]
+    stage = "problems import"
+    with Output(out, stage, DATASET_FILES, config, inputs, overwrite, reads, older_fingerprints=older) as output:
         if output.reused:
             return output.reused
         choose_isolation(config.isolation)
         folder, candidates = output.path.resolve(), _candidates(names, config)
         with Runner(config, folder / WORK) as runner:
-            counts = assemble(candidates, benchmarks, config, config.limits, (0,), runner, folder, "problems import")
-        remove(folder / WORK)
+            counts = assemble(candidates, benchmarks, config, config.limits, (0,), runner, folder, stage)
+        forget_tasks(folder / WORK)
         if left_out := counts["dropped"].get("test_split"):
             warn(f"{left_out:,} rows are from a benchmark's test split, and are left out. --test_splits imports them.")
         return output.finish(counts)
 
 
-def check_files(names: Sequence[str]) -> str:
-    """Read every row, so that a bad line is named before any work starts. Return a fingerprint."""
-    fingerprint = ""
+def check_files(names: Sequence[str]) -> tuple[str, str]:
+    """Read every row, so that a bad line is named before any work starts.
+
+    Return a fingerprint, and the first release's, in which columns that hold null count too.
+    """
+    fingerprint = older = ""
     for source in names:
         name, path, rows, subset = locate_problems(source)
-        fingerprint = before = digest([fingerprint, subset, _is_test_split(name, path)])
-        options = ImportOptions(
-            name, False, True, max_solutions=0, max_cases=1
-        )  # converting solutions is what takes time
+        fingerprint, older = (digest([each, subset, _is_test_split(name, path)]) for each in (fingerprint, older))
+        before = fingerprint
+        options = ImportOptions(name, False, True, max_solutions=0, max_cases=1)  # converting solutions takes time
         for place, row in rows:
             candidate_from(row, place, options)
-            with unlimited_integers():
-                fingerprint = digest([fingerprint, repr(row)])
+            set_columns = {key: value for key, value in row.items() if value is not None}
+            with long_integers():
+                fingerprint = digest([fingerprint, repr(set_columns)])
+                older = digest([older, repr(row)])
         require(fingerprint != before, f"{path} holds no problems.")
-    return fingerprint
+    return fingerprint, older
 
 
 def _is_test_split(name: str, path: Path) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from codexlab.eval.docstrings.copying import copies_body
 from codexlab.eval.docstrings.python_file import PythonFile
-from codexlab.eval.docstrings.sheet import write_sheet
+from codexlab.eval.docstrings.sheet import NEW_SHEET, write_sheet
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath, write_jsonl
 from codexlab.io.jsonl import Row, read_jsonl
@@ -23,7 +23,6 @@ from codexlab.problems.sets import load_problems
 from codexlab.sampling.config import SamplingConfig, require_one_temperature
 from codexlab.sampling.sources import open_model
 from codexlab.sampling.stage import DRAWN, write_samples
-from codexlab.settings.identity import result_settings
 
 DOCSTRINGS, DOCUMENTED = "docstrings.jsonl", "documented.py"
 
@@ -83,8 +82,8 @@ def describe(
     source = open_model(model, config)
     inputs = {"model": source.fingerprint, "problems": digest([[each.task_id, each.prompt] for each in prompts])}
     inputs |= {"file": digest(file.source)} if file else {}
-    files, reads = [*DRAWN.files, DOCSTRINGS, DOCUMENTED], [chosen.path if chosen else problems]
-    with Output(out, "describe", files, result_settings(config), inputs, overwrite, reads, [DRAWN]) as output:
+    files, reads = [*DRAWN.files, DOCSTRINGS, DOCUMENTED, NEW_SHEET], [chosen.path if chosen else problems]
+    with Output(out, "describe", files, config, inputs, overwrite, reads, [DRAWN]) as output:
         if output.reused:
             return output.reused
         folder = output.path

@@ -15,8 +15,10 @@ from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result
 from codexlab.outputs.manifest import read_manifest
 from codexlab.problems.problem import Problem
+from codexlab.settings.identity import arguments_as_config
 
 GRADES = "grades.json"
+NEW_SHEET = ".sheet.csv"
 _COLUMNS = ["task_id", "sample", "code", "docstring", "copies_body", "correct", "notes"]
 _MARKS = {
     **dict.fromkeys(["yes", "y", "1", "1.0", "1,0", "true", "correct", "pass"], True),
@@ -32,7 +34,7 @@ def write_sheet(docstrings: Iterable[Row], functions: Mapping[str, Problem], fol
         code = (function.signature + function.canonical_solution).strip()
         return [row["task_id"], row["sample"], code, row["docstring"], "yes" if row["copies_body"] else "no", "", ""]
 
-    new = folder / ".sheet.csv"
+    new = folder / NEW_SHEET
     with atomic_text(new) as file:
         file.write("\ufeff")  # or Excel does not read it as UTF-8
         write_csv(file, _COLUMNS, map(cells, docstrings))
@@ -69,7 +71,8 @@ def grade_docstrings(sheet: StrPath, out: StrPath, *, k: tuple[int, ...] = (1, 1
     if overruled:
         notes.append(f"{overruled:,} docstrings are marked correct, but count as wrong since they copy the body.")
     grades = {"problems": len(graded), **pass_at_each_k(graded, k), "copies_body": copies, "notes": notes}
-    with Output(out, "describe grade", [GRADES], {"k": k}, {"marks": digest(grades)}, overwrite, [path]) as output:
+    settings = arguments_as_config(grade_docstrings, k=k)
+    with Output(out, "describe grade", [GRADES], settings, {"marks": digest(grades)}, overwrite, [path]) as output:
         if output.reused:
             return output.reused
         write_json(output.path / GRADES, grades)

@@ -17,7 +17,7 @@ from codexlab.io.jsonl import Row
 from codexlab.outputs.folder import Result
 from codexlab.problems.chains import STEPS, ChainsConfig, Split, chain_problems
 from codexlab.problems.problem import Problem
-from codexlab.settings.checks import require_at_least
+from codexlab.settings.checks import require_at_least, require_at_most
 
 _WIDEST_LOG_FACTOR = 30.0
 
@@ -39,6 +39,7 @@ class ChainsProbeConfig(TrialConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(self, 1, "count")
+        require_at_most(self, 10**5, "count")
         require(2 <= self.max_steps <= len(STEPS), f"max_steps must be from 2 to {len(STEPS)}, not {self.max_steps}.")
 
 

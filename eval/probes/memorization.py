@@ -14,6 +14,7 @@ from codexlab.io.files import StrPath, atomic_text, write_json
 from codexlab.io.jsonl import to_line
 from codexlab.outputs.corpus_files import Corpus, count_files
 from codexlab.outputs.folder import Output, Result
+from codexlab.settings.identity import arguments_as_config
 
 MEMORIZATION, MATCHES = "memorization.json", "matches.jsonl"
 _CHARACTERS_A_PASS = 2**23  # of samples, for each reading of the corpus
@@ -44,7 +45,8 @@ def probe_memorization(
     """
     require(1 <= min_tokens <= passage_tokens, "min_tokens must be at least 1, and at most passage_tokens.")
     run, files = Run(samples, problems), Corpus(corpus)
-    settings, inputs = {"min_tokens": min_tokens, "passage_tokens": passage_tokens}, {"corpus": files.fingerprint()}
+    settings = arguments_as_config(probe_memorization, min_tokens=min_tokens, passage_tokens=passage_tokens)
+    inputs = {"corpus": files.fingerprint()}
     names = [MEMORIZATION, MATCHES]
     with Output(out, "probe memorization", names, settings, inputs | run.inputs, overwrite, run.reads) as output:
         if output.reused:
@@ -61,7 +63,7 @@ def probe_memorization(
                     matches.write(to_line({"task_id": sample.problem.task_id, "completion": sample.body, **file}))
         figures = {
             "run": run.description(),
-            **settings,
+            **vars(settings),
             "corpus_files": count_files(files.shards("train")),
             "found": found.total(),
             "too_short": too_short,

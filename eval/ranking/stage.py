@@ -25,7 +25,6 @@ from codexlab.models.settings import Precision
 from codexlab.outputs.folder import Output, Result, Reusable
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.sandbox.pool import Sandbox
-from codexlab.settings.identity import result_settings
 
 RANKING, PICKS = "ranking.json", "picks.jsonl"
 _OPINIONS = Reusable(CACHE_FILES, ("isolation", "limits", "precision"))
@@ -78,8 +77,8 @@ def rank(
     rankers, notes = _choose_rankers(run, config, codex_d)
     ks = usable_ks(config.k, min(run.sizes.values()))
     inputs = run.inputs | ({"codex_d": model_fingerprint(codex_d)} if codex_d else {})
-    files, settings = [RANKING, PICKS, *CACHE_FILES], result_settings(config)
-    with Output(out, "rank", files, settings, inputs, overwrite, run.reads, [_OPINIONS]) as output:
+    files = [RANKING, PICKS, *CACHE_FILES]
+    with Output(out, "rank", files, config, inputs, overwrite, run.reads, [_OPINIONS]) as output:
         if output.reused:
             return output.reused
         chances: dict[tuple[Ranker, int], list[float]] = collections.defaultdict(list)

@@ -32,7 +32,7 @@ def study_bleu(run: StrPath, out: StrPath, *, problems: StrPath | None = None, o
     graded.require_verdicts()
     with_reference = {each.task_id for each in graded.problems.problems if each.canonical_solution.strip()}
     require(with_reference & graded.sizes.keys(), f"No sampled problem of {graded.problems.name} has a solution.")
-    with Output(out, "study bleu", [BLEU, SAMPLE_SCORES], {}, graded.inputs, overwrite, graded.reads) as output:
+    with Output(out, "study bleu", [BLEU, SAMPLE_SCORES], None, graded.inputs, overwrite, graded.reads) as output:
         if output.reused:
             return output.reused
         metric, tally = Metric(effective_order=True), _Tally()

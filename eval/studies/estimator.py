@@ -10,6 +10,7 @@ from codexlab.io.files import StrPath, write_json
 from codexlab.io.jsonl import Row
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result
+from codexlab.settings.identity import arguments_as_config
 
 ESTIMATOR = "estimator.json"
 
@@ -27,7 +28,8 @@ def study_estimator(run: StrPath, out: StrPath, *, k: tuple[int, ...] = (), over
     counts = [(each["samples"], each["passed"]) for each in scores["per_problem"].values()]
     fewest = min(n for n, _ in counts)
     ks = usable_ks(k or (min(2, fewest), 10, 100), fewest)
-    with Output(out, "study estimator", [ESTIMATOR], {"k": k}, {"run": digest(scores)}, overwrite) as output:
+    settings = arguments_as_config(study_estimator, k=k)
+    with Output(out, "study estimator", [ESTIMATOR], settings, {"run": digest(scores)}, overwrite, [run]) as output:
         if output.reused:
             return output.reused
         study = {"run": describe_scores(scores), "curves": [_curve(counts, each, fewest) for each in ks]}

@@ -12,6 +12,7 @@ from codexlab.io.jsonl import Row
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result
 from codexlab.sampling.temperatures import temperature_folders
+from codexlab.settings.identity import arguments_as_config
 
 TEMPERATURE = "temperature.json"
 _MUST_AGREE = ("model", "top_p", "max_new_tokens", "stops", "one_shot", "rule")
@@ -48,7 +49,8 @@ def study_temperature(
         by_temperature[temperature] = scores
     study = temperature_curves(by_temperature, k)
     inputs = {"runs": digest(list(by_temperature.items()))}
-    with Output(out, "study temperature", [TEMPERATURE], {"k": k}, inputs, overwrite) as output:
+    settings = arguments_as_config(study_temperature, k=k)
+    with Output(out, "study temperature", [TEMPERATURE], settings, inputs, overwrite, folders) as output:
         if output.reused:
             return output.reused
         write_json(output.path / TEMPERATURE, study)

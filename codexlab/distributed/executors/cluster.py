@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+import hashlib
 import os
 import pickle
 import re
+import secrets
 import shlex
 import shutil
 import subprocess
@@ -26,12 +28,16 @@ from codexlab.io.errors import require
 from codexlab.io.files import remove
 from codexlab.io.progress import Progress
 
+_KEY_VARIABLE = "CODEXLAB_JOB_KEY"
 _LARGEST_ARRAY = 1000  # Slurm's default limit
 _SECONDS_BETWEEN_LOOKS = 5
 _SECONDS_FOR_FILES_TO_SHOW = 60  # how long NFS may cache a folder's listing
 
 
 class _Ray(RayPipelineExecutor):  # type: ignore[misc]
+    def save_executor_as_json(self) -> None:
+        """It would write the job's key to disk."""
+
     # Its own version logs through one fixed folder in /tmp, which the first user of a node then owns.
     _run_for_rank = PipelineExecutor._run_for_rank
 
@@ -74,10 +80,12 @@ def run(tasks: Sequence[Task], config: ExecutorConfig, folder: Path, progress: P
     folder.mkdir(parents=True, exist_ok=True)
     job = Path(tempfile.mkdtemp(prefix="job-", dir=folder))
     job.chmod(folder.stat().st_mode)
+    # A task may hold a URL's password. The key reaches the workers in memory or in their environment, never in a file.
+    key = secrets.token_hex(32)
     for rank, task in enumerate(tasks):
-        (job / f"{rank}.pickle").write_bytes(pickle.dumps(task))
+        (job / f"{rank}.task").write_bytes(_cipher(pickle.dumps(task), key, rank))
     shared = {
-        "pipeline": [functools.partial(_run_rank, str(job))],
+        "pipeline": [functools.partial(_run_rank, str(job), key if config.executor == "ray" else None)],
         "tasks": len(tasks),
         "workers": config.workers or -1,
         "mem_per_cpu_gb": config.worker_memory_gb,
@@ -87,8 +95,12 @@ def run(tasks: Sequence[Task], config: ExecutorConfig, folder: Path, progress: P
         if config.executor == "ray":
             _Ray(**shared).run()
         else:
-            with contextlib.suppress(subprocess.CalledProcessError):  # sbatch and the check below both say why
-                _slurm(len(tasks), config, shared).launch_job()
+            os.environ[_KEY_VARIABLE] = key  # datatrove submits with --export=ALL
+            try:
+                with contextlib.suppress(subprocess.CalledProcessError):  # sbatch and the check below both say why
+                    _slurm(len(tasks), config, shared).launch_job()
+            finally:
+                del os.environ[_KEY_VARIABLE]
     for _ in range(_SECONDS_FOR_FILES_TO_SHOW):
         if sum(task.is_done() for task in tasks) >= len(list(job.glob("completions/*"))):
             break
@@ -113,9 +125,17 @@ def _slurm(count: int, config: ExecutorConfig, shared: dict[str, Any]) -> Any:
     )
 
 
-def _run_rank(job: str, documents: None, rank: int, world_size: int) -> None:
+def _run_rank(job: str, key: str | None, documents: None, rank: int, world_size: int) -> None:
     os.environ.setdefault("RAYON_NUM_THREADS", "1")
-    pickle.loads(Path(job, f"{rank}.pickle").read_bytes()).run()
+    stored = Path(job, f"{rank}.task").read_bytes()
+    task = pickle.loads(_cipher(stored, key or os.environ[_KEY_VARIABLE], rank))
+    task.run()
+
+
+def _cipher(data: bytes, key: str, rank: int) -> bytes:
+    """Encrypts and decrypts, with SHAKE-256 as the key stream. A job has its own key, and a rank its own stream."""
+    stream = hashlib.shake_256(f"{key} {rank}".encode()).digest(len(data))
+    return (int.from_bytes(data) ^ int.from_bytes(stream)).to_bytes(len(data))
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ import re
 from typing import Literal
 
 from codexlab.io.errors import require
-from codexlab.settings.checks import require_at_least
+from codexlab.settings.checks import MOST_WORKERS, require_at_least, require_at_most
 from codexlab.settings.identity import ignored_on_reuse
 
 Executor = Literal["local", "ray", "slurm"]
@@ -52,3 +52,4 @@ class ExecutorConfig:
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "workers", "worker_memory_gb")
+        require_at_most(self, MOST_WORKERS, "workers")

@@ -9,7 +9,7 @@ from typing import Self
 from codexlab.distributed.devices import usable_cores
 from codexlab.distributed.executors.config import ExecutorConfig
 from codexlab.distributed.executors.processes import RunAll, process_pool
-from codexlab.distributed.executors.task import Task
+from codexlab.distributed.executors.task import Task, forget_tasks
 from codexlab.io.errors import require
 from codexlab.io.progress import Progress
 
@@ -21,6 +21,7 @@ class Runner:
         self._config, self._folder = config, folder
         self._cleanup = contextlib.ExitStack()
         self._run_all: RunAll | None = None
+        self._used: set[Path] = set()
 
     def __enter__(self) -> Self:
         if self._config.executor != "local":
@@ -36,8 +37,12 @@ class Runner:
 
     def __exit__(self, *error: object) -> None:
         self._cleanup.close()
+        if self._config.executor == "local":  # what the workers that were stopped have left; a cluster's may go on
+            for work in self._used:
+                forget_tasks(work, suffix=".partial")
 
     def run(self, label: str, tasks: Sequence[Task]) -> None:
+        self._used.update(task.folder.parent for task in tasks)
         distinct = {task.folder: task for task in tasks}.values()
         waiting = [task for task in distinct if not task.is_done()]
         with Progress(label, len(distinct), "shards", len(distinct) - len(waiting)) as progress:

@@ -1,11 +1,31 @@
 """The unit of work and of resume."""
 
 import dataclasses
+import re
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from codexlab.io.files import publish, remove
+from codexlab.io.files import publish, remove, remove_if_empty
+from codexlab.outputs.fingerprints import digest
+from codexlab.outputs.version import VERSION
+
+# A task's folder and files, and a cluster job's folder.
+_OWN_NAME = re.compile(r"([a-z]+-)?[0-9a-f]{24}(\..+)?|job-\w{8}")
+
+
+def task_folder(work: Path, step: str, *identity: object) -> Path:
+    """`identity` is all that decides its content, so that it can be used again whatever else has changed."""
+    return work / f"{step}-{digest([VERSION, *identity])[:24]}"
+
+
+def forget_tasks(work: Path, keep: Iterable[Path] = (), suffix: str = "") -> None:
+    """Anything else in that folder is the user's, and stays."""
+    kept = set(keep)
+    for path in sorted(work.glob(f"*{suffix}")):
+        if _OWN_NAME.fullmatch(path.name) and path not in kept:
+            remove(path)
+    remove_if_empty(work)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from codexlab.io.errors import CodexlabError, require
-from codexlab.io.jsonl import Row, text_field, unlimited_integers
-from codexlab.io.text import open_text
+from codexlab.io.json_limits import LONGEST_ROW, long_integers, parse_json
+from codexlab.io.jsonl import Row, text_field
+from codexlab.io.text import open_text, read_limited
 from codexlab.outputs.fingerprints import digest
 from codexlab.problems.candidate import Candidate, Dropped
 from codexlab.problems.forms.conversion import ImportOptions, function_candidate, program_candidate
@@ -28,7 +29,7 @@ def apps_folder_rows(root: Path) -> Iterator[tuple[str, Row]]:
         for name in ("question.txt", "solutions.json", "input_output.json", "starter_code.py", "metadata.json"):
             if (folder / name).exists():
                 with open_text(folder / name) as file:
-                    texts[Path(name).stem] = file.read()
+                    texts[Path(name).stem] = read_limited(file, folder / name, LONGEST_ROW)
         metadata = nested_json(texts, "metadata", str(folder), {})
         yield str(folder), {"problem_id": folder.resolve().name, "input_output": "", **metadata, **texts}
 
@@ -70,14 +71,14 @@ def _numbered_problem(row: Row, place: str) -> Problem:
         if "class Solution" not in starter and all(isinstance(each, list) and len(each) == 1 for each in outputs):
             outputs = [each[0] for each in outputs]
         arguments = [each if isinstance(each, list) else [each] for each in inputs]
-        with unlimited_integers():
+        with long_integers():
             cases = [
                 Case(json.dumps(given), json.dumps(result)) for given, result in zip(arguments, outputs, strict=False)
             ]
             examples = [case for case in cases if _is_quoted(case, statement)]
         instruction = f"Complete this code:\n{starter}" if starter else f"Define the function {function}."
     else:
-        with unlimited_integers():
+        with long_integers():
             cases = [Case(_lines(given), _lines(result)) for given, result in zip(inputs, outputs, strict=False)]
         # Where an example is also a case, the case has the exact text.
         by_words = {tuple(case.input.split()): case for case in cases if len(case.input) <= len(statement)}
@@ -102,8 +103,7 @@ def nested_json(row: Row, key: str, place: str, empty: Any) -> Any:
     """A column that holds JSON as text, or already parsed."""
     value = row.get(key) or empty
     try:
-        with unlimited_integers():
-            value = json.loads(value) if isinstance(value, str) else value
+        value = parse_json(value) if isinstance(value, str) else value
     except ValueError as error:
         raise CodexlabError(f"{place}: '{key}' is not valid JSON ({error}).") from None
     require(isinstance(value, type(empty)), f"{place}: '{key}' must hold a JSON {type(empty).__name__}.")

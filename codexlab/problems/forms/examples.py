@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from codexlab.io.json_limits import parse_json
 from codexlab.problems.problem import Case
 from codexlab.problems.recorded_calls import Call, render_test
 
@@ -25,8 +26,8 @@ def tests_from_cases(cases: Iterable[Case]) -> str:
     calls = []
     for case in cases:
         with contextlib.suppress(ValueError):
-            arguments = [_with_integer_keys(each) for each in json.loads(case.input)]
-            calls.append(Call(tuple(map(_text, arguments)), (), _text(json.loads(case.output))))
+            arguments = [_with_integer_keys(each) for each in parse_json(case.input)]
+            calls.append(Call(tuple(map(_text, arguments)), (), _text(parse_json(case.output))))
     return render_test(calls).replace(":\n", f":\n{_AS_JSON}", 1) if calls else ""
 
 
@@ -38,7 +39,7 @@ def tests_from_statement(statement: str, pairs: Iterable[tuple[str, str]] = ()) 
 
 def _calls(pairs: Iterable[tuple[str, str]]) -> Iterator[Call]:
     for given, result in pairs:
-        with contextlib.suppress(SyntaxError, ValueError, TypeError, RecursionError):
+        with contextlib.suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
             call: Any = ast.parse(f"f({given})", mode="eval").body
             values = [*call.args, *(each.value for each in call.keywords), ast.parse(result.strip(), mode="eval").body]
             *arguments, expected = (_text(ast.literal_eval(_FromJson().visit(each))) for each in values)

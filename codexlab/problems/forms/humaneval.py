@@ -31,8 +31,7 @@ def humaneval_rows() -> Iterator[tuple[str, Row]]:
 
 
 def humaneval_problem(row: Row, place: str) -> Problem:
-    require(
-        "prompt" in row,
-        f"{place}: the key 'prompt' is missing, and these columns are of no known form: {', '.join(list(row)[:12])}.",
-    )
+    if "prompt" not in row:
+        columns = ", ".join(list(row)[:12])
+        raise CodexlabError(f"{place}: these columns are of no known form: {columns} (the key 'prompt' is missing).")
     return adapt_if_humaneval_plus(problem_from_row(row, place))

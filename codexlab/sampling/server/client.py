@@ -1,12 +1,12 @@
 """HTTP to a completions server: retries, and errors that say what to do."""
 
-import json
 import os
 from typing import Any
 
 import urllib3
 
 from codexlab.io.errors import CodexlabError, first_line, printable, require
+from codexlab.io.json_limits import parse_json
 from codexlab.io.jsonl import Row
 from codexlab.sampling.config import SamplingConfig
 
@@ -26,6 +26,11 @@ class Client:
     def __init__(self, config: SamplingConfig) -> None:
         self.url = _base_url(config.server or "")
         key = os.environ.get("OPENAI_API_KEY", "").strip()
+        require(
+            key.isascii() and key.isprintable(),
+            "OPENAI_API_KEY holds a character that no key has, such as a curly quote or a line break. Set it again.",
+        )
+        self._key = key
         self._pool = urllib3.PoolManager(
             maxsize=config.concurrency,
             headers={"Authorization": f"Bearer {key}"} if key else {},
@@ -70,11 +75,11 @@ class Client:
             ) from None
         text = response.data.decode(errors="replace")
         if response.status != 200:
-            excerpt = printable(text)[:400]
+            excerpt = printable(text.replace(self._key, "[hidden]") if self._key else text)[:400]
             advice = _ADVICE.get(response.status, "")
             raise Refused(f"{url} answered {response.status}: {excerpt} {advice}".strip(), response.status)
         try:
-            reply: Any = json.loads(text)
+            reply: Any = parse_json(text)
         except ValueError:
             reply = None
         require(isinstance(reply, dict), f"{url} did not answer with a JSON object. Check --server.")

@@ -15,6 +15,7 @@ class Document:
     unusable: str | None = None  # why there is no text to judge
     size: int = 0  # of an unusable file, where it is known
     detail: str = ""
+    may_pass: bool = False  # whether what made it unreadable is a failure of a download that is worth trying again
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Part:
     stamp: str  # changes whenever the documents do
     size: int  # an estimate, for grouping parts into shards
     read: Callable[[], Iterator[Document]]  # must survive pickling
+    source: str = ""  # as the user named it, if it is fetched; it may hold a password
+    failure: str = ""  # of looking it up, if that may pass
 
 
 def is_python(name: str) -> bool:

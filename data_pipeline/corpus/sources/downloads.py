@@ -9,12 +9,10 @@ import os
 import ssl
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import httpx2
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from unearth import Link, Package, PackageFinder
@@ -24,9 +22,12 @@ from unearth.preparer import download_link
 
 from codexlab.data_pipeline.corpus.sources.archives import ARCHIVE_SUFFIX, archive_documents
 from codexlab.data_pipeline.corpus.sources.documents import Document, Part, Reading
+from codexlab.data_pipeline.corpus.sources.retries import TransientError, is_transient_status, with_retries
 from codexlab.io.errors import CodexlabError, require
+from codexlab.io.files import remove
+from codexlab.io.scratch import scratch_folder
+from codexlab.io.secrets import with_login_escaped
 
-_ATTEMPTS = 3
 logging.getLogger("unearth").setLevel(logging.ERROR)  # it warns of each index that lacks a project
 
 
@@ -51,14 +52,21 @@ def release_part(wanted: Requirement, reading: Reading) -> Part:
 
 
 def url_stamp(url: str) -> str:
-    link = Link(url)
-    with _session() as session:
-        headers = session.head(link.normalized).headers
+    link = Link(with_login_escaped(url))
+
+    def head() -> Any:
+        with _session() as session:
+            response = session.head(link.normalized)
+        if is_transient_status(response.status_code):
+            response.raise_for_status()
+        return response.headers
+
+    headers = with_retries(head)
     return f"{link.hash} {[headers.get(key) for key in ('etag', 'last-modified', 'content-length')]}"
 
 
 def url_part(url: str, reading: Reading) -> Part:
-    name = Link(url).redacted.partition("?")[0]
+    name = Link(with_login_escaped(url)).redacted.partition("?")[0]
     stamp = f"{name} {url_stamp(url)}"
     return Part(
         name, stamp, reading.part_bytes // 4, functools.partial(_read, url, ARCHIVE_SUFFIX.sub("", name), reading)
@@ -73,31 +81,35 @@ def _read(source: str, repo: str, reading: Reading) -> Iterator[Document]:
 @contextlib.contextmanager
 def downloaded(source: str) -> Iterator[Path]:
     """The archive of pypi:REQUIREMENT or of a URL."""
-    for attempts_left in reversed(range(_ATTEMPTS)):
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                link = _find(source.removeprefix("pypi:")).link if source.startswith("pypi:") else Link(source)
-                require(Path(link.filename).name == link.filename, "the index gives a path for its file's name")
-                with _session() as session:
-                    archive = download_link(session, link, Path(folder), link.hash_option)
-            except httpx2.TransportError:
-                if attempts_left:
-                    continue
-                raise
-            yield archive
-            return
+    link = _find(source.removeprefix("pypi:")).link if source.startswith("pypi:") else Link(with_login_escaped(source))
+    require(Path(link.filename).name == link.filename, "the index gives a path for its file's name")
+    with scratch_folder() as folder, _session() as session:
+
+        def download() -> Path:
+            remove(folder / link.filename)  # unearth would take a part for the whole
+            return download_link(session, link, folder, link.hash_option)
+
+        yield with_retries(download)
 
 
 def _find(wanted: str) -> Package:
+    return with_retries(functools.partial(_ask_indexes, wanted))
+
+
+def _ask_indexes(wanted: str) -> Package:
+    statuses: list[int] = []  # unearth takes an index that fails for one that lacks the project
     with _session() as session:
+        session.event_hooks["response"].append(lambda response: statuses.append(response.status_code))
         index = _pip_setting("index-url")
         finder = PackageFinder(session, index_urls=index, no_binary=[":all:"], ignore_compatibility=True)
         for url in _pip_setting("extra-index-url"):
             finder.add_index_url(url)
         best = finder.find_best_match(wanted).best
-    if best is None:
-        raise CodexlabError(f"the package index has no source release of {wanted}")
-    return best
+    if best is not None:
+        return best
+    if failure := next(filter(is_transient_status, statuses), None):
+        raise TransientError(f"the package index answered {failure}")
+    raise CodexlabError(f"the package index has no source release of {wanted}")
 
 
 def _session() -> Any:

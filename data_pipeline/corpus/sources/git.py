@@ -6,12 +6,14 @@ import os
 import re
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Callable, Iterator
 
 from codexlab.data_pipeline.corpus.sources.documents import Document, Part, Reading
+from codexlab.data_pipeline.corpus.sources.retries import TransientError, tells_of_transient_failure, with_retries
 from codexlab.data_pipeline.corpus.sources.trees import Member, tree_documents
-from codexlab.io.errors import require
+from codexlab.io.errors import CodexlabError, require
+from codexlab.io.scratch import scratch_folder
+from codexlab.io.secrets import with_login_escaped, without_url_secrets
 
 _LONGEST_SECONDS = 3600
 
@@ -20,25 +22,23 @@ def is_git_url(name: str) -> bool:
     return bool(re.match(r"(git\+)?(https?|ssh|git|file)://|\w[\w.-]*@\w[\w.-]*:", name))
 
 
-def without_credentials(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
-
-
 def url_and_ref(source: str) -> tuple[str, str]:
     """`source` is a URL, and #BRANCH, #TAG or #COMMIT may follow."""
     require(shutil.which("git"), "Reading a repository by its URL needs git. Install it.")
-    url, _, ref = source.removeprefix("git+").partition("#")
+    url, _, ref = with_login_escaped(source).removeprefix("git+").partition("#")
     return url, ref or "HEAD"
 
 
 def commit_of(url: str, ref: str) -> str:
     is_commit = re.fullmatch("[0-9a-f]{40}", ref)
-    return ref if is_commit else _git("ls-remote", "--", url, ref, seconds=120).decode(errors="replace")
+    if is_commit:
+        return ref
+    return with_retries(lambda: _git("ls-remote", "--", url, ref, seconds=120)).decode(errors="replace")
 
 
 def git_part(source: str, reading: Reading) -> Part:
     url, ref = url_and_ref(source)
-    repo, commit = without_credentials(url).rstrip("/").removesuffix(".git"), commit_of(url, ref)
+    repo, commit = without_url_secrets(url).rstrip("/").removesuffix(".git"), commit_of(url, ref)
     return Part(repo, f"{repo} {commit}", reading.part_bytes // 4, functools.partial(_read, url, ref, repo, reading))
 
 
@@ -60,7 +60,9 @@ def _git(*arguments: str, seconds: int = _LONGEST_SECONDS) -> bytes:
         )
     except subprocess.TimeoutExpired:
         raise TimeoutError(f"git did not finish in {seconds} s") from None
-    require(not finished.returncode, without_credentials(finished.stderr.decode(errors="replace")))
+    if finished.returncode:
+        complaint = finished.stderr.decode(errors="replace")
+        raise (TransientError if tells_of_transient_failure(complaint) else CodexlabError)(complaint)
     return finished.stdout
 
 
@@ -71,9 +73,10 @@ def _read(url: str, ref: str, repo: str, reading: Reading) -> Iterator[Document]
 
 @contextlib.contextmanager
 def fetched(url: str, ref: str) -> Iterator[Callable[[], Iterator[Member]]]:
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as scratch:
+        folder = str(scratch)
         _git("init", "--bare", "--quiet", "--template=", folder)
-        _git("-C", folder, "fetch", "--quiet", "--depth=1", "--no-tags", "--", url, ref)
+        with_retries(lambda: _git("-C", folder, "fetch", "--quiet", "--depth=1", "--no-tags", "--", url, ref))
         yield functools.partial(_members, folder)
 
 

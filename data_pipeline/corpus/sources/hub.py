@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from codexlab.data_pipeline.corpus.sources.documents import Document, Part, Reading
+from codexlab.data_pipeline.corpus.sources.retries import with_retries
 from codexlab.data_pipeline.corpus.sources.rows import row_document
 from codexlab.data_pipeline.corpus.sources.stamps import Stamper
 from codexlab.io.errors import CodexlabError, first_line, require
@@ -24,8 +25,8 @@ def hub_parts(source: str, reading: Reading) -> list[Part]:
         else:
             from huggingface_hub import dataset_info
 
-            options["revision"] = stamp = str(dataset_info(name).sha)
-        count = _open(options).num_shards
+            options["revision"] = stamp = str(with_retries(lambda: dataset_info(name)).sha)
+        count = with_retries(lambda: _open(options)).num_shards
     except Exception as error:  # datasets and the Hub client each raise their own
         raise CodexlabError(f"Cannot open the dataset '{source}': {first_line(error)}") from None
     return [
@@ -48,6 +49,6 @@ def _open(options: dict[str, str]) -> Any:
 
 
 def _read(options: dict[str, str], index: int) -> Iterator[Document]:
-    rows = _open(options)
+    rows = with_retries(lambda: _open(options))
     for number, row in enumerate(rows.shard(rows.num_shards, index), start=1):
         yield row_document(row, f"{Path(options['path']).name}/{index}:{number}")

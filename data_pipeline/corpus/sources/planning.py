@@ -1,5 +1,6 @@
 """From the sources that a user names to shards: lists of parts, which depend on the input alone."""
 
+import dataclasses
 import functools
 import itertools
 import re
@@ -11,27 +12,32 @@ from pathlib import Path
 from codexlab.data_pipeline.corpus.sources.archives import ARCHIVE_SUFFIX, archive_documents, is_archive_url
 from codexlab.data_pipeline.corpus.sources.documents import Document, Part, Reading, is_python, storable
 from codexlab.data_pipeline.corpus.sources.folders import python_parts
-from codexlab.data_pipeline.corpus.sources.git import git_part, is_git_url, without_credentials
+from codexlab.data_pipeline.corpus.sources.git import git_part, is_git_url
 from codexlab.data_pipeline.corpus.sources.hub import hub_parts
+from codexlab.data_pipeline.corpus.sources.retries import is_transient
 from codexlab.data_pipeline.corpus.sources.stamps import Stamper
 from codexlab.data_pipeline.corpus.sources.tables import TABLE_SUFFIX, table_parts
 from codexlab.io.errors import first_line, is_disk_full, require, suggest
 from codexlab.io.progress import warn
-from codexlab.io.text import open_text
+from codexlab.io.secrets import without_secrets, without_url_secrets
+from codexlab.io.text import open_text, read_limited
+from codexlab.outputs.contents import require_intact
 from codexlab.outputs.fingerprints import digest
-from codexlab.outputs.manifest import visible_files
+from codexlab.outputs.manifest import visible_files, written_in
 from codexlab.problems.chains import training_chain_files
 from codexlab.settings.loading import PACKAGED
 
 _BUILT_IN = ("builtin:stdlib", "builtin:pypi", "builtin:chains")
 _NOT_STDLIB = {"site-packages", "dist-packages", "test", "tests", "idle_test"}
 _LOOKUPS_AT_ONCE = 8
+_LONGEST_LIST = 100_000_000  # characters
 
 
-def plan_shards(sources: Sequence[str], reading: Reading) -> list[list[Part]]:
+def plan_shards(sources: Sequence[str], reading: Reading, out: Path | None = None) -> list[list[Part]]:
+    """`out` may lie in a source, or be one: what has been written there is not read back."""
     names = [name for source in sources for name in listed_sources(source)]
     with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as threads:
-        parts = list(itertools.chain.from_iterable(threads.map(lambda name: _parts(name, reading), names)))
+        parts = list(itertools.chain.from_iterable(threads.map(lambda name: _parts(name, reading, out), names)))
     shards: list[list[Part]] = []
     room = 0
     for part in parts:
@@ -50,20 +56,32 @@ def part_documents(part: Part) -> Iterator[Document]:
     except Exception as error:  # each format's reader, git and the HTTP client raise their own
         if isinstance(error, MemoryError) or is_disk_full(error):
             raise
-        yield _unreadable(part.name, error)
+        yield _unreadable(part.name, error, part.source)
 
 
-def _unreadable(name: str, error: Exception) -> Document:
-    name = storable(without_credentials(name))
-    return Document(name, name, unusable="unreadable", detail=storable(without_credentials(first_line(error))))
+def _unreadable(name: str, error: Exception, url: str) -> Document:
+    name = storable(without_url_secrets(name))
+    detail = storable(without_secrets(first_line(error), url))
+    return Document(name, name, unusable="unreadable", detail=detail, may_pass=is_transient(error))
 
 
 def _or_unreadable(name: str, plan: Callable[[], list[Part]]) -> list[Part]:
     try:
         return plan()
     except Exception as error:
-        document = _unreadable(name, error)
-        return [Part(document.path, f"{document.path} is unreadable", 0, functools.partial(iter, [document]))]
+        document = _unreadable(name, error, name)
+        read = functools.partial(iter, [document])
+        failure = f"{document.path}: {document.detail}" if document.may_pass else ""
+        return [Part(document.path, f"{document.path} is unreadable", 0, read, failure=failure)]
+
+
+def _fetched(name: str, plan: Callable[[], list[Part]]) -> list[Part]:
+    return [dataclasses.replace(part, source=name) for part in _or_unreadable(name, plan)]
+
+
+def local_sources(sources: Sequence[str]) -> list[str]:
+    """Whatever may be a path: the sources, and those that they list."""
+    return [*sources, *(name.removeprefix("hf:") for source in sources for name in listed_sources(source))]
 
 
 def listed_sources(source: str) -> list[str]:
@@ -72,12 +90,13 @@ def listed_sources(source: str) -> list[str]:
     if path.suffix.lower() != ".txt" or not path.is_file():
         return [source]
     with open_text(path) as file:
-        lines = [text for line in file if (text := re.sub(r"(^|\s)#.*", "", line).strip())]
+        listed = read_limited(file, path, _LONGEST_LIST).split("\n")
+    lines = [text for line in listed if (text := re.sub(r"(^|\s)#.*", "", line).strip())]
     require(lines, f"{path} lists no sources.")
     return lines
 
 
-def _parts(name: str, reading: Reading) -> list[Part]:
+def _parts(name: str, reading: Reading, out: Path | None) -> list[Part]:
     if name == "builtin:stdlib":
         return _folder(Path(sysconfig.get_path("stdlib")), reading, _NOT_STDLIB)
     if name == "builtin:chains":
@@ -90,18 +109,19 @@ def _parts(name: str, reading: Reading) -> list[Part]:
         from codexlab.data_pipeline.corpus.sources import downloads
 
         wanted = downloads.requirement(name.removeprefix("pypi:"))
-        return _or_unreadable(name, lambda: [downloads.release_part(wanted, reading)])
+        return _fetched(name, lambda: [downloads.release_part(wanted, reading)])
     if is_archive_url(name):
         from codexlab.data_pipeline.corpus.sources import downloads
 
-        return _or_unreadable(name, lambda: [downloads.url_part(name, reading)])
+        return _fetched(name, lambda: [downloads.url_part(name, reading)])
     if is_git_url(name):
-        return _or_unreadable(name, lambda: [git_part(name, reading)])
+        return _fetched(name, lambda: [git_part(name, reading)])
     given = Path(name).expanduser()
     if given.is_dir():
-        return _folder(given.resolve(), reading, set())
+        return _folder(given.resolve(), reading, set(), written_in([out.resolve()]) if out else [])
     require(given.exists(), f"The source {given} does not exist.")
     require(given.is_file(), f"The source {given} is read more than once, so it must be a regular file, not a pipe.")
+    require_intact(given)
     path = given.parent.resolve() / given.name
     if is_python(path.name):
         return list(python_parts(path.parent, [path], reading))
@@ -116,7 +136,7 @@ def _is_data(path: Path) -> bool:
     return bool(TABLE_SUFFIX.search(path.name) or ARCHIVE_SUFFIX.search(path.name))
 
 
-def _folder(root: Path, reading: Reading, skipped: set[str]) -> list[Part]:
+def _folder(root: Path, reading: Reading, skipped: set[str], own: Sequence[Path] = ()) -> list[Part]:
     """A folder's .py files or, if it has none, its dataset files and archives."""
     data_files = []
 
@@ -124,13 +144,15 @@ def _folder(root: Path, reading: Reading, skipped: set[str]) -> list[Part]:
         for path in visible_files(root, skipped):
             if is_python(path.name):
                 yield path
-            elif _is_data(path):
+            elif _is_data(path) and not any(map(path.is_relative_to, own)):
                 data_files.append(path)
 
     parts = list(python_parts(root, python_files(), reading))
     require(parts or data_files, f"{root} holds no .py files, dataset files or archives.")
     if parts and sum(path.stat().st_size for path in data_files if path.is_file()) > sum(part.size for part in parts):
         warn(f"only the .py files of {root} are read. To read files such as {data_files[0].name}, name them too.")
+    if not parts and not any(path.parent == root for path in own):
+        require_intact(root)
     return parts or _data_parts(data_files, reading)
 
 

@@ -1,9 +1,9 @@
 """JSON Lines, Parquet and Arrow files. Plain JSON Lines and Parquet are cut into parts; the others are one each."""
 
-import codecs
 import functools
 import json
 import re
+import string
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -12,7 +12,10 @@ from codexlab.data_pipeline.corpus.sources.documents import Document, Part, Read
 from codexlab.data_pipeline.corpus.sources.rows import COLUMNS, row_document
 from codexlab.io.compression import is_compressed, open_binary
 from codexlab.io.errors import first_line
+from codexlab.io.json_limits import LONGEST_ROW
 from codexlab.io.jsonl import read_values
+from codexlab.io.tables import parquet_batch_rows
+from codexlab.io.text import open_text
 
 TABLE_SUFFIX = re.compile(r"\.(parquet|arrow|feather|(jsonl|ndjson|json(?=\.))(\.(gz|zstd?|bz2|xz))?)$", re.IGNORECASE)
 _CHUNK = 2**20
@@ -28,11 +31,12 @@ def table_parts(path: Path, size: int, stamp: str, reading: Reading) -> list[Par
         return [part(share, _parquet, groups) for share, groups in _row_groups(path, reading.part_bytes)]
     if magic == b"ARROW1" or path.suffix.lower() in (".arrow", ".feather"):
         return [part(size, _arrow)]
-    with open_binary(path) as file:
-        head = file.read(_CHUNK).removeprefix(codecs.BOM_UTF8)
-    if head.lstrip().startswith((b"[", codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or re.search(rb"}\r+[^\r\n]", head):
+    with open_text(path, errors="replace", newline="") as text:
+        head = text.read(_CHUNK)
+    # Only where a line ends with the byte \n can a file be cut without being read.
+    if not text.encoding.startswith("utf-8") or head.lstrip().startswith("[") or re.search(r"}\r+[^\r\n]", head):
         return [part(size, _other_json)]
-    longest = 8 * reading.most_bytes  # an escape takes six bytes
+    longest = min(8 * reading.most_bytes, LONGEST_ROW)  # an escape takes six bytes
     if is_compressed(magic):
         return [part(4 * size, _json_lines, 0, None, 1, longest)]
     ranges = _line_ranges(path, reading.part_bytes)
@@ -63,11 +67,10 @@ def _json_lines(path: Path, start: int, end: int | None, number: int, longest: i
             if size == longest and not line.endswith(b"\n"):
                 size += _skip_line(file)
                 yield Document("", place, unusable="too_large", size=size)
-            elif line.removeprefix(codecs.BOM_UTF8).strip():
+            # Bytes that are not UTF-8 become lone surrogates, which cost that one file.
+            elif text := line.decode("utf-8-sig", "surrogateescape").strip(string.whitespace):
                 try:
-                    # Bytes that are not UTF-8 become lone surrogates, which cost that one file.
-                    text = line.rstrip(b", \t\r\n").decode("utf-8-sig", "surrogateescape")
-                    yield row_document(json.loads(text, strict=False), place)
+                    yield row_document(json.loads(text.rstrip(", \t"), strict=False), place)
                 except (ValueError, RecursionError) as error:
                     yield Document("", place, unusable="unreadable", size=size, detail=f"not JSON: {first_line(error)}")
             start, number = start + size, number + 1
@@ -103,7 +106,9 @@ def _parquet(path: Path, groups: range) -> Iterator[Document]:
     with parquet.ParquetFile(path, buffer_size=_CHUNK, pre_buffer=False) as file:
         first = 1 + sum(file.metadata.row_group(group).num_rows for group in range(groups.start))
         columns = _wanted(file.schema_arrow.names)
-        batches = file.iter_batches(batch_size=64, row_groups=list(groups), columns=columns, use_threads=False)
+        batches = file.iter_batches(
+            parquet_batch_rows(file, 64, path), row_groups=list(groups), columns=columns, use_threads=False
+        )
         yield from _documents((row for batch in batches for row in batch.to_pylist()), path, first)
 
 

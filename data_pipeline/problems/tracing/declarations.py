@@ -12,6 +12,8 @@ from typing import Any
 
 import yaml
 
+from codexlab.settings.yaml_limits import parse_yaml
+
 _LARGEST_FILE = 2**20
 _TOX_FACTORS = re.compile(r"^([\w!{},.-]+):\s+")
 
@@ -58,7 +60,7 @@ class Declarations:
             if name.endswith(".toml"):
                 return tomllib.loads(self.text(name))
             if name.endswith((".yml", ".yaml")):
-                return yaml.safe_load(self.text(name))
+                return parse_yaml(self.text(name), allow_repeats=True)
             parser = configparser.RawConfigParser(strict=False)
             parser.read_string(self.text(name))
             return {section: dict(parser[section]) for section in parser.sections()}

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import importlib.metadata
 import json
+import os
 import subprocess
 import sys
 import sysconfig
@@ -15,12 +16,12 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from codexlab.data_pipeline.corpus.sources.archives import archive_members
-from codexlab.data_pipeline.corpus.sources.git import without_credentials
+from codexlab.data_pipeline.corpus.sources.retries import is_transient, tells_of_transient_failure
 from codexlab.data_pipeline.problems.tracing.config import TraceConfig
 from codexlab.data_pipeline.problems.tracing.declarations import Declarations, lines
 from codexlab.data_pipeline.problems.tracing.projects import Project, unpack
 from codexlab.data_pipeline.problems.tracing.requirements import needed_by_tests, parsed
-from codexlab.io.errors import CodexlabError, SandboxError, first_line, require
+from codexlab.io.errors import CodexlabError, SandboxError, first_line, is_disk_full, require
 from codexlab.io.jsonl import Row
 from codexlab.sandbox.connection import Execution
 from codexlab.sandbox.jobs import script_job
@@ -51,6 +52,8 @@ class Environment:
         self._lent = _lend(self._tools)
         self.built: Path | None = None
         self.notes: list[str] = []
+        self.unreached: list[str] = []  # what could not be installed, for a reason that may pass
+        self._has_index_failed = False  # at pip's last try
 
     def set_up(self, source: Path) -> None:
         project, name, declared = Declarations(source), source.name, []
@@ -100,12 +103,15 @@ class Environment:
 
     def _install(self, wanted: list[Requirement], into: Path, depth: int) -> None:
         missing = [each for each in wanted if not self._is_lent(each)]
-        if not missing or (len(missing) > 1 and _install_wheels(missing, into)):
+        if not missing or (len(missing) > 1 and self._install_wheels(missing, into)):
             return
         for each in missing:
             # An old pin may have no wheel for this Python.
-            if _install_wheels([each], into) or (each.specifier and _install_wheels([Requirement(each.name)], into)):
+            if self._install_wheels([each], into) or (
+                each.specifier and self._install_wheels([Requirement(each.name)], into)
+            ):
                 continue
+            has_index_failed = self._has_index_failed
             try:
                 require(depth > 0, "it has no wheel")
                 location = f"pypi:{each.name}{each.specifier}"
@@ -116,21 +122,33 @@ class Environment:
             except SandboxError:
                 raise
             except Exception as error:  # the index's client and the archive's reader raise their own
-                self.notes.append(f"{each} could not be installed ({without_credentials(first_line(error))})")
+                if is_disk_full(error):
+                    raise
+                self.notes.append(f"{each} could not be installed ({first_line(error)})")
+                if has_index_failed or is_transient(error):
+                    self.unreached.append(self.notes[-1])
+
+    def _install_wheels(self, wanted: list[Requirement], into: Path) -> bool:
+        into.mkdir(exist_ok=True)
+        command = [sys.executable, "-I", "-m", "pip", "install", "--only-binary=:all:", "--no-compile", "--no-input"]
+        command += ["-vv", "--disable-pip-version-check", "--no-user", f"--target={into}", "--", *map(str, wanted)]
+        with tempfile.TemporaryDirectory(dir=self._scratch) as empty:
+            options: Row = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+            options |= {"text": True, "errors": "replace"}
+            try:
+                pip = subprocess.run(
+                    command, cwd=empty, env=os.environ | {"TMPDIR": empty}, timeout=_INSTALL_SECONDS, **options
+                )
+            except subprocess.TimeoutExpired:
+                self._has_index_failed = True
+                return False
+        # pip tries again by itself. It then says that there is no such project, and the cause only at -vv.
+        self._has_index_failed = tells_of_transient_failure(pip.stdout)
+        return not pip.returncode
 
     def _is_lent(self, wanted: Requirement) -> bool:
         version = self._lent.get(canonicalize_name(wanted.name))
         return version is not None and wanted.specifier.contains(version, prereleases=True)
-
-
-def _install_wheels(wanted: list[Requirement], into: Path) -> bool:
-    into.mkdir(exist_ok=True)
-    command = [sys.executable, "-I", "-m", "pip", "install", "--only-binary=:all:", "--no-compile", "--no-input"]
-    command += ["--disable-pip-version-check", "--no-user", f"--target={into}", "--", *map(str, wanted)]
-    with contextlib.suppress(subprocess.TimeoutExpired), tempfile.TemporaryDirectory() as empty:
-        options: Row = {"stdin": subprocess.DEVNULL, "capture_output": True, "timeout": _INSTALL_SECONDS}
-        return not subprocess.run(command, cwd=empty, **options).returncode
-    return False
 
 
 def _lend(folder: Path) -> dict[str, str]:

@@ -8,8 +8,10 @@ from pathlib import Path
 from codexlab.data_pipeline.corpus.sources import git
 from codexlab.data_pipeline.corpus.sources.archives import ARCHIVE_SUFFIX, archive_members, is_archive_url
 from codexlab.data_pipeline.corpus.sources.planning import listed_sources
+from codexlab.data_pipeline.corpus.sources.retries import TransientError, is_transient
 from codexlab.data_pipeline.corpus.sources.trees import Member, safe_path
-from codexlab.io.errors import first_line, require
+from codexlab.io.errors import CodexlabError, first_line, require
+from codexlab.io.secrets import without_secrets, without_url_secrets
 from codexlab.outputs.fingerprints import digest, files_digest
 from codexlab.outputs.manifest import visible_files
 from codexlab.sandbox.launch import module_path
@@ -25,6 +27,11 @@ class Project:
     location: str
     stamp: str  # changes with the project's files
     failure: str = ""  # why it could not be looked up
+    may_pass: bool = False  # whether that is worth trying again
+
+    @property
+    def is_fetched(self) -> bool:
+        return not self.location.startswith(("/", "module:"))
 
     @property
     def module(self) -> str:
@@ -32,7 +39,8 @@ class Project:
 
     def fetch(self, scratch: Path) -> Path:
         """The project's folder: the user's own, or a new one under `scratch`."""
-        require(not self.failure, self.failure)
+        if self.failure:
+            raise (TransientError if self.may_pass else CodexlabError)(self.failure)
         if Path(self.location).is_dir():
             return Path(self.location)
         folder = scratch / "source"
@@ -61,9 +69,14 @@ def unpack(members: Iterable[Member], folder: Path) -> None:
             path.write_bytes(member.read(_LARGEST_FILE))
 
 
-def find_projects(names: Iterable[str]) -> list[Project]:
+def listed_projects(names: Iterable[str]) -> list[str]:
     lists = (str(PACKAGED / "problems" / "projects.txt") if name == _SHIPPED else name for name in names)
-    return [_find(name) for name in dict.fromkeys(each for source in lists for each in listed_sources(source))]
+    return list(dict.fromkeys(each for source in lists for each in listed_sources(source)))
+
+
+def find_projects(names: Iterable[str]) -> list[Project]:
+    """One for each of `listed_projects`."""
+    return [_find(name) for name in listed_projects(names)]
 
 
 def _find(name: str) -> Project:
@@ -84,7 +97,7 @@ def _look_up(name: str) -> Project:
     from codexlab.data_pipeline.corpus.sources import downloads
 
     wanted = downloads.requirement(name.removeprefix("pypi:")) if name.startswith("pypi:") else None
-    shown = git.without_credentials(name).partition("?")[0]
+    shown = without_url_secrets(name).partition("?")[0]
     try:
         if wanted:
             pinned = f"pypi:{downloads.pinned_release(wanted)}"
@@ -92,7 +105,9 @@ def _look_up(name: str) -> Project:
         stamp = downloads.url_stamp(name) if is_archive_url(name) else git.commit_of(*git.url_and_ref(name))
         return Project(shown, name, f"{shown} {stamp}")
     except Exception as error:  # git and the HTTP client raise their own
-        return Project(shown, name, f"{shown} is unreachable", git.without_credentials(first_line(error)))
+        return Project(
+            shown, name, f"{shown} is unreachable", without_secrets(first_line(error), name), is_transient(error)
+        )
 
 
 def _stamp(path: Path) -> str:

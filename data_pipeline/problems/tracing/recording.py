@@ -4,12 +4,11 @@ import gzip
 import importlib.metadata
 import re
 import shlex
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from codexlab.data_pipeline.corpus.sources.git import without_credentials
+from codexlab.data_pipeline.corpus.sources.retries import is_transient
 from codexlab.data_pipeline.problems.tracing.config import TraceConfig
 from codexlab.data_pipeline.problems.tracing.declarations import Declarations
 from codexlab.data_pipeline.problems.tracing.environment import Environment
@@ -21,27 +20,32 @@ from codexlab.data_pipeline.problems.tracing.suites import pytest_command as def
 from codexlab.io.errors import SandboxError, first_line, is_disk_full
 from codexlab.io.files import write_json
 from codexlab.io.jsonl import Row
+from codexlab.io.scratch import scratch_folder
+from codexlab.io.secrets import without_secrets
 from codexlab.sandbox.connection import Execution
 from codexlab.sandbox.launch import module_path
 
 
 def record_project(project: Project, config: TraceConfig, folder: Path) -> None:
     began = time.monotonic()
-    summary: Row = {"ran": False, "calls": 0, "notes": []}
-    with tempfile.TemporaryDirectory(prefix="codexlab-") as scratch, gzip.open(folder / CALLS, "wt", 1) as output:
+    summary: Row = {"ran": False, "calls": 0, "notes": [], "unreached": []}
+    with scratch_folder() as scratch, gzip.open(folder / CALLS, "wt", 1) as output:
         try:
-            for printed in _record(project, config, Path(scratch), summary):
+            for printed in _record(project, config, scratch, summary):
                 output.write(printed + "\n")
         except Exception as error:  # whatever a project's files hold, they must not end the others' run
             if isinstance(error, SandboxError) or is_disk_full(error):
                 raise
-            summary["notes"].append(without_credentials(first_line(error)))
+            summary["notes"].append(without_secrets(first_line(error), project.location))
+            if is_transient(error):
+                summary["unreached"].append(summary["notes"][-1])
     write_json(folder / SUMMARY, summary | {"seconds": round(time.monotonic() - began, 1)})
 
 
 def _record(project: Project, config: TraceConfig, scratch: Path, summary: Row) -> Iterator[str]:
     environment = Environment(scratch, config)
     summary["notes"] = notes = environment.notes
+    summary["unreached"] = environment.unreached
     source = None if project.module else project.fetch(scratch)
     if source:
         environment.set_up(source)

@@ -115,6 +115,6 @@ def test_two_processes_give_the_samples_of_one(cli, launch, flags, texts, tmp_pa
 
 def test_a_failure_in_a_recipes_processes_is_told_once(chains, code_tokenizer, tmp_path, capfd):
     with pytest.raises(codexlab.CodexlabError, match="2 processes"):
-        on_devices(codexlab.sample, 2)(code_tokenizer, out=tmp_path, problems=chains)
+        on_devices(codexlab.sample, 2, on_every_rank=False)(code_tokenizer, out=tmp_path, problems=chains)
     assert capfd.readouterr().err.count("error: Cannot load a causal language model") == 1
     assert not list(tmp_path.iterdir())

@@ -14,5 +14,5 @@ def test_packed_tokens_decode_to_the_corpus(corpus, packed, codec, rows_of):
 def test_a_lost_shard_is_noticed(corpus, code_tokenizer, tmp_path):
     codexlab.pack_corpus(corpus, tmp_path, tokenizer=code_tokenizer)
     (tmp_path / "train" / "00000.bin").unlink()
-    with pytest.raises(codexlab.CodexlabError, match="were packed"):
+    with pytest.raises(codexlab.CodexlabError, match=r"train/00000\.bin is missing"):
         PackedTokens(tmp_path).split("train")

@@ -1,0 +1,50 @@
+"""What has changed since a stored folder was made."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from codexlab.io.jsonl import Row, read_jsonl
+from codexlab.io.secrets import without_stored_secrets
+
+# Raised with every fix that would change a stored result, and every change to what an unset setting means. A folder
+# keeps the revision that it was started under; the first release's, which store none, have 0.
+REVISION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Fix:
+    revision: int  # the first that has it
+    affects: Callable[[Path, Row], bool]  # a folder, with its manifest
+    fault: str
+
+
+def _lacks_a_download(folder: Path, manifest: Row) -> bool:
+    counts = manifest["counts"]
+    if manifest["stage"] == "corpus build" and counts["dropped"].get("unreadable"):
+        unread = (row["repo"] for _, row in read_jsonl(folder / "dropped.jsonl") if row["reason"] == "unreadable")
+        return any(re.search("://|^pypi:|^hf:|@.+:", source) for source in unread)
+    if manifest["stage"] == "problems trace":
+        return any(lacks_a_dependency(row["notes"]) for _, row in read_jsonl(folder / "projects.jsonl"))
+    return False
+
+
+def lacks_a_dependency(notes: Iterable[str]) -> bool:
+    return any("could not be installed" in note for note in notes)
+
+
+def _holds_a_secret(folder: Path, manifest: Row) -> bool:
+    # A recipe's and a ladder's own manifests are written anew each time.
+    return manifest["stage"] == "corpus build" and bool(without_stored_secrets(manifest) != manifest)
+
+
+FIXES = [
+    Fix(1, _lacks_a_download, "did not try a failed download again, so it may lack what a server failed to send"),
+    Fix(1, _holds_a_secret, "stored a URL's password or token in manifest.json, and perhaps in dropped.jsonl"),
+]
+
+
+def faults_fixed_since(folder: Path, manifest: Row) -> list[str]:
+    later = (fix for fix in FIXES if fix.revision > manifest.get("revision", 0))
+    return [fix.fault for fix in later if fix.affects(folder, manifest)]

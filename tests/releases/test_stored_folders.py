@@ -1,0 +1,213 @@
+"""What a release stored is reused, resumed and read by today's code. If a test here fails, change the code."""
+
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+
+@pytest.mark.parametrize(
+    ("name", "digest"), [("b139464.tar.xz", "7c65d3fbbda13b76"), ("b139464.json", "f4e9a0ea78196aec")]
+)
+def test_what_a_release_left_is_never_made_again(name, digest):
+    assert hashlib.sha256(Path(__file__).with_name(name).read_bytes()).hexdigest().startswith(digest)
+
+
+def counts(folder):
+    return json.loads(Path(folder, "manifest.json").read_text())["counts"]
+
+
+def test_every_finished_folder_is_reused_by_its_command(stored, cli, snapshot):
+    # These list their inner folders anew each time.
+    relisted = (
+        "compared/",
+        "temperatures/manifest",
+        "ladder/manifest",
+        "recipe/manifest",
+        "recipe/report",
+        "recipe/figures",
+    )
+
+    def files():
+        return {
+            name: (data, Path(name).stat().st_mtime_ns)
+            for name, data in snapshot(Path()).items()
+            if not name.startswith(relisted) and name != "recipe/summary.json"
+        }
+
+    finished = {name: counts(name) for name in stored if not name.endswith("interrupted")}
+    before = files()
+    for name, figures in finished.items():
+        status, output, error = cli(*stored[name], "--json")
+        assert status == 0 and "earlier codexlab" not in error and "repairing" not in error, error
+        assert figures.items() <= json.loads(output).items()
+    assert files() == before
+
+
+def test_every_folder_serves_as_an_input(stored, cli, read_rows):
+    """Each command, writing elsewhere, reads the stored folders and comes to the stored result."""
+    for name, words in stored.items():
+        if name.endswith(("interrupted", "unbroken")) or name in ("recipe", "traced", "probe-misalignment"):
+            continue
+        status, _, error = cli(*words[:-1], f"again/{name}")
+        assert status == 0, error
+        for exact in ("problems.jsonl", "train/00000.bin", "tokenizer.json", "fit.json", "grades.json"):
+            if Path(name, exact).exists():
+                assert Path("again", name, exact).read_bytes() == Path(name, exact).read_bytes()
+        if "heldout_loss" in counts(name):
+            assert counts(f"again/{name}")["heldout_loss"] == pytest.approx(counts(name)["heldout_loss"], abs=1e-4)
+    assert read_rows("again/graded/verdicts.jsonl") == read_rows("graded/verdicts.jsonl")
+    assert cli("problems", "import", "traced", "filter", "chains", "--out", "again/merged")[0] == 0
+    assert counts("again/merged")["candidates"] == sum(counts(name)["kept"] for name in ("traced", "filter", "chains"))
+    shown = [name for name in stored if not name.endswith("interrupted") and name != "report"]
+    assert cli("report", *shown, "--out", "again/all")[0] == 0
+
+
+@pytest.mark.parametrize(("name", "step"), [("codex", 6), ("codex-s", 16)])
+def test_an_interrupted_training_ends_as_that_release_would_have_ended_it(stored, cli, read_rows, name, step):
+    """Its learning rate was left unset. A later default must not reach it."""
+    assert json.loads(Path(f"{name}-interrupted/.started.json").read_text())["config"]["optim"]["learning_rate"] is None
+    status, _, error = cli(*stored[f"{name}-interrupted"])
+    assert status == 0 and f"resuming after step {step}" in error
+    runs = [Path(f"{name}-{kind}") for kind in ("interrupted", "unbroken")]
+    resumed, unbroken = (
+        [(row["step"], row.get("learning_rate", 0)) for row in read_rows(run / "metrics.jsonl")] for run in runs
+    )
+    assert [step for step, _ in resumed] == [step for step, _ in unbroken]
+    assert [rate for _, rate in resumed] == pytest.approx([rate for _, rate in unbroken], rel=1e-12)
+    weights = [load_file(run / "model/model.safetensors") for run in runs]
+    torch.testing.assert_close(*weights, atol=1e-3, rtol=0)  # another processor rounds otherwise
+
+
+def test_other_interrupted_stages_go_on(stored, cli, snapshot, read_rows):
+    (part,) = Path("sample-interrupted/.drawn").iterdir()
+    drawn = json.loads(part.read_text().splitlines()[0])[2]
+    for name in ("corpus", "import", "sample"):
+        assert cli(*stored[f"{name}-interrupted"])[0] == 0
+        assert not list(Path(f"{name}-interrupted").glob(".*"))
+    assert snapshot(Path("corpus-interrupted/train")) == snapshot(Path("corpus/train"))
+    assert counts("import-interrupted")["kept"] == 400
+    samples = read_rows("sample-interrupted/samples.jsonl")
+    assert len(samples) == 1600 and samples[:4] == drawn
+
+
+def test_reusing_a_result_that_a_fix_would_change_says_so(stored, cli):
+    lost = {"path": "u", "repo": "https://host.invalid/a.tgz", "reason": "unreadable", "bytes": 0, "detail": "503"}
+    with Path("corpus/dropped.jsonl").open("a") as file:
+        file.write(json.dumps(lost) + "\n")
+    manifest = json.loads(Path("corpus/manifest.json").read_text())
+    manifest["counts"]["dropped"]["unreadable"] = 1
+    manifest["counts"]["sources"].append("https://host.invalid/a.tgz?token=s3cret")
+    Path("corpus/manifest.json").write_text(json.dumps(manifest))
+    status, output, error = cli(*stored["corpus"], "--json")
+    assert status == 0 and "failed download" in error and "password or token" in error and "s3cret" not in output
+    assert cli(*stored["corpus"], "--overwrite")[0] == 0 and "unreadable" not in counts("corpus")["dropped"]
+
+
+def cut(path):
+    """At the end of a line, if it has any."""
+    data = path.read_bytes()
+    half = data[: len(data) // 2]
+    path.write_bytes(half[: half.rfind(b"\n") + 1] if path.suffix == ".jsonl" else half)
+
+
+@pytest.mark.parametrize("maker", ["that release", "this one"])
+@pytest.mark.parametrize(
+    ("file", "damage", "reader"),
+    [
+        ("corpus/train/00000.parquet", Path.unlink, "tokens"),
+        ("corpus/heldout/00000.parquet", cut, "vocabulary"),
+        ("tokenizer/tokenizer.json", cut, "tokens"),
+        ("tokens/train/00000.bin", cut, "codex"),
+        ("imported/problems.jsonl", cut, "filter"),
+        ("filter/samples.jsonl", cut, None),
+        ("filter/splits/train.parquet", Path.unlink, None),
+        ("codex/model/model.safetensors", cut, "evaluated"),
+        ("codex/metrics.jsonl", cut, "report"),
+        ("samples/samples.jsonl", cut, "graded"),
+        ("evaluated/verdicts.jsonl", cut, "study-bleu"),
+        ("evaluated/verdicts.jsonl", Path.unlink, "ranked"),
+        ("graded/scores.json", cut, "compared"),
+        ("described/docstrings.jsonl", cut, "proxy"),
+        ("report/report.html", cut, None),
+    ],
+)
+def test_damage_is_refused_by_name_and_repaired(stored, cli, file, damage, reader, maker):
+    path = Path(file)
+    name = path.parts[0]
+    if maker == "this one":
+        shutil.rmtree(name)
+        assert cli(*stored[name])[0] == 0
+    whole = path.read_bytes()
+    damage(path)
+    if reader:
+        status, _, error = cli(*stored[reader][:-1], "elsewhere")
+        assert status == 2 and f"{name} is damaged: {path.parts[1]}" in error
+    status, _, error = cli(*stored[name])
+    assert status == 0 and "repairing" in error
+    if path.suffix == ".jsonl":  # times, and on another processor the last digits, differ
+        assert path.read_bytes().count(b"\n") == whole.count(b"\n")
+    else:
+        assert len(path.read_bytes()) == pytest.approx(len(whole), rel=0.05)
+    assert "already finished" in cli(*stored[name])[2]
+    assert not reader or cli(*stored[reader][:-1], "elsewhere")[0] == 0
+
+
+@pytest.mark.parametrize("maker", ["that release", "this one"])
+def test_editing_a_card_or_deleting_checkpoints_is_no_damage(stored, cli, maker):
+    if maker == "this one":
+        shutil.rmtree("codex-s")
+        cli(*stored["codex-s"])
+    shutil.rmtree("codex-s/checkpoints")
+    Path("codex-s/model/README.md").write_text("Mine.")
+    assert "already finished" in cli(*stored["codex-s"])[2]
+    assert cli(*stored["samples"][:-1], "elsewhere")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "mine"),
+    [
+        (
+            "codex-s",
+            "--seed 1",
+            ["model/notes.txt", "checkpoints/best-ever/weights", "checkpoints/step-00000001-copy/a"],
+        ),
+        ("corpus", "--heldout_fraction 0.5", ["train/mine.py", ".shards/mine"]),
+        ("imported", "--heldout_fraction 0.5", ["splits/mine.parquet", ".work/mine"]),
+        ("traced", "--max_tests 4", [".recorded/mine"]),
+        ("recipe", "", ["figures/mine.png"]),
+    ],
+)
+def test_overwriting_leaves_the_users_files_among_ours(stored, cli, name, flags, mine):
+    for path in (Path(name, each) for each in mine):
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("mine")
+    before = Path(name, "manifest.json").read_text()
+    assert cli(*stored[name], *flags.split(), "--overwrite")[0] == 0
+    assert Path(name, "manifest.json").read_text() != before
+    assert all(Path(name, each).read_text() == "mine" for each in mine)
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "message"),
+    [
+        ("codex-s", "--context_length 3", "No problem in filter can train"),
+        ("codex-s-interrupted", "--context_length 3", "No problem in filter can train"),
+        ("codex-s", "--model codex-s", "would replace the input"),
+        ("corpus", "--max_bytes 1", "No file is left"),
+        ("filter", "--model vocabulary", "Cannot load a causal language model"),
+        ("imported", "--benchmarks imported", "would replace the input"),
+        ("recipe", "--sources corpus/train --fresh null --model vocabulary", "Cannot load a causal language model"),
+        ("recipe", "--fresh null --model recipe/codex-s", "would replace the input"),
+        ("recipe", "--problems.files recipe/filter", "would replace the input"),
+    ],
+)
+def test_overwriting_with_a_bad_input_changes_nothing(stored, cli, snapshot, name, flags, message):
+    before = snapshot(Path(name))
+    status, _, error = cli(*stored[name], *flags.split(), "--overwrite")
+    assert status == 2 and message in error
+    assert snapshot(Path(name)) == before
