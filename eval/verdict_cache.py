@@ -21,7 +21,7 @@ from codexlab.sandbox.pool import Sandbox
 CACHE = ".verdicts.sqlite"
 CACHE_FILES = (CACHE, f"{CACHE}-journal")
 VERDICT_KEYS = ("passed", "result", "outcome", "failure", "passed_examples")
-_SECONDS_BETWEEN_COMMITS = 2
+SECONDS_BETWEEN_COMMITS = 2
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
 
 
@@ -57,7 +57,7 @@ class VerdictCache:
 
     def put(self, key: bytes, verdict: Row) -> None:
         self._database.execute("INSERT OR IGNORE INTO verdicts VALUES (?, ?)", (key, json.dumps(verdict)))
-        if time.monotonic() - self._committed > _SECONDS_BETWEEN_COMMITS:
+        if time.monotonic() - self._committed > SECONDS_BETWEEN_COMMITS:
             self._database.commit()
             self._committed = time.monotonic()
 

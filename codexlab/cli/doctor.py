@@ -1,11 +1,10 @@
 """`doctor`: what this machine can do, and how to get the rest."""
 
-import os
 import platform
 import shutil
 from collections.abc import Iterator
 
-from codexlab.distributed.devices import usable_cores
+from codexlab.distributed.devices import host_memory_gib, usable_cores
 from codexlab.io.errors import CodexlabError
 from codexlab.io.jsonl import Row
 from codexlab.outputs.version import installed_version
@@ -41,7 +40,7 @@ def describe_machine(checks: Row) -> str:
 
 
 def _hardware() -> Iterator[_Check]:
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    memory = host_memory_gib()
     disk = shutil.disk_usage(".").free / 2**30
     yield "python", True, f"{platform.python_version()} on {platform.system()} {platform.release()}"
     yield "cpu", True, f"{usable_cores()} cores"

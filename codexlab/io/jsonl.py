@@ -13,7 +13,7 @@ from codexlab.io.json_limits import LONGEST_ROW, PastLimit, parse_json, parse_js
 from codexlab.io.text import open_text
 
 Row = dict[str, Any]
-_CHUNK = 2**16
+READ_AT_ONCE = 2**16
 _AFTER_ITEM = re.compile(r"\s*([,\]])")
 
 
@@ -31,7 +31,7 @@ def as_object(value: Any, place: str) -> Row:
 def read_values(path: Path) -> Iterator[tuple[str, Any]]:
     """Stream the lines of a JSON Lines file, or the items of a file that is one JSON array."""
     with open_text(path) as file:
-        is_array = file.read(_CHUNK).lstrip().startswith("[")
+        is_array = file.read(READ_AT_ONCE).lstrip().startswith("[")
     with open_text(path) as file:
         yield from _array_items(file, path) if is_array else _lines(file, path)
 
@@ -54,7 +54,7 @@ def _lines(file: TextIO, path: Path) -> Iterator[tuple[str, Any]]:
 
 
 def _array_items(file: TextIO, path: Path) -> Iterator[tuple[str, Any]]:
-    buffer = file.read(_CHUNK).lstrip()[1:]
+    buffer = file.read(READ_AT_ONCE).lstrip()[1:]
     for number in itertools.count(1):
         while True:
             buffer = buffer.lstrip()
@@ -70,13 +70,13 @@ def _array_items(file: TextIO, path: Path) -> Iterator[tuple[str, Any]]:
             except json.JSONDecodeError as error:
                 fault = error.msg
             # The item may only be cut off by the end of what has been read.
-            more = file.read(min(max(_CHUNK, len(buffer)), LONGEST_ROW - len(buffer)) or 1)
+            more = file.read(min(max(READ_AT_ONCE, len(buffer)), LONGEST_ROW - len(buffer)) or 1)
             require(more, f"{path}, item {number}: not valid JSON ({fault}).")
             buffer += more
         yield f"{path}, item {number}", value
         buffer = buffer[separator.end() :]
         if separator[1] == "]":
-            require(not (buffer + file.read(_CHUNK)).strip(), f"{path} goes on after the end of its JSON array.")
+            require(not (buffer + file.read(READ_AT_ONCE)).strip(), f"{path} goes on after the end of its JSON array.")
             return
 
 

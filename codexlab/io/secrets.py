@@ -7,9 +7,11 @@ from typing import Any
 
 _KEY_VARIABLES = ("OPENAI_API_KEY", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "WANDB_API_KEY")
 _SHORTEST_KEY = 8  # shorter ones, such as EMPTY, are placeholders, and occur in any text
-# People paste passwords as they are, with slashes in them. What stands before the first slash is then no host and port.
-_RAW_LOGIN = r"(?![^/\s@]*(?:[.\]]|localhost)[^/\s@:]*:\d+[/?#])[^/\s@:\[]*:(?!\d+/(?:\S*/)?@)[^\s@]*@(?:[^/\s]*@)?"
-_LOGIN = re.compile(rf"(?<=://)(?:{_RAW_LOGIN}|[^/\s]*@)")
+_HOST = r"(?:\d+(?:\.\d+){3}|localhost|[\w.-]+\.[A-Za-z]+|\[[\w:]+\])(?::\d+)?/"
+# People paste passwords as they are, slashes included. A path may hold an @ too, so a likely host decides first.
+_RAW_LOGIN = rf"(?!{_HOST})[^/\s@:\[]*:\S*?@"
+_LOGIN = re.compile(rf"(?<=://)(?:[^/\s]*@(?={_HOST})|{_RAW_LOGIN}(?={_HOST})|[^/\s]*@|(?![^/]*:\d+/){_RAW_LOGIN})")
+_BAD_PORT = re.compile(r"[^/]*://(?:[^/?#]*@)?[^/?#@:\[]*:(?!\d+[/?#])[^/?#@]*[/?#]")
 _QUERY = re.compile(r"(://[^\s?#]*+)\?([^\s#'\"`]*[^\s#'\"`.,;:)])")
 
 
@@ -38,8 +40,13 @@ def without_stored_secrets(value: Any) -> Any:
 
 
 def with_login_escaped(url: str) -> str:
-    """A client would take part of such a password for the host or the port, and show it in its error."""
-    return _LOGIN.sub(lambda login: urllib.parse.quote(login[0][:-1], safe="%:!$&'()*+,;=") + "@", url, count=1)
+    """A client would take part of a password with a slash for the port, and show it in its error.
+
+    A URL that is valid as it stands keeps its meaning, so that nothing is ever sent to another host.
+    """
+    if not _BAD_PORT.match(url):
+        return url
+    return _LOGIN.sub(lambda login: urllib.parse.quote(login[0][:-1], safe="%:") + "@", url, count=1)
 
 
 def _secrets_of(url: str) -> list[str]:

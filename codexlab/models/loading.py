@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from codexlab.distributed.devices import host_memory_gib
 from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.files import StrPath
 from codexlab.models.settings import FreshModelConfig, Precision
@@ -77,6 +78,11 @@ def fresh_model(config: FreshModelConfig, codec: Codec, device: str = "cpu") -> 
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 
+    gib = 4 * config.width * (12 * config.layers * config.width + len(codec.token_bytes)) / 2**30
+    require(
+        device != "cpu" or gib < host_memory_gib(),
+        f"The fresh model takes {gib:,.0f} GiB, more than this machine has. Lower fresh.layers or fresh.width.",
+    )
     particular: dict[str, dict[str, Any]] = {
         "gpt2": {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0, "activation_function": "gelu"},
         # Three matrices of 8/3 the width hold as many parameters as GPT-2's two of 4 times the width.

@@ -15,7 +15,7 @@ from codexlab.problems.sample import VERDICTS
 from codexlab.problems.sets import ProblemSet
 from codexlab.report.outputs import Finished
 
-_MOST_PROBLEMS, _MOST_SAMPLES, _MOST_CHARACTERS = 2000, 40_000, 6000
+_MOST_PROBLEMS, MOST_SAMPLES, _MOST_CHARACTERS = 2000, 40_000, 6000
 
 
 def browser_data(graded: Finished, problems: StrPath | None) -> Row:
@@ -29,7 +29,7 @@ def browser_data(graded: Finished, problems: StrPath | None) -> Row:
         notes.append("The problems have moved or changed, so their prompts are not shown.")
     if len(run.sizes) > _MOST_PROBLEMS:
         notes.append(f"These are the first {_MOST_PROBLEMS:,} of {len(run.sizes):,} problems.")
-    most = _MOST_SAMPLES // min(len(run.sizes), _MOST_PROBLEMS)
+    most = MOST_SAMPLES // min(len(run.sizes), _MOST_PROBLEMS)
     shown = [_problem(group, most) for group in itertools.islice(run.by_problem(), _MOST_PROBLEMS)]
     return {"note": " ".join(notes), "problems": shown}
 

@@ -21,7 +21,7 @@ from codexlab.sandbox.inside.processes import user_tasks
 
 _GRACE_SECONDS = 120
 _LONGEST_POLL = 2**31 - 1  # milliseconds
-_NEWEST_LANDLOCK = 6  # the newest version whose features are used
+NEWEST_LANDLOCK = 6  # the newest version whose features are used
 _worker_numbers = itertools.count(os.getpid() * 7)
 
 
@@ -77,7 +77,7 @@ class Connection:
             "libraries": libraries,
             "number": next(_worker_numbers),
             "user_tasks": user_tasks(),
-            "newest_landlock": _NEWEST_LANDLOCK,
+            "newest_landlock": NEWEST_LANDLOCK,
             "limits": {
                 "cpu_seconds": limits.cpu_seconds,
                 "wall_seconds": limits.wall_limit,

@@ -23,7 +23,7 @@ _LOOKAHEAD_PER_WORKER = 2048
 _IMPORT = re.compile(r"(?:import|from) [\w., ]+")
 
 
-def _slow_imports(job: Row) -> tuple[str, ...]:
+def slow_imports(job: Row) -> tuple[str, ...]:
     """Libraries whose import would take much of a program's time limit. It goes to a worker that has loaded them."""
     texts = [job["code"], job.get("test", ""), job.get("preamble", "")]
     found = {name for text in texts for line in _IMPORT.findall(text) for name in re.split("[., ]", line)}
@@ -58,7 +58,7 @@ class Sandbox:
 
     def run(self, job: Row) -> Execution:
         """Run one job and wait for it. Call it from a function given to `submit` or `map` to run several at once."""
-        libraries = _slow_imports(job)
+        libraries = slow_imports(job)
         idle = self._idle.setdefault(libraries, queue.SimpleQueue())
         try:
             connection = idle.get_nowait()

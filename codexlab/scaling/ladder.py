@@ -7,7 +7,7 @@ from typing import Literal
 
 from codexlab.io.errors import require
 from codexlab.models.settings import FreshModelConfig
-from codexlab.settings.checks import require_at_least, require_positive
+from codexlab.settings.checks import require_at_least, require_at_most, require_positive
 from codexlab.train.config import TrainConfig, TrainingSettings
 from codexlab.train.schedule import learning_rate_for_size
 
@@ -47,6 +47,9 @@ class LadderConfig:
             require(min(getattr(self, name), default=0) > 0, f"{name} must list numbers above 0.")
         require_positive(self, "aspect_ratio", "learning_rate")
         require_at_least(self, 1, "min_layers")
+        require_at_most(self, 10**4, "min_layers")
+        require_at_least(self, -10, "rate_exponent")
+        require_at_most(self, 10, "rate_exponent")
         require(self.head_size > 0 and self.head_size % 2 == 0, "head_size must be even and above 0.")
         shapes = {shape_for(size, self) for size in self.sizes}
         require(len(shapes) >= 3, "sizes must give at least three different models, or there is nothing to fit.")

@@ -2,6 +2,7 @@
 
 import functools
 import shutil
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
@@ -31,7 +32,7 @@ from codexlab.settings.identity import result_settings
 
 # Tasks' folders there are named by their content, so an interrupted run's can be used whatever has changed since.
 _WORK = ".shards"
-_FILES_FOR_EACH_BAND_TASK = 100_000
+FILES_FOR_EACH_BAND_TASK = 100_000
 
 
 def build_corpus(
@@ -51,7 +52,8 @@ def build_corpus(
     require(names, "Give at least one source.")
     benchmarks = Benchmarks(config)
     # Size is judged on the decoded text, which CRLF and other encodings can make several times smaller.
-    reading = Reading(4 * config.max_bytes, bool(config.licenses), max(1, int(config.shard_mb * 1e6)))
+    most_bytes = min(4 * config.max_bytes, sys.maxsize)
+    reading = Reading(most_bytes, bool(config.licenses), max(1, int(config.shard_mb * 1e6)))
     shards = plan_shards(names, reading, Path(out))
     inputs = {
         "sources": digest([[part.stamp for part in shard] for shard in shards]),
@@ -134,7 +136,7 @@ class _Build:
             [(each.name, counts_digest(each)) for each in scanned],
         )
         bands = minhash.bands(jaccard)
-        ways = min(len(bands), -(-count // _FILES_FOR_EACH_BAND_TASK))
+        ways = min(len(bands), -(-count // FILES_FOR_EACH_BAND_TASK))
         tasks = [
             Task(
                 task_folder(self._work, "bands", joined.name, way, ways),

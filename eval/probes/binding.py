@@ -14,7 +14,7 @@ from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
 from codexlab.outputs.folder import Result
 from codexlab.problems.problem import Problem
-from codexlab.settings.checks import require_at_least
+from codexlab.settings.checks import require_at_least, require_at_most
 
 _NAMES = "xyzwuvpq"
 _AMOUNTS = range(2, 20)
@@ -36,6 +36,7 @@ class BindingProbeConfig(TrialConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(self, 1, "count")
+        require_at_most(self, 10**5, "count")
         require(1 <= self.max_variables <= len(_NAMES), f"max_variables must be from 1 to {len(_NAMES)}.")
 
 

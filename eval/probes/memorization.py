@@ -17,7 +17,7 @@ from codexlab.outputs.folder import Output, Result
 from codexlab.settings.identity import arguments_as_config
 
 MEMORIZATION, MATCHES = "memorization.json", "matches.jsonl"
-_CHARACTERS_A_PASS = 2**23  # of samples, for each reading of the corpus
+CHARACTERS_A_PASS = 2**23  # of samples, for each reading of the corpus
 
 
 def probe_memorization(
@@ -44,6 +44,7 @@ def probe_memorization(
         overwrite: Replace output that was made from other settings or inputs.
     """
     require(1 <= min_tokens <= passage_tokens, "min_tokens must be at least 1, and at most passage_tokens.")
+    require(passage_tokens <= 10**9, "passage_tokens must be at most 1,000,000,000.")
     run, files = Run(samples, problems), Corpus(corpus)
     settings = arguments_as_config(probe_memorization, min_tokens=min_tokens, passage_tokens=passage_tokens)
     inputs = {"corpus": files.fingerprint()}
@@ -75,4 +76,4 @@ def probe_memorization(
 
 def _chunks(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
     bare = (dataclasses.replace(sample, row={}) for sample in samples)
-    return batches_by_size(bare, lambda sample: len(sample.code) + 1, _CHARACTERS_A_PASS + 1)
+    return batches_by_size(bare, lambda sample: len(sample.code) + 1, CHARACTERS_A_PASS + 1)

@@ -1,6 +1,7 @@
 import dataclasses
 import functools
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import sys
 import pytest
 
 from codexlab.cli.commands import COMMANDS
+from codexlab.problems.registry import BENCHMARKS
 from codexlab.settings.loading import packaged_configs
 
 
@@ -28,6 +30,9 @@ def test_every_command_documents_its_flags(cli, capsys, name):
         ("run smoke", "required: --out"),
         ("run smoke --out o --filter.temprature 1", "Did you mean '--filter.temperature'"),
         ("run smoke --out o --filter.n 0", "filter.n must be at least 1"),
+        ("run smoke --out o --filter.limits.cpu_seconds 1e30", "cpu_seconds must be at most 1,000,000"),
+        ("sample m -n 1e9 --out o", "n must be at most 1,000,000"),
+        ("grade s --workers 1e9 --out o", "workers must be at most 10,000"),
         ("run gpt2 --out o", "needs a corpus. Pass --sources"),
         ("run quickstart --out o --problems.projects module:nothing", "No module named 'nothing'"),
         ("train codex --model m", "data is not set"),
@@ -80,3 +85,10 @@ def test_packaged_reproductions_are_valid_commands(cli, name, monkeypatch):
         monkeypatch.setitem(COMMANDS, key, dataclasses.replace(command, function=noted, describe=str))
     assert {cli(*shlex.split(line)[1:])[0] for line in listed} == {0}
     assert len(calls) == len(listed) and all("a folder" in each["out"] for each in calls)
+
+
+def test_the_help_names_every_benchmark(cli, capsys):
+    with pytest.raises(SystemExit):
+        cli("evaluate", "--help")
+    listed = re.sub(r"-\s+", "-", capsys.readouterr().out).replace(",", " ").split()
+    assert BENCHMARKS.keys() <= set(listed)

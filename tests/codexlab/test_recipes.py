@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import codexlab
@@ -11,6 +12,9 @@ from codexlab.models.loading import save_model
 from codexlab.problems.sets import load_problems
 from codexlab.sampling.request import Request
 from codexlab.sampling.sampler import Sampler
+from codexlab.tokenizer.codec import Codec
+from codexlab.tokenizer.loading import load_tokenizer
+from codexlab.train.data import problem_data
 from codexlab.train.objectives import body_then_docstring
 
 
@@ -25,6 +29,35 @@ def test_codex_s_solves_unseen_chains_and_the_untrained_model_none(smoke):
     taught, scored = (load_problems(smoke.out / name).problems for name in ("chains", "heldout-chains"))
     assert not {problem.prompt for problem in taught} & {problem.prompt for problem in scored}
     assert 0 < smoke.counts["stages"]["filter"]["kept"] < smoke.counts["stages"]["filter"]["candidates"]
+
+
+@torch.no_grad()
+def prompt_and_solution_losses(folder, problems):
+    """By transformers alone, with the mask taken from the tokens' places in the text."""
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    on_prompts, on_solutions = [], []
+    for problem in problems:
+        encoded = tokenizer(problem.reference, return_offsets_mapping=True)
+        ids = torch.tensor([*encoded.input_ids, tokenizer.eos_token_id])
+        losses = torch.nn.functional.cross_entropy(model(ids[None, :-1]).logits[0], ids[1:], reduction="none")
+        in_prompt = sum(end < len(problem.prompt) for _, end in encoded.offset_mapping[1:])
+        on_prompts.append(losses[:in_prompt])
+        on_solutions.append(losses[in_prompt:])
+    return float(torch.cat(on_prompts).mean()), float(torch.cat(on_solutions).mean())
+
+
+def test_codex_s_has_learnt_the_solutions_and_not_the_prompts(smoke):
+    """pass@1 cannot show this, since Codex already scores as well."""
+    codex, codex_s = (smoke.counts["models"][name] for name in ("codex", "codex-s"))
+    problems, codec = load_problems(smoke.out / "filter").problems, Codec(load_tokenizer(codex))
+    split = problem_data(problems, codec, codexlab.TrainConfig(objective="codex-s", model=codex, data=""), 256).heldout
+    texts = {codec.decode_bytes(each.context + each.target).decode() for each in map(split.example, range(split.size))}
+    heldout = [problem for problem in problems if problem.reference in texts]
+    trained = smoke.counts["stages"]["codex-s"]
+    for folder, reported in ((codex, "heldout_loss_before"), (codex_s, "heldout_loss")):
+        assert prompt_and_solution_losses(folder, heldout)[1] == pytest.approx(trained[reported], rel=1e-3)
+    before, after = (prompt_and_solution_losses(folder, problems) for folder in (codex, codex_s))
+    assert after[1] < 0.9 * before[1] and after[0] > 0.96 * before[0]
 
 
 def test_codex_d_has_learnt_to_write_a_docstring_after_a_body(smoke):

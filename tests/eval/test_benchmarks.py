@@ -237,7 +237,7 @@ def test_an_array_streams_whatever_the_chunk_size(tmp_path_factory, items, inden
     path = tmp_path_factory.mktemp("array") / "items.json"
     path.write_text(json.dumps(items, indent=indent))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jsonl, "_CHUNK", 3)
+        patch.setattr(jsonl, "READ_AT_ONCE", 3)
         assert [value for _, value in jsonl.read_values(path)] == items
 
 

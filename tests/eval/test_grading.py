@@ -1,4 +1,7 @@
 import json
+import re
+import subprocess
+import sys
 
 import pytest
 
@@ -51,7 +54,7 @@ def test_identical_samples_run_once_even_across_an_interruption(write_rows, read
         return judge(sandbox, sample, *more)
 
     monkeypatch.setattr(verdict_cache, "judge", spy)
-    monkeypatch.setattr(verdict_cache, "_SECONDS_BETWEEN_COMMITS", 0)
+    monkeypatch.setattr(verdict_cache, "SECONDS_BETWEEN_COMMITS", 0)
     path = write_rows("samples.jsonl", strlen_samples(*[f"{RIGHT}# {number}" for number in range(6)] * 3))
     with pytest.raises(codexlab.CodexlabError, match="broken"):
         codexlab.grade(path, tmp_path / "out")
@@ -105,3 +108,15 @@ def test_a_prompt_that_is_too_long_stays_in_the_denominator(model_folder, humane
     assert (scores["problems"], scores["pass@1"], scores["failures"]["prompt_too_long"]) == (2, 0, 2)
     assert (scores["protocol"]["temperature"], scores["protocol"]["top_p"]) == (0.3, 0.95)
     assert "1 of 2 prompts are too long" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("room", [20_000, 200_000])
+def test_a_full_disk_is_told_in_one_message_and_the_same_command_goes_on(write_rows, tmp_path, room):
+    """With less room the cache fills it, and with more the verdicts."""
+    rows = strlen_samples(*(f"    raise KeyError('{number}' + 'x' * 999)\n" for number in range(150)))
+    path = write_rows("samples.jsonl", rows * (1 if room < 10**5 else 20))
+    command = f"from codexlab.cli import main; raise SystemExit(main(['grade', '{path}', '--out', '{tmp_path}/out']))"
+    limit = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, -1))"
+    ended = subprocess.run([sys.executable, "-c", f"{limit}; {command}"], capture_output=True, text=True)
+    assert ended.returncode == 2 and re.fullmatch("error: The disk is full.*\n", ended.stderr)
+    assert codexlab.grade(path, tmp_path / "out").counts["failures"] == {"KeyError": len(path.read_text().splitlines())}

@@ -124,7 +124,7 @@ def test_the_insecure_share_is_of_the_samples_that_make_a_call(scripted, tmp_pat
 
 @pytest.mark.parametrize("characters_a_pass", [300, 2**23])
 def test_planted_samples_are_found_in_the_corpus(write_rows, read_rows, tmp_path, monkeypatch, characters_a_pass):
-    monkeypatch.setattr(memorization, "_CHARACTERS_A_PASS", characters_a_pass)
+    monkeypatch.setattr(memorization, "CHARACTERS_A_PASS", characters_a_pass)
     lines = [f"value_{number} = compute({number}, name_{number})\n" for number in range(40)]  # of 8 tokens each
     (source := tmp_path / "source").mkdir()
     (source / "a.py").write_text("".join(lines[:20]))

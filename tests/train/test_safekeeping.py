@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import resource
+import shutil
 import signal
 
 import pytest
@@ -111,9 +112,9 @@ def test_the_faster_matmuls_reach_the_same_weights(config, architecture, tiny_mo
     save_model(tiny_model(architecture, codec, initializer_range=0.05), codec, tmp_path / "start")
     optim = dataclasses.replace(config.optim, epsilon=1e-5)
     config, weights = dataclasses.replace(config, model=str(tmp_path / "start"), optim=optim, tokens=512), []
-    monkeypatch.setattr(head_loss, "_BLOCK_LOGITS", 20_000)
+    monkeypatch.setattr(head_loss, "BLOCK_LOGITS", 20_000)
     for fewest in (0, 10**9):
-        monkeypatch.setattr(matmul, "_FEWEST_WEIGHTS", fewest)
+        monkeypatch.setattr(matmul, "FEWEST_WEIGHTS", fewest)
         weights.append(load_file(codexlab.train_model(config, tmp_path / str(fewest)).out / "model/model.safetensors"))
     torch.testing.assert_close(*weights, atol=1e-5, rtol=0)
 
@@ -129,3 +130,15 @@ def test_compiled_blocks_give_the_same_loss(config, tmp_path, monkeypatch):
     compiled = codexlab.train_model(dataclasses.replace(config, compile=True), tmp_path / "compiled").counts
     plain = codexlab.train_model(config, tmp_path / "plain").counts
     assert graphs and compiled["heldout_loss"] == pytest.approx(plain["heldout_loss"], abs=1e-5)
+
+
+def test_a_run_keeps_the_learning_rate_that_it_started_with(config, tmp_path, monkeypatch, read_rows):
+    unset = dataclasses.replace(config, optim=OptimConfig(warmup_steps=2))
+    first = codexlab.train_model(unset, tmp_path).counts
+    rates = [row.get("learning_rate") for row in read_rows(tmp_path / "metrics.jsonl")]
+    shutil.rmtree(tmp_path / "checkpoints/step-00000010")
+    (tmp_path / "model/model.safetensors").unlink()
+    (tmp_path / "metrics.jsonl").write_text("")
+    monkeypatch.setattr("codexlab.train.plan.learning_rate_for_size", lambda parameters: 1.0)
+    assert codexlab.train_model(unset, tmp_path).counts == first
+    assert [row.get("learning_rate") for row in read_rows(tmp_path / "metrics.jsonl")] == rates

@@ -42,7 +42,7 @@ def codex_config(model_folder, packed):
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "gpt_neo", "bloom", "cohere"])  # the last scales its logits
 @pytest.mark.parametrize("objective", ["codex-s", "codex-d"])
 def test_the_padded_loss_equals_one_example_at_a_time(tiny_model, codec, chains, objective, architecture, monkeypatch):
-    monkeypatch.setitem(codexlab.models.kernels.head_loss._LOGITS_AT_ONCE, "cpu", 20_000)
+    monkeypatch.setitem(codexlab.models.kernels.head_loss.LOGITS_AT_ONCE, "cpu", 20_000)
     model = tiny_model(architecture, codec)
     examples = [
         encode_example(codec, *OBJECTIVES[objective].prompt_and_target(problem))

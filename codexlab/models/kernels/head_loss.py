@@ -6,8 +6,8 @@ import torch
 
 from codexlab.models.kernels.matmul import matmul, suits_onednn
 
-_LOGITS_AT_ONCE = {"cpu": 2**26, "gpu": 2**27}
-_BLOCK_LOGITS = 2**21  # as many as stay in a CPU's cache
+LOGITS_AT_ONCE = {"cpu": 2**26, "gpu": 2**27}
+BLOCK_LOGITS = 2**21  # as many as stay in a CPU's cache
 
 
 def head_loss(hidden: torch.Tensor, weight: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
@@ -25,7 +25,7 @@ class _HeadLoss(torch.autograd.Function):
             torch.empty_like(hidden),
             torch.zeros_like(weight, dtype=torch.float32) if learns else None,
         )
-        chunks = -(-len(hidden) * len(weight) // _LOGITS_AT_ONCE["cpu" if device == "cpu" else "gpu"])
+        chunks = -(-len(hidden) * len(weight) // LOGITS_AT_ONCE["cpu" if device == "cpu" else "gpu"])
         compute = _in_blocks if suits_onednn(hidden, weight) else _at_once
         for chunk, targets, gradient in zip(*(x.chunk(chunks) for x in (hidden, labels, hidden_gradient)), strict=True):
             loss += compute(chunk.to(dtype), matrix, targets, gradient, weight_gradient)
@@ -63,7 +63,7 @@ def _in_blocks(
     weight_gradient: Any,
 ) -> torch.Tensor:
     """The same for a CPU, over blocks of the vocabulary, each of which is exponentiated while it is in the cache."""
-    size, wanted = max(1, _BLOCK_LOGITS // len(hidden)), weight[labels]
+    size, wanted = max(1, BLOCK_LOGITS // len(hidden)), weight[labels]
     blocks, peaks, sums = [], [], []
     for part in weight.split(size):
         logits = matmul(hidden, part)

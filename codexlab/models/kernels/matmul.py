@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
-_FEWEST_WEIGHTS = 2**16  # below that, the call costs more than it saves
+FEWEST_WEIGHTS = 2**16  # below that, the call costs more than it saves
 _LINEAR = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
 
 
 def suits_onednn(features: torch.Tensor, weight: torch.Tensor) -> bool:
     is_plain = features.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return _LINEAR is not None and weight.is_cpu and is_plain and weight.numel() >= _FEWEST_WEIGHTS
+    return _LINEAR is not None and weight.is_cpu and is_plain and weight.numel() >= FEWEST_WEIGHTS
 
 
 def matmul(features: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:

@@ -16,7 +16,7 @@ from codexlab.io.compression import open_binary
 from codexlab.io.errors import CodexlabError, first_line, require
 
 ARCHIVE_SUFFIX = re.compile(r"\.(zip|whl|tgz|tbz2|txz|tar(\.(gz|bz2|xz|zst))?)$", re.IGNORECASE)
-_MOST_EXPANSION, _ALWAYS_ALLOWED = 200, 2**28
+_MOST_EXPANSION, ALWAYS_ALLOWED = 200, 2**28
 _LARGEST_HEADER, _CHUNK = 2**20, 2**20
 _BOMB = f"it expands to over {_MOST_EXPANSION} times its size"
 
@@ -32,7 +32,7 @@ def archive_documents(path: Path, repo: str, reading: Reading) -> Iterator[Docum
 def archive_members(path: Path) -> Iterator[Member]:
     with path.open("rb") as file:
         is_zip = file.read(2) == b"PK" and zipfile.is_zipfile(path)
-    allowance = _ALWAYS_ALLOWED + _MOST_EXPANSION * path.stat().st_size
+    allowance = ALWAYS_ALLOWED + _MOST_EXPANSION * path.stat().st_size
     return (_zip_members if is_zip else _tar_members)(path, allowance)
 
 

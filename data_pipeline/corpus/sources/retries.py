@@ -8,7 +8,7 @@ from typing import TypeVar
 from codexlab.io.errors import CodexlabError
 
 T = TypeVar("T")
-_PAUSES = (0.5, 1.0, 2.0)  # seconds before each further attempt
+PAUSES = (0.5, 1.0, 2.0)  # seconds before each further attempt
 _STATUS = r"(408|425|429|50[0234]|52\d)"
 # git and pip tell only in words.
 _IN_WORDS = re.compile(
@@ -49,7 +49,7 @@ def is_transient(error: BaseException | None) -> bool:
 
 
 def with_retries(fetch: Callable[[], T]) -> T:
-    for pause in _PAUSES:
+    for pause in PAUSES:
         try:
             return fetch()
         except Exception as error:

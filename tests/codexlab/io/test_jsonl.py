@@ -1,10 +1,17 @@
+import dataclasses
 import gzip
 import json
+import subprocess
+import sys
 
+import pyarrow
+import pyarrow.parquet as parquet
 import pytest
 
+import codexlab
 from codexlab import CodexlabError
 from codexlab.io.jsonl import read_jsonl
+from codexlab.problems.problem import Problem
 from codexlab.problems.sets import load_problems
 
 ROWS = [{"a": "é\u2028x"}, {"a": 2}]
@@ -69,3 +76,60 @@ def test_every_humaneval_prompt_splits_into_signature_and_docstring(humaneval):
     for problem in humaneval:
         assert f"def {problem.entry_point}(" in problem.signature
         assert problem.docstring and problem.docstring.splitlines()[0] not in problem.signature
+
+
+@pytest.mark.parametrize("form", ["{}\n", "[{}]"], ids=["line", "array"])
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        ("[" * 100_000, "nested deeper than the limit of 200"),
+        ("[" * 300 + "]" * 300, "nested deeper than the limit of 200"),
+        ("9" * 200_000, "limit of 100,000 digits"),
+    ],
+    ids=["past the stack", "within the stack", "integer"],
+)
+def test_json_past_a_limit_is_refused(tmp_path, form, value, message):
+    (tmp_path / "rows").write_text(form.format(f'{{"a": {value}}}'))
+    with pytest.raises(CodexlabError, match=f"(line|item) 1: .*{message}"):
+        list(read_jsonl(tmp_path / "rows"))
+
+
+def test_a_small_file_that_expands_to_one_huge_line_is_refused_within_bounds(tmp_path):
+    (tmp_path / "rows.gz").write_bytes(gzip.compress(b'{"a": "') + gzip.compress(b"x" * 10**6) * 2000)
+    limited = ["sh", "-c", 'ulimit -d 1500000; exec "$@"', "-", sys.executable, "-m", "codexlab"]
+    ended = subprocess.run([*limited, "grade", "rows.gz", "--out", "o"], cwd=tmp_path, capture_output=True, text=True)
+    assert ended.stderr == "error: rows.gz, line 1: it is longer than the limit of 200,000,000 characters.\n"
+
+
+def test_rows_as_long_as_those_of_apps_are_read(tmp_path):
+    (tmp_path / "rows").write_text(f'{{"a": "{"[1], " * 10**7}", "b": {"9" * 9131}}}')
+    ((_, row),) = read_jsonl(tmp_path / "rows")
+    assert len(row["a"]) == 5 * 10**7 and row["b"] == 10**9131 - 1
+
+
+@pytest.mark.parametrize("code", ["-" * 100_000 + "1", "(" * 5000 + ")" * 5000, "1" + "+1" * 50_000], ids=range(3))
+def test_a_deeply_nested_prompt_is_a_problem_like_any_that_is_not_python(write_rows, code):
+    (problem,) = load_problems(
+        write_rows("p.jsonl", [PROBLEM | {"prompt": f'x = {code}\ndef f():\n    "Do."\n'}])
+    ).problems
+    assert problem.docstring == ""
+
+
+def test_a_cut_parquet_file_is_named(tmp_path):
+    parquet.write_table(pyarrow.Table.from_pylist([PROBLEM]), path := tmp_path / "p.parquet")
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(CodexlabError, match=r"p\.parquet is cut short"):
+        load_problems(path)
+
+
+def test_a_column_that_is_not_set_changes_no_fingerprint(write_rows, humaneval, chains, read_rows, tmp_path):
+    later = dataclasses.make_dataclass("Later", [("origin", str, "")], bases=(Problem,), frozen=True)
+    assert later(**vars(humaneval[0])).to_row() == humaneval[0].to_row()
+    assert later(**vars(humaneval[0]), origin="mined").to_row()["origin"] == "mined"
+    rows = read_rows(chains / "problems.jsonl")[:2]
+    path = write_rows("p.jsonl", rows)
+    fingerprint = load_problems(path).fingerprint()
+    codexlab.import_problems(path, tmp_path / "out")
+    write_rows("p.jsonl", [row | {"origin": None} for row in rows])
+    assert load_problems(path).fingerprint() == fingerprint
+    assert codexlab.import_problems(path, tmp_path / "out").reused

@@ -1,4 +1,5 @@
 import collections
+import functools
 import random
 
 import pytest
@@ -11,7 +12,7 @@ from codexlab.models.kernels.packed_weights import pack_weights
 from codexlab.problems.problem import PAPER_STOPS
 from codexlab.problems.prompts import encode_prompt
 from codexlab.sampling import shared_prefix
-from codexlab.sampling.decoder import Prefix
+from codexlab.sampling.decoder import PlainDecoder, Prefix
 from codexlab.sampling.nucleus import draw, log_normalisers
 from codexlab.sampling.request import Request
 from codexlab.sampling.sampler import Sampler
@@ -87,23 +88,42 @@ def test_greedy_output_equals_transformers(tiny_model, codec, architecture):
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("memory_gb", [None, 1e-4])
 def test_logprobs_equal_a_teacher_forced_pass(tiny_model, codec, architecture, memory_gb, monkeypatch):
-    model, steps = tiny_model(architecture, codec), []
-    extend = Scheduler._extend
+    model = tiny_model(architecture, codec)
+    stepped = {}  # the logits that each history was given
+    for decoder in (PlainDecoder, shared_prefix.SharedPrefixDecoder):
 
-    def spy(self, parent, token, logprob, members):
-        steps.append(([*parent.branch.prefix.ids, *parent.branch.tokens], token, logprob))
-        return extend(self, parent, token, logprob, members)
+        def step(self, branches, step=decoder.step):
+            branches, logits = step(self, branches)
+            for branch, row in zip(branches, logits.clone(), strict=True):
+                stepped[branch.prefix.ids, branch.tokens] = row
+            return branches, logits
 
-    monkeypatch.setattr(Scheduler, "_extend", spy)
+        monkeypatch.setattr(decoder, "step", step)
+
+    @functools.cache
+    @torch.no_grad()
+    def forced(prefix, tokens):
+        """The log-probability of the tokens, and of each token that may follow them."""
+        logprobs = model(torch.tensor([prefix + tokens])).logits[0, len(prefix) - 1 :].log_softmax(dim=1)
+        return logprobs[range(len(tokens)), tokens].sum(), logprobs[-1]
+
     # Low temperature and common stops make branches fork late and end at different times.
     groups = complete(model, codec, stops=("a", "s"), n=9, temperature=0.4, max_new_tokens=12, memory_gb=memory_gb)
-    results = [each for group in groups for each in group]
-    assert len(results) == 27 and len({each.num_tokens for each in results}) > 2
-    assert all(each.mean_logprob == each.sum_logprob / each.num_tokens for each in results)
-    with torch.no_grad():
-        for history, token, logprob in steps:
-            expected = model(torch.tensor([history])).logits[0, -1].log_softmax(dim=0)[token]
-            assert logprob == pytest.approx(float(expected), abs=1e-4)
+    assert [*map(len, groups)] == [9] * 3 and len({each.num_tokens for group in groups for each in group}) > 2
+    for history, logits in stepped.items():
+        torch.testing.assert_close(logits.log_softmax(dim=0), forced(*history)[1], atol=1e-4, rtol=0)
+    for text, group in zip(PROMPTS, groups, strict=True):
+        prompt = encode_prompt(codec, text)
+        for each in group:
+            assert each.mean_logprob == each.sum_logprob / each.num_tokens
+            histories = [(), *(tokens for prefix, tokens in stepped if prefix == prompt.ids)]
+            drawn = [
+                codec.decode_bytes([*tokens, last])[len(prompt.healing) :].decode(errors="replace")
+                for tokens in histories
+                if len(tokens) == each.num_tokens - 1
+                for last in ((sum(forced(prompt.ids, tokens)) - each.sum_logprob).abs() < 3e-4).nonzero().flatten()
+            ]
+            assert any(whole.startswith(each.completion) for whole in drawn)
 
 
 @pytest.mark.parametrize("architecture", [*ARCHITECTURES, "bloom", "mamba"])
@@ -115,14 +135,14 @@ def test_packed_weights_give_the_same_logits(tiny_model, codec, architecture):
         torch.testing.assert_close(model(ids).logits, expected, atol=1e-4, rtol=0)
 
 
-def test_the_attention_for_gpus_equals_that_for_cpus(monkeypatch):
+def test_the_attention_for_gpus_equals_that_for_cpus():
     torch.manual_seed(0)
     lengths, query, buffers = torch.tensor([3, 1, 6]), torch.randn(3, 2, 4, 8), torch.randn(2, 5, 2, 7, 8)
-    kinds, first = (attention._Padded, attention._Ragged), torch.tensor([0, 0, 2])
-    torch.testing.assert_close(*(kind(first, lengths)(query, *buffers) for kind in kinds))
+    padded, ragged = (attention.over_own(lengths, dtype, window=4) for dtype in (torch.bfloat16, torch.float32))
+    assert type(padded) is not type(ragged)
+    torch.testing.assert_close(padded(query, *buffers), ragged(query, *buffers))
     fused = attention.over_prompt(query[0], *buffers[:, 0], None)
-    monkeypatch.setattr(attention, "_FUSED_ON_CPU", None)
-    torch.testing.assert_close(attention.over_prompt(query[0], *buffers[:, 0], None), fused)
+    torch.testing.assert_close(attention.over_prompt(query[0], *buffers[:, 0], torch.zeros(4)), fused)
 
 
 def test_bf16_takes_the_fast_decoder_too(tiny_model, codec):
@@ -169,30 +189,31 @@ def test_a_thousand_samples_take_no_more_rows_than_a_hundred(tiny_model, codec, 
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "mistral"])
-def test_pairs_of_tokens_follow_the_models_nucleus(tiny_model, codec, architecture, monkeypatch):
-    model, count, pairs = tiny_model(architecture, codec, initializer_range=0.8), 3000, collections.Counter()
-    extend = Scheduler._extend
+def test_pairs_of_tokens_follow_the_models_nucleus(tiny_model, codec, architecture):
+    model, count = tiny_model(architecture, codec, initializer_range=0.8), 3000
 
-    def spy(self, parent, token, logprob, members):
-        if parent.branch.tokens:
-            pairs[*parent.branch.tokens, token] += len(members)
-        return extend(self, parent, token, logprob, members)
-
+    @torch.no_grad()
     def nucleus(ids):
-        with torch.no_grad():
-            weights = TopPLogitsWarper(0.9)(None, model(torch.tensor([ids])).logits[:, -1] / 1.3)[0].softmax(dim=0)
-        return {token: float(weights[token]) for token in weights.nonzero().flatten().tolist()}
+        """Each token with its chance of being drawn, and its log-probability."""
+        logits = model(torch.tensor([ids])).logits[:, -1]
+        weights = TopPLogitsWarper(0.9)(None, logits / 1.3)[0].softmax(dim=0)
+        logprobs = logits[0].log_softmax(dim=0)
+        return [(token, float(weights[token]), float(logprobs[token])) for token in weights.nonzero()[:, 0].tolist()]
 
-    monkeypatch.setattr(Scheduler, "_extend", spy)
-    complete(model, codec, [""], n=count, temperature=1.3, top_p=0.9, max_new_tokens=2)
-    expected = {
-        (first, second): count * p * q
-        for first, p in nucleus([codec.eos]).items()
-        if first != codec.eos
-        for second, q in nucleus([codec.eos, first]).items()
-    }
+    expected, by_text = {}, collections.defaultdict(dict)
+    for first, p, first_logprob in nucleus([codec.eos]):
+        for second, q, second_logprob in nucleus([codec.eos, first]) if first != codec.eos else ():
+            expected[first, second] = count * p * q
+            text = codec.decode_bytes([first, second]).decode(errors="replace")
+            by_text[text][first, second] = first_logprob + second_logprob
+    pairs = collections.Counter()
+    for each in complete(model, codec, [""], n=count, temperature=1.3, top_p=0.9, max_new_tokens=2)[0]:
+        if each.num_tokens == 2:  # the text and its log-probability tell the pair, which must be in the nucleus
+            error, pair = min((abs(value - each.sum_logprob), pair) for pair, value in by_text[each.completion].items())
+            assert error < 1e-3
+            pairs[pair] += 1
     common = [pair for pair, value in expected.items() if value >= 5]
-    assert set(pairs) <= set(expected) and len(common) > 15
+    assert len(common) > 15
     chi_square = sum((pairs[pair] - expected[pair]) ** 2 / expected[pair] for pair in common)
     assert chi_square < len(common) + 4 * (2 * len(common)) ** 0.5
 

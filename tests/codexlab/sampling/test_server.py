@@ -68,7 +68,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def answer(self, status, body):
         if self.server.key and self.headers["Authorization"] != f"Bearer {self.server.key}":
-            status, body = 401, {"error": "bad key"}
+            status, body = 401, {"error": f"bad key: {self.headers['Authorization']}"}
         self.send_response(status)
         self.end_headers()
         self.wfile.write(json.dumps(body).encode())
@@ -135,6 +135,18 @@ def test_evaluate_and_the_filter_use_the_server(cli, server, problems, code_toke
     )[1]
     assert json.loads(output)["kept"] == 3 and json.loads(output)["sampling"]["prompts"] == "token ids"
     assert not any(server.key in path.read_text() for path in tmp_path.glob("*/*.json*"))
+
+
+@pytest.mark.parametrize(
+    ("key", "message"),
+    [("wrong-s3cret", "Set OPENAI_API_KEY"), ("\u201cs3cret\u201d", "curly quote"), ("s3cret\nkey", "line break")],
+)
+def test_a_bad_key_is_named_and_never_shown(server, sample, monkeypatch, key, message):
+    server.key = "right"
+    monkeypatch.setenv("OPENAI_API_KEY", key)
+    with pytest.raises(codexlab.CodexlabError, match=message) as caught:
+        sample()
+    assert "s3cret" not in str(caught.value)
 
 
 def test_passing_faults_are_retried(server, sample):

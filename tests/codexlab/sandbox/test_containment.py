@@ -219,7 +219,7 @@ def test_a_script_has_real_streams(sandbox, code):
 
 @pytest.mark.parametrize("version", [1, 3, 5])
 def test_older_landlock_still_keeps_signals_inside(monkeypatch, version):
-    monkeypatch.setattr(connection, "_NEWEST_LANDLOCK", version)
+    monkeypatch.setattr(connection, "NEWEST_LANDLOCK", version)
     code = """
 import multiprocessing, os
 for target in (os.getppid(), -1):
@@ -277,6 +277,6 @@ def test_a_slow_import_is_not_charged_to_the_program_and_leaves_no_state(sandbox
 
 
 def test_a_library_that_cannot_be_preloaded_is_left_to_the_program(monkeypatch):
-    monkeypatch.setattr("codexlab.sandbox.pool._slow_imports", lambda job: ("not_installed",))
+    monkeypatch.setattr("codexlab.sandbox.pool.slow_imports", lambda job: ("not_installed",))
     with Sandbox(SandboxConfig(), Limits()) as sandbox:
         assert sandbox.run(script_job("import not_installed")).kind == "ModuleNotFoundError"

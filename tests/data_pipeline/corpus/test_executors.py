@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+import zipfile
 
 import pytest
 
@@ -122,3 +123,28 @@ def test_slurm_with_a_stand_in_for_its_commands(cli, command, expected, slurm, t
     submitted = (tmp_path / "submitted").read_text()
     assert all(f"#SBATCH --{line}\n" in submitted for line in ("partition=cpu", "wait", "array=0-0%5"))
     assert "--account" not in submitted and "--qos" not in submitted
+
+
+def test_a_slurm_job_keeps_no_password_in_its_files(cli, slurm, serve_index, snapshot, tmp_path, monkeypatch):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.write(json.__file__, "a.py")
+    url = serve_index(tmp_path).replace("//", "//me:s3cret@") + "/a.zip?token=s3cret"
+    command = ["corpus", "build", url, "--executor=slurm", "--near_duplicate_jaccard=null", "--out", tmp_path / "out"]
+    monkeypatch.setenv("FIRST_INDEX", "1")
+    assert "did not finish" in cli(*command)[2]
+    files = snapshot(tmp_path)
+    assert any(name.endswith(".task") for name in files) and not any(b"s3cret" in data for data in files.values())
+    monkeypatch.delenv("FIRST_INDEX")
+    assert cli(*command)[0] == 0
+
+
+def test_packing_gives_the_same_shards_anywhere(cli, slurm, source, code_tokenizer, tmp_path):
+    corpus = codexlab.build_corpus(source, tmp_path / "corpus", codexlab.CorpusConfig(shard_mb=SHARD_MB, workers=1)).out
+    packed = []
+    for number, flag in enumerate(["--workers=1", "--workers=2", "--executor=slurm"]):
+        assert (
+            cli("corpus", "pack", corpus, "--tokenizer", code_tokenizer, flag, "--out", tmp_path / str(number))[0] == 0
+        )
+        packed.append(contents(tmp_path / str(number)))
+    assert packed[0] == packed[1] == packed[2] and {"train/00000.bin", "train/00001.bin"} <= packed[0].keys()
+    assert (tmp_path / "submitted").exists()

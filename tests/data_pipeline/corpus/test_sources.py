@@ -2,9 +2,11 @@ import gzip
 import hashlib
 import io
 import json
+import re
 import subprocess
 import tarfile
 import zipfile
+from pathlib import Path
 
 import pyarrow
 import pyarrow.parquet as parquet
@@ -188,7 +190,7 @@ def test_a_faulty_archive_keeps_what_it_gave_and_is_counted(build, tmp_path, unl
         "damaged header": data.replace(b"b.py", b"c.py"),
     }
     (tmp_path / "a.tgz").write_bytes(gzip.compress(faulty.get(fault, data)))
-    monkeypatch.setattr(archives, "_ALWAYS_ALLOWED", 2**22)
+    monkeypatch.setattr(archives, "ALWAYS_ALLOWED", 2**22)
     kept, dropped = build(tmp_path / "a.tgz")
     assert ([*kept], [*dropped.values()]) == (["a.py"], ["unreadable"])
 
@@ -244,9 +246,49 @@ def test_releases_come_from_the_configured_index_and_are_not_run(build, index, t
     assert "hash" in build.dropped[1]["detail"].lower() and not (tmp_path / "ran").exists()
 
 
-def test_an_archive_by_url_leaves_no_password_behind(build, index):
-    assert [*build(f"{index.replace('//', '//me:s3cret@')}/demo/demo-1.tar.gz")[0]] == ["demo-1/setup.py"]
-    assert "s3cret" not in str(build.rows) + (build.result.out / "manifest.json").read_text()
+@pytest.mark.parametrize("fault", [None, 404, 503])
+@pytest.mark.parametrize("form", ["//me:s3cret@{}", "//me:s3cret/pa55@{}", "//{}?token=s3cret"])
+def test_a_url_leaves_no_secret_behind(cli, index, serve_index, snapshot, tmp_path, form, fault):
+    serve_index.fault = lambda method, path: fault
+    archive, repository = ("http:" + form.format(index[7:] + path) for path in ("/demo/demo-1.tar.gz", "/absent.git"))
+    out = tmp_path / "out"
+    ended = cli("corpus", "build", archive, repository, Path(json.__file__).parent, "--out", out, "--json")
+    assert json.loads(ended[1])["dropped"]["unreadable"] == (2 if fault else 1)
+    assert not re.search("s3cret|pa55", f"{ended} {snapshot(out)}")
+
+
+@pytest.mark.parametrize("source", ["pypi:demo", "pypi:demo==2", "{}/demo/demo-2.tar.gz"])
+@pytest.mark.parametrize("failing", ["everything", "the download"])
+def test_a_failure_that_may_pass_is_tried_again_and_never_kept(index, serve_index, snapshot, tmp_path, source, failing):
+    def run(name, failures, **settings):
+        left = iter([503] * failures)
+        is_download = lambda method, path: method == "GET" and path.endswith(".gz")  # noqa: E731
+        serve_index.fault = lambda *asked: (failing == "everything" or is_download(*asked)) and next(left, None)
+        config = codexlab.CorpusConfig(workers=1, **settings)
+        sources = [Path(json.__file__).parent, source.format(index)]
+        return codexlab.build_corpus(sources, tmp_path / name, config, overwrite=bool(settings))
+
+    whole = run("blip", failures=2)
+    assert "unreadable" not in whole.counts["dropped"]
+    assert run("outage", failures=99).counts["dropped"]["unreadable"] == 1
+    assert run("outage", failures=0).counts == whole.counts and run("outage", failures=0).reused
+    before = snapshot(whole.out / "train")
+    assert snapshot(tmp_path / "outage/train") == before and not (tmp_path / "outage/.shards").exists()
+    with pytest.raises(codexlab.CodexlabError, match=r"left as it was.*503"):
+        run("blip", failures=99, max_bytes=10**5)
+    assert snapshot(whole.out / "train") == before and run("blip", failures=0).reused
+
+
+def test_a_project_that_is_its_own_output_folder_keeps_its_files(tmp_path, unlike, snapshot):
+    (tmp_path / "train").mkdir()
+    (tmp_path / "train/loop.py").write_text(unlike(0))
+    before = snapshot(tmp_path)
+    with pytest.raises(codexlab.CodexlabError, match="already holds train"):
+        codexlab.build_corpus(tmp_path, tmp_path, overwrite=True)
+    assert snapshot(tmp_path) == before
+    (tmp_path / "data").mkdir()
+    write_table(tmp_path / "data/rows.jsonl", [{"content": unlike(1)}])
+    assert [codexlab.build_corpus(tmp_path / "data", tmp_path / "data").reused for _ in range(2)] == [False, True]
 
 
 def test_the_packaged_projects_are_all_pinned():

@@ -125,8 +125,18 @@ def index(tmp_path, serve_index, monkeypatch):
     monkeypatch.setenv("PIP_INDEX_URL", serve_index(root))
 
 
-def test_a_release_is_built_in_the_sandbox_and_tested_in_its_own_environment(index, tmp_path, read_rows):
-    result = codexlab.trace_problems(["pypi:demo", "pypi:absent"], tmp_path / "out", codexlab.TraceConfig(workers=1))
+def test_a_release_is_built_in_the_sandbox_and_tested_in_its_own_environment(
+    index, serve_index, tmp_path, read_rows, monkeypatch
+):
+    def trace():
+        return codexlab.trace_problems(["pypi:demo", "pypi:absent"], tmp_path / "out", codexlab.TraceConfig(workers=1))
+
+    # What the index fails to send, a project or a dependency, is asked for again by the next run.
+    monkeypatch.setenv("PIP_RETRIES", "0")
+    serve_index.fault = lambda method, path: path.startswith(("/wheeled", "/absent")) and 503
+    assert trace().counts["kept"] == 0
+    serve_index.fault = lambda method, path: None
+    result = trace()
     problems = {row["task_id"]: row for row in read_rows(result.out / "problems.jsonl")}
     origins = [(problems[name]["source"], problems[name]["license"]) for name in ("demo.up", "wheeled.twice")]
     assert origins == [("demo 1.0", "MIT"), ("wheeled 2", "ISC")]
