@@ -2,14 +2,11 @@
 
 import difflib
 import errno
-import re
 import reprlib
 import sys
 from collections.abc import Callable, Iterable
 
 from codexlab.io.secrets import without_secrets
-
-_DISK_FULL = re.compile("No space left on device|Disk quota exceeded|File too large")
 
 
 class CodexlabError(Exception):
@@ -21,6 +18,8 @@ class CodexlabError(Exception):
 
 class DiskFullError(CodexlabError, OSError):
     """Still an OSError, for programs that catch that."""
+
+    errno = errno.ENOSPC
 
 
 class SandboxError(CodexlabError):
@@ -40,9 +39,13 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def is_disk_full(error: BaseException) -> bool:
-    """safetensors and tokenizers say so only in words."""
+    """safetensors and tokenizers say so only in words. Our own errors may quote a sandboxed program's."""
     has_number = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-    return has_number or isinstance(error, DiskFullError) or bool(_DISK_FULL.search(str(error)))
+    return has_number or (not isinstance(error, CodexlabError) and tells_of_full_disk(str(error)))
+
+
+def tells_of_full_disk(text: str) -> bool:
+    return any(words in text for words in ("No space left on device", "Disk quota exceeded", "File too large"))
 
 
 def first_line(error: BaseException) -> str:
@@ -74,6 +77,9 @@ def exit_status(action: Callable[[], object]) -> int:
     except OSError as error:
         print(f"error: {first_line(error)}", file=sys.stderr)
         return 1
+    except RecursionError:
+        print("error: an input is nested too deeply to be read.", file=sys.stderr)
+        return 2
     except MemoryError:
         print("error: there is not enough memory. Lower the sizes, or the number of workers.", file=sys.stderr)
         return 1

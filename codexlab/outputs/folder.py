@@ -248,15 +248,15 @@ class Output:
             sections = {key.partition(".")[0] for key in changed}
             if sections.isdisjoint(each.settings):
                 kept.update(each.files)
+        if kept:
+            self._inherit(self._earlier)
         if kept and is_finished:
             kept -= self._damage(self._earlier)
         self._begin([path for path in self._own.existing() if self._own.name_of(path) not in kept])
 
     def _go_on(self, earlier: Row) -> None:
         """The settings and the inputs are the same."""
-        self._record["revision"] = earlier.get("revision", 0)
-        if "resolved" in earlier:
-            self._record["resolved"] = earlier["resolved"]
+        self._inherit(earlier)
         if "counts" not in earlier:
             self._begin([])
         elif damaged := self._damage(earlier):
@@ -270,6 +270,12 @@ class Output:
             for fault in faults:
                 warn(f"{self.path} is from an earlier codexlab, which {fault}. Pass --overwrite to make it again.")
             self.reused = Result(self.path, as_stored(earlier["counts"]), reused=True)
+
+    def _inherit(self, earlier: Row) -> None:
+        """Work that is carried on keeps the behaviour that it was started with."""
+        self._record["revision"] = earlier.get("revision", 0)
+        if "resolved" in earlier:
+            self._record["resolved"] = earlier["resolved"]
 
     def _names_of(self, path: Path) -> tuple[str, str]:
         """Damage may be known for a file, or only for its folder."""

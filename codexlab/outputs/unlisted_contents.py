@@ -73,6 +73,9 @@ def _shortfall(path: Path, counts: Row) -> str | None:
     elif f"{path.name}_tokens" in counts:
         found = sum(shard.stat().st_size for shard in path.glob("*.bin")) // int(counts["dtype"][-1])
         expected, unit = counts[f"{path.name}_tokens"], "tokens"
+    elif path.name == "figures":
+        found = len(list(path.glob("*.svg")))
+        expected, unit = counts.get("figures", 0), "figures"
     elif path.name == "metrics.jsonl":
         found = sum("loss" in row for _, row in read_jsonl(path))
         expected, unit = counts["steps"], "steps"

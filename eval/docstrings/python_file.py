@@ -25,15 +25,17 @@ class PythonFile:
             source = decode_source(Path(path).read_bytes())
             if source is None:
                 raise CodexlabError(f"{path} is not in the encoding that it declares. Save it as UTF-8.")
-            tree = parse_quietly(source)
+            found = list(functions_in(source, parse_quietly(source)))
         except OSError as error:
             raise CodexlabError(f"Cannot read {path}: {error.strerror}.") from None
         except SyntaxError as error:
             raise CodexlabError(f"{path}, line {error.lineno or 1}: not valid Python ({error.msg}).") from None
-        except (ValueError, RecursionError, MemoryError) as error:
+        except RecursionError:
+            raise CodexlabError(f"{path} is nested too deeply to be read.") from None
+        except ValueError as error:
             raise CodexlabError(f"{path} is not valid Python ({first_line(error)}).") from None
         taken: set[str] = set()
-        written = (each for each in functions_in(source, tree) if each.body.strip() not in ("", "...", "pass"))
+        written = (each for each in found if each.body.strip() not in ("", "...", "pass"))
         functions = {claim_task_id(each.name, taken): each for each in written}
         require(functions, f"{path} has no function with a body.")
         return cls(source, functions)

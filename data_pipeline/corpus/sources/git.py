@@ -1,6 +1,7 @@
 """One commit of a git repository, read from its objects: nothing is checked out, so no hook or link is followed."""
 
 import contextlib
+import errno
 import functools
 import os
 import re
@@ -11,7 +12,7 @@ from collections.abc import Callable, Iterator
 from codexlab.data_pipeline.corpus.sources.documents import Document, Part, Reading
 from codexlab.data_pipeline.corpus.sources.retries import TransientError, tells_of_transient_failure, with_retries
 from codexlab.data_pipeline.corpus.sources.trees import Member, tree_documents
-from codexlab.io.errors import CodexlabError, require
+from codexlab.io.errors import CodexlabError, require, tells_of_full_disk
 from codexlab.io.scratch import scratch_folder
 from codexlab.io.secrets import with_login_escaped, without_url_secrets
 
@@ -62,6 +63,8 @@ def _git(*arguments: str, seconds: int = _LONGEST_SECONDS) -> bytes:
         raise TimeoutError(f"git did not finish in {seconds} s") from None
     if finished.returncode:
         complaint = finished.stderr.decode(errors="replace")
+        if tells_of_full_disk(complaint) and "remote:" not in complaint:
+            raise OSError(errno.ENOSPC, "git has no room for the repository")
         raise (TransientError if tells_of_transient_failure(complaint) else CodexlabError)(complaint)
     return finished.stdout
 
