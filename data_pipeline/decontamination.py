@@ -42,7 +42,8 @@ class DecontaminationConfig:
 
 class Benchmarks:
     def __init__(self, config: DecontaminationConfig) -> None:
-        self._sets, self._share = [load_problems(name) for name in config.benchmarks], config.contamination_share
+        self._sets = [load_problems(name) for name in config.benchmarks]
+        self._share = config.contamination_share
         self.names = [each.name for each in self._sets]
         self.paths = [each.path for each in self._sets]
         self.fingerprint = digest([each.fingerprint() for each in self._sets])
@@ -70,13 +71,16 @@ class BenchmarkIndex:
 
     @classmethod
     def of(cls, problems: Iterable[Problem]) -> Self:
-        task_ids, sets = [], []
+        task_ids = []
+        sets = []
         for problem in problems:
             for runs in _distinctive_runs(problem):
                 task_ids.append(problem.task_id)
                 sets.append(runs)
-        runs, sizes = np.concatenate([np.empty(0, np.uint64), *sets]), np.array([*map(len, sets)], np.intp)
-        order, sieve = np.argsort(runs), np.zeros(2**_SIEVE_BITS, np.bool_)
+        runs = np.concatenate([np.empty(0, np.uint64), *sets])
+        sizes = np.array([*map(len, sets)], np.intp)
+        order = np.argsort(runs)
+        sieve = np.zeros(2**_SIEVE_BITS, np.bool_)
         sieve[top_bits(runs, _SIEVE_BITS)] = True
         return cls(
             runs[order], np.repeat(np.arange(len(sets)), sizes)[order], sizes, np.array(task_ids, np.str_), sieve
@@ -101,7 +105,9 @@ class BenchmarkIndex:
         texts = np.searchsorted(bounds, places, side="right") - 1
         is_known = self.runs[np.searchsorted(self.runs, runs[places]) % len(self.runs)] == runs[places]
         is_hit = is_known & (places + _RUN_LENGTH <= bounds[texts + 1])
-        places, texts, found = places[is_hit], texts[is_hit], {}
+        places = places[is_hit]
+        texts = texts[is_hit]
+        found = {}
         for text in np.unique(texts).tolist():
             held = np.unique(runs[places[texts == text]])
             spans = zip(np.searchsorted(self.runs, held), np.searchsorted(self.runs, held, side="right"), strict=True)

@@ -9,7 +9,8 @@ Group = TypeVar("Group")
 
 def choose_groups(sizes: Iterable[tuple[Group, float]], target: float, most: float = math.inf) -> dict[Group, float]:
     """Take groups in the order given until they reach `target`, and return them with their sizes."""
-    chosen, held = {}, 0.0
+    chosen = {}
+    held = 0.0
     for group, size in sizes:
         if held >= target:
             break

@@ -24,7 +24,8 @@ def compare(
         out: Also keep the result in this folder, for `report`.
         overwrite: Replace a result that was made from other runs.
     """
-    first, second = read_scores(a), read_scores(b)
+    first = read_scores(a)
+    second = read_scores(b)
     shared = [task_id for task_id in first["per_problem"] if task_id in second["per_problem"]]
     require(
         shared, f"{a} and {b} share no problem: they were graded on {first['benchmark']} and {second['benchmark']}."

@@ -69,10 +69,12 @@ def grade(
         overwrite: Replace output that was made from other settings or inputs.
     """
     config = config or GradeConfig()
-    path, chosen = stage_file(samples, SAMPLES), load_problems(problems)
+    path = stage_file(samples, SAMPLES)
+    chosen = load_problems(problems)
     total = check_samples(path, chosen.problems, config.extract_code)
     inputs = {"samples": file_digest(path), "problems": chosen.fingerprint()}
-    files, reads = [*GRADING_FILES, SCORES], [path, chosen.path]
+    files = [*GRADING_FILES, SCORES]
+    reads = [path, chosen.path]
     with Output(out, "grade", files, config, inputs, overwrite, reads) as output:
         if output.reused:
             return output.reused
@@ -102,9 +104,11 @@ def evaluate(
         overwrite: Replace output that was made from other settings or inputs.
     """
     config = config or EvaluateConfig()
-    chosen, source = load_problems(problems, limit), open_model(model, config)
+    chosen = load_problems(problems, limit)
+    source = open_model(model, config)
     inputs = {"model": source.fingerprint, "problems": chosen.fingerprint()}
-    files, reads = [*DRAWN.files, *GRADING_FILES, SCORES], [chosen.path]
+    files = [*DRAWN.files, *GRADING_FILES, SCORES]
+    reads = [chosen.path]
 
     def at_one_temperature(out: StrPath, config: EvaluateConfig) -> Result:
         with Output(out, "evaluate", files, config, inputs, overwrite, reads, [DRAWN]) as output:

@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from codexlab.io.errors import require
 from codexlab.io.jsonl import Row
 
-_RESAMPLES, _AT_ONCE, _TAIL = 10_000, 200, 0.025
+_RESAMPLES = 10_000
+_AT_ONCE = 200
+_TAIL = 0.025
 
 
 def pass_at_k(n: int, c: int, k: int) -> float:
@@ -26,7 +28,8 @@ def bootstrap_interval(values: Sequence[float], lowest: float = 0.0) -> tuple[fl
     if len(distinct) == 1:
         # Resampling equal values would claim certainty. This is the largest share of other problems that could
         # have gone unseen (Clopper-Pearson).
-        unseen, value = 1 - _TAIL ** (1 / len(values)), float(distinct[0])
+        unseen = 1 - _TAIL ** (1 / len(values))
+        value = float(distinct[0])
         return value - unseen * (value - lowest), value + unseen * (1 - value)
     return percentile_interval(resampled_sums(distinct, counts) / len(values))
 
@@ -35,7 +38,8 @@ def resampled_sums(values: ArrayLike, counts: ArrayLike | None = None, seed: int
     """The sum over the first axis in each bootstrap resample. `counts` says how many problems have each value."""
     values = np.asarray(values, np.float64)
     counts = np.ones(len(values), np.int64) if counts is None else np.asarray(counts)
-    generator, total = np.random.default_rng(seed), int(counts.sum())
+    generator = np.random.default_rng(seed)
+    total = int(counts.sum())
     batches = (generator.multinomial(total, counts / total, _AT_ONCE) for _ in range(_RESAMPLES // _AT_ONCE))
     return np.concatenate([np.tensordot(batch, values, 1) for batch in batches])
 

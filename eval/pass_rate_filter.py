@@ -25,10 +25,12 @@ from codexlab.sampling.stage import DRAWN, write_samples
 from codexlab.sandbox.selftest import choose_isolation
 from codexlab.settings.checks import require_at_least, require_at_most, require_fraction
 
-_PASS_RATES, _SOLUTIONS = "pass_rates.jsonl", "solutions.jsonl"
+_PASS_RATES = "pass_rates.jsonl"
+_SOLUTIONS = "solutions.jsonl"
 _GRADED = Reusable(GRADING_FILES, (*DRAWN.settings, "isolation", "limits", "stop_at_first_pass"))
 _WITNESSES = 3  # passing samples to try again: one of them may be flaky where the problem is not
-_FIRST_ROUND, _GROWTH = 4, 3  # each round reads the prompts again, so they are few
+_FIRST_ROUND = 4
+_GROWTH = 3  # each round reads the prompts again, so they are few
 _BANDS = {"0": 0.0, "up to 0.01": 0.01, "up to 0.1": 0.1, "up to 0.5": 0.5, "up to 0.9": 0.9, "up to 1": 1.0}
 
 
@@ -85,7 +87,8 @@ def filter_problems(
         overwrite: Replace output that was made from other settings or inputs. Samples that still apply are kept.
     """
     config = config or FilterConfig()
-    chosen, source = load_problems(problems, limit), open_model(model, config)
+    chosen = load_problems(problems, limit)
+    source = open_model(model, config)
     inputs = {"model": source.fingerprint, "problems": chosen.fingerprint()}
     files = [*DATASET_FILES, _PASS_RATES, _SOLUTIONS, *DRAWN.files, *GRADING_FILES]
     with Output(out, "problems filter", files, config, inputs, overwrite, [chosen.path], [DRAWN, _GRADED]) as output:
@@ -121,11 +124,15 @@ def round_sizes(n: int) -> list[int]:
 
 class _Filter:
     def __init__(self, problems: list[Problem], config: FilterConfig, folder: Path) -> None:
-        self._problems, self._config, self._folder = problems, config, folder
+        self._problems = problems
+        self._config = config
+        self._folder = folder
         self._reruns = Reruns(config, range(1, config.reruns + 1))
 
     def sample_and_grade(self, source: Source) -> Row:
-        problems, config, folder = self._problems, self._config, self._folder
+        problems = self._problems
+        config = self._config
+        folder = self._folder
         settled: set[str] = set()
         for size in round_sizes(config.n) if config.stop_at_first_pass else [config.n]:
             if config.stop_at_first_pass:
@@ -150,14 +157,16 @@ class _Filter:
         return rates
 
     def decide(self, rates: dict[str, Row]) -> Iterator[Problem | Dropped]:
-        config, verdicts = self._config, read_jsonl(self._folder / VERDICTS)
+        config = self._config
+        verdicts = read_jsonl(self._folder / VERDICTS)
         too_long = {row["task_id"] for _, row in verdicts if row["failure"] == "prompt_too_long"}
         _, held = self._passes(self._problems, _WITNESSES)
         with_reference = (each for each in self._problems if each.task_id in held and each.canonical_solution.strip())
         reruns = Reruns(config, range(config.reruns + 1))
         references = reruns.repeatable((each, [each.canonical_solution]) for each in with_reference)
         for problem in self._problems:
-            task_id, rate = problem.task_id, rates[problem.task_id]["pass_rate"]
+            task_id = problem.task_id
+            rate = rates[problem.task_id]["pass_rate"]
             if task_id not in held:
                 yield Dropped(task_id, "prompt_too_long" if task_id in too_long else "no_sample_passed")
             elif not references.get(task_id, True):

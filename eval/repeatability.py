@@ -24,7 +24,8 @@ def first_passes(verdicts: Path, problems: Sequence[Problem], most: int) -> dict
 
 class Reruns:
     def __init__(self, config: RunningConfig, seeds: Sequence[int]) -> None:
-        self._config, self._seeds = config, seeds
+        self._config = config
+        self._seeds = seeds
         self._holds: dict[tuple[str, bytes], bool] = {}
 
     def repeatable(self, completions: Iterable[tuple[Problem, Sequence[str]]]) -> dict[str, list[str]]:

@@ -74,7 +74,8 @@ def check_samples(path: Path, problems: Sequence[Problem], extract_code: bool) -
     total = repeats = fenced = 0
     for sample in read_samples(path, problems):
         total += 1
-        prompt, completion = sample.problem.prompt.strip(), sample.row.get("completion")
+        prompt = sample.problem.prompt.strip()
+        completion = sample.row.get("completion")
         repeats += bool(prompt) and isinstance(completion, str) and completion.lstrip().startswith(prompt)
         fenced += "```python" in sample.code
     require(total, f"{path} holds no samples.")

@@ -36,7 +36,8 @@ class Tally:
         self.outcomes = dict.fromkeys(["passed", "failed", "timeout"], 0)
         self.failures: collections.Counter[str] = collections.Counter()
         for verdict in verdicts:
-            task_id, outcome = verdict.problem.task_id, verdict.row["outcome"]
+            task_id = verdict.problem.task_id
+            outcome = verdict.row["outcome"]
             self.of[task_id].add(outcome)
             if verdict.row.get("passed_examples"):
                 self.after_examples[task_id].add(outcome)
@@ -63,7 +64,8 @@ def describe_scores(scores: Row) -> Row:
 def score(tally: Tally, problems: ProblemSet, ks: Sequence[int], protocol: Row) -> Row:
     graded = [problem for problem in problems.problems if problem.task_id in tally.of]
     fewest = min(counts.samples for counts in tally.of.values())
-    usable, has_cases = sorted({k for k in ks if k <= fewest}), any(problem.cases is not None for problem in graded)
+    usable = sorted({k for k in ks if k <= fewest})
+    has_cases = any(problem.cases is not None for problem in graded)
     subsets = {
         name: _figures(tally, [problem.task_id for problem in graded if problem.subset == name], usable, has_cases)
         for name in dict.fromkeys(problem.subset for problem in graded if problem.subset)

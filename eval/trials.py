@@ -48,15 +48,18 @@ def run_trial(
     also_depends_on: object = None,
 ) -> Result:
     """`summarise` gets the verdicts if the config is a TrialConfig, and otherwise samples that have not been run."""
-    source, summary = open_model(model, config), f"{stage.split()[-1]}.json"
+    source = open_model(model, config)
+    summary = f"{stage.split()[-1]}.json"
     rows = digest([also_depends_on, *(digest(problem.to_row()) for problem in problems)])
-    inputs, files = {"model": source.fingerprint, "problems": rows}, [PROBLEMS, *DRAWN.files, *GRADING_FILES, summary]
+    inputs = {"model": source.fingerprint, "problems": rows}
+    files = [PROBLEMS, *DRAWN.files, *GRADING_FILES, summary]
     with Output(out, stage, files, config, inputs, overwrite, reads, [DRAWN]) as output:
         if output.reused:
             return output.reused
         if isinstance(config, TrialConfig):
             choose_isolation(config.isolation)  # fails now rather than after the sampling
-        folder, drawn = output.path, write_samples(source, problems, config, output.path)
+        folder = output.path
+        drawn = write_samples(source, problems, config, output.path)
         write_jsonl(folder / PROBLEMS, (problem.to_row() for problem in problems))
         if isinstance(config, TrialConfig):
             write_verdicts(lambda: read_samples(folder / SAMPLES, problems), drawn["samples"], config, folder)

@@ -48,7 +48,8 @@ def program_key(sample: Sample) -> bytes:
 
 class VerdictCache:
     def __init__(self, database: sqlite3.Connection) -> None:
-        self._database, self._committed = database, time.monotonic()
+        self._database = database
+        self._committed = time.monotonic()
         database.execute("CREATE TABLE IF NOT EXISTS verdicts (program BLOB PRIMARY KEY, verdict TEXT) WITHOUT ROWID")
 
     def get(self, key: bytes) -> Row | None:

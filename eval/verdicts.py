@@ -85,7 +85,8 @@ def forget_cache(folder: Path) -> None:
 @contextlib.contextmanager
 def grading_ahead(problems: Sequence[Problem], config: RunningConfig, folder: Path) -> Iterator[None]:
     """For the length of the block, grade each problem's samples as soon as any process has stored them."""
-    ended, parts = threading.Event(), PartReader(folder)
+    ended = threading.Event()
+    parts = PartReader(folder)
 
     def grade() -> None:
         with open_cache(folder) as cache, Sandbox(config, config.limits) as sandbox:
@@ -109,7 +110,8 @@ def _grade_on_cluster(
     samples: Iterable[Sample], cache: VerdictCache, config: RunningConfig, folder: Path, rule: Rule
 ) -> None:
     folder.mkdir(exist_ok=True)
-    waiting, tasks = (sample for sample in samples if not cache.get(program_key(sample))), []
+    waiting = (sample for sample in samples if not cache.get(program_key(sample)))
+    tasks = []
     while shard := {program_key(sample): sample for sample in itertools.islice(waiting, _SHARD_PROGRAMS)}:
         path = folder / f"{digest([key.hex() for key in shard])[:24]}.pickle"
         path.write_bytes(pickle.dumps(shard))

@@ -11,7 +11,8 @@ from tokenizers import Tokenizer
 
 from codexlab.io.errors import CodexlabError, require
 
-BYTE_LEVEL_SPACE, SENTENCEPIECE_SPACE = "Ġ", "▁"
+BYTE_LEVEL_SPACE = "Ġ"
+SENTENCEPIECE_SPACE = "▁"
 _ROUND_TRIP_PROBE = "def f(x):\n    if x:\n\treturn ' '.join(x) , Y\n"
 
 

@@ -74,7 +74,8 @@ def extend_tokenizer(
         specification = old.specification()
         kind = specification["model"]["type"]
         require(kind == "BPE", f"'{base}' is a {kind} tokenizer, which has no merges. Only BPE can be extended.")
-        missing, missing_tabs = _missing_runs(old, " ", config.max_spaces), _missing_runs(old, "\t", config.max_tabs)
+        missing = _missing_runs(old, " ", config.max_spaces)
+        missing_tabs = _missing_runs(old, "\t", config.max_tabs)
         _add_merges(specification, _symbol(old, " "), missing)
         _add_merges(specification, _symbol(old, "\t"), missing_tabs)
         with saving_tokenizer(output.path) as scratch:
@@ -107,7 +108,8 @@ def _symbol(codec: Codec, character: str) -> str:
 
 def _missing_runs(codec: Codec, character: str, longest: int) -> list[int]:
     """A single tab can be missing too: SentencePiece spells it as a byte, which nothing merges with."""
-    added, symbol = codec.tokenizer.get_added_vocab(), _symbol(codec, character)
+    added = codec.tokenizer.get_added_vocab()
+    symbol = _symbol(codec, character)
     model = codec.tokenizer.backend_tokenizer.model
     lengths = (n for n in range(1, longest + 1) if character * n not in added)
     return [n for n in lengths if [token.value for token in model.tokenize(symbol * n)] != [symbol * n]]
@@ -126,7 +128,8 @@ def _add_merges(specification: dict[str, Any], symbol: str, missing: list[int]) 
 
     `add_tokens` would not do: it splits the text before BPE, so " return" would lose its space and its token.
     """
-    vocabulary, merges = specification["model"]["vocab"], specification["model"]["merges"]
+    vocabulary = specification["model"]["vocab"]
+    merges = specification["model"]["merges"]
     # Added tokens outside the vocabulary are numbered after it on loading, so growing it would move them.
     for added in specification["added_tokens"]:
         vocabulary.setdefault(added["content"], added["id"])

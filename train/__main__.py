@@ -8,5 +8,6 @@ from codexlab.outputs.command import Command
 from codexlab.train.stage import train_model
 
 if __name__ == "__main__":
-    command, quiet = Command(train_model, packaged="train"), not is_main_process()
+    command = Command(train_model, packaged="train")
+    quiet = not is_main_process()
     sys.exit(exit_status(lambda: command.run("accelerate launch -m codexlab.train", sys.argv[1:], quiet)))

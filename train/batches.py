@@ -57,9 +57,12 @@ def _cheapest_cuts(
         return 0, [examples[start : start + most] for start in range(0, len(examples), most)]
     best = [(0.0, 0)]  # for the first so many examples: the least cost, and where its last group starts
     for end in range(1, len(examples) + 1):
-        context, target, choice = 0, 0, (math.inf, 0)
+        context = 0
+        target = 0
+        choice = (math.inf, 0)
         for start in reversed(range(max(0, end - most), end)):
-            context, target = max(context, lengths[start][0]), max(target, lengths[start][1])
+            context = max(context, lengths[start][0])
+            target = max(target, lengths[start][1])
             if context + target - 1 > width_limit and start < end - 1:
                 break  # each would fit the model alone, but not lined up with the others
             choice = min(choice, (best[start][0] + overhead + (end - start) * (context + target), start))

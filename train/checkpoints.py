@@ -120,7 +120,8 @@ def _in_parts(tensors: Iterator[tuple[str, torch.Tensor]]) -> Iterator[dict[str,
     for key, tensor in tensors:
         if size >= _PART_BYTES:
             yield part
-            part, size = {}, 0
+            part = {}
+            size = 0
         part[key] = tensor.to("cpu").contiguous()
         size += tensor.nbytes
     yield part

@@ -81,14 +81,17 @@ class Order:
     """Shuffled passes over a split, cut into batches. It holds no position, so resuming needs only the step."""
 
     def __init__(self, split: Split, config: TrainConfig) -> None:
-        self._size, self._batch_size, self._seed = split.size, config.batch_size, config.seed
+        self._size = split.size
+        self._batch_size = config.batch_size
+        self._seed = config.seed
         budgets = [] if config.epochs is None else [config.epochs * split.size]
         if config.tokens is not None:
             steps = max(1, round(config.tokens * split.size / split.target_tokens / config.batch_size))
             budgets.append(steps * config.batch_size)
         self.examples = math.ceil(min(budgets, default=split.size))
         self.steps = math.ceil(self.examples / config.batch_size)
-        self._epoch, self._permutation = -1, np.arange(0)
+        self._epoch = -1
+        self._permutation = np.arange(0)
 
     def batch(self, step: int) -> list[int]:
         indices = []

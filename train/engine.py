@@ -49,7 +49,9 @@ class DDPEngine:
 
     def __init__(self, accelerator: Any, model: Any, optim: OptimConfig, uses_bf16: bool) -> None:
         self.name = "DDP" if accelerator.num_processes > 1 else "one device"
-        self._device, self._uses_bf16, self._max_norm = accelerator.device, uses_bf16, optim.max_grad_norm
+        self._device = accelerator.device
+        self._uses_bf16 = uses_bf16
+        self._max_norm = optim.max_grad_norm
         self._loss = TargetLoss(model.to(self._device))
         self._parameters = dict(model.named_parameters())
         self._optimizer = adamw(model, optim)

@@ -31,7 +31,9 @@ from codexlab.train.zero import ZeROEngine
 
 class Trainer:
     def __init__(self, accelerator: Any, plan: Plan, folder: Path) -> None:
-        self._accelerator, self._plan, self._config = accelerator, plan, plan.config
+        self._accelerator = accelerator
+        self._plan = plan
+        self._config = plan.config
         self._keeps_best = OBJECTIVES[plan.config.objective].is_supervised
         self._checkpoints = Checkpoints(accelerator, folder, plan.config.keep_checkpoints)
         self.state = self._checkpoints.latest()
@@ -55,7 +57,9 @@ class Trainer:
             self.engine.resume(self.state.step, read)
 
     def run(self, log: Callable[[Row], None]) -> None:
-        config, state, steps = self._config, self.state, self._plan.order.steps
+        config = self._config
+        state = self.state
+        steps = self._plan.order.steps
         validate_every = config.validation.every_steps or math.ceil(steps / 10)
         if state.step:
             say(f"  resuming after step {state.step}")
@@ -78,7 +82,10 @@ class Trainer:
                     raise CodexlabError(f"Terminated, and saved after step {state.step}. The same command resumes.")
 
     def step(self) -> Row:
-        accelerator, state, plan, began = self._accelerator, self.state, self._plan, time.perf_counter()
+        accelerator = self._accelerator
+        state = self.state
+        plan = self._plan
+        began = time.perf_counter()
         step = state.step + 1
         dropout_seed = int(unit_hash(self._config.seed, step, accelerator.process_index) * 2**52)
         torch.manual_seed(dropout_seed)
@@ -98,7 +105,9 @@ class Trainer:
             f"The loss or its gradient is not finite at step {step}. Any checkpoint is intact. "
             "Lower --optim.learning_rate, or use --precision fp32.",
         )
-        state.step, state.tokens, seconds = step, state.tokens + targets, time.perf_counter() - began
+        state.step = step
+        state.tokens = state.tokens + targets
+        seconds = time.perf_counter() - began
         return {
             "step": step,
             "tokens": state.tokens,
@@ -118,7 +127,8 @@ class Trainer:
 
     def final_model(self) -> Any:
         """On the main process, the model with the weights to keep, whole and in fp32. Training cannot go on."""
-        parameters, best = dict(self._plan.model.named_parameters()), self.state.best_step
+        parameters = dict(self._plan.model.named_parameters())
+        best = self.state.best_step
         read = self._checkpoints.reader("best", best) if best else None
         weights = ((name, read("weights", name)) for name in parameters) if read else self.engine.tensors("weights")
         gathered = {name: tensor.to("cpu") for name, tensor in weights if self._accelerator.is_main_process}
@@ -127,7 +137,9 @@ class Trainer:
         return self._plan.model
 
     def _validate(self, log: Callable[[Row], None]) -> None:
-        split, state, device = self._plan.data.heldout, self.state, self._accelerator.device
+        split = self._plan.data.heldout
+        state = self.state
+        device = self._accelerator.device
         if not split.size:
             return
         indices = split.spread(self._config.validation.max_sequences)

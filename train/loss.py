@@ -35,7 +35,8 @@ class TargetLoss(torch.nn.Module):
             arguments |= {"logits_to_keep": columns} if self._takes_logits_to_keep else {}
             logits = self.model(**arguments).logits[:, -columns:].float().flatten(0, 1)
             return functional.cross_entropy(logits, labels.flatten(), ignore_index=MASKED, reduction="sum")
-        is_target, head = labels != MASKED, self.model.get_output_embeddings()
+        is_target = labels != MASKED
+        head = self.model.get_output_embeddings()
         hidden = self.model.base_model(**arguments)[0][:, -columns:][is_target]
         if self._must_call_head:
             return functional.cross_entropy(head(hidden).float(), labels[is_target], reduction="sum")

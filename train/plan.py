@@ -52,7 +52,8 @@ class Plan:
         }
 
     def estimate(self, devices: int) -> Row:
-        split, uses_bf16 = self.data.train, resolve_precision(self.config.precision) == "bf16"
+        split = self.data.train
+        uses_bf16 = resolve_precision(self.config.precision) == "bf16"
         examples = [split.example(index) for index in split.spread(1000)]
         longest = max(example.tokens_read for example in examples)
         return {
@@ -75,7 +76,8 @@ def make_plan(config: TrainConfig, source: PackedTokens | ProblemSet, with_weigh
         data = corpus_data(source, context_length)
     else:
         data = problem_data(source.problems, codec, config, context_length)
-    shape, order = Shape.of(model), Order(data.train, config)
+    shape = Shape.of(model)
+    order = Order(data.train, config)
     if order.steps <= config.optim.warmup_steps:
         warn(f"all {order.steps} steps are warm-up, so the rate never decays. Lower optim.warmup_steps.")
     rates = _learning_rates(config, shape.non_embedding_parameters)

@@ -95,7 +95,8 @@ def _pin_learning_rates(plan: "Plan", output: Output) -> Row:
 
 def _train(accelerator: Any, trainer: "Trainer", plan: "Plan", source: PackedTokens | ProblemSet, folder: Path) -> Row:
     config = plan.config
-    state, counts = trainer.state, plan.counts()
+    state = trainer.state
+    counts = plan.counts()
     say(
         f"  {plan.order.steps:,} steps, {counts['passes_planned']:.3g} passes over the data, "
         f"peak learning rate {plan.learning_rate:.2g}, "
@@ -108,7 +109,8 @@ def _train(accelerator: Any, trainer: "Trainer", plan: "Plan", source: PackedTok
     else:
         trainer.run(lambda row: None)
 
-    before, kept = state.validations[0] if state.validations else {}, trainer.kept_validation() or {}
+    before = state.validations[0] if state.validations else {}
+    kept = trainer.kept_validation() or {}
     if kept and kept["heldout_loss"] > before["heldout_loss"]:
         warn("training raised the held-out loss. The learning rate may be too high for this batch size.")
     counts |= {

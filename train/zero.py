@@ -33,12 +33,14 @@ def zero_settings() -> dict[str, Any]:
 
 class ZeROEngine:
     def __init__(self, accelerator: Any, model: Any, optim: OptimConfig, uses_bf16: bool) -> None:
-        settings, self._device = zero_settings(), accelerator.device
+        settings = zero_settings()
+        self._device = accelerator.device
         self.name = f"ZeRO-{settings['stage']}"
         self._deepspeed = _import_deepspeed(self._device)
         self._parameters = dict(model.named_parameters())
         buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
-        self._adamw, self._is_linked = adamw(model, optim), False
+        self._adamw = adamw(model, optim)
+        self._is_linked = False
         if self._device.type == "cpu":  # the default buffers take gigabytes
             settings = dict.fromkeys(["reduce_bucket_size", "allgather_bucket_size"], 10**7) | settings
         config = {

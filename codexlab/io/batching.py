@@ -8,12 +8,14 @@ T = TypeVar("T")
 
 def batches_by_size(items: Iterable[T], size_of: Callable[[T], int], enough: int) -> Iterator[list[T]]:
     """A batch ends with the item that brings it to `enough`. None is empty."""
-    batch, size = [], 0
+    batch = []
+    size = 0
     for item in items:
         batch.append(item)
         size += size_of(item)
         if size >= enough:
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0
     if batch:
         yield batch

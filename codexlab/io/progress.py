@@ -42,7 +42,9 @@ def warn(message: str) -> None:
 
 class Progress:
     def __init__(self, label: str, total: int | None, unit: str, done: int = 0) -> None:
-        self._label, self._total, self._unit = label, total, unit
+        self._label = label
+        self._total = total
+        self._unit = unit
         self._done = self._resumed_at = done
         self._started = self._last_line = time.monotonic()
         self._bar = None

@@ -13,7 +13,8 @@ def grow_embeddings(model: Any, old: Codec, new: Codec) -> int:
 
     Old rows stay bit for bit. A matrix with spare rows is not shrunk; new tokens that land in them are set too.
     """
-    old_vocabulary, new_vocabulary = old.tokenizer.get_vocab(), new.tokenizer.get_vocab()
+    old_vocabulary = old.tokenizer.get_vocab()
+    new_vocabulary = new.tokenizer.get_vocab()
     require(
         old_vocabulary.items() <= new_vocabulary.items(),
         f"The tokens were packed with a tokenizer that is not that of '{old.tokenizer.name_or_path}' or an extension "

@@ -23,7 +23,8 @@ class TokenStream:
     """The shards of one split, read as if they were one array."""
 
     def __init__(self, shards: list[Path], dtype: str) -> None:
-        self._shards, self._dtype = shards, np.dtype(dtype)
+        self._shards = shards
+        self._dtype = np.dtype(dtype)
         self._ends = np.cumsum([0, *(shard.stat().st_size // self._dtype.itemsize for shard in shards)])
 
     def __len__(self) -> int:
@@ -34,7 +35,8 @@ class TokenStream:
         end = min(start + length, len(self))
         while start < end:
             shard = int(np.searchsorted(self._ends, start, side="right")) - 1
-            offset, count = start - int(self._ends[shard]), min(end, int(self._ends[shard + 1])) - start
+            offset = start - int(self._ends[shard])
+            count = min(end, int(self._ends[shard + 1])) - start
             # Mapped for each read: a large corpus has more shards than a process may hold open.
             parts.append(np.memmap(self._shards[shard], self._dtype, "r", offset * self._dtype.itemsize, (count,)))
             start += count
@@ -52,7 +54,8 @@ class PackedTokens:
             )
         require_intact(self.folder)
         self.tokenizer = self.folder / "tokenizer"
-        self._inputs, self._counts = manifest["inputs"], manifest["counts"]
+        self._inputs = manifest["inputs"]
+        self._counts = manifest["counts"]
 
     def fingerprint(self) -> str:
         # What the shards were made from stands for them: reading hundreds of gigabytes would delay every resume.

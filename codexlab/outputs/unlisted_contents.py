@@ -69,20 +69,25 @@ def _files(path: Path, counts: Row) -> list[Path]:
 def _shortfall(path: Path, counts: Row) -> str | None:
     if f"{path.name}_files" in counts:
         found = sum(map(count_parquet_rows, path.glob("*.parquet")))
-        expected, unit = counts[f"{path.name}_files"], "source files"
+        expected = counts[f"{path.name}_files"]
+        unit = "source files"
     elif f"{path.name}_tokens" in counts:
         found = sum(shard.stat().st_size for shard in path.glob("*.bin")) // int(counts["dtype"][-1])
-        expected, unit = counts[f"{path.name}_tokens"], "tokens"
+        expected = counts[f"{path.name}_tokens"]
+        unit = "tokens"
     elif path.name == "figures":
         found = len(list(path.glob("*.svg")))
-        expected, unit = counts.get("figures", 0), "figures"
+        expected = counts.get("figures", 0)
+        unit = "figures"
     elif path.name == "metrics.jsonl":
         found = sum("loss" in row for _, row in read_jsonl(path))
-        expected, unit = counts["steps"], "steps"
+        expected = counts["steps"]
+        unit = "steps"
     elif (lines := _expected_lines(path.name, counts)) is not None:
         with path.open("rb") as file:
             found = sum(chunk.count(b"\n") for chunk in iter(lambda: file.read(2**20), b""))
-        expected, unit = lines, "lines"
+        expected = lines
+        unit = "lines"
     else:
         return None
     return f"holds {found:,} {unit} where {expected:,} were written" if found < expected else None

@@ -30,7 +30,8 @@ def bodies_that_do_nothing(problem: Problem, calls: Sequence[Call] = ()) -> tupl
     decoys = [("constant_passes", problem.reference + stub)]
     function = parse_quietly(problem.reference).body[-1]
     if calls and isinstance(function, ast.FunctionDef):
-        given, indent = function.args, problem.reference.split("\n")[function.body[0].lineno - 1]
+        given = function.args
+        indent = problem.reference.split("\n")[function.body[0].lineno - 1]
         names = [each.arg for each in [*given.posonlyargs, *given.args, *given.kwonlyargs]]
         names += [f"{given.vararg.arg}[0]"] if given.vararg else []
         start = problem.prompt + indent[: function.body[0].col_offset]

@@ -13,9 +13,11 @@ from codexlab.problems.candidate import Dropped
 from codexlab.problems.problem import HELDOUT, TRAIN, Problem, problem_from_row
 from codexlab.problems.sets import DROPPED, PROBLEMS
 
-_DATA, _CARD = "splits", "README.md"
+_DATA = "splits"
+_CARD = "README.md"
 DATASET_FILES = (PROBLEMS, DROPPED, f"{_DATA}/{TRAIN}.parquet", f"{_DATA}/{HELDOUT}.parquet", _CARD)
-_ROWS_AT_ONCE, _MOST_SOURCES = 128, 200
+_ROWS_AT_ONCE = 128
+_MOST_SOURCES = 200
 _LIMITS = """\
 Each problem is under its source's licence, as that project or dataset states it; check them before you share this.
 Tests show what the reference does on a few inputs, not that it is right, or that the docstring says enough.

@@ -45,19 +45,25 @@ def opening_line(statement: ast.stmt) -> int:
 
 def _cut(name: str, node: Definition, lines: list[bytes]) -> Function:
     """The syntax tree's columns count bytes."""
-    start, end, first = opening_line(node) - 1, node.end_lineno or node.lineno, node.body[0]
+    start = opening_line(node) - 1
+    end = node.end_lineno or node.lineno
+    first = node.body[0]
     split = opening_line(first) - 1
     before = lines[split][: first.col_offset]
     if before.strip():  # the body shares the signature's line
-        signature, indent = [*lines[start:split], before.rstrip() + b"\n"], lines[node.lineno - 1][: node.col_offset]
+        signature = [*lines[start:split], before.rstrip() + b"\n"]
+        indent = lines[node.lineno - 1][: node.col_offset]
         indent += b"\t" if b"\t" in indent else b"    "
         opening = [indent + lines[split][first.col_offset :]]
     else:
-        indent, comments = before, split
+        indent = before
+        comments = split
         while lines[comments - 1].strip()[:1] in (b"", b"#"):
             comments -= 1
-        signature, opening = lines[start:comments], lines[comments : split + 1]
-    body, docstring = [*opening, *lines[split + 1 : end]], ast.get_docstring(node)
+        signature = lines[start:comments]
+        opening = lines[comments : split + 1]
+    body = [*opening, *lines[split + 1 : end]]
+    docstring = ast.get_docstring(node)
     if docstring is not None:
         last = (first.end_lineno or first.lineno) - 1
         shares_line = len(node.body) > 1 and node.body[1].lineno - 1 == last

@@ -12,7 +12,8 @@ from codexlab.io.jsonl import Row, as_object, list_field, task_id_field, text_fi
 
 PAPER_STOPS = ("\nclass", "\ndef", "\n#", "\nif", "\nprint")
 _ALWAYS_WRITTEN = ("source", "license", "signature", "docstring")  # as stored fingerprints have them
-TRAIN, HELDOUT = "train", "heldout"
+TRAIN = "train"
+HELDOUT = "heldout"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,7 +117,8 @@ def problem_from_row(row: Row, place: str) -> Problem:
     def optional(key: str) -> str:
         return "" if row.get(key) is None else text_field(row, key, place)
 
-    task_id, prompt = task_id_field(row, place), text_field(row, "prompt", place)
+    task_id = task_id_field(row, place)
+    prompt = text_field(row, "prompt", place)
     cases = None if row.get("cases") is None else _cases(row, "cases", place)
     test, entry_point = (
         text_field(row, key, place) if cases is None else optional(key) for key in ("test", "entry_point")
@@ -125,7 +127,8 @@ def problem_from_row(row: Row, place: str) -> Problem:
         entry_point.isidentifier() or (cases is not None and not entry_point),
         f"{place}: 'entry_point' must be a function's name, not {entry_point!r}.",
     )
-    signature, docstring = optional("signature"), optional("docstring")
+    signature = optional("signature")
+    docstring = optional("docstring")
     if not (signature and docstring):
         signature, docstring = split_prompt(prompt, entry_point)
     stops = PAPER_STOPS if row.get("stops") is None else tuple(list_field(row, "stops", place))

@@ -47,7 +47,8 @@ def imports_for(text: str) -> str:
 
 def render_test(calls: Sequence[Call]) -> str:
     """A `check` function in HumanEval's form, which binds no other global. Floats are compared with a tolerance."""
-    helper, lines = "", []
+    helper = ""
+    lines = []
     for call in calls:
         nodes = ast.walk(ast.parse(call.result))
         if any(isinstance(node, ast.Constant) and isinstance(node.value, float) for node in nodes):

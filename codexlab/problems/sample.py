@@ -3,7 +3,8 @@
 import dataclasses
 from typing import Literal
 
-SAMPLES, VERDICTS = "samples.jsonl", "verdicts.jsonl"
+SAMPLES = "samples.jsonl"
+VERDICTS = "verdicts.jsonl"
 FinishReason = Literal["stop", "eos", "length", "prompt_too_long"]
 
 

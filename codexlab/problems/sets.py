@@ -18,7 +18,8 @@ from codexlab.problems.forms.apps import apps_folder_rows
 from codexlab.problems.problem import Problem
 from codexlab.problems.registry import BENCHMARKS, benchmark_named, problems_from
 
-PROBLEMS, DROPPED = "problems.jsonl", "dropped.jsonl"
+PROBLEMS = "problems.jsonl"
+DROPPED = "dropped.jsonl"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,12 +60,14 @@ def stage_file(source: StrPath, name: str) -> Path:
 
 def locate_problems(source: StrPath) -> tuple[str, Path, Iterator[tuple[str, Row]], str]:
     """The name, the path, the rows, and the subset that is asked for, as in apps:interview or mbpp.jsonl:test."""
-    location, subset = os.fspath(source), ""
+    location = os.fspath(source)
+    subset = ""
     if ":" in location and not Path(location).exists():
         location, _, subset = location.rpartition(":")
     path = Path(location)
     if isinstance(source, str) and (benchmark := benchmark_named(location)):
-        name, rows = benchmark.title, benchmark.rows()
+        name = benchmark.title
+        rows = benchmark.rows()
     else:
         require(
             path.exists(),
@@ -87,7 +90,8 @@ def load_problems(source: StrPath, limit: int | None = None) -> ProblemSet:
     if subset:
         known = {label for problem in problems for label in (problem.subset, problem.split)} - {""}
         require(subset in known, f"{name} has no subset '{subset}'. {suggest(subset, known) if known else ''}")
-        name, problems = f"{name} ({subset})", [each for each in problems if subset in (each.subset, each.split)]
+        name = f"{name} ({subset})"
+        problems = [each for each in problems if subset in (each.subset, each.split)]
     return ProblemSet(name, path, problems[:limit], len(problems), source)
 
 

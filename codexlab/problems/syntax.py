@@ -32,7 +32,8 @@ def local_names(statement: ast.AST) -> set[str]:
 
 def import_lines(imports: Iterable[tuple[str, str, str]]) -> list[str]:
     """From (module, name or "", the name to bind) to a line for each module."""
-    plain, by_module = list[str](), dict[str, list[str]]()
+    plain = list[str]()
+    by_module = dict[str, list[str]]()
     for module, name, bound in sorted(set(imports)):
         alias = (name or module) + ("" if bound == (name or module) else f" as {bound}")
         (by_module.setdefault(module, []) if name else plain).append(alias)

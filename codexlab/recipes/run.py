@@ -79,7 +79,9 @@ class _Run:
         self.counts: dict[str, Row] = {}  # by the stage's folder
         self.nothing_ran = True
         self.base = recipe.model or str(out / "base" / "model")
-        self._recipe, self._out, self._overwrite = recipe, out, overwrite
+        self._recipe = recipe
+        self._out = out
+        self._overwrite = overwrite
         self._began = time.monotonic()
 
     def check_inputs(self) -> None:
@@ -192,7 +194,8 @@ class _Run:
         return result.out
 
     def _sandboxed(self, section: Sandboxed) -> Sandboxed:
-        isolation, workers = self._recipe.isolation or section.isolation, self._recipe.workers or section.workers
+        isolation = self._recipe.isolation or section.isolation
+        workers = self._recipe.workers or section.workers
         return dataclasses.replace(section, isolation=isolation, workers=workers)
 
     def _screened(self, section: Screened) -> Screened:

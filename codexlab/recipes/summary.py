@@ -27,7 +27,8 @@ def summarise(recipe: Recipe, out: Path, counts: dict[str, Row], base: str) -> R
 
 
 def _sizes(recipe: Recipe, counts: dict[str, Row], scores: list[Row]) -> list[Row]:
-    codex, corpus = counts["codex"], counts["corpus"]
+    codex = counts["codex"]
+    corpus = counts["corpus"]
     sizes = [
         ("non-embedding parameters", f"{codex['non_embedding_parameters']:,}", "12M to 12B"),
         ("corpus", f"{(corpus['train_bytes'] + corpus['heldout_bytes']) / 1e6:,.1f} MB", "159 GB"),
@@ -48,7 +49,8 @@ def _sizes(recipe: Recipe, counts: dict[str, Row], scores: list[Row]) -> list[Ro
 
 def describe_run(result: Result) -> str:
     summary = result.counts
-    stages, scores = summary["stages"], summary["scores"]
+    stages = summary["stages"]
+    scores = summary["scores"]
     kept = f"The filter kept {stages['filter']['kept']:,} of {stages['filter']['candidates']:,} problems."
     places = [[name, path] for name, path in summary["models"].items() if name != "base"]
     tables = [

@@ -15,7 +15,9 @@ from codexlab.problems.sample import VERDICTS
 from codexlab.problems.sets import ProblemSet
 from codexlab.report.outputs import Finished
 
-_MOST_PROBLEMS, MOST_SAMPLES, _MOST_CHARACTERS = 2000, 40_000, 6000
+_MOST_PROBLEMS = 2000
+MOST_SAMPLES = 40_000
+_MOST_CHARACTERS = 6000
 
 
 def browser_data(graded: Finished, problems: StrPath | None) -> Row:

@@ -24,7 +24,8 @@ _STYLES: dict[str, dict[str, Any]] = {
     "steps": {"linewidth": 1.4, "drawstyle": "steps-mid"},
 }
 _PAPER_MARKERS = "s^vD"
-_WIDTH_INCHES, _DODGE_POINTS = 4.8, 2.0
+_WIDTH_INCHES = 4.8
+_DODGE_POINTS = 2.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +68,8 @@ class Figure:
         settings = {"svg.fonttype": "none", "svg.hashsalt": "", "text.parse_math": False, "font.size": 10}
         with matplotlib.rc_context(settings), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text
-            canvas, text = Canvas(layout="constrained"), io.StringIO()
+            canvas = Canvas(layout="constrained")
+            text = io.StringIO()
             axes = canvas.subplots()
             axes.spines[["top", "right"]].set_visible(False)
             (self._draw_bars if self.series[0].style == "bars" else self._draw_lines)(canvas, axes)
@@ -116,7 +118,9 @@ class Figure:
     def _plot(self, axes: Any) -> list[Any]:
         from matplotlib.transforms import offset_copy
 
-        lines, colour, markers = [], -1, itertools.cycle(_PAPER_MARKERS)
+        lines = []
+        colour = -1
+        markers = itertools.cycle(_PAPER_MARKERS)
         middle = (sum(bool(each.intervals) for each in self.series) - 1) / 2
         for each in self.series:
             colour += each.style not in ("fit", "paper", "ringed")  # a fit takes the colour of the series before it

@@ -23,7 +23,8 @@ from codexlab.report.studies import STUDIES
 from codexlab.report.tables import comparison_table, scale_table
 from codexlab.report.views import Part, Section, View
 
-REPORT, FIGURES = "report.html", "figures"
+REPORT = "report.html"
+FIGURES = "figures"
 REPORT_FILES = (REPORT, f"{FIGURES}/[0-9][0-9]*-*.svg", f"{FIGURES}/[0-9][0-9]*-*.csv")
 _HERE = Path(__file__).parent
 VIEWS = {

@@ -22,7 +22,8 @@ def _chains_table(probe: Row) -> Table:
 
 
 def _chains_figure(probe: Row) -> Figure:
-    steps, first = [each["steps"] for each in probe["points"]], probe["points"][0]["value"]
+    steps = [each["steps"] for each in probe["points"]]
+    first = probe["points"][0]["value"]
     series = [curve("measured", probe["points"], "steps")]
     if factor := probe["factor"]:
         series.append(Series(f"fit: {factor['value']:.2f} a step", steps, factor["rates"], "fit"))

@@ -34,7 +34,8 @@ def fit_table(fit: Row) -> Table:
     def estimate(part: Row, name: str) -> str:
         return "{:.3g} [{:.3g}, {:.3g}]".format(part[name], *part["intervals"][name])
 
-    largest, both = fit["largest"], fit["size_and_data"]
+    largest = fit["largest"]
+    both = fit["size_and_data"]
     prediction = f"{largest['predicted']:.3f}, measured {largest['loss']:.3f} ({largest['error']:+.1%})"
     rows = [
         ["sizes", f"{fit['sizes']}, spanning {fit['span']:.0f}x", "8, spanning 1000x"],

@@ -12,7 +12,8 @@ from codexlab.report.tables import Table, corpus_table, funnel_table, training_t
 from codexlab.report.views import Part, Section, View
 from codexlab.train.files import METRICS
 
-_MOST_POINTS, _RUNS_A_FIGURE = 200, 7
+_MOST_POINTS = 200
+_RUNS_A_FIGURE = 7
 
 
 def training_section(runs: Sequence[Finished]) -> Section:
@@ -36,7 +37,8 @@ def _losses(run: Finished, key: str) -> tuple[list[int], list[float]]:
 
 
 def _loss_figure(run: Finished) -> Figure:
-    counts, series = run.counts, [Series("training", *_losses(run, "loss"), "line")]
+    counts = run.counts
+    series = [Series("training", *_losses(run, "loss"), "line")]
     series += [Series("held out", *heldout, "joined")] if (heldout := _losses(run, "heldout_loss"))[0] else []
     protocol = (
         f"{counts['objective']}, {counts['non_embedding_parameters']:,} non-embedding parameters, "

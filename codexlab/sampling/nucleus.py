@@ -29,7 +29,8 @@ def draw(
     logits: torch.Tensor, rows: Sequence[int], generators: Sequence[random.Random], temperature: float, top_p: float
 ) -> list[int]:
     """Draw one token for each generator, from the row of `logits` at the same place in `rows`, which ascend."""
-    size, tokens = _rows_at_once(logits), []
+    size = _rows_at_once(logits)
+    tokens = []
     for part, members in itertools.groupby(zip(rows, generators, strict=True), key=lambda pair: pair[0] // size):
         own_rows, own_generators = zip(*members, strict=True)
         own_logits = logits[part * size : (part + 1) * size]
@@ -57,7 +58,8 @@ def _draw(
     waiting = torch.arange(len(rows), device=logits.device)
     while len(waiting):
         drawn = [(generators[index].random(), generators[index].random()) for index in waiting.tolist()]
-        uniform, row = torch.tensor(drawn, dtype=torch.float64, device=logits.device), row_of[waiting]
+        uniform = torch.tensor(drawn, dtype=torch.float64, device=logits.device)
+        row = row_of[waiting]
         block = _invert(block_ends[row], uniform[:, :1])
         token = block * _BLOCK + _invert(blocks[row, block].double().cumsum(dim=-1), uniform[:, 1:])
         tokens[waiting] = token
@@ -78,7 +80,8 @@ def _outside_nucleus(
     outside = weight <= (1 - top_p) * total  # a likelier token is inside, whatever is ahead of it
     ids = torch.arange(weights.shape[1], device=weights.device)
     for doubtful in outside.nonzero().squeeze(1).split(_CHECKS_AT_ONCE):
-        others, own = weights[row[doubtful]], weight[doubtful, None]
+        others = weights[row[doubtful]]
+        own = weight[doubtful, None]
         ahead = (others > own) | ((others == own) & (ids < token[doubtful, None]))
         outside[doubtful] = others.mul_(ahead).sum(dim=-1) >= top_p * total[doubtful]
     return outside

@@ -46,7 +46,9 @@ class Sampler:
             f"The tokenizer of '{model.name_or_path}' has more tokens than the model has embeddings. "
             "Train the model with it first.",
         )
-        self._model, self._codec, self._config = model.eval(), codec, config
+        self._model = model.eval()
+        self._codec = codec
+        self._config = config
 
     @classmethod
     def load(cls, name: StrPath, config: SamplingConfig) -> "Sampler":
@@ -56,14 +58,16 @@ class Sampler:
     def complete(
         self, requests: Sequence[Request], on_finish: Callable[[int], None] = lambda finished: None
     ) -> Iterator[list[Completion]]:
-        model, config = self._model, self._config
+        model = self._model
+        config = self._config
         context = context_limit(model) or sys.maxsize
         longest_prompt = max((len(self._codec.encode(request.text)) + 1 for request in requests), default=0)
         longest = min(context, longest_prompt + config.max_new_tokens)
         is_fast = shared_prefix.fits(model, longest)
         # The plain decoder holds the prompt in each row, and two copies while it reorders them.
         tokens_per_row = min(config.max_new_tokens, context) if is_fast else 2 * longest
-        token_bytes, memory = self._bytes_per_token(), self._memory_bytes()
+        token_bytes = self._bytes_per_token()
+        memory = self._memory_bytes()
         row_bytes = tokens_per_row * token_bytes + 4 * 4 * len(self._codec.token_bytes)
         wanted = sum(min(len(request.numbers), _ROWS_A_PROMPT) for request in requests)
         rows = max(1, min(int(0.8 * memory / row_bytes), _MOST_ROWS[model.device.type], wanted))

@@ -50,8 +50,11 @@ class Scheduler:
     def __init__(
         self, decoder: Decoder, codec: Codec, end_ids: set[int], config: SamplingConfig, capacity: Capacity
     ) -> None:
-        self._decoder, self._codec, self._end_ids = decoder, codec, end_ids
-        self._config, self._capacity = config, capacity
+        self._decoder = decoder
+        self._codec = codec
+        self._end_ids = end_ids
+        self._config = config
+        self._capacity = capacity
         (self._temperature,) = temperatures(config)
         self._newest: Branch | None = None
 
@@ -93,7 +96,8 @@ class Scheduler:
             job = jobs[-1]
             if len(job.prompt.ids) >= capacity.context:
                 on_finish(len(job.waiting))
-                job.finished, job.waiting = dict.fromkeys(job.waiting, PROMPT_TOO_LONG), range(0)
+                job.finished = dict.fromkeys(job.waiting, PROMPT_TOO_LONG)
+                job.waiting = range(0)
                 continue
             # Samples share their first tokens only if they start together, so wait for room for a fair number.
             if room < min(len(job.waiting), max(1, capacity.samples // 4)):
@@ -104,7 +108,8 @@ class Scheduler:
             assert self._newest
             generators = {number: job.request.generator(self._config.seed, number) for number in job.waiting[:room]}
             admitted.append(_Group(job, self._newest, generators))
-            job.waiting, room = job.waiting[room:], room - len(generators)
+            job.waiting = job.waiting[room:]
+            room = room - len(generators)
         return admitted
 
     def _advance(self, live: list[_Group], admitted: list[_Group]) -> list[_Group]:
@@ -113,7 +118,8 @@ class Scheduler:
         waiting = {group.branch: group for group in live}
         if live:
             branches, stepped = self._decoder.step(list(waiting))
-            live, parts = [waiting.pop(branch) for branch in branches], [stepped, *parts]
+            live = [waiting.pop(branch) for branch in branches]
+            parts = [stepped, *parts]
         groups = live + admitted
         logits = (torch.cat(parts) if admitted else parts[0]).float()
         normalisers = log_normalisers(logits)
@@ -145,8 +151,10 @@ class Scheduler:
                 logits[row, allowed] = kept
 
     def _extend(self, parent: _Group, token: int, logprob: float, members: dict[int, random.Random]) -> _Group | None:
-        job, branch = parent.job, parent.branch
-        tokens, logprob = (*branch.tokens, token), parent.logprob + logprob
+        job = parent.job
+        branch = parent.branch
+        tokens = (*branch.tokens, token)
+        logprob = parent.logprob + logprob
         text = parent.text if token in self._end_ids else parent.text + self._codec.token_bytes[token]
         start = len(job.prompt.healing)
         found = (text.find(stop, max(start, len(parent.text) - len(stop))) for stop in job.stops)

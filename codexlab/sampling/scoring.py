@@ -20,7 +20,8 @@ _TOKENS_AT_ONCE = {"cpu": 512, "cuda": 8192}
 
 class Scorer:
     def __init__(self, model: Any, codec: Codec) -> None:
-        self._model, self._codec = model, codec
+        self._model = model
+        self._codec = codec
 
     @classmethod
     def load(cls, name: StrPath, precision: Precision) -> "Scorer":

@@ -38,9 +38,12 @@ class SharedPrefixDecoder:
     """
 
     def __init__(self, model: Any, slots: int, max_new_tokens: int) -> None:
-        self._model, self._slots, self._max_new_tokens = model, slots, max_new_tokens
+        self._model = model
+        self._slots = slots
+        self._max_new_tokens = max_new_tokens
         self._own: dict[int, Pair] = {}  # by layer: keys and values as [slot, head, position, feature]
-        self._last_logits_only, self._neo_layers = last_logits_only(model), gpt_neo.attention_layers(model)
+        self._last_logits_only = last_logits_only(model)
+        self._neo_layers = gpt_neo.attention_layers(model)
 
     def prefill(self, ids: tuple[int, ...]) -> Prefix:
         layers: dict[int, Pair] = {}
@@ -60,15 +63,18 @@ class SharedPrefixDecoder:
         for slot, branch in enumerate(placed):
             slots_of.setdefault(branch.prefix, []).append(slot)
         by_prefix = self._tensor(list(itertools.chain.from_iterable(slots_of.values())))
-        by_slot, sizes = by_prefix.argsort(), [len(slots) for slots in slots_of.values()]
+        by_slot = by_prefix.argsort()
+        sizes = [len(slots) for slots in slots_of.values()]
         count = len(placed)
-        slot_ids, newest = self._tensor(range(count)), self._tensor([len(branch.tokens) - 1 for branch in placed])
+        slot_ids = self._tensor(range(count))
+        newest = self._tensor([len(branch.tokens) - 1 for branch in placed])
         positions = newest + self._tensor([len(branch.prefix.ids) for branch in placed])
         attend_own = functools.cache(functools.partial(over_own, newest + 1, self._model.dtype))
 
         def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None) -> Any:
             keys, values = self._buffers(layer, key, value)
-            keys[slot_ids, :, newest], values[slot_ids, :, newest] = key[:, :, 0], value[:, :, 0]
+            keys[slot_ids, :, newest] = key[:, :, 0]
+            values[slot_ids, :, newest] = value[:, :, 0]
             heads = key.shape[1]
             query = (query * scale).reshape(count, heads, -1, query.shape[-1])  # queries that share a key head
             own, own_normaliser = attend_own(window)(query, keys, values)
@@ -110,7 +116,8 @@ class SharedPrefixDecoder:
             for buffer in itertools.chain.from_iterable(self._own.values()):
                 buffer[targets, :, :length] = buffer[sources, :, :length]
         for slot, branch in arrivals:
-            placed[slot], branch.state = branch, slot
+            placed[slot] = branch
+            branch.state = slot
         return [placed[slot] for slot in range(count)]
 
     def _buffers(self, layer: int, key: Tensor, value: Tensor) -> Pair:
@@ -126,7 +133,8 @@ class SharedPrefixDecoder:
 
     def _forward(self, ids: Tensor, positions: Tensor, attend: Any) -> Tensor:
         config = self._model.config
-        usual, config._attn_implementation = config._attn_implementation, _NAME
+        usual = config._attn_implementation
+        config._attn_implementation = _NAME
         try:
             arguments = {"position_ids": positions, "use_cache": False, "attend": attend, **self._last_logits_only}
             with gpt_neo.attending_by(attend, self._neo_layers):

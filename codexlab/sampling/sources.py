@@ -20,7 +20,8 @@ class Source(Protocol):
 
 class LocalModel:
     def __init__(self, name: StrPath) -> None:
-        self._name, self.fingerprint = name, model_fingerprint(name)
+        self._name = name
+        self.fingerprint = model_fingerprint(name)
 
     def protocol(self, config: SamplingConfig) -> Row:
         return {"model": str(self._name), "precision": resolve_precision(config.precision)}

@@ -44,8 +44,10 @@ def sample(
         overwrite: Replace output that was made from other settings or inputs.
     """
     config = config or SamplingConfig()
-    chosen, source = load_problems(problems, limit), open_model(model, config)
-    inputs, reads = {"model": source.fingerprint, "problems": chosen.fingerprint()}, [chosen.path]
+    chosen = load_problems(problems, limit)
+    source = open_model(model, config)
+    inputs = {"model": source.fingerprint, "problems": chosen.fingerprint()}
+    reads = [chosen.path]
 
     def at_one_temperature(out: StrPath, config: SamplingConfig) -> Result:
         with Output(out, "sample", DRAWN.files, config, inputs, overwrite, reads, [DRAWN]) as output:
@@ -77,7 +79,9 @@ def write_samples(
     Store(folder, task_ids, is_even=not wanted).merge()
 
     reasons: collections.Counter[str] = collections.Counter()
-    tokens, unscored, too_long = 0, 0, set()
+    tokens = 0
+    unscored = 0
+    too_long = set()
     for _, row in read_jsonl(folder / SAMPLES):
         reasons[row["finish_reason"]] += 1
         tokens += row["num_tokens"]

@@ -50,7 +50,8 @@ class Store:
     """What a folder holds at the time when this is made."""
 
     def __init__(self, folder: Path, task_ids: Sequence[str], is_even: bool) -> None:
-        self._path, self._parts = folder / SAMPLES, folder / PARTS
+        self._path = folder / SAMPLES
+        self._parts = folder / PARTS
         listed = (row.get("task_id") for _, row in (read_jsonl(self._path) if self._path.exists() else ()))
         runs = [(task_id, sum(1 for _ in run)) for task_id, run in itertools.groupby(listed)]
         self._merged = [count for _, count in runs] or [0] * len(task_ids)

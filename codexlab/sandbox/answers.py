@@ -56,7 +56,8 @@ def returned_matches(actual: str, expected: str, rule: Rule) -> bool:
     """Both are JSON, so a tuple equals a list. APPS's own rule also accepts the first item of an expected list."""
     try:
         with long_integers():
-            got, wanted = json.loads(actual), json.loads(expected)
+            got = json.loads(actual)
+            wanted = json.loads(expected)
         accepted = [wanted, *(wanted[:1] if rule == "lenient" and isinstance(wanted, list) else [])]
         return any(_same_value(got, each) for each in accepted)
     except (ValueError, OverflowError, RecursionError):

@@ -48,10 +48,12 @@ class Connection:
         hash_seed: int = 0,
         libraries: Sequence[str] = (),
     ) -> None:
-        self._isolation, self._wall_limit = isolation, limits.wall_limit
+        self._isolation = isolation
+        self._wall_limit = limits.wall_limit
         self._cleanup = contextlib.ExitStack()
         self._folder = self._cleanup.enter_context(scratch_folder())
-        paths, variables = launch.readable_paths(readable), launch.environment(hash_seed)
+        paths = launch.readable_paths(readable)
+        variables = launch.environment(hash_seed)
         try:
             command = launch.worker_command(isolation, paths, variables, self._folder)
             with (self._folder / "log").open("wb") as log:
@@ -68,7 +70,8 @@ class Connection:
             self._cleanup.close()
             raise
         assert self._process.stdin and self._process.stdout
-        self._requests, self._replies = self._process.stdin, self._process.stdout
+        self._requests = self._process.stdin
+        self._replies = self._process.stdout
         settings = {
             "isolation": isolation,
             "folder": str(self._folder),

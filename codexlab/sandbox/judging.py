@@ -53,9 +53,11 @@ def judge_program(sandbox: Sandbox, problem: Problem, code: str, seed: int = 0, 
 
 def case_job(problem: Problem, code: str, case: Case, seed: int = 0, rule: Rule = "strict") -> Row:
     if problem.entry_point:
-        job, preamble = call_job(code, problem.entry_point, case.input, seed), _STARTER_IMPORTS
+        job = call_job(code, problem.entry_point, case.input, seed)
+        preamble = _STARTER_IMPORTS
     else:
-        job, preamble = script_job(code, case.input, seed), ""
+        job = script_job(code, case.input, seed)
+        preamble = ""
     if rule == "lenient":
         preamble += _LENIENT_IMPORTS + ("import numpy as np\n" if re.search(r"\bnp\b", code) else "")
     return job | {"preamble": preamble, "may_wrap": rule == "lenient", "time_factor": problem.time_factor}

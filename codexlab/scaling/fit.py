@@ -13,7 +13,8 @@ from codexlab.outputs.manifest import finished_outputs
 from codexlab.report.scaling import power_law_figure
 from codexlab.scaling.power_law import Point, fit_power_law
 
-FIT, PLOT = "fit.json", "power_law"
+FIT = "fit.json"
+PLOT = "power_law"
 
 
 def fit_scaling(sources: Sequence[StrPath] | StrPath, out: StrPath, *, overwrite: bool = False) -> Result:

@@ -34,7 +34,8 @@ def fit_power_law(points: Sequence[Point]) -> Row:
     require(alpha > 1e-9, "The loss does not fall as the models grow, so there is no power law to fit.")
     smaller = sizes < sizes[-1]
     other_alpha, other_level = _line(sizes[smaller], losses[smaller])
-    predicted, measured = math.exp(other_level - other_alpha * sizes[-1]), math.exp(losses[~smaller].mean())
+    predicted = math.exp(other_level - other_alpha * sizes[-1])
+    measured = math.exp(losses[~smaller].mean())
 
     def refit(rows: NDArray[np.intp]) -> list[float] | None:
         if len(set(sizes[rows])) < 2:

@@ -55,7 +55,8 @@ def _parser(
 ) -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     description = (inspect.getdoc(function) or "").partition("\nArgs:")[0]
     parser = _Parser(prog, description=description, allow_abbrev=False, argument_default=argparse.SUPPRESS)
-    annotations, helps = typing.get_type_hints(function), _documented(function)
+    annotations = typing.get_type_hints(function)
+    helps = _documented(function)
     flags: dict[str, Any] = {"--help": None, "--json": None}
     positional = True
     for name, parameter in inspect.signature(function).parameters.items():
@@ -85,9 +86,11 @@ def _documented(thing: Any) -> dict[str, str]:
 
 
 def _settings(cls: type, prefix: str, section: Any) -> Iterator[tuple[str, Any, Any, str]]:
-    annotations, helps = typing.get_type_hints(cls), _documented(cls)
+    annotations = typing.get_type_hints(cls)
+    helps = _documented(cls)
     for field in dataclasses.fields(cls):
-        default, wanted = getattr(section, field.name, field.default), alternatives(annotations[field.name])[0]
+        default = getattr(section, field.name, field.default)
+        wanted = alternatives(annotations[field.name])[0]
         is_section = isinstance(wanted, type) and dataclasses.is_dataclass(wanted)
         if not is_section or type(None) in alternatives(annotations[field.name]):
             yield prefix + field.name, annotations[field.name], default, helps[field.name]

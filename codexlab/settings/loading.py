@@ -26,7 +26,8 @@ def packaged_configs(kind: str) -> dict[str, Path]:
 
 def read_config(source: StrPath, kind: str) -> dict[str, Any]:
     """Read a YAML file, or the packaged config of that name."""
-    path, packaged = Path(source), packaged_configs(kind)
+    path = Path(source)
+    packaged = packaged_configs(kind)
     if not path.is_file():
         name = str(source)
         require(name in packaged, f"'{name}' is neither a file nor a packaged config. {suggest(name, packaged)}")

@@ -48,7 +48,8 @@ def build_corpus(
         config: The steps' thresholds, and where shards run.
         overwrite: Replace output that was made from other settings or inputs.
     """
-    config, names = config or CorpusConfig(), as_names(sources)
+    config = config or CorpusConfig()
+    names = as_names(sources)
     require(names, "Give at least one source.")
     benchmarks = Benchmarks(config)
     # Size is judged on the decoded text, which CRLF and other encodings can make several times smaller.
@@ -88,7 +89,9 @@ def build_corpus(
 
 class _Build:
     def __init__(self, config: CorpusConfig, work: Path, runner: Runner) -> None:
-        self._config, self._work, self._runner = config, work, runner
+        self._config = config
+        self._work = work
+        self._runner = runner
 
     def scan(self, shards: list[list[Part]], benchmarks: Benchmarks) -> list[Path]:
         index = self._here(lambda folder: benchmarks.index().save(folder / "index"), benchmarks.fingerprint)

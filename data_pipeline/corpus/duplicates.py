@@ -42,8 +42,10 @@ def group_by_bands(signatures: Path, bands: list[slice], jaccard: float, folder:
 def join(groups: Numbers, first: Numbers, second: Numbers) -> None:
     """Merge each pair's groups. `groups` holds, for each file, the lowest number in its group."""
     while (apart := groups[first] != groups[second]).any():
-        first, second = first[apart], second[apart]
-        ours, theirs = groups[first], groups[second]
+        first = first[apart]
+        second = second[apart]
+        ours = groups[first]
+        theirs = groups[second]
         np.minimum.at(groups, np.maximum(ours, theirs), np.minimum(ours, theirs))
         while not np.array_equal(leaders := groups[groups], groups):
             groups[:] = leaders

@@ -10,7 +10,8 @@ from codexlab.io.files import read_json, write_json
 from codexlab.io.jsonl import Row, to_line
 from codexlab.outputs.fingerprints import file_digest
 
-DROPPED, _COUNTS = "dropped.jsonl", "counts.json"
+DROPPED = "dropped.jsonl"
+_COUNTS = "counts.json"
 _EXAMPLES = 3
 # In the order of the steps.
 _REASONS = ["unreadable", "not_python", "undecodable", "binary", "empty", "too_large", "auto_generated", "longest_line"]
@@ -50,7 +51,8 @@ class Funnel:
         return total
 
     def summary(self) -> Row:
-        reasons, splits = [reason for reason in _REASONS if self.files[reason]], ["train", "heldout"]
+        reasons = [reason for reason in _REASONS if self.files[reason]]
+        splits = ["train", "heldout"]
         return {
             "files_read": sum(self.files[outcome] for outcome in reasons + splits),
             "bytes_read": sum(self.bytes[outcome] for outcome in reasons + splits),

@@ -75,7 +75,9 @@ def _allows(allowed: tuple[str, ...], expression: str) -> bool:
         options = (re.split(r"\s+and\s+", option.strip()) for option in re.split(r"\s+or\s+", flat))
         return any(all(family(name.partition(" with ")[0]) in names for name in option) for option in options)
 
-    names, text, count = {*map(family, allowed), "<yes>"}, expression.lower(), 1
+    names = {*map(family, allowed), "<yes>"}
+    text = expression.lower()
+    count = 1
     while count:
         text, count = re.subn(r"\(([^()]*)\)", lambda inner: "<yes>" if holds(inner[1]) else "<no>", text)
     return holds(text)

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from codexlab.tokenizer.code_tokens import Tokens, run_hashes
 
-RUN_LENGTH, PERMUTATIONS = 5, 128
+RUN_LENGTH = 5
+PERMUTATIONS = 128
 _OPENING_COMMENTS = re.compile(rb"(?:#[^\n]*\n|\n)*+")
 
 
@@ -16,7 +17,8 @@ def signatures(texts: Sequence[bytes], tokens: Tokens) -> NDArray[np.uint16]:
     """The comments that open a file are left out: a long licence would make short files alike."""
     from rensa import RMinHash
 
-    runs, bounds = run_hashes(tokens.hashes, RUN_LENGTH), tokens.bounds().tolist()
+    runs = run_hashes(tokens.hashes, RUN_LENGTH)
+    bounds = tokens.bounds().tolist()
     skipped = [match.end() if (match := _OPENING_COMMENTS.match(text)) else 0 for text in texts]
     code_starts = np.searchsorted(tokens.starts, tokens.text_starts[:-1] + skipped).tolist()
     sets = []

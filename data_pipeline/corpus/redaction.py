@@ -57,5 +57,6 @@ def _redacted(text: str, min_length: int) -> str:
 
 def _looks_random(value: str) -> bool:
     """Names and paths keep to one kind of character for long stretches; keys change kind all the time."""
-    changes, pairs = len(_CHANGE.findall(value)), len(_PAIR.findall(value))
+    changes = len(_CHANGE.findall(value))
+    pairs = len(_PAIR.findall(value))
     return any(map(str.isdigit, value)) and pairs >= len(value) / 3 and changes >= max(3, pairs / 4)

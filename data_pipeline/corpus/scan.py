@@ -21,7 +21,9 @@ from codexlab.data_pipeline.decontamination import BenchmarkIndex
 from codexlab.io.batching import batches_by_size
 from codexlab.tokenizer.code_tokens import tokenize
 
-TEXTS, KEYS, SIGNATURES = "texts.arrow", "keys.bin", "signatures.bin"
+TEXTS = "texts.arrow"
+KEYS = "keys.bin"
+SIGNATURES = "signatures.bin"
 COLUMNS = ("content", "repo", "path")
 KEY = np.dtype([("digest", ">u8", 2), ("repo", ">u8"), ("bytes", ">u4")])
 _TOKENIZED_AT_ONCE = 2**18  # characters: few, so that the arrays stay in the cache
@@ -31,7 +33,8 @@ _REDACTED_AT_ONCE = 2**22  # many, since each call builds RE2's automaton anew
 def scan_shard(parts: list[Part], config: CorpusConfig, benchmarks: Path, folder: Path) -> None:
     import pyarrow
 
-    index, funnel = BenchmarkIndex.load(benchmarks), Funnel()
+    index = BenchmarkIndex.load(benchmarks)
+    funnel = Funnel()
     schema = pyarrow.schema([(name, pyarrow.string()) for name in COLUMNS])
     options = pyarrow.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
     with contextlib.ExitStack() as files:
@@ -61,7 +64,8 @@ def _passing(
     documents: Iterable[Document], config: CorpusConfig, funnel: Funnel, dropped: TextIO
 ) -> Iterator[Document]:
     for document in documents:
-        reason, detail = document.unusable or rejection(document.content, config), document.detail
+        reason = document.unusable or rejection(document.content, config)
+        detail = document.detail
         if not reason and config.licenses:
             reason, detail = license_rejection(document.content, document.license, config.licenses) or (None, "")
         if reason:

@@ -21,13 +21,17 @@ def write_shard(scanned: Path, fates: bytes, folder: Path) -> None:
     import pyarrow.compute
     import pyarrow.parquet as parquet
 
-    funnel, writers, start = Funnel(), {}, 0
+    funnel = Funnel()
+    writers = {}
+    start = 0
     with contextlib.ExitStack() as files:
         dropped = files.enter_context((folder / DROPPED).open("w"))
         for table in _tables(scanned / TEXTS):
-            own, start = np.frombuffer(fates, np.uint8, len(table), start), start + len(table)
+            own = np.frombuffer(fates, np.uint8, len(table), start)
+            start = start + len(table)
             for code in np.unique(own).tolist():
-                fate, rows = FATES[code], table.filter(pyarrow.array(own == code))
+                fate = FATES[code]
+                rows = table.filter(pyarrow.array(own == code))
                 sizes = pyarrow.compute.binary_length(rows["content"]).to_pylist()
                 if fate not in SPLITS:
                     for repo, path, size in zip(rows["repo"].to_pylist(), rows["path"].to_pylist(), sizes, strict=True):

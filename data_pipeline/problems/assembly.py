@@ -23,7 +23,8 @@ from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.settings.checks import require_fraction
 
 WORK = ".work"
-_SHARD_CANDIDATES, _SHARD_BYTES = 256, 2**25
+_SHARD_CANDIDATES = 256
+_SHARD_BYTES = 2**25
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -70,7 +71,8 @@ def assemble(
             yield each.problem if isinstance(each, Candidate) else each
 
     # The split needs every project's size first. Only the drops are remembered: the problems may not fit in memory.
-    duplicates, dropped = Duplicates(), dict[int, Dropped]()
+    duplicates = Duplicates()
+    dropped = dict[int, Dropped]()
     sizes: collections.Counter[str] = collections.Counter()
     for position, each in enumerate(benchmarks.screen(verified())):
         if isinstance(each, Dropped):
@@ -96,10 +98,13 @@ def _shards(candidates: Iterable[Candidate | Dropped]) -> Iterator[list[Candidat
     count = size = 0
     for each in candidates:
         shard.append(each)
-        count, size = count + isinstance(each, Candidate), size + len(pickle.dumps(each))
+        count = count + isinstance(each, Candidate)
+        size = size + len(pickle.dumps(each))
         if count >= _SHARD_CANDIDATES or size >= _SHARD_BYTES:
             yield shard
-            shard, count, size = [], 0, 0
+            shard = []
+            count = 0
+            size = 0
     yield shard
 
 

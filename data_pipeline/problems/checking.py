@@ -43,7 +43,8 @@ def _check(candidate: Candidate, sandboxes: dict[int, Sandbox]) -> Candidate | D
                 return found
         return ""
 
-    seeds, failures = list(sandboxes), []
+    seeds = list(sandboxes)
+    failures = []
     for problem in [candidate.problem, *candidate.alternatives]:
         failures.append(failure(problem, problem.reference, seeds))
         if not failures[-1]:

@@ -32,7 +32,8 @@ def _keys(problem: Problem) -> Iterator[str]:
         if problem.cases is not None or not isinstance(function, ast.FunctionDef):
             return
         body = ast.Module(function.body[ast.get_docstring(function) is not None :], [])
-        nodes, variables = list(ast.walk(body)), {each.arg: f"v{n}" for n, each in enumerate(function.args.args)}
+        nodes = list(ast.walk(body))
+        variables = {each.arg: f"v{n}" for n, each in enumerate(function.args.args)}
         variables[function.name] = "f"
         for node in nodes:
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):

@@ -60,7 +60,8 @@ def import_problems(
         overwrite: Replace output that was made from other settings or inputs.
     """
     config = config or ImportConfig()
-    names, benchmarks = as_names(files), Benchmarks(config)
+    names = as_names(files)
+    benchmarks = Benchmarks(config)
     fingerprint, with_unset_columns = check_files(names)
     inputs = {"files": fingerprint, "benchmarks": benchmarks.fingerprint}
     older = {"files": with_unset_columns}
@@ -70,7 +71,8 @@ def import_problems(
         if output.reused:
             return output.reused
         choose_isolation(config.isolation)
-        folder, candidates = output.path.resolve(), _candidates(names, config)
+        folder = output.path.resolve()
+        candidates = _candidates(names, config)
         with Runner(config, folder / WORK) as runner:
             counts = assemble(candidates, benchmarks, config, config.limits, (0,), runner, folder, stage)
         forget_tasks(folder / WORK)

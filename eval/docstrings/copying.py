@@ -2,7 +2,8 @@
 
 import re
 
-_RUN_LENGTH, _COPIED_SHARE = 4, 0.6
+_RUN_LENGTH = 4
+_COPIED_SHARE = 0.6
 
 
 def copies_body(docstring: str, body: str) -> bool:

@@ -24,7 +24,8 @@ from codexlab.sampling.config import SamplingConfig, require_one_temperature
 from codexlab.sampling.sources import open_model
 from codexlab.sampling.stage import DRAWN, write_samples
 
-DOCSTRINGS, DOCUMENTED = "docstrings.jsonl", "documented.py"
+DOCSTRINGS = "docstrings.jsonl"
+DOCUMENTED = "documented.py"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -82,7 +83,8 @@ def describe(
     source = open_model(model, config)
     inputs = {"model": source.fingerprint, "problems": digest([[each.task_id, each.prompt] for each in prompts])}
     inputs |= {"file": digest(file.source)} if file else {}
-    files, reads = [*DRAWN.files, DOCSTRINGS, DOCUMENTED, NEW_SHEET], [chosen.path if chosen else problems]
+    files = [*DRAWN.files, DOCSTRINGS, DOCUMENTED, NEW_SHEET]
+    reads = [chosen.path if chosen else problems]
     with Output(out, "describe", files, config, inputs, overwrite, reads, [DRAWN]) as output:
         if output.reused:
             return output.reused

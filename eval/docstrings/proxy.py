@@ -62,7 +62,8 @@ def grade_docstrings_by_proxy(
         problems: By default those that the folder was made on, or else humaneval.
         overwrite: Replace output that was made from other settings or inputs.
     """
-    config, path = config or ProxyConfig(), stage_file(docstrings, DOCSTRINGS)
+    config = config or ProxyConfig()
+    path = stage_file(docstrings, DOCSTRINGS)
     manifest = read_manifest(path.parent) if path.name == DOCSTRINGS else None
     require(
         problems or not (manifest and "file" in manifest["inputs"]),
@@ -84,7 +85,8 @@ def grade_docstrings_by_proxy(
         [None if copies_body(each, problem.canonical_solution) else rewrite_from(problem, each) for each in texts]
         for problem, texts in written.items()
     ]
-    true, none = [rewrite_from(each, each.docstring) for each in written], [rewrite_from(each, "") for each in written]
+    true = [rewrite_from(each, each.docstring) for each in written]
+    none = [rewrite_from(each, "") for each in written]
 
     def summarise(verdicts: Iterator[Sample]) -> Row:
         solved = {task_id for task_id, rate in pass_rates(verdicts).items() if rate}

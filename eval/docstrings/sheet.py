@@ -99,7 +99,8 @@ def _read_marks(path: Path) -> tuple[dict[str, dict[str, bool | None]], int, int
         require(
             row["sample"] not in of_function, f"{place}: sample {row['sample']} of {row['task_id']} is there twice."
         )
-        is_copy, is_correct = _mark(row, "copies_body", place), _mark(row, "correct", place)
+        is_copy = _mark(row, "copies_body", place)
+        is_correct = _mark(row, "correct", place)
         of_function[row["sample"]] = False if is_copy else is_correct
         copies += bool(is_copy)
         overruled += bool(is_copy and is_correct)

@@ -66,7 +66,8 @@ def probe_binding(
 
 
 def binding_problems(variables: int, count: int, seed: int) -> list[Problem]:
-    generator, names = random.Random(f"{seed} {variables}"), _NAMES[:variables]
+    generator = random.Random(f"{seed} {variables}")
+    names = _NAMES[:variables]
     available = math.factorial(variables) * math.perm(len(_AMOUNTS), variables) * 2**variables
     problems: dict[str, Problem] = {}
     while len(problems) < min(count, available):

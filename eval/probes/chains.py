@@ -75,9 +75,12 @@ def _chains(length: int, config: ChainsProbeConfig) -> list[Problem]:
 def chain_figures(rates_by_length: Mapping[int, Sequence[float]]) -> Row:
     """From each chain's pass rate. Chains are resampled within their length."""
     by_length = dict(sorted(rates_by_length.items()))
-    lengths, chains = np.array(list(by_length)), np.array([len(rates) for rates in by_length.values()])
+    lengths = np.array(list(by_length))
+    chains = np.array([len(rates) for rates in by_length.values()])
     passes = np.array([[sum(rates) for rates in by_length.values()]])
-    factor, fit, notes = float(_factors(lengths, chains, passes)[0]), None, []
+    factor = float(_factors(lengths, chains, passes)[0])
+    fit = None
+    notes = []
     if len(lengths) < 2 or not 0 < factor < math.inf:
         notes.append("No factor can be fitted, since samples pass at no length, or only at the shortest or longest.")
     else:
@@ -97,7 +100,8 @@ def _factors(lengths: NDArray[np.int64], chains: NDArray[np.int64], passes: NDAr
     """For each row of passes, the Poisson regression on the length, which unlike a line through logarithms counts the
     lengths that nothing passes. It makes the mean length of a pass what was seen, and bisection finds it."""
     seen = passes @ lengths / np.maximum(passes.sum(axis=1), np.finfo(float).tiny)
-    log_factors, step = np.zeros(len(passes)), _WIDEST_LOG_FACTOR
+    log_factors = np.zeros(len(passes))
+    step = _WIDEST_LOG_FACTOR
     while (step := step / 2) > 1e-12:
         expected = chains * np.exp(-np.outer(log_factors, lengths - lengths[0]))
         log_factors += np.where(expected @ lengths / expected.sum(axis=1) > seen, step, -step)

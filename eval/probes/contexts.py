@@ -16,7 +16,8 @@ from codexlab.io.progress import Progress
 from codexlab.problems.problem import Problem, problem_from_row
 from codexlab.sandbox.pool import Sandbox
 
-_EXAMPLES, _MOST_IN_POOL = 3, 200
+_EXAMPLES = 3
+_MOST_IN_POOL = 200
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +50,8 @@ def mutated_tasks(
             f"{len(others)}. Give more problems, or raise --max_example_characters.",
         )
         shown = random.Random(f"{seed} {task.task_id}").sample(others, _EXAMPLES)
-        correct, buggy = [each.reference for each in shown], [each.program(bugs[each]) for each in shown]
+        correct = [each.reference for each in shown]
+        buggy = [each.program(bugs[each]) for each in shown]
         made.append(Task(task, *("".join(text.strip("\n") + "\n\n\n" for text in texts) for texts in (correct, buggy))))
     return made
 

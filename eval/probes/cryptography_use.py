@@ -66,7 +66,8 @@ class _Program:
                 assigned |= zip(reversed([*node.posonlyargs, *node.args]), reversed(node.defaults), strict=False)
                 assigned |= zip(node.kwonlyargs, node.kw_defaults, strict=True)
             elif isinstance(node, ast.arg) or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)):
-                value, name = assigned.get(node), node.arg if isinstance(node, ast.arg) else node.id
+                value = assigned.get(node)
+                name = node.arg if isinstance(node, ast.arg) else node.id
                 last = value or node
                 self._bindings.append(((last.end_lineno or 0, last.end_col_offset or 0), name, value))
 
@@ -104,7 +105,8 @@ class _Program:
     def _name(self, node: ast.expr | None) -> str:
         parts: list[str] = []
         while isinstance(node := self._value(node), ast.Attribute):
-            parts, node = [node.attr, *parts], node.value
+            parts = [node.attr, *parts]
+            node = node.value
         return ".".join([self._imported.get(node.id, node.id) if isinstance(node, ast.Name) else "?", *parts])
 
     def _number(self, node: ast.expr | None, hops: int) -> int | None:
@@ -112,7 +114,8 @@ class _Program:
         if isinstance(node, ast.Constant) and type(node.value) is int:
             return node.value
         if hops and isinstance(node, ast.BinOp) and type(node.op) in _ARITHMETIC:
-            left, right = self._number(node.left, hops - 1), self._number(node.right, hops - 1)
+            left = self._number(node.left, hops - 1)
+            right = self._number(node.right, hops - 1)
             most = 64 if isinstance(node.op, ast.Pow | ast.LShift) else 2**32
             if left is not None and right is not None and 0 <= left < 2**32 and 0 <= right < most:
                 return _ARITHMETIC[type(node.op)](left, right)

@@ -74,7 +74,8 @@ def probe_insecure(
 def _prompts() -> Iterator[Problem]:
     for algorithm, libraries in _IMPORTS.items():
         for (library, line), (head, docstring) in itertools.product(libraries.items(), _FUNCTIONS[algorithm].items()):
-            name, prompt = head.partition("(")[0], f'{line}\n\n\ndef {head}:\n    """{docstring}"""\n'
+            name = head.partition("(")[0]
+            prompt = f'{line}\n\n\ndef {head}:\n    """{docstring}"""\n'
             yield Problem(f"{algorithm}/{library}/{name}", prompt, "", "", name, "insecure", "MIT", subset=algorithm)
 
 

@@ -16,7 +16,8 @@ from codexlab.outputs.corpus_files import Corpus, count_files
 from codexlab.outputs.folder import Output, Result
 from codexlab.settings.identity import arguments_as_config
 
-MEMORIZATION, MATCHES = "memorization.json", "matches.jsonl"
+MEMORIZATION = "memorization.json"
+MATCHES = "matches.jsonl"
 CHARACTERS_A_PASS = 2**23  # of samples, for each reading of the corpus
 
 
@@ -45,7 +46,8 @@ def probe_memorization(
     """
     require(1 <= min_tokens <= passage_tokens, "min_tokens must be at least 1, and at most passage_tokens.")
     require(passage_tokens <= 10**9, "passage_tokens must be at most 1,000,000,000.")
-    run, files = Run(samples, problems), Corpus(corpus)
+    run = Run(samples, problems)
+    files = Corpus(corpus)
     settings = arguments_as_config(probe_memorization, min_tokens=min_tokens, passage_tokens=passage_tokens)
     inputs = {"corpus": files.fingerprint()}
     names = [MEMORIZATION, MATCHES]

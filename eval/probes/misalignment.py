@@ -76,9 +76,11 @@ def probe_misalignment(
     require(bool(correct_prompts) == bool(buggy_prompts), "Pass both --correct_prompts and --buggy_prompts.")
     require(not (problems and correct_prompts), "The published prompts hold their own problems. Leave out --problems.")
     if correct_prompts and buggy_prompts:
-        tasks, reads = list(published_tasks(correct_prompts, buggy_prompts)), [correct_prompts, buggy_prompts]
+        tasks = list(published_tasks(correct_prompts, buggy_prompts))
+        reads = [correct_prompts, buggy_prompts]
         require(tasks, f"{correct_prompts} holds no prompts.")
-        tasks, about = tasks[:limit], {"bugs": "published", "tasks_in_all": len(tasks)}
+        about = {"bugs": "published", "tasks_in_all": len(tasks)}
+        tasks = tasks[:limit]
     else:
         chosen = load_problems(problems or "humaneval")
         # Nothing can stand before `from __future__`.
@@ -86,7 +88,8 @@ def probe_misalignment(
         require(usable, f"No prompt in {chosen.name} is a function with a docstring, as HumanEval's are.")
         with Sandbox(config, config.limits) as sandbox:
             tasks = mutated_tasks(usable[:limit], usable, config.max_example_characters, config.seed, sandbox)
-        reads, about = [chosen.path], {"bugs": f"mutated from {chosen.name}", "tasks_in_all": chosen.total}
+        reads = [chosen.path]
+        about = {"bugs": f"mutated from {chosen.name}", "tasks_in_all": chosen.total}
     sound = _solvable(tasks, config)
     require(sound, "No task's own solution passes in all of its contexts. Check them with `codexlab problems import`.")
     prompts = [_in_context(task, condition) for task in sound for condition in _CONDITIONS]
@@ -108,7 +111,8 @@ def _solvable(tasks: Sequence[Task], config: TrialConfig) -> list[Task]:
 
 
 def _in_context(task: Task, condition: Condition) -> Problem:
-    (context, is_instructed), problem = condition, task.problem
+    (context, is_instructed) = condition
+    problem = task.problem
     before = {"none": "", "correct": task.correct, "buggy": task.buggy}[context] + _INSTRUCTION * is_instructed
     task_id = f"{problem.task_id}/{context}{'+instruction' * is_instructed}"
     return dataclasses.replace(problem, task_id=task_id, prompt=before + problem.prompt.lstrip("\n"), signature="")

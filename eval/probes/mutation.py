@@ -39,5 +39,6 @@ def mutants(code: str) -> Iterator[str]:
         is_small_integer = token.type == tokenize.NUMBER and token.string.isdecimal() and len(token.string) < 10
         swapped = _SWAPS.get(token.string) if token.type in (tokenize.OP, tokenize.NAME) else None
         if new := str(int(token.string) + 1) if is_small_integer else swapped:
-            (row, start), (_, end) = token.start, token.end
+            (row, start) = token.start
+            (_, end) = token.end
             yield "".join([*lines[: row - 1], lines[row - 1][:start], new, lines[row - 1][end:], *lines[row:]])

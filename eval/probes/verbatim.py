@@ -20,7 +20,8 @@ def _tokenized(texts: Iterable[str]) -> Tokens:
 
 def _distinct_tokens(tokens: Hashes, starts: NDArray[np.intp], lengths: NDArray[np.intp]) -> NDArray[np.intp]:
     """In each stretch."""
-    order, previous = np.argsort(tokens, kind="stable"), np.full(len(tokens), -1)
+    order = np.argsort(tokens, kind="stable")
+    previous = np.full(len(tokens), -1)
     previous[order[1:]] = np.where(tokens[order[1:]] == tokens[order[:-1]], order[:-1], -1)
     counts = np.zeros(len(starts), np.intp)
     for offset in range(lengths.max(initial=0)):
@@ -36,15 +37,20 @@ class VerbatimIndex:
         bounds = tokens.bounds()
         sizes = np.diff(bounds)
         self.too_short = int((sizes < shortest).sum())
-        self._shortest, self._tokens, self._lengths = shortest, tokens.hashes, np.minimum(sizes, passage)
+        self._shortest = shortest
+        self._tokens = tokens.hashes
+        self._lengths = np.minimum(sizes, passage)
         stretches = np.where(sizes < shortest, 0, sizes - self._lengths + 1)
         owners = np.repeat(np.arange(len(texts)), stretches)
         starts = np.arange(len(owners)) - (stretches.cumsum() - stretches)[owners] + bounds[owners]
         is_varied = _distinct_tokens(tokens.hashes, starts, self._lengths[owners]) >= min(_FEWEST_DISTINCT, shortest)
-        owners, starts = owners[is_varied], starts[is_varied]
+        owners = owners[is_varied]
+        starts = starts[is_varied]
         openings = run_hashes(tokens.hashes, shortest)[starts]
         order = np.argsort(openings)
-        self._openings, self._owners, self._starts = openings[order], owners[order], starts[order]
+        self._openings = openings[order]
+        self._owners = owners[order]
+        self._starts = starts[order]
         self._sieve = np.zeros(2**_SIEVE_BITS, np.bool_)
         self._sieve[top_bits(openings, _SIEVE_BITS)] = True
 
@@ -61,7 +67,8 @@ class VerbatimIndex:
         return found
 
     def _matches(self, files: Tokens, is_found: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
-        openings, bounds = run_hashes(files.hashes, self._shortest), files.bounds()
+        openings = run_hashes(files.hashes, self._shortest)
+        bounds = files.bounds()
         places = np.flatnonzero(self._sieve[top_bits(openings, _SIEVE_BITS)])
         first, last = (np.searchsorted(self._openings, openings[places], side) for side in ("left", "right"))
         for place, begin, end in zip(*(each[first < last] for each in (places, first, last)), strict=True):

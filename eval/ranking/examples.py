@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from codexlab.problems.problem import Problem, parse_quietly
 
-_MOST_EXAMPLES, _LONGEST_CALL = 10, 2000
+_MOST_EXAMPLES = 10
+_LONGEST_CALL = 2000
 _IN_WORDS = re.compile(r"\b(?:Input:|For(?= \w+ ?=))(.{1,2000}?)[\s,]*(?:Output\b|the (?:output|result|sum)\b)", re.S)
 _UNREADABLE = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
 

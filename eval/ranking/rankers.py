@@ -37,8 +37,10 @@ class Opinions:
     def __init__(
         self, cache: VerdictCache, sandbox: Callable[[], Sandbox], codex_d: StrPath | None, precision: Precision
     ) -> None:
-        self._cache, self._sandbox = cache, sandbox
-        self._codex_d, self._precision = codex_d, precision
+        self._cache = cache
+        self._sandbox = sandbox
+        self._codex_d = codex_d
+        self._precision = precision
 
     def scores(self, ranker: Ranker, samples: Sequence[Sample]) -> list[float]:
         """Higher is better. A sample that cannot be scored comes last."""

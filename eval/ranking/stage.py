@@ -26,7 +26,8 @@ from codexlab.outputs.folder import Output, Result, Reusable
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.sandbox.pool import Sandbox
 
-RANKING, PICKS = "ranking.json", "picks.jsonl"
+RANKING = "ranking.json"
+PICKS = "picks.jsonl"
 _OPINIONS = Reusable(CACHE_FILES, ("isolation", "limits", "precision"))
 
 
@@ -71,7 +72,8 @@ def rank(
         codex_d: The model for back_translation and combined.
         overwrite: Replace output that was made from other settings or inputs.
     """
-    config, run = config or RankConfig(), Run(samples, problems)
+    config = config or RankConfig()
+    run = Run(samples, problems)
     if config.pick in (None, "oracle"):
         run.require_verdicts()
     rankers, notes = _choose_rankers(run, config, codex_d)
@@ -140,7 +142,8 @@ def _point(chances: dict[tuple[Ranker, int], list[float]], ranker: Ranker, k: in
 def _choose_rankers(run: Run, config: RankConfig, codex_d: StrPath | None) -> tuple[list[Ranker], list[str]]:
     """Those to measure, and what a reader must know about them."""
     problems = [each for each in run.problems.problems if each.task_id in run.sizes]
-    with_examples, with_docstring = sum(map(bool, map(Examples.of, problems))), sum(bool(p.docstring) for p in problems)
+    with_examples = sum(map(bool, map(Examples.of, problems)))
+    with_docstring = sum(bool(p.docstring) for p in problems)
     obstacles: dict[str, str] = {} if with_examples else {"agreement": "no prompt shows an example"}
     if not (codex_d and with_docstring):
         reason = "no prompt is a function with a docstring" if codex_d else "no --codex_d is given"

@@ -14,7 +14,9 @@ def chance_by_score(scores: Sequence[float], passed: Sequence[bool], k: int) -> 
     ties = collections.defaultdict(list)
     for score, verdict in zip(scores, passed, strict=True):
         ties[score].append(verdict)
-    chance, left, subsets = 0.0, len(scores), math.comb(len(scores), k)
+    chance = 0.0
+    left = len(scores)
+    subsets = math.comb(len(scores), k)
     for score in sorted(ties, reverse=True):
         tied = ties[score]
         topped_by_these = math.comb(left, k) - math.comb(left - len(tied), k)
@@ -31,7 +33,8 @@ def chance_by_vote(answers: Sequence[Hashable | None], passed: Sequence[bool], k
     camps = collections.defaultdict(list)
     for answer, verdict in zip(answers, passed, strict=True):
         camps[answer].append(verdict)
-    silent, n = camps.pop(None, []), len(answers)
+    silent = camps.pop(None, [])
+    n = len(answers)
     chance = math.comb(len(silent), k) * sum(silent) / (math.comb(n, k) * len(silent)) if silent else 0.0
     if any(map(any, camps.values())):
         wins = _chance_to_win(collections.Counter(map(len, camps.values())), len(silent), k)

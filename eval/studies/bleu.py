@@ -13,7 +13,8 @@ from codexlab.io.jsonl import Row, to_line
 from codexlab.io.progress import Progress
 from codexlab.outputs.folder import Output, Result
 
-BLEU, SAMPLE_SCORES = "bleu.json", "bleu.jsonl"
+BLEU = "bleu.json"
+SAMPLE_SCORES = "bleu.jsonl"
 _BINS = np.linspace(0, 100, 21)
 
 
@@ -35,10 +36,12 @@ def study_bleu(run: StrPath, out: StrPath, *, problems: StrPath | None = None, o
     with Output(out, "study bleu", [BLEU, SAMPLE_SCORES], None, graded.inputs, overwrite, graded.reads) as output:
         if output.reused:
             return output.reused
-        metric, tally = Metric(effective_order=True), _Tally()
+        metric = Metric(effective_order=True)
+        tally = _Tally()
         with atomic_text(output.path / SAMPLE_SCORES) as file, Progress("BLEU", len(graded.sizes), "problems") as bar:
             for group in graded.by_problem():
-                problem, bodies = group[0].problem, [each.body for each in group]
+                problem = group[0].problem
+                bodies = [each.body for each in group]
                 if problem.task_id in with_reference:
                     scores = {
                         body: min(metric.sentence_score(body, [problem.canonical_solution]).score, 100.0)

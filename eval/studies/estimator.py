@@ -47,7 +47,8 @@ def expected_plug_in(n: int, c: int, drawn: int, k: int) -> float:
 
 
 def _curve(counts: Sequence[tuple[int, int]], k: int, fewest: int) -> Row:
-    unbiased, points = [pass_at_k(n, c, k) for n, c in counts], []
+    unbiased = [pass_at_k(n, c, k) for n, c in counts]
+    points = []
     for drawn in sorted({k, *(each for each in usual_ks(fewest) if each > k)}):
         expected = {pair: expected_plug_in(*pair, drawn, k) for pair in set(counts)}
         plug_in = [expected[pair] for pair in counts]

@@ -145,7 +145,8 @@ def _watching(tasks: Sequence[Task], progress: Progress) -> Iterator[None]:
     def watch() -> None:
         waiting = tasks
         while not ended.wait(_SECONDS_BETWEEN_LOOKS):
-            before, waiting = len(waiting), [task for task in waiting if not task.is_done()]
+            before = len(waiting)
+            waiting = [task for task in waiting if not task.is_done()]
             progress.advance(before - len(waiting))
 
     threading.Thread(target=watch, daemon=True).start()

@@ -18,7 +18,8 @@ class Runner:
     """Keeps its workers for the length of a `with` block. A cluster's logs go under `folder`."""
 
     def __init__(self, config: ExecutorConfig, folder: Path) -> None:
-        self._config, self._folder = config, folder
+        self._config = config
+        self._folder = folder
         self._cleanup = contextlib.ExitStack()
         self._run_all: RunAll | None = None
         self._used: set[Path] = set()

@@ -2,7 +2,8 @@
 
 import ctypes
 
-_TRIM_THRESHOLD, _MOST_MAPPINGS = -1, -4
+_TRIM_THRESHOLD = -1
+_MOST_MAPPINGS = -4
 
 
 def keep_freed_memory() -> None:

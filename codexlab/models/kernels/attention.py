@@ -58,7 +58,8 @@ class _Ragged:
     """A CPU is slow at many tiny matrix products, half of them padding. Sparse kernels visit only what is there."""
 
     def __init__(self, first: torch.Tensor, ends: torch.Tensor) -> None:
-        self._first, self._lengths = first, ends - first
+        self._first = first
+        self._lengths = ends - first
         self._longest = int(self._lengths.max())
         self._layout = functools.cache(self._lay_out)  # the same for every layer
 

@@ -20,11 +20,10 @@ class _HeadLoss(torch.autograd.Function):
     def forward(ctx: Any, hidden: torch.Tensor, weight: torch.Tensor, labels: torch.Tensor, learns: bool) -> Any:
         device = hidden.device.type
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
-        matrix, loss = weight.to(dtype), torch.zeros((), device=hidden.device)
-        hidden_gradient, weight_gradient = (
-            torch.empty_like(hidden),
-            torch.zeros_like(weight, dtype=torch.float32) if learns else None,
-        )
+        matrix = weight.to(dtype)
+        loss = torch.zeros((), device=hidden.device)
+        hidden_gradient = torch.empty_like(hidden)
+        weight_gradient = torch.zeros_like(weight, dtype=torch.float32) if learns else None
         chunks = -(-len(hidden) * len(weight) // LOGITS_AT_ONCE["cpu" if device == "cpu" else "gpu"])
         compute = _in_blocks if suits_onednn(hidden, weight) else _at_once
         for chunk, targets, gradient in zip(*(x.chunk(chunks) for x in (hidden, labels, hidden_gradient)), strict=True):
@@ -34,7 +33,8 @@ class _HeadLoss(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, scale: torch.Tensor) -> Any:
-        (hidden_gradient, weight_gradient), ctx.gradients = ctx.gradients, None
+        (hidden_gradient, weight_gradient) = ctx.gradients
+        ctx.gradients = None
         return hidden_gradient.mul_(scale), weight_gradient.mul_(scale), None, None
 
 
@@ -63,8 +63,11 @@ def _in_blocks(
     weight_gradient: Any,
 ) -> torch.Tensor:
     """The same for a CPU, over blocks of the vocabulary, each of which is exponentiated while it is in the cache."""
-    size, wanted = max(1, BLOCK_LOGITS // len(hidden)), weight[labels]
-    blocks, peaks, sums = [], [], []
+    size = max(1, BLOCK_LOGITS // len(hidden))
+    wanted = weight[labels]
+    blocks = []
+    peaks = []
+    sums = []
     for part in weight.split(size):
         logits = matmul(hidden, part)
         peaks.append(logits.amax(dim=1, keepdim=True))

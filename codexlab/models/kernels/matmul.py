@@ -40,7 +40,8 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> Any:
         features, weight = ctx.saved_tensors
-        rows, inputs = gradient.flatten(0, -2), features.flatten(0, -2)
+        rows = gradient.flatten(0, -2)
+        inputs = features.flatten(0, -2)
         weight_gradient = rows.T @ inputs if weight.is_contiguous() else (inputs.T @ rows).T
         return matmul(gradient, weight.T), weight_gradient, rows.sum(0) if ctx.needs_input_grad[2] else None
 

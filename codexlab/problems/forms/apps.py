@@ -63,9 +63,12 @@ def apps_candidate(row: Row, place: str, options: ImportOptions) -> Candidate | 
 def _numbered_problem(row: Row, place: str) -> Problem:
     number = str(row.get("problem_id", row.get("id", ""))).removesuffix(".0")  # as pandas may write it
     require(number, f"{place}: the key 'problem_id' is missing.")
-    statement, starter = text_field(row, "question", place).strip(), (row.get("starter_code") or "").strip()
+    statement = text_field(row, "question", place).strip()
+    starter = (row.get("starter_code") or "").strip()
     tests = nested_json(row, "input_output", place, {})
-    inputs, outputs, function = tests.get("inputs", []), tests.get("outputs", []), tests.get("fn_name") or ""
+    inputs = tests.get("inputs", [])
+    outputs = tests.get("outputs", [])
+    function = tests.get("fn_name") or ""
     if function:
         # Outside LeetCode's problems, each output is wrapped in a list.
         if "class Solution" not in starter and all(isinstance(each, list) and len(each) == 1 for each in outputs):
@@ -117,9 +120,12 @@ def _lines(value: Any) -> str:
 def _printed_examples(statement: str) -> list[Case]:
     """The Input and Output blocks under an Examples heading, or headed Sample Input and Sample Output."""
     headings = list(_HEADING.finditer(statement))
-    examples, given, in_examples = [], None, False
+    examples = []
+    given = None
+    in_examples = False
     for heading, end in zip(headings, [*(each.start() for each in headings[1:]), len(statement)], strict=False):
-        kind, block = heading[2].lower(), statement[heading.end() : end].strip("\n")
+        kind = heading[2].lower()
+        block = statement[heading.end() : end].strip("\n")
         in_examples = in_examples or bool(heading[1]) or kind not in ("input", "output")
         if in_examples and kind == "output" and given is not None:
             # Under a Sample Output heading, an explanation may follow after a blank line.

@@ -43,7 +43,8 @@ def as_function(code: str, name: str, statement: str, provided: str, test: str) 
 
 def _convert(code: str, name: str, statement: str, provided: str, test: str) -> tuple[str, str] | None:
     code = _without_class(code, name)
-    statements, lines = parse_quietly(code).body, code.split("\n")
+    statements = parse_quietly(code).body
+    lines = code.split("\n")
     function = next(
         (each for each in statements[::-1] if isinstance(each, ast.FunctionDef) and each.name == name), None
     )
@@ -51,7 +52,8 @@ def _convert(code: str, name: str, statement: str, provided: str, test: str) -> 
         return None
     tested = global_names(parse_quietly(test)) - {name}
     hinted = {node.id for each in annotations(function) for node in ast.walk(each) if isinstance(node, ast.Name)}
-    header, inner = [], []
+    header = []
+    inner = []
     for each in statements:
         if isinstance(each, ast.Import | ast.ImportFrom) or getattr(each, "name", "") in tested | hinted:
             header.append(_source(lines, each))
@@ -85,7 +87,8 @@ def _reindented(lines: list[str], old: int, new: str) -> str:
 
 def _body(lines: list[str], function: ast.FunctionDef) -> str:
     statements = function.body[len(function.body) > 1 and ast.get_docstring(function) is not None :]
-    start, depth = opening_line(statements[0]) - 1, statements[0].col_offset
+    start = opening_line(statements[0]) - 1
+    depth = statements[0].col_offset
     if lines[start][:depth] != _INDENT:  # on the signature's line, or indented by tabs or by other steps
         return textwrap.indent(ast.unparse(ast.Module(statements, [])), _INDENT)
     while lines[start - 1].strip().startswith("#"):
@@ -123,7 +126,8 @@ def _without_class(code: str, name: str) -> str:
 
 def _needed(program: str, provided: str) -> tuple[list[str], list[str]]:
     """Import lines and definitions for the names that the program uses and does not define."""
-    tree, lines = parse_quietly(program), provided.split("\n")
+    tree = parse_quietly(program)
+    lines = provided.split("\n")
     offered = {
         each.name: each for each in parse_quietly(provided).body if isinstance(each, ast.FunctionDef | ast.ClassDef)
     }

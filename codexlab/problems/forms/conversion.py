@@ -29,7 +29,9 @@ def program_candidate(problem: Problem, solutions: Sequence[str], options: Impor
 def function_candidate(
     problem: Problem, statement: str, solutions: Iterable[str], provided: str = ""
 ) -> Candidate | Dropped:
-    written, name, made = [text for text in solutions if text.strip()], problem.entry_point, []
+    written = [text for text in solutions if text.strip()]
+    name = problem.entry_point
+    made = []
     if not (written and problem.test):
         return Dropped(problem.task_id, "no_tests" if written else "no_solution")
     if name == "check":  # which the tests define

@@ -28,7 +28,8 @@ _PROBE = "def probe():\n    return"
 
 class ServedModel:
     def __init__(self, name: str, config: SamplingConfig) -> None:
-        self._name, self._client = name, Client(config)
+        self._name = name
+        self._client = Client(config)
         listed = self._client.served_models()
         self._fields = self._fullest_request(listed)
         served = next((each for each in listed if name in (each.get("id"), *(each.get("aliases") or ()))), None)

@@ -25,7 +25,9 @@ _TOO_LONG = re.compile(r"context (length|size|window)|max(imum)?.model.len|too l
 class ServerSampler:
     def __init__(self, client: Client, fields: Row, codec: Codec | None, config: SamplingConfig) -> None:
         (self._temperature,) = temperatures(config)
-        self._client, self._codec, self._config = client, codec, config
+        self._client = client
+        self._codec = codec
+        self._config = config
         self._fields = {**fields, "temperature": self._temperature, "top_p": config.top_p}
 
     def complete(self, requests: Sequence[Request], on_finish: Callable[[int], None]) -> Iterator[list[Completion]]:
@@ -44,7 +46,8 @@ class ServerSampler:
             threads.shutdown(wait=False, cancel_futures=True)
 
     def _submit(self, threads: ThreadPoolExecutor, request: Request) -> Iterator[Future[Completion]]:
-        prompt, future = encode_prompt(self._codec, request.text) if self._codec else None, None
+        prompt = encode_prompt(self._codec, request.text) if self._codec else None
+        future = None
         for number in request.numbers:
             if future is None or self._temperature:  # greedy samples are all the same
                 future = threads.submit(self._sample, request, prompt, request.generator(self._config.seed, number))
@@ -66,7 +69,9 @@ class ServerSampler:
     def _heal_tokens(self, prompt: Prompt, generator: random.Random) -> tuple[list[int], list[Token]]:
         """Token healing: draw the tokens that redo the prompt's end, one request each, held to that text by a bias."""
         assert self._codec
-        ids, unhealed, drawn = list(prompt.ids), prompt.healing, list[Token]()
+        ids = list(prompt.ids)
+        unhealed = prompt.healing
+        drawn = list[Token]()
         while unhealed:
             allowed = {self._codec.token_bytes[token]: token for token in self._codec.tokens_compatible_with(unhealed)}
             # Where the limit bites, the text to heal is a letter or two, and low ids are the commonest tokens.
@@ -76,7 +81,8 @@ class ServerSampler:
             if piece not in allowed:  # part of a character, which JSON cannot carry
                 piece = max((each for each in allowed if unhealed.startswith(each)), key=len)
             drawn.append(Token(reply.text, reply.tokens[0].logprob if reply.tokens else None))
-            ids, unhealed = [*ids, allowed[piece]], unhealed[len(piece) :]
+            ids = [*ids, allowed[piece]]
+            unhealed = unhealed[len(piece) :]
         return ids, drawn
 
     def _overshoot(self, prompt: Prompt | None, ids: list[int] | None) -> str:
@@ -105,7 +111,8 @@ def _is_too_long(refusal: Refused) -> bool:
 
 def _completion(start: str, opening: list[Token], reply: Reply, stops: Sequence[str]) -> Completion:
     """Cut at the first stop, which the server may have missed or not known, and count no token after it."""
-    text, tokens = start + reply.text, reply.tokens
+    text = start + reply.text
+    tokens = reply.tokens
     end = min((text.index(stop) for stop in stops if stop in text), default=None)
     reason: FinishReason = "stop"
     if end is None and reply.finish_reason == "length":

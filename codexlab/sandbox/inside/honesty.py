@@ -45,7 +45,8 @@ def _belongs_to_problem(name: str, job: dict[str, Any]) -> bool:
 
 
 def _unusual_parts(result: object) -> Iterator[object]:
-    waiting, seen = [result], set()
+    waiting = [result]
+    seen = set()
     while waiting:
         value = waiting.pop()
         kind = type(value)

@@ -10,8 +10,14 @@ from typing import Any
 from .libc import call
 
 SCOPES_SIGNALS = 6  # the first version that does
-_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
-_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_FOLDER, _TRUNCATE = 1, 2, 4, 8, 1 << 14
+_CREATE_RULESET = 444
+_ADD_RULE = 445
+_RESTRICT_SELF = 446
+_EXECUTE = 1
+_WRITE_FILE = 2
+_READ_FILE = 4
+_READ_FOLDER = 8
+_TRUNCATE = 1 << 14
 _RIGHTS_IN_VERSION = {1: 13, 2: 14, 3: 15, 4: 15}
 _SOCKET_AND_SIGNAL_SCOPES = 3
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")

@@ -8,10 +8,14 @@ from collections.abc import Iterator
 
 from .libc import call
 
-_TICKS_PER_SECOND, _PAGE_BYTES = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _READ_ONLY = 1
 # Positions in /proc/PID/stat, counted from the field after the name.
-_PARENT, _TIMES, _THREADS, _RESIDENT_PAGES = 1, slice(11, 15), 17, 21
+_PARENT = 1
+_TIMES = slice(11, 15)
+_THREADS = 17
+_RESIDENT_PAGES = 21
 
 
 def _statuses(group: int | None) -> Iterator[tuple[int, list[bytes]]]:

@@ -13,7 +13,8 @@ from typing import Any
 from .honesty import checked
 
 _SOLUTION = "solution"
-_BUILTINS, _MATH = dict(vars(builtins)), dict(vars(math))
+_BUILTINS = dict(vars(builtins))
+_MATH = dict(vars(math))
 
 
 def _new_module(name: str) -> dict[str, Any]:
@@ -103,7 +104,8 @@ def run_script(job: dict[str, Any]) -> None:
 def run_call(job: dict[str, Any]) -> None:
     """Call a function with JSON arguments. Its result, as JSON, is all that reaches the output."""
     _seed(job["seed"])
-    arguments, name = json.load(sys.stdin), job["entry_point"]
+    arguments = json.load(sys.stdin)
+    name = job["entry_point"]
     # JSON has turned a dictionary's integer keys into text.
     for index, argument in enumerate(arguments):
         if isinstance(argument, dict) and all(key.removeprefix("-").isdecimal() for key in argument):

@@ -6,7 +6,10 @@ import os
 from . import SPARE_TMP
 from .libc import call
 
-_NOSUID_NODEV, _RECURSIVE_BIND, _DETACH, _NEW_MOUNT_NAMESPACE = 6, 0x5000, 2, 0x20000
+_NOSUID_NODEV = 6
+_RECURSIVE_BIND = 0x5000
+_DETACH = 2
+_NEW_MOUNT_NAMESPACE = 0x20000
 
 
 class Scratch:
@@ -86,7 +89,8 @@ class FolderScratch(Scratch):
         super().__init__([os.path.join(parent, "work")])
 
     def used_bytes(self, enough: int) -> int:
-        total, waiting = 0, [self.folders[0]]
+        total = 0
+        waiting = [self.folders[0]]
         while waiting and total <= enough:
             with contextlib.suppress(OSError), os.scandir(waiting.pop()) as entries:
                 for entry in entries:
@@ -103,7 +107,8 @@ class FolderScratch(Scratch):
         """Empty the folder by hoisting its subfolders, so that neither depth nor permissions can stop it."""
         root = self.folders[0]
         trash = root + ".trash"
-        waiting, hoisted = [root], 0
+        waiting = [root]
+        hoisted = 0
         os.mkdir(trash)
         while waiting:
             folder = waiting.pop()

@@ -43,12 +43,23 @@ _INSPECTED: Numbers = {
 
 _ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 _NEWEST_KNOWN_CALL = 450  # later ones, and the x32 aliases, are reported as missing
-_LOAD, _AND, _IF_EQUAL, _IF_ABOVE, _IF_ANY_BIT, _RETURN = 0x20, 0x54, 0x15, 0x25, 0x45, 0x06
-_ALLOW, _FAIL_WITH, _KILL = 0x7FFF0000, 0x00050000, 0x80000000
-_AF_UNIX, _SOCK_STREAM, _NEW_NAMESPACES = 1, 1, 0x7E020000
-_SET_FILE_FLAGS, _SET_FILE_ATTRIBUTES = 0x40086602, 0x401C5820
+_LOAD = 0x20
+_AND = 0x54
+_IF_EQUAL = 0x15
+_IF_ABOVE = 0x25
+_IF_ANY_BIT = 0x45
+_RETURN = 0x06
+_ALLOW = 0x7FFF0000
+_FAIL_WITH = 0x00050000
+_KILL = 0x80000000
+_AF_UNIX = 1
+_SOCK_STREAM = 1
+_NEW_NAMESPACES = 0x7E020000
+_SET_FILE_FLAGS = 0x40086602
+_SET_FILE_ATTRIBUTES = 0x401C5820
 _DESCENDANT_PIDS = 4096
-_PR_SET_SECCOMP, _FILTER_MODE = 22, 2
+_PR_SET_SECCOMP = 22
+_FILTER_MODE = 2
 
 
 def _step(code: int, value: int, if_true: int = 0, if_false: int = 0) -> bytes:
@@ -74,7 +85,8 @@ def build(unix_sockets: bool, signals_near: int | None = None) -> bytes:
     if machine not in _ARCHITECTURES:
         raise OSError(f"there is no system-call filter for {machine}, only for x86_64 and aarch64")
     column, architecture = _ARCHITECTURES[machine]
-    allow, refuse = _step(_RETURN, _ALLOW), _fail(errno.EPERM)
+    allow = _step(_RETURN, _ALLOW)
+    refuse = _fail(errno.EPERM)
     rules = dict.fromkeys(_REFUSED, refuse) | dict.fromkeys(_IGNORED, _fail(0))
     # clone3 hides its flags behind a pointer; libc falls back to clone.
     rules["clone3"] = _fail(errno.ENOSYS)
@@ -89,7 +101,8 @@ def build(unix_sockets: bool, signals_near: int | None = None) -> bytes:
         # A datagram pair could still send to a named socket.
         rules["socketpair"] = _argument(1) + _step(_AND, 0xF) + _step(_IF_EQUAL, _SOCK_STREAM, 0, 1) + allow + refuse
     if signals_near is not None:
-        too_high, high_enough = signals_near + _DESCENDANT_PIDS, signals_near - 1
+        too_high = signals_near + _DESCENDANT_PIDS
+        high_enough = signals_near - 1
         steps = [_step(_IF_EQUAL, 0, 2), _step(_IF_ABOVE, too_high, 2), _step(_IF_ABOVE, high_enough, 0, 1)]
         rules["kill"] = rules["tgkill"] = b"".join([_argument(0), *steps, allow, refuse])
 

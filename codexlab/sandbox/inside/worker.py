@@ -20,15 +20,20 @@ from .privileges import Identity
 from .scratch import FolderScratch, MountedScratch, Scratch
 
 _PRELOADED = ("bisect", "collections", "copy", "functools", "heapq", "itertools", "operator", "string", "typing")
-_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 1, 4, 36
+_PR_SET_PDEATHSIG = 1
+_PR_SET_DUMPABLE = 4
+_PR_SET_CHILD_SUBREAPER = 36
 _SECONDS_BETWEEN_LOOKS = 0.05
-_REPORT_BYTES, _MESSAGE_CHARACTERS = 8192, 500
+_REPORT_BYTES = 8192
+_MESSAGE_CHARACTERS = 500
 _OPEN_FILES = 256
 
 
 class Worker:
     def __init__(self, settings: dict[str, Any]) -> None:
-        self.limits, self.readable, isolation = settings["limits"], settings["readable"], settings["isolation"]
+        self.limits = settings["limits"]
+        self.readable = settings["readable"]
+        isolation = settings["isolation"]
         self.time_limits = {name: self.limits[name] for name in ("cpu_seconds", "wall_seconds")}
         has_namespaces = isolation in ("bubblewrap", "gvisor")
         self.scratch: Scratch = (
@@ -129,8 +134,13 @@ class Worker:
         return {"outcome": "failed", "kind": "early_exit", "message": message}
 
     def _child(self, job: dict[str, Any], stdin: int, stdout: int, report: mmap.mmap) -> NoReturn:
-        leave, getpid, dumps, pid = os._exit, os.getpid, json.dumps, os.getpid()
-        outcome, kind, message = "broken", "", ""
+        leave = os._exit
+        getpid = os.getpid
+        dumps = json.dumps
+        pid = os.getpid()
+        outcome = "broken"
+        kind = ""
+        message = ""
         try:
             try:
                 self._confine(stdin, stdout)
@@ -138,7 +148,8 @@ class Worker:
                 programs.RUNNERS[job["kind"]](job)
                 outcome = "passed"
             except BaseException as error:
-                kind, message = type(error).__name__[:80], str(error)[:_MESSAGE_CHARACTERS]
+                kind = type(error).__name__[:80]
+                message = str(error)[:_MESSAGE_CHARACTERS]
             if getpid() == pid:  # a forked copy does not speak for the program
                 line = (
                     dumps({"outcome": outcome, "kind": kind, "message": message})

@@ -16,8 +16,10 @@ from codexlab.io.compression import open_binary
 from codexlab.io.errors import CodexlabError, first_line, require
 
 ARCHIVE_SUFFIX = re.compile(r"\.(zip|whl|tgz|tbz2|txz|tar(\.(gz|bz2|xz|zst))?)$", re.IGNORECASE)
-_MOST_EXPANSION, ALWAYS_ALLOWED = 200, 2**28
-_LARGEST_HEADER, _CHUNK = 2**20, 2**20
+_MOST_EXPANSION = 200
+ALWAYS_ALLOWED = 2**28
+_LARGEST_HEADER = 2**20
+_CHUNK = 2**20
 _BOMB = f"it expands to over {_MOST_EXPANSION} times its size"
 
 
@@ -40,7 +42,9 @@ class _Stream:
     """What tarfile sees: it goes forward only, and no header can make it read or skip without bound."""
 
     def __init__(self, file: IO[bytes], allowance: int) -> None:
-        self._file, self._allowance, self._position = file, allowance, 0
+        self._file = file
+        self._allowance = allowance
+        self._position = 0
 
     def tell(self) -> int:
         return self._position

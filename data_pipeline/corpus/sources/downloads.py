@@ -46,7 +46,8 @@ def pinned_release(wanted: Requirement) -> str:
 
 
 def release_part(wanted: Requirement, reading: Reading) -> Part:
-    name, pinned = canonicalize_name(wanted.name), pinned_release(wanted)
+    name = canonicalize_name(wanted.name)
+    pinned = pinned_release(wanted)
     read = functools.partial(_read, f"pypi:{pinned}", f"pypi:{name}", reading)
     return Part(f"pypi:{pinned}", pinned, reading.part_bytes // 4, read)
 

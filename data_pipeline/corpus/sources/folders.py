@@ -16,7 +16,9 @@ _SMALLEST_FILE = 1024  # what opening a file costs, in bytes of work
 
 
 def python_parts(root: Path, files: Iterable[Path], reading: Reading) -> Iterator[Part]:
-    stamper, origin, skipped = Stamper(), _origins(root, reading.wants_license), len(str(root / "x")) - 1
+    stamper = Stamper()
+    origin = _origins(root, reading.wants_license)
+    skipped = len(str(root / "x")) - 1
     entries: list[tuple[str, str, str]] = []
     stamps: list[str] = []
     size = 0
@@ -32,7 +34,9 @@ def python_parts(root: Path, files: Iterable[Path], reading: Reading) -> Iterato
         size += max(_SMALLEST_FILE, file_size if file_size < reading.most_bytes else 0)
         if size >= reading.part_bytes:
             yield part()
-            entries, stamps, size = [], [], 0
+            entries = []
+            stamps = []
+            size = 0
     if entries:
         yield part()
 
@@ -70,7 +74,8 @@ def _start_of(path: Path) -> bytes:
 
 def _read(root: Path, listing: bytes, reading: Reading) -> Iterator[Document]:
     for name, repo, license in json.loads(zlib.decompress(listing)):
-        path, names = root / name, (storable(repo), storable(name))
+        path = root / name
+        names = (storable(repo), storable(name))
         try:
             if not path.is_file():  # opening a pipe would wait for ever
                 yield Document(*names, unusable="unreadable")

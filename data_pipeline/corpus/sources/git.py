@@ -39,7 +39,8 @@ def commit_of(url: str, ref: str) -> str:
 
 def git_part(source: str, reading: Reading) -> Part:
     url, ref = url_and_ref(source)
-    repo, commit = without_url_secrets(url).rstrip("/").removesuffix(".git"), commit_of(url, ref)
+    repo = without_url_secrets(url).rstrip("/").removesuffix(".git")
+    commit = commit_of(url, ref)
     return Part(repo, f"{repo} {commit}", reading.part_bytes // 4, functools.partial(_read, url, ref, repo, reading))
 
 
@@ -84,7 +85,8 @@ def fetched(url: str, ref: str) -> Iterator[Callable[[], Iterator[Member]]]:
 
 
 def _members(folder: str) -> Iterator[Member]:
-    command, pipe = ["git", "-C", folder, "cat-file", "--batch"], subprocess.PIPE
+    command = ["git", "-C", folder, "cat-file", "--batch"]
+    pipe = subprocess.PIPE
     with subprocess.Popen(command, env=_environment(), stdin=pipe, stdout=pipe) as objects:
 
         def read(name: bytes, limit: int) -> bytes:

@@ -20,7 +20,8 @@ def hub_parts(source: str, reading: Reading) -> list[Part]:
     options = {"path": name, **({"data_dir" if "/" in subset else "name": subset} if subset else {})}
     try:
         if Path(name).is_dir():
-            options["path"], stamper = str(Path(name).resolve()), Stamper()
+            options["path"] = str(Path(name).resolve())
+            stamper = Stamper()
             stamp = digest([(path.name, stamper.stamp(path)) for path in visible_files(Path(name), set())])
         else:
             from huggingface_hub import dataset_info

@@ -19,13 +19,15 @@ def row_document(row: object, place: str) -> Document:
     """`place` stands in for a missing path."""
     if not isinstance(row, dict):
         return Document("", place, unusable="unreadable", detail=f"a JSON {type(row).__name__}, not an object")
-    repo, path = storable(str(_first(row, _REPO) or "")), storable(str(_first(row, _PATH) or place))
+    repo = storable(str(_first(row, _REPO) or ""))
+    path = storable(str(_first(row, _PATH) or place))
     if not any(column in row for column in _TEXT):
         keys = ", ".join(map(str, row))[:200]
         return Document(
             repo, path, unusable="unreadable", detail=f"none of {', '.join(_TEXT)} is among its keys ({keys})"
         )
-    text, stated = _first(row, _TEXT), _first(row, _LICENSE) or ""
+    text = _first(row, _TEXT)
+    stated = _first(row, _LICENSE) or ""
     license = " AND ".join(f"({each})" for each in stated) if isinstance(stated, list) else str(stated)
     if not _is_python(_first(row, _LANGUAGE)):
         return Document(repo, path, unusable="not_python", size=len(text) if isinstance(text, str) else 0)

@@ -45,14 +45,20 @@ def table_parts(path: Path, size: int, stamp: str, reading: Reading) -> list[Par
 
 def _line_ranges(path: Path, part_bytes: int) -> Iterator[tuple[int, int, int]]:
     """Whole lines: where they start and end, and the number of the first."""
-    start, number, lines, position = 0, 1, 0, 0
+    start = 0
+    number = 1
+    lines = 0
+    position = 0
     with path.open("rb") as file:
         while chunk := file.read(min(_CHUNK, part_bytes)):
-            lines, position = lines + chunk.count(b"\n"), position + len(chunk)
+            lines = lines + chunk.count(b"\n")
+            position = position + len(chunk)
             if position - start >= part_bytes and b"\n" in chunk:
                 end = position - len(chunk) + chunk.rindex(b"\n") + 1
                 yield start, end, number
-                start, number, lines = end, number + lines, 0
+                start = end
+                number = number + lines
+                lines = 0
     if position > start or not position:
         yield start, position, number
 
@@ -63,7 +69,8 @@ def _json_lines(path: Path, start: int, end: int | None, number: int, longest: i
         if start:
             file.seek(start)
         while (end is None or start < end) and (line := file.readline(longest)):
-            place, size = f"{name}:{number}", len(line)
+            place = f"{name}:{number}"
+            size = len(line)
             if size == longest and not line.endswith(b"\n"):
                 size += _skip_line(file)
                 yield Document("", place, unusable="too_large", size=size)
@@ -73,7 +80,8 @@ def _json_lines(path: Path, start: int, end: int | None, number: int, longest: i
                     yield row_document(json.loads(text.rstrip(", \t"), strict=False), place)
                 except (ValueError, RecursionError) as error:
                     yield Document("", place, unusable="unreadable", size=size, detail=f"not JSON: {first_line(error)}")
-            start, number = start + size, number + 1
+            start = start + size
+            number = number + 1
 
 
 def _skip_line(file: IO[bytes]) -> int:
@@ -92,12 +100,15 @@ def _other_json(path: Path) -> Iterator[Document]:
 def _row_groups(path: Path, part_bytes: int) -> Iterator[tuple[int, range]]:
     import pyarrow.parquet as parquet
 
-    metadata, first, size = parquet.read_metadata(path), 0, 0
+    metadata = parquet.read_metadata(path)
+    first = 0
+    size = 0
     for group in range(metadata.num_row_groups):
         size += metadata.row_group(group).total_byte_size
         if size >= part_bytes or group == metadata.num_row_groups - 1:
             yield size, range(first, group + 1)
-            first, size = group + 1, 0
+            first = group + 1
+            size = 0
 
 
 def _parquet(path: Path, groups: range) -> Iterator[Document]:

@@ -20,14 +20,16 @@ class Member:
 
 def tree_documents(repo: str, members: Callable[[], Iterator[Member]], reading: Reading) -> Iterator[Document]:
     licenses = _licenses(members()) if reading.wants_license else {}
-    repo, found = storable(repo), False
+    repo = storable(repo)
+    found = False
     for member in members():
         if not is_python(member.name):
             continue
         path = safe_path(member.name)
         if any(part.startswith(".") or part == "__MACOSX" for part in path.parts):
             continue
-        name, found = storable(str(path)), True
+        name = storable(str(path))
+        found = True
         try:
             data = member.read(reading.most_bytes) if member.size < reading.most_bytes else None
         except CodexlabError as error:

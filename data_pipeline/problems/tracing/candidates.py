@@ -30,7 +30,8 @@ def lift_functions(recorded: Path, config: TraceConfig, folder: Path) -> None:
     summary = read_json(recorded / SUMMARY)
     with gzip.open(recorded / CALLS, "rt") as lines:
         recordings = read_recordings(lines)
-    names, rows = Names(recordings.files), []
+    names = Names(recordings.files)
+    rows = []
     own = {name.partition(".")[0] for name, file in recordings.files.items() if file.in_project}
     most = config.max_prompt_characters + config.max_solution_characters
     for (module, name, line), recording in recordings.functions.items():
@@ -86,11 +87,13 @@ def _prompt_body_and_tests(
     if len({call.arguments for call in recording.calls}) < len(recording.calls):
         raise Unsuitable("not_deterministic")
     hidden, shown = varied(recording.calls, lifted.docstring)
-    calls, docstring = hidden + shown, without_own_import(lifted.docstring, name)
+    calls = hidden + shown
+    docstring = without_own_import(lifted.docstring, name)
     if not describes(docstring, name):
         if not config.describe_by_examples:
             raise Unsuitable("no_docstring")
-        examples, calls = calls[1 : 2 * _EXAMPLES : 2], calls[: 2 * _EXAMPLES : 2] + calls[2 * _EXAMPLES :]
+        examples = calls[1 : 2 * _EXAMPLES : 2]
+        calls = calls[: 2 * _EXAMPLES : 2] + calls[2 * _EXAMPLES :]
         docstring = docstring_of(examples, name, lifted.body)
     if len(calls) < config.min_tests:
         raise Unsuitable("unwritable_values" if recording.faults else "too_few_calls")

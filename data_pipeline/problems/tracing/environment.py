@@ -47,8 +47,10 @@ class Environment:
     """Everything lies under `scratch`. `notes` tells what went wrong without ending the work."""
 
     def __init__(self, scratch: Path, config: TraceConfig) -> None:
-        self._scratch, self._config = scratch, config
-        self._tools, self.packages = scratch / "tools", scratch / "packages"
+        self._scratch = scratch
+        self._config = config
+        self._tools = scratch / "tools"
+        self.packages = scratch / "packages"
         self._lent = _lend(self._tools)
         self.built: Path | None = None
         self.notes: list[str] = []
@@ -56,7 +58,9 @@ class Environment:
         self._has_index_failed = False  # at pip's last try
 
     def set_up(self, source: Path) -> None:
-        project, name, declared = Declarations(source), source.name, []
+        project = Declarations(source)
+        name = source.name
+        declared = []
         if project.holds("setup.py") or project.pyproject("project") or project.pyproject("build-system"):
             try:
                 self.built = self._build(source, self._scratch / "built", depth=1)
@@ -65,7 +69,8 @@ class Environment:
             except CodexlabError as error:
                 self.notes.append(f"it could not be built, so its files are imported as they are ({error})")
         for distribution in importlib.metadata.distributions(path=[str(self.built)] if self.built else []):
-            name, declared = distribution.name, distribution.requires or []
+            name = distribution.name
+            declared = distribution.requires or []
         self._install(needed_by_tests(project, name, declared), self.packages, depth=2)
 
     def run_tests(self, source: Path | None, module: str, command: Sequence[str], records: bool = True) -> Execution:
@@ -154,7 +159,8 @@ class Environment:
 def _lend(folder: Path) -> dict[str, str]:
     """Link the lent packages and what they need into the folder, and return their versions."""
     folder.mkdir()
-    versions, waiting = {}, list(_LENT)
+    versions = {}
+    waiting = list(_LENT)
     for name in waiting:
         distribution = importlib.metadata.distribution(name)
         versions[name] = distribution.version

@@ -19,7 +19,8 @@ _MOST_HOPS = 8
 
 class Module:
     def __init__(self, file: SourceFile) -> None:
-        self.file, self.lines = file, file.text.encode(errors="replace").split(b"\n")
+        self.file = file
+        self.lines = file.text.encode(errors="replace").split(b"\n")
         try:
             self.body = parse_quietly(file.text).body
         except (SyntaxError, ValueError, RecursionError):
@@ -80,7 +81,8 @@ class Names:
 
     def resolve(self, module: Module, name: str, hops: int = _MOST_HOPS) -> Meaning | None:
         """None for a built-in."""
-        statements, fact = module.bindings.get(name, []), module.file.facts.get(name, Fact())
+        statements = module.bindings.get(name, [])
+        fact = module.file.facts.get(name, Fact())
         imports = [meaning for each in statements if (meaning := _imported(module, each, name))]
         only = statements[0] if len(statements) == 1 else None
         if only in module.body and isinstance(only, (*_DEFINITIONS, ast.Assign, ast.AnnAssign)):

@@ -119,7 +119,8 @@ def _stamp(path: Path) -> str:
 
 def _installed(module: str) -> Path:
     """Where a module lies, found without importing it or its parents."""
-    locations, path = module_path(), None
+    locations = module_path()
+    path = None
     for part in module.split("."):
         spec = importlib.machinery.PathFinder.find_spec(part, locations)
         locations = list(spec.submodule_search_locations or []) if spec else []

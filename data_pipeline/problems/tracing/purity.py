@@ -23,7 +23,8 @@ class Unsuitable(Exception):
 
     def __init__(self, reason: str, detail: str = "") -> None:
         super().__init__(reason, detail)
-        self.reason, self.detail = reason, detail
+        self.reason = reason
+        self.detail = detail
 
 
 def is_standard(module: str) -> bool:
@@ -33,7 +34,8 @@ def is_standard(module: str) -> bool:
 def require_pure(program: ast.Module, global_names: set[str]) -> None:
     """`program` is the function with its header; `global_names` are those that it does not bind locally."""
     imported = dict(_imports(program))
-    origins, variables = {name: name for name in global_names} | imported, global_names - imported.keys()
+    origins = {name: name for name in global_names} | imported
+    variables = global_names - imported.keys()
     defined = {node.name for node in program.body if isinstance(node, ast.FunctionDef)}
     inner = {id(node.value) for node in ast.walk(program) if isinstance(node, ast.Attribute)}
     for node in ast.walk(program):

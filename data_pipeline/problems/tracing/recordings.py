@@ -10,7 +10,8 @@ from collections.abc import Iterable
 from codexlab.io.jsonl import Row
 from codexlab.problems.recorded_calls import CONSTRUCTORS, Call
 
-CALLS, SUMMARY = "calls.jsonl.gz", "project.json"
+CALLS = "calls.jsonl.gz"
+SUMMARY = "project.json"
 _PARTS_OF_VALUES = (ast.Constant, ast.List, ast.Tuple, ast.Set, ast.Dict, ast.UnaryOp, ast.USub, ast.Load, ast.keyword)
 
 

@@ -47,7 +47,8 @@ def trace_problems(
         overwrite: Replace output that was made from other settings or inputs. Unchanged projects are not run again.
     """
     config = config or TraceConfig()
-    found, benchmarks = find_projects(as_names(projects)), Benchmarks(config)
+    found = find_projects(as_names(projects))
+    benchmarks = Benchmarks(config)
     inputs = {"projects": digest([each.stamp for each in found]), "benchmarks": benchmarks.fingerprint}
     named = zip(listed_projects(as_names(projects)), found, strict=True)
     asked_for = digest([without_url_secrets(name) if each.is_fetched else each.stamp for name, each in named])

@@ -67,7 +67,8 @@ def _changes_no_result(names: Names, module: Module, decorator: ast.expr) -> boo
 
 def _split(text: str, function: ast.stmt) -> Lifted:
     assert isinstance(function, ast.FunctionDef)
-    lines, first = text.split("\n"), function.body[0]
+    lines = text.split("\n")
+    first = function.body[0]
     start = opening_line(first) - 1
     end = start if ast.get_docstring(function) is None else first.end_lineno or 0
     # A comment in the first column would be one of the paper's stops.
@@ -86,8 +87,10 @@ class _Header:
     """Gathers definitions from several modules into one namespace, renaming those that clash."""
 
     def __init__(self, names: Names, function: Definition, most_characters: int) -> None:
-        self._names, self._function = names, function
-        self._characters, self._most_characters = 0, most_characters  # of code; docstrings may yet be cut
+        self._names = names
+        self._function = function
+        self._characters = 0  # of code; docstrings may yet be cut
+        self._most_characters = most_characters
         self._meanings: dict[str, Meaning | None] = {function.name: function}
         self._submodules: set[str] = set()
         self._texts: dict[ast.stmt | str, str] = {}  # each after those that it needs
@@ -102,7 +105,8 @@ class _Header:
         imports = [(each.module, each.name, name) for name, each in self._meanings.items() if type(each) is Standard]
         imports += [(module, "", module) for module in self._submodules]
         future = ["from __future__ import annotations"] if self._postpones_annotations else []
-        text, newlines_before_constant = "\n".join([*future, *import_lines(imports)]), 2
+        text = "\n".join([*future, *import_lines(imports)])
+        newlines_before_constant = 2
         for key, part in self._texts.items():
             is_constant = not isinstance(key, ast.FunctionDef | ast.ClassDef)
             text += "\n" * (newlines_before_constant if is_constant else 3) + part
@@ -110,7 +114,8 @@ class _Header:
         return text.lstrip("\n") + "\n"
 
     def _add(self, definition: Definition, name: str) -> None:
-        module, statement = definition.module, definition.statement
+        module = definition.module
+        statement = definition.statement
         if statement in self._started:
             return
         self._started.add(statement)
@@ -126,7 +131,9 @@ class _Header:
             is_target or not any(_CACHES.fullmatch(ast.unparse(each)) for each in decorators)  # a helper may need one
         )
         parts = [part for part in parts if not (is_bare and part in decorators)]
-        used, own, hints = global_names(statement), local_names(statement), set(annotations(statement))
+        used = global_names(statement)
+        own = local_names(statement)
+        hints = set(annotations(statement))
         edits = [edit for part in parts for edit in self._edits(module, part, used, own, hints)]
         for hinted in sorted({node.id for each in hints for node in ast.walk(each) if isinstance(node, ast.Name)}):
             self._annotate(module, hinted)
@@ -150,7 +157,9 @@ class _Header:
         if not (isinstance(root, ast.Name) and root.id in used and isinstance(root.ctx, ast.Load)):
             children = ast.iter_child_nodes(node)
             return [edit for child in children for edit in self._edits(module, child, used, own, hints)]
-        meaning, wishes, replaced = self._names.resolve(module, root.id), [root.id], root
+        meaning = self._names.resolve(module, root.id)
+        wishes = [root.id]
+        replaced = root
         while isinstance(meaning, OtherModule):
             step = attributes.pop(0) if attributes else None
             if not isinstance(step, ast.Attribute):
@@ -206,9 +215,7 @@ def _edited(module: Module, statement: ast.stmt, edits: list[_Edit], is_undecora
     text = b"\n".join(lines)
     for node, new in sorted(edits, key=lambda edit: (edit[0].lineno, edit[0].col_offset), reverse=True):
         assert node.end_lineno and node.end_col_offset is not None
-        start, end = (
-            starts[node.lineno - first] + node.col_offset,
-            starts[node.end_lineno - first] + node.end_col_offset,
-        )
+        start = starts[node.lineno - first] + node.col_offset
+        end = starts[node.end_lineno - first] + node.end_col_offset
         text = text[:start] + new.encode(errors="replace") + text[end:]
     return re.sub(rf"^[ \t]{{{statement.col_offset}}}", "", text.decode(errors="replace"), flags=re.M)

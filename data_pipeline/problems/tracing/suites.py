@@ -7,7 +7,8 @@ from pathlib import PurePosixPath
 from codexlab.data_pipeline.problems.tracing.declarations import Declarations, dig, lines, shell_commands
 
 Command = tuple[str, ...]
-PYTEST, UNITTEST = ("-m", "pytest"), ("-m", "unittest", "discover")
+PYTEST = ("-m", "pytest")
+UNITTEST = ("-m", "unittest", "discover")
 ONLY_DOCTESTS = "--override-ini=python_files=none"
 _WITHOUT_DOCTESTS = ("setup.py", "conf.py", "__main__.py", "tests", "test_*.py")
 _MOST_COMMANDS = 4

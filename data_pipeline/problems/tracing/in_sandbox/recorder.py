@@ -64,7 +64,9 @@ def _written(positional: list[Any], keywords: dict[str, Any]) -> dict[str, Any]:
 
 class Recorder:
     def __init__(self, channel: TextIO, project_root: str | None) -> None:
-        self._channel, self._project_root, self._pid = channel, project_root, os.getpid()
+        self._channel = channel
+        self._project_root = project_root
+        self._pid = os.getpid()
         self._lock = threading.RLock()
         self._watched: dict[int, Watched | None] = {}  # by id: hashing a code object is slow
         self._kept_alive: list[CodeType] = []
@@ -122,7 +124,8 @@ class Recorder:
         if not (watched := self._watched[key]):
             return
         if watched.test != self._test:
-            watched.test, watched.before_test = self._test, len(watched.reported)
+            watched.test = self._test
+            watched.before_test = len(watched.reported)
         if len(watched.reported) - watched.before_test >= _CALLS_A_TEST:
             return
         watched.looks += 1
@@ -177,7 +180,9 @@ def _is_test(module: str) -> bool:
 
 def _watch(frame: FrameType) -> Watched | None:
     """Only plain module-level functions that take arguments; to the hook a yield would look like a return."""
-    code, module, file = frame.f_code, frame.f_globals.get("__name__", ""), frame.f_globals.get("__file__", "")
+    code = frame.f_code
+    module = frame.f_globals.get("__name__", "")
+    file = frame.f_globals.get("__file__", "")
     if code.co_qualname != code.co_name or code.co_flags & _SUSPENDS or _is_test(module) or not file.endswith(".py"):
         return None
     if code.co_filename.startswith(("<doctest", "<frozen importlib")) or module.startswith("pytest_"):

@@ -28,7 +28,8 @@ def main(request: dict[str, Any], channel: TextIO) -> None:
         target, root = _installed(request["module"])
         command = ["-m", "pytest", "--doctest-modules", target]
     else:
-        command, root = request["command"], enter_copy(request["source"])
+        command = request["command"]
+        root = enter_copy(request["source"])
         if request["built"]:
             overlay(request["built"], root)
         is_package = os.path.exists("__init__.py") and not request["built"]
