@@ -28,7 +28,7 @@ def partial_name(path: Path) -> Path:
 def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
-    else:
+    elif os.path.lexists(path):  # on a read-only disk, even removing nothing fails
         path.unlink(missing_ok=True)
 
 

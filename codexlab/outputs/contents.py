@@ -44,9 +44,11 @@ def damaged_files(folder: Path, manifest: Row, under: str = ".") -> dict[str, st
     return {name: fault for name, fault in faults.items() if fault}
 
 
-def edited_files(folder: Path, manifest: Row) -> list[str]:
-    entries = manifest.get("contents", {}).items()
-    return [name for name, entry in entries if Path(name).name in _EDITABLE and _difference(folder / name, entry)]
+def changed_files(folder: Path, manifest: Row) -> list[str]:
+    """Damaged, or edited."""
+    if "contents" not in manifest:
+        return list(damaged_files(folder, manifest))
+    return [name for name, entry in manifest["contents"].items() if _difference(folder / name, entry)]
 
 
 def require_intact(path: Path) -> None:

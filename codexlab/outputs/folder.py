@@ -14,9 +14,9 @@ from codexlab.io.errors import CodexlabError, DiskFullError, first_line, is_disk
 from codexlab.io.files import StrPath, remove, write_json
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import say, warn
-from codexlab.outputs.contents import damaged_files, describe_damage, edited_files, list_contents
+from codexlab.outputs.contents import changed_files, damaged_files, describe_damage, list_contents
 from codexlab.outputs.manifest import MANIFEST, STARTED, earlier_record
-from codexlab.outputs.own_files import DAMAGED, OwnFiles
+from codexlab.outputs.own_files import OwnFiles
 from codexlab.outputs.upgrades import REVISION, faults_fixed_since
 from codexlab.outputs.version import FORMAT_VERSION, library_versions
 from codexlab.settings.identity import as_stored, changed_settings, result_settings
@@ -200,7 +200,7 @@ class Output:
             pass  # Some cluster file systems have no locks.
 
     def _claim(self) -> None:
-        earlier = self._earlier = earlier_record(self.path)
+        self._earlier = earlier = earlier_record(self.path)
         if earlier is None:
             self._begin([])
             return
@@ -282,11 +282,8 @@ class Output:
         return self._own.name_of(path), self._own.name_of(path.parent)
 
     def _damage(self, manifest: Row) -> set[str]:
-        faults = damaged_files(self.path, manifest)
-        if faults:
-            has_copy = self._own.keep_for_inspection([*faults, *edited_files(self.path, manifest)])
-            copy = f" What had changed is kept in {self.path / DAMAGED}." if has_copy else ""
-            warn(f"repairing {self.path}: {describe_damage(faults)}.{copy}")
+        if faults := damaged_files(self.path, manifest):
+            warn(f"repairing {self.path}: {describe_damage(faults)}.")
         return set(faults)
 
     def _begin(self, stale: Sequence[Path]) -> None:
@@ -296,6 +293,8 @@ class Output:
             f"{self.path} already holds {', '.join(foreign)}, which `{self._record['stage']}` did not write there and "
             "never replaces. Change --out, or move that away.",
         )
+        if self._earlier and "counts" in self._earlier:
+            self._own.keep_copies(changed_files(self.path, self._earlier))
         try:
             self._own.set_aside(stale)
             if self._earlier is None:

@@ -10,11 +10,12 @@ from pathlib import Path
 
 from codexlab.io.files import files_under, move, partial_name, remove, write_json
 from codexlab.io.jsonl import Row
+from codexlab.io.progress import warn
 from codexlab.outputs.contents import is_result
 from codexlab.outputs.fingerprints import file_digest
 from codexlab.outputs.manifest import MANIFEST, REPLACED, STARTED, is_unfinished
 
-DAMAGED = ".damaged"
+_CHANGED = ".changed"
 _SHARD_SUFFIXES = (".bin", ".parquet")  # nobody edits these
 
 
@@ -96,15 +97,14 @@ class OwnFiles:
             self.put_back()
         self.discard()
 
-    def keep_for_inspection(self, names: Iterable[str]) -> bool:
-        """A changed file may hold someone's edits, so a repair leaves a copy. Return whether there is one."""
-        paths = [self._folder / name for name in names]
-        kept = [path for path in paths if path.is_file() and path.stat().st_size and path.suffix not in _SHARD_SUFFIXES]
-        for path in kept:
-            copy = self._folder / DAMAGED / file_digest(path)[:8] / path.name
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, copy)
-        return bool(kept)
+    def keep_copies(self, changed: Iterable[str]) -> None:
+        """A file that has changed since it was written may hold someone's edits."""
+        for path in (self._folder / name for name in changed):
+            if path.is_file() and path.stat().st_size and path.suffix not in _SHARD_SUFFIXES:
+                copy = self._folder / _CHANGED / file_digest(path)[:8] / path.name
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, copy)
+                warn(f"{path} has changed since it was written. It is kept as {copy}.")
 
     def _matching(self, patterns: Iterable[str]) -> list[Path]:
         return sorted({path for pattern in patterns for path in self._folder.glob(pattern)})

@@ -161,7 +161,10 @@ def test_a_repair_keeps_a_copy_of_what_may_be_an_edit(tmp_path):
         require_intact(tmp_path / "result")
     require_intact(tmp_path / "parts")
     assert not stage(tmp_path).reused and (tmp_path / "result").read_text() == written
-    assert [path.read_text() for path in tmp_path.glob(".damaged/*/result")] == [written.upper()]
+    assert [path.read_text() for path in tmp_path.glob(".changed/*/result")] == [written.upper()]
+    (tmp_path / "result").write_text("mine")
+    stage(tmp_path, inputs={"data": "other"}, overwrite=True)
+    assert {path.read_text() for path in tmp_path.glob(".changed/*/result")} == {written.upper(), "mine"}
 
 
 def test_a_cut_manifest_is_named_and_repaired_as_far_as_it_tells_how_the_folder_was_made(tmp_path):
