@@ -1,1 +1,1 @@
-"""Functions with tests: traced from real code, read from a file, or composed from the paper's string operations."""
+"""Making datasets of verified problems: traced from real code, or imported from a file."""

@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -92,3 +93,10 @@ def test_the_help_names_every_benchmark(cli, capsys):
         cli("evaluate", "--help")
     listed = re.sub(r"-\s+", "-", capsys.readouterr().out).replace(",", " ").split()
     assert BENCHMARKS.keys() <= set(listed)
+
+
+def test_the_files_that_the_architecture_page_names_exist():
+    root = Path(__file__).parents[2]
+    named = re.findall(r"`([\w/]+/\w+\.py)`", (root / "docs/architecture.md").read_text())
+    assert len(named) > 25
+    assert [name for name in named if not ((root / name).exists() or (root / "codexlab" / name).exists())] == []
