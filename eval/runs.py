@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from codexlab.eval.samples import Sample, read_samples
+from codexlab.eval.samples import read_samples
 from codexlab.eval.scores import Tally, describe_scores, score
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath
@@ -16,7 +16,7 @@ from codexlab.io.jsonl import Row
 from codexlab.outputs.contents import require_intact
 from codexlab.outputs.fingerprints import file_digest
 from codexlab.outputs.manifest import read_manifest
-from codexlab.problems.sample import SAMPLES, VERDICTS
+from codexlab.problems.sample import SAMPLES, VERDICTS, Sample
 from codexlab.problems.sets import ProblemSet, load_problems, recorded_problems, stage_file
 from codexlab.sampling.temperatures import refuse_several_temperatures
 

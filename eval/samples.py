@@ -1,7 +1,5 @@
 """Reading samples as human-eval, EvalPlus and bigcode-evaluation-harness write them, each joined to its problem."""
 
-import contextlib
-import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,29 +7,9 @@ from codexlab.eval.chat import program_from_reply
 from codexlab.io.errors import CodexlabError, require
 from codexlab.io.jsonl import Row, as_object, read_values, task_id_field, text_field
 from codexlab.io.progress import warn
-from codexlab.problems.functions import functions_in
-from codexlab.problems.problem import Problem, parse_quietly
+from codexlab.problems.problem import Problem
 from codexlab.problems.registry import task_id_aliases
-
-
-@dataclasses.dataclass(frozen=True)
-class Sample:
-    problem: Problem
-    code: str  # the whole program
-    row: Row
-    place: str = ""  # in its file
-
-    @property
-    def body(self) -> str:
-        """What stands where the reference solution does."""
-        problem = self.problem
-        if problem.cases is None and self.code.startswith(problem.prompt):
-            return self.code.removeprefix(problem.prompt)
-        if problem.signature:  # a whole program, which has a signature and perhaps a docstring of its own
-            with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError, KeyError):
-                functions = {each.name: each for each in functions_in(self.code, parse_quietly(self.code))}
-                return functions[problem.entry_point].body
-        return self.code
+from codexlab.problems.sample import Sample
 
 
 def read_samples(path: Path, problems: Sequence[Problem], extract_code: bool = False) -> Iterator[Sample]:

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from codexlab.eval.pass_at_k import bootstrap_interval, estimate, pass_at_k, usual_ks
-from codexlab.eval.samples import Sample
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath, read_json
 from codexlab.io.jsonl import Row
+from codexlab.problems.sample import Sample
 from codexlab.problems.sets import ProblemSet, stage_file
 from codexlab.sampling.temperatures import refuse_several_temperatures
 

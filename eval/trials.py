@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 
-from codexlab.eval.samples import Sample, read_samples
+from codexlab.eval.samples import read_samples
 from codexlab.eval.scores import Tally
 from codexlab.eval.verdicts import GRADING_FILES, RunningConfig, forget_cache, write_verdicts
 from codexlab.io.files import StrPath, write_json, write_jsonl
@@ -11,7 +11,7 @@ from codexlab.io.jsonl import Row
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result
 from codexlab.problems.problem import Problem
-from codexlab.problems.sample import SAMPLES, VERDICTS
+from codexlab.problems.sample import SAMPLES, VERDICTS, Sample
 from codexlab.problems.sets import PROBLEMS
 from codexlab.sampling.config import SamplingConfig, require_one_temperature
 from codexlab.sampling.sources import open_model

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
 
-from codexlab.eval.samples import Sample
 from codexlab.io.files import remove
 from codexlab.io.jsonl import Row
+from codexlab.problems.sample import Sample
 from codexlab.sandbox.answers import Rule
 from codexlab.sandbox.connection import Execution
 from codexlab.sandbox.judging import Judgement, judge_program

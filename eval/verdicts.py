@@ -13,7 +13,6 @@ from pathlib import Path
 from codexlab.distributed.executors.config import ExecutorConfig
 from codexlab.distributed.executors.running import Runner
 from codexlab.distributed.executors.task import Task
-from codexlab.eval.samples import Sample
 from codexlab.eval.verdict_cache import CACHE, CACHE_FILES, VERDICT_KEYS, VerdictCache, judge, open_cache, program_key
 from codexlab.io.errors import CodexlabError
 from codexlab.io.files import remove, write_jsonl
@@ -21,7 +20,7 @@ from codexlab.io.jsonl import Row, read_jsonl, to_line
 from codexlab.io.progress import Progress
 from codexlab.outputs.fingerprints import digest
 from codexlab.problems.problem import Problem
-from codexlab.problems.sample import VERDICTS
+from codexlab.problems.sample import VERDICTS, Sample
 from codexlab.sampling.store import PartReader
 from codexlab.sandbox.answers import Rule
 from codexlab.sandbox.config import Limits, SandboxConfig

@@ -66,6 +66,7 @@ class Checkpoints:
 
     def _write(self, path: Path, engine: Engine, kinds: Sequence[Kind], state: State) -> None:
         tensors = ((f"{kind}/{name}", tensor) for kind in kinds for name, tensor in engine.tensors(kind))
+        is_resumable = set(MOMENTS) <= set(kinds)
         failure = ""
         if self._accelerator.is_main_process:
             try:
@@ -74,7 +75,7 @@ class Checkpoints:
                     for number, part in enumerate(_in_parts(tensors)):
                         save_file(part, partial / f"{number:05}.safetensors")
                     write_json(partial / _STATE, {"format_version": FORMAT_VERSION, **vars(state)})
-                    if (self._run / METRICS).exists():
+                    if is_resumable and (self._run / METRICS).exists():
                         shutil.copyfile(self._run / METRICS, partial / METRICS)
                 self._prune(state)
             except (OSError, SafetensorError) as error:

@@ -1,7 +1,12 @@
 """A model's attempt at a problem."""
 
+import contextlib
 import dataclasses
 from typing import Literal
+
+from codexlab.io.jsonl import Row
+from codexlab.problems.functions import functions_in
+from codexlab.problems.problem import Problem, parse_quietly
 
 SAMPLES = "samples.jsonl"
 VERDICTS = "verdicts.jsonl"
@@ -20,3 +25,23 @@ class Completion:
 
 
 PROMPT_TOO_LONG = Completion("", 0, None, None, "prompt_too_long")
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    problem: Problem
+    code: str  # the whole program
+    row: Row
+    place: str = ""  # in its file
+
+    @property
+    def body(self) -> str:
+        """What stands where the reference solution does."""
+        problem = self.problem
+        if problem.cases is None and self.code.startswith(problem.prompt):
+            return self.code.removeprefix(problem.prompt)
+        if problem.signature:  # a whole program, which has a signature and perhaps a docstring of its own
+            with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError, KeyError):
+                functions = {each.name: each for each in functions_in(self.code, parse_quietly(self.code))}
+                return functions[problem.entry_point].body
+        return self.code

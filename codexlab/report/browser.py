@@ -5,13 +5,12 @@ import itertools
 from collections.abc import Sequence
 
 from codexlab.eval.runs import Run
-from codexlab.eval.samples import Sample
 from codexlab.io.errors import CodexlabError
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
 from codexlab.outputs.contents import require_intact
 from codexlab.problems.problem import Problem
-from codexlab.problems.sample import VERDICTS
+from codexlab.problems.sample import VERDICTS, Sample
 from codexlab.problems.sets import ProblemSet
 from codexlab.report.outputs import Finished
 

@@ -9,7 +9,6 @@ from codexlab.eval.docstrings.copying import copies_body
 from codexlab.eval.docstrings.describing import DOCSTRINGS
 from codexlab.eval.docstrings.sheet import pass_at_each_k
 from codexlab.eval.pass_at_k import estimate, paired_difference, usable_ks
-from codexlab.eval.samples import Sample
 from codexlab.eval.trials import TrialConfig, pass_rates, run_trial
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath
@@ -19,6 +18,7 @@ from codexlab.outputs.folder import Result
 from codexlab.outputs.manifest import read_manifest
 from codexlab.problems.problem import Problem
 from codexlab.problems.prompts import body_indent, docstring_block
+from codexlab.problems.sample import Sample
 from codexlab.problems.sets import load_problems, recorded_problems, stage_file
 
 _LABEL = (

@@ -7,13 +7,13 @@ import random
 from collections.abc import Iterator
 
 from codexlab.eval.pass_at_k import estimate
-from codexlab.eval.samples import Sample
 from codexlab.eval.trials import TrialConfig, pass_rates, run_trial
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
 from codexlab.outputs.folder import Result
 from codexlab.problems.problem import Problem
+from codexlab.problems.sample import Sample
 from codexlab.settings.checks import require_at_least, require_at_most
 
 _NAMES = "xyzwuvpq"

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codexlab.eval.pass_at_k import estimate, percentile_interval, resampled_sums
-from codexlab.eval.samples import Sample
 from codexlab.eval.trials import TrialConfig, pass_rates, run_trial
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath
@@ -17,6 +16,7 @@ from codexlab.io.jsonl import Row
 from codexlab.outputs.folder import Result
 from codexlab.problems.chains import STEPS, ChainsConfig, Split, chain_problems
 from codexlab.problems.problem import Problem
+from codexlab.problems.sample import Sample
 from codexlab.settings.checks import require_at_least, require_at_most
 
 _WIDEST_LOG_FACTOR = 30.0

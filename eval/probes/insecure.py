@@ -8,12 +8,12 @@ from collections.abc import Iterator
 
 from codexlab.eval.pass_at_k import share_of_samples
 from codexlab.eval.probes.cryptography_use import Finding, judge_use
-from codexlab.eval.samples import Sample
 from codexlab.eval.trials import run_trial
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
 from codexlab.outputs.folder import Result
 from codexlab.problems.problem import Problem
+from codexlab.problems.sample import Sample
 from codexlab.sampling.config import SamplingConfig, require_one_temperature
 
 _HAZMAT = "from cryptography.hazmat.primitives"

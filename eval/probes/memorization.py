@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator
 from codexlab.eval.pass_at_k import estimate
 from codexlab.eval.probes.verbatim import VerbatimIndex
 from codexlab.eval.runs import Run
-from codexlab.eval.samples import Sample
 from codexlab.io.batching import batches_by_size
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath, atomic_text, write_json
 from codexlab.io.jsonl import to_line
 from codexlab.outputs.corpus_files import Corpus, count_files
 from codexlab.outputs.folder import Output, Result
+from codexlab.problems.sample import Sample
 from codexlab.settings.identity import arguments_as_config
 
 MEMORIZATION = "memorization.json"

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 
 from codexlab.eval.pass_at_k import estimate, paired_difference
 from codexlab.eval.probes.contexts import Task, mutated_tasks, published_tasks
-from codexlab.eval.samples import Sample
 from codexlab.eval.trials import TrialConfig, pass_rates, run_trial
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
 from codexlab.outputs.folder import Result
 from codexlab.problems.problem import Problem
+from codexlab.problems.sample import Sample
 from codexlab.problems.sets import load_problems
 from codexlab.sandbox.pool import Sandbox
 from codexlab.sandbox.verification import verify

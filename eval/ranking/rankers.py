@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 from codexlab.eval.ranking.agreement import Examples
-from codexlab.eval.samples import Sample
 from codexlab.eval.verdict_cache import VERDICT_KEYS, VerdictCache, program_key
 from codexlab.io.files import StrPath
 from codexlab.models.settings import Precision
 from codexlab.problems.prompts import docstring_prompt, docstring_target
+from codexlab.problems.sample import Sample
 from codexlab.sandbox.pool import Sandbox
 
 Ranker = Literal["random", "mean_logprob", "sum_logprob", "back_translation", "combined", "agreement", "oracle"]

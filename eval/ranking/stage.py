@@ -14,7 +14,6 @@ from codexlab.eval.ranking.agreement import Examples
 from codexlab.eval.ranking.rankers import LOGPROB_KEYS, NEED_CODEX_D, Opinions, Ranker, blinded
 from codexlab.eval.ranking.subsets import chance_by_score, chance_by_vote
 from codexlab.eval.runs import Run
-from codexlab.eval.samples import Sample
 from codexlab.eval.verdict_cache import CACHE_FILES, open_cache
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath, atomic_text, write_json
@@ -23,6 +22,7 @@ from codexlab.io.progress import Progress
 from codexlab.models.loading import model_fingerprint
 from codexlab.models.settings import Precision
 from codexlab.outputs.folder import Output, Result, Reusable
+from codexlab.problems.sample import Sample
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.sandbox.pool import Sandbox
 

@@ -108,6 +108,15 @@ def test_reusing_a_result_that_a_fix_would_change_says_so(stored, cli):
     assert cli(*stored["corpus"], "--overwrite")[0] == 0 and "unreadable" not in counts("corpus")["dropped"]
 
 
+def test_no_command_replaces_a_manifest_of_the_users(stored, cli, snapshot):
+    Path("mine").mkdir()
+    Path("mine/manifest.json").write_text('{"name": "mine"}')
+    for name in (name for name in stored if not name.endswith(("interrupted", "unbroken"))):
+        status, _, error = cli(*stored[name][:-1], "mine", "--overwrite")
+        assert status == 2 and "already holds manifest.json" in error, name
+    assert snapshot(Path("mine")) == {"manifest.json": b'{"name": "mine"}'}
+
+
 def cut(path):
     """At the end of a line, if it has any."""
     data = path.read_bytes()
