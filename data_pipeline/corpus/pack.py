@@ -20,6 +20,7 @@ from codexlab.tokenizer.codec import Codec, Encoder
 from codexlab.tokenizer.loading import load_tokenizer, locate_pretrained, tokenizer_files_in
 
 _WORK = ".shards"
+_BYTES_WORTH_WORKERS = 2**22  # below that, the tokenizer's own threads are done before processes would pay off
 _TOKENS = "tokens.bin"
 _FILES = (*(f"{split}/*.bin" for split in SPLITS), *tokenizer_files_in("tokenizer"))
 
@@ -75,6 +76,9 @@ def _pack_all(shards: dict[Path, Path], codec: Codec, dtype: str, config: PackCo
         packed: Task(task_folder(work, "pack", inputs, packed.parts[-2:]), functools.partial(pack, shard))
         for packed, shard in shards.items()
     }
+    is_small = sum(shard.stat().st_size for shard in shards.values()) < _BYTES_WORTH_WORKERS
+    if is_small and config.executor == "local" and config.workers is None:
+        config = dataclasses.replace(config, workers=1)
     with Runner(config, work) as runner:
         saved.run()
         runner.run("packing", list(tasks.values()))

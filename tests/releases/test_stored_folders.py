@@ -124,26 +124,29 @@ def cut(path):
     path.write_bytes(half[: half.rfind(b"\n") + 1] if path.suffix == ".jsonl" else half)
 
 
-@pytest.mark.parametrize("maker", ["that release", "this one"])
+DAMAGE = [
+    ("corpus/train/00000.parquet", Path.unlink, "tokens"),
+    ("tokens/train/00000.bin", cut, "codex"),
+    ("codex/model/model.safetensors", cut, "evaluated"),
+    ("samples/samples.jsonl", cut, "graded"),
+    ("evaluated/verdicts.jsonl", cut, "study-bleu"),
+    # Only where no digests are stored is each kind of file checked in its own way.
+    ("corpus/heldout/00000.parquet", cut, "vocabulary"),
+    ("tokenizer/tokenizer.json", cut, "tokens"),
+    ("imported/problems.jsonl", cut, "filter"),
+    ("filter/samples.jsonl", cut, None),
+    ("filter/splits/train.parquet", Path.unlink, None),
+    ("codex/metrics.jsonl", cut, "report"),
+    ("evaluated/verdicts.jsonl", Path.unlink, "ranked"),
+    ("graded/scores.json", cut, "compared"),
+    ("described/docstrings.jsonl", cut, "proxy"),
+    ("report/report.html", cut, None),
+]
+
+
 @pytest.mark.parametrize(
-    ("file", "damage", "reader"),
-    [
-        ("corpus/train/00000.parquet", Path.unlink, "tokens"),
-        ("corpus/heldout/00000.parquet", cut, "vocabulary"),
-        ("tokenizer/tokenizer.json", cut, "tokens"),
-        ("tokens/train/00000.bin", cut, "codex"),
-        ("imported/problems.jsonl", cut, "filter"),
-        ("filter/samples.jsonl", cut, None),
-        ("filter/splits/train.parquet", Path.unlink, None),
-        ("codex/model/model.safetensors", cut, "evaluated"),
-        ("codex/metrics.jsonl", cut, "report"),
-        ("samples/samples.jsonl", cut, "graded"),
-        ("evaluated/verdicts.jsonl", cut, "study-bleu"),
-        ("evaluated/verdicts.jsonl", Path.unlink, "ranked"),
-        ("graded/scores.json", cut, "compared"),
-        ("described/docstrings.jsonl", cut, "proxy"),
-        ("report/report.html", cut, None),
-    ],
+    ("file", "damage", "reader", "maker"),
+    [(*each, "that release") for each in DAMAGE] + [(*each, "this one") for each in DAMAGE[:5]],
 )
 def test_damage_is_refused_by_name_and_repaired(stored, cli, file, damage, reader, maker):
     path = Path(file)
