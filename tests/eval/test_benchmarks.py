@@ -280,3 +280,15 @@ def test_compare_pairs_the_shared_problems(humaneval, write_rows, tmp_path, cli)
     assert "Only the 40 shared problems" in result["notes"][0] and "pass@10" not in result
     assert "-20.0 [" in cli("compare", b, a / "scores.json")[1]
     assert cli("compare", a, b, "-k", "5,10")[0] == 2
+
+
+def test_grade_knows_the_forms_that_import_knows(write_rows, tmp_path):
+    contest = {"name": "echo", "description": "Repeat.", "public_tests": {"input": ["a\n"], "output": ["a\n"]}}
+    taco = {"question": "Repeat it.", "input_output": json.dumps({"inputs": ["b\n"], "outputs": ["b\n"]})}
+    path = write_rows("problems.jsonl", [contest, taco])
+    task_ids = [problem.task_id for problem in load_problems(path).problems]
+    assert [each.partition("/")[0] for each in task_ids] == ["CodeContests", "TACO"]
+    rows = [{"task_id": each, "completion": code} for each in task_ids for code in ("print(input())", "print(0)")]
+    assert codexlab.grade(write_rows("samples.jsonl", rows), tmp_path / "out", problems=path).counts["pass@1"] == 0.5
+    with pytest.raises(codexlab.CodexlabError, match="problems import"):
+        load_problems(write_rows("leetcode.jsonl", [{"task_id": "a", "entry_point": "Solution().f"}]))
