@@ -20,7 +20,7 @@ from codexlab.sandbox.pool import Sandbox
 
 CACHE = ".verdicts.sqlite"
 CACHE_FILES = (CACHE, f"{CACHE}-journal")
-VERDICT_KEYS = ("passed", "result", "outcome", "failure", "passed_examples")
+_VERDICT_KEYS = ("passed", "result", "outcome", "failure", "passed_examples")
 SECONDS_BETWEEN_COMMITS = 2
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
 
@@ -40,6 +40,10 @@ def judge(sandbox: Sandbox, sample: Sample, rule: Rule) -> Row:
         "failure": execution.kind or None,
         **({} if sample.problem.cases is None else {"passed_examples": bool(judgement.passed_examples)}),
     }
+
+
+def without_verdict(row: Row) -> Row:
+    return {key: value for key, value in row.items() if key not in _VERDICT_KEYS}
 
 
 def program_key(sample: Sample) -> bytes:

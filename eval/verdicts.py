@@ -13,7 +13,15 @@ from pathlib import Path
 from codexlab.distributed.executors.config import ExecutorConfig
 from codexlab.distributed.executors.running import Runner
 from codexlab.distributed.executors.task import Task
-from codexlab.eval.verdict_cache import CACHE, CACHE_FILES, VERDICT_KEYS, VerdictCache, judge, open_cache, program_key
+from codexlab.eval.verdict_cache import (
+    CACHE,
+    CACHE_FILES,
+    VerdictCache,
+    judge,
+    open_cache,
+    program_key,
+    without_verdict,
+)
 from codexlab.io.errors import CodexlabError
 from codexlab.io.files import remove, write_jsonl
 from codexlab.io.jsonl import Row, read_jsonl, to_line
@@ -67,13 +75,10 @@ def write_verdicts(
 
 def _holds_verdicts_of(path: Path, samples: Iterable[Sample]) -> bool:
     """It may be left from samples that have since been added to, or drawn again."""
-
-    def as_drawn(row: Row) -> str:
-        return to_line({key: value for key, value in row.items() if key not in VERDICT_KEYS})
-
     with contextlib.suppress(CodexlabError, ValueError):
         pairs = zip(read_jsonl(path), samples, strict=True)
-        return all(as_drawn(verdict) == as_drawn(sample.row) for (_, verdict), sample in pairs)
+        # As text, in which NaN equals itself.
+        return all(to_line(without_verdict(row)) == to_line(without_verdict(sample.row)) for (_, row), sample in pairs)
     return False
 
 

@@ -11,7 +11,7 @@ from typing import Any, TextIO
 from codexlab.io.errors import CodexlabError
 from codexlab.io.json_limits import LONGEST_ROW, parse_json
 from codexlab.io.jsonl import Row, to_line
-from codexlab.io.text import open_text
+from codexlab.io.text import read_limited
 
 StrPath = str | os.PathLike[str]
 
@@ -103,10 +103,8 @@ def write_jsonl(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
 
 
 def read_json(path: Path) -> Row:
-    with open_text(path) as file:
-        text = file.read(LONGEST_ROW + 1)
     try:
-        value = parse_json(text)
+        value = parse_json(read_limited(path, LONGEST_ROW))
     except ValueError as error:
         raise CodexlabError(f"{path} is not valid JSON ({error}). Restore it, or delete its folder.") from None
     if not isinstance(value, dict):

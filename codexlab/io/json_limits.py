@@ -32,8 +32,9 @@ def long_integers() -> Iterator[None]:
 
 def parse_json(text: str) -> Any:
     """Every fault is a ValueError."""
-    value, end = parse_json_start(text.lstrip())
-    if text.lstrip()[end:].strip():
+    text = text.lstrip()
+    value, end = parse_json_start(text)
+    if text[end:].strip():
         raise json.JSONDecodeError("Extra data", text, end)
     return value
 

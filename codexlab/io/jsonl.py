@@ -39,7 +39,8 @@ def read_values(path: Path) -> Iterator[tuple[str, Any]]:
 def _lines(file: TextIO, path: Path) -> Iterator[tuple[str, Any]]:
     for number, line in enumerate(iter(lambda: file.readline(LONGEST_ROW + 1), ""), start=1):
         place = f"{path}, line {number}"
-        require(len(line) <= LONGEST_ROW, f"{place}: it is longer than the limit of {LONGEST_ROW:,} characters.")
+        if len(line) > LONGEST_ROW:
+            raise CodexlabError(f"{place}: it is longer than the limit of {LONGEST_ROW:,} characters.")
         # Files joined with `cat` carry byte-order marks in the middle.
         if line := line.lstrip("\ufeff").strip():
             try:

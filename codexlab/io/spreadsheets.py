@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TextIO
 
 from codexlab.io.errors import CodexlabError, brief, require
-from codexlab.io.text import open_text, read_limited
+from codexlab.io.text import read_limited
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r']")
 _LONGEST_CELL = 2**24
@@ -28,8 +28,7 @@ def write_csv(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[objec
 def read_csv(path: Path, required: Sequence[str]) -> Iterator[tuple[str, dict[str, str]]]:
     """Each row that is not blank, with its place. `Task ID` names the column task_id."""
     # Excel's plain CSV is in the system's code page. The cells that are read hold numbers and marks, alike in all.
-    with open_text(path, errors="surrogateescape", newline="") as file:
-        text = read_limited(file, path, _LONGEST_FILE).lstrip("\r\n")
+    text = read_limited(path, _LONGEST_FILE, errors="surrogateescape", newline="").lstrip("\r\n")
     if hint := re.match(r"sep=.\r?\n", text):
         text = text[hint.end() :]
     delimiter = max(",;\t", key=re.split("[\r\n]", text, maxsplit=1)[0].count)

@@ -12,17 +12,13 @@ from codexlab.io.compression import open_binary
 from codexlab.io.errors import CodexlabError, require
 
 
-def encoding_of(head: bytes) -> str:
-    """UTF-8, or the UTF-16 or UTF-32 that Windows saves, from a file's first bytes."""
-    return json.detect_encoding(head[:4])
-
-
 @contextlib.contextmanager
 def open_text(path: Path, errors: str = "strict", newline: str | None = None) -> Iterator[TextIO]:
     """As `open`, for a file that may be compressed. What goes wrong while it is read is told with its name."""
     try:
         with open_binary(path) as binary:
-            yield io.TextIOWrapper(binary, encoding_of(binary.peek(4)), errors, newline)
+            encoding = json.detect_encoding(binary.peek(4)[:4])  # UTF-8, or the UTF-16 or UTF-32 that Windows saves
+            yield io.TextIOWrapper(binary, encoding, errors, newline)
     except UnicodeDecodeError as error:
         raise CodexlabError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
@@ -37,7 +33,9 @@ def open_text(path: Path, errors: str = "strict", newline: str | None = None) ->
         raise
 
 
-def read_limited(file: TextIO, path: Path, most: int) -> str:
-    text = file.read(most + 1)
+def read_limited(path: Path, most: int, errors: str = "strict", newline: str | None = None) -> str:
+    """The whole of a file of up to `most` characters."""
+    with open_text(path, errors, newline) as file:
+        text = file.read(most + 1)
     require(len(text) <= most, f"{path} is longer than the limit of {most:,} characters.")
     return text

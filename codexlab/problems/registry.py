@@ -27,8 +27,10 @@ class Benchmark:
     shipped: Callable[[], Rows] | None = None
 
     def rows(self) -> Rows:
+        """Nothing is fetched until the first is asked for."""
         if self.shipped:
-            return self.shipped()
+            yield from self.shipped()
+            return
         import datasets
 
         try:
@@ -37,7 +39,7 @@ class Benchmark:
             raise CodexlabError(
                 f"Cannot fetch {self.title} from the Hub ({first_line(error)}). Give its file as --problems instead."
             ) from None
-        return ((f"{self.title}, row {number}", row) for number, row in enumerate(rows, start=1))
+        yield from ((f"{self.title}, row {number}", row) for number, row in enumerate(rows, start=1))
 
 
 def _is_named_test(row: Row, place: str, options: ImportOptions) -> bool:

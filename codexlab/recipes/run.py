@@ -74,13 +74,12 @@ def run_recipe(config: Recipe | StrPath, out: StrPath, *, overwrite: bool = Fals
 
 class _Run:
     def __init__(self, recipe: Recipe, output: Output, overwrite: bool) -> None:
-        out = output.path
         self._output = output
+        self._out = output.path
         self.counts: dict[str, Row] = {}  # by the stage's folder
         self.nothing_ran = True
-        self.base = recipe.model or str(out / "base" / "model")
+        self.base = recipe.model or str(self._out / "base" / "model")
         self._recipe = recipe
-        self._out = out
         self._overwrite = overwrite
         self._began = time.monotonic()
 
@@ -167,10 +166,8 @@ class _Run:
 
     def _train(self, objective: Any, settings: TrainingSettings, model: StrPath, data: Path) -> Path:
         config = TrainConfig(objective=objective, model=str(model), data=str(data), **vars(settings))
-        return (
-            self._stage(objective, on_devices(train_model, self._recipe.processes, on_every_rank=True), config)
-            / "model"
-        )
+        train = on_devices(train_model, self._recipe.processes, on_every_rank=True)
+        return self._stage(objective, train, config) / "model"
 
     def _evaluate(self, models: dict[str, StrPath]) -> None:
         plan = self._sandboxed(self._recipe.evaluation)

@@ -8,9 +8,8 @@ from codexlab.eval.runs import Run
 from codexlab.io.errors import CodexlabError
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
-from codexlab.outputs.contents import require_intact
 from codexlab.problems.problem import Problem
-from codexlab.problems.sample import VERDICTS, Sample
+from codexlab.problems.sample import Sample
 from codexlab.problems.sets import ProblemSet
 from codexlab.report.outputs import Finished
 
@@ -21,7 +20,6 @@ _MOST_CHARACTERS = 6000
 
 def browser_data(graded: Finished, problems: StrPath | None) -> Row:
     notes = []
-    require_intact(graded.path / VERDICTS)
     try:
         run = Run(graded.path, problems if graded.path.is_file() else None)
     except CodexlabError:

@@ -12,7 +12,7 @@ import yaml
 
 from codexlab.io.errors import CodexlabError, first_line, require, suggest
 from codexlab.io.files import StrPath
-from codexlab.io.text import open_text, read_limited
+from codexlab.io.text import read_limited
 from codexlab.settings.conversion import convert
 from codexlab.settings.yaml_limits import LONGEST_YAML, parse_yaml
 
@@ -33,8 +33,7 @@ def read_config(source: StrPath, kind: str) -> dict[str, Any]:
         require(name in packaged, f"'{name}' is neither a file nor a packaged config. {suggest(name, packaged)}")
         path = packaged[name]
     try:
-        with open_text(path) as file:
-            values = parse_yaml(read_limited(file, path, LONGEST_YAML))
+        values = parse_yaml(read_limited(path, LONGEST_YAML))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise CodexlabError(f"{path}, line {line}: not valid YAML ({error.problem}).") from None

@@ -156,8 +156,7 @@ class _Build:
 
     def _here(self, work: Callable[[Path], None], identity: object) -> Path:
         task = Task(task_folder(self._work, "shared", identity), work)
-        if not task.is_done():
-            task.run()
+        task.run()
         return task.folder
 
     def _run(self, label: str, tasks: list[Task]) -> list[Path]:

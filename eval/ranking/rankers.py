@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 from codexlab.eval.ranking.agreement import Examples
-from codexlab.eval.verdict_cache import VERDICT_KEYS, VerdictCache, program_key
+from codexlab.eval.verdict_cache import VerdictCache, program_key, without_verdict
 from codexlab.io.files import StrPath
 from codexlab.models.settings import Precision
 from codexlab.problems.prompts import docstring_prompt, docstring_target
@@ -27,8 +27,7 @@ NEED_CODEX_D = ("back_translation", "combined")
 def blinded(samples: Sequence[Sample]) -> list[Sample]:
     known = samples[0].problem
     problem = dataclasses.replace(known, test="", canonical_solution="", cases=None if known.cases is None else ())
-    rows = ({key: value for key, value in each.row.items() if key not in VERDICT_KEYS} for each in samples)
-    return [Sample(problem, each.code, row) for each, row in zip(samples, rows, strict=True)]
+    return [Sample(problem, each.code, without_verdict(each.row)) for each in samples]
 
 
 class Opinions:

@@ -39,6 +39,8 @@ class Task:
         return self.folder.exists()
 
     def run(self) -> None:
+        if self.is_done():
+            return
         # A name of its own, since a job from an interrupted run may still be at the same task.
         partial = self.folder.with_name(f"{self.folder.name}.{uuid.uuid4().hex}.partial")
         partial.mkdir(parents=True)

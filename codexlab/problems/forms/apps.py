@@ -10,7 +10,7 @@ from typing import Any
 from codexlab.io.errors import CodexlabError, require
 from codexlab.io.json_limits import LONGEST_ROW, long_integers, parse_json
 from codexlab.io.jsonl import Row, text_field
-from codexlab.io.text import open_text, read_limited
+from codexlab.io.text import read_limited
 from codexlab.outputs.fingerprints import digest
 from codexlab.problems.candidate import Candidate, Dropped
 from codexlab.problems.forms.conversion import ImportOptions, function_candidate, program_candidate
@@ -28,8 +28,7 @@ def apps_folder_rows(root: Path) -> Iterator[tuple[str, Row]]:
         texts = {}
         for name in ("question.txt", "solutions.json", "input_output.json", "starter_code.py", "metadata.json"):
             if (folder / name).exists():
-                with open_text(folder / name) as file:
-                    texts[Path(name).stem] = read_limited(file, folder / name, LONGEST_ROW)
+                texts[Path(name).stem] = read_limited(folder / name, LONGEST_ROW)
         metadata = nested_json(texts, "metadata", str(folder), {})
         yield str(folder), {"problem_id": folder.resolve().name, "input_output": "", **metadata, **texts}
 

@@ -20,7 +20,7 @@ from codexlab.data_pipeline.corpus.sources.tables import TABLE_SUFFIX, table_par
 from codexlab.io.errors import first_line, is_disk_full, require, suggest
 from codexlab.io.progress import warn
 from codexlab.io.secrets import without_secrets, without_url_secrets
-from codexlab.io.text import open_text, read_limited
+from codexlab.io.text import read_limited
 from codexlab.outputs.contents import require_intact
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.manifest import visible_files, written_in
@@ -89,8 +89,7 @@ def listed_sources(source: str) -> list[str]:
     path = PACKAGED / "corpus" / "pypi.txt" if source == "builtin:pypi" else Path(source).expanduser()
     if path.suffix.lower() != ".txt" or not path.is_file():
         return [source]
-    with open_text(path) as file:
-        listed = read_limited(file, path, _LONGEST_LIST).split("\n")
+    listed = read_limited(path, _LONGEST_LIST).split("\n")
     lines = [text for line in listed if (text := re.sub(r"(^|\s)#.*", "", line).strip())]
     require(lines, f"{path} lists no sources.")
     return lines
