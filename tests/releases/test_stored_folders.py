@@ -21,6 +21,11 @@ def counts(folder):
     return json.loads(Path(folder, "manifest.json").read_text())["counts"]
 
 
+def up_to_rounding(path):
+    """The last digits of a fit depend on the processor's BLAS kernels."""
+    return json.loads(path.read_text(), parse_float=lambda text: pytest.approx(float(text), rel=1e-9))
+
+
 def test_every_finished_folder_is_reused_by_its_command(stored, cli, snapshot):
     # These list their inner folders anew each time.
     relisted = (
@@ -55,9 +60,12 @@ def test_every_folder_serves_as_an_input(stored, cli, read_rows):
             continue
         status, _, error = cli(*words[:-1], f"again/{name}")
         assert status == 0, error
-        for exact in ("problems.jsonl", "train/00000.bin", "tokenizer.json", "fit.json", "grades.json"):
+        for exact in ("problems.jsonl", "train/00000.bin", "tokenizer.json"):
             if Path(name, exact).exists():
                 assert Path("again", name, exact).read_bytes() == Path(name, exact).read_bytes()
+        for computed in ("fit.json", "grades.json"):
+            if Path(name, computed).exists():
+                assert json.loads(Path("again", name, computed).read_text()) == up_to_rounding(Path(name, computed))
         if "heldout_loss" in counts(name):
             assert counts(f"again/{name}")["heldout_loss"] == pytest.approx(counts(name)["heldout_loss"], abs=1e-4)
     assert read_rows("again/graded/verdicts.jsonl") == read_rows("graded/verdicts.jsonl")
