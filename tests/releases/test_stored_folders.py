@@ -60,12 +60,11 @@ def test_every_folder_serves_as_an_input(stored, cli, read_rows):
             continue
         status, _, error = cli(*words[:-1], f"again/{name}")
         assert status == 0, error
-        for exact in ("problems.jsonl", "train/00000.bin", "tokenizer.json"):
+        for exact in ("problems.jsonl", "train/00000.bin", "tokenizer.json", "grades.json"):
             if Path(name, exact).exists():
                 assert Path("again", name, exact).read_bytes() == Path(name, exact).read_bytes()
-        for computed in ("fit.json", "grades.json"):
-            if Path(name, computed).exists():
-                assert json.loads(Path("again", name, computed).read_text()) == up_to_rounding(Path(name, computed))
+        if (fit := Path(name, "fit.json")).exists():
+            assert json.loads(Path("again", fit).read_text()) == up_to_rounding(fit)
         if "heldout_loss" in counts(name):
             assert counts(f"again/{name}")["heldout_loss"] == pytest.approx(counts(name)["heldout_loss"], abs=1e-4)
     assert read_rows("again/graded/verdicts.jsonl") == read_rows("graded/verdicts.jsonl")
