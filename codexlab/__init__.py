@@ -6,9 +6,9 @@ The names in `__all__` are the public interface, and keep working in every later
 from codexlab.data_pipeline.corpus.build import build_corpus
 from codexlab.data_pipeline.corpus.config import CorpusConfig
 from codexlab.data_pipeline.corpus.pack import PackConfig, pack_corpus
+from codexlab.data_pipeline.problems.config import MineConfig, TraceConfig
+from codexlab.data_pipeline.problems.factory import mine_problems, trace_problems
 from codexlab.data_pipeline.problems.importing import ImportConfig, import_problems
-from codexlab.data_pipeline.problems.tracing.config import TraceConfig
-from codexlab.data_pipeline.problems.tracing.stage import trace_problems
 from codexlab.distributed.executors.config import SlurmConfig
 from codexlab.eval.comparison import compare
 from codexlab.eval.docstrings.describing import DescribeConfig, describe
@@ -60,6 +60,7 @@ __all__ = [
     "ImportConfig",
     "InsecureProbeConfig",
     "Limits",
+    "MineConfig",
     "MisalignmentProbeConfig",
     "OptimConfig",
     "PackConfig",
@@ -90,6 +91,7 @@ __all__ = [
     "import_problems",
     "load_recipe",
     "make_chains",
+    "mine_problems",
     "pack_corpus",
     "pass_at_k",
     "probe_binding",

@@ -57,7 +57,7 @@ class Benchmarks:
             if isinstance(each, Problem):
                 text = f"{each.prompt}\n{each.canonical_solution}".encode(errors="replace")
                 if found := index.found_in(tokenize([text]), self._share):
-                    each = Dropped(each.task_id, "benchmark", found[0])
+                    each = Dropped.of(each, "benchmark", found[0])
             yield each
 
 

@@ -13,12 +13,11 @@ from codexlab.io.files import StrPath, write_jsonl
 from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.io.progress import say, warn
 from codexlab.outputs.folder import Output, Result, Reusable
-from codexlab.outputs.manifest import read_manifest
 from codexlab.problems.candidate import Dropped
-from codexlab.problems.dataset import DATASET_FILES, write_dataset
+from codexlab.problems.dataset import DATASET_FILES, made_with, write_dataset
 from codexlab.problems.problem import Problem
 from codexlab.problems.sample import SAMPLES, VERDICTS
-from codexlab.problems.sets import PROBLEMS, load_problems
+from codexlab.problems.sets import load_problems
 from codexlab.sampling.config import SamplingConfig, temperatures
 from codexlab.sampling.sources import Source, open_model
 from codexlab.sampling.stage import DRAWN, write_samples
@@ -99,9 +98,10 @@ def filter_problems(
         drawn = run.sample_and_grade(source)
         rates = run.pass_rates()
         write_jsonl(output.path / _PASS_RATES, rates.values())
-        made = read_manifest(chosen.path.parent) if chosen.path.name == PROBLEMS else None
         decided = list(run.decide(rates))
-        counts = write_dataset(output.path, decided, "problems filter", earlier=made and made["counts"])
+        counts = write_dataset(
+            output.path, decided, "problems filter", earlier=[*filter(None, [made_with(chosen.path)])]
+        )
         if config.export_solutions:
             kept = [each for each in decided if isinstance(each, Problem)]
             write_jsonl(output.path / _SOLUTIONS, (each.to_row() for each in run.with_solutions(kept)))

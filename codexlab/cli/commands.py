@@ -56,6 +56,7 @@ COMMANDS = {
     "tokenizer extend": Command(codexlab.extend_tokenizer),
     "tokenizer train": Command(codexlab.train_tokenizer),
     "problems trace": Command(codexlab.trace_problems),
+    "problems mine": Command(codexlab.mine_problems),
     "problems import": Command(codexlab.import_problems),
     "problems chains": Command(codexlab.make_chains),
     "problems filter": Command(codexlab.filter_problems),

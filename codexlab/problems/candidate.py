@@ -1,11 +1,10 @@
 """A problem on its way into a dataset, and one that was dropped on the way."""
 
-import ast
 import dataclasses
-from collections.abc import Sequence
+from typing import Self
 
-from codexlab.problems.problem import Problem, parse_quietly
-from codexlab.problems.recorded_calls import Call, imports_for
+from codexlab.io.jsonl import Row
+from codexlab.problems.problem import Problem
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,19 +20,23 @@ class Dropped:
     task_id: str
     reason: str
     detail: str = ""
+    source: str = ""  # of a traced or mined function
+
+    @classmethod
+    def of(cls, problem: Problem, reason: str, detail: str) -> Self:
+        return cls(problem.task_id, reason, detail, problem.source if problem.origin else "")
+
+    def to_row(self) -> Row:
+        return {key: value for key, value in vars(self).items() if value or key != "source"}
 
 
-def bodies_that_do_nothing(problem: Problem, calls: Sequence[Call] = ()) -> tuple[tuple[str, str], ...]:
-    """Functions that return a constant and, given the tests' calls, those that return an argument."""
-    constant = calls[0].result if calls else "None"
-    stub = f"\ndef {problem.entry_point}(*arguments, **keywords):\n{imports_for(constant)}    return {constant}\n"
-    decoys = [("constant_passes", problem.reference + stub)]
-    function = parse_quietly(problem.reference).body[-1]
-    if calls and isinstance(function, ast.FunctionDef):
-        given = function.args
-        indent = problem.reference.split("\n")[function.body[0].lineno - 1]
-        names = [each.arg for each in [*given.posonlyargs, *given.args, *given.kwonlyargs]]
-        names += [f"{given.vararg.arg}[0]"] if given.vararg else []
-        start = problem.prompt + indent[: function.body[0].col_offset]
-        decoys += [("identity_passes", f"{start}return {name}\n") for name in names]
-    return tuple(decoys)
+class Unsuitable(Exception):
+    """Why a function does not become a problem."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(reason, detail)
+
+
+def bodies_that_do_nothing(problem: Problem) -> tuple[tuple[str, str], ...]:
+    stub = f"\ndef {problem.entry_point}(*arguments, **keywords):\n    return None\n"
+    return (("constant_passes", problem.reference + stub),)

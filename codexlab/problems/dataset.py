@@ -3,14 +3,16 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from codexlab.io.files import atomic, atomic_text
 from codexlab.io.jsonl import Row, read_jsonl, to_line
 from codexlab.io.markdown import code, table
+from codexlab.outputs.manifest import read_manifest
 from codexlab.problems.candidate import Dropped
 from codexlab.problems.problem import HELDOUT, TRAIN, Problem, problem_from_row
+from codexlab.problems.quality import QUALITY, Quality, quality_rows
 from codexlab.problems.sets import DROPPED, PROBLEMS
 
 _DATA = "splits"
@@ -29,35 +31,52 @@ def write_dataset(
     candidates: Iterable[Problem | Dropped],
     stage: str,
     screened_against: Sequence[str] = (),
-    earlier: Row | None = None,
+    earlier: Sequence[Row] = (),
+    own_sources: Collection[str] = (),
 ) -> Row:
-    """`earlier` is the counts of the stage that made the candidates."""
+    """`earlier` holds the counts of the stages that made the candidates. Other sources than `own_sources` are libraries."""
     splits: collections.Counter[str] = collections.Counter()
     sources: collections.Counter[tuple[str, str]] = collections.Counter()
+    own: collections.Counter[str] = collections.Counter()
+    quality = Quality()
 
     def counted() -> Iterator[Problem | Dropped]:
         for each in candidates:
+            if each.source in own_sources:
+                own[each.reason if isinstance(each, Dropped) else ""] += 1
             if isinstance(each, Problem):
+                quality.add(each)
                 splits[each.split or TRAIN] += 1
                 source = each.source.split("/")[2] if each.source.startswith(("http://", "https://")) else each.source
                 sources[source, each.license] += 1
             yield each
 
     counts = write_problems(folder, counted())
+    if own_sources:
+        counts["own"] = {"candidates": own.total(), "kept": own.pop("", 0), "dropped": dict(own.most_common())}
+    steps = [step for each in earlier for step in each.get("funnel", [])]
+    screened = [name for each in earlier for name in each.get("screened_against", [])]
     counts |= {
         "splits": {name: splits[name] for name in (TRAIN, HELDOUT) if splits[name]},
         "sources": len(sources),
-        "screened_against": [*screened_against, *(earlier or {}).get("screened_against", [])],
-        "funnel": [*(earlier or {}).get("funnel", []), {"stage": stage, **counts}],
+        "screened_against": list(dict.fromkeys([*screened_against, *screened])),
+        "funnel": [*steps, {"stage": stage, **counts}],
+        **quality.counts(),
     }
     with atomic(folder / _DATA) as partial:
         partial.mkdir()
-        for split in counts["splits"]:
+        for split in counts["splits"] or [TRAIN]:
             problems = (problem_from_row(row, place) for place, row in read_jsonl(folder / PROBLEMS))
             _write_parquet(partial / f"{split}.parquet", (each for each in problems if (each.split or TRAIN) == split))
     with atomic_text(folder / _CARD) as card:
         card.write(_card(counts, sources))
     return counts
+
+
+def made_with(problems: Path) -> Row | None:
+    """The counts of the stage that wrote this file, if one did."""
+    manifest = read_manifest(problems.parent) if problems.name == PROBLEMS else None
+    return manifest["counts"] if manifest else None
 
 
 def _write_parquet(path: Path, problems: Iterator[Problem]) -> None:
@@ -66,7 +85,9 @@ def _write_parquet(path: Path, problems: Iterator[Problem]) -> None:
 
     text = pyarrow.string()
     cases = pyarrow.list_(pyarrow.struct({"input": text, "output": text}))
-    others = {"stops": pyarrow.list_(text), "cases": cases, "examples": cases, "time_factor": pyarrow.float64()}
+    others = dict.fromkeys(["stops", "requires"], pyarrow.list_(text)) | dict.fromkeys(["cases", "examples"], cases)
+    others |= dict.fromkeys(["time_factor", "coverage", "mutation_score"], pyarrow.float64())
+    others |= dict.fromkeys(["mutants", "added_examples"], pyarrow.int64())
     schema = pyarrow.schema({field.name: others.get(field.name, text) for field in dataclasses.fields(Problem)})
     with parquet.ParquetWriter(path, schema, compression="zstd") as writer:
         while batch := list(itertools.islice(problems, _ROWS_AT_ONCE)):
@@ -83,12 +104,17 @@ def _storable(value: object) -> object:
 
 
 def _card(counts: Row, sources: collections.Counter[tuple[str, str]]) -> str:
-    files = "".join(f"  - {{split: {name}, path: {_DATA}/{name}.parquet}}\n" for name in counts["splits"])
+    files = "".join(f"  - {{split: {name}, path: {_DATA}/{name}.parquet}}\n" for name in counts["splits"] or [TRAIN])
     funnel = []
     for step in counts["funnel"]:
         funnel.append([f"{code(step['stage'])}: candidates", f"{step['candidates']:,}"])
         funnel += [[f"dropped: {code(reason)}", f"{count:,}"] for reason, count in step["dropped"].items()]
         funnel.append(["**kept**", f"**{step['kept']:,}**"])
+        if own := step.get("own"):
+            funnel.append(["of the projects' own code, kept", f"{own['kept']:,} of {own['candidates']:,}"])
+    quality = (
+        ["## Quality", table(["", "measured"], quality_rows(counts["quality"])), QUALITY] if "quality" in counts else []
+    )
     licences: collections.Counter[str] = collections.Counter()
     for (_, licence), count in sources.items():
         licences[licence or "unknown"] += count
@@ -102,6 +128,7 @@ def _card(counts: Row, sources: collections.Counter[tuple[str, str]]) -> str:
         f"{counts['kept']:,} problems in HumanEval's form, made by codexlab and screened against {screened}. "
         "No project is in both splits; a contest problem counts as a project of its own.",
         table(["split", "problems"], [[name, f"{count:,}"] for name, count in counts["splits"].items()]),
+        *quality,
         "## Funnel",
         table(["", "problems"], funnel),
         "## Licences",
@@ -125,5 +152,5 @@ def write_problems(folder: Path, candidates: Iterable[Problem | Dropped]) -> Row
                 problems.write(to_line(candidate.to_row()))
             else:
                 reasons[candidate.reason] += 1
-                dropped.write(to_line(dataclasses.asdict(candidate)))
+                dropped.write(to_line(candidate.to_row()))
     return {"candidates": kept + reasons.total(), "kept": kept, "dropped": dict(reasons.most_common())}

@@ -3,7 +3,7 @@
 import ast
 import dataclasses
 import inspect
-import itertools
+import re
 import warnings
 from typing import Self
 
@@ -14,6 +14,8 @@ PAPER_STOPS = ("\nclass", "\ndef", "\n#", "\nif", "\nprint")
 _ALWAYS_WRITTEN = ("source", "license", "signature", "docstring")  # as stored fingerprints have them
 TRAIN = "train"
 HELDOUT = "heldout"
+TRACED = "traced"
+MINED = "mined"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +45,20 @@ class Problem:
     examples: tuple[Case, ...] = ()
     time_factor: float = 1
     split: str = ""
+    origin: str = ""
+    kind: str = ""
+    coverage: float | None = None
+    mutation_score: float | None = None
+    mutants: int | None = None
+    docstring_origin: str = ""
+    added_examples: int | None = None
+    requires: tuple[str, ...] = ()
+
+    @property
+    def method(self) -> str:
+        """The name of the method to write, if `entry_point` names its class."""
+        names = re.findall(r"(?m)^[ \t]+def +(\w+)", self.signature or self.prompt) if self.kind == "method" else []
+        return str(names[-1]) if names else ""
 
     def program(self, completion: str) -> str:
         # With cases, the prompt is only the statement; before a program, it would break `from __future__`.
@@ -58,7 +74,7 @@ class Problem:
         cases = {
             key: tuple(Case(**each) for each in fields[key]) for key in ("cases", "examples") if fields[key] is not None
         }
-        values: Row = fields | cases | {"stops": tuple(fields["stops"])}
+        values: Row = fields | cases | {key: tuple(fields.get(key, ())) for key in ("stops", "requires")}
         return cls(**values)
 
     def to_row(self) -> Row:
@@ -70,11 +86,30 @@ class Problem:
         return {key: value for key, value in dataclasses.asdict(self).items() if key not in unset}
 
 
-def claim_task_id(wanted: str, taken: set[str]) -> str:
-    """`wanted` or, if that is taken, `wanted#2` and so on. It is added to `taken`."""
-    choices = itertools.chain([wanted], (f"{wanted}#{number}" for number in itertools.count(2)))
-    taken.add(task_id := next(each for each in choices if each not in taken))
-    return task_id
+class TaskIds:
+    def __init__(self) -> None:
+        self._last_numbers: dict[str, int] = {}  # for each id that is taken
+
+    def claim(self, wanted: str) -> str:
+        """`wanted` or, if that is taken, `wanted#2` and so on."""
+        task_id = wanted
+        while task_id in self._last_numbers:
+            self._last_numbers[wanted] += 1
+            task_id = f"{wanted}#{self._last_numbers[wanted]}"
+        self._last_numbers[task_id] = 1
+        return task_id
+
+
+def method_stops(margin: str) -> tuple[str, ...]:
+    """What ends a method whose `def` has this indentation: the class's next member, or the end of the class."""
+    return (*PAPER_STOPS, "\n@", *(f"\n{margin}{start}" for start in ("def", "async", "class", "@", "#")))
+
+
+def last_function(tree: ast.Module) -> ast.FunctionDef | None:
+    """The function or the method that a program ends with."""
+    last = tree.body[-1] if tree.body else None
+    last = last.body[-1] if isinstance(last, ast.ClassDef) else last
+    return last if isinstance(last, ast.FunctionDef) else None
 
 
 def escape_docstring(text: str) -> str:
@@ -95,13 +130,14 @@ def parse_quietly(source: str) -> ast.Module:
         raise SyntaxError("it is nested too deeply") from None
 
 
-def split_prompt(prompt: str, entry_point: str) -> tuple[str, str]:
+def split_prompt(prompt: str, entry_point: str, is_method: bool = False) -> tuple[str, str]:
     """Return the prompt without the function's docstring, and that docstring; two empty strings if it has none."""
     try:
-        function = parse_quietly(prompt).body[-1]
-    except (SyntaxError, ValueError, IndexError):
+        tree = parse_quietly(prompt)
+    except (SyntaxError, ValueError):
         return "", ""
-    if not isinstance(function, ast.FunctionDef) or function.name != entry_point:
+    function = last_function(tree)
+    if not function or (function is tree.body[-1]) == is_method or getattr(tree.body[-1], "name", "") != entry_point:
         return "", ""
     for node in function.body:
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and isinstance(node.value.value, str):
@@ -129,8 +165,9 @@ def problem_from_row(row: Row, place: str) -> Problem:
     )
     signature = optional("signature")
     docstring = optional("docstring")
+    made = _how_made(row, place) if row.get("origin") in (TRACED, MINED) else {}
     if not (signature and docstring):
-        signature, docstring = split_prompt(prompt, entry_point)
+        signature, docstring = split_prompt(prompt, entry_point, made.get("kind") == "method")
     stops = PAPER_STOPS if row.get("stops") is None else tuple(list_field(row, "stops", place))
     require(all(stop and isinstance(stop, str) for stop in stops), f"{place}: 'stops' must list texts, none empty.")
     time_factor = row.get("time_factor") or 1
@@ -151,7 +188,18 @@ def problem_from_row(row: Row, place: str) -> Problem:
         split=row["split"] if row.get("split") in (TRAIN, HELDOUT) else "",
         examples=_cases(row, "examples", place) if cases is not None and row.get("examples") else (),
         **{key: optional(key) for key in ("canonical_solution", "source", "license", "subset")},
+        **made,
     )
+
+
+def _how_made(row: Row, place: str) -> Row:
+    """Other people's files may have columns of these names, with other meanings."""
+    texts = {key: text_field(row, key, place) for key in ("origin", "kind", "docstring_origin") if row.get(key)}
+    numbers = {key: row.get(key) for key in ("coverage", "mutation_score", "mutants", "added_examples")}
+    for key, value in numbers.items():
+        require(value is None or (type(value) in (int, float) and value >= 0), f"{place}: '{key}' must be a number.")
+    requires = list_field(row, "requires", place) if row.get("requires") else []
+    return texts | numbers | {"requires": tuple(map(str, requires))}
 
 
 def _cases(row: Row, key: str, place: str) -> tuple[Case, ...]:

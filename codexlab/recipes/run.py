@@ -12,9 +12,9 @@ from codexlab.data_pipeline.corpus.build import build_corpus
 from codexlab.data_pipeline.corpus.pack import PackConfig, pack_corpus
 from codexlab.data_pipeline.corpus.sources.planning import local_sources
 from codexlab.data_pipeline.decontamination import DecontaminationConfig
+from codexlab.data_pipeline.problems.factory import trace_problems
 from codexlab.data_pipeline.problems.importing import ImportConfig, check_files, import_problems
-from codexlab.data_pipeline.problems.tracing.projects import find_projects
-from codexlab.data_pipeline.problems.tracing.stage import trace_problems
+from codexlab.data_pipeline.problems.projects import find_projects
 from codexlab.distributed.executors.config import ExecutorConfig
 from codexlab.distributed.launcher import on_devices
 from codexlab.eval.grading import EvaluateConfig, evaluate

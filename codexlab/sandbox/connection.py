@@ -47,6 +47,7 @@ class Connection:
         readable: Sequence[Path] = (),
         hash_seed: int = 0,
         libraries: Sequence[str] = (),
+        setup: str = "",
     ) -> None:
         self._isolation = isolation
         self._wall_limit = limits.wall_limit
@@ -78,6 +79,7 @@ class Connection:
             "readable": paths,
             "module_path": launch.module_path(),
             "libraries": libraries,
+            "setup": setup,
             "number": next(_worker_numbers),
             "user_tasks": user_tasks(),
             "newest_landlock": NEWEST_LANDLOCK,

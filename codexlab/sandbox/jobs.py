@@ -12,6 +12,7 @@ def function_job(problem: Problem, code: str, seed: int = 0) -> Row:
         "prompt": problem.prompt,
         "test": problem.test,
         "entry_point": problem.entry_point,
+        "method": problem.method,
         "time_factor": problem.time_factor,
         "seed": seed,
     }

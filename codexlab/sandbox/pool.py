@@ -36,11 +36,12 @@ class Sandbox:
     """Runs jobs for the length of a `with` block. A broken worker raises SandboxError: it never becomes a verdict."""
 
     def __init__(
-        self, config: SandboxConfig, limits: Limits, readable: Sequence[Path] = (), hash_seed: int = 0
+        self, config: SandboxConfig, limits: Limits, readable: Sequence[Path] = (), hash_seed: int = 0, setup: str = ""
     ) -> None:
+        """`setup` is our own code, which each worker runs once, unconfined, to load what all its jobs need."""
         self.isolation = choose_isolation(config.isolation)
         self.workers = config.workers or usable_cores()
-        self._connect = functools.partial(Connection, self.isolation, limits, readable, hash_seed)
+        self._connect = functools.partial(Connection, self.isolation, limits, readable, hash_seed, setup=setup)
         self._idle: dict[tuple[str, ...], queue.SimpleQueue[Connection]] = {}
         self._connections: list[Connection] = []
         self._threads = ThreadPoolExecutor(self.workers)

@@ -4,13 +4,14 @@ import collections
 import dataclasses
 import functools
 import pickle
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from codexlab.data_pipeline.decontamination import Benchmarks, DecontaminationConfig
 from codexlab.data_pipeline.heldout import choose_groups
-from codexlab.data_pipeline.problems.checking import check_shard, checked_candidates
+from codexlab.data_pipeline.problems.checking import check_shard, read_candidates
 from codexlab.data_pipeline.problems.duplicates import Duplicates
+from codexlab.data_pipeline.problems.leaks import Leaks
 from codexlab.distributed.executors.config import ExecutorConfig
 from codexlab.distributed.executors.running import Runner
 from codexlab.distributed.executors.task import Task, task_folder
@@ -52,6 +53,8 @@ def assemble(
     runner: Runner,
     out: Path,
     stage: str,
+    own_sources: Collection[str] = (),
+    earlier: Sequence[Row] = (),
 ) -> Row:
     """Write the folder's problems, its dropped ones and its dataset, and return their counts."""
     (out / WORK).mkdir(exist_ok=True)
@@ -65,32 +68,44 @@ def assemble(
     projects: dict[str, str] = {}
 
     def verified() -> Iterator[Problem | Dropped]:
-        for each in (each for task in tasks for each in checked_candidates(task.folder)):
+        for each in (each for task in tasks for each in read_candidates(task.folder)):
             if isinstance(each, Candidate):
                 projects[each.problem.task_id] = each.project or each.problem.task_id
             yield each.problem if isinstance(each, Candidate) else each
 
     # The split needs every project's size first. Only the drops are remembered: the problems may not fit in memory.
     duplicates = Duplicates()
-    dropped = dict[int, Dropped]()
+    dropped = dict[str, Dropped]()
     sizes: collections.Counter[str] = collections.Counter()
-    for position, each in enumerate(benchmarks.screen(verified())):
+
+    def kept() -> Iterator[Problem]:
+        return (each for each in verified() if isinstance(each, Problem) and each.task_id not in dropped)
+
+    for each in benchmarks.screen(kept()):
         if isinstance(each, Dropped):
-            dropped[position] = each
-        elif earlier := duplicates.earlier(each):
-            dropped[position] = Dropped(each.task_id, "duplicate", earlier)
+            dropped[each.task_id] = each
+        elif first := duplicates.earlier(each):
+            dropped[each.task_id] = Dropped.of(each, "duplicate", first)
         elif not each.split:
             sizes[projects[each.task_id]] += 1
 
     held = _held_out(sizes, config.heldout_fraction)
-    screened = (dropped.get(position, each) for position, each in enumerate(verified()))
-    labelled = (
-        dataclasses.replace(each, split=each.split or (HELDOUT if projects[each.task_id] in held else TRAIN))
-        if isinstance(each, Problem)
-        else each
-        for each in screened
-    )
-    return write_dataset(out, labelled, stage, screened_against=benchmarks.names)
+
+    def split_of(problem: Problem) -> str:
+        return problem.split or (HELDOUT if projects[problem.task_id] in held else TRAIN)
+
+    leaks = Leaks()
+    for split, visit in ((HELDOUT, leaks.hold_out), (TRAIN, leaks.search)):
+        for problem in (each for each in kept() if split_of(each) == split):
+            visit(problem)
+
+    def decided(each: Problem) -> Problem | Dropped:
+        if holder := leaks.found.get(each.task_id):
+            return Dropped.of(each, "solution_in_prompt", holder)
+        return dropped.get(each.task_id) or dataclasses.replace(each, split=split_of(each))
+
+    rows = (decided(each) if isinstance(each, Problem) else each for each in verified())
+    return write_dataset(out, rows, stage, benchmarks.names, earlier, own_sources)
 
 
 def _shards(candidates: Iterable[Candidate | Dropped]) -> Iterator[list[Candidate | Dropped]]:

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from codexlab.io.files import write_jsonl
@@ -24,10 +24,17 @@ def check_shard(shard: Path, config: SandboxConfig, limits: Limits, seeds: Seque
         checked = [
             each if isinstance(each, Dropped) else _check(each, sandboxes) for each in pickle.loads(shard.read_bytes())
         ]
-    write_jsonl(folder / _CHECKED, map(dataclasses.asdict, checked))
+    write_candidates(folder, checked)
 
 
-def checked_candidates(folder: Path) -> Iterator[Candidate | Dropped]:
+def write_candidates(folder: Path, candidates: Iterable[Candidate | Dropped]) -> None:
+    write_jsonl(
+        folder / _CHECKED,
+        (vars(each) if isinstance(each, Dropped) else dataclasses.asdict(each) for each in candidates),
+    )
+
+
+def read_candidates(folder: Path) -> Iterator[Candidate | Dropped]:
     for _, row in read_jsonl(folder / _CHECKED):
         yield (
             Candidate(Problem.from_fields(row["problem"]), project=row["project"])
@@ -50,5 +57,6 @@ def _check(candidate: Candidate, sandboxes: dict[int, Sandbox]) -> Candidate | D
         if not failures[-1]:
             passing = (reason for reason, code in candidate.decoys if not failure(problem, code, seeds[:1]))
             reason = next(passing, None)
-            return Dropped(problem.task_id, reason) if reason else Candidate(problem, project=candidate.project)
-    return Dropped(candidate.problem.task_id, "reference_fails", failures[0])
+            unable = Dropped.of(problem, reason or "", "its tests pass with a body that does nothing")
+            return unable if reason else Candidate(problem, project=candidate.project)
+    return Dropped.of(candidate.problem, "reference_fails", failures[0])

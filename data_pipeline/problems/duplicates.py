@@ -6,7 +6,7 @@ import hashlib
 import re
 from collections.abc import Iterator
 
-from codexlab.problems.problem import Problem, parse_quietly
+from codexlab.problems.problem import Problem, last_function, parse_quietly
 
 _DISTINCTIVE_NODES = 40  # shorter bodies recur by chance
 
@@ -28,18 +28,24 @@ def _keys(problem: Problem) -> Iterator[str]:
     """The same task, whatever its solution; or the same code, whatever its comments, layout and variables' names."""
     yield " ".join(problem.prompt.split())
     with contextlib.suppress(SyntaxError, ValueError, RecursionError, IndexError):
-        function = parse_quietly(problem.reference).body[-1]
-        if problem.cases is not None or not isinstance(function, ast.FunctionDef):
-            return
-        body = ast.Module(function.body[ast.get_docstring(function) is not None :], [])
-        nodes = list(ast.walk(body))
-        variables = {each.arg: f"v{n}" for n, each in enumerate(function.args.args)}
-        variables[function.name] = "f"
-        for node in nodes:
-            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                variables.setdefault(node.id, f"v{len(variables)}")
-        for node in nodes:
-            if isinstance(node, ast.Name):
-                node.id = variables.get(node.id, node.id)
-        words = "" if len(nodes) >= _DISTINCTIVE_NODES else " ".join(re.findall(r"\w+", problem.docstring.lower()))
-        yield ast.dump(body) + words
+        function = last_function(parse_quietly(problem.reference))
+        if problem.cases is None and function:
+            shape, size = body_shape(function)
+            yield shape + (
+                "" if size >= _DISTINCTIVE_NODES else " ".join(re.findall(r"\w+", problem.docstring.lower()))
+            )
+
+
+def body_shape(function: ast.FunctionDef) -> tuple[str, int]:
+    """Its code with the variables renamed, which changes the tree; and its number of nodes."""
+    body = ast.Module(function.body[ast.get_docstring(function) is not None :], [])
+    nodes = list(ast.walk(body))
+    variables = {each.arg: f"v{n}" for n, each in enumerate(function.args.args)}
+    variables[function.name] = "f"
+    for node in nodes:
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            variables.setdefault(node.id, f"v{len(variables)}")
+    for node in nodes:
+        if isinstance(node, ast.Name):
+            node.id = variables.get(node.id, node.id)
+    return ast.dump(body), len(nodes)

@@ -16,9 +16,9 @@ from codexlab.io.progress import warn
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result
 from codexlab.problems.candidate import Candidate, Dropped
-from codexlab.problems.dataset import DATASET_FILES
+from codexlab.problems.dataset import DATASET_FILES, made_with
 from codexlab.problems.forms.conversion import ImportOptions
-from codexlab.problems.problem import claim_task_id
+from codexlab.problems.problem import TaskIds
 from codexlab.problems.registry import BENCHMARKS, candidate_from
 from codexlab.problems.sets import locate_problems
 from codexlab.sandbox.config import Limits
@@ -73,8 +73,11 @@ def import_problems(
         choose_isolation(config.isolation)
         folder = output.path.resolve()
         candidates = _candidates(names, config)
+        earlier = [counts for name in names if (counts := made_with(locate_problems(name)[1]))]
         with Runner(config, folder / WORK) as runner:
-            counts = assemble(candidates, benchmarks, config, config.limits, (0,), runner, folder, stage)
+            counts = assemble(
+                candidates, benchmarks, config, config.limits, (0,), runner, folder, stage, earlier=earlier
+            )
         forget_tasks(folder / WORK)
         if left_out := counts["dropped"].get("test_split"):
             warn(f"{left_out:,} rows are from a benchmark's test split, and are left out. --test_splits imports them.")
@@ -109,7 +112,7 @@ def _is_test_split(name: str, path: Path) -> bool:
 
 
 def _candidates(names: Sequence[str], config: ImportConfig) -> Iterator[Candidate | Dropped]:
-    taken: set[str] = set()
+    task_ids = TaskIds()
     for source in names:
         name, path, rows, subset = locate_problems(source)
         options = ImportOptions(
@@ -122,11 +125,11 @@ def _candidates(names: Sequence[str], config: ImportConfig) -> Iterator[Candidat
                 yield made
             elif not subset or subset in (made.problem.subset, made.problem.split):
                 has_subset = True
-                yield _renamed(made, taken)
+                yield _renamed(made, task_ids)
         require(has_subset, f"{name} has no problem to import in a subset '{subset}'.")
 
 
-def _renamed(candidate: Candidate, taken: set[str]) -> Candidate:
-    task_id = claim_task_id(candidate.problem.task_id, taken)
+def _renamed(candidate: Candidate, task_ids: TaskIds) -> Candidate:
+    task_id = task_ids.claim(candidate.problem.task_id)
     problem, *others = (dataclasses.replace(p, task_id=task_id) for p in [candidate.problem, *candidate.alternatives])
     return dataclasses.replace(candidate, problem=problem, alternatives=tuple(others))

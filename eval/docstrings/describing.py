@@ -76,10 +76,7 @@ def describe(
     require(functions, f"No problem in {problems} has a solution, and a prompt that is a function with a docstring.")
     if len(functions) < len(given):
         warn(f"{len(given) - len(functions)} of {len(given)} problems have no signature or solution, and are left out")
-    prompts = [
-        dataclasses.replace(each, prompt=docstring_prompt(each.signature, each.canonical_solution), stops=('"""',))
-        for each in functions.values()
-    ]
+    prompts = list(map(docstring_request, functions.values()))
     source = open_model(model, config)
     inputs = {"model": source.fingerprint, "problems": digest([[each.task_id, each.prompt] for each in prompts])}
     inputs |= {"file": digest(file.source)} if file else {}
@@ -96,6 +93,11 @@ def describe(
         if file:
             counts["docstrings_added"] = file.save_with(_likeliest(folder / DOCSTRINGS), folder / DOCUMENTED)
         return output.finish(counts, problems_from=chosen.origin(folder) if chosen else None)
+
+
+def docstring_request(problem: Problem) -> Problem:
+    prompt = docstring_prompt(problem.signature, problem.canonical_solution)
+    return dataclasses.replace(problem, prompt=prompt, stops=('"""',))
 
 
 def _docstrings(samples: Path, functions: Mapping[str, Problem]) -> Iterator[Row]:

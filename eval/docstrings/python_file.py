@@ -8,7 +8,7 @@ from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.files import StrPath, atomic
 from codexlab.io.python_source import declared_encoding, decode_source
 from codexlab.problems.functions import Function, functions_in, source_lines
-from codexlab.problems.problem import Problem, claim_task_id, parse_quietly
+from codexlab.problems.problem import Problem, TaskIds, parse_quietly
 from codexlab.problems.prompts import body_indent, docstring_block
 
 
@@ -34,9 +34,9 @@ class PythonFile:
             raise CodexlabError(f"{path} is nested too deeply to be read.") from None
         except ValueError as error:
             raise CodexlabError(f"{path} is not valid Python ({first_line(error)}).") from None
-        taken: set[str] = set()
+        task_ids = TaskIds()
         written = (each for each in found if each.body.strip() not in ("", "...", "pass"))
-        functions = {claim_task_id(each.name, taken): each for each in written}
+        functions = {task_ids.claim(each.name): each for each in written}
         require(functions, f"{path} has no function with a body.")
         return cls(source, functions)
 

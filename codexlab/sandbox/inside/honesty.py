@@ -38,6 +38,8 @@ def checked(result: Any, module: str, job: dict[str, Any]) -> Any:
 
 def _belongs_to_problem(name: str, job: dict[str, Any]) -> bool:
     """A class that the prompt defines or that the tests construct may define comparisons."""
+    if job.get("method") and name == job["entry_point"]:
+        return True
     if hasattr(builtins, name) or name in ("candidate", "check", job["entry_point"]) or f"def {name}(" in job["test"]:
         return False
     word = re.escape(name)

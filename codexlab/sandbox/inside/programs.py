@@ -8,6 +8,7 @@ import os
 import random
 import sys
 import types
+from collections.abc import Callable
 from typing import Any
 
 from .honesty import checked
@@ -51,14 +52,18 @@ def run_tests(job: dict[str, Any]) -> None:
 
     was_called = False
 
-    @functools.wraps(function)
-    def candidate(*arguments: Any, **keywords: Any) -> Any:
-        nonlocal was_called
-        was_called = True
-        result = function(*arguments, **keywords)
-        _undo_patches()
-        return checked(result, _SOLUTION, job)
+    def watched(function: Any) -> Any:
+        @functools.wraps(function)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            nonlocal was_called
+            was_called = True
+            result = function(*arguments, **keywords)
+            _undo_patches()
+            return checked(result, _SOLUTION, job)
 
+        return call
+
+    candidate = _with_method(function, job["method"], watched) if job.get("method") else watched(function)
     _undo_patches()
     shadows = [name for name in solution if name in _BUILTINS and f"{name}(" not in job["prompt"]]
     tests = {name: value for name, value in solution.items() if name not in shadows and name != "check"}
@@ -72,6 +77,25 @@ def run_tests(job: dict[str, Any]) -> None:
     check(candidate)
     if not was_called:
         raise AssertionError("the problem's test never calls the function")
+
+
+def _with_method(owner: type, name: str, watched: Callable[[Any], Any]) -> type:
+    """The tests get the class itself, and the method that was written is what is watched."""
+    member = vars(owner)[name]
+    if isinstance(member, staticmethod | classmethod):
+        member = type(member)(watched(member.__func__))
+    elif isinstance(member, property):
+        member = member.getter(watched(member.fget))
+    else:
+        original = member
+
+        def method(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
+            return original.__get__(self, type(self))(*arguments, **keywords)
+
+        is_getter = not callable(original)
+        member = property(watched(lambda self: original.__get__(self, type(self)))) if is_getter else watched(method)
+    setattr(owner, name, member)
+    return owner
 
 
 def _undo_patches() -> None:

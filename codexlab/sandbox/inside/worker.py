@@ -61,6 +61,7 @@ class Worker:
         self._renew_scratch()  # torch needs a temporary folder to load
         for name in [*_PRELOADED, *settings["libraries"]]:
             __import__(name)
+        exec(settings["setup"], {})
         programs.compiled_test("")  # the compiler sets itself up on first use
         self.own_address_space = processes.own_address_space()
 
@@ -173,7 +174,7 @@ class Worker:
         prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         limits = self.limits
         for which, value in {
-            resource.RLIMIT_CPU: math.ceil(limits["cpu_seconds"]) + 1,
+            resource.RLIMIT_CPU: math.ceil(limits["cpu_seconds"]) + 2,
             resource.RLIMIT_AS: limits["memory_bytes"] + self.own_address_space,
             resource.RLIMIT_FSIZE: max(limits["disk_bytes"], limits["output_bytes"] + 1),
             resource.RLIMIT_NPROC: self.task_backstop,
@@ -182,7 +183,8 @@ class Worker:
         }.items():
             ceiling = resource.getrlimit(which)[1]
             limit = value if ceiling == resource.RLIM_INFINITY else min(value, ceiling)
-            resource.setrlimit(which, (limit, limit))
+            # At its hard limit on CPU time a process is killed with no sign of why; at the soft one, by SIGXCPU.
+            resource.setrlimit(which, (limit - (which == resource.RLIMIT_CPU), limit))
         if self.landlock:
             landlock.restrict(self.ruleset)
         if 0 < self.landlock < landlock.SCOPES_SIGNALS:

@@ -1,6 +1,7 @@
 """Tar and zip archives, whose sizes are not believed."""
 
 import functools
+import os
 import re
 import stat
 import tarfile
@@ -31,11 +32,12 @@ def archive_documents(path: Path, repo: str, reading: Reading) -> Iterator[Docum
     return tree_documents(repo, functools.partial(archive_members, path), reading)
 
 
-def archive_members(path: Path) -> Iterator[Member]:
+def archive_members(path: Path, with_links: bool = False) -> Iterator[Member]:
     with path.open("rb") as file:
         is_zip = file.read(2) == b"PK" and zipfile.is_zipfile(path)
     allowance = ALWAYS_ALLOWED + _MOST_EXPANSION * path.stat().st_size
-    return (_zip_members if is_zip else _tar_members)(path, allowance)
+    members = (_zip_members if is_zip else _tar_members)(path, allowance)
+    return (each for each in members if with_links or not each.is_link)
 
 
 class _Stream:
@@ -79,10 +81,16 @@ def _tar_members(path: Path, allowance: int) -> Iterator[Member]:
                 archive.members.clear()  # type: ignore[attr-defined]
                 if member.isreg() and not member.issparse():
                     yield Member(member.name, member.size, functools.partial(stream.member, member.size))
+                elif member.issym():
+                    yield Member(member.name, 0, functools.partial(_start_of, member.linkname), is_link=True)
             # tarfile takes a damaged or missing header for the end. The real end is zeros, then the checksum.
             require(stream.tell() == archive.offset + tarfile.BLOCKSIZE, "it is cut short")
         while rest := stream.take(_CHUNK):
             require(not rest.strip(b"\0"), "it has a damaged header, or more after its end")
+
+
+def _start_of(target: str, limit: int) -> bytes:
+    return os.fsencode(target)[:limit]
 
 
 def _zip_members(path: Path, allowance: int) -> Iterator[Member]:
@@ -101,5 +109,6 @@ def _zip_members(path: Path, allowance: int) -> Iterator[Member]:
     with zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
             require(allowance >= 0, _BOMB)
-            if not member.is_dir() and not stat.S_ISLNK(member.external_attr >> 16):
-                yield Member(member.filename, member.file_size, functools.partial(read, member))
+            if not member.is_dir():
+                is_link = stat.S_ISLNK(member.external_attr >> 16)
+                yield Member(member.filename, member.file_size, functools.partial(read, member), is_link)

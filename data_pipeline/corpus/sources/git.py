@@ -76,7 +76,7 @@ def _read(url: str, ref: str, repo: str, reading: Reading) -> Iterator[Document]
 
 
 @contextlib.contextmanager
-def fetched(url: str, ref: str) -> Iterator[Callable[[], Iterator[Member]]]:
+def fetched(url: str, ref: str) -> Iterator[Callable[..., Iterator[Member]]]:
     with scratch_folder() as scratch:
         folder = str(scratch)
         _git("init", "--bare", "--quiet", "--template=", folder)
@@ -84,7 +84,7 @@ def fetched(url: str, ref: str) -> Iterator[Callable[[], Iterator[Member]]]:
         yield functools.partial(_members, folder)
 
 
-def _members(folder: str) -> Iterator[Member]:
+def _members(folder: str, with_links: bool = False) -> Iterator[Member]:
     command = ["git", "-C", folder, "cat-file", "--batch"]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, env=_environment(), stdin=pipe, stdout=pipe) as objects:
@@ -102,5 +102,6 @@ def _members(folder: str) -> Iterator[Member]:
         for entry in _git("-C", folder, "ls-tree", "-r", "-l", "-z", "FETCH_HEAD").split(b"\0")[:-1]:
             fields, _, path = entry.partition(b"\t")
             mode, _, name, size = fields.split()
-            if mode.startswith(b"100"):  # not a link or a submodule
-                yield Member(os.fsdecode(path), int(size), functools.partial(read, name))
+            is_link = mode == b"120000"
+            if mode.startswith(b"100") or (is_link and with_links):  # never a submodule
+                yield Member(os.fsdecode(path), int(size), functools.partial(read, name), is_link)

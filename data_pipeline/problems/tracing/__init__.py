@@ -1,1 +1,1 @@
-"""Problems from real code: record the calls that a project's tests make, then make each function stand alone."""
+"""Running a project's tests in the sandbox, and recording the calls that they make."""

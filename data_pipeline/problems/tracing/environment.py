@@ -17,27 +17,16 @@ from packaging.utils import canonicalize_name
 
 from codexlab.data_pipeline.corpus.sources.archives import archive_members
 from codexlab.data_pipeline.corpus.sources.retries import is_transient, tells_of_transient_failure
-from codexlab.data_pipeline.problems.tracing.config import TraceConfig
+from codexlab.data_pipeline.problems.config import TraceConfig
+from codexlab.data_pipeline.problems.projects import Project, unpack
+from codexlab.data_pipeline.problems.steps import IN_SANDBOX, step_job
 from codexlab.data_pipeline.problems.tracing.declarations import Declarations, lines
-from codexlab.data_pipeline.problems.tracing.projects import Project, unpack
 from codexlab.data_pipeline.problems.tracing.requirements import needed_by_tests, parsed
 from codexlab.io.errors import CodexlabError, SandboxError, first_line, is_disk_full, require
 from codexlab.io.jsonl import Row
 from codexlab.sandbox.connection import Execution
-from codexlab.sandbox.jobs import script_job
 from codexlab.sandbox.pool import Sandbox
 
-_IN_SANDBOX = Path(__file__).resolve().with_name("in_sandbox")
-_START = f"""
-import importlib, importlib.util, json, os, sys
-spec = importlib.util.spec_from_file_location("in_sandbox", {str(_IN_SANDBOX / "__init__.py")!r})
-sys.modules["in_sandbox"] = importlib.util.module_from_spec(spec)
-request = json.load(sys.stdin)
-with os.fdopen(os.dup(1), "w") as channel:
-    os.dup2(2, 1)  # the project's own output is thrown away
-    importlib.import_module("in_sandbox." + request["step"]).main(request, channel)
-os._exit(0)  # without waiting for threads that a test has left
-"""
 _LENT = ("pytest", "setuptools")  # from codexlab's environment, so that a project that needs no more needs no index
 _HEADERS = ("/usr/include", sysconfig.get_path("include"))
 _INSTALL_SECONDS = 900
@@ -46,7 +35,8 @@ _INSTALL_SECONDS = 900
 class Environment:
     """Everything lies under `scratch`. `notes` tells what went wrong without ending the work."""
 
-    def __init__(self, scratch: Path, config: TraceConfig) -> None:
+    def __init__(self, scratch: Path, config: TraceConfig, versions: Sequence[str] = ()) -> None:
+        self._versions = parsed(versions)
         self._scratch = scratch
         self._config = config
         self._tools = scratch / "tools"
@@ -71,7 +61,12 @@ class Environment:
         for distribution in importlib.metadata.distributions(path=[str(self.built)] if self.built else []):
             name = distribution.name
             declared = distribution.requires or []
-        self._install(needed_by_tests(project, name, declared), self.packages, depth=2)
+        self._install(self._versions or needed_by_tests(project, name, declared), self.packages, depth=2)
+
+    def versions(self) -> list[str]:
+        """Of all that was installed for the project."""
+        installed = importlib.metadata.distributions(path=[str(self.packages)])
+        return sorted({f"{canonicalize_name(each.name)}=={each.version}" for each in installed})
 
     def run_tests(self, source: Path | None, module: str, command: Sequence[str], records: bool = True) -> Execution:
         installed = [str(folder) for folder in (self.built, self.packages, self._tools) if folder]
@@ -79,9 +74,9 @@ class Environment:
         return self._run(request | {"built": self.built and str(self.built)}, source)
 
     def _run(self, request: Row, source: Path | None) -> Execution:
-        readable = [self._scratch, _IN_SANDBOX, *map(Path, _HEADERS), *([source] if source else [])]
+        readable = [self._scratch, IN_SANDBOX, *map(Path, _HEADERS), *([source] if source else [])]
         with Sandbox(self._config, self._config.limits, readable) as sandbox:
-            return sandbox.run(script_job(_START, json.dumps(request | {"source": str(source)})))
+            return sandbox.run(step_job(request | {"source": str(source)}))
 
     def _build(self, source: Path, into: Path, depth: int) -> Path:
         system = Declarations(source).pyproject("build-system")

@@ -17,6 +17,7 @@ from codexlab.data_pipeline.problems.tracing.declarations import Declarations, d
 
 UNKNOWN = "unknown"
 Origin = tuple[str, str]  # "NAME VERSION" and the licence
+PYTHON = f"python {platform.python_version()}", "PSF-2.0"
 
 
 def project_origin(source: Path, built: Path | None, name: str) -> Origin:
@@ -35,7 +36,7 @@ def project_origin(source: Path, built: Path | None, name: str) -> Origin:
 def library_origins(modules: Iterable[str], path: Sequence[str]) -> dict[str, Origin]:
     """By top-level module, for those that are standard or installed on `path`."""
     wanted = set(modules)
-    origins = dict.fromkeys(wanted & sys.stdlib_module_names, (f"python {platform.python_version()}", "PSF-2.0"))
+    origins = dict.fromkeys(wanted & sys.stdlib_module_names, PYTHON)
     for distribution in importlib.metadata.distributions(path=list(path)):
         listed = (distribution.read_text("RECORD") or "").splitlines()
         for module in wanted & {re.split(r"[/.]", line)[0] for line in listed}:

@@ -1,7 +1,9 @@
-"""One project's task: fetch it, make its environment, run its tests, and store what the recorder printed."""
+"""One project's task: fetch it, run its tests if they are wanted, and store its files with the calls recorded."""
 
+import functools
 import gzip
 import importlib.metadata
+import json
 import re
 import shlex
 import time
@@ -9,30 +11,70 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from codexlab.data_pipeline.corpus.sources.retries import is_transient
-from codexlab.data_pipeline.problems.tracing.config import TraceConfig
+from codexlab.data_pipeline.problems.codebases import file_rows
+from codexlab.data_pipeline.problems.config import MineConfig, TraceConfig
+from codexlab.data_pipeline.problems.projects import STDLIB, Project, installed_path
 from codexlab.data_pipeline.problems.tracing.declarations import Declarations
 from codexlab.data_pipeline.problems.tracing.environment import Environment
-from codexlab.data_pipeline.problems.tracing.origins import library_origins, project_origin
-from codexlab.data_pipeline.problems.tracing.projects import Project
+from codexlab.data_pipeline.problems.tracing.origins import PYTHON, library_origins, project_origin
 from codexlab.data_pipeline.problems.tracing.recordings import CALLS, SUMMARY, read_recordings
 from codexlab.data_pipeline.problems.tracing.suites import ONLY_DOCTESTS, UNITTEST, Command, doctest_command, find_suite
 from codexlab.data_pipeline.problems.tracing.suites import pytest_command as default_command
-from codexlab.io.errors import SandboxError, first_line, is_disk_full
-from codexlab.io.files import write_json
+from codexlab.distributed.executors.task import Task
+from codexlab.io.errors import SandboxError, first_line, is_disk_full, printable
+from codexlab.io.files import read_json, remove, write_json
 from codexlab.io.jsonl import Row
+from codexlab.io.progress import warn
 from codexlab.io.scratch import scratch_folder
 from codexlab.io.secrets import without_secrets
+from codexlab.outputs.fingerprints import digest
+from codexlab.outputs.version import VERSION
 from codexlab.sandbox.connection import Execution
 from codexlab.sandbox.launch import module_path
 
+_FORM = 2  # of what is stored
 
-def record_project(project: Project, config: TraceConfig, folder: Path) -> None:
+
+def recording_task(project: Project, config: MineConfig, folder: Path) -> Task:
+    tracing = config if project.runs_tests and isinstance(config, TraceConfig) else None
+    how = tracing and [vars(tracing.limits), tracing.isolation, project.versions]
+    name = digest([project.stamp, project.module, how, VERSION, _FORM])[:24]
+    return Task(folder / name, functools.partial(_store, project, tracing))
+
+
+def forget_failures(recorded: list[Task]) -> None:
+    """So that they are tried again."""
+    for task in filter(Task.is_done, recorded):
+        summary = read_json(task.folder / SUMMARY)
+        if not summary["ran"] or summary["unreached"]:
+            remove(task.folder)
+
+
+def failures(summaries: list[Row]) -> list[str]:
+    """Those that may pass; and any, if no project ran, since an empty dataset must replace no other."""
+    key = "unreached" if any(each["ran"] for each in summaries) else "notes"
+    return [f"{each['project']}: {note}" for each in summaries for note in each[key]]
+
+
+def summary_of(project: Project, task: Task) -> Row:
+    """Warns of what went wrong."""
+    summary = read_json(task.folder / SUMMARY)
+    notes = list(dict.fromkeys(summary["notes"]))
+    if summary["ran"] and project.runs_tests and not summary["calls"]:
+        notes.append("no call was recorded. A release may lack the tests that its repository has")
+    for note in notes:
+        warn(printable(f"{project.name}: {note}"))
+    return summary | {"project": project.name, "notes": notes}
+
+
+def _store(project: Project, tracing: TraceConfig | None, folder: Path) -> None:
     began = time.monotonic()
     summary: Row = {"ran": False, "calls": 0, "notes": [], "unreached": []}
     with scratch_folder() as scratch, gzip.open(folder / CALLS, "wt", 1) as output:
         try:
-            for printed in _record(project, config, scratch, summary):
+            for printed in () if project.is_corpus else _lines(project, tracing, scratch, summary):
                 output.write(printed + "\n")
+            summary["ran"] = True
         except Exception as error:  # whatever a project's files hold, they must not end the others' run
             if isinstance(error, SandboxError) or is_disk_full(error):
                 raise
@@ -42,29 +84,48 @@ def record_project(project: Project, config: TraceConfig, folder: Path) -> None:
     write_json(folder / SUMMARY, summary | {"seconds": round(time.monotonic() - began, 1)})
 
 
-def _record(project: Project, config: TraceConfig, scratch: Path, summary: Row) -> Iterator[str]:
-    environment = Environment(scratch, config)
-    summary["notes"] = notes = environment.notes
-    summary["unreached"] = environment.unreached
-    source = None if project.module else project.fetch(scratch)
-    if source:
-        environment.set_up(source)
+def _lines(project: Project, tracing: TraceConfig | None, scratch: Path, summary: Row) -> Iterator[str]:
+    top = project.module.partition(".")[0]
+    source = installed_path(top) if top else project.fetch(scratch)
+    libraries = {top}
+    built = None
+    path = module_path()
+    if tracing:
+        environment = Environment(scratch, tracing, project.versions)
+        summary["notes"] = environment.notes
+        summary["unreached"] = environment.unreached
+        if not top:
+            environment.set_up(source)
+            built = environment.built
+            path = [str(environment.packages)]
+            summary["dependencies"] = environment.versions()
+        yield from _record(environment, None if top else source, project.module, summary, libraries)
+    summary["libraries"] = library_origins(libraries, path)
+    if not top:
         name = (
-            PurePosixPath(re.sub(r"(\.git)?/?(#.*)?$", "", project.name)).name if ":" in project.name else source.name
+            PurePosixPath(re.sub(r"(\.git)?/?(#.*)?$", "", project.name)).name
+            if ":" in project.name
+            else source.stem
+            if source.is_file()
+            else source.name
         )
-        summary["origin"] = project_origin(source, environment.built, name)
-    libraries: set[str] = set()
-    for command, execution in _executions(environment, source, project.module, summary):
+        summary["origin"] = PYTHON if project.name == STDLIB else project_origin(source, built, name)
+    yield from map(json.dumps, file_rows(source, project.module))
+
+
+def _record(
+    environment: Environment, source: Path | None, module: str, summary: Row, libraries: set[str]
+) -> Iterator[str]:
+    notes = summary["notes"]
+    for command, execution in _executions(environment, source, module, summary):
         recordings = read_recordings(execution.stdout.splitlines())
         libraries |= {module.partition(".")[0] for module, _, _ in recordings.functions}
-        summary["calls"] += sum(len(each.calls) for each in recordings.functions.values())
+        summary["calls"] += sum(map(len, recordings.functions.values()))
         if errors := recordings.errors:
             notes.append(f"{len(errors)} of its files could not be imported, such as: {errors[0][:200]!r}")
         if execution.outcome != "passed" and "NO_TESTS_COLLECTED" not in execution.message:
             notes.append(f"`{_shown(command)}` did not finish ({execution.message or 'out of time'!r})")
         yield execution.stdout
-    summary["libraries"] = library_origins(libraries, [str(environment.packages)] if source else module_path())
-    summary["ran"] = True
 
 
 def _executions(

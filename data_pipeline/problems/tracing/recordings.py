@@ -4,15 +4,19 @@ import ast
 import contextlib
 import dataclasses
 import json
-import keyword
+import re
 from collections.abc import Iterable
 
+from codexlab.data_pipeline.problems.in_sandbox.values import BUILT_IN
 from codexlab.io.jsonl import Row
-from codexlab.problems.recorded_calls import CONSTRUCTORS, Call
+from codexlab.problems.recorded_calls import CONSTRUCTORS
 
 CALLS = "calls.jsonl.gz"
 SUMMARY = "project.json"
+OWN = re.compile(r"\bown\('([\w.]+)', '(\w+)'\)")  # one of the project's classes or functions, by module and name
+Arguments = dict[str, str]  # source text by parameter
 _PARTS_OF_VALUES = (ast.Constant, ast.List, ast.Tuple, ast.Set, ast.Dict, ast.UnaryOp, ast.USub, ast.Load, ast.keyword)
+_CALLABLE = re.compile(r"built|_\.\w+|_own(\.\w+)?")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,20 +39,16 @@ class SourceFile:
 
 
 @dataclasses.dataclass
-class Recording:
-    calls: dict[Call, None] = dataclasses.field(default_factory=dict)  # an ordered set
-    faults: set[str] = dataclasses.field(default_factory=set)
-
-
-@dataclasses.dataclass
 class Recordings:
     files: dict[str, SourceFile] = dataclasses.field(default_factory=dict)
-    functions: dict[tuple[str, str, int], Recording] = dataclasses.field(default_factory=dict)  # module, name, line
+    # By module, qualified name and first line.
+    functions: dict[tuple[str, str, int], list[Arguments]] = dataclasses.field(default_factory=dict)
     errors: list[str] = dataclasses.field(default_factory=list)  # of collecting the tests
 
 
 def read_recordings(lines: Iterable[str]) -> Recordings:
     read = Recordings()
+    texts = set()
     for line in lines:
         # The last line of a project that was killed may be cut short.
         with contextlib.suppress(ValueError, SyntaxError, LookupError, TypeError, AttributeError, RecursionError):
@@ -58,32 +58,33 @@ def read_recordings(lines: Iterable[str]) -> Recordings:
             elif "text" in row:
                 file = _file(row)
                 earlier = read.files.get(file.module, file)
-                read.files[file.module] = dataclasses.replace(file, facts=file.facts | earlier.facts)
-            else:
+                if file.facts:
+                    texts.add(file.text)
+                    read.files[file.module] = dataclasses.replace(file, facts=file.facts | earlier.facts)
+                elif file.text not in texts or not file.text.strip():  # or the tests imported it, under some name
+                    read.files[file.module] = earlier
+            elif all(name.isidentifier() and is_value(text) for name, text in row["arguments"].items()):
                 module, name, first = row["function"]
-                call = None if "fault" in row else _call(row)
-                recording = read.functions.setdefault((str(module), str(name), int(first)), Recording())
-                if call:
-                    recording.calls[call] = None
-                else:
-                    recording.faults.add(str(row["fault"]))
+                calls = read.functions.setdefault((str(module), str(name), int(first)), [])
+                calls += [] if row["arguments"] in calls else [row["arguments"]]
     return read
 
 
 def is_value(text: str) -> bool:
-    """Whether the text is one expression of literals and a few standard constructors."""
+    """Whether the text is one expression of literals, standard constructors and the project's own."""
     try:
-        nodes = list(ast.walk(ast.parse(text, mode="eval").body))
-        is_alone = len(ast.parse(f"[{text}]", mode="eval").body.elts) == 1  # type: ignore[attr-defined]
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        root, *others = ast.parse(f"[{OWN.sub('_own', text)}]", mode="eval").body.elts  # type: ignore[attr-defined]
+        ast.parse(text, mode="eval")
+        return not others and text.isprintable() and _is_value(root)
+    except (SyntaxError, ValueError, AttributeError, RecursionError, MemoryError):
         return False
-    called = [node.func for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func) in CONSTRUCTORS]
-    allowed = {id(part) for function in called for part in ast.walk(function)}
-    return (
-        is_alone
-        and text.isprintable()
-        and all(isinstance(node, _PARTS_OF_VALUES) or id(getattr(node, "func", node)) in allowed for node in nodes)
-    )
+
+
+def _is_value(node: ast.AST) -> bool:
+    if isinstance(node, ast.Name | ast.Attribute):
+        name = ast.unparse(node)
+        return name in CONSTRUCTORS or name in BUILT_IN or bool(_CALLABLE.fullmatch(name))
+    return isinstance(node, (*_PARTS_OF_VALUES, ast.Call)) and all(map(_is_value, ast.iter_child_nodes(node)))
 
 
 def _file(row: Row) -> SourceFile:
@@ -94,11 +95,3 @@ def _file(row: Row) -> SourceFile:
         for name, fact in row["facts"].items()
     }
     return SourceFile(str(row["module"]), str(row["package"]), str(row["text"]), facts, bool(row["in_project"]))
-
-
-def _call(row: Row) -> Call:
-    call = Call(tuple(row["positional"]), tuple((name, value) for name, value in row["keywords"]), row["result"])
-    has_names = all(name.isidentifier() and not keyword.iskeyword(name) for name, _ in call.keywords)
-    if not (has_names and all(map(is_value, [*call.positional, *dict(call.keywords).values(), call.result]))):
-        raise ValueError("not a call with values")
-    return call

@@ -31,7 +31,7 @@ def find_suite(project: Declarations) -> tuple[str, list[Command]]:
 
 def pytest_command(words: Sequence[str], project: Declarations) -> Command:
     settings = [
-        dig(project.read("pytest.ini"), "pytest"),
+        *(dig(project.read(name), "pytest") for name in ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")),
         project.pyproject("tool", "pytest", "ini_options") or project.pyproject("tool", "pytest"),
         dig(project.read("tox.ini"), "pytest"),
         dig(project.read("setup.cfg"), "tool:pytest"),

@@ -9,8 +9,8 @@ import pytest
 
 import codexlab
 from codexlab.data_pipeline.corpus.sources.trees import Member
+from codexlab.data_pipeline.problems.projects import find_projects, unpack
 from codexlab.data_pipeline.problems.tracing.declarations import Declarations
-from codexlab.data_pipeline.problems.tracing.projects import find_projects, unpack
 from codexlab.data_pipeline.problems.tracing.requirements import needed_by_tests
 from codexlab.data_pipeline.problems.tracing.suites import find_suite
 

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import codexlab
+from codexlab.data_pipeline.problems.in_sandbox.values import Unwritable, literal
 from codexlab.data_pipeline.problems.tracing.environment import Environment
-from codexlab.data_pipeline.problems.tracing.in_sandbox.values import Unwritable, literal
 from codexlab.data_pipeline.problems.tracing.recordings import is_value, read_recordings
 
 LIBRARY = '''

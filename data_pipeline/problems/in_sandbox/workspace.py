@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pathlib
 import shutil
 import site
 import sys
@@ -12,13 +13,20 @@ _STANDARD = [path for path in sys.path if not path.endswith(("site-packages", "d
 def enter_copy(source: str) -> str:
     def ignored(folder: str, names: list[str]) -> list[str]:
         left_out = (".git", ".hg", ".tox", ".nox", "node_modules", "__pycache__")
-        return [name for name in names if name in left_out or _is_not_source(os.path.join(folder, name))]
+        paths = {name: os.path.join(folder, name) for name in names}
+        return [name for name, path in paths.items() if name in left_out or _is_not_source(path) or _is_loop(path)]
 
     root = os.path.join(os.getcwd(), "project", os.path.basename(source))
-    with contextlib.suppress(shutil.Error):  # raised at the end, for the files that could not be read
-        shutil.copytree(source, root, ignore=ignored, ignore_dangling_symlinks=True, copy_function=shutil.copyfile)
+    with contextlib.suppress(shutil.Error):  # raised at the end, for dangling links and files that could not be read
+        shutil.copytree(source, root, ignore=ignored, copy_function=shutil.copyfile)
     os.chdir(root)
     return root
+
+
+def _is_loop(path: str) -> bool:
+    """A link to a folder that it lies in."""
+    above = pathlib.Path(path).parents
+    return os.path.islink(path) and any(each.resolve().is_relative_to(os.path.realpath(path)) for each in above)
 
 
 def _is_not_source(path: str) -> bool:

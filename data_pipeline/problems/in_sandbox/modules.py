@@ -13,7 +13,7 @@ _CACHED: type = type(functools.cache(len))
 _MOST_CHARACTERS = 2**20
 
 
-def describe(module: Any, project_root: str | None) -> dict[str, Any] | None:
+def describe(module: Any) -> dict[str, Any] | None:
     """The host never opens a path that the sandbox names, so the text goes too."""
     namespace = vars(module) if isinstance(module, types.ModuleType) else {}
     file = namespace.get("__file__")
@@ -30,7 +30,6 @@ def describe(module: Any, project_root: str | None) -> dict[str, Any] | None:
         "package": namespace.get("__package__") or "",
         "text": text if len(text) < _MOST_CHARACTERS else "",
         "facts": {name: fact for name, fact in facts.items() if fact and not name.startswith("__")},
-        "in_project": bool(project_root and file.startswith(project_root + "/")),
     }
 
 

@@ -9,45 +9,40 @@ import re
 import runpy
 import sys
 import unittest
-from collections.abc import Callable
 from typing import Any, TextIO
 
-from .recorder import PATIENCE, Recorder
+from .host import learn_host
+from .project import ProjectScope
+from .recorder import PATIENCE, Recorder, recorded
 from .workspace import enter_copy, overlay, use_only
 
 _PYTEST_OPTIONS = ["--continue-on-collection-errors", "--doctest-continue-on-failure", "--tb=no", "--assert=plain"]
 _PYTEST_OPTIONS += ["--capture=sys", "-p", "no:cacheprovider"]
 _PYTEST_OPTIONS += [f"--override-ini={name}=" for name in ("addopts", "filterwarnings", "required_plugins")]
-_PYTEST_FILES = ("pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
+_PYTEST_FILES = ("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
 _NAMES_AN_EXCEPTION = re.compile(r"[\w.]*(Error|Exception|Warning|Failed):")
 
 
 def main(request: dict[str, Any], channel: TextIO) -> None:
+    learn_host(request["source"], *request["installed"])
     if request["module"]:
         os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
         target, root = _installed(request["module"])
         command = ["-m", "pytest", "--doctest-modules", target]
     else:
         command = request["command"]
-        root = enter_copy(request["source"])
+        target = root = enter_copy(request["source"])
         if request["built"]:
             overlay(request["built"], root)
         is_package = os.path.exists("__init__.py") and not request["built"]
         use_only([os.path.dirname(root)] if is_package else [os.path.join(root, "src"), root], request["installed"])
-    recorder = Recorder(channel, None if request["module"] else root)
-    recording: Any = recorder.recording if request["records"] else contextlib.nullcontext
-
-    def recorded(function: Callable[..., Any]) -> Callable[..., Any]:
-        def test(*arguments: Any) -> Any:
-            with recording():
-                return function(*arguments)
-
-        return test
-
-    vars(doctest)["exec"] = recorded(exec)  # each example counts as a test
-    unittest.TestCase._callTestMethod = recorded(unittest.TestCase._callTestMethod)  # type: ignore[attr-defined]
+    scope = ProjectScope(channel, target)
+    recording: Any = Recorder(scope).recording if request["records"] else contextlib.nullcontext
+    vars(doctest)["exec"] = recorded(exec, recording)  # each example counts as a test
+    for name in ("_callSetUp", "_callTestMethod"):
+        setattr(unittest.TestCase, name, recorded(getattr(unittest.TestCase, name), recording))
     if command[:2] == ["-m", "pytest"]:
-        _pytest(command[2:], root, recorder, recording)
+        _pytest(command[2:], root, scope, recording)
         return
     with contextlib.suppress(SystemExit):  # which says only whether the tests passed
         if command[0] == "-m":
@@ -75,18 +70,23 @@ def _cause(failure: str) -> str:
     return next((line for line in reversed(lines) if _NAMES_AN_EXCEPTION.match(line)), lines[-1])
 
 
-def _pytest(arguments: list[str], root: str, recorder: Recorder, recording: Any) -> None:
+def _pytest(arguments: list[str], root: str, scope: ProjectScope, recording: Any) -> None:
     import pytest
 
     def pytest_runtest_call() -> Any:
         with recording():
             return (yield)
 
+    def pytest_fixture_setup() -> Any:
+        with recording():
+            return (yield)
+
     def pytest_collectreport(report: Any) -> None:
         if report.failed:
-            recorder.say({"error": _cause(str(report.longrepr))})
+            scope.say({"error": _cause(str(report.longrepr))})
 
-    hooks = {hook.__name__: hook for hook in (pytest.hookimpl(wrapper=True)(pytest_runtest_call), pytest_collectreport)}
+    wrappers = map(pytest.hookimpl(wrapper=True), [pytest_runtest_call, pytest_fixture_setup])
+    hooks = {hook.__name__: hook for hook in (*wrappers, pytest_collectreport)}
     options = [f"--rootdir={root}", f"--confcutdir={root}", *_PYTEST_OPTIONS]
     options += [] if any(map(os.path.exists, _PYTEST_FILES)) else ["-c", os.devnull]
     with contextlib.redirect_stderr(io.StringIO()) as complaints:

@@ -6,15 +6,20 @@ import contextlib
 import dataclasses
 import functools
 import importlib.util
+import typing
+import warnings
 from collections.abc import Iterator
 
-from codexlab.data_pipeline.problems.tracing.purity import Unsuitable, changed_name, is_standard
+from codexlab.data_pipeline.problems.lifting.purity import changed_name, is_standard
 from codexlab.data_pipeline.problems.tracing.recordings import Fact, SourceFile, is_value
+from codexlab.problems.candidate import Unsuitable
 from codexlab.problems.functions import opening_line
 from codexlab.problems.problem import parse_quietly
 
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 _MOST_HOPS = 8
+_MODULES_AT_ONCE = 300
+_ACTS_ON_IMPORT = ("antigravity", "this", "idlelib", "turtledemo", "__main__")
 
 
 class Module:
@@ -23,11 +28,13 @@ class Module:
         self.lines = file.text.encode(errors="replace").split(b"\n")
         try:
             self.body = parse_quietly(file.text).body
-        except (SyntaxError, ValueError, RecursionError):
-            raise Unsuitable("unreadable_source", file.module) from None
+        except (SyntaxError, ValueError, RecursionError) as error:
+            raise Unsuitable("unreadable_source", f"{file.module}: {error}") from None
+        self.postpones_annotations = any(getattr(each, "module", "") == "__future__" for each in self.body)
+        self.pieces: dict[object, typing.Any] = {}  # what has been worked out about its statements
         self.bindings: dict[str, list[ast.stmt]] = {}
         for statement in _unnested(self.body):
-            for name in set(bound_names(statement)):
+            for name in dict.fromkeys(() if is_overload(statement) else bound_names(statement)):
                 self.bindings.setdefault(name, []).append(statement)
 
     def defined_at(self, name: str, line: int) -> ast.stmt | None:
@@ -55,6 +62,10 @@ class Standard:
     name: str = ""
     binds_package: bool = False  # as `import os.path` does
 
+    @property
+    def path(self) -> str:
+        return self.module.partition(".")[0] if self.binds_package else f"{self.module}.{self.name}".rstrip(".")
+
 
 @dataclasses.dataclass(frozen=True)
 class Value:
@@ -72,12 +83,15 @@ Meaning = Definition | Standard | Value | OtherModule
 class Names:
     def __init__(self, files: dict[str, SourceFile]) -> None:
         self._files = files
-        self.module = functools.cache(self._parse)
+        self._parsed = functools.lru_cache(_MODULES_AT_ONCE)(lambda name: Module(files[name]))
+        # The folder that a project's imports start from may lie deeper than the one that its files are named from.
+        cuts = ((name, name.split(".", depth)[-1]) for depth in (3, 2, 1, 0) for name in files)
+        self._full_names = {tail: name for name, tail in cuts if name.removesuffix(tail).rstrip(".") not in files}
 
-    def _parse(self, name: str) -> Module:
-        if name not in self._files:
-            raise Unsuitable("needs_other_modules", name)
-        return Module(self._files[name])
+    def module(self, name: str) -> Module:
+        if name not in self._full_names:
+            raise Unsuitable("needs_other_modules", name.partition(".")[0] or name)
+        return self._parsed(self._full_names[name])
 
     def resolve(self, module: Module, name: str, hops: int = _MOST_HOPS) -> Meaning | None:
         """None for a built-in."""
@@ -89,8 +103,11 @@ class Names:
             return Definition(module, only, name)
         if fact.name and fact.module == module.file.module and (here := module.defined_at(fact.name, fact.line)):
             return Definition(module, here, fact.name)
-        if imports and is_standard(imports[0].module) and (only or not fact.module or _is_public(fact)):
-            return imports[0]
+        standard = [each for each in imports if is_standard(each.module) and (only or _exists(each))]
+        if standard and (only or not fact.module or _is_public(fact)):
+            return standard[0]
+        if any(each.module == "typing_extensions" for each in imports) and hasattr(typing, name):
+            return Standard("typing", name)
         if _is_public(fact):
             return Standard(fact.module.lstrip("_"), fact.name)
         if fact.module and not fact.name:
@@ -98,25 +115,66 @@ class Names:
             return OtherModule(name if is_dotted else fact.module)
         if fact.module in self._files and (there := self.module(fact.module).defined_at(fact.name, fact.line)):
             return Definition(self.module(fact.module), there, fact.name)
-        if not statements and name not in module.file.facts and hasattr(builtins, name) and name != "__name__":
+        if not statements and name not in module.file.facts and hasattr(builtins, name):
             return None
-        sources = imports if only else [] if statements else list(_stars(module, name))
+        if only and imports and not imports[0].name:
+            return OtherModule(name if imports[0].binds_package else imports[0].module)
+        if not fact.value and (fallback := _fallback(module, statements, len(imports))):
+            return Definition(module, fallback, name)
+        sources = imports if len(imports) == len(statements) else []
+        sources = sources if statements else list(_stars(module, name))
+        failure = Unsuitable("needs_other_modules" if imports or fact.module else "needs_module_state", name)
         for source in sources if hops else []:
-            with contextlib.suppress(Unsuitable):
+            try:
                 if found := self.attribute(source.module, source.name, hops - 1):
                     return found
+            except Unsuitable as unsuitable:
+                failure = unsuitable if imports else failure
         # A list or a dictionary that the module fills as it goes may be a cache.
         if fact.value and is_value(fact.value) and fact.value not in ("[]", "{}", "set()"):
             return Value(fact.value)
-        raise Unsuitable("needs_other_modules" if imports or fact.module else "needs_module_state", name)
+        raise failure
 
     def attribute(self, module: str, name: str, hops: int = _MOST_HOPS) -> Meaning | None:
         if is_standard(module):
             return Standard(module, name)
-        is_shadowed = module in self._files and self._files[module].facts.get(name, Fact()).name
-        if f"{module}.{name}" in self._files and not is_shadowed:
-            return OtherModule(f"{module}.{name}")
+        inner = f"{module}.{name}".lstrip(".")
+        if inner in self._full_names and not self._is_shadowed(module, name):
+            return OtherModule(inner)
         return self.resolve(self.module(module), name, hops)
+
+    def _is_shadowed(self, package: str, name: str) -> bool:
+        """As by `from .name import name`."""
+        bindings = self.module(package).bindings.get(name, []) if package in self._full_names else []
+        return any(getattr(each, "module", "") and each.module.endswith(name) for each in bindings)  # type: ignore[attr-defined]
+
+
+def is_overload(statement: ast.stmt) -> bool:
+    return any(ast.unparse(each).endswith("overload") for each in getattr(statement, "decorator_list", []))
+
+
+def _fallback(module: Module, statements: list[ast.stmt], imports: int) -> ast.stmt | None:
+    """Of a name's several definitions, the one that needs no other package: the last branch of an `if` or a `try`."""
+    defining = [each for each in statements if isinstance(each, (*_DEFINITIONS, ast.Assign, ast.AnnAssign))]
+    if not defining or len(defining) + imports < len(statements):
+        return None
+    last = defining[-1]
+    is_rebound = not isinstance(last, _DEFINITIONS) and any(changed_name(node) for node in ast.walk(last))
+    is_alone = sum(each in module.body for each in defining) <= (last in module.body)
+    return (
+        last if is_alone and not is_rebound and getattr(getattr(last, "value", None), "value", 0) is not None else None
+    )
+
+
+@functools.cache
+def _exists(standard: Standard) -> bool:
+    """Code for several Pythons tries one import after another."""
+    if not set(standard.module.split(".")).isdisjoint(_ACTS_ON_IMPORT):
+        return False
+    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+        module = importlib.import_module(standard.module)
+        return not standard.name or hasattr(module, standard.name) or bool(importlib.util.find_spec(standard.path))
+    return False
 
 
 def _is_public(fact: Fact) -> bool:
@@ -133,10 +191,11 @@ def _imported(module: Module, statement: ast.stmt, name: str) -> Standard | None
 
 
 def _stars(module: Module, name: str) -> Iterator[Standard]:
-    """The project's modules first: a standard one is believed without a look."""
+    """The project's modules first."""
     sources = [module.source_of(each) for each in module.bindings.get("*", []) if isinstance(each, ast.ImportFrom)]
     sources.reverse()  # the last import wins
-    return (Standard(source, name) for source in sorted(sources, key=is_standard))
+    found = (Standard(source, name) for source in sorted(sources, key=is_standard))
+    return (each for each in found if not is_standard(each.module) or _exists(each))
 
 
 def _unnested(statements: list[ast.stmt]) -> Iterator[ast.stmt]:

@@ -1,0 +1,73 @@
+"""The code that problems are made from: a project's files with the calls recorded in them, or a corpus's repository."""
+
+import collections
+import dataclasses
+import gzip
+import re
+from collections.abc import Iterator
+from pathlib import Path, PurePath, PurePosixPath
+
+from codexlab.data_pipeline.problems.tracing.origins import UNKNOWN, Origin
+from codexlab.data_pipeline.problems.tracing.recordings import CALLS, SUMMARY, Recordings, SourceFile, read_recordings
+from codexlab.io.files import read_json
+from codexlab.io.jsonl import Row
+from codexlab.io.python_source import decode_source
+from codexlab.outputs.corpus_files import shard_columns
+from codexlab.outputs.manifest import visible_files
+from codexlab.problems.problem import HELDOUT
+
+_LARGEST_FILE = 2**20
+_ROOTS = ("src", "lib", "python")
+_NOT_ITS_OWN = {"__pycache__", "site-packages", "dist-packages", "node_modules", "build", "dist", "third_party"}
+_NOT_ITS_OWN |= {"_vendor", "vendor", "vendored", "_vendored", "extern", "externals", "doc", "docs", "benchmarks"}
+_OF_TESTS = re.compile(r"_?(tests?|testing|conftest|setup|idle_test|tests?_.*|.*_tests?)")
+
+
+@dataclasses.dataclass(frozen=True)
+class Codebase:
+    recordings: Recordings
+    origin: Origin | None
+    libraries: dict[str, Origin] = dataclasses.field(default_factory=dict)  # by top-level module
+    split: str = ""
+
+    def origin_of(self, file: SourceFile) -> Origin:
+        top = file.module.partition(".")[0]
+        return (file.in_project and self.origin) or self.libraries.get(top) or (top, UNKNOWN)
+
+
+def recorded_codebase(folder: Path) -> Iterator[Codebase]:
+    summary = read_json(folder / SUMMARY)
+    with gzip.open(folder / CALLS, "rt") as lines:
+        yield Codebase(read_recordings(lines), summary.get("origin"), summary.get("libraries", {}))
+
+
+def corpus_codebases(shard: Path) -> Iterator[Codebase]:
+    """What Codex was not trained on, Codex-S is not trained on either."""
+    repositories: dict[str, dict[str, SourceFile]] = collections.defaultdict(dict)
+    for batch in shard_columns(shard, ["repo", "path", "content"]):
+        for repository, path, text in zip(batch["repo"], batch["path"], batch["content"], strict=True):
+            if file := _source_file(PurePosixPath(path), text):
+                repositories[repository].setdefault(file.module, file)
+    for repository, files in repositories.items():
+        name = PurePosixPath(repository).name if repository.startswith("/") else repository.removeprefix("pypi:")
+        yield Codebase(Recordings(files), (name, UNKNOWN), split=HELDOUT if shard.parent.name == HELDOUT else "")
+
+
+def file_rows(root: Path, module: str = "") -> Iterator[Row]:
+    """A folder's or a file's Python, in the recorder's form. With `module`, the rest only lends it helpers."""
+    base = root.parent if root.is_file() or module or (root / "__init__.py").exists() else root
+    for path in [root] if root.is_file() else visible_files(root, _NOT_ITS_OWN):
+        is_inside = path.suffix == ".py" and path.is_file() and path.resolve().is_relative_to(root.resolve())
+        if is_inside and path.stat().st_size < _LARGEST_FILE:
+            text = decode_source(path.read_bytes()) or "\0"  # which is then reported as unreadable
+            if file := _source_file(path.relative_to(base), text, is_named=path == root):
+                yield vars(file) | {"in_project": not module or f"{file.module}.".startswith(f"{module}.")}
+
+
+def _source_file(path: PurePath, text: str, is_named: bool = False) -> SourceFile | None:
+    *folders, name = [part.encode(errors="replace").decode() for part in path.with_suffix("").parts] or [""]
+    if not is_named and (_NOT_ITS_OWN.intersection(folders) or any(map(_OF_TESTS.fullmatch, [*folders, name]))):
+        return None
+    package = folders[1:] if folders and folders[0] in _ROOTS else folders
+    module = ".".join(package if name == "__init__" and package else [*package, name])
+    return SourceFile(module, ".".join(package), text, {}, in_project=True)

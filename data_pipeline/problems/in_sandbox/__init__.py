@@ -1,0 +1,1 @@
+"""Runs in the sandbox, beside a project's code. It imports nothing from codexlab."""

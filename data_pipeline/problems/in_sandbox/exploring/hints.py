@@ -1,0 +1,136 @@
+"""A parameter's type, from its annotation, its docstring, its default, its use or its name."""
+
+import builtins
+import collections.abc
+import contextlib
+import datetime
+import decimal
+import fractions
+import inspect
+import pathlib
+import re
+import typing
+from typing import Any
+
+from .domains import entry_for
+from .usage import ARRAY, Usage
+
+_WORDS = {
+    "int|integer|long|index": "int",
+    "float|real|double|number|numeric|scalar": "float",
+    "str|string|unicode|text|char|character|basestring": "str",
+    "bool|boolean": "bool",
+    "bytes|bytestring|bytearray": "bytes",
+    r"(np\.|numpy\.)?(nd)?array([-_ ]?like)?|matrix|vector": "ndarray",
+    "list|sequence|iterable|iterator|collection": "list",
+    "dict|dictionary|mapping": "dict",
+    "callable|function|func": "Callable",
+}
+_NAMES: dict[str, Any] = {
+    r"(is|has|use|allow|include|ignore|keep|with)_.*|reverse|strict|verbose|flag|inclusive|normali[sz]e": bool,
+    r"(.*_)?(s|text|txt|str|string|name|word|line|url|uri|path|filename|prefix|suffix|sep|char|label|title)\d?": str,
+    r"(.*_)?(n|k|i|j|m|num|count|size|length|index|idx|year|month|day|digits|bits|width|depth)\d?|n(um)?_.*": int,
+    r"(.*_)?(words|names|lines|strings|tokens|labels|parts)\d?": list[str],
+    r"(.*_)?(seq|sequence|iterable|items|lst|list|values|numbers|nums|xs|arr|array|data)\d?": list[int],
+    r"(.*_)?(d|dict|mapping|dictionary)\d?": dict,
+    r"(.*_)?(func|fn|f|function|predicate|pred)": collections.abc.Callable,
+    r"(.*_)?date\d?": datetime.date,
+    r"dt\d?": datetime.datetime,
+}
+_KNOWN = {"ndarray": ARRAY, "NDArray": ARRAY, "ArrayLike": ARRAY, "Path": pathlib.Path, "Decimal": decimal.Decimal}
+_KNOWN |= {"Fraction": fractions.Fraction, "date": datetime.date, "timedelta": datetime.timedelta}
+
+
+class Unknown:
+    """Stands for a name in an annotation that the program does not define."""
+
+    def __class_getitem__(cls, item: Any) -> type:
+        return cls
+
+
+class _Names(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        return _KNOWN.get(name) or getattr(builtins, name, None) or getattr(typing, name, Unknown)
+
+
+def evaluated(annotation: Any, namespace: dict[str, Any]) -> Any:
+    """None if it says nothing."""
+    for _ in range(2):  # a quoted annotation is quoted again where annotations are postponed
+        annotation = getattr(annotation, "__forward_arg__", annotation)
+        if isinstance(annotation, str):
+            text = re.sub(
+                r"\b(?:np|numpy|npt)\.(?:typing\.)?(ndarray|NDArray|ArrayLike)(\[[\w., ]*\])?", r"\1", annotation
+            )
+            try:
+                annotation = eval(re.sub(r"\b(t|typing)\.", "", text), {}, _Names(namespace))
+            except Exception:
+                return Unknown
+    is_blank = annotation in (inspect.Parameter.empty, Any, object) or isinstance(annotation, typing.TypeVar)
+    return None if is_blank else annotation
+
+
+def stated_type(name: str, docstring: str, classes: dict[str, type]) -> Any:
+    entry = re.sub(r"[`~]|:(class|obj|py:\w+):|\boptional\b,?", "", entry_for(name, docstring))
+    word = re.escape(name)
+    forms = [
+        rf"[:@]type {word} ?: ([^;]*)",
+        rf"[:@]param (\S+) {word} ?:",
+        rf"{word} ?\((.*?)\)",
+        rf"{word}\b.*?(?::|--?) (.*)",
+    ]
+    for found in filter(None, (re.search(form, entry) for form in forms)):
+        if kind := _type_in_words(re.sub(r"(?i)^(an?|the) ", "", found[1].strip()), classes):
+            return kind
+    return None
+
+
+def _type_in_words(text: str, classes: dict[str, type]) -> Any:
+    first = re.match(r"[\w.]+([-_ ]like)?", text)
+    if not first:
+        return None
+    word = first[0]
+    if (short := word.rpartition(".")[2]) in classes:
+        return classes[short]
+    if word.lower().removesuffix("s") in ("tuple", "set", "complex", "date", "datetime"):
+        return {"tuple": tuple, "set": set, "complex": complex, "date": datetime.date}.get(
+            word.lower(), datetime.datetime
+        )
+    for pattern, kind in _WORDS.items():
+        if re.fullmatch(f"({pattern})s?", word, re.I):
+            inner = re.match(r" of | ?[\[(]", text[first.end() :])
+            item = inner and kind == "list" and _type_in_words(text[first.end() + inner.end() :], classes)
+            return list.__class_getitem__(item) if item else evaluated(kind, {})
+    return None
+
+
+def likely_type(parameter: inspect.Parameter, docstring: str, usage: Usage, namespace: dict[str, Any]) -> Any:
+    """None if nothing tells; `Unknown` if it is of a class that the program lacks."""
+    classes = {name: each for name, each in namespace.items() if getattr(each, "__module__", "") == "solution"}
+    classes = {name: each for name, each in classes.items() if inspect.isclass(each)}
+    default = type(parameter.default) if parameter.default not in (parameter.empty, None) else None
+    checked = [kind for each in usage.checked if (kind := evaluated(each, namespace)) is not Unknown]
+    signs = [
+        evaluated(parameter.annotation, namespace),
+        stated_type(parameter.name, docstring, classes),
+        default if default is not object and not callable(parameter.default) else None,
+        typing.Union[tuple(checked)] if checked and all(checked) else None,  # noqa: UP007
+        _class_with(usage.attributes, parameter.name, classes) if not usage.kind else None,
+        usage.kind,
+        next((kind for pattern, kind in _NAMES.items() if re.fullmatch(pattern, parameter.name)), None),
+    ]
+    known = [each for each in signs if each and each is not Unknown]
+    if not known:
+        return Unknown if usage.attributes or Unknown in signs else None
+    # A later sign may say what the first one's items are, or that its numbers are whole.
+    closer = (each for each in known if typing.get_origin(each) is known[0] or (known[0] is float and each is int))
+    return next(closer, known[0]) if known[0] is not signs[0] or known[0] in (list, tuple) else known[0]
+
+
+def _class_with(attributes: set[str], name: str, classes: dict[str, type]) -> type | None:
+    for kind in reversed(classes.values()):
+        if name == "other" or name.replace("_", "") == kind.__name__.lower():
+            return kind
+        with contextlib.suppress(ValueError, TypeError):
+            if attributes and attributes <= {*dir(kind), *inspect.signature(kind).parameters}:
+                return kind
+    return None

@@ -1,0 +1,54 @@
+"""Held-out solutions that stand, as helpers, in the prompt of a problem that is trained on."""
+
+import ast
+import contextlib
+import hashlib
+from collections.abc import Iterator
+
+from codexlab.data_pipeline.problems.duplicates import body_shape
+from codexlab.problems.problem import Problem, last_function, parse_quietly
+
+_DISTINCTIVE_NODES = 15
+
+
+class Leaks:
+    """Only digests are kept: the problems may not fit in memory."""
+
+    def __init__(self) -> None:
+        self._by_shape: dict[bytes, list[str]] = {}
+        self._by_first_line: dict[bytes, list[tuple[int, bytes, str]]] = {}
+        self.found: dict[str, str] = {}  # for each held-out problem that leaks, a problem whose prompt holds it
+
+    def hold_out(self, problem: Problem) -> None:
+        if problem.cases is None and (lines := _lines(problem.canonical_solution)):
+            self._by_first_line.setdefault(_digest(lines[:1]), []).append((len(lines), _digest(lines), problem.task_id))
+            with contextlib.suppress(SyntaxError, ValueError, RecursionError):
+                for shape in _shapes([last_function(parse_quietly(problem.reference))]):
+                    self._by_shape.setdefault(shape, []).append(problem.task_id)
+
+    def search(self, trained: Problem) -> None:
+        """For the same lines at any indentation, and for the same code under other names."""
+        lines = _lines(trained.prompt) if self._by_first_line else []
+        for start, line in enumerate(lines):
+            for length, whole, task_id in self._by_first_line.get(_digest([line]), []):
+                if _digest(lines[start : start + length]) == whole:
+                    self.found.setdefault(task_id, trained.task_id)
+        with contextlib.suppress(SyntaxError, ValueError, RecursionError):
+            for shape in _shapes(list(ast.walk(parse_quietly(trained.prompt)))) if lines else ():
+                self.found = dict.fromkeys(self._by_shape.get(shape, []), trained.task_id) | self.found
+
+
+def _shapes(nodes: list[ast.AST | None]) -> Iterator[bytes]:
+    for node in nodes:
+        if isinstance(node, ast.FunctionDef):
+            shape, size = body_shape(node)
+            if size >= _DISTINCTIVE_NODES:
+                yield _digest([shape])
+
+
+def _lines(text: str) -> list[str]:
+    return [stripped for line in text.split("\n") if (stripped := line.strip()) and not stripped.startswith("#")]
+
+
+def _digest(lines: list[str]) -> bytes:
+    return hashlib.blake2b("\n".join(lines).encode(errors="replace"), digest_size=12).digest()

@@ -1,0 +1,1 @@
+"""Lifting a function or a method out of its package, with just what it needs."""

@@ -1,0 +1,198 @@
+"""A codebase's functions and methods, each lifted and with the calls that are known of it."""
+
+import ast
+import contextlib
+import dataclasses
+import re
+from collections.abc import Iterator
+from typing import TypeVar
+
+from codexlab.data_pipeline.corpus.licenses import license_rejection
+from codexlab.data_pipeline.problems.codebases import Codebase
+from codexlab.data_pipeline.problems.config import MineConfig
+from codexlab.data_pipeline.problems.lifting.classes import is_abstract, is_special
+from codexlab.data_pipeline.problems.lifting.header import Header
+from codexlab.data_pipeline.problems.lifting.layout import Lifted, split
+from codexlab.data_pipeline.problems.lifting.names import Definition, Module, Names, is_overload
+from codexlab.data_pipeline.problems.lifting.pieces import decorator_name
+from codexlab.data_pipeline.problems.strengthening.fairness import describes, require_enough_words
+from codexlab.data_pipeline.problems.tracing.recordings import OWN, Arguments
+from codexlab.io.jsonl import Row
+from codexlab.problems.candidate import Unsuitable
+from codexlab.problems.functions import opening_line
+
+T = TypeVar("T")
+MOST_CALLS = 100
+_MOST_VALUES = 16
+# What these do is either their class's own affair or a matter of wording.
+_UNFAIR_SPECIAL = re.compile(
+    r"__(init|new|post_init|repr|hash|del|exit|enter|\w*state|reduce\w*|\w*attr\w*|init_\w+)__"
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Draft:
+    """All that is needed to find a function's tests. Every value is source text."""
+
+    name: str  # with its class
+    lifted: Lifted
+    is_traced: bool
+    calls: dict[str, list[Arguments]]  # by the name of the function that was called
+    objects: list[str]
+    borrowed: dict[str, list[str]]  # by parameter: what its neighbours were given under that name
+    builders: list[str]
+    docstrings: dict[str, str]
+
+    @classmethod
+    def from_fields(cls, fields: Row) -> "Draft":
+        return cls(**fields | {"lifted": Lifted(**fields["lifted"])})
+
+
+def draft_rows(codebase: Codebase, config: MineConfig, mines: bool) -> Iterator[Row]:
+    """A row for each function: a draft, or why there is none. Without `mines`, only for those that were called."""
+    drafter = _Drafter(codebase, config)
+    called = {(module, name) for module, name, _ in codebase.recordings.functions}
+    modules = {module for module, _ in called}
+    for name, file in codebase.recordings.files.items():
+        if not ((file.in_project and mines) or name in modules):
+            continue
+        source, licence = codebase.origin_of(file)
+        labels = {"source": source, "license": licence, "is_own": file.in_project, "split": codebase.split}
+        try:
+            module = drafter.names.module(name)
+        except Unsuitable as unsuitable:
+            yield labels | {"function": name, "unsuitable": unsuitable.args}
+            continue
+        for qualified, (top, function) in _functions(module, codebase).items():
+            if (file.in_project and mines) or (name, qualified) in called:
+                yield labels | {"function": f"{name}.{qualified}"} | drafter.row(top, function, qualified, licence)
+
+
+def _functions(module: Module, codebase: Codebase) -> dict[str, tuple[Definition, ast.FunctionDef]]:
+    """Of several with one name, the one that ran or else the last."""
+    found: dict[str, tuple[Definition, ast.FunctionDef]] = {}
+    ran = set()
+    for name, statements in module.bindings.items():
+        for top in statements:
+            for node in top.body if isinstance(top, ast.ClassDef) else [top]:
+                if isinstance(node, ast.FunctionDef) and not is_overload(node) and not _is_setter(node):
+                    qualified = name if node is top else f"{name}.{node.name}"
+                    if qualified not in ran:
+                        found[qualified] = Definition(module, top, name), node
+                    if (module.file.module, qualified, opening_line(node)) in codebase.recordings.functions:
+                        ran.add(qualified)
+    return found
+
+
+def _is_setter(function: ast.FunctionDef) -> bool:
+    return any(decorator_name(each) in ("setter", "deleter") for each in function.decorator_list)
+
+
+class _Drafter:
+    def __init__(self, codebase: Codebase, config: MineConfig) -> None:
+        self.names = Names(codebase.recordings.files)
+        self._config = config
+        self._recorded = codebase.recordings.functions
+        self._objects: dict[tuple[str, str], dict[str, None]] = {}
+        self._values: dict[tuple[str, str], dict[str, None]] = {}  # by module or package, and parameter
+        for (module, _, _), calls in self._recorded.items():
+            for parameter, text in (each for call in calls for each in call.items()):
+                if made := OWN.match(text.removeprefix("built(")):
+                    self._objects.setdefault((made[1], made[2]), {})[text] = None
+                elif len(text) < 100 and not OWN.search(text):
+                    for place in (module, module.partition(".")[0] + "."):
+                        self._values.setdefault((place, parameter), {})[text] = None
+
+    def row(self, top: Definition, function: ast.FunctionDef, name: str, licence: str) -> Row:
+        try:
+            self._screen(function, name, licence)
+            return {"draft": dataclasses.asdict(self._draft(top, function, name))}
+        except Unsuitable as unsuitable:
+            return {"unsuitable": unsuitable.args}
+        except Exception as error:  # however odd one function's text is, it must not end the run
+            return {"unsuitable": ("unusual_layout", f"{type(error).__name__}: {error}"[:200])}
+
+    def _screen(self, function: ast.FunctionDef, name: str, licence: str) -> None:
+        """What can be told without lifting."""
+        config = self._config
+        docstring = ast.get_docstring(function)
+        body = function.body[docstring is not None :]
+        if config.licenses and license_rejection("", licence, config.licenses):
+            raise Unsuitable("license", licence)
+        for part in name.split("."):
+            if part.startswith("_") and (not is_special(part) or _UNFAIR_SPECIAL.fullmatch(part)):
+                raise Unsuitable("private", part)
+        if not describes(docstring or "", function.name):
+            if not (config.describe_by_examples or config.describe_with):
+                raise Unsuitable("no_docstring", "it says no more than the name" if docstring else "it has none")
+        if (
+            not body
+            or is_abstract(function)
+            or not any(isinstance(node, ast.Name) for each in body for node in ast.walk(each))
+            or isinstance(body[0], ast.Raise)
+        ):
+            raise Unsuitable("constant_passes", "its body does nothing with its arguments")
+        given = function.args
+        if not (given.args or given.posonlyargs or given.kwonlyargs or given.vararg or given.kwarg):
+            raise Unsuitable("too_few_calls", "it takes no arguments")
+        if describes(docstring or "", function.name):
+            require_enough_words(function)
+
+    def _draft(self, top: Definition, function: ast.FunctionDef, name: str) -> Draft:
+        config = self._config
+        module = top.module.file.module
+        header = Header(self.names, top, function, config.max_prompt_characters + config.max_solution_characters)
+        recorded = self._recorded.get((module, name, opening_line(function)), [])
+        calls = {name: [self._in_header(header, top, each) for each in _spread(recorded, MOST_CALLS)]}
+        objects: list[str] = []
+        builders: list[str] = []
+        parameters = _parameters(function)
+        if isinstance(owner := top.statement, ast.ClassDef):
+            known = _spread(list(self._objects.get((module, top.name), {})), _MOST_VALUES)
+            objects = [text for each in known for text in self._in_header(header, top, {"self": each}).values()]
+            builders = header.members(owner).builders()
+            for each in owner.body:
+                if isinstance(each, ast.FunctionDef) and each.name in ("__init__", *builders):
+                    parameters += _parameters(each)
+        texts = [*objects, *(text for call in calls[name] for text in call.values())]
+        header.offer_members([*builders, *(step for text in texts for step in re.findall(r"\b_\.(\w+)\(", text))])
+        lifted = split(header.program())
+        if len(lifted.body) > config.max_solution_characters:
+            raise Unsuitable("too_long", f"its body has {len(lifted.body):,} characters")
+        if len(lifted.docstring) > config.max_prompt_characters:
+            raise Unsuitable("too_long", f"its docstring has {len(lifted.docstring):,} characters")
+        docstrings = {key: text for key, text in header.docstrings().items() if key != name}
+        borrowed = {each: self._borrowed(module, each) for each in parameters}
+        return Draft(name, lifted, bool(recorded), calls, objects, borrowed, builders, docstrings)
+
+    def _borrowed(self, module: str, parameter: str) -> list[str]:
+        """A name such as `x` or `value` means something else in each module."""
+        is_general = len(parameter) < 3 or parameter in ("value", "data", "obj", "other", "item", "key", "name")
+        values = self._values.get((module, parameter))
+        values = values or ({} if is_general else self._values.get((module.partition(".")[0] + ".", parameter), {}))
+        return _spread(list(values), _MOST_VALUES)
+
+    def _in_header(self, header: Header, top: Definition, arguments: Arguments) -> Arguments:
+        """With the header's names for the project's classes. A value of a class that cannot be lifted is left out."""
+
+        def name_of(found: re.Match[str]) -> str:
+            meaning = self.names.resolve(self.names.module(found[1]), found[2])
+            if isinstance(meaning, Definition) and (name := header.offer(meaning)):
+                return name
+            raise Unsuitable("unwritable_values", found[2])
+
+        renamed = {}
+        for parameter, text in arguments.items():
+            if parameter == "self":  # the method's class must come last, so it stands in for its subclasses
+                text = OWN.sub(top.name, text, count=1)
+            with contextlib.suppress(Unsuitable):
+                renamed[parameter] = OWN.sub(name_of, text)
+        return renamed
+
+
+def _parameters(function: ast.FunctionDef) -> list[str]:
+    return [each.arg for each in [*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs]]
+
+
+def _spread(items: list[T], most: int) -> list[T]:
+    return items if len(items) <= most else [items[number * len(items) // most] for number in range(most)]
