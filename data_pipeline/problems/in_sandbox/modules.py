@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import sys
 import tokenize
 import types
 from typing import Any
@@ -43,6 +44,7 @@ def _fact(value: Any) -> dict[str, Any] | None:
         place = {"module": function.__globals__["__name__"], "name": code.co_qualname, "line": code.co_firstlineno}
         return place if code.co_qualname.isidentifier() else None
     if kind is types.BuiltinFunctionType or issubclass(kind, type):
-        is_named = isinstance(value.__module__, str) and value.__qualname__.isidentifier()
+        home = sys.modules.get(value.__module__)
+        is_named = getattr(home, value.__qualname__, None) is value
         return {"module": value.__module__, "name": value.__qualname__} if is_named else None
     return {"value": literal(value)}

@@ -14,7 +14,9 @@ from typing import Any
 
 from .values import LONGEST, Unwritable, literal
 
+STATE = "__state"  # after a parameter's name, for the attributes of its value
 _MOST_OBJECTS = 5000
+_MOST_ATTRIBUTES = 40
 _MOST_STEPS = 8
 _SHORT = (type(None), bool, int, float, str, bytes)
 
@@ -38,6 +40,14 @@ class Objects:
         steps = self._steps(value)
         text = literal(value, LONGEST, self._object)
         return f"built({', '.join([text, *steps])})" if steps else text
+
+    def write_attributes(self, value: Any) -> str:
+        """Those that can be written, as a dictionary."""
+        items = []
+        for name, each in itertools.islice(attributes_of(value).items(), _MOST_ATTRIBUTES):
+            with contextlib.suppress(Unwritable):
+                items.append(f"{name!r}: {literal(each, LONGEST, self._object)}")
+        return f"{{{', '.join(items)}}}"
 
     def note_creation(self, value: Any, positional: list[Any], keywords: dict[str, Any]) -> None:
         if id(value) not in self._histories and (name := self._name_of(type(value))):

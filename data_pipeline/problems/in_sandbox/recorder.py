@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any, Protocol
 
-from .objects import Objects
+from .objects import STATE, Objects
 from .values import Unwritable
 
 # Any hook slows a hot loop several times, so it leaves a test that has shown nothing new for this many events.
@@ -171,6 +171,8 @@ class Recorder:
         for name, value in watched.given(values).items():
             with contextlib.suppress(Unwritable):
                 arguments[name] = self._objects.write(value)
+            if watched.has_self and type(value) is type(values["self"]) and frame.f_code.co_name != "__init__":
+                arguments[name + STATE] = self._objects.write_attributes(value)
         if arguments and (key := repr(arguments)) not in watched.reported:
             watched.reported.add(key)
             self._events_left = self._patience

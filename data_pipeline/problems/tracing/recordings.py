@@ -65,8 +65,7 @@ def read_recordings(lines: Iterable[str]) -> Recordings:
                     read.files[file.module] = earlier
             elif all(name.isidentifier() and is_value(text) for name, text in row["arguments"].items()):
                 module, name, first = row["function"]
-                calls = read.functions.setdefault((str(module), str(name), int(first)), [])
-                calls += [] if row["arguments"] in calls else [row["arguments"]]
+                read.functions.setdefault((str(module), str(name), int(first)), []).append(row["arguments"])
     return read
 
 
