@@ -1,7 +1,6 @@
 """`problems trace` and `problems mine`."""
 
 import collections
-import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
@@ -130,7 +129,7 @@ def _candidates(
     lifted: list[Path], config: MineConfig, describer: Describer | None, runner: Runner, work: Path
 ) -> Iterator[Candidate | Dropped]:
     def drafts() -> Iterator[Row]:
-        return (row for row in pooled_rows(lifted) if "draft" in row)
+        return (row for row in pooled_rows(lifted) if "drafts" in row)
 
     def made(label: str, rows: Iterator[Row]) -> Iterator[Candidate | Dropped]:
         tasks = making_tasks(rows, config, result_settings(config), work)
@@ -159,5 +158,6 @@ def _candidates(
 
 
 def _described(row: Row, docstring: str, model: str) -> Row:
-    lifted = with_docstring(Lifted(**row["draft"]["lifted"]), docstring)
-    return row | {"described_by": model, "draft": row["draft"] | {"lifted": dataclasses.asdict(lifted)}}
+    lifted = (vars(with_docstring(Lifted(**each["lifted"]), docstring)) for each in row["drafts"])
+    drafts = [draft | {"lifted": each} for draft, each in zip(row["drafts"], lifted, strict=True)]
+    return row | {"described_by": model, "drafts": drafts}

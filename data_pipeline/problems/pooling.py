@@ -50,13 +50,13 @@ def pooled_rows(folders: Sequence[Path]) -> Iterator[Row]:
 
 
 def _merged(row: Row, other: Row) -> Row:
-    if "draft" not in row or "draft" not in other:
-        return other | {"is_own": row["is_own"]} if "draft" in other else row
-    draft = row["draft"]
+    if "drafts" not in row or "drafts" not in other:
+        return other | {"is_own": row["is_own"]} if "drafts" in other else row
+    draft = row["drafts"][0]  # only functions are recorded in libraries, and a function has one
     name = draft["name"]
     calls = draft["calls"][name]
-    calls = [*calls, *(each for each in other["draft"]["calls"][name] if each not in calls)][:MOST_CALLS]
-    return row | {"draft": draft | {"calls": {name: calls}, "is_traced": bool(calls)}}
+    calls = [*calls, *(each for each in other["drafts"][0]["calls"][name] if each not in calls)][:MOST_CALLS]
+    return row | {"drafts": [draft | {"calls": {name: calls}, "is_traced": bool(calls)}, *row["drafts"][1:]]}
 
 
 def making_tasks(rows: Iterable[Row], config: MineConfig, settings: Row, work: Path) -> list[Task]:

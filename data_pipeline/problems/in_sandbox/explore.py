@@ -79,7 +79,7 @@ def _row(subject: Subject, trial: Trial, watched: list[str], in_docstring: list[
         "is_edge": trial.is_edge,
         "is_shown": trial.rank == RECORDED and any(case.items() <= each.items() for each in in_docstring),
         "lines": sorted(trial.lines),
-        "members": sorted(trial.members),
+        "members": sorted(trial.members | subject.promised_members),
         "kills": sorted(trial.kills),
     }
 

@@ -21,9 +21,8 @@ class Members:
     fields: frozenset[str]  # which decide what its instances are, whether or not any code names them
     indent: str
 
-    @functools.cached_property
-    def names(self) -> frozenset[str]:
-        return frozenset(self.by_name)
+    def before(self, member: ast.stmt) -> frozenset[str]:
+        return frozenset(name for name, each in self.by_name.items() if each[0].lineno < member.lineno)
 
     @functools.cached_property
     def special(self) -> frozenset[str]:
@@ -46,6 +45,7 @@ def is_field(statement: ast.stmt, owner: ast.ClassDef) -> bool:
     is_listing = any(re.search("Enum|Flag", ast.unparse(base)) for base in owner.bases)
     is_record = bool(owner.decorator_list) or any("NamedTuple" in ast.unparse(base) for base in owner.bases)
     is_setting = isinstance(statement, ast.Assign) and any(map(is_special, bound_names(statement)))
+    is_setting = is_setting and not isinstance(getattr(statement, "value", None), ast.Name)  # or it is a method
     is_declared = isinstance(statement, ast.AnnAssign) and is_record
     return is_declared or is_setting or (is_listing and isinstance(statement, ast.Assign))
 

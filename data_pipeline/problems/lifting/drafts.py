@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import dataclasses
+import functools
 import re
 from collections.abc import Iterator
 from typing import TypeVar
@@ -10,8 +11,9 @@ from typing import TypeVar
 from codexlab.data_pipeline.corpus.licenses import license_rejection
 from codexlab.data_pipeline.problems.codebases import Codebase
 from codexlab.data_pipeline.problems.config import MineConfig
+from codexlab.data_pipeline.problems.in_sandbox.objects import STATE
 from codexlab.data_pipeline.problems.lifting.classes import is_abstract, is_special
-from codexlab.data_pipeline.problems.lifting.header import Header
+from codexlab.data_pipeline.problems.lifting.header import Form, Header
 from codexlab.data_pipeline.problems.lifting.layout import Lifted, split
 from codexlab.data_pipeline.problems.lifting.names import Definition, Module, Names, is_overload
 from codexlab.data_pipeline.problems.lifting.pieces import decorator_name
@@ -24,6 +26,7 @@ from codexlab.problems.functions import opening_line
 T = TypeVar("T")
 MOST_CALLS = 100
 _MOST_VALUES = 16
+_SHORT_HEADER = 400
 # What these do is either their class's own affair or a matter of wording.
 _UNFAIR_SPECIAL = re.compile(
     r"__(init|new|post_init|repr|hash|del|exit|enter|\w*state|reduce\w*|\w*attr\w*|init_\w+)__"
@@ -42,6 +45,7 @@ class Draft:
     borrowed: dict[str, list[str]]  # by parameter: what its neighbours were given under that name
     builders: list[str]
     docstrings: dict[str, str]
+    stored: dict[str, str] | None  # for a plain constructor, the known types of its parameters
 
     @classmethod
     def from_fields(cls, fields: Row) -> "Draft":
@@ -93,20 +97,21 @@ class _Drafter:
         self.names = Names(codebase.recordings.files)
         self._config = config
         self._recorded = codebase.recordings.functions
-        self._objects: dict[tuple[str, str], dict[str, None]] = {}
+        self._receivers: dict[tuple[str, str], list[Arguments]] = {}  # by module and class
         self._values: dict[tuple[str, str], dict[str, None]] = {}  # by module or package, and parameter
-        for (module, _, _), calls in self._recorded.items():
-            for parameter, text in (each for call in calls for each in call.items()):
-                if made := OWN.match(text.removeprefix("built(")):
-                    self._objects.setdefault((made[1], made[2]), {})[text] = None
-                elif len(text) < 100 and not OWN.search(text):
-                    for place in (module, module.partition(".")[0] + "."):
-                        self._values.setdefault((place, parameter), {})[text] = None
+        for (module, name, _), calls in self._recorded.items():
+            for call in calls:
+                if receiver := {key: text for key, text in call.items() if key in ("self", "self" + STATE)}:
+                    self._receivers.setdefault((module, name.partition(".")[0]), []).append(receiver)
+                for parameter, text in call.items():
+                    if len(text) < 100 and not OWN.search(text):
+                        for place in (module, module.partition(".")[0] + "."):
+                            self._values.setdefault((place, parameter), {})[text] = None
 
     def row(self, top: Definition, function: ast.FunctionDef, name: str, licence: str) -> Row:
         try:
             self._screen(function, name, licence)
-            return {"draft": dataclasses.asdict(self._draft(top, function, name))}
+            return {"drafts": list(map(dataclasses.asdict, self._drafts(top, function, name)))}
         except Unsuitable as unsuitable:
             return {"unsuitable": unsuitable.args}
         except Exception as error:  # however odd one function's text is, it must not end the run
@@ -138,22 +143,44 @@ class _Drafter:
         if describes(docstring or "", function.name):
             require_enough_words(function)
 
-    def _draft(self, top: Definition, function: ast.FunctionDef, name: str) -> Draft:
+    def _drafts(self, top: Definition, function: ast.FunctionDef, name: str) -> list[Draft]:
+        """To be tried in turn. A method comes first with its class's own constructor, unless that fills the prompt."""
+        drafts: list[Draft] = []
+        failures = []
+        forms: tuple[Form, ...] = ("whole",) if function is top.statement else ("whole", "plain", "bare")
+        for form in forms:
+            if form == "plain" and top.statement.decorator_list:  # type: ignore[attr-defined]
+                continue
+            try:
+                drafts.append(self._draft(top, function, name, form))
+            except Unsuitable as unsuitable:
+                failures.append(unsuitable)
+                continue
+            if form != "whole" or len(drafts[0].lifted.signature) < _SHORT_HEADER:
+                break
+        if not drafts:
+            raise failures[0]
+        return drafts
+
+    def _draft(self, top: Definition, function: ast.FunctionDef, name: str, form: Form) -> Draft:
         config = self._config
         module = top.module.file.module
-        header = Header(self.names, top, function, config.max_prompt_characters + config.max_solution_characters)
+        header = Header(self.names, top, function, config.max_prompt_characters + config.max_solution_characters, form)
         recorded = self._recorded.get((module, name, opening_line(function)), [])
-        calls = {name: [self._in_header(header, top, each) for each in _spread(recorded, MOST_CALLS)]}
+        calls = {name: self._in_header(header, top, _spread(recorded, MOST_CALLS))}
         objects: list[str] = []
         builders: list[str] = []
         parameters = _parameters(function)
         if isinstance(owner := top.statement, ast.ClassDef):
-            known = _spread(list(self._objects.get((module, top.name), {})), _MOST_VALUES)
-            objects = [text for each in known for text in self._in_header(header, top, {"self": each}).values()]
-            builders = header.members(owner).builders()
+            known = self._in_header(header, top, _spread(self._receivers.get((module, top.name), []), 4 * _MOST_VALUES))
+            objects = list(dict.fromkeys(each["self"] for each in [*calls[name], *known] if "self" in each))
+            objects = _spread(objects, 2 * _MOST_VALUES)
+            builders = [] if header.constructor else header.members(owner).builders()
             for each in owner.body:
                 if isinstance(each, ast.FunctionDef) and each.name in ("__init__", *builders):
                     parameters += _parameters(each)
+        if header.constructor and not objects and not header.constructor.can_be_drawn:
+            raise Unsuitable("no_valid_input", "no object of its class was recorded")
         texts = [*objects, *(text for call in calls[name] for text in call.values())]
         header.offer_members([*builders, *(step for text in texts for step in re.findall(r"\b_\.(\w+)\(", text))])
         lifted = split(header.program())
@@ -163,7 +190,8 @@ class _Drafter:
             raise Unsuitable("too_long", f"its docstring has {len(lifted.docstring):,} characters")
         docstrings = {key: text for key, text in header.docstrings().items() if key != name}
         borrowed = {each: self._borrowed(module, each) for each in parameters}
-        return Draft(name, lifted, bool(recorded), calls, objects, borrowed, builders, docstrings)
+        hints = header.constructor.hints() if header.constructor else None
+        return Draft(name, lifted, bool(recorded), calls, objects, borrowed, builders, docstrings, hints)
 
     def _borrowed(self, module: str, parameter: str) -> list[str]:
         """A name such as `x` or `value` means something else in each module."""
@@ -172,22 +200,25 @@ class _Drafter:
         values = values or ({} if is_general else self._values.get((module.partition(".")[0] + ".", parameter), {}))
         return _spread(list(values), _MOST_VALUES)
 
-    def _in_header(self, header: Header, top: Definition, arguments: Arguments) -> Arguments:
+    def _in_header(self, header: Header, top: Definition, calls: list[Arguments]) -> list[Arguments]:
         """With the header's names for the project's classes. A value of a class that cannot be lifted is left out."""
 
-        def name_of(found: re.Match[str]) -> str:
-            meaning = self.names.resolve(self.names.module(found[1]), found[2])
-            if isinstance(meaning, Definition) and (name := header.offer(meaning)):
-                return name
-            raise Unsuitable("unwritable_values", found[2])
-
-        renamed = {}
-        for parameter, text in arguments.items():
-            if parameter == "self":  # the method's class must come last, so it stands in for its subclasses
-                text = OWN.sub(top.name, text, count=1)
+        @functools.cache
+        def name_of(module: str, name: str) -> str | None:
             with contextlib.suppress(Unsuitable):
-                renamed[parameter] = OWN.sub(name_of, text)
-        return renamed
+                meaning = self.names.resolve(self.names.module(module), name)
+                if isinstance(meaning, Definition) and not (header.constructor and meaning == top):
+                    return header.offer(meaning)
+            return None
+
+        def renamed(arguments: Arguments) -> Iterator[tuple[str, str]]:
+            for parameter, text in (header.constructor.calls(arguments) if header.constructor else arguments).items():
+                if parameter == "self" and not header.constructor:
+                    text = OWN.sub(top.name, text, count=1)  # the class comes last, so it stands in for its subclasses
+                if not parameter.endswith(STATE) and all(name_of(*each) for each in OWN.findall(text)):
+                    yield parameter, OWN.sub(lambda found: str(name_of(*found.groups())), text)
+
+        return [dict(each) for each in dict.fromkeys(tuple(renamed(call)) for call in calls)]
 
 
 def _parameters(function: ast.FunctionDef) -> list[str]:

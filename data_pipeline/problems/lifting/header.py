@@ -10,6 +10,7 @@ import typing
 from collections.abc import Iterable, Iterator
 
 from codexlab.data_pipeline.problems.lifting import classes
+from codexlab.data_pipeline.problems.lifting.constructors import PlainConstructor
 from codexlab.data_pipeline.problems.lifting.names import (
     Definition,
     Meaning,
@@ -23,6 +24,8 @@ from codexlab.data_pipeline.problems.lifting.pieces import Edit, Piece, blaming,
 from codexlab.problems.candidate import Unsuitable
 from codexlab.problems.syntax import import_lines
 
+# A class comes with its own constructor; with a plain one; or with a plain one, and without its bases and decorators.
+Form = typing.Literal["whole", "plain", "bare"]
 _SPARE_ROOM = 1.5  # for what the tests may turn out not to need
 
 
@@ -45,7 +48,11 @@ class _Gathered:
 class Header:
     """Names that clash are changed. `top` is the function, or the class of which `target` is a method."""
 
-    def __init__(self, names: Names, top: Definition, target: ast.FunctionDef, most_characters: int) -> None:
+    def __init__(
+        self, names: Names, top: Definition, target: ast.FunctionDef, most_characters: int, form: Form
+    ) -> None:
+        self._form = form
+        self.constructor: PlainConstructor | None = None
         self._names = names
         self._top = top
         self._target = target
@@ -55,9 +62,11 @@ class Header:
         if isinstance(owner := top.statement, ast.ClassDef):
             self._add_member(owner, target)
             marks = {getattr(each, "id", "") for each in target.decorator_list}
-            if not marks & {"staticmethod", "classmethod"}:
+            if form == "whole" and not marks & {"staticmethod", "classmethod"}:
                 self._has.required |= {(owner, name) for name in classes.CONSTRUCTORS}
         self._complete()
+        if form != "whole":
+            self.constructor = self._plain_constructor()
         self._most_characters = int(_SPARE_ROOM * most_characters)
 
     def offer(self, definition: Definition) -> str | None:
@@ -103,6 +112,27 @@ class Header:
             newlines_before_constant = 1 if is_constant else 3
         return text.lstrip("\n") + "\n"
 
+    def _family(self) -> list[ast.ClassDef]:
+        family = [each for each in self._has.owners if each is self._top.statement]
+        for each in family:
+            family += [base for base in self._bases(each) if base not in family]
+        return family
+
+    def _plain_constructor(self) -> PlainConstructor:
+        family = self._family()
+        methods = [each for owner in family for each in owner.body if each in self._has.members]
+        nodes = [node for each in methods if not classes.is_abstract(each) for node in ast.walk(each)]
+        own = [each for each in nodes if isinstance(each, ast.Attribute) and getattr(each.value, "id", "") == "self"]
+        missing = {each.attr for each in own} - {name for each in methods for name in bound_names(each)} - {"__class__"}
+        called = {each.func for each in nodes if isinstance(each, ast.Call)}
+        if lacking := [
+            each.attr for each in own if each.attr in missing and (each in called or classes.is_special(each.attr))
+        ]:
+            raise Unsuitable("needs_other_modules", f"self.{lacking[0]}")
+        if self._form == "bare" and any(getattr(each, "id", "") == "super" for each in nodes):
+            raise Unsuitable("needs_other_modules", "super()")
+        return PlainConstructor(self._top.name, family, missing)
+
     def _class_text(self, owner: ast.ClassDef) -> str:
         indent = self.members(owner).indent
         kept = sorted((each for each in owner.body if each in self._has.members), key=lambda each: each is self._target)
@@ -111,7 +141,10 @@ class Header:
         if summary := summary_of(owner, indent):
             text += f"\n{indent}{summary}"
             gap = "\n"
-        for number, member in enumerate(kept):
+        if is_made := owner is self._top.statement and self.constructor and self.constructor.stored:
+            text += f"\n{gap}{self.constructor.text(indent)}"
+            gap = "\n"
+        for number, member in enumerate(kept, start=bool(is_made)):
             is_method = isinstance(member, ast.FunctionDef)
             text += "\n" + ("\n" if is_method and number else gap) + self._has.members[member]
             gap = "\n" if is_method else ""
@@ -158,18 +191,23 @@ class Header:
 
     def _offer_member(self, owner: ast.ClassDef, name: str) -> None:
         statements = self._statements(owner, name)
-        if all(each in self._has.members for each in statements):
+        if self._is_replaced(owner, name) or all(each in self._has.members for each in statements):
             return
         with self._if_possible():
             self._has.required.add((owner, name))
             self._complete()
             return
-        if isinstance(first := statements[0], ast.FunctionDef):
+        if isinstance(first := statements[0], ast.FunctionDef) and first.name != "__getattr__":
             self._has.members[first] = classes.stub(owner, first, self.members(owner).indent)
+
+    def _is_replaced(self, owner: ast.ClassDef, name: str) -> bool:
+        return self._form != "whole" and name in classes.CONSTRUCTORS and owner in self._family()
 
     def _statements(self, owner: ast.ClassDef, name: str) -> list[ast.stmt]:
         """The target comes last, so its setter cannot come at all."""
         statements = self.members(owner).by_name.get(name, [])
+        if self._form != "whole":  # a bare annotation stands for an attribute
+            statements = [each for each in statements if getattr(each, "value", True)]
         return [self._target] if self._target in statements else statements
 
     def _complete(self) -> None:
@@ -179,6 +217,8 @@ class Header:
             done |= waiting
             for owner, name in sorted(waiting, key=lambda each: (self._has.names[each[0]], each[1])):
                 statements = self._statements(owner, name)
+                if self._is_replaced(owner, name):
+                    raise Unsuitable("too_long", "it needs its class's own constructor")
                 for statement in statements:
                     self._add_member(owner, statement)
                 if not statements or any("super()" in self._has.members[each] for each in statements):
@@ -196,7 +236,11 @@ class Header:
             self._has.members[statement] = classes.stub(owner, statement, members.indent)
             return
         self._has.members[statement] = ""
-        piece = piece_of(self._names, self._has.owners[owner], statement, members.names, statement is self._target)
+        piece = piece_of(
+            self._names, self._has.owners[owner], statement, members.before(statement), statement is self._target
+        )
+        if not isinstance(statement, ast.FunctionDef) and self._target.name in piece.own_attributes:
+            raise Unsuitable("unusual_layout", f"a member would have to follow {self._target.name}")
         self._has.members[statement] = piece.text(self._edits(piece, owner), members.indent)
         self._has.required |= {(owner, name) for name in piece.own_attributes}
 
@@ -208,8 +252,12 @@ class Header:
         self._has.names[statement] = name
         if isinstance(statement, ast.ClassDef):
             self._has.owners[statement] = module
-            self._has.required |= {(statement, each) for each in self.members(statement).fields}
-        piece = piece_of(self._names, module, statement, None, statement is self._target)
+            fields = self.members(statement).fields if self._form == "whole" or definition != self._top else ()
+            self._has.required |= {(statement, each) for each in fields}
+        if self._form == "bare" and definition == self._top:
+            piece = Piece(module, statement, [], [], [], set(), set(), 0)
+        else:
+            piece = piece_of(self._names, module, statement, None, statement is self._target)
         edits = self._edits(piece, statement)
         if isinstance(statement, ast.Assign | ast.AnnAssign):
             for other in set(bound_names(statement)) - {definition.name}:
@@ -235,7 +283,9 @@ class Header:
             edits += [] if getattr(reference.node, "id", "") == name else [(reference.node, name)]
             self._note_need(top, meaning, name, reference.is_early)
             if isinstance(meaning, Definition) and isinstance(meaning.statement, ast.ClassDef):
-                self._has.required.add((meaning.statement, reference.attribute))
+                is_made = reference.is_called and (reference.is_early or meaning == self._top)
+                wanted = [reference.attribute, *(classes.CONSTRUCTORS if is_made else ())]
+                self._has.required |= {(meaning.statement, each) for each in wanted}
         for name in piece.hinted:
             self._annotate(piece, top, name)
         return edits

@@ -7,9 +7,12 @@ from collections.abc import Collection, Iterable
 
 from codexlab.data_pipeline.problems.lifting.classes import CONSTRUCTORS, is_field, is_stub
 from codexlab.data_pipeline.problems.lifting.names import bound_names
+from codexlab.data_pipeline.problems.lifting.pieces import decorator_name
 from codexlab.problems.candidate import Unsuitable
 from codexlab.problems.functions import opening_line
 from codexlab.problems.problem import PAPER_STOPS, last_function, method_stops, parse_quietly
+
+_ORDERING = ("__lt__", "__le__", "__gt__", "__ge__")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,10 +109,13 @@ def _reachable(tree: ast.Module, test: str, ran: Collection[str]) -> set[ast.stm
 
     def is_needed(member: ast.stmt, owner: ast.ClassDef) -> bool:
         if not isinstance(member, ast.FunctionDef):
-            return is_field(member, owner) or not (attributes | names).isdisjoint(bound_names(member))
+            is_alias = f"{owner.name}.{getattr(getattr(member, 'value', None), 'id', '')}" in ran
+            return is_alias or is_field(member, owner) or not (attributes | names).isdisjoint(bound_names(member))
         is_named = member.name in own or (member.name in CONSTRUCTORS and owner.name in made)
-        is_aliased = any(member.name == getattr(getattr(each, "value", None), "id", "") for each in kept)
-        return not is_stub(member) and (f"{owner.name}.{member.name}" in ran or is_named or is_aliased)
+        is_named = is_named or (
+            member.name in _ORDERING and "total_ordering" in map(decorator_name, owner.decorator_list)
+        )
+        return not is_stub(member) and (f"{owner.name}.{member.name}" in ran or is_named)
 
     note([parse_quietly(test)])
     names.update(bound_names(tree.body[-1]), ["annotations"] if is_postponed else [])
@@ -125,6 +131,8 @@ def _reachable(tree: ast.Module, test: str, ran: Collection[str]) -> set[ast.stm
                 if member not in kept and (member is last_function(tree) or is_needed(member, statement)):  # type: ignore[arg-type]
                     kept.add(member)
                     note([member])
+                    early = [member] if not isinstance(member, ast.FunctionDef) else member.decorator_list
+                    own.update(node.id for each in early for node in ast.walk(each) if isinstance(node, ast.Name))
     for statement in kept:
         if isinstance(statement, ast.ImportFrom):
             statement.names = [each for each in statement.names if (each.asname or each.name) in names]

@@ -32,6 +32,7 @@ class Reference:
     attribute: str  # what is asked of it
     is_early: bool  # whether the statement needs it at once, and not only when it is called
     decorator: str = ""  # if it is part of one
+    is_called: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Piece:
     attributes: set[str]  # of any object
     own_attributes: set[str]  # of `self` or of its class
     characters: int  # of code: docstrings may yet be cut
+    bases: list[ast.expr | ast.keyword] = dataclasses.field(default_factory=list)
 
     def text(self, edits: list[Edit], indent: str = "") -> str:
         """Moved to the margin, or for a member to `indent`."""
@@ -53,7 +55,7 @@ class Piece:
         marks = [each if isinstance(each, str) else self._edited(each, edits) for each in self.decorators]
         lines = [f"{indent}@{mark}" for mark in marks]
         if isinstance(statement, ast.ClassDef) and not indent:
-            bases = ", ".join(self._edited(each, edits) for each in [*statement.bases, *statement.keywords])
+            bases = ", ".join(self._edited(each, edits) for each in self.bases)
             return "\n".join([*lines, f"class {statement.name}{f'({bases})' if bases else ''}:"])
         rest = self.module.lines[(statement.end_lineno or 0) - 1][statement.end_col_offset :].decode(errors="replace")
         text = self._edited(statement, edits) + (rest if rest.lstrip().startswith("#") else "")
@@ -80,7 +82,7 @@ class Piece:
 def piece_of(
     names: Names, module: Module, statement: ast.stmt, siblings: frozenset[str] | None, is_target: bool
 ) -> Piece:
-    """`siblings` are the names in its class, if it is a member."""
+    """For a member, `siblings` are the names that its class has bound before it."""
     key = statement, is_target
     if key not in module.pieces:
         try:
@@ -120,8 +122,10 @@ def _piece(
     characters = sum(map(len, module.lines[statement.lineno - 1 : statement.end_lineno]))
     parts = [each for each in ast.iter_child_nodes(statement) if each not in written]
     late = statement.body if isinstance(statement, ast.FunctionDef) else []
+    bases: list[ast.expr | ast.keyword] = []
     if isinstance(statement, ast.ClassDef) and siblings is None:
-        parts = [*statement.bases, *statement.keywords]
+        bases = [*statement.bases, *statement.keywords]
+        parts = [*bases]
         characters = 50
     elif isinstance(statement, ast.FunctionDef):
         characters -= len(ast.get_docstring(statement, clean=False) or "")
@@ -132,6 +136,10 @@ def _piece(
     hints = set() if is_shell else set(annotations(statement))
     own = set() if is_shell else local_names(statement)
     own_attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute) and _is_own(node.value)}
+    own_attributes |= {name for node in nodes for name in _implied(node)}
+    called = {getattr(node, "func", None) for node in nodes} | {
+        each.value for each in bases if isinstance(each, ast.keyword)
+    }
     references = []
     for part in parts:
         decorator = ast.unparse(part) if part in written else ""
@@ -141,12 +149,16 @@ def _piece(
                 continue
             with blaming(decorator):
                 reference = _reference(names, module, root, chain, own)
-            references.append(dataclasses.replace(reference, is_early=part not in late, decorator=decorator))
+            references.append(
+                dataclasses.replace(
+                    reference, is_early=part not in late, decorator=decorator, is_called=reference.node in called
+                )
+            )
     standard = {getattr(each.node, "id", "") for each in references if isinstance(each.meaning, Standard)}
-    require_pure(nodes, used - standard)
+    require_pure(nodes, {name for name in used - standard if not re.search("(?i)cache|memo", name)})
     hinted = sorted({name for each in hints for name in re.findall(r"(?<![\w.])[^\W\d]\w*", _hint_text(each))})
     attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
-    return Piece(module, statement, decorators, references, hinted, attributes, own_attributes, characters)
+    return Piece(module, statement, decorators, references, hinted, attributes, own_attributes, characters, bases)
 
 
 @contextlib.contextmanager
@@ -159,6 +171,22 @@ def blaming(decorator: str) -> Iterator[None]:
 
 def _hint_text(hint: ast.expr) -> str:
     return re.sub(r"(?<=Literal)\[.*?\]", "", ast.unparse(hint))
+
+
+def _implied(node: ast.AST) -> list[str]:
+    """The special methods that this calls on `self`, or on its class."""
+    match node:
+        case ast.Call(func=ast.Name(id="cls") | ast.Attribute(attr="__class__") | ast.Call(func=ast.Name(id="type"))):
+            return ["__init__", "__new__"]
+        case ast.Call(func=ast.Name(id="len" | "str" as name), args=[ast.Name(id="self")]):
+            return [f"__{name}__"]
+        case ast.For(iter=ast.Name(id="self")) | ast.comprehension(iter=ast.Name(id="self")):
+            return ["__iter__"]
+        case ast.Subscript(value=ast.Name(id="self"), ctx=ast.Load()):
+            return ["__getitem__"]
+        case ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[ast.Name(id="self")]):
+            return ["__contains__"]
+    return []
 
 
 def _is_own(node: ast.expr) -> bool:
@@ -184,6 +212,10 @@ def _reference(names: Names, module: Module, root: ast.expr, chain: list[ast.exp
     assert isinstance(root, ast.Name)
     steps = [each for each in chain if isinstance(each, ast.Attribute)]
     meaning = names.resolve(module, root.id)
+    if isinstance(meaning, Standard) and meaning.binds_package and steps:
+        imported = {alias.name for each in module.bindings.get(root.id, []) for alias in getattr(each, "names", [])}
+        inner = f"{root.id}.{steps[0].attr}"
+        meaning = dataclasses.replace(meaning, module=inner) if inner in imported else meaning
     wishes = [root.id]
     replaced: ast.expr = root
     while isinstance(meaning, OtherModule):

@@ -12,12 +12,12 @@ _OUTSIDE_WORLD = re.compile(
     r"|threading|getpass|sysconfig|linecache|tokenize|gc|pkgutil|mimetypes|zoneinfo|ctypes|signal|traceback|asyncio"
     r"|multiprocessing|ssl|select|site|fileinput|pwd|grp|tarfile|zipfile|tkinter|webbrowser|sqlite3|urllib\.request"
     r"|open|input|globals|eval|exec|__import__|breakpoint|(io|codecs|gzip)\.open|uuid\.(uuid[14]|getnode)"
-    r"|datetime.*\.(now|utcnow|today)|numpy\.(random|load\w*|save\w*|genfromtxt|fromfile|memmap|empty\w*|_\w+))(\..*)?"
+    r"|datetime.*\.(now|utcnow|today)|numpy\.(random|load\w*|save\w*|genfromtxt|fromfile|memmap|_\w+))(\..*)?"
 )
 _HARMLESS = re.compile(
-    r"(os\.(fspath|PathLike|sep|curdir|pardir|extsep)|threading\.R?Lock|socket\.(inet_\w+|AF_\w+|error|[hn]to[hn][ls])"
+    r"(os\.(fspath|PathLike|sep|curdir|pardir|extsep|altsep|linesep|pathsep|name)|threading\.R?Lock|socket\.(inet_\w+|AF_\w+|error|[hn]to[hn][ls])"
     r"|os\.path\.(join|basename|dirname|split|splitext|normpath|isabs|commonprefix|commonpath|sep)"
-    r"|sys\.(maxsize|maxunicode|float_info|intern|version_info)|inspect\.(cleandoc|is\w+))(\..*)?"
+    r"|sys\.(maxsize|maxunicode|float_info|intern|version_info|byteorder|implementation)|inspect\.(cleandoc|is\w+))(\..*)?"
 )
 _FILE_METHODS = re.compile(
     r"\.(exists|is_file|is_dir|is_symlink|read_\w+|write_\w+|iterdir|r?glob|mkdir|unlink|touch|stat|open|cwd|home"

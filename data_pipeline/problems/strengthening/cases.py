@@ -2,6 +2,8 @@
 
 import ast
 import dataclasses
+import functools
+import re
 
 from codexlab.io.jsonl import Row
 from codexlab.problems.recorded_calls import assertion
@@ -9,7 +11,7 @@ from codexlab.problems.recorded_calls import assertion
 _LONGEST_EXAMPLE = 240
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Case:
     setup: tuple[str, ...]
     call: str
@@ -37,6 +39,10 @@ class Case:
         lines = [*(f">>> {each}" for each in self.setup), f">>> {self.call}"]
         lines += [self.result] if self.result != "None" else [] if self.after else [f"{lines.pop()} is None", "True"]
         return "".join(f"{line}\n" for line in [*lines, *(f">>> {name}\n{value}" for name, value in self.after)])
+
+    @functools.cached_property
+    def words(self) -> frozenset[str]:
+        return frozenset(re.findall(r"\w+", " ".join([*self.setup, self.call])))
 
     @property
     def can_be_shown(self) -> bool:

@@ -95,12 +95,9 @@ def _plainness(case: Case) -> tuple[bool, int, int]:
     return case.is_edge, case.rank, abs(len(case.example) - 50)
 
 
-def _news(case: Case, chosen: Sequence[Case]) -> tuple[bool, bool, int, int]:
-    """An answer that is its own argument shows little."""
+def _news(case: Case, chosen: Sequence[Case]) -> tuple[bool, bool, int, float]:
+    """Another answer, other lines, and then another input. An answer that is its own argument shows little."""
     like = sum(each.answer == case.answer for each in chosen)
-    return (
-        not case.echoes,
-        not like,
-        len(case.lines - _lines(chosen)),
-        -like - sum(each.lines == case.lines for each in chosen),
-    )
+    paths = sum(each.lines == case.lines for each in chosen)
+    likeness = max((len(case.words & each.words) / len(case.words | each.words) for each in chosen), default=0)
+    return not like, not case.echoes or not all(each.echoes for each in chosen), -like - paths, -round(likeness, 1)

@@ -55,19 +55,16 @@ def with_docstring(lifted: Lifted, docstring: str) -> Lifted:
 
 
 def _make(row: Row, config: MineConfig, sandbox: Sandbox) -> Candidate | Dropped:
-    try:
-        problem = _problem(row, Draft.from_fields(row["draft"]), config, sandbox)
-    except Unsuitable as unsuitable:
-        return Dropped(row["task_id"], *unsuitable.args, source=row["source"])
-    except (
-        SyntaxError,
-        ValueError,
-        LookupError,
-        TypeError,
-        RecursionError,
-    ) as error:  # the sandbox's reply is not trusted
-        return Dropped(row["task_id"], "unusual_layout", f"{type(error).__name__}: {error}"[:200], row["source"])
-    return Candidate(problem, project=problem.source.partition(" ")[0])
+    failures = []
+    for draft in map(Draft.from_fields, row["drafts"]):
+        try:
+            return Candidate(_problem(row, draft, config, sandbox), project=row["source"].partition(" ")[0])
+        except Unsuitable as unsuitable:
+            failures.append(unsuitable.args)
+        except (SyntaxError, ValueError, LookupError, TypeError, RecursionError) as error:  # no reply is trusted
+            failures.append(("unusual_layout", f"{type(error).__name__}: {error}"[:200]))
+    reason, detail = failures[0]
+    return Dropped(row["task_id"], reason, detail, row["source"])
 
 
 def _problem(row: Row, draft: Draft, config: MineConfig, sandbox: Sandbox) -> Problem:
@@ -82,7 +79,9 @@ def _problem(row: Row, draft: Draft, config: MineConfig, sandbox: Sandbox) -> Pr
     facts = unstated_facts(function, Stated(lifted.signature + docstring))
     most = _ONLY_EXAMPLES if origin == BY_EXAMPLES else config.max_added_examples
     fewest = (
-        most if origin == BY_EXAMPLES else _FORMAT_EXAMPLES * (origin != BY_AUTHOR or choosing.shows_no_format(cases))
+        most
+        if origin == BY_EXAMPLES
+        else _FORMAT_EXAMPLES * (origin != BY_AUTHOR or draft.stored is not None or choosing.shows_no_format(cases))
     )
     examples = choosing.choose_examples(cases, facts, most, fewest)
     fair = choosing.fair_cases(cases, examples, facts)

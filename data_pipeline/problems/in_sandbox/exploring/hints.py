@@ -108,12 +108,14 @@ def likely_type(parameter: inspect.Parameter, docstring: str, usage: Usage, name
     classes = {name: each for name, each in namespace.items() if getattr(each, "__module__", "") == "solution"}
     classes = {name: each for name, each in classes.items() if inspect.isclass(each)}
     default = type(parameter.default) if parameter.default not in (parameter.empty, None) else None
-    checked = [kind for each in usage.checked if (kind := evaluated(each, namespace)) is not Unknown]
+    asked = (evaluated(each, namespace) for each in usage.checked)
+    checked = [kind for each in asked for kind in (each if isinstance(each, tuple) else [each])]
+    checked = [each for each in checked if inspect.isclass(each) and each is not Unknown]
     signs = [
         evaluated(parameter.annotation, namespace),
         stated_type(parameter.name, docstring, classes),
         default if default is not object and not callable(parameter.default) else None,
-        typing.Union[tuple(checked)] if checked and all(checked) else None,  # noqa: UP007
+        typing.Union[tuple(checked)] if checked else None,  # noqa: UP007
         _class_with(usage.attributes, parameter.name, classes) if not usage.kind else None,
         usage.kind,
         next((kind for pattern, kind in _NAMES.items() if re.fullmatch(pattern, parameter.name)), None),

@@ -221,6 +221,8 @@ class Inputs:
         slots = {}
         for each in parameters:
             usage = self._usages.of(node, each.name)
+            if owner is subject.owner and name == "__init__" and each.name in (self._request["stored"] or {}):
+                each = each.replace(annotation=self._request["stored"][each.name])
             kind = likely_type(each, docstring, usage, subject.namespace)
             seen = [case[each.name] for key in names for case in self._calls.get(key, []) if each.name in case]
             borrowed = [text for text in self._request["borrowed"].get(each.name, []) if self._fits(text, kind)]

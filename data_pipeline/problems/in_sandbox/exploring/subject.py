@@ -96,6 +96,12 @@ class Subject:
         listed = [] if self.is_property else list(inspect.signature(self.function).parameters.values())
         self.parameters = listed[self.has_receiver :]
 
+    @functools.cached_property
+    def promised_members(self) -> set[str]:
+        """A class cannot be made without the methods that its bases leave abstract."""
+        pairs = ((name, base) for name, kind in self.classes.items() for base in getattr(kind, "__mro__", ()))
+        return {f"{name}.{each}" for name, base in pairs for each in getattr(base, "__abstractmethods__", ())}
+
     def arguments(self, case: Case, variables: dict[str, str]) -> str:
         return argument_list(self.parameters, case | variables)
 

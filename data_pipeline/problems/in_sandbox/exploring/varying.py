@@ -3,9 +3,10 @@
 import ast
 import copy
 import random
+import re
 import string
 
-from .drawing import Drawer
+from .drawing import WORDS, Drawer
 
 _ALPHABETS = (string.digits, "abcdef", string.ascii_lowercase, "ABCDEF", string.ascii_uppercase)
 
@@ -33,7 +34,15 @@ def varied(text: str, drawer: Drawer, draws: random.Random, is_bold: bool, near:
             start = draws.randrange(len(node.keys))
             gone = slice(None) if is_bold and draws.random() < 0.3 else slice(start, start + 1)
             del node.keys[gone], node.values[gone]
-    return ast.unparse(tree)
+    return ast.unparse(_Signs().visit(tree))
+
+
+class _Signs(ast.NodeTransformer):
+    """A changed number may stand after a minus: `--1` becomes `1`, and `-0` becomes `0`."""
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        value = getattr(node.operand, "value", None)
+        return ast.Constant(abs(value)) if isinstance(value, int | float) and value <= 0 else node
 
 
 def _number(value: float, drawer: Drawer, draws: random.Random, is_bold: bool, near: list[float]) -> float:
@@ -42,13 +51,24 @@ def _number(value: float, drawer: Drawer, draws: random.Random, is_bold: bool, n
     options = [value + step, abs(value - step), value * 2, value / 2, value * draws.uniform(0.5, 1.5), *map(abs, near)]
     if is_bold:
         marks = [each + draws.choice([0, 0, step, -step]) for each in drawer.numbers]
-        options = [-value, 0, 1, value * 10, value * 1000, value / 10, *draws.sample(marks, min(len(marks), 8))]
+        options = [-value, -value, 0, 1, value * 10, value * 1000, value / 10, *draws.sample(marks, min(len(marks), 8))]
     new = draws.choice(options)
     return int(new) if kind is int else float(f"{new:.4g}")
 
 
 def _text(value: str, drawer: Drawer, draws: random.Random, is_bold: bool) -> str:
     at = draws.randrange(len(value) or 1)
+    if not is_bold and draws.random() < 0.7 and (runs := list(re.finditer(r"[a-z]{2,}|[A-Z][a-z]+|[1-9]\d*", value))):
+        run = draws.choice(runs)
+        word = draws.choice(WORDS).lower()
+        new = (
+            str(draws.randint(1, 2 * int(run[0][:9])))
+            if run[0].isdigit()
+            else word.title()
+            if run[0].istitle()
+            else word
+        )
+        return value[: run.start()] + new + value[run.end() :]
     if not is_bold:
         alphabet = next((each for each in _ALPHABETS if value[at : at + 1] in each), None)
         return value[:at] + draws.choice(alphabet) + value[at + 1 :] if alphabet and value else value
