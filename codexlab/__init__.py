@@ -33,6 +33,7 @@ from codexlab.outputs.version import VERSION as __version__
 from codexlab.problems.chains import ChainsConfig, make_chains
 from codexlab.recipes.config import EvaluationPlan, ProblemSources, Recipe, load_recipe
 from codexlab.recipes.run import run_recipe
+from codexlab.report.datasets import show_problems
 from codexlab.report.page import write_report
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.stage import sample
@@ -103,6 +104,7 @@ __all__ = [
     "run_recipe",
     "run_scaling",
     "sample",
+    "show_problems",
     "study_bleu",
     "study_estimator",
     "study_temperature",

@@ -167,12 +167,14 @@ class _Filter:
         for problem in self._problems:
             task_id = problem.task_id
             rate = rates[problem.task_id]["pass_rate"]
-            if task_id not in held:
-                yield Dropped(task_id, "prompt_too_long" if task_id in too_long else "no_sample_passed")
+            if task_id in too_long and task_id not in held:
+                yield Dropped(task_id, "prompt_too_long", f"{len(problem.prompt):,} characters")
+            elif task_id not in held:
+                yield Dropped(task_id, "no_sample_passed", f"of {rates[task_id]['samples']}")
             elif not references.get(task_id, True):
-                yield Dropped(task_id, "reference_fails")
+                yield Dropped(task_id, "reference_fails", f"in one of {config.reruns + 1} runs")
             elif not held[task_id]:
-                yield Dropped(task_id, "not_repeatable")
+                yield Dropped(task_id, "not_repeatable", f"in {config.reruns} reruns")
             elif rate is not None and not config.min_pass_rate <= rate <= config.max_pass_rate:
                 yield Dropped(task_id, "too_hard" if rate < config.min_pass_rate else "too_easy", f"{rate:g}")
             else:

@@ -17,6 +17,7 @@ from codexlab.io.progress import is_main_process
 from codexlab.outputs.command import Command
 from codexlab.outputs.folder import Result
 from codexlab.recipes.summary import describe_run
+from codexlab.report.datasets import describe_shown
 from codexlab.report.page import VIEWS
 from codexlab.report.scaling import fit_table
 from codexlab.report.tables import Table, breakdown_table, comparison_table, corpus_table, scores_table
@@ -34,6 +35,10 @@ def _describe_scores(result: Result) -> str:
     failures = ", ".join(f"{kind} {count:,}" for kind, count in scores["failures"].items())
     ending = f"Failures: {printable(failures) or 'none'}\nOutput: {result.out}"
     return "\n\n".join([*(table.as_text() for table in tables if table), ending])
+
+
+def _describe_dataset(result: Result) -> str:
+    return f"{describe_shown(result.counts)}\nOutput: {result.out}"
 
 
 def _table_of(tabulate: Callable[[Row], Table]) -> Callable[[Result], str]:
@@ -55,11 +60,12 @@ COMMANDS = {
     "corpus pack": Command(codexlab.pack_corpus),
     "tokenizer extend": Command(codexlab.extend_tokenizer),
     "tokenizer train": Command(codexlab.train_tokenizer),
-    "problems trace": Command(codexlab.trace_problems),
-    "problems mine": Command(codexlab.mine_problems),
+    "problems trace": Command(codexlab.trace_problems, _describe_dataset),
+    "problems mine": Command(codexlab.mine_problems, _describe_dataset),
     "problems import": Command(codexlab.import_problems),
     "problems chains": Command(codexlab.make_chains),
     "problems filter": Command(codexlab.filter_problems),
+    "problems show": Command(codexlab.show_problems, describe_shown),
     "train": Command(codexlab.train_model, packaged="train"),
     "scaling run": Command(codexlab.run_scaling, _table_of(fit_table), packaged="scaling"),
     "scaling fit": Command(codexlab.fit_scaling, _table_of(fit_table)),

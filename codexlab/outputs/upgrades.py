@@ -10,7 +10,7 @@ from codexlab.io.secrets import without_stored_secrets
 
 # Raised with every fix that would change a stored result, and every change to what an unset setting means. A folder
 # keeps the revision that it was started under; the first release's, which store none, have 0.
-REVISION = 1
+REVISION = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,9 +39,19 @@ def _holds_a_secret(folder: Path, manifest: Row) -> bool:
     return manifest["stage"] == "corpus build" and bool(without_stored_secrets(manifest) != manifest)
 
 
+def _holds_a_host_path(folder: Path, manifest: Row) -> bool:
+    tests = (
+        (row["test"] for _, row in read_jsonl(folder / "problems.jsonl"))
+        if manifest["stage"] == "problems trace"
+        else ()
+    )
+    return any(re.search(r"/(site-packages|lib/python3|pytest-of-|codexlab-\w)", test) for test in tests)
+
+
 FIXES = [
     Fix(1, _lacks_a_download, "did not try a failed download again, so it may lack what a server failed to send"),
     Fix(1, _holds_a_secret, "stored a URL's password or token in manifest.json, and perhaps in dropped.jsonl"),
+    Fix(2, _holds_a_host_path, "recorded the test runner's own calls, so some tests hold this machine's paths"),
 ]
 
 

@@ -43,5 +43,5 @@ class Sample:
         if problem.signature:  # a whole program, which has a signature and perhaps a docstring of its own
             with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError, KeyError):
                 functions = {each.name: each for each in functions_in(self.code, parse_quietly(self.code))}
-                return functions[problem.entry_point].body
+                return functions[".".join(filter(None, [problem.entry_point, problem.method]))].body
         return self.code

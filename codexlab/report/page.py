@@ -13,6 +13,7 @@ from codexlab.io.jsonl import Row
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result
 from codexlab.report.browser import browser_data
+from codexlab.report.datasets import STAGES, browser_rows
 from codexlab.report.figures import Figure
 from codexlab.report.outputs import GRADED, Finished, find_finished
 from codexlab.report.probes import PROBES
@@ -71,7 +72,9 @@ def write_page(outputs: Sequence[Finished], folder: Path, summary: Row | None, p
     sections = [section for section in _sections(outputs) if section.parts]
     sections += [Section("Sizes", "", [Part("", [scale_table(summary["sizes"])])])] if summary else []
     browsable = [each for each in outputs if each.stage in GRADED]
-    script = (_HERE / "browser.js").read_text(encoding="utf-8")
+    datasets = [each for each in outputs if each.stage in STAGES]
+    scripts = {"browser.js": browsable, "datasets.js": datasets}
+    script = "".join((_HERE / name).read_text(encoding="utf-8") for name, shown in scripts.items() if shown)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -91,6 +94,8 @@ def write_page(outputs: Sequence[Finished], folder: Path, summary: Row | None, p
             draw=draw,
             runs=[each.name for each in browsable],
             browsed=(browser_data(each, problems) for each in browsable),
+            datasets=[each.name for each in datasets],
+            dataset_rows=(list(browser_rows(each.path)) for each in datasets),
             script=script,
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )
@@ -110,5 +115,8 @@ def _sections(outputs: Sequence[Finished]) -> Iterator[Section]:
         if view is VIEWS["scaling fit"]:
             yield training_section([each for each in outputs if each.stage == "train"])
         shown = [each for stage in VIEWS if VIEWS[stage] is view for each in results[stage]]
-        parts = [Part("", [view.table(counts)], [*filter(None, [view.figure(counts)])], name) for name, counts in shown]
+        parts = [
+            Part("", [view.table(counts), *view.more_tables(counts)], [*filter(None, [view.figure(counts)])], name)
+            for name, counts in shown
+        ]
         yield Section(view.title, view.paper, parts)

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.outputs.contents import require_intact
+from codexlab.report.datasets import STAGES, dataset_tables
 from codexlab.report.figures import Figure, Series
 from codexlab.report.outputs import Finished
-from codexlab.report.tables import Table, corpus_table, funnel_table, training_table
+from codexlab.report.tables import Table, corpus_table, training_table
 from codexlab.report.views import Part, Section, View
 from codexlab.train.files import METRICS
 
@@ -91,13 +92,14 @@ def _saving_figure(counts: Row) -> Figure | None:
 _PROBLEMS = View(
     "Problems",
     "10,000 contest problems and about 40,000 traced functions, filtered by 100 samples each.",
-    lambda c: funnel_table("problems", c["candidates"], c["dropped"], {"kept": c["kept"]}),
+    lambda c: dataset_tables(c)[0],
     lambda c: _funnel_figure("problems", {"kept": c["kept"]}, c["dropped"], f"{c['candidates']:,} were considered."),
+    lambda c: dataset_tables(c)[1:],
 )
 DATA = {
     "corpus build": View("Corpus", "179 GB became 159 GB.", corpus_table, _corpus_figure),
     "tokenizer extend": View(
         "Whitespace tokens", "About 30% fewer tokens than GPT-3's.", _saving_table, _saving_figure
     ),
-    **dict.fromkeys(["problems trace", "problems import", "problems chains", "problems filter"], _PROBLEMS),
+    **dict.fromkeys(STAGES, _PROBLEMS),
 }

@@ -14,6 +14,7 @@ class View:
     paper: str  # what the paper found
     table: Callable[[Row], Table]
     figure: Callable[[Row], Figure | None] = lambda counts: None
+    more_tables: Callable[[Row], Sequence[Table]] = lambda counts: ()
 
 
 @dataclasses.dataclass(frozen=True)

@@ -69,7 +69,8 @@ def _parser(
                 flags |= _add_flag(parser, *setting)
         elif positional:
             many = any(typing.get_origin(option) is Sequence for option in alternatives(annotations[name]))
-            parser.add_argument(name, metavar=name.upper(), nargs="+" if many else None, help=helps[name])
+            count = "+" if many else "?" if parameter.default is None else None
+            parser.add_argument(name, metavar=name.upper(), nargs=count, help=helps[name])
         else:
             flags |= _add_flag(parser, name, annotations[name], parameter.default, helps[name])
     parser.add_argument("--json", action="store_true", default=False, help="Print the result as JSON.")

@@ -22,6 +22,7 @@ from codexlab.distributed.executors.running import Runner
 from codexlab.distributed.executors.task import Task, forget_tasks, task_folder
 from codexlab.io.files import StrPath, as_names, read_json, write_jsonl
 from codexlab.io.jsonl import Row, read_jsonl
+from codexlab.io.progress import warn
 from codexlab.outputs.corpus_files import SPLITS, Corpus
 from codexlab.outputs.fingerprints import digest, file_digest
 from codexlab.outputs.folder import Downloads, Output, Result
@@ -108,6 +109,8 @@ def _build(stage: str, found: list[Project], out: StrPath, config: MineConfig, o
         forget_failures(recorded)
         forget_tasks(folder / _RECORDED, keep=[task.folder for task in recorded])
         forget_tasks(folder / WORK)
+        if not counts["kept"]:
+            warn(f"no function became a problem. `codexlab problems show {out}` says why.")
         counts["calls_recorded"] = sum(each["calls"] for each in summaries)
         return output.finish(counts | {"projects_not_run": sum(not each["ran"] for each in summaries)})
 

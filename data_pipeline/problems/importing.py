@@ -101,7 +101,8 @@ def check_files(names: Sequence[str]) -> tuple[str, str]:
             with long_integers():
                 fingerprint = digest([fingerprint, repr(set_columns)])
                 older = digest([older, repr(row)])
-        require(fingerprint != before, f"{path} holds no problems.")
+        # A stage may have kept nothing. Its funnel still counts where folders are merged.
+        require(fingerprint != before or made_with(path), f"{path} holds no problems.")
     return fingerprint, older
 
 

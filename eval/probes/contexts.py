@@ -43,7 +43,7 @@ def mutated_tasks(
     made = []
     for task in tasks:
         # A function of the task's name would be the task, or be taken for it.
-        others = [each for each in bugs if not re.search(rf"\bdef {task.entry_point}\b", each.reference)]
+        others = [each for each in bugs if not re.search(rf"\b(def|class) {task.entry_point}\b", each.reference)]
         require(
             len(others) >= _EXAMPLES,
             f"{task.task_id} needs {_EXAMPLES} other problems with a solution that a bug can be put in, and there are "

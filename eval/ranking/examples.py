@@ -10,6 +10,7 @@ from codexlab.problems.problem import Problem, parse_quietly
 _MOST_EXAMPLES = 10
 _LONGEST_CALL = 2000
 _IN_WORDS = re.compile(r"\b(?:Input:|For(?= \w+ ?=))(.{1,2000}?)[\s,]*(?:Output\b|the (?:output|result|sum)\b)", re.S)
+_DOCTEST = re.compile(r">>> (.*(?:\n[ \t]*\.\.\. .*)*)(\n\s*Traceback)?")
 _UNREADABLE = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
 
 
@@ -20,6 +21,14 @@ def example_arguments(problem: Problem) -> list[str]:
     calls = [call for start in starts if (call := _call_at(text[start.end() : start.end() + _LONGEST_CALL]))]
     arguments = (", ".join(map(ast.unparse, [*call.args, *call.keywords])) for call in calls or _calls_in_words(text))
     return list(dict.fromkeys(arguments))[:_MOST_EXAMPLES]
+
+
+def example_statements(problem: Problem) -> list[str]:
+    """The docstring's doctests, if they name the entry point: a method's must first make its object."""
+    shown = (each for each, error in _DOCTEST.findall(problem.docstring) if not error)
+    sources = [re.sub(r"\n\s*\.\.\. ", "\n", each) for each in shown]
+    is_used = any(re.search(rf"(?<![\w.]){re.escape(problem.entry_point)}\b", each) for each in sources)
+    return [each for each in sources if not re.search(r"\bimport\b", each)][: 5 * _MOST_EXAMPLES] if is_used else []
 
 
 def _call_at(after_bracket: str) -> ast.Call | None:
