@@ -59,7 +59,8 @@ def file_rows(root: Path, module: str = "") -> Iterator[Row]:
     for path in [root] if root.is_file() else visible_files(root, _NOT_ITS_OWN):
         is_inside = path.suffix == ".py" and path.is_file() and path.resolve().is_relative_to(root.resolve())
         if is_inside and path.stat().st_size < _LARGEST_FILE:
-            text = decode_source(path.read_bytes()) or "\0"  # which is then reported as unreadable
+            text = decode_source(path.read_bytes())
+            text = "\0" if text is None else text  # which is then reported as unreadable
             if file := _source_file(path.relative_to(base), text, is_named=path == root):
                 yield vars(file) | {"in_project": not module or f"{file.module}.".startswith(f"{module}.")}
 

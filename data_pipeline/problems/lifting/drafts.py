@@ -156,7 +156,8 @@ class _Drafter:
             except Unsuitable as unsuitable:
                 failures.append(unsuitable)
                 continue
-            if form != "whole" or len(drafts[0].lifted.signature) < _SHORT_HEADER:
+            is_enough = len(drafts[0].lifted.signature) < _SHORT_HEADER if form == "whole" else True
+            if is_enough and not getattr(top.statement, "bases", None):
                 break
         if not drafts:
             raise failures[0]

@@ -2,7 +2,9 @@
 
 import ast
 import dataclasses
+import io
 import re
+import tokenize
 from collections.abc import Collection, Iterable
 
 from codexlab.data_pipeline.problems.lifting.classes import CONSTRUCTORS, is_field, is_stub
@@ -81,6 +83,23 @@ def trimmed(program: str, test: str, ran: Collection[str]) -> str:
             lines[statement.lineno - 1] = ast.unparse(statement)
     text = "\n".join(each for each in lines if each is not None).lstrip("\n")
     return re.sub(r"(?m)^(class .*:\n)\n+", r"\1", text)
+
+
+def without_remarks(lifted: Lifted) -> Lifted:
+    """The header's helpers lose their docstrings and their lines of comment."""
+    tree = parse_quietly(lifted.program)
+    target = last_function(tree)
+    lines: list[str | None] = list(lifted.signature.split("\n"))
+    for node in ast.walk(tree):
+        is_helper = isinstance(node, ast.FunctionDef) and node.lineno < opening_line(target or node)
+        if isinstance(node, ast.FunctionDef) and is_helper and ast.get_docstring(node) and node.body[1:]:
+            first, second = node.body[:2]
+            if node.lineno < first.lineno <= (first.end_lineno or 0) < opening_line(second):
+                lines[first.lineno - 1 : opening_line(second) - 1] = [None] * (opening_line(second) - first.lineno)
+    for token in tokenize.generate_tokens(io.StringIO(lifted.program).readline):
+        if token.type == tokenize.COMMENT and token.line.lstrip().startswith("#") and token.start[0] < len(lines):
+            lines[token.start[0] - 1] = None
+    return dataclasses.replace(lifted, signature="\n".join(each for each in lines if each is not None))
 
 
 def _members(statement: ast.stmt) -> list[ast.stmt]:

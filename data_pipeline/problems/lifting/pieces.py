@@ -46,7 +46,7 @@ class Piece:
     hinted: list[str]  # the names in its annotations
     attributes: set[str]  # of any object
     own_attributes: set[str]  # of `self` or of its class
-    characters: int  # of code: docstrings may yet be cut
+    characters: int  # of code: docstrings and comments may yet be cut
     bases: list[ast.expr | ast.keyword] = dataclasses.field(default_factory=list)
 
     def text(self, edits: list[Edit], indent: str = "") -> str:
@@ -119,7 +119,8 @@ def _piece(
 ) -> Piece:
     written = getattr(statement, "decorator_list", [])
     decorators = [kept for each in written if (kept := _kept(names, module, each, is_target))]
-    characters = sum(map(len, module.lines[statement.lineno - 1 : statement.end_lineno]))
+    lines = map(bytes.strip, module.lines[statement.lineno - 1 : statement.end_lineno])
+    characters = sum(len(line) + 8 for line in lines if line and not line.startswith(b"#"))
     parts = [each for each in ast.iter_child_nodes(statement) if each not in written]
     late = statement.body if isinstance(statement, ast.FunctionDef) else []
     bases: list[ast.expr | ast.keyword] = []
@@ -128,7 +129,7 @@ def _piece(
         parts = [*bases]
         characters = 50
     elif isinstance(statement, ast.FunctionDef):
-        characters -= len(ast.get_docstring(statement, clean=False) or "")
+        characters -= sum(len(line.strip()) + 8 for line in (ast.get_docstring(statement) or "").split("\n") if line.strip())
     parts = [*(each for each in decorators if not isinstance(each, str)), *parts]
     nodes = [statement, *(node for part in parts for node in ast.walk(part))]
     is_shell = isinstance(statement, ast.ClassDef) and siblings is None

@@ -15,7 +15,7 @@ _OUTSIDE_WORLD = re.compile(
     r"|datetime.*\.(now|utcnow|today)|numpy\.(random|load\w*|save\w*|genfromtxt|fromfile|memmap|_\w+))(\..*)?"
 )
 _HARMLESS = re.compile(
-    r"(os\.(fspath|PathLike|sep|curdir|pardir|extsep|altsep|linesep|pathsep|name)|threading\.R?Lock|socket\.(inet_\w+|AF_\w+|error|[hn]to[hn][ls])"
+    r"(os\.(fspath|PathLike|sep|curdir|pardir|extsep|altsep|linesep|pathsep|name)|threading\.(R?Lock|Condition|Event)|socket\.(inet_\w+|AF_\w+|error|[hn]to[hn][ls])"
     r"|os\.path\.(join|basename|dirname|split|splitext|normpath|isabs|commonprefix|commonpath|sep)"
     r"|sys\.(maxsize|maxunicode|float_info|intern|version_info|byteorder|implementation)|inspect\.(cleandoc|is\w+))(\..*)?"
 )

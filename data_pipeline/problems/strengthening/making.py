@@ -11,7 +11,7 @@ from pathlib import Path
 from codexlab.data_pipeline.problems.checking import write_candidates
 from codexlab.data_pipeline.problems.config import MineConfig
 from codexlab.data_pipeline.problems.lifting.drafts import Draft
-from codexlab.data_pipeline.problems.lifting.layout import Lifted, split, trimmed
+from codexlab.data_pipeline.problems.lifting.layout import Lifted, split, trimmed, without_remarks
 from codexlab.data_pipeline.problems.lifting.purity import require_no_files
 from codexlab.data_pipeline.problems.steps import IN_SANDBOX, LOAD, step_job
 from codexlab.data_pipeline.problems.strengthening import choosing
@@ -96,6 +96,8 @@ def _problem(row: Row, draft: Draft, config: MineConfig, sandbox: Sandbox) -> Pr
     shown = "\n".join(line for each in examples for line in [*each.setup, each.call, each.result])
     ran = {member for each in [*tests, *examples] for member in each.members}
     lifted = split(trimmed(lifted.program, test + shown, ran))
+    if len(lifted.signature + lifted.docstring) > config.max_prompt_characters:
+        lifted = without_remarks(lifted)
     _require_usable(lifted, test, config)
     prompt = lifted.signature + lifted.docstring
     is_generator = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in ast.walk(function))
