@@ -37,7 +37,9 @@ def main() -> None:
     write_jsonl(given.out / "chosen.jsonl", (each.to_row() for each in chosen))
     samples = ({"task_id": each.task_id, "completion": bodies.get(each.task_id, "")} for each in chosen)
     write_jsonl(given.out / "answers.jsonl", samples)
-    scores = codexlab.grade(given.out / "answers.jsonl", given.out / "graded", problems=given.out / "chosen.jsonl").counts
+    scores = codexlab.grade(
+        given.out / "answers.jsonl", given.out / "graded", problems=given.out / "chosen.jsonl"
+    ).counts
     print(json.dumps({"solved": scores["pass@1"], "interval": scores["intervals"]["pass@1"], "answered": len(bodies)}))
 
 

@@ -187,8 +187,7 @@ def problem_from_row(row: Row, place: str) -> Problem:
         time_factor=time_factor,
         split=row["split"] if row.get("split") in (TRAIN, HELDOUT) else "",
         examples=_cases(row, "examples", place) if cases is not None and row.get("examples") else (),
-        **{key: optional(key) for key in ("canonical_solution", "source", "license", "subset")},
-        **made,
+        **made | {key: optional(key) for key in ("canonical_solution", "source", "license", "subset")},
     )
 
 

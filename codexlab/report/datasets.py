@@ -24,7 +24,7 @@ _REMEDIES = {
     "too_long": "raise --max_prompt_characters and --max_solution_characters",
     "no_valid_input": "annotations, a doctest, or tests that call it under `problems trace`",
     "too_few_calls": "a doctest, or a lower --min_tests",
-    "low_coverage": "a doctest for the other branches, or a lower --min_coverage",
+    "low_coverage": "a doctest or a test for the other branches",
     "low_mutation_score": "lower --min_mutation_score",
     "license": "allow more --licenses",
     "test_split": "--test_splits, if you never score on them",
@@ -55,7 +55,7 @@ def show_problems(folder: StrPath, task_id: str | None = None) -> Row:
     dropped = (row for _, row in read_jsonl(stage_file(path.parent, DROPPED)))
     exact = []
     named = []
-    near = set()
+    near = set[str]()
     for row in itertools.chain(problems, dropped):
         name = re.sub(r"#\d+$", "", row["task_id"])
         if row["task_id"] == task_id:

@@ -43,13 +43,15 @@ def recorded_codebase(folder: Path) -> Iterator[Codebase]:
 
 def corpus_codebases(shard: Path) -> Iterator[Codebase]:
     """What Codex was not trained on, Codex-S is not trained on either."""
-    repositories: dict[str, dict[str, SourceFile]] = collections.defaultdict(dict)
+    repositories: dict[str, dict[str, str]] = collections.defaultdict(dict)
     for batch in shard_columns(shard, ["repo", "path", "content"]):
         for repository, path, text in zip(batch["repo"], batch["path"], batch["content"], strict=True):
-            if file := _source_file(PurePosixPath(path), text):
-                repositories[repository].setdefault(file.module, file)
-    for repository, files in repositories.items():
+            repositories[repository][path] = text
+    for repository, texts in repositories.items():
         name = PurePosixPath(repository).name if repository.startswith("/") else repository.removeprefix("pypi:")
+        package = PurePosixPath(PurePosixPath(name).name if "__init__.py" in texts else "")
+        found = (_source_file(package / path, text) for path, text in texts.items())
+        files = {each.module: each for each in found if each}
         yield Codebase(Recordings(files), (name, UNKNOWN), split=HELDOUT if shard.parent.name == HELDOUT else "")
 
 

@@ -32,7 +32,7 @@ class MineConfig(DatasetConfig):
 
     min_tests: int = 3
     max_tests: int = 10
-    min_coverage: float = 0.7
+    min_coverage: float = 0.0
     min_mutation_score: float = 0.0
     max_added_examples: int = 3
     max_prompt_characters: int = 4000

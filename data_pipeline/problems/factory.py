@@ -157,7 +157,8 @@ def _candidates(
             yield each if config.describe_by_examples else unwritten
     for row in pooled_rows(lifted):
         if "unsuitable" in row:
-            yield Dropped(row["task_id"], *row["unsuitable"], source=row["source"])
+            reason, detail = row["unsuitable"]
+            yield Dropped(row["task_id"], reason, detail, row["source"])
 
 
 def _described(row: Row, docstring: str, model: str) -> Row:

@@ -3,6 +3,7 @@
 import ast
 import builtins
 import collections
+import io
 import json
 import keyword
 import random
@@ -25,9 +26,8 @@ def main(request: dict[str, Any], channel: TextIO) -> None:
     warnings.simplefilter("error", RuntimeWarning)  # NumPy's word for an input that makes no sense
     subject = Subject(request["program"])
     calls: dict[str, list[Case]] = collections.defaultdict(list, request["calls"])
-    own, *others = [request["docstring"], *request["docstrings"].values()]
-    shown = example_calls(subject, [own])
-    for name, arguments in [*shown, *example_calls(subject, others)]:
+    shown = example_calls(subject, [request["docstring"]])
+    for name, arguments in [*shown, *example_calls(subject, list(request["docstrings"].values()))]:
         calls[name].append(arguments)
     draws = random.Random(request["name"])
     inputs = Inputs(subject, request, calls, draws)
@@ -43,6 +43,15 @@ def main(request: dict[str, Any], channel: TextIO) -> None:
         "is_repeatable": all(map(search.is_repeatable, trials)),
     }
     channel.write(json.dumps(reply))
+
+
+def warm_up() -> None:
+    """In the worker, on a function of our own: each fork then finds the patterns compiled."""
+    docstring = "The sum of a list.\n\n:param text: str\n:param count: must be positive\n\n>>> f('a', 1, [2])"
+    program = f"def f(text, count, other):\n    {docstring!r}\n    return len(text) + count / sum(other)\n"
+    request = {"name": "f", "program": program, "docstring": docstring, "stated": "", "stored": None}
+    with warnings.catch_warnings():
+        main(request | {key: {} for key in ("calls", "docstrings", "objects", "borrowed", "builders")}, io.StringIO())
 
 
 def _row(subject: Subject, trial: Trial, watched: list[str], in_docstring: list[Case]) -> dict[str, Any]:
@@ -70,11 +79,7 @@ def _row(subject: Subject, trial: Trial, watched: list[str], in_docstring: list[
         "raises": trial.raises,
         "after": after,
         "answer": answer,
-        "echoes": [
-            name
-            for name, text in case.items()
-            if answer == rounded(text.removesuffix(",)").lstrip("(")) or answer == rounded(text)
-        ],
+        "echoes": [name for name, text in case.items() if answer in (rounded(text), rounded(text[1:-2]))],
         "rank": trial.rank,
         "is_edge": trial.is_edge,
         "is_shown": trial.rank == RECORDED and any(case.items() <= each.items() for each in in_docstring),
@@ -98,16 +103,17 @@ def _tidy(statement: str) -> str:
     """`f(*(1, 2), **{'a': 3})` as `f(1, 2, a=3)`."""
     tree = ast.parse(statement)
     for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
-        starred = [each.value if isinstance(each, ast.Starred) else None for each in call.args]
-        call.args = [
-            part for each, inner in zip(call.args, starred, strict=True) for part in getattr(inner, "elts", [each])
-        ]
-        for each in [each for each in call.keywords if each.arg is None and isinstance(each.value, ast.Dict)]:
-            pairs = [
-                (str(getattr(key, "value", "")), value)
-                for key, value in zip(each.value.keys, each.value.values, strict=True)
-            ]  # type: ignore[attr-defined]
-            if all(key.isidentifier() and not keyword.iskeyword(key) for key, _ in pairs):
-                call.keywords.remove(each)
-                call.keywords += [ast.keyword(key, value) for key, value in pairs]
+        spread = (
+            [each] if not isinstance(each, ast.Starred) else getattr(each.value, "elts", [each]) for each in call.args
+        )
+        call.args = [part for parts in spread for part in parts]
+        call.keywords = [part for each in call.keywords for part in _spread(each)]
     return ast.unparse(tree)
+
+
+def _spread(argument: ast.keyword) -> list[ast.keyword]:
+    if argument.arg or not isinstance(argument.value, ast.Dict):
+        return [argument]
+    names = [str(getattr(key, "value", "")) for key in argument.value.keys]
+    is_plain = all(name.isidentifier() and not keyword.iskeyword(name) for name in names)
+    return list(map(ast.keyword, names, argument.value.values)) if is_plain else [argument]

@@ -46,3 +46,9 @@ def main(request: dict[str, Any], channel: TextIO) -> None:
         survived += 1
     reply = {"coverage": 1 - len(body & {*missing}) / max(1, len(body)), "mutants": len(mutants), "survived": survived}
     channel.write(json.dumps(reply))
+
+
+def warm_up() -> None:
+    """In the worker: the first start of a meter is slow."""
+    with warnings.catch_warnings(action="ignore"), coverage.Coverage(data_file=None, config_file=False).collect():
+        pass

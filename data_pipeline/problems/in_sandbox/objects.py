@@ -132,8 +132,8 @@ def _outline(value: Any, depth: int) -> Any:
         return value if kind in _SHORT else id(value)
     for base in (dict, list, set, tuple):
         if issubclass(kind, base):
-            items = dict.values(value) if base is dict else base.__iter__(value)  # type: ignore[attr-defined]
-            return base.__len__(value), [_outline(each, depth - 1) for each in itertools.islice(items, 8)]  # type: ignore[attr-defined]
+            items = dict.values(value) if base is dict else base.__iter__(value)
+            return base.__len__(value), [_outline(each, depth - 1) for each in itertools.islice(items, 8)]
     if kind.__module__ == "collections":
         return len(value) if hasattr(kind, "__len__") else id(value)
     return id(value), [_outline(each, depth - 1) for each in itertools.islice(attributes_of(value).values(), 16)]

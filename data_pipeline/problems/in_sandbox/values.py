@@ -18,7 +18,7 @@ from .host import tells_of_host
 LONGEST = 300
 BUILT_IN = {each.__name__: each for each in (abs, bool, bytes, dict, float, int, len, list, max, min, set, str, tuple)}
 _SIZED = (str, bytes, bytearray, list, tuple, set, frozenset, dict)
-_MADE_FROM = {collections.OrderedDict: dict, collections.Counter: dict, collections.deque: list}
+_MADE_FROM: dict[type, type] = {collections.OrderedDict: dict, collections.Counter: dict, collections.deque: list}
 _MADE_FROM_TEXT = {
     pathlib.PosixPath: "pathlib.Path",
     pathlib.PurePosixPath: "pathlib.PurePosixPath",

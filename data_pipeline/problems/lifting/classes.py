@@ -29,6 +29,7 @@ class Members:
         """Those that an operator or a built-in may call."""
         return frozenset(name for name in self.by_name if is_special(name))
 
+    @functools.cached_property
     def builders(self) -> list[str]:
         """Public methods that seem to put something into an instance."""
         methods = (each[-1] for name, each in self.by_name.items() if not name.startswith("_") or name == "__setitem__")

@@ -61,9 +61,9 @@ def _stored(attribute: str, owners: list[ast.ClassDef]) -> Stored:
     parameter = attribute.strip("_")
     parameter += "_" * (keyword.iskeyword(parameter) or parameter == "self" or not parameter.isidentifier())
     for owner in owners:
-        for node in owner.body:
-            if isinstance(node, ast.AnnAssign) and getattr(node.target, "id", "") == attribute:
-                return Stored(attribute, parameter, ast.unparse(node.annotation), bool(owner.decorator_list))
+        for field in owner.body:
+            if isinstance(field, ast.AnnAssign) and getattr(field.target, "id", "") == attribute:
+                return Stored(attribute, parameter, ast.unparse(field.annotation), bool(owner.decorator_list))
         makers = [each for each in owner.body if isinstance(each, ast.FunctionDef) and each.name == "__init__"]
         for maker, node in ((maker, node) for maker in makers for node in ast.walk(maker)):
             targets = getattr(node, "targets", [node.target] if isinstance(node, ast.AnnAssign) else [])

@@ -29,7 +29,7 @@ _MOST_VALUES = 16
 _SHORT_HEADER = 400
 # What these do is either their class's own affair or a matter of wording.
 _UNFAIR_SPECIAL = re.compile(
-    r"__(init|new|post_init|repr|hash|del|exit|enter|\w*state|reduce\w*|\w*attr\w*|init_\w+)__"
+    r"__(init|new|post_init|repr|hash|del|exit|enter|\w*state|reduce\w*|\w*attr\w*|init_\w+|getnew\w+)__"
 )
 
 
@@ -49,7 +49,8 @@ class Draft:
 
     @classmethod
     def from_fields(cls, fields: Row) -> "Draft":
-        return cls(**fields | {"lifted": Lifted(**fields["lifted"])})
+        values: Row = fields | {"lifted": Lifted(**fields["lifted"])}
+        return cls(**values)
 
 
 def draft_rows(codebase: Codebase, config: MineConfig, mines: bool) -> Iterator[Row]:
@@ -176,10 +177,12 @@ class _Drafter:
             known = self._in_header(header, top, _spread(self._receivers.get((module, top.name), []), 4 * _MOST_VALUES))
             objects = list(dict.fromkeys(each["self"] for each in [*calls[name], *known] if "self" in each))
             objects = _spread(objects, 2 * _MOST_VALUES)
-            builders = [] if header.constructor else header.members(owner).builders()
+            builders = [] if header.constructor else header.members(owner).builders
             for each in owner.body:
                 if isinstance(each, ast.FunctionDef) and each.name in ("__init__", *builders):
                     parameters += _parameters(each)
+            if not objects and _only_returns_an_argument(function, owner, builders):
+                raise Unsuitable("identity_passes", "it gives back an attribute that would be drawn at random")
         if header.constructor and not objects and not header.constructor.can_be_drawn:
             raise Unsuitable("no_valid_input", "no object of its class was recorded")
         texts = [*objects, *(text for call in calls[name] for text in call.values())]
@@ -220,6 +223,14 @@ class _Drafter:
                     yield parameter, OWN.sub(lambda found: str(name_of(*found.groups())), text)
 
         return [dict(each) for each in dict.fromkeys(tuple(renamed(call)) for call in calls)]
+
+
+def _only_returns_an_argument(method: ast.FunctionDef, owner: ast.ClassDef, builders: list[str]) -> bool:
+    """A getter, of an attribute that no builder changes."""
+    *before, last = method.body[ast.get_docstring(method) is not None :]
+    found = None if before else re.fullmatch(r"return (self\.\w+)", ast.unparse(last))
+    changing = (ast.unparse(each) for each in owner.body if getattr(each, "name", "") in builders)
+    return found is not None and not any(found[1] in text for text in changing)
 
 
 def _parameters(function: ast.FunctionDef) -> list[str]:

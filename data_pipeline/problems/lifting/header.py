@@ -38,6 +38,7 @@ class _Gathered:
     owners: dict[ast.ClassDef, Module] = dataclasses.field(default_factory=dict)
     members: dict[ast.stmt, str] = dataclasses.field(default_factory=dict)
     required: set[tuple[ast.ClassDef, str]] = dataclasses.field(default_factory=set)
+    completed: set[tuple[ast.ClassDef, str]] = dataclasses.field(default_factory=set)
     needs: list[tuple[ast.stmt, ast.stmt | str, bool]] = dataclasses.field(default_factory=list)  # and if at once
     attributes: set[str] = dataclasses.field(default_factory=set)
     hinted: list[Definition] = dataclasses.field(default_factory=list)  # classes that annotations name
@@ -212,9 +213,8 @@ class Header:
 
     def _complete(self) -> None:
         """Add the members that are required, each from the nearest class that has it."""
-        done: set[tuple[ast.ClassDef, str]] = set()
-        while waiting := self._has.required - done:
-            done |= waiting
+        while waiting := self._has.required - self._has.completed:
+            self._has.completed |= waiting
             for owner, name in sorted(waiting, key=lambda each: (self._has.names[each[0]], each[1])):
                 statements = self._statements(owner, name)
                 if self._is_replaced(owner, name):

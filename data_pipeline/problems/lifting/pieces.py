@@ -129,7 +129,9 @@ def _piece(
         parts = [*bases]
         characters = 50
     elif isinstance(statement, ast.FunctionDef):
-        characters -= sum(len(line.strip()) + 8 for line in (ast.get_docstring(statement) or "").split("\n") if line.strip())
+        characters -= sum(
+            len(line.strip()) + 8 for line in (ast.get_docstring(statement) or "").split("\n") if line.strip()
+        )
     parts = [*(each for each in decorators if not isinstance(each, str)), *parts]
     nodes = [statement, *(node for part in parts for node in ast.walk(part))]
     is_shell = isinstance(statement, ast.ClassDef) and siblings is None
@@ -141,6 +143,7 @@ def _piece(
     called = {getattr(node, "func", None) for node in nodes} | {
         each.value for each in bases if isinstance(each, ast.keyword)
     }
+    called.update(written)
     references = []
     for part in parts:
         decorator = ast.unparse(part) if part in written else ""

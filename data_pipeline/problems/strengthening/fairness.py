@@ -17,7 +17,7 @@ _LONGEST_PATTERN = 24
 _LONGEST_TABLE = 4
 # Of calendars, angles, temperatures and character codes.
 _KNOWN_NUMBERS = {*range(13), 24, 26, 28, 29, 30, 31, 32, 36, 48, 59, 60, 65, 90, 97, 180, 270, 360, 365, 366, 400}
-_KNOWN_NUMBERS |= {1440, 3600, 86400, 1970, 0.5, 0.25, 1.5, 1.8, 273.15}  # type: ignore[arg-type]
+_KNOWN_NUMBERS |= {1440, 3600, 86400, 1970, 0.5, 0.25, 1.5, 1.8, 273.15}
 _KNOWN_WORDS = re.compile(
     r"utf|ascii|latin|big|little|ignore|replace|strict|inf|nan|nfk?[cd]|true|false|none|https?|aeiou|stable|float|int"
     r"|.*abcdef.*|left|right|\w"

@@ -36,8 +36,11 @@ from codexlab.sandbox.pool import Sandbox
 BY_AUTHOR = "author"
 BY_EXAMPLES = "examples"
 _LIMITS = Limits(cpu_seconds=6, memory_mb=512)
-_SETUP = f"{LOAD}\nimport in_sandbox.explore, in_sandbox.measure"
+_SETUP = (
+    f"{LOAD}\nimport in_sandbox.explore, in_sandbox.measure\nin_sandbox.explore.warm_up()\nin_sandbox.measure.warm_up()"
+)
 _NUMPY = re.compile(r"^\s*(import|from) numpy\b|\bnumpy\.array\(", re.M)
+_LEAST_REACH = 0.75  # of the statements, but for those that only refuse an input
 _FORMAT_EXAMPLES = 2
 _ONLY_EXAMPLES = 3
 
@@ -76,6 +79,7 @@ def _problem(row: Row, draft: Draft, config: MineConfig, sandbox: Sandbox) -> Pr
     origin = row.get("described_by") or (BY_AUTHOR if describes(written, function.name) else BY_EXAMPLES)
     docstring = re.sub(rf"(?m)^ *>>> from [\w.]+ import {entry_point}\n", "", written)  # it has left its package
     cases, lines = _explore(draft, docstring, config, sandbox)
+    lines -= _refusing_lines(function)
     facts = unstated_facts(function, Stated(lifted.signature + docstring))
     most = _ONLY_EXAMPLES if origin == BY_EXAMPLES else config.max_added_examples
     fewest = (
@@ -85,12 +89,12 @@ def _problem(row: Row, draft: Draft, config: MineConfig, sandbox: Sandbox) -> Pr
     )
     examples = choosing.choose_examples(cases, facts, most, fewest)
     fair = choosing.fair_cases(cases, examples, facts)
-    _require_reach(cases, fair, lines, facts, config)
+    _require_reach(cases, fair, lines, facts)
     tests = choosing.choose_tests(fair, examples, config)
     if origin == BY_EXAMPLES and not examples:
         raise Unsuitable("no_docstring", "it has none, and its calls are too long to stand as one")
     if examples or docstring != written:
-        parts = [docstring * (origin != BY_EXAMPLES), "".join(each.example for each in examples).rstrip()]
+        parts = [docstring.rstrip() * (origin != BY_EXAMPLES), "".join(each.example for each in examples).rstrip()]
         lifted = with_docstring(lifted, "\n\n".join(filter(None, parts)))
     test = _test(tests, entry_point, lifted.program)
     shown = "\n".join(line for each in examples for line in [*each.setup, each.call, each.result])
@@ -137,15 +141,21 @@ def _explore(draft: Draft, docstring: str, config: MineConfig, sandbox: Sandbox)
     return cases, set(reply["lines"])
 
 
-def _require_reach(
-    cases: list[Case], fair: list[Case], lines: set[int], facts: choosing.Facts, config: MineConfig
-) -> None:
-    def share(chosen: list[Case]) -> float:
-        return len(lines & {line for each in chosen for line in each.lines}) / len(lines)
+def _refusing_lines(function: ast.FunctionDef) -> set[int]:
+    """Those of the blocks that end by raising. No fair test runs them, unless the docstring promises it."""
+    blocks = (getattr(node, name, None) for node in ast.walk(function) for name in ("body", "orelse"))
+    refusals = [each for each in blocks if isinstance(each, list) and each and isinstance(each[-1], ast.Raise)]
+    plain = (each for each in refusals if not any(hasattr(statement, "body") for statement in each))
+    return {statement.lineno for block in plain for statement in block}
 
-    if share(cases) < config.min_coverage:
+
+def _require_reach(cases: list[Case], fair: list[Case], lines: set[int], facts: choosing.Facts) -> None:
+    def share(chosen: list[Case]) -> float:
+        return len(lines & {line for each in chosen for line in each.lines}) / max(1, len(lines))
+
+    if share(cases) < _LEAST_REACH:
         raise Unsuitable("low_coverage", f"the inputs that were found run {share(cases):.0%} of its statements")
-    if share(fair) < config.min_coverage or all(each.raises for each in fair):
+    if share(fair) < _LEAST_REACH or all(each.raises for each in fair):
         unstated = sorted({repr(fact)[:40] for needed in facts.values() for fact in needed})
         raise Unsuitable("unstated_details", ", ".join(unstated[:5]) or "what it does with an empty or unusual input")
 

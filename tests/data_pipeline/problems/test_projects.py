@@ -83,9 +83,58 @@ def test_an_archive_is_unpacked_inside_its_folder(tmp_path):
     assert sorted(str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*.py")) == ["in/root.py", "in/up.py"]
 
 
+def test_links_in_an_archive_are_followed_only_inside_it(tmp_path):
+    (tmp_path / "secret.py").write_text("secret")
+    links = {"tests/m.py": "../docs/m.py", "copy": "docs", "out.py": "../secret.py", "root.py": f"{tmp_path}/secret.py"}
+    members = [Member(name, 0, lambda limit, to=to: to.encode(), is_link=True) for name, to in links.items()]
+    unpack([*members, Member("docs/m.py", 1, lambda limit: b"x")], tmp_path / "in")
+    found = {str(path.relative_to(tmp_path / "in")): path.read_text() for path in (tmp_path / "in").rglob("*.py")}
+    assert found == dict.fromkeys(["copy/m.py", "docs/m.py", "tests/m.py"], "x")
+
+
+def test_a_hidden_pytest_ini_and_a_relative_link_are_followed_and_a_failed_build_says_why(tmp_path, read_rows):
+    files = {
+        ".pytest.ini": "[pytest]\npythonpath = helpers\n",
+        "docs/m.py": 'def triple(n):\n    """Three times the number."""\n    return 3 * n\n',
+        "tests/test_m.py": "from m import triple\ndef test(): triple(4321)\n",
+        "setup.py": "print('error: no Fortran compiler')\nraise SystemExit(1)\n",
+    }
+    project = write(tmp_path / "linked", files | {"helpers/other.txt": ""})
+    (project / "helpers" / "m.py").symlink_to("../docs/m.py")
+    (project / "helpers" / "loop").symlink_to("..")
+    out = codexlab.trace_problems(project, tmp_path / "out").out
+    (problem,) = read_rows(out / "problems.jsonl")
+    assert "candidate(4321) == 12963" in problem["test"]
+    assert "(error: no Fortran compiler)" in read_rows(out / "projects.jsonl")[0]["notes"][0]
+
+
+def test_dependencies_are_those_of_an_earlier_run(tmp_path, write_rows):
+    write_rows(tmp_path / "projects.jsonl", [{"project": "pypi:demo==1.0", "dependencies": ["six==1.16.0"]}])
+    found = find_projects(["pypi:demo==1.0", "pypi:other==2"], versions_from=str(tmp_path))
+    assert [each.versions for each in found] == [("six==1.16.0",), ()]
+    write_rows(tmp_path / "projects.jsonl", [{"project": "pypi:demo==1.0", "dependencies": ["six @ file:///x"]}])
+    with pytest.raises(codexlab.CodexlabError, match="NAME==VERSION"):
+        find_projects(["pypi:demo==1.0"], versions_from=str(tmp_path))
+
+
 def test_the_shipped_projects_are_pinned():
     projects = find_projects(["builtin:projects"])
     assert len(projects) >= 30 and all("==" in each.stamp and not each.failure for each in projects)
+
+
+def test_everything_names_each_project_once(monkeypatch):
+    monkeypatch.setattr("codexlab.data_pipeline.problems.projects._stamp", str)
+    projects = find_projects(["builtin:everything"])
+    releases = [each for each in projects if each.is_fetched]
+    assert len({each.name.partition("==")[0] for each in releases}) == len(releases) > 150
+    assert all("==" in each.asked_for for each in releases)
+    runs_tests = {each.name.partition("==")[0]: each.runs_tests for each in projects}
+    assert [runs_tests[name] for name in ("pypi:toolz", "pypi:django", "builtin:stdlib", "module:scipy")] == [
+        True,
+        False,
+        False,
+        False,
+    ]
 
 
 @pytest.fixture
@@ -143,6 +192,7 @@ def test_a_release_is_built_in_the_sandbox_and_tested_in_its_own_environment(
     assert problems["demo.up"]["prompt"].startswith("def twice(x):")
     demo, absent = read_rows(result.out / "projects.jsonl")
     assert (demo["found_in"], demo["notes"], absent["ran"]) == ("tox", [], False)
+    assert demo["dependencies"] == ["unbuilt==1.0", "wheeled==2"]
     assert "no source release" in absent["notes"][0] and not (tmp_path / "ran").exists()
 
 

@@ -4,6 +4,7 @@ import decimal
 import fractions
 import json
 import re
+import sys
 
 import pytest
 from hypothesis import given
@@ -114,6 +115,39 @@ def undocumented(x):
 def generator(x):
     """Yield."""
     yield x + 1
+
+def by_method(year, method):
+    """The year's remainder by the length of the method's name."""
+    return year % len(method)
+
+def last_part(path):
+    """What follows the last slash."""
+    return path.split("/")[-1]
+
+def never_called(side: int):
+    """The volume of a cube."""
+    return side**3
+
+class Ledger:
+    def __init__(self, owner):
+        self.owner = owner
+        self.entries = {}
+
+    def book(self, account, amount):
+        self.entries[account] = self.entries.get(account, 0) + amount
+
+    def balance(self, account):
+        """What has been booked to the account, in all."""
+        return self.entries[account]
+
+class Timed:
+    def __init__(self, text):
+        self.began = time.time()
+        self._low, self._high = sorted(map(int, text.split("..")))
+
+    def width(self):
+        """The distance from the low end to the high one."""
+        return self._high - self._low
 '''
 LIBRARY = re.sub(r'"""(\w+)\."""', r'"""\1, as its name says."""', LIBRARY)
 TABLES = '''
@@ -126,7 +160,7 @@ def area(side):
     return side * side * SCALE
 '''
 TESTS = """
-import contextlib, pathlib, threading
+import contextlib, pathlib, sys, threading
 from library import *
 
 def test_everything():
@@ -139,6 +173,11 @@ def test_everything():
         with contextlib.suppress(ValueError):
             half(x)
     scaled_root([1], 5), [undocumented(x) for x in range(9)]
+    [by_method(year, method) for method in ("julian", "orthodox", "western") for year in range(1700, 1900)]
+    [last_part(each) for each in ("a/b", sys.prefix, sys.executable, __file__)]
+    ledger = Ledger("Ann")
+    ledger.book("rent", 700), ledger.balance("rent"), ledger.book("rent", 55), ledger.balance("rent")
+    [Timed(text).width() for text in ("70..31", "2..900")]
     pathlib.Path("written").touch()
     assert False, "a failing test still counts"
 """
@@ -193,33 +232,57 @@ def test_other_settings_reuse_the_recording_and_examples_are_not_tests(project, 
     out = codexlab.trace_problems(project, traced["out"], config, overwrite=True).out
     problems = {row["task_id"]: row for row in read_rows(out / "problems.jsonl")}
     assert {row["license"] for row in problems.values()} == {"MIT"}
-    shown = re.findall(r">>> undocumented\((\d)\)", problems["library.undocumented"]["prompt"])
-    tested = re.findall(r"candidate\((\d)\)", problems["library.undocumented"]["test"])
+    problem = problems["library.undocumented"]
+    shown = re.findall(r">>> undocumented\((\d)\)", problem["prompt"])
+    tested = re.findall(r"candidate\((\d)\)", problem["test"])
     assert len(shown) == 3 and sorted(shown + tested) == list("012345678")
+    assert problem["docstring_origin"] == "examples"
 
 
 def test_a_raise_is_not_a_return_and_threads_and_doctests_are_seen(traced):
-    assert "None" not in traced["half"]["test"] and "candidate(8) == 4" in traced["half"]["test"]
+    tests = re.findall(r"candidate\((-?\d+)\) == (.*)", traced["half"]["test"])
+    assert tests and all(int(given) == 2 * int(result) for given, result in tests)
     assert "candidate(3) == 4" in traced["threaded"]["test"]
+    assert [traced[name]["origin"] for name in ("threaded", "shown", "never_called")] == ["traced", "traced", "mined"]
+
+
+def test_objects_are_built_as_the_tests_built_them_or_from_their_attributes(traced):
+    built = "ledger = candidate('Ann')\n    ledger.book('rent', 700)\n    ledger.book('rent', 55)\n"
+    assert f"{built}    assert ledger.balance('rent') == 755" in traced["Ledger.balance"]["test"]
+    assert "def __init__(self, high, low):" in traced["Timed.width"]["prompt"]
+    assert ">>> Timed(900, 2).width()\n        898" in traced["Timed.width"]["prompt"]
+
+
+def test_early_calls_crowd_out_no_later_ones(traced):
+    assert all(f"'{method}'" in traced["by_method"]["test"] for method in ("julian", "orthodox", "western"))
+
+
+def test_nothing_of_the_host_or_the_test_runner_reaches_the_dataset(traced, project):
+    text = (traced["out"] / "problems.jsonl").read_text()
+    assert "last_part" in traced and not any(each in text for each in (sys.prefix, sys.base_prefix, project.name))
+    counts = json.loads((traced["out"] / "manifest.json").read_text())["counts"]
+    assert counts["own"]["kept"] == counts["kept"] and counts["candidates"] - counts["own"]["candidates"] < 3
 
 
 def test_each_unsuitable_function_has_its_reason(traced):
     assert {name: row["reason"] for name, row in traced.items() if isinstance(row, dict) and "reason" in row} == {
-        "mutates": "mutates_arguments",
         "remembers": "mutates_globals",
         "dice": "depends_on_environment",
         "clock": "depends_on_environment",
         "hash_order": "reference_fails",
         "constant": "constant_passes",
         "identity": "identity_passes",
-        "shown": "tests_in_docstring",
         "boxed": "unwritable_values",
         "foreign": "needs_other_modules",
         "undocumented": "no_docstring",
-        "_triple": "no_docstring",
+        "_triple": "private",
+        "marked": "no_docstring",
+        "Ledger.book": "no_docstring",
+        "Ledger.__init__": "private",
+        "Timed.__init__": "private",
         "root": "no_docstring",
     }
-    assert "generator" not in traced
+    assert all(row["detail"] for row in traced.values() if isinstance(row, dict) and "reason" in row)
 
 
 def test_a_hanging_project_costs_only_itself(tmp_path, read_rows, capsys):
@@ -227,9 +290,9 @@ def test_a_hanging_project_costs_only_itself(tmp_path, read_rows, capsys):
     tests = "from library import *\ndef test_hang():\n    [half(n) for n in (2, 4, 6)]\n    while True: pass\n"
     (tmp_path / "hangs" / "test_hang.py").write_text(tests)
     config = codexlab.TraceConfig(limits=codexlab.Limits(cpu_seconds=4))
-    out = codexlab.trace_problems([tmp_path / "hangs", "module:statistics"], tmp_path / "out", config).out
+    out = codexlab.trace_problems([tmp_path / "hangs", "module:colorsys"], tmp_path / "out", config).out
     kept = {row["task_id"] for row in read_rows(out / "problems.jsonl")}
-    assert "library.half" in kept and any(name.startswith("statistics.") for name in kept)
+    assert "library.half" in kept and any(name.startswith("colorsys.") for name in kept)
     assert "did not finish ('out of time')" in capsys.readouterr().err
 
 
@@ -245,9 +308,9 @@ def test_a_file_that_cannot_be_imported_is_reported_by_its_exception(tmp_path, c
 
 @pytest.mark.parametrize("text", ["open(1)", "1) or (2", "float(x)", "set().pop()", "[x for x in ()]", "1 # a\n"])
 def test_code_in_a_recording_is_not_taken_as_a_value(text):
-    row = {"function": ["m", "g", 1], "positional": [text], "keywords": [], "result": "1"}
+    row = {"function": ["m", "g", 1], "arguments": {"x": text}}
     assert not read_recordings([json.dumps(row), json.dumps(row)[:20]]).functions
-    assert read_recordings([json.dumps(row | {"positional": ["1"]})]).functions
+    assert read_recordings([json.dumps(row | {"arguments": {"x": "built(own('m', 'C')(1), _.add(2))"}})]).functions
 
 
 ATOMS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5) | st.binary(max_size=5)

@@ -10,6 +10,8 @@ from typing import Any
 
 Rule = Callable[[Any], bool]
 _NUMBER = r"(-?\d+(?:\.\d+)?)(?![\w.]*\w)"
+_OPENING = r"[:@](?:param|arg|type)\w* (?:\S+ )?(?P<field>\S+?) ?:|[-* ]*(?P<names>[\w*`]+(?:, \w+)*)(?= ?[:(]| --? )"
+_ENTRY = re.compile(rf"(?m)^(?=( *)(?P<entry>(?:{_OPENING}).*(?:\n\1 +\S.*)*))")
 _DEMANDS = r"\b(must|should|assum\w*|expect\w*|requir\w*|only|has to|have to|needs? to|valid for|defined for|where)\b"
 _ASKS = r"\b(if|whether|when|unless|returns?|yields?|otherwise|raises?)\b"
 _PROMISES = r"(?i)\b(rais\w+|throws?|thrown|traceback|exceptions?)\b"
@@ -65,10 +67,9 @@ def prose(docstring: str) -> str:
 
 def entry_for(name: str, docstring: str) -> str:
     """What a list of parameters says of this one, in Google's, NumPy's or Sphinx's style."""
-    word = rf"[*`]*{re.escape(name)}[*`]*"
-    opening = rf"(?:[:@](?:param|arg|type)\w* (?:\S+ )?{word} ?:|[-* ]*(?:\w+, )*{word}(?:, \w+)*(?= ?[:(]| --? ))"
-    found = re.finditer(rf"(?m)^( *)({opening}.*(?:\n\1 +\S.*)*)", prose(docstring))
-    return " ; ".join(" ".join(each[2].split()) for each in found)
+    found = _ENTRY.finditer(prose(docstring)) if name in docstring else ()
+    named = (each for each in found if name in re.findall(r"\w+", each["field"] or each["names"]))
+    return " ; ".join(" ".join(each["entry"].split()) for each in named)
 
 
 def rules_for(name: str, docstring: str, is_alone: bool) -> list[Rule]:
@@ -78,7 +79,9 @@ def rules_for(name: str, docstring: str, is_alone: bool) -> list[Rule]:
 def _phrases_about(name: str, docstring: str, is_alone: bool) -> Iterator[str]:
     """Those that constrain the input. "Return a sorted list" and "whether n is prime" do not."""
     yield re.split(rf"(?i){_ASKS}", entry_for(name, docstring))[0]
-    word = rf"(?<![\w'])[*`]*{re.escape(name)}\b[*`]*"
+    word = "_IT_"  # so that the patterns are the same for every parameter
+    if name != "a":
+        docstring = re.sub(r"(?<![\w'])\w+", lambda found: word if found[0] == name else found[0], docstring)
     for sentence in re.split(r"(?<=[.;:])\s+|\n\s*\n", re.sub(r"[`*]", "", prose(docstring))):
         sentence = " ".join(sentence.split())
         is_named = re.search(word, sentence)

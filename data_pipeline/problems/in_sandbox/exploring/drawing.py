@@ -7,6 +7,7 @@ import datetime
 import decimal
 import enum
 import fractions
+import functools
 import pathlib
 import random
 import re
@@ -70,7 +71,7 @@ class Drawer:
         self._draws = draws
         self._make_object = make_object
         self._has_numpy = "numpy" in subject.scope
-        constants = [*constants_in(subject.node) * 2, *constants_in(subject.tree)[:200]]
+        constants = [*constants_in(subject.node) * 2, *constants_in(subject.tree)[-200:]]
         quoted = [each[1] for each in re.findall(r"""(?<!\w)(['"])([^'"\n]{1,60})\1(?!\w)""", docstring)]
         self.numbers = [each for each in constants if type(each) in (int, float) and abs(each) < 1e13]
         self.texts = [each for each in [*constants, *quoted] if type(each) is str and 0 < len(each) < 60]
@@ -172,7 +173,7 @@ class Drawer:
 
     def number(self, kind: type, name: str = "") -> float:
         draws = self._draws
-        named = next((limits for pattern, limits in _RANGES.items() if re.search(pattern, name)), None)
+        named = _by_name(name, is_text=False)
         if self.numbers and draws.random() < 0.3:
             return kind(draws.choice(self.numbers) + draws.choice([0, 0, 1, -1]))  # type: ignore[no-any-return]
         low, high = (
@@ -182,7 +183,7 @@ class Drawer:
 
     def text(self, name: str = "") -> str:
         draws = self._draws
-        named = next((texts for pattern, texts in _TEXTS.items() if re.search(pattern, name)), None)
+        named = _by_name(name, is_text=True)
         chance = draws.random()
         if self._patterns and chance < 0.3:
             with contextlib.suppress(re.error):
@@ -196,10 +197,16 @@ class Drawer:
         return draws.choice([" ", " ", "_"]).join(draws.sample(WORDS, draws.choice([1, 1, 2, 3])))
 
 
+@functools.cache
+def _by_name(name: str, is_text: bool) -> Any:
+    table = _TEXTS if is_text else _RANGES
+    return next((values for pattern, values in table.items() if re.search(pattern, name)), None)
+
+
 def _patterns(subject: Subject) -> list[tuple[str, int]]:
     compiled = [each for each in subject.namespace.values() if isinstance(each, re.Pattern)]
     found = [(each.pattern, each.flags) for each in compiled]
-    for node in ast.walk(subject.tree):
+    for node in ast.walk(subject.tree) if "re." in subject.program else ():
         if isinstance(node, ast.Call) and getattr(getattr(node.func, "value", None), "id", "") == "re" and node.args:
             found.append((getattr(node.args[0], "value", None), 0))
     return [(pattern, flags) for pattern, flags in found if isinstance(pattern, str)]

@@ -25,6 +25,8 @@ _WORDS = {
     "list|sequence|iterable|iterator|collection": "list",
     "dict|dictionary|mapping": "dict",
     "callable|function|func": "Callable",
+    **{name: name for name in ("tuple", "set", "complex", "date", "timedelta")},
+    "datetime": "moment",
 }
 _NAMES: dict[str, Any] = {
     r"(is|has|use|allow|include|ignore|keep|with)_.*|reverse|strict|verbose|flag|inclusive|normali[sz]e": bool,
@@ -39,6 +41,7 @@ _NAMES: dict[str, Any] = {
 }
 _KNOWN = {"ndarray": ARRAY, "NDArray": ARRAY, "ArrayLike": ARRAY, "Path": pathlib.Path, "Decimal": decimal.Decimal}
 _KNOWN |= {"Fraction": fractions.Fraction, "date": datetime.date, "timedelta": datetime.timedelta}
+_KNOWN["moment"] = datetime.datetime
 
 
 class Unknown:
@@ -71,12 +74,12 @@ def evaluated(annotation: Any, namespace: dict[str, Any]) -> Any:
 
 def stated_type(name: str, docstring: str, classes: dict[str, type]) -> Any:
     entry = re.sub(r"[`~]|:(class|obj|py:\w+):|\boptional\b,?", "", entry_for(name, docstring))
-    word = re.escape(name)
+    word = r"[*\w]+(?:, \w+)*"
     forms = [
         rf"[:@]type {word} ?: ([^;]*)",
         rf"[:@]param (\S+) {word} ?:",
-        rf"{word} ?\((.*?)\)",
-        rf"{word}\b.*?(?::|--?) (.*)",
+        rf"^[-* ]*{word} ?\((.*?)\)",
+        rf"{word} ?(?::|--?) (.*)",
     ]
     for found in filter(None, (re.search(form, entry) for form in forms)):
         if kind := _type_in_words(re.sub(r"(?i)^(an?|the) ", "", found[1].strip()), classes):
@@ -91,15 +94,16 @@ def _type_in_words(text: str, classes: dict[str, type]) -> Any:
     word = first[0]
     if (short := word.rpartition(".")[2]) in classes:
         return classes[short]
-    if word.lower().removesuffix("s") in ("tuple", "set", "complex", "date", "datetime"):
-        return {"tuple": tuple, "set": set, "complex": complex, "date": datetime.date}.get(
-            word.lower(), datetime.datetime
-        )
     for pattern, kind in _WORDS.items():
         if re.fullmatch(f"({pattern})s?", word, re.I):
             inner = re.match(r" of | ?[\[(]", text[first.end() :])
-            item = inner and kind == "list" and _type_in_words(text[first.end() + inner.end() :], classes)
-            return list.__class_getitem__(item) if item else evaluated(kind, {})
+            item = (
+                inner
+                and kind in ("list", "tuple", "set")
+                and _type_in_words(text[first.end() + inner.end() :], classes)
+            )
+            outer = evaluated(kind, {})
+            return outer[(item, ...) if outer is tuple else item] if item else outer
     return None
 
 

@@ -59,6 +59,7 @@ class Inputs:
         self._objects = [*dict.fromkeys([*given, *request["objects"]])]
         self._is_building = False
         self.guess = 0
+        self.has_guesses = False
         self.slots = self._slots(subject.owner, subject.name)
 
     def completed(self, seed: Case) -> Case:
@@ -127,7 +128,7 @@ class Inputs:
             yield type(value).__name__
         if (low := re.fullmatch(_ORDERED, slot.parameter.name)) and is_number:
             others = [values.get(low[1] + each + low[3]) for each in (_UPPER.get(low[2], "end"), "stop")]
-            if any(type(other) in (int, float) and other < value for other in others):  # type: ignore[operator]
+            if any(type(other) in (int, float) and other < value for other in others):
                 yield r"swap|revers|greater than"
         lengths = {len(each) for each in values.values() if isinstance(each, list | tuple)}
         if len(lengths) > 1 and "zip(" in self._subject.program:
@@ -149,7 +150,8 @@ class Inputs:
     def _values(self, slots: dict[str, Slot], optional_share: float) -> Case:
         case = {}
         for name, slot in slots.items():
-            if not slot.is_optional:
+            is_coordinate = slots is not self.slots and repr(slot.parameter.default) in ("0", "0.0")
+            if not slot.is_optional or is_coordinate:
                 case[name] = self._value(slot)
             elif self._draws.random() < (
                 0.9 if slot.parameter.kind is slot.parameter.VAR_POSITIONAL else optional_share
@@ -171,6 +173,7 @@ class Inputs:
             return draws.choice(slot.borrowed)
         if each.kind is each.VAR_KEYWORD or (slot.is_optional and (each.name.startswith("_") or slot.kind is Unknown)):
             raise Unwritable(each.name)
+        self.has_guesses |= not slot.kind
         kind = slot.kind or _GUESSES[self.guess % len(_GUESSES)]
         if each.kind is each.VAR_POSITIONAL:
             is_of_items = each.annotation is not each.empty or kind in (int, float, str)
@@ -178,7 +181,7 @@ class Inputs:
         return self._drawer.draw(kind, each.name, slot.usage)
 
     def _object(self, kind: type) -> str:
-        known = [text for text in self._objects if re.match(rf"(built\()?{kind.__name__}\(", text)]
+        known = [text for text in self._objects if text.removeprefix("built(").startswith(f"{kind.__name__}(")]
         is_nested = self._is_building
         if known and self._draws.random() < 0.9:
             text = self._draws.choice(known)
@@ -208,7 +211,7 @@ class Inputs:
         subject = self._subject
         is_target = owner is subject.owner and name == subject.name
         function = None if is_target else owner if name == "__init__" else getattr(owner, name)
-        parameters = subject.parameters if is_target else list(inspect.signature(function).parameters.values())
+        parameters = subject.parameters if is_target else _parameters_of(function)
         parameters = [each for each in parameters if each.name != RECEIVER]
         bases = [each.__name__ for each in owner.__mro__] if owner else []
         names = [f"{base}.{name}" for base in bases] or [name]
@@ -237,3 +240,10 @@ class Inputs:
             is_number = wanted is float and type(value) is int
             return kind in (None, Unknown) or is_number or type(value) is wanted or isinstance(value, enum.Enum)
         return False
+
+
+def _parameters_of(function: Any) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except ValueError:  # it is a built-in's
+        return []

@@ -4,6 +4,7 @@ import ast
 import collections
 import contextlib
 import dataclasses
+import functools
 import gc
 import random
 import re
@@ -11,7 +12,7 @@ import sys
 import traceback
 import types
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeGuard
 
 from ..values import Unwritable
 from .domains import promised_errors
@@ -24,8 +25,8 @@ RECORDED, MILD, BOLD = range(3)
 _LINES_A_CASE = 20_000
 _LINES_IN_ALL = 400_000
 _TRIES = 120
-_TRIES_FOR_LINES = 700
-_TRIES_A_GUESS = 12
+_TRIES_FOR_LINES = 500
+_TRIES_A_GUESS = 8
 _TRIES_A_MUTANT = 40
 _MOST_COMPARED = 40
 _LONGEST_CASE = 500
@@ -68,7 +69,8 @@ class Search:
         for number in range(_TRIES_FOR_LINES):
             parents = [each for each in self._frontier if not each.raises]
             is_done = not parents or self.body_lines <= {line for each in self._frontier for line in each.lines}
-            if (number >= _TRIES and is_done) or self._lines_run > _LINES_IN_ALL:
+            is_settled = len(self.trials) >= _MOST_COMPARED or not (parents or self._inputs.has_guesses)
+            if (is_done and number >= _TRIES // (3 if is_settled else 1)) or self._lines_run > _LINES_IN_ALL:
                 break
             if not parents:
                 self._inputs.guess = number // _TRIES_A_GUESS
@@ -236,10 +238,11 @@ class Search:
 
     def watch_changes(self, stated: str) -> None:
         """Tests check what some call changes. A private cache is the reference's own affair."""
+        words = {each.removeprefix("__") for each in re.findall(r"\w+", stated)}
         for trial in self.trials:
             for slot, after in trial.outcome.state.items() if not trial.raises else ():
                 attribute = slot.removeprefix(f"{RECEIVER}.")
-                is_hidden = attribute != slot and not re.search(rf"\b{attribute.rpartition('__')[2]}\b", stated)
+                is_hidden = attribute != slot and attribute.rpartition("__")[2] not in words
                 is_filled = attribute.startswith("_") and trial.before.get(slot, "None") == "None"
                 is_cache = re.search("cache|memo", slot) or (is_filled and trial.outcome.result != "None")
                 if after != trial.before.get(slot) and not (is_hidden or is_cache or slot in self.watched):
@@ -266,17 +269,19 @@ class Search:
             return code
         return None
 
+    @functools.cached_property
+    def _function(self) -> types.FunctionType:
+        """Whatever decorators have wrapped around it."""
+        owner = self._subject.owner
+        name = f"{owner.__name__}.{self._subject.name}" if owner else self._subject.name
+        functions = (each for each in gc.get_objects() if type(each) is types.FunctionType)
+        return next(
+            each for each in functions if (each.__code__.co_filename, each.__code__.co_qualname) == (FILE, name)
+        )
+
     @contextlib.contextmanager
     def _replaced(self, code: types.CodeType) -> Iterator[None]:
         """Decorators hold the function itself, so its code is what is replaced."""
-        if not hasattr(self, "_function"):
-            functions = (each for each in gc.get_objects() if type(each) is types.FunctionType)
-            place = FILE, code.co_qualname, code.co_firstlineno
-            self._function = next(
-                each
-                for each in functions
-                if (each.__code__.co_filename, each.__code__.co_qualname, each.__code__.co_firstlineno) == place
-            )
         original = self._function.__code__
         with contextlib.suppress(ValueError):  # it no longer uses `super()`, and is left as it was
             self._function.__code__ = code
@@ -286,9 +291,9 @@ class Search:
             self._function.__code__ = original
 
 
-def _is_code(node: ast.AST) -> bool:
-    is_silent = isinstance(node, ast.Global | ast.Nonlocal) or isinstance(getattr(node, "value", None), ast.Constant)
-    return isinstance(node, ast.stmt) and not (is_silent and isinstance(node, ast.Expr | ast.Global | ast.Nonlocal))
+def _is_code(node: ast.AST) -> TypeGuard[ast.stmt]:
+    is_remark = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    return isinstance(node, ast.stmt) and not is_remark and not isinstance(node, ast.Global | ast.Nonlocal)
 
 
 def rounded(text: str) -> str:

@@ -1,7 +1,7 @@
 """The function or method under test: how a case calls it, and what comes of the call."""
 
 import ast
-import collections
+import collections.abc
 import contextlib
 import dataclasses
 import datetime
@@ -32,7 +32,8 @@ FIRST_ITEMS = 8  # of an iterator that may have no end
 _MOST_ITEMS = 60
 _STANDARD = {each.__name__: each for each in (collections, datetime, ipaddress, itertools, pathlib, re, uuid)}
 _STANDARD |= {"Decimal": decimal.Decimal, "Fraction": fractions.Fraction}  # type: ignore[dict-item]
-_VIEWS = tuple(type(each) for each in ({}.keys(), {}.values(), {}.items(), range(0)))
+_LAZY: Any = (Iterator, collections.abc.MappingView, range)
+_PLAIN: dict[type, Any] = {str: str.__str__, int: int.__int__, float: float.__float__}
 _IMMUTABLE = (type(None), bool, int, float, str, bytes, enum.Enum)
 
 
@@ -124,7 +125,7 @@ class Subject:
         except Exception as error:
             return Outcome(error)
         form = "{}"
-        if isinstance(result, (Iterator, *_VIEWS)):
+        if isinstance(result, _LAZY):
             form = "list({})"
             try:
                 result = list(itertools.islice(result, _MOST_ITEMS))
@@ -166,14 +167,14 @@ class Subject:
         for base in (dict, list, tuple, set, frozenset):
             if isinstance(value, base):
                 return literal(base(value), room, self._expected)
-        for atom, plain in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
+        for atom, plain in _PLAIN.items():
             if isinstance(value, atom):
-                return literal(plain(value), room)  # type: ignore[operator]
+                return literal(plain(value), room)
         if not name or kind.__mro__[-2].__module__ not in (MODULE, "abc", "typing", "collections.abc"):
             raise Unwritable(kind.__name__)
         parts = [name]
         for key, each in attributes_of(value).items():
-            if not key.startswith("__"):
+            if not key.startswith("__" if each is not None else "_"):  # or it is a cache that is still empty
                 parts.append(f"{key}={literal(each, room - 30, self._expected)}")
                 room -= len(parts[-1])
         return f"Having({', '.join(parts)})"

@@ -67,14 +67,19 @@ def constants_in(node: ast.AST) -> list[Any]:
 class Usages:
     def __init__(self, tree: ast.Module, namespace: dict[str, Any]) -> None:
         self._namespace = namespace
-        self._functions = {each.name: each for each in ast.walk(tree) if isinstance(each, ast.FunctionDef)}
-        self._parents = {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
+        nodes = list(ast.walk(tree))
+        self._functions = {each.name: each for each in nodes if isinstance(each, ast.FunctionDef)}
+        self._parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
+        self._reads: dict[str, list[ast.expr]] = {}
+        for node in nodes:
+            if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load):
+                self._reads.setdefault(_spelling(node), []).append(node)
 
     def of(self, function: ast.AST, name: str, usage: Usage | None = None, depth: int = 3) -> Usage:
         """`name` is a variable, or `self.attribute`."""
         usage = usage or Usage()
-        for node in ast.walk(function) if depth else ():
-            if _spelling(node) == name and isinstance(node.ctx, ast.Load):  # type: ignore[attr-defined]
+        for node in self._reads.get(name, []) if depth else ():
+            if getattr(function, "lineno", 0) <= node.lineno <= getattr(function, "end_lineno", -1):
                 self._note(node, function, usage, depth - 1)
         return usage
 
@@ -114,7 +119,7 @@ class Usages:
             case ast.Slice():
                 usage.kinds.append(int)
             case ast.Call(args=arguments) if node in arguments:
-                self._note_call(parent, arguments.index(node), usage, depth)  # type: ignore[arg-type]
+                self._note_call(parent, arguments.index(node), usage, depth)
 
     def _bound_to(self, target: ast.expr, scope: ast.AST, usage: Usage, depth: int) -> Usage:
         if isinstance(target, ast.Tuple | ast.List):
