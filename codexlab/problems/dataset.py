@@ -34,7 +34,7 @@ def write_dataset(
     earlier: Sequence[Row] = (),
     own_sources: Collection[str] = (),
 ) -> Row:
-    """`earlier` holds the counts of the stages that made the candidates. Other sources than `own_sources` are libraries."""
+    """`earlier` holds the counts of the stages that made the candidates. Beside `own_sources` there are libraries."""
     splits: collections.Counter[str] = collections.Counter()
     sources: collections.Counter[tuple[str, str]] = collections.Counter()
     own: collections.Counter[str] = collections.Counter()

@@ -165,9 +165,10 @@ def problem_from_row(row: Row, place: str) -> Problem:
     )
     signature = optional("signature")
     docstring = optional("docstring")
-    made = _how_made(row, place) if row.get("origin") in (TRACED, MINED) else {}
+    more = _how_made(row, place) if row.get("origin") in (TRACED, MINED) else {}
+    more |= {key: optional(key) for key in ("canonical_solution", "source", "license", "subset")}
     if not (signature and docstring):
-        signature, docstring = split_prompt(prompt, entry_point, made.get("kind") == "method")
+        signature, docstring = split_prompt(prompt, entry_point, more.get("kind") == "method")
     stops = PAPER_STOPS if row.get("stops") is None else tuple(list_field(row, "stops", place))
     require(all(stop and isinstance(stop, str) for stop in stops), f"{place}: 'stops' must list texts, none empty.")
     time_factor = row.get("time_factor") or 1
@@ -187,7 +188,7 @@ def problem_from_row(row: Row, place: str) -> Problem:
         time_factor=time_factor,
         split=row["split"] if row.get("split") in (TRAIN, HELDOUT) else "",
         examples=_cases(row, "examples", place) if cases is not None and row.get("examples") else (),
-        **made | {key: optional(key) for key in ("canonical_solution", "source", "license", "subset")},
+        **more,
     )
 
 

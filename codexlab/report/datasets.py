@@ -39,7 +39,7 @@ _LABELS = ("source", "license", "split", "origin", "kind", "coverage", "mutation
 
 
 def show_problems(folder: StrPath, task_id: str | None = None) -> Row:
-    """Print a dataset's funnel, its quality figures and what would raise its yield; or one problem, or why it was dropped.
+    """Print a dataset's funnel and quality, and what would raise its yield; or one problem, or why it was dropped.
 
     Args:
         folder: The output of a `problems` command.

@@ -110,7 +110,7 @@ def find_projects(names: Iterable[str], runs_tests: bool = True, versions_from: 
     versions = _versions(_LISTS / "versions.jsonl") if _EVERYTHING in names else {}
     versions |= _versions(stage_file(versions_from, PROJECTS)) if versions_from else {}
     listed: dict[str, bool] = {}
-    for name, has_tests in (each for name in names for each in _listed(name)):
+    for name, has_tests in (each for given in names for each in _listed(given)):
         listed.setdefault(name, has_tests)
     found = []
     for name, has_tests in listed.items():

@@ -11,7 +11,10 @@ from codexlab.io.errors import CodexlabError
 
 @dataclasses.dataclass(frozen=True)
 class Member:
-    """A regular file, or a link whose content is its target. `read` takes a limit, and works only until the next member is asked for."""
+    """A regular file, or a link whose content is its target.
+
+    `read` takes a limit, and works only until the next member is asked for.
+    """
 
     name: str
     size: int  # as the archive claims it

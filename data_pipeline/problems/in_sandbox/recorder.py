@@ -1,4 +1,4 @@
-"""The `sys.setprofile` hook. It reports the arguments of calls; the answers come from the function once it stands alone."""
+"""The `sys.setprofile` hook. It reports calls' arguments; the function gives the answers once it stands alone."""
 
 import contextlib
 import dis

@@ -25,6 +25,12 @@ class Members:
         return frozenset(name for name, each in self.by_name.items() if each[0].lineno < member.lineno)
 
     @functools.cached_property
+    def methods(self) -> set[str]:
+        """Ordinary ones: nothing that a decorator or an operator may need."""
+        plain = (name for name, each in self.by_name.items() if isinstance(each[0], ast.FunctionDef) and not each[1:])
+        return {name for name in plain if not is_special(name)}
+
+    @functools.cached_property
     def special(self) -> frozenset[str]:
         """Those that an operator or a built-in may call."""
         return frozenset(name for name in self.by_name if is_special(name))

@@ -65,7 +65,7 @@ def _stored(attribute: str, owners: list[ast.ClassDef]) -> Stored:
             if isinstance(field, ast.AnnAssign) and getattr(field.target, "id", "") == attribute:
                 return Stored(attribute, parameter, ast.unparse(field.annotation), bool(owner.decorator_list))
         makers = [each for each in owner.body if isinstance(each, ast.FunctionDef) and each.name == "__init__"]
-        for maker, node in ((maker, node) for maker in makers for node in ast.walk(maker)):
+        for maker, node in ((each, node) for each in makers for node in ast.walk(each)):
             targets = getattr(node, "targets", [node.target] if isinstance(node, ast.AnnAssign) else [])
             if any(ast.unparse(each) == f"self.{attribute}" for each in targets):
                 return Stored(attribute, parameter, *_hint(node, maker))

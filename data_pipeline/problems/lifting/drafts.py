@@ -128,9 +128,9 @@ class _Drafter:
         for part in name.split("."):
             if part.startswith("_") and (not is_special(part) or _UNFAIR_SPECIAL.fullmatch(part)):
                 raise Unsuitable("private", part)
-        if not describes(docstring or "", function.name):
-            if not (config.describe_by_examples or config.describe_with):
-                raise Unsuitable("no_docstring", "it says no more than the name" if docstring else "it has none")
+        is_described = describes(docstring or "", function.name)
+        if not (is_described or config.describe_by_examples or config.describe_with):
+            raise Unsuitable("no_docstring", "it says no more than the name" if docstring else "it has none")
         if (
             not body
             or is_abstract(function)
@@ -141,7 +141,7 @@ class _Drafter:
         given = function.args
         if not (given.args or given.posonlyargs or given.kwonlyargs or given.vararg or given.kwarg):
             raise Unsuitable("too_few_calls", "it takes no arguments")
-        if describes(docstring or "", function.name):
+        if is_described:
             require_enough_words(function)
 
     def _drafts(self, top: Definition, function: ast.FunctionDef, name: str) -> list[Draft]:

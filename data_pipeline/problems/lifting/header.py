@@ -242,7 +242,11 @@ class Header:
         if not isinstance(statement, ast.FunctionDef) and self._target.name in piece.own_attributes:
             raise Unsuitable("unusual_layout", f"a member would have to follow {self._target.name}")
         self._has.members[statement] = piece.text(self._edits(piece, owner), members.indent)
-        self._has.required |= {(owner, name) for name in piece.own_attributes}
+        # What a helper calls in turn is only offered, since the tests may never reach it.
+        is_helper = isinstance(statement, ast.FunctionDef) and statement is not self._target
+        is_offered = is_helper and self._form == "whole" and owner in self._family()
+        wanted = piece.own_attributes - (members.methods if is_offered else set())
+        self._has.required |= {(owner, name) for name in wanted}
 
     def _add(self, definition: Definition, name: str) -> None:
         module = definition.module

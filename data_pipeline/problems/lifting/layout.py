@@ -60,10 +60,10 @@ def split(text: str) -> Lifted:
     return lifted
 
 
-def trimmed(program: str, test: str, ran: Collection[str]) -> str:
-    """`ran` holds the qualified names of the methods that the tests run."""
+def trimmed(program: str, test: str, ran: Collection[str], is_strict: bool = False) -> str:
+    """`ran` holds the qualified names of the methods that the tests run. Unless strict, what they name stays too."""
     tree = parse_quietly(program)
-    kept = _reachable(tree, test, ran)
+    kept = _reachable(tree, test, ran, is_strict)
     lines: list[str | None] = list(program.split("\n"))
     for statement in tree.body:
         members = _members(statement) if statement in kept else []
@@ -107,7 +107,7 @@ def _members(statement: ast.stmt) -> list[ast.stmt]:
     return [each for each in statement.body if not isinstance(each, ast.Expr | ast.Pass)] if is_class else []  # type: ignore[attr-defined]
 
 
-def _reachable(tree: ast.Module, test: str, ran: Collection[str]) -> set[ast.stmt]:
+def _reachable(tree: ast.Module, test: str, ran: Collection[str], is_strict: bool) -> set[ast.stmt]:
     is_postponed = any(getattr(each, "module", "") == "__future__" for each in tree.body)
     kept: set[ast.stmt] = set()
     names: set[str] = set()
@@ -116,13 +116,17 @@ def _reachable(tree: ast.Module, test: str, ran: Collection[str]) -> set[ast.stm
     made: set[str] = set()
     owners = {"self", "cls", "super", *(each.name for each in tree.body if isinstance(each, ast.ClassDef))}
 
-    def note(roots: Iterable[ast.AST]) -> None:
+    def note(roots: Iterable[ast.AST], is_followed: bool = True) -> None:
         for node in (node for root in roots for node in ast.walk(root)):
             if isinstance(node, ast.Name):
                 names.add(node.id)
             elif isinstance(node, ast.Attribute):
                 attributes.add(node.attr)
-                own.update([node.attr] if getattr(getattr(node.value, "func", node.value), "id", "") in owners else [])
+                own.update(
+                    [node.attr]
+                    if is_followed and getattr(getattr(node.value, "func", node.value), "id", "") in owners
+                    else []
+                )
             elif isinstance(node, ast.Call):
                 made.add(getattr(node.func, "id", ""))
 
@@ -149,7 +153,10 @@ def _reachable(tree: ast.Module, test: str, ran: Collection[str]) -> set[ast.stm
             for member in _members(statement) if statement in kept else []:
                 if member not in kept and (member is last_function(tree) or is_needed(member, statement)):  # type: ignore[arg-type]
                     kept.add(member)
-                    note([member])
+                    note(
+                        [member],
+                        not is_strict or member is last_function(tree) or not isinstance(member, ast.FunctionDef),
+                    )
                     early = [member] if not isinstance(member, ast.FunctionDef) else member.decorator_list
                     own.update(node.id for each in early for node in ast.walk(each) if isinstance(node, ast.Name))
     for statement in kept:

@@ -15,6 +15,7 @@ from codexlab.problems.candidate import Unsuitable
 from codexlab.problems.syntax import annotations, global_names, local_names
 
 Edit = tuple[ast.expr, str]
+_BRANCHES = (ast.If, ast.IfExp, ast.BoolOp, ast.Try, ast.For, ast.While, ast.Lambda, ast.FunctionDef)
 _CACHE = re.compile(r"(lru_)?cache")
 _PROPERTY = re.compile(r"_?(cached?|lazy|memoized?)_?(property|readonly|attribute)|reify|cachedproperty", re.I)
 # Other packages' decorators that are known by name to leave results alone.
@@ -147,12 +148,15 @@ def _piece(
     references = []
     for part in parts:
         decorator = ast.unparse(part) if part in written else ""
+        is_sure = part not in late or (
+            is_target and part in late[:2] and not any(isinstance(each, _BRANCHES) for each in ast.walk(part))
+        )
         for root, *chain in _chains(part, used, hints):
             if part not in late and root.id in (siblings or ()):  # type: ignore[attr-defined]
                 own_attributes.add(root.id)  # type: ignore[attr-defined]
                 continue
             with blaming(decorator):
-                reference = _reference(names, module, root, chain, own)
+                reference = _reference(names, module, root, chain, own, is_sure)
             references.append(
                 dataclasses.replace(
                     reference, is_early=part not in late, decorator=decorator, is_called=reference.node in called
@@ -212,7 +216,10 @@ def _chains(node: ast.AST, used: set[str], hints: set[ast.expr]) -> Iterator[lis
             yield from _chains(child, used, hints)
 
 
-def _reference(names: Names, module: Module, root: ast.expr, chain: list[ast.expr], own: set[str]) -> Reference:
+def _reference(
+    names: Names, module: Module, root: ast.expr, chain: list[ast.expr], own: set[str], is_sure: bool
+) -> Reference:
+    """`is_sure` is whether every call will reach it. Otherwise the calls that do are discarded."""
     assert isinstance(root, ast.Name)
     steps = [each for each in chain if isinstance(each, ast.Attribute)]
     meaning = names.resolve(module, root.id)
@@ -228,7 +235,7 @@ def _reference(names: Names, module: Module, root: ast.expr, chain: list[ast.exp
         replaced = step = steps.pop(0)
         wishes = [each for each in (step.attr, f"{meaning.name.rpartition('.')[2]}_{step.attr}") if each not in own]
         meaning = names.attribute(meaning.name, step.attr)
-    if not isinstance(meaning, Definition):
+    if is_sure and not isinstance(meaning, Definition):
         start = meaning.path if isinstance(meaning, Standard) else root.id if meaning is None else "_"
         require_harmless(".".join([start, *(each.attr for each in steps)]))
     return Reference(replaced, meaning, wishes, steps[0].attr if steps else "", is_early=True)

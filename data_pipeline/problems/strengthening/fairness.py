@@ -11,8 +11,8 @@ from codexlab.data_pipeline.problems.in_sandbox.exploring.mutants import is_mess
 from codexlab.problems.candidate import Unsuitable
 
 _FEWEST_WORDS = 3
-_FREE_NODES = 60
-_NODES_A_WORD = 4
+_FREE_NODES = 90
+_NODES_A_WORD = 6
 _LONGEST_PATTERN = 24
 _LONGEST_TABLE = 4
 # Of calendars, angles, temperatures and character codes.

@@ -41,6 +41,7 @@ _SETUP = (
 )
 _NUMPY = re.compile(r"^\s*(import|from) numpy\b|\bnumpy\.array\(", re.M)
 _LEAST_REACH = 0.75  # of the statements, but for those that only refuse an input
+_REASONS = {"unwritable": "unwritable_values", "outside": "depends_on_environment"}
 _FORMAT_EXAMPLES = 2
 _ONLY_EXAMPLES = 3
 
@@ -101,7 +102,7 @@ def _problem(row: Row, draft: Draft, config: MineConfig, sandbox: Sandbox) -> Pr
     ran = {member for each in [*tests, *examples] for member in each.members}
     lifted = split(trimmed(lifted.program, test + shown, ran))
     if len(lifted.signature + lifted.docstring) > config.max_prompt_characters:
-        lifted = without_remarks(lifted)
+        lifted = without_remarks(split(trimmed(lifted.program, test + shown, ran, is_strict=True)))
     _require_usable(lifted, test, config)
     prompt = lifted.signature + lifted.docstring
     is_generator = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in ast.walk(function))
@@ -134,8 +135,8 @@ def _explore(draft: Draft, docstring: str, config: MineConfig, sandbox: Sandbox)
     cases = [Case.from_reply(each) for each in reply["cases"]]
     if all(each.raises for each in cases):
         failure = str(reply["failure"]) or "every input that was tried raises an exception"
-        reason = "unwritable_values" if failure.startswith("unwritable: ") else "no_valid_input"
-        raise Unsuitable(reason, failure.removeprefix("unwritable: "))
+        kind, _, detail = failure.partition(": ")
+        raise Unsuitable(_REASONS[kind], detail) if kind in _REASONS else Unsuitable("no_valid_input", failure)
     if not reply["is_repeatable"]:
         raise Unsuitable("not_deterministic", "the same call gave another answer when it was made again")
     return cases, set(reply["lines"])
@@ -196,6 +197,8 @@ def _run(request: Row, needs_numpy: bool, sandbox: Sandbox) -> Row:
     execution = sandbox.run(step_job(request, needs_numpy))
     if execution.outcome == "timeout" or execution.kind == "TooSlow":
         raise Unsuitable("too_slow", f"over {_LIMITS.cpu_seconds:g} seconds of CPU time")
+    if execution.kind == "Outside":
+        raise Unsuitable("depends_on_environment", execution.message)
     if execution.failure:
         raise Unsuitable("reference_fails", execution.failure[:200])
     return dict(json.loads(execution.stdout))

@@ -356,7 +356,7 @@ def test_a_corpus_is_mined_and_weak_tests_can_be_left_out(tmp_path, read_rows):
     (package / "__init__.py").write_text("from .units import INCHES\n")
     (package / "units.py").write_text("INCHES = 12  # in a foot\nYARD = 3  # feet\n")
     (package / "lengths.py").write_text(
-        'from measures import INCHES\n\ndef inches(feet):\n    """Convert feet to inches."""\n    return feet * INCHES\n\n'
+        'from measures import INCHES\ndef inches(feet):\n    """Convert feet to inches."""\n    return feet * INCHES\n'
         'def loose(n: int):\n    """The square of the number."""\n    unused = 1 + 2 + 3 + 4\n    return n * n\n'
     )
     corpus = codexlab.build_corpus(package, tmp_path / "corpus", codexlab.CorpusConfig(heldout_fraction=0)).out

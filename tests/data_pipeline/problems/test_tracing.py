@@ -290,9 +290,9 @@ def test_a_hanging_project_costs_only_itself(tmp_path, read_rows, capsys):
     tests = "from library import *\ndef test_hang():\n    [half(n) for n in (2, 4, 6)]\n    while True: pass\n"
     (tmp_path / "hangs" / "test_hang.py").write_text(tests)
     config = codexlab.TraceConfig(limits=codexlab.Limits(cpu_seconds=4))
-    out = codexlab.trace_problems([tmp_path / "hangs", "module:colorsys"], tmp_path / "out", config).out
+    out = codexlab.trace_problems([tmp_path / "hangs", "module:html"], tmp_path / "out", config).out
     kept = {row["task_id"] for row in read_rows(out / "problems.jsonl")}
-    assert "library.half" in kept and any(name.startswith("colorsys.") for name in kept)
+    assert "library.half" in kept and any(name.startswith("html.") for name in kept)
     assert "did not finish ('out of time')" in capsys.readouterr().err
 
 

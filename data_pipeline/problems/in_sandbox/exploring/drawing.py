@@ -189,7 +189,7 @@ class Drawer:
             with contextlib.suppress(re.error):
                 return matching(*draws.choice(self._patterns), draws)
         if named and draws.random() < 0.7:
-            return draws.choice(named)
+            return str(draws.choice(named))
         if self.texts and chance < 0.65:
             piece = draws.choice(self.texts)
             words = [draws.choice(WORDS) if chance < 0.55 else str(draws.randint(1, 30)) for _ in range(3)]

@@ -6,6 +6,7 @@ import types
 from typing import Any
 
 from ..recorder import Recorder
+from .outside import Outside
 from .subject import FILE, Subject, TooSlow, cpu_limit
 
 _EXAMPLE = re.compile(r">>> (.*(?:\n[ \t]*\.\.\. .*)*)")
@@ -47,6 +48,6 @@ def example_calls(subject: Subject, docstrings: list[str]) -> list[tuple[str, di
         for source in sources[:_MOST_EXAMPLES]:
             # The package is gone, and an installed copy of it is another function.
             if not re.search(r"\bimport\b", source):
-                with contextlib.suppress(Exception, TooSlow, SystemExit), cpu_limit(0.1), recorder.recording():
+                with contextlib.suppress(Exception, TooSlow, SystemExit, Outside), cpu_limit(0.1), recorder.recording():
                     exec(source, subject.namespace, names)
     return scope.calls

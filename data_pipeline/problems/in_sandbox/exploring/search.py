@@ -18,6 +18,7 @@ from ..values import Unwritable
 from .domains import promised_errors
 from .inputs import Inputs
 from .mutants import Mutant, split_mutants
+from .outside import Outside
 from .subject import FILE, RECEIVER, Case, Outcome, Subject, TooSlow, cpu_limit
 
 RECORDED, MILD, BOLD = range(3)
@@ -123,7 +124,7 @@ class Search:
                 except TooSlow:
                     trial.kills.add(number)
                     return
-                except (Exception, SystemExit):
+                except (Exception, SystemExit, Outside):
                     is_same = False
                 if not is_same:
                     trial.kills.add(number)
@@ -157,6 +158,7 @@ class Search:
         self._tried.add(key)
         arcs: set[tuple[int, int]] = set()
         members: set[str] = set()
+        self._subject.guards.reached = ""
         with cpu_limit(0.3):
             with self._tracing(set(), members):
                 values = self._subject.prepare(case)
@@ -166,6 +168,8 @@ class Search:
             with self._tracing(arcs, members):
                 outcome = self._subject.call(values)
             outcome.state = self._subject.state(values)
+        if self._subject.guards.reached:
+            raise Outside(self._subject.guards.reached)
         raises = self._promise_kept(outcome.error) if outcome.error else ""
         if outcome.error and not raises:
             raise outcome.error
@@ -204,6 +208,8 @@ class Search:
         except TooSlow:
             self._lines_run += _LINES_A_CASE
             self.failures["too slow"] += 1
+        except Outside as error:
+            self.failures[f"outside: {error}"] += 1
         except SystemExit as error:
             self.failures[f"needs {error}"] += 1
         except Exception as error:
@@ -270,7 +276,7 @@ class Search:
         return None
 
     @functools.cached_property
-    def _function(self) -> types.FunctionType:
+    def _function(self) -> Any:
         """Whatever decorators have wrapped around it."""
         owner = self._subject.owner
         name = f"{owner.__name__}.{self._subject.name}" if owner else self._subject.name

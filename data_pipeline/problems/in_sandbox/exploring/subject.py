@@ -23,6 +23,7 @@ from typing import Any
 
 from ..objects import attributes_of, member_text
 from ..values import Unwritable, literal
+from .outside import Guards
 
 MODULE = "solution"
 FILE = f"<{MODULE}>"
@@ -56,8 +57,9 @@ def cpu_limit(seconds: float) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_PROF, 0)
 
 
-def load(code: types.CodeType) -> dict[str, Any]:
+def load(code: types.CodeType, given: dict[str, object] | None = None) -> dict[str, Any]:
     sys.modules[MODULE] = types.ModuleType(MODULE)
+    vars(sys.modules[MODULE]).update(given or {})
     exec(code, vars(sys.modules[MODULE]))
     return vars(sys.modules[MODULE])
 
@@ -80,9 +82,11 @@ class Subject:
     def __init__(self, program: str) -> None:
         self.program = program
         self.tree = ast.parse(program)
+        self.guards = Guards(self.tree)
+        self.guards.visit(self.tree)
         self.node = last_function(self.tree)
         self.name = self.node.name
-        self.namespace = load(compile(self.tree, FILE, "exec", dont_inherit=True))
+        self.namespace = load(compile(self.tree, FILE, "exec", dont_inherit=True), self.guards.names)
         self.classes = {
             each.name: self.namespace[each.name] for each in self.tree.body if isinstance(each, ast.ClassDef)
         }

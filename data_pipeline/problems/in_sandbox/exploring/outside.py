@@ -1,0 +1,79 @@
+"""Clocks, chance, files and the like. A function may name them, but no test may lead it to one."""
+
+import ast
+import builtins
+import re
+
+_OUTSIDE_WORLD = re.compile(
+    r"(time|random|secrets|os|sys|shutil|tempfile|glob|socket|subprocess|platform|locale|gettext|importlib|inspect"
+    r"|threading|getpass|sysconfig|linecache|tokenize|gc|pkgutil|mimetypes|zoneinfo|ctypes|signal|traceback|asyncio"
+    r"|multiprocessing|ssl|select|site|fileinput|pwd|grp|tarfile|zipfile|tkinter|webbrowser|sqlite3|urllib\.request"
+    r"|open|input|globals|eval|exec|__import__|breakpoint|(io|codecs|gzip)\.open|uuid\.(uuid[14]|getnode)"
+    r"|datetime.*\.(now|utcnow|today)|numpy\.(random|load\w*|save\w*|genfromtxt|fromfile|memmap|_\w+))(\..*)?"
+)
+_HARMLESS = re.compile(
+    r"(os\.(fspath|PathLike|sep|curdir|pardir|extsep|altsep|linesep|pathsep|name)|threading\.(R?Lock|Condition|Event)|socket\.(inet_\w+|AF_\w+|error|[hn]to[hn][ls])"
+    r"|os\.path\.(join|basename|dirname|split|splitext|normpath|isabs|commonprefix|commonpath|sep)"
+    r"|sys\.(maxsize|maxunicode|float_info|intern|version_info|byteorder|implementation)|inspect\.(cleandoc|is\w+))(\..*)?"
+)
+
+
+class Outside(BaseException):
+    pass
+
+
+def is_outside(path: str) -> bool:
+    """`path` is the dotted name of something standard."""
+    return bool(_OUTSIDE_WORLD.fullmatch(path)) and not _HARMLESS.fullmatch(path)
+
+
+class Guards(ast.NodeTransformer):
+    """Replaces each use of the outside world by a call that raises. `reached` tells even if that is caught."""
+
+    def __init__(self, tree: ast.Module) -> None:
+        self.names: dict[str, object] = {}
+        self.reached = ""
+        self._origins: dict[str, str] = {}
+        self._local = {getattr(each, "name", "") for each in tree.body}
+        for node in ast.walk(tree):
+            for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else []:
+                first = alias.name.partition(".")[0]
+                parent = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                self._origins[alias.asname or first] = parent + (alias.name if alias.asname else first)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        outer = self._local
+        bound = (each for each in ast.walk(node) if not isinstance(getattr(each, "ctx", None), ast.Load))
+        self._local = outer | {
+            getattr(each, "id", None) or getattr(each, "arg", "") for each in bound if type(each) is not ast.keyword
+        }
+        node.body = [self.visit(each) for each in node.body]
+        self._local = outer
+        return node
+
+    def visit_Name(self, node: ast.Name | ast.Attribute) -> ast.AST:
+        root: ast.expr = node
+        path: list[str] = []
+        while isinstance(root, ast.Attribute):
+            path.insert(0, root.attr)
+            root = root.value
+        if not isinstance(root, ast.Name):
+            return self.generic_visit(node)
+        is_global = root.id not in self._local and (root.id in self._origins or hasattr(builtins, root.id))
+        dotted = ".".join([self._origins.get(root.id, root.id), *path])
+        if not (is_global and is_outside(dotted)):
+            return node
+
+        def guard() -> None:
+            self.reached = dotted
+            raise Outside(dotted)
+
+        name = f"_outside_{len(self.names)}"
+        self.names[name] = guard
+        call = ast.copy_location(ast.Call(ast.Name(name, ast.Load()), [], []), node)
+        is_read = isinstance(node.ctx, ast.Load)
+        return ast.fix_missing_locations(
+            call if is_read else ast.copy_location(ast.Attribute(call, "_", node.ctx), node)
+        )
+
+    visit_Attribute = visit_Name
