@@ -9,7 +9,6 @@ from codexlab.data_pipeline.problems.strengthening.fairness import Stated
 from codexlab.problems.candidate import Unsuitable
 
 Facts = dict[int, set[str | float]]  # by line, what the body relies on and the prompt does not give
-_GENERATED_TESTS = 8  # up to so many, a case is a test even if it catches no known fault that the others miss
 _NEEDS_NO_EXAMPLE = re.compile(r"[-\d.e+]+")
 
 
@@ -65,7 +64,7 @@ def choose_tests(cases: Sequence[Case], examples: Sequence[Case], config: MineCo
             tests.append(pool[gains.index(max(gains))])
     for pool, most in [
         ([each for each in unseen if not each.rank], config.max_tests),
-        (unseen, _GENERATED_TESTS),
+        (unseen, config.max_tests),
         (ordered, 0),
     ]:
         rest = [each for each in pool if each not in tests and not each.raises]

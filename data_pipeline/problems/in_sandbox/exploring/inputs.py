@@ -23,6 +23,7 @@ from .varying import varied
 
 _GUESSES = (int, str, list[int], list[str], float, dict, list[list[int]], bytes)  # where nothing tells the type
 _WILD = ["-1", "0", "''", "[]", "None", "'bad'", "1.5", "-2.5", "1000000", "[1]", "{}"]
+_PLAIN_NUMBER = re.compile(r"(?<![^\s(\[=])\d+(\.\d+)?(e[-+]\d+)?(?![^,)\]}])")
 _ORDERED = r"(.*)(low|lower|min|start|begin|left|first)(.*)"
 _UPPER = {"low": "high", "lower": "upper", "min": "max", "begin": "end", "left": "right", "first": "last"}
 
@@ -92,6 +93,20 @@ class Inputs:
             near = [float(text) for text in case.values() if re.fullmatch(r"-?\d+(\.\d+)?", text)]
             case[name] = varied(case[name], self._drawer, draws, is_bold, near)
         return {name: text for name, text in case.items() if not self._is_default(name, text)}
+
+    def at_boundary(self, parent: Case, marks: list[float]) -> Case:
+        """One number becomes a constant of the line that is being probed, or another number of the case."""
+        places = [(name, found) for name, text in parent.items() for found in _PLAIN_NUMBER.finditer(text)]
+        if not places:
+            return parent
+        name, old = self._draws.choice(places)
+        others = [float(found[0]) for _, found in places]
+        new = self._draws.choice(marks * len(others) + others)
+        is_whole = old[0].isdigit() and new % 1 == 0
+        text = repr(int(new) + self._draws.choice([0, 0, 1]) if is_whole else float(new))
+        if old[0].isdigit() and not is_whole:
+            return parent
+        return parent | {name: parent[name][: old.start()] + text + parent[name][old.end() :]}
 
     def wild(self, parent: Case) -> Case:
         """For an exception that the docstring promises."""

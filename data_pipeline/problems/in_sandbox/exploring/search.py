@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import gc
+import math
 import random
 import re
 import sys
@@ -102,9 +103,16 @@ class Search:
     def _killer(self, number: int, code: types.CodeType, line: int, compared: list[Trial]) -> list[Trial]:
         reaching = [each for each in self.trials if line in each.lines]
         known = len(self.trials)
-        for _ in range(_TRIES_A_MUTANT if reaching and self._lines_run < 2 * _LINES_IN_ALL else 0):
+        on_line = (each for each in ast.walk(self._subject.node) if isinstance(each, ast.expr) and each.lineno == line)
+        named = (self._subject.namespace.get(getattr(each, "id", ""), getattr(each, "value", None)) for each in on_line)
+        marks = [each for each in named if type(each) in (int, float) and math.isfinite(each)]
+        for attempt in range(_TRIES_A_MUTANT if reaching and self._lines_run < 2 * _LINES_IN_ALL else 0):
+            parent = self._draws.choice(reaching)
             with self._drawing():
-                self._attempt_near(self._draws.choice(reaching))
+                if attempt % 3 or parent.raises:
+                    self._attempt_near(parent)
+                else:
+                    self._attempt(self._inputs.at_boundary(parent.case, marks), BOLD)
         others = [each for each in [*reaching[:80], *self.trials[known:]] if not each.is_edge and each not in compared]
         self._compare(number, code, line, sorted(others, key=lambda each: each.rank), only_first=True)
         return [each for each in others if number in each.kills][:1]

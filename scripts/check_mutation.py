@@ -1,0 +1,42 @@
+"""A second opinion on a dataset's mutation score: other faults, made from tokens, and run through the grader.
+
+python scripts/check_mutation.py runs/problems --count 300
+"""
+
+import argparse
+import json
+import random
+
+from codexlab.eval.probes.mutation import mutants
+from codexlab.problems.problem import Problem
+from codexlab.problems.sets import load_problems
+from codexlab.sandbox.config import Limits, SandboxConfig
+from codexlab.sandbox.judging import judge_program
+from codexlab.sandbox.pool import Sandbox
+
+_MOST_A_PROBLEM = 8
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("problems")
+    parser.add_argument("--count", type=int, default=300)
+    parser.add_argument("--survivors", action="store_true", help="Print the line of each fault that is not caught.")
+    given = parser.parse_args()
+    draws = random.Random(0)
+    problems = load_problems(given.problems).problems
+    faults: list[tuple[Problem, str]] = []
+    for problem in draws.sample(problems, min(given.count, len(problems))):
+        bodies = list(mutants(problem.canonical_solution))
+        faults += [(problem, body) for body in draws.sample(bodies, min(_MOST_A_PROBLEM, len(bodies)))]
+    with Sandbox(SandboxConfig(), Limits(cpu_seconds=0.5)) as sandbox:
+        verdicts = list(sandbox.map(lambda each: judge_program(sandbox, each[0], each[0].program(each[1])), faults))
+    survivors = [fault for fault, verdict in zip(faults, verdicts, strict=True) if not verdict.execution.failure]
+    for problem, body in survivors if given.survivors else ():
+        pairs = zip(problem.canonical_solution.splitlines(), body.splitlines(), strict=True)
+        print(problem.task_id, *(f"{old.strip()}  ->  {new.strip()}" for old, new in pairs if old != new))
+    print(json.dumps({"faults": len(faults), "caught": 1 - len(survivors) / len(faults)}))
+
+
+if __name__ == "__main__":
+    main()
