@@ -8,7 +8,15 @@ from collections.abc import Iterator
 from pathlib import Path, PurePath, PurePosixPath
 
 from codexlab.data_pipeline.problems.tracing.origins import UNKNOWN, Origin
-from codexlab.data_pipeline.problems.tracing.recordings import CALLS, SUMMARY, Recordings, SourceFile, read_recordings
+from codexlab.data_pipeline.problems.tracing.recordings import (
+    CALLS,
+    SUMMARY,
+    UNREADABLE,
+    Recordings,
+    SourceFile,
+    read_recordings,
+)
+from codexlab.io.errors import require
 from codexlab.io.files import read_json
 from codexlab.io.jsonl import Row
 from codexlab.io.python_source import decode_source
@@ -17,6 +25,7 @@ from codexlab.outputs.manifest import visible_files
 from codexlab.problems.problem import HELDOUT
 
 _LARGEST_FILE = 2**20
+_LARGEST_PROJECT = 2**28
 _ROOTS = ("src", "lib", "python")
 _NOT_ITS_OWN = {"__pycache__", "site-packages", "dist-packages", "node_modules", "build", "dist", "third_party"}
 _NOT_ITS_OWN |= {"_vendor", "vendor", "vendored", "_vendored", "extern", "externals", "doc", "docs", "benchmarks"}
@@ -58,13 +67,18 @@ def corpus_codebases(shard: Path) -> Iterator[Codebase]:
 def file_rows(root: Path, module: str = "") -> Iterator[Row]:
     """A folder's or a file's Python, in the recorder's form. With `module`, the rest only lends it helpers."""
     base = root.parent if root.is_file() or module or (root / "__init__.py").exists() else root
-    for path in [root] if root.is_file() else visible_files(root, _NOT_ITS_OWN):
-        is_inside = path.suffix == ".py" and path.is_file() and path.resolve().is_relative_to(root.resolve())
-        if is_inside and path.stat().st_size < _LARGEST_FILE:
-            text = decode_source(path.read_bytes())
-            text = "\0" if text is None else text  # which is then reported as unreadable
-            if file := _source_file(path.relative_to(base), text, is_named=path == root):
-                yield vars(file) | {"in_project": not module or f"{file.module}.".startswith(f"{module}.")}
+    paths = [root] if root.is_file() else visible_files(root, _NOT_ITS_OWN)
+    inside = (each for each in paths if each.suffix == ".py" and each.resolve().is_relative_to(root.resolve()))
+    sizes = {path: path.stat().st_size for path in inside if path.is_file()}
+    require(
+        sum(sizes.values()) <= _LARGEST_PROJECT,
+        f"it has over {_LARGEST_PROJECT // 2**20} MiB of Python. Pass it through `corpus build`, and mine that",
+    )
+    for path, size in sizes.items():
+        text = decode_source(path.read_bytes()) if size < _LARGEST_FILE else None
+        text = UNREADABLE if text is None else text
+        if file := _source_file(path.relative_to(base), text, is_named=path == root):
+            yield vars(file) | {"in_project": not module or f"{file.module}.".startswith(f"{module}.")}
 
 
 def _source_file(path: PurePath, text: str, is_named: bool = False) -> SourceFile | None:

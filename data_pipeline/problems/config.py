@@ -67,7 +67,7 @@ class TraceConfig(MineConfig):
     """
 
     mine: bool = True
-    versions_from: str | None = None
+    versions_from: str | None = ignored_on_reuse(None)  # what it lists is an input
     limits: Limits = Limits(
         cpu_seconds=120, wall_seconds=300, memory_mb=4096, processes=256, disk_mb=1024, output_mb=256
     )

@@ -76,6 +76,8 @@ def _build(stage: str, found: list[Project], out: StrPath, config: MineConfig, o
     benchmarks = Benchmarks(config)
     describer = Describer(config.describe_with, config) if config.describe_with else None
     inputs = {"projects": digest([each.stamp for each in found]), "benchmarks": benchmarks.fingerprint}
+    versions = [each.versions for each in found]
+    inputs |= {"versions": digest(versions)} if any(versions) else {}
     inputs |= {"model": describer.fingerprint} if describer else {}
     asked_for = digest([each.asked_for if each.is_fetched else each.stamp for each in found])
     downloads = Downloads("projects", asked_for, [f"{each.name}: {each.failure}" for each in found if each.may_pass])

@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Iterator
 
 from codexlab.data_pipeline.problems.lifting.purity import changed_name, is_standard
-from codexlab.data_pipeline.problems.tracing.recordings import Fact, SourceFile, is_value
+from codexlab.data_pipeline.problems.tracing.recordings import UNREADABLE, Fact, SourceFile, is_value
 from codexlab.problems.candidate import Unsuitable
 from codexlab.problems.functions import opening_line
 from codexlab.problems.problem import parse_quietly
@@ -26,6 +26,10 @@ class Module:
     def __init__(self, file: SourceFile) -> None:
         self.file = file
         self.lines = file.text.encode(errors="replace").split(b"\n")
+        if file.text == UNREADABLE:
+            raise Unsuitable(
+                "unreadable_source", f"{file.module} is over 1 MiB, or not text in the encoding that it states"
+            )
         try:
             self.body = parse_quietly(file.text).body
         except (SyntaxError, ValueError, RecursionError) as error:

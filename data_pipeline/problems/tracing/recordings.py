@@ -13,6 +13,7 @@ from codexlab.problems.recorded_calls import CONSTRUCTORS
 
 CALLS = "calls.jsonl.gz"
 SUMMARY = "project.json"
+UNREADABLE = "\0"  # in place of a file's text
 OWN = re.compile(r"\bown\('([\w.]+)', '(\w+)'\)")  # one of the project's classes or functions, by module and name
 Arguments = dict[str, str]  # source text by parameter
 _PARTS_OF_VALUES = (ast.Constant, ast.List, ast.Tuple, ast.Set, ast.Dict, ast.UnaryOp, ast.USub, ast.Load, ast.keyword)
