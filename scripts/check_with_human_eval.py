@@ -1,4 +1,4 @@
-"""Run each problem's reference under openai/human-eval, inside the sandbox and with only the standard library.
+"""Run each problem's reference under openai/human-eval, inside the sandbox and with only what it requires.
 
 python scripts/check_with_human_eval.py runs/traced
 """
@@ -15,8 +15,9 @@ from codexlab.sandbox.pool import Sandbox
 
 DRIVER = """
 import json, sys
-sys.path[:] = [path for path in sys.path if "-packages" not in path]
 request = json.load(sys.stdin)
+if not request["problem"].get("requires"):
+    sys.path[:] = [path for path in sys.path if "-packages" not in path]
 human_eval = {"__name__": "human_eval"}
 exec(request["execution"], human_eval)
 problem = request["problem"]

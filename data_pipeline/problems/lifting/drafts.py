@@ -24,6 +24,7 @@ from codexlab.problems.candidate import Unsuitable
 from codexlab.problems.functions import opening_line
 
 T = TypeVar("T")
+AnyFunction = ast.FunctionDef | ast.AsyncFunctionDef
 MOST_CALLS = 100
 _MOST_VALUES = 16
 _SHORT_HEADER = 400
@@ -73,14 +74,18 @@ def draft_rows(codebase: Codebase, config: MineConfig, mines: bool) -> Iterator[
                 yield labels | {"function": f"{name}.{qualified}"} | drafter.row(top, function, qualified, licence)
 
 
-def _functions(module: Module, codebase: Codebase) -> dict[str, tuple[Definition, ast.FunctionDef]]:
+def _functions(module: Module, codebase: Codebase) -> dict[str, tuple[Definition, AnyFunction]]:
     """Of several with one name, the one that ran or else the last."""
-    found: dict[str, tuple[Definition, ast.FunctionDef]] = {}
+    found: dict[str, tuple[Definition, AnyFunction]] = {}
     ran = set()
     for name, statements in module.bindings.items():
         for top in statements:
             for node in top.body if isinstance(top, ast.ClassDef) else [top]:
-                if isinstance(node, ast.FunctionDef) and not is_overload(node) and not _is_setter(node):
+                if (
+                    isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+                    and not is_overload(node)
+                    and not _is_setter(node)
+                ):
                     qualified = name if node is top else f"{name}.{node.name}"
                     if qualified not in ran:
                         found[qualified] = Definition(module, top, name), node
@@ -89,7 +94,7 @@ def _functions(module: Module, codebase: Codebase) -> dict[str, tuple[Definition
     return found
 
 
-def _is_setter(function: ast.FunctionDef) -> bool:
+def _is_setter(function: AnyFunction) -> bool:
     return any(decorator_name(each) in ("setter", "deleter") for each in function.decorator_list)
 
 
@@ -109,7 +114,9 @@ class _Drafter:
                         for place in (module, module.partition(".")[0] + "."):
                             self._values.setdefault((place, parameter), {})[text] = None
 
-    def row(self, top: Definition, function: ast.FunctionDef, name: str, licence: str) -> Row:
+    def row(self, top: Definition, function: AnyFunction, name: str, licence: str) -> Row:
+        if isinstance(function, ast.AsyncFunctionDef):
+            return {"unsuitable": ("unusual_layout", "it is async")}
         try:
             self._screen(function, name, licence)
             return {"drafts": list(map(dataclasses.asdict, self._drafts(top, function, name)))}

@@ -99,4 +99,4 @@ def _news(case: Case, chosen: Sequence[Case]) -> tuple[bool, bool, int, float]:
     like = sum(each.answer == case.answer for each in chosen)
     paths = sum(each.lines == case.lines for each in chosen)
     likeness = max((len(case.words & each.words) / len(case.words | each.words) for each in chosen), default=0)
-    return not like, not case.echoes or not all(each.echoes for each in chosen), -like - paths, -round(likeness, 1)
+    return not like, not case.echoes, -like - paths, -round(likeness, 1)

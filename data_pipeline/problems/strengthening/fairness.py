@@ -20,7 +20,7 @@ _KNOWN_NUMBERS = {*range(13), 24, 26, 28, 29, 30, 31, 32, 36, 48, 59, 60, 65, 90
 _KNOWN_NUMBERS |= {1440, 3600, 86400, 1970, 0.5, 0.25, 1.5, 1.8, 273.15}
 _KNOWN_WORDS = re.compile(
     r"utf|ascii|latin|big|little|ignore|replace|strict|inf|nan|nfk?[cd]|true|false|none|https?|aeiou|stable|float|int"
-    r"|.*abcdef.*|left|right|\w"
+    r"|.*abcdef.*|left|right|iv|ix|xl|xc|cd|cm|\w"
 )
 _SYNTAX = re.compile(r"\\\w|\(\?P<\w+>|\w-\w|%[-+#0-9.]*\w|\{[^{}]*\}")  # of patterns and of formats
 

@@ -72,14 +72,14 @@ def _make(row: Row, config: MineConfig, sandbox: Sandbox) -> Candidate | Dropped
 
 
 def _problem(row: Row, draft: Draft, config: MineConfig, sandbox: Sandbox) -> Problem:
-    lifted = draft.lifted
+    entry_point = draft.name.partition(".")[0]
+    own_import = rf"(?m)^[ \t]*>>> from [\w.]+ import {entry_point}\n"  # it has left its package
+    lifted = dataclasses.replace(draft.lifted, docstring=re.sub(own_import, "", draft.lifted.docstring))
     function = last_function(parse_quietly(lifted.program))
     assert function
-    entry_point = draft.name.partition(".")[0]
-    written = ast.get_docstring(function) or ""
-    origin = row.get("described_by") or (BY_AUTHOR if describes(written, function.name) else BY_EXAMPLES)
-    docstring = re.sub(rf"(?m)^ *>>> from [\w.]+ import {entry_point}\n", "", written)  # it has left its package
-    cases, lines = _explore(draft, docstring, config, sandbox)
+    docstring = ast.get_docstring(function) or ""
+    origin = row.get("described_by") or (BY_AUTHOR if describes(docstring, function.name) else BY_EXAMPLES)
+    cases, lines = _explore(dataclasses.replace(draft, lifted=lifted), docstring, config, sandbox)
     lines -= _refusing_lines(function)
     facts = unstated_facts(function, Stated(lifted.signature + docstring))
     most = _ONLY_EXAMPLES if origin == BY_EXAMPLES else config.max_added_examples
@@ -94,7 +94,7 @@ def _problem(row: Row, draft: Draft, config: MineConfig, sandbox: Sandbox) -> Pr
     tests = choosing.choose_tests(fair, examples, config)
     if origin == BY_EXAMPLES and not examples:
         raise Unsuitable("no_docstring", "it has none, and its calls are too long to stand as one")
-    if examples or docstring != written:
+    if examples:
         parts = [docstring.rstrip() * (origin != BY_EXAMPLES), "".join(each.example for each in examples).rstrip()]
         lifted = with_docstring(lifted, "\n\n".join(filter(None, parts)))
     test = _test(tests, entry_point, lifted.program)

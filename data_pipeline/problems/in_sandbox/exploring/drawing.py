@@ -45,11 +45,11 @@ _TEXTS = {
     "name|ident": ["snake_case_name", "CamelCaseName", "mixedCase", "pkg.module.item", "two words", "kebab-case"],
 }
 _RANGES = {
-    "year": (1950, 2040),
-    "month": (1, 12),
-    "day": (1, 28),
-    "hour": (0, 23),
-    "minute|second": (0, 59),
+    "year$": (1950, 2040),
+    "month$": (1, 12),
+    "day$": (1, 28),
+    "hour$": (0, 23),
+    "minute$|second$": (0, 59),
     "^lat": (1, 80),
     "^lon|^lng|deg": (1, 170),
     "prob|frac|ratio|alpha|^p$|rate|quantile|eff": (0, 1),
@@ -71,8 +71,10 @@ class Drawer:
         self._draws = draws
         self._make_object = make_object
         self._has_numpy = "numpy" in subject.scope
-        constants = [*constants_in(subject.node) * 2, *constants_in(subject.tree)[-200:]]
-        quoted = [each[1] for each in re.findall(r"""(?<!\w)(['"])([^'"\n]{1,60})\1(?!\w)""", docstring)]
+        nearby = [each for each in constants_in(subject.tree)[-200:] if " " not in str(each)]  # or it is a message
+        constants = [*constants_in(subject.node) * 2, *nearby]
+        quoted: list[str] = [each[1] for each in re.findall(r"""(?<!\w)(['"])([^'"\n]{1,60})\1(?!\w)""", docstring)]
+        self._quoted = quoted
         self.numbers = [each for each in constants if type(each) in (int, float) and abs(each) < 1e13]
         self.texts = [each for each in [*constants, *quoted] if type(each) is str and 0 < len(each) < 60]
         self._patterns = _patterns(subject)
@@ -175,7 +177,7 @@ class Drawer:
         draws = self._draws
         named = _by_name(name, is_text=False)
         if self.numbers and draws.random() < 0.3:
-            return kind(draws.choice(self.numbers) + draws.choice([0, 0, 1, -1]))  # type: ignore[no-any-return]
+            return kind((mark := draws.choice(self.numbers)) + draws.choice([0, 0, 1, -1 if mark >= 1 else 0]))  # type: ignore[no-any-return]
         low, high = (
             named if named and (kind is float or named[1] > 1) else draws.choice([(1, 5), (0, 10), (1, 12), (1, 120)])
         )
@@ -188,6 +190,8 @@ class Drawer:
         if self._patterns and chance < 0.3:
             with contextlib.suppress(re.error):
                 return matching(*draws.choice(self._patterns), draws)
+        if self._quoted and draws.random() < 0.3:
+            return draws.choice(self._quoted)
         if named and draws.random() < 0.7:
             return str(draws.choice(named))
         if self.texts and chance < 0.65:

@@ -12,7 +12,7 @@ import re
 import typing
 from typing import Any
 
-from .domains import entry_for
+from .domains import entry_for, prose
 from .usage import ARRAY, Usage
 
 _WORDS = {
@@ -30,15 +30,17 @@ _WORDS = {
 }
 _NAMES: dict[str, Any] = {
     r"(is|has|use|allow|include|ignore|keep|with)_.*|reverse|strict|verbose|flag|inclusive|normali[sz]e": bool,
-    r"(.*_)?(s|text|txt|str|string|name|word|line|url|uri|path|filename|prefix|suffix|sep|char|label|title)\d?": str,
+    r"(.*_)?(s|text|txt|str|string|name|word|line|url|uri|path|filename|prefix|suffix|sep|char|label|title|owner|sentence|message)\d?": str,
     r"(.*_)?(n|k|i|j|m|num|count|size|length|index|idx|year|month|day|digits|bits|width|depth)\d?|n(um)?_.*": int,
     r"(.*_)?(words|names|lines|strings|tokens|labels|parts)\d?": list[str],
     r"(.*_)?(seq|sequence|iterable|items|lst|list|values|numbers|nums|xs|arr|array|data)\d?": list[int],
+    r"(.*_)?(matrix|grid|rows|board|table)\d?": list[list[int]],
     r"(.*_)?(d|dict|mapping|dictionary)\d?": dict,
     r"(.*_)?(func|fn|f|function|predicate|pred)": collections.abc.Callable,
     r"(.*_)?date\d?": datetime.date,
     r"dt\d?": datetime.datetime,
 }
+_NOUN = re.compile(r"\b((?:list|string|integer|number|dict\w*|tuple|set)(?: of \w+)?) [`*]*(\w+)")
 _KNOWN = {"ndarray": ARRAY, "NDArray": ARRAY, "ArrayLike": ARRAY, "Path": pathlib.Path, "Decimal": decimal.Decimal}
 _KNOWN |= {"Fraction": fractions.Fraction, "date": datetime.date, "timedelta": datetime.timedelta}
 _KNOWN["moment"] = datetime.datetime
@@ -115,14 +117,17 @@ def likely_type(parameter: inspect.Parameter, docstring: str, usage: Usage, name
     asked = (evaluated(each, namespace) for each in usage.checked)
     checked = [kind for each in asked for kind in (each if isinstance(each, tuple) else [each])]
     checked = [each for each in checked if inspect.isclass(each) and each is not Unknown]
+    named = next((kind for pattern, kind in _NAMES.items() if re.fullmatch(pattern, parameter.name)), None)
+    named = named or _type_in_prose(parameter.name, docstring, classes)
+    # Taking a length or an item says little.
+    is_sequence = usage.kind is list and not usage.attributes and named not in (int, bool, float)
     signs = [
         evaluated(parameter.annotation, namespace),
         stated_type(parameter.name, docstring, classes),
         default if default is not object and not callable(parameter.default) else None,
         typing.Union[tuple(checked)] if checked else None,  # noqa: UP007
         _class_with(usage.attributes, parameter.name, classes) if not usage.kind else None,
-        usage.kind,
-        next((kind for pattern, kind in _NAMES.items() if re.fullmatch(pattern, parameter.name)), None),
+        *([named, usage.kind] if is_sequence else [usage.kind, named]),
     ]
     known = [each for each in signs if each and each is not Unknown]
     if not known:
@@ -130,6 +135,12 @@ def likely_type(parameter: inspect.Parameter, docstring: str, usage: Usage, name
     # A later sign may say what the first one's items are, or that its numbers are whole.
     closer = (each for each in known if typing.get_origin(each) is known[0] or (known[0] is float and each is int))
     return next(closer, known[0]) if known[0] is not signs[0] or known[0] in (list, tuple) else known[0]
+
+
+def _type_in_prose(name: str, docstring: str, classes: dict[str, type]) -> Any:
+    """As in "the list of strings `name`"."""
+    before = _NOUN.finditer(prose(docstring))
+    return next((_type_in_words(each[1], classes) for each in before if each[2] == name), None)
 
 
 def _class_with(attributes: set[str], name: str, classes: dict[str, type]) -> type | None:

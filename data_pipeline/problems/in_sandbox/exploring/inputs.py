@@ -22,6 +22,7 @@ from .usage import Usage, Usages
 from .varying import varied
 
 _GUESSES = (int, str, list[int], list[str], float, dict, list[list[int]], bytes)  # where nothing tells the type
+_DRAWS = 8  # for a value that the docstring allows
 _WILD = ["-1", "0", "''", "[]", "None", "'bad'", "1.5", "-2.5", "1000000", "[1]", "{}"]
 _PLAIN_NUMBER = re.compile(r"(?<![^\s(\[=])\d+(\.\d+)?(e[-+]\d+)?(?![^,)\]}])")
 _ORDERED = r"(.*)(low|lower|min|start|begin|left|first)(.*)"
@@ -121,7 +122,8 @@ class Inputs:
 
     def is_edge(self, values: dict[str, Any]) -> bool:
         """Whether it is of a kind that the docstring does not speak of, so that the answer may be an accident."""
-        traits = [trait for name in values.keys() & self.slots for trait in self._traits(self.slots[name], values)]
+        whole = {name: slot.parameter.default for name, slot in self.slots.items()} | values
+        traits = [trait for name in values.keys() & self.slots for trait in self._traits(self.slots[name], whole)]
         return any(not re.search(trait, self._words) for trait in traits)
 
     def _traits(self, slot: Slot, values: dict[str, Any]) -> Iterator[str]:
@@ -145,7 +147,7 @@ class Inputs:
             others = [values.get(low[1] + each + low[3]) for each in (_UPPER.get(low[2], "end"), "stop")]
             if any(type(other) in (int, float) and other < value for other in others):
                 yield r"swap|revers|greater than"
-        lengths = {len(each) for each in values.values() if isinstance(each, list | tuple)}
+        lengths = {len(each) for each in values.values() if isinstance(each, list | tuple) and each}
         if len(lengths) > 1 and "zip(" in self._subject.program:
             yield r"shorte|longe|different length|unequal"
 
@@ -193,7 +195,13 @@ class Inputs:
         if each.kind is each.VAR_POSITIONAL:
             is_of_items = each.annotation is not each.empty or kind in (int, float, str)
             return self._drawer.draw(tuple[kind, ...] if is_of_items else kind, each.name, slot.usage)  # type: ignore[valid-type]
-        return self._drawer.draw(kind, each.name, slot.usage)
+        for _ in range(_DRAWS):
+            text = self._drawer.draw(kind, each.name, slot.usage)
+            with contextlib.suppress(ValueError, TypeError):
+                if not all(rule(ast.literal_eval(text)) for rule in slot.rules):
+                    continue
+            break
+        return text
 
     def _object(self, kind: type) -> str:
         known = [text for text in self._objects if text.removeprefix("built(").startswith(f"{kind.__name__}(")]
@@ -244,7 +252,7 @@ class Inputs:
             kind = likely_type(each, docstring, usage, subject.namespace)
             seen = [case[each.name] for key in names for case in self._calls.get(key, []) if each.name in case]
             borrowed = [text for text in self._request["borrowed"].get(each.name, []) if self._fits(text, kind)]
-            rules = rules_for(each.name, docstring, len(parameters) == 1) if is_target else []
+            rules = rules_for(each.name, docstring, len(parameters) == 1 and name != "__init__")
             slots[each.name] = Slot(each, kind, usage, rules, seen, [] if seen else borrowed)
         return slots
 

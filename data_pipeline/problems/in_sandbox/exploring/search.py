@@ -4,9 +4,6 @@ import ast
 import collections
 import contextlib
 import dataclasses
-import functools
-import gc
-import math
 import random
 import re
 import sys
@@ -105,7 +102,7 @@ class Search:
         known = len(self.trials)
         on_line = (each for each in ast.walk(self._subject.node) if isinstance(each, ast.expr) and each.lineno == line)
         named = (self._subject.namespace.get(getattr(each, "id", ""), getattr(each, "value", None)) for each in on_line)
-        marks = [each for each in named if type(each) in (int, float) and math.isfinite(each)]
+        marks = [each for each in named if isinstance(each, int | float) and abs(each) < 1e15]
         for attempt in range(_TRIES_A_MUTANT if reaching and self._lines_run < 2 * _LINES_IN_ALL else 0):
             parent = self._draws.choice(reaching)
             with self._drawing():
@@ -283,26 +280,16 @@ class Search:
             return code
         return None
 
-    @functools.cached_property
-    def _function(self) -> Any:
-        """Whatever decorators have wrapped around it."""
-        owner = self._subject.owner
-        name = f"{owner.__name__}.{self._subject.name}" if owner else self._subject.name
-        functions = (each for each in gc.get_objects() if type(each) is types.FunctionType)
-        return next(
-            each for each in functions if (each.__code__.co_filename, each.__code__.co_qualname) == (FILE, name)
-        )
-
     @contextlib.contextmanager
     def _replaced(self, code: types.CodeType) -> Iterator[None]:
         """Decorators hold the function itself, so its code is what is replaced."""
-        original = self._function.__code__
+        original = self._subject.undecorated.__code__
         with contextlib.suppress(ValueError):  # it no longer uses `super()`, and is left as it was
-            self._function.__code__ = code
+            self._subject.undecorated.__code__ = code
         try:
             yield
         finally:
-            self._function.__code__ = original
+            self._subject.undecorated.__code__ = original
 
 
 def _is_code(node: ast.AST) -> TypeGuard[ast.stmt]:

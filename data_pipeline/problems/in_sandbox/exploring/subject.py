@@ -9,6 +9,7 @@ import decimal
 import enum
 import fractions
 import functools
+import gc
 import inspect
 import ipaddress
 import itertools
@@ -99,7 +100,16 @@ class Subject:
         self.is_property = isinstance(member, property | functools.cached_property) or inspect.isdatadescriptor(member)
         self.function = getattr(self.owner, self.name) if self.owner else self.namespace[self.name]
         listed = [] if self.is_property else list(inspect.signature(self.function).parameters.values())
+        if listed and all(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in listed):  # a wrapper's
+            listed = list(inspect.signature(self.undecorated).parameters.values())[isinstance(member, classmethod) :]
         self.parameters = listed[self.has_receiver :]
+
+    @functools.cached_property
+    def undecorated(self) -> Any:
+        """A decorator need not say what it has wrapped."""
+        place = FILE, f"{self.owner.__name__}.{self.name}" if self.owner else self.name
+        functions = (each for each in gc.get_objects() if type(each) is types.FunctionType)
+        return next(each for each in functions if (each.__code__.co_filename, each.__code__.co_qualname) == place)
 
     @functools.cached_property
     def promised_members(self) -> set[str]:

@@ -131,7 +131,8 @@ class Usages:
 
     def _note_index(self, index: ast.expr, usage: Usage) -> None:
         value = getattr(index, "value", None) if isinstance(index, ast.Constant) else None
-        usage.kinds.append(dict if isinstance(value, str) else ARRAY if isinstance(index, ast.Tuple) else list)
+        is_key = isinstance(value, str) or getattr(index, "id", "") in ("k", "key", "name", "word")
+        usage.kinds.append(dict if is_key else ARRAY if isinstance(index, ast.Tuple) else list)
         usage.keys += [value] if isinstance(value, str) else []
         if type(value) is int and 0 < value < 9:
             usage.size = max(usage.size, value + 1)

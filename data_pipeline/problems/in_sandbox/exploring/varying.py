@@ -48,7 +48,15 @@ class _Signs(ast.NodeTransformer):
 def _number(value: float, drawer: Drawer, draws: random.Random, is_bold: bool, near: list[float]) -> float:
     kind = type(value)
     step = 1 if kind is int or value > 2 else 0.1
-    options = [value + step, abs(value - step), value * 2, value / 2, value * draws.uniform(0.5, 1.5), *map(abs, near)]
+    options = [
+        value + step,
+        abs(value - step),
+        value * 2,
+        value + value[::-1],
+        value / 2,
+        value * draws.uniform(0.5, 1.5),
+        *map(abs, near),
+    ]
     if is_bold:
         marks = [each + draws.choice([0, 0, step, -step]) for each in drawer.numbers]
         options = [-value, -value, 0, 1, value * 10, value * 1000, value / 10, *draws.sample(marks, min(len(marks), 8))]
@@ -75,7 +83,9 @@ def _text(value: str, drawer: Drawer, draws: random.Random, is_bold: bool) -> st
     piece = draws.choice(drawer.texts or [" "])
     end = draws.randint(at, len(value))
     edits = [piece + value, value + piece, value[:at] + piece + value[at:], value[:at] + value[end:], value[:end]]
-    return draws.choice([*edits, piece, value.upper(), value.lower(), value.title(), f" {value} ", value * 2, ""])
+    return draws.choice(
+        [*edits, piece, value.upper(), value.lower(), value.title(), f" {value} ", value * 2, value + value[::-1], ""]
+    )
 
 
 def _rearrange(items: list[ast.expr], draws: random.Random, may_empty: bool) -> None:
