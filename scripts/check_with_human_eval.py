@@ -16,7 +16,9 @@ from codexlab.sandbox.pool import Sandbox
 DRIVER = """
 import json, sys
 request = json.load(sys.stdin)
-if not request["problem"].get("requires"):
+if request["problem"].get("requires"):
+    import numpy  # as human-eval's own evaluation.py does, before it disables what the import needs
+else:
     sys.path[:] = [path for path in sys.path if "-packages" not in path]
 human_eval = {"__name__": "human_eval"}
 exec(request["execution"], human_eval)

@@ -67,7 +67,11 @@ def write_dataset(
         partial.mkdir()
         for split in counts["splits"] or [TRAIN]:
             problems = (problem_from_row(row, place) for place, row in read_jsonl(folder / PROBLEMS))
-            _write_parquet(partial / f"{split}.parquet", (each for each in problems if (each.split or TRAIN) == split))
+            _write_parquet(
+                partial / f"{split}.parquet",
+                (each for each in problems if (each.split or TRAIN) == split),
+                "quality" in counts,
+            )
     with atomic_text(folder / _CARD) as card:
         card.write(_card(counts, sources))
     return counts
@@ -79,7 +83,7 @@ def made_with(problems: Path) -> Row | None:
     return manifest["counts"] if manifest else None
 
 
-def _write_parquet(path: Path, problems: Iterator[Problem]) -> None:
+def _write_parquet(path: Path, problems: Iterator[Problem], is_measured: bool) -> None:
     import pyarrow
     import pyarrow.parquet as parquet
 
@@ -88,7 +92,9 @@ def _write_parquet(path: Path, problems: Iterator[Problem]) -> None:
     others = dict.fromkeys(["stops", "requires"], pyarrow.list_(text)) | dict.fromkeys(["cases", "examples"], cases)
     others |= dict.fromkeys(["time_factor", "coverage", "mutation_score"], pyarrow.float64())
     others |= dict.fromkeys(["mutants", "added_examples"], pyarrow.int64())
-    schema = pyarrow.schema({field.name: others.get(field.name, text) for field in dataclasses.fields(Problem)})
+    names = [field.name for field in dataclasses.fields(Problem)]
+    names = names if is_measured else names[: names.index("origin")]
+    schema = pyarrow.schema({name: others.get(name, text) for name in names})
     with parquet.ParquetWriter(path, schema, compression="zstd") as writer:
         while batch := list(itertools.islice(problems, _ROWS_AT_ONCE)):
             writer.write_table(pyarrow.Table.from_pylist([_storable(dataclasses.asdict(p)) for p in batch], schema))

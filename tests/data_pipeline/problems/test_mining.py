@@ -3,15 +3,20 @@
 import ast
 import dataclasses
 import json
+import random
 import re
 import sys
+import types
 
 import datasets
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import codexlab
 from codexlab.data_pipeline.problems.in_sandbox.exploring.domains import promised_errors, rules_for
 from codexlab.data_pipeline.problems.in_sandbox.exploring.mutants import split_mutants
+from codexlab.data_pipeline.problems.in_sandbox.exploring.varying import varied
 from codexlab.eval.chat import program_from_reply
 from codexlab.eval.ranking.agreement import Examples
 from codexlab.problems.problem import TaskIds
@@ -427,3 +432,19 @@ def test_equal_names_are_numbered_without_a_search():
     task_ids = TaskIds()
     claimed = [task_ids.claim(name) for name in ["f#3", *["f"] * 50_000]]
     assert claimed[:4] == ["f#3", "f", "f#2", "f#4"] and claimed[-1] == "f#50001"
+
+
+ATOMS = st.booleans() | st.integers(-999, 999) | st.floats(-1e6, 1e6) | st.text(max_size=9) | st.binary(max_size=4)
+
+
+@given(
+    st.recursive(ATOMS, lambda v: st.lists(v) | st.dictionaries(st.text(), v), max_leaves=5),
+    st.booleans(),
+    st.integers(),
+)
+def test_a_varied_value_keeps_its_type_and_a_mild_change_its_sign(value, is_bold, seed):
+    drawer = types.SimpleNamespace(numbers=[7, 0.5], texts=["-"])
+    new = ast.literal_eval(varied(repr(value), drawer, random.Random(seed), is_bold, [3.0]))
+    assert type(new) is type(value)
+    if type(value) in (int, float) and not is_bold:
+        assert new * value >= 0

@@ -52,7 +52,6 @@ def _number(value: float, drawer: Drawer, draws: random.Random, is_bold: bool, n
         value + step,
         abs(value - step),
         value * 2,
-        value + value[::-1],
         value / 2,
         value * draws.uniform(0.5, 1.5),
         *map(abs, near),
