@@ -27,7 +27,6 @@ T = TypeVar("T")
 AnyFunction = ast.FunctionDef | ast.AsyncFunctionDef
 MOST_CALLS = 100
 _MOST_VALUES = 16
-_SHORT_HEADER = 400
 # What these do is either their class's own affair or a matter of wording.
 _UNFAIR_SPECIAL = re.compile(
     r"__(init|new|post_init|repr|hash|del|exit|enter|\w*state|reduce\w*|\w*attr\w*|init_\w+|getnew\w+)__"
@@ -152,21 +151,17 @@ class _Drafter:
             require_enough_words(function)
 
     def _drafts(self, top: Definition, function: ast.FunctionDef, name: str) -> list[Draft]:
-        """To be tried in turn. A method comes first with its class's own constructor, unless that fills the prompt."""
+        """To be tried in turn. A method comes first with its class's own constructor."""
         drafts: list[Draft] = []
         failures = []
-        forms: tuple[Form, ...] = ("whole",) if function is top.statement else ("whole", "plain", "bare")
+        forms: list[Form] = ["whole"]
+        if isinstance(owner := top.statement, ast.ClassDef):
+            forms += ["plain", "bare"] if owner.bases and not owner.decorator_list else ["bare"]
         for form in forms:
-            if form == "plain" and top.statement.decorator_list:  # type: ignore[attr-defined]
-                continue
             try:
                 drafts.append(self._draft(top, function, name, form))
             except Unsuitable as unsuitable:
                 failures.append(unsuitable)
-                continue
-            is_enough = len(drafts[0].lifted.signature) < _SHORT_HEADER if form == "whole" else True
-            if is_enough and not getattr(top.statement, "bases", None):
-                break
         if not drafts:
             raise failures[0]
         return drafts

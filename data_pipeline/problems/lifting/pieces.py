@@ -148,9 +148,8 @@ def _piece(
     references = []
     for part in parts:
         decorator = ast.unparse(part) if part in written else ""
-        is_sure = part not in late or (
-            is_target and part in late[:2] and not any(isinstance(each, _BRANCHES) for each in ast.walk(part))
-        )
+        is_first = (is_target and part in late[:2]) or getattr(statement, "name", "") == "__init__"
+        is_sure = part not in late or (is_first and not any(isinstance(each, _BRANCHES) for each in ast.walk(part)))
         for root, *chain in _chains(part, used, hints):
             if part not in late and root.id in (siblings or ()):  # type: ignore[attr-defined]
                 own_attributes.add(root.id)  # type: ignore[attr-defined]
