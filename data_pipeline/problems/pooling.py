@@ -10,7 +10,8 @@ from pathlib import Path
 
 from codexlab.data_pipeline.problems.codebases import Codebase
 from codexlab.data_pipeline.problems.config import MineConfig
-from codexlab.data_pipeline.problems.lifting.drafts import MOST_CALLS, draft_rows
+from codexlab.data_pipeline.problems.lifting.drafts import draft_rows
+from codexlab.data_pipeline.problems.lifting.known_calls import MOST_CALLS
 from codexlab.data_pipeline.problems.strengthening.making import make_shard
 from codexlab.distributed.executors.task import Task, task_folder
 from codexlab.io.files import atomic_text, write_json

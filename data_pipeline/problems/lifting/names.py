@@ -18,7 +18,7 @@ from codexlab.problems.problem import parse_quietly
 
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 _MOST_HOPS = 8
-_MODULES_AT_ONCE = 300
+_MODULES_AT_ONCE = 150
 _ACTS_ON_IMPORT = ("antigravity", "this", "idlelib", "turtledemo", "__main__")
 
 

@@ -11,11 +11,13 @@ from collections.abc import Iterator
 
 from codexlab.data_pipeline.problems.lifting.names import Definition, Meaning, Module, Names, OtherModule, Standard
 from codexlab.data_pipeline.problems.lifting.purity import require_harmless, require_pure
+from codexlab.io.jsonl import Row
 from codexlab.problems.candidate import Unsuitable
 from codexlab.problems.syntax import annotations, global_names, local_names
 
 Edit = tuple[ast.expr, str]
 _BRANCHES = (ast.If, ast.IfExp, ast.BoolOp, ast.Try, ast.For, ast.While, ast.Lambda, ast.FunctionDef)
+_SHELL_CHARACTERS = 50
 _CACHE = re.compile(r"(lru_)?cache")
 _PROPERTY = re.compile(r"_?(cached?|lazy|memoized?)_?(property|readonly|attribute)|reify|cachedproperty", re.I)
 # Other packages' decorators that are known by name to leave results alone.
@@ -120,52 +122,48 @@ def _piece(
 ) -> Piece:
     written = getattr(statement, "decorator_list", [])
     decorators = [kept for each in written if (kept := _kept(names, module, each, is_target))]
-    lines = map(bytes.strip, module.lines[statement.lineno - 1 : statement.end_lineno])
-    characters = sum(len(line) + 8 for line in lines if line and not line.startswith(b"#"))
-    parts = [each for each in ast.iter_child_nodes(statement) if each not in written]
+    parts: list[ast.AST] = [each for each in ast.iter_child_nodes(statement) if each not in written]
     late = statement.body if isinstance(statement, ast.FunctionDef) else []
     bases: list[ast.expr | ast.keyword] = []
-    if isinstance(statement, ast.ClassDef) and siblings is None:
+    if is_shell := isinstance(statement, ast.ClassDef) and siblings is None:
         bases = [*statement.bases, *statement.keywords]
         parts = [*bases]
-        characters = 50
-    elif isinstance(statement, ast.FunctionDef):
-        characters -= sum(
-            len(line.strip()) + 8 for line in (ast.get_docstring(statement) or "").split("\n") if line.strip()
-        )
+    characters = _SHELL_CHARACTERS if is_shell else _characters(module, statement)
     parts = [*(each for each in decorators if not isinstance(each, str)), *parts]
     nodes = [statement, *(node for part in parts for node in ast.walk(part))]
-    is_shell = isinstance(statement, ast.ClassDef) and siblings is None
     used = {node.id for node in nodes if isinstance(node, ast.Name)} if is_shell else global_names(statement)
     hints = set() if is_shell else set(annotations(statement))
     own = set() if is_shell else local_names(statement)
     own_attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute) and _is_own(node.value)}
     own_attributes |= {name for node in nodes for name in _implied(node)}
-    called = {getattr(node, "func", None) for node in nodes} | {
-        each.value for each in bases if isinstance(each, ast.keyword)
-    }
-    called.update(written)
+    called = {node.func for node in nodes if isinstance(node, ast.Call)}
+    called.update(written, (each.value for each in bases if isinstance(each, ast.keyword)))
     references = []
     for part in parts:
         decorator = ast.unparse(part) if part in written else ""
         is_first = (is_target and part in late[:2]) or getattr(statement, "name", "") == "__init__"
         is_sure = part not in late or (is_first and not any(isinstance(each, _BRANCHES) for each in ast.walk(part)))
-        for root, *chain in _chains(part, used, hints):
-            if part not in late and root.id in (siblings or ()):  # type: ignore[attr-defined]
-                own_attributes.add(root.id)  # type: ignore[attr-defined]
+        for root, chain in _chains(part, used, hints):
+            if part not in late and root.id in (siblings or ()):
+                own_attributes.add(root.id)
                 continue
             with blaming(decorator):
                 reference = _reference(names, module, root, chain, own, is_sure)
-            references.append(
-                dataclasses.replace(
-                    reference, is_early=part not in late, decorator=decorator, is_called=reference.node in called
-                )
-            )
+            use: Row = {"is_early": part not in late, "decorator": decorator, "is_called": reference.node in called}
+            references.append(dataclasses.replace(reference, **use))
     standard = {getattr(each.node, "id", "") for each in references if isinstance(each.meaning, Standard)}
     require_pure(nodes, {name for name in used - standard if not re.search("(?i)cache|memo", name)})
     hinted = sorted({name for each in hints for name in re.findall(r"(?<![\w.])[^\W\d]\w*", _hint_text(each))})
     attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
     return Piece(module, statement, decorators, references, hinted, attributes, own_attributes, characters, bases)
+
+
+def _characters(module: Module, statement: ast.stmt) -> int:
+    """With about eight for each line's indentation."""
+    lines = map(bytes.strip, module.lines[statement.lineno - 1 : statement.end_lineno])
+    code = sum(len(line) + 8 for line in lines if line and not line.startswith(b"#"))
+    docstring = (ast.get_docstring(statement) or "") if isinstance(statement, ast.FunctionDef) else ""
+    return code - sum(len(line) + 8 for line in map(str.strip, docstring.split("\n")) if line)
 
 
 @contextlib.contextmanager
@@ -200,27 +198,26 @@ def _is_own(node: ast.expr) -> bool:
     return getattr(node.func if isinstance(node, ast.Call) else node, "id", "") in ("self", "cls", "super")
 
 
-def _chains(node: ast.AST, used: set[str], hints: set[ast.expr]) -> Iterator[list[ast.expr]]:
+def _chains(node: ast.AST, used: set[str], hints: set[ast.expr]) -> Iterator[tuple[ast.Name, list[ast.Attribute]]]:
     """Each global that is read, with the attributes that follow it."""
-    chain = [node]
-    while isinstance(chain[0], ast.Attribute):
-        chain.insert(0, chain[0].value)
-    root = chain[0]
+    chain: list[ast.Attribute] = []
+    root = node
+    while isinstance(root, ast.Attribute):
+        chain.insert(0, root)
+        root = root.value
     if node in hints:
         return
     if isinstance(root, ast.Name) and root.id in used and isinstance(root.ctx, ast.Load):
-        yield chain  # type: ignore[misc]
+        yield root, chain
     else:
         for child in ast.iter_child_nodes(node):
             yield from _chains(child, used, hints)
 
 
 def _reference(
-    names: Names, module: Module, root: ast.expr, chain: list[ast.expr], own: set[str], is_sure: bool
+    names: Names, module: Module, root: ast.Name, steps: list[ast.Attribute], own: set[str], is_sure: bool
 ) -> Reference:
     """`is_sure` is whether every call will reach it. Otherwise the calls that do are discarded."""
-    assert isinstance(root, ast.Name)
-    steps = [each for each in chain if isinstance(each, ast.Attribute)]
     meaning = names.resolve(module, root.id)
     if isinstance(meaning, Standard) and meaning.binds_package and steps:
         imported = {alias.name for each in module.bindings.get(root.id, []) for alias in getattr(each, "names", [])}

@@ -9,6 +9,7 @@ from codexlab.data_pipeline.problems.strengthening.fairness import Stated
 from codexlab.problems.candidate import Unsuitable
 
 Facts = dict[int, set[str | float]]  # by line, what the body relies on and the prompt does not give
+_LEAST_REACH = 0.75
 _NEEDS_NO_EXAMPLE = re.compile(r"[-\d.e+]+")
 
 
@@ -26,10 +27,9 @@ def choose_examples(cases: Sequence[Case], facts: Facts, most: int, fewest: int)
             break
         examples.append(best)
     typical = [each for each in fair_cases(showable, examples, facts) if not each.is_edge and each not in examples]
-    while typical and (
-        len(examples) < min(most, fewest)
-        or (fewest and len(examples) < most and all(each.is_edge for each in examples))
-    ):
+    if fewest and all(each.is_edge for each in examples):
+        fewest = max(fewest, len(examples) + 1)
+    while typical and len(examples) < min(most, fewest):
         examples.append(max(typical, key=lambda each: _news(each, examples)))
         typical.remove(examples[-1])
     return sorted(examples, key=lambda each: each.is_edge)
@@ -48,6 +48,15 @@ def fair_cases(cases: Sequence[Case], examples: Sequence[Case], facts: Facts) ->
     return [each for each, is_open in zip(cases, is_fair, strict=True) if is_open and each.lines.isdisjoint(hidden)]
 
 
+def require_reach(cases: Sequence[Case], fair: Sequence[Case], lines: set[int], facts: Facts) -> None:
+    found, fairly = (len(lines & _lines(each)) / max(1, len(lines)) for each in (cases, fair))
+    if found < _LEAST_REACH:
+        raise Unsuitable("low_coverage", f"the inputs that were found run {found:.0%} of its statements")
+    if fairly < _LEAST_REACH or all(each.raises for each in fair):
+        unstated = sorted({repr(fact)[:40] for needed in facts.values() for fact in needed})
+        raise Unsuitable("unstated_details", ", ".join(unstated[:5]) or "what it does with an empty or unusual input")
+
+
 def choose_tests(cases: Sequence[Case], examples: Sequence[Case], config: MineConfig) -> list[Case]:
     """Each promised exception; then greedily, the most new lines and faults; then cases that are unlike those."""
     ordered = sorted(cases, key=lambda each: (each.is_shown or each in examples, each.rank, len(each.example)))
@@ -62,13 +71,10 @@ def choose_tests(cases: Sequence[Case], examples: Sequence[Case], config: MineCo
             if not max(gains):
                 break
             tests.append(pool[gains.index(max(gains))])
-    for pool, most in [
-        ([each for each in unseen if not each.rank], config.max_tests),
-        (unseen, config.max_tests),
-        (ordered, 0),
-    ]:
+    recorded = [each for each in unseen if not each.rank]
+    for pool, most in [(recorded, config.max_tests), (unseen, config.max_tests), (ordered, config.min_tests)]:
         rest = [each for each in pool if each not in tests and not each.raises]
-        while rest and len(tests) < min(config.max_tests, max(most, config.min_tests)):
+        while rest and len(tests) < most:
             tests.append(max(rest, key=lambda each: _news(each, tests)))
             rest.remove(tests[-1])
     _require_telling(tests, examples, config)

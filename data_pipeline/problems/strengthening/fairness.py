@@ -40,6 +40,14 @@ def require_enough_words(function: ast.FunctionDef) -> None:
         raise Unsuitable("thin_docstring", f"{words} words for {nodes} statements and expressions")
 
 
+def refusing_lines(function: ast.FunctionDef) -> set[int]:
+    """Those of the blocks that end by raising. No fair test runs them, unless the docstring promises it."""
+    blocks = (getattr(node, name, None) for node in ast.walk(function) for name in ("body", "orelse"))
+    refusals = [each for each in blocks if isinstance(each, list) and each and isinstance(each[-1], ast.Raise)]
+    plain = (each for each in refusals if not any(hasattr(statement, "body") for statement in each))
+    return {statement.lineno for block in plain for statement in block}
+
+
 def _working_parts(node: ast.AST) -> Iterator[ast.AST]:
     if not is_message(node) and not isinstance(node, ast.Raise | ast.Assert):
         yield node

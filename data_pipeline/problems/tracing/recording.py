@@ -102,13 +102,9 @@ def _lines(project: Project, tracing: TraceConfig | None, scratch: Path, summary
         yield from _record(environment, None if top else source, project.module, summary, libraries)
     summary["libraries"] = library_origins(libraries, path)
     if not top:
-        name = (
-            PurePosixPath(re.sub(r"(\.git)?/?(#.*)?$", "", project.name)).name
-            if ":" in project.name
-            else source.stem
-            if source.is_file()
-            else source.name
-        )
+        is_url = ":" in project.name
+        name = PurePosixPath(re.sub(r"(\.git)?/?(#.*)?$", "", project.name)).name if is_url else source.name
+        name = name.removesuffix(".py") if source.is_file() else name
         summary["origin"] = PYTHON if project.name == STDLIB else project_origin(source, built, name)
     yield from map(json.dumps, file_rows(source, project.module))
 

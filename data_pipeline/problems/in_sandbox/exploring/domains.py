@@ -12,6 +12,7 @@ Rule = Callable[[Any], bool]
 _NUMBER = r"(-?\d+(?:\.\d+)?)(?![\w.]*\w)"
 _OPENING = r"[:@](?:param|arg|type)\w* (?:\S+ )?(?P<field>\S+?) ?:|[-* ]*(?P<names>[\w*`]+(?:, \w+)*)(?= ?[:(]| --? )"
 _ENTRY = re.compile(rf"(?m)^(?=( *)(?P<entry>(?:{_OPENING}).*(?:\n\1 +\S.*)*))")
+_GIVEN = re.compile(r"(?i)\b(?:of|given|takes|for|from|in|into|to|on) (?:an?|the|two) ((?:[\w-]+,? ?){1,4})")
 _DEMANDS = r"\b(must|should|assum\w*|expect\w*|requir\w*|only|has to|have to|needs? to|valid for|defined for|where)\b"
 _ASKS = r"\b(if|whether|when|unless|returns?|yields?|otherwise|raises?)\b"
 _PROMISES = r"(?i)\b(rais\w+|throws?|thrown|traceback|exceptions?)\b"
@@ -73,7 +74,7 @@ def entry_for(name: str, docstring: str) -> str:
 
 
 def rules_for(name: str, docstring: str, is_alone: bool) -> list[Rule]:
-    return [rule for phrase in _phrases_about(name, docstring, is_alone) for rule in _rules_in(phrase.lower(), name)]
+    return [rule for phrase in _phrases_about(name, docstring, is_alone) for rule in _rules_in(phrase.lower())]
 
 
 def _phrases_about(name: str, docstring: str, is_alone: bool) -> Iterator[str]:
@@ -91,19 +92,16 @@ def _phrases_about(name: str, docstring: str, is_alone: bool) -> Iterator[str]:
                     yield re.split(rf"(?i){_ASKS}", clause)[-1]
         elif stated := re.match(rf"(?i)(?:the )?{word} (?:is|are|lies|ranges) (.*)", sentence):
             yield re.split(rf"(?i){_ASKS}", stated[1])[0]
-        for given in re.finditer(
-            r"(?i)\b(?:of|given|takes|for|from|in|into|to|on) (?:an?|the|two) ((?:[\w-]+,? ?){1,4})", sentence
-        ):
+        for given in _GIVEN.finditer(sentence):
             is_output = re.match(r"(?i)(in)?to", given[0]) and "insert" not in sentence.lower()
             words = re.split(r"\b(?:and|or|that|as|is|in|into|to|with|of|by)\b", given[1])[0]
             if not is_output and (is_alone or not is_named or re.search(word, given[1])):
                 yield re.sub(r"\b(integers?|unique|distinct|prime|odd|even)\b", r"\1" if is_alone else "", words)
-        yield from re.findall(rf"(?i)\b(?:for|with) ({_NUMBER} ?<=? ?{word}.*|{word} ?[<>].*)", sentence)[:1] and [
-            sentence
-        ]
+        if re.search(rf"(?i)\b(for|with) ({_NUMBER} ?<=? ?{word}|{word} ?[<>])", sentence):
+            yield sentence
 
 
-def _rules_in(phrase: str, name: str) -> Iterator[Rule]:
+def _rules_in(phrase: str) -> Iterator[Rule]:
     for pattern, rule in _TRAITS.items():
         if re.search(rf"(?<!not )(?<!or )\b({pattern})\b(?! or )", phrase):
             yield rule

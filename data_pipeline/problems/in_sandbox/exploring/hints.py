@@ -30,7 +30,8 @@ _WORDS = {
 }
 _NAMES: dict[str, Any] = {
     r"(is|has|use|allow|include|ignore|keep|with)_.*|reverse|strict|verbose|flag|inclusive|normali[sz]e": bool,
-    r"(.*_)?(s|text|txt|str|string|name|word|line|url|uri|path|filename|prefix|suffix|sep|char|label|title|owner|sentence|message)\d?": str,
+    r"(.*_)?(s|text|txt|str|string|name|word|line|url|uri|path|filename|prefix|suffix|sep|char)\d?": str,
+    r"(.*_)?(label|title|owner|sentence|message)\d?": str,
     r"(.*_)?(n|k|i|j|m|num|count|size|length|index|idx|year|month|day|digits|bits|width|depth)\d?|n(um)?_.*": int,
     r"(.*_)?(words|names|lines|strings|tokens|labels|parts)\d?": list[str],
     r"(.*_)?(seq|sequence|iterable|items|lst|list|values|numbers|nums|xs|arr|array|data)\d?": list[int],
