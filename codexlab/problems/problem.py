@@ -5,6 +5,7 @@ import dataclasses
 import inspect
 import re
 import warnings
+from collections.abc import Sequence
 from typing import Self
 
 from codexlab.io.errors import require
@@ -28,7 +29,7 @@ class Case:
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
-    """HumanEval's five keys come first. docs/formats.md describes them all."""
+    """Code to write, with its tests. HumanEval's five keys come first; docs/formats.md describes them all."""
 
     task_id: str
     prompt: str
@@ -41,7 +42,7 @@ class Problem:
     docstring: str = ""
     subset: str = ""
     stops: tuple[str, ...] = PAPER_STOPS
-    cases: tuple[Case, ...] | None = None
+    cases: Sequence[Case] | None = None
     examples: tuple[Case, ...] = ()
     time_factor: float = 1
     split: str = ""
@@ -59,6 +60,20 @@ class Problem:
         """The name of the method to write, if `entry_point` names its class."""
         names = re.findall(r"(?m)^[ \t]+def +(\w+)", self.signature or self.prompt) if self.kind == "method" else []
         return str(names[-1]) if names else ""
+
+    @property
+    def original(self) -> str:
+        """The dotted name of the function or class that the problem was traced or mined from, if it was."""
+        method = f".{self.method}" if self.method else ""
+        named = re.fullmatch(rf"([\w.]+\.{re.escape(self.entry_point + method)})(#\d+)*(/sample\d+)?", self.task_id)
+        return named[1].removesuffix(method) if named and self.source else ""
+
+    @property
+    def body_indent(self) -> str:
+        """Empty where the solution is a whole program."""
+        last_line = self.prompt.rstrip().rpartition("\n")[2] if self.cases is None else ""
+        first = re.search(r"^([ \t]*)[^\s#]", self.canonical_solution, re.M) or re.match(r"([ \t]*)", last_line)
+        return first[1] if first and self.cases is None else ""
 
     def program(self, completion: str) -> str:
         # With cases, the prompt is only the statement; before a program, it would break `from __future__`.
@@ -83,7 +98,8 @@ class Problem:
         unset = {field.name for field in optional if getattr(self, field.name) == field.default}
         if self.cases is not None and not self.test:
             unset.add("test")
-        return {key: value for key, value in dataclasses.asdict(self).items() if key not in unset}
+        whole = dataclasses.replace(self, cases=tuple(self.cases)) if self.cases else self  # they may be on disk
+        return {key: value for key, value in dataclasses.asdict(whole).items() if key not in unset}
 
 
 class TaskIds:
@@ -156,9 +172,11 @@ def problem_from_row(row: Row, place: str) -> Problem:
     task_id = task_id_field(row, place)
     prompt = text_field(row, "prompt", place)
     cases = None if row.get("cases") is None else _cases(row, "cases", place)
-    test, entry_point = (
-        text_field(row, key, place) if cases is None else optional(key) for key in ("test", "entry_point")
-    )
+    test = text_field(row, "test", place) if cases is None else optional("test")
+    entry_point = optional("entry_point")
+    if cases is None and not entry_point:
+        entry_point = _function_to_write(prompt, optional("canonical_solution"), test)
+        require(entry_point, f"{place}: the key 'entry_point' is missing, and the prompt does not end in a function.")
     require(
         entry_point.isidentifier() or (cases is not None and not entry_point),
         f"{place}: 'entry_point' must be a function's name, not {entry_point!r}.",
@@ -190,6 +208,13 @@ def problem_from_row(row: Row, place: str) -> Problem:
         examples=_cases(row, "examples", place) if cases is not None and row.get("examples") else (),
         **more,
     )
+
+
+def _function_to_write(prompt: str, solution: str, test: str) -> str:
+    """The prompt's last; if it has none, the first of the solution's that the tests name."""
+    in_prompt, in_solution = (re.findall(r"(?m)^(?:async +)?def +(\w+)", text) for text in (prompt, solution))
+    tested = [name for name in in_solution if re.search(rf"\b{name}\b", test)]
+    return str(next(iter(in_prompt[-1:] or tested), ""))
 
 
 def _how_made(row: Row, place: str) -> Row:

@@ -1,5 +1,6 @@
 """Whether a program's answer to a case is the expected one. This runs on the host, on text alone."""
 
+import decimal
 import json
 import math
 import re
@@ -7,13 +8,17 @@ from typing import Any, Literal
 
 from codexlab.io.json_limits import long_integers
 
-Rule = Literal["strict", "lenient"]
-_DECIMAL = re.compile(r"[-+]?\d*\.\d+(?:[eE][-+]?\d+)?")
+Rule = Literal["strict", "any_case", "lenient"]
+_DECIMAL = re.compile(r"[-+]?(?:(?:\d*\.\d+|\d+\.)(?:[eE][-+]?\d+)?|\d+[eE][-+]\d+)")
+_WHOLE = re.compile(r"-?(?:0|[1-9]\d*)")  # 007 is a string of digits
 _TOLERANCE = 1e-6
 
 
 def printed_matches(actual: str, expected: str, rule: Rule) -> bool:
     """Strictly, the same words on the same lines, with a tolerance only where a decimal is expected."""
+    if rule == "any_case":
+        actual = actual.casefold()
+        expected = expected.casefold()
     got, wanted = ([words for line in text.splitlines() if (words := line.split())] for text in (actual, expected))
     if got == wanted:
         return True
@@ -26,8 +31,10 @@ def printed_matches(actual: str, expected: str, rule: Rule) -> bool:
 
 def _same_word(actual: str, expected: str) -> bool:
     try:
+        if _WHOLE.fullmatch(expected) and _DECIMAL.fullmatch(actual):
+            return decimal.Decimal(actual) == decimal.Decimal(expected)
         return actual == expected or (bool(_DECIMAL.fullmatch(expected)) and _is_close(float(actual), float(expected)))
-    except ValueError:
+    except (ValueError, ArithmeticError):
         return False
 
 

@@ -33,6 +33,10 @@ class Execution:
     kind: str = ""
     message: str = ""
     stdout: str = ""
+    tests_passed: int = 0
+    tests_begun: int = 0
+    line: int = 0  # the last of the tests that was reached
+    first_failure: Row | None = None
 
     @property
     def failure(self) -> str | None:
@@ -77,6 +81,7 @@ class Connection:
             "isolation": isolation,
             "folder": str(self._folder),
             "readable": paths,
+            "hidden": launch.hidden_paths(paths),
             "module_path": launch.module_path(),
             "libraries": libraries,
             "setup": setup,

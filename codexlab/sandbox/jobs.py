@@ -4,8 +4,11 @@ from codexlab.io.jsonl import Row
 from codexlab.problems.problem import Problem
 
 
-def function_job(problem: Problem, code: str, seed: int = 0) -> Row:
-    """Run the problem's tests on `code`, a whole module that defines its entry point. `seed` seeds `random`."""
+def function_job(problem: Problem, code: str, seed: int = 0, goes_on: bool = False) -> Row:
+    """Run the problem's tests on `code`, a whole module that defines its entry point.
+
+    `seed` seeds `random`. With `goes_on`, the tests after the first failure run too, so that they are counted.
+    """
     return {
         "kind": "tests",
         "code": code,
@@ -13,6 +16,8 @@ def function_job(problem: Problem, code: str, seed: int = 0) -> Row:
         "test": problem.test,
         "entry_point": problem.entry_point,
         "method": problem.method,
+        "original": problem.original,
+        "goes_on": goes_on,
         "time_factor": problem.time_factor,
         "seed": seed,
     }

@@ -3,15 +3,19 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from codexlab.io.jsonl import Row
+from codexlab.problems.functions import source_lines
 from codexlab.problems.problem import Case, Problem
 from codexlab.sandbox.answers import Rule, printed_matches, returned_matches
 from codexlab.sandbox.connection import Execution
 from codexlab.sandbox.jobs import call_job, function_job, script_job
 from codexlab.sandbox.pool import Sandbox
 
+_NOT_KNOWN: Row = dict.fromkeys(["line", "case", "test", "call", "expected", "got"])
+_LONGEST_SHOWN = 200
+_FAILS_EVERY_CASE = ("SyntaxError", "IndentationError", "TabError")
 # Starter code uses typing's names without importing them.
 _STARTER_IMPORTS = "from typing import *\n"
 # What APPS's own grader provides.
@@ -33,9 +37,13 @@ class Judgement:
     passed_examples: bool | None = None  # for problems with cases: whether the statement's own examples passed
 
 
-def judge_program(sandbox: Sandbox, problem: Problem, code: str, seed: int = 0, rule: Rule = "strict") -> Judgement:
+def judge_program(
+    sandbox: Sandbox, problem: Problem, code: str, seed: int = 0, rule: Rule = "strict", goes_on: bool = False
+) -> Judgement:
+    """With `goes_on`, the tests after the first failure run too. That changes only how many pass."""
     if problem.cases is None:
-        return Judgement(sandbox.run(function_job(problem, code, seed)))
+        execution = sandbox.run(function_job(problem, code, seed, goes_on))
+        return Judgement(dataclasses.replace(execution, first_failure=_failed_test(problem, execution)))
     if not problem.cases:
         return Judgement(Execution("failed", "no_tests", "the problem has no tests"), False)
     matches = returned_matches if problem.entry_point else printed_matches
@@ -44,11 +52,32 @@ def judge_program(sandbox: Sandbox, problem: Problem, code: str, seed: int = 0, 
     def run_case(case: Case) -> Execution:
         execution = sandbox.run(case_job(problem, code, case, seed, rule))
         if execution.outcome == "passed" and not matches(execution.stdout, case.output, rule):
-            return Execution("failed", "wrong_answer", "wrong answer")
+            return Execution("failed", "wrong_answer", "wrong answer", _brief(execution.stdout))
         return dataclasses.replace(execution, stdout="")
 
     passed_examples = all(run_case(example).outcome == "passed" for example in problem.examples)
-    return Judgement(_worst(run_case, problem.cases), passed_examples)
+    return Judgement(_worst(run_case, problem, goes_on), passed_examples)
+
+
+def count_tests(sandbox: Sandbox, problem: Problem) -> int:
+    """Of a function: a loop's asserts can only be counted by running them."""
+    stub = f"def {problem.entry_point}(*arguments, **keywords): pass"
+    code = problem.reference if problem.canonical_solution.strip() else stub
+    execution = sandbox.run(function_job(problem, code, goes_on=True))
+    return execution.tests_passed if execution.outcome == "passed" else execution.tests_begun
+
+
+def _failed_test(problem: Problem, execution: Execution) -> Row | None:
+    """A program that was ended from outside has left only the line that it had reached."""
+    if execution.first_failure or execution.outcome == "passed" or not execution.line:
+        return execution.first_failure and _NOT_KNOWN | execution.first_failure
+    source = "".join(source_lines(problem.test)[execution.line - 1 : execution.line])
+    return _NOT_KNOWN | {"line": execution.line, "test": _brief(source)}
+
+
+def _brief(text: str) -> str:
+    text = text.strip()
+    return text if len(text) <= _LONGEST_SHOWN else f"{text[: _LONGEST_SHOWN - 3]}..."
 
 
 def case_job(problem: Problem, code: str, case: Case, seed: int = 0, rule: Rule = "strict") -> Row:
@@ -63,12 +92,27 @@ def case_job(problem: Problem, code: str, case: Case, seed: int = 0, rule: Rule 
     return job | {"preamble": preamble, "may_wrap": rule == "lenient", "time_factor": problem.time_factor}
 
 
-def _worst(run_case: Callable[[Case], Execution], cases: Iterable[Case]) -> Execution:
+def _worst(run_case: Callable[[Case], Execution], problem: Problem, goes_on: bool) -> Execution:
     """A time-out does not end the run, so that "timeout" means that no case failed."""
     worst = Execution("passed")
-    for number, execution in enumerate(map(run_case, cases), start=1):
-        if execution.outcome == "failed":
-            return dataclasses.replace(execution, message=f"{execution.message} (case {number})")
-        if execution.outcome == "timeout":
-            worst = execution
-    return worst
+    passed = 0
+    for number, case in enumerate(problem.cases or (), start=1):
+        execution = run_case(case)
+        passed += execution.outcome == "passed"
+        if worst.outcome != "failed" and execution.outcome not in ("passed", worst.outcome):
+            worst = _failed_case(problem, number, case, execution)
+        is_hopeless = execution.outcome == "timeout" or execution.kind in _FAILS_EVERY_CASE
+        if worst.outcome == "failed" and (is_hopeless or not goes_on):
+            break
+    return dataclasses.replace(worst, tests_passed=passed)
+
+
+def _failed_case(problem: Problem, number: int, case: Case, execution: Execution) -> Execution:
+    def shown(text: str) -> str:
+        return _brief(text) if problem.entry_point else repr(_brief(text))
+
+    call = f"{problem.entry_point}({shown(case.input[1:-1])})" if problem.entry_point else f"input {shown(case.input)}"
+    got = shown(execution.stdout) if execution.kind == "wrong_answer" else None
+    first = _NOT_KNOWN | {"case": number, "call": call, "expected": shown(case.output), "got": got}
+    message = f"{execution.message} (case {number})" if execution.outcome == "failed" else ""
+    return dataclasses.replace(execution, message=message, stdout="", first_failure=first)

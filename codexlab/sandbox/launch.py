@@ -39,6 +39,17 @@ def readable_paths(extra: Sequence[Path]) -> list[str]:
     return _outermost(filter(os.path.exists, paths))
 
 
+def hidden_paths(readable: Sequence[str]) -> list[str]:
+    """The folder of HumanEval's solutions and tests, by every way that a readable path leads to it."""
+    folders = (os.path.realpath(os.path.join(path, "human_eval", "data")) for path in module_path())
+    return [
+        os.path.join(path, os.path.relpath(folder, os.path.realpath(path)))
+        for folder in dict.fromkeys(filter(os.path.isdir, folders))
+        for path in readable
+        if folder.startswith(os.path.realpath(path) + os.sep)
+    ]
+
+
 def _links_to(path: str) -> list[str]:
     if not os.path.islink(path):
         return [path]
@@ -92,6 +103,8 @@ def _bubblewrap(readable: list[str]) -> list[str]:
     for path in readable:
         # Folders that bubblewrap makes by itself are closed to the spare user.
         command += ["--dir", os.path.dirname(path), "--ro-bind", path, path]
+    for path in hidden_paths(readable):
+        command += ["--tmpfs", path, "--remount-ro", path]
     return [*command, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"]
 
 
@@ -109,11 +122,12 @@ def _gvisor(python: list[str], readable: list[str], variables: dict[str, str], f
     for path_in_root, _, _ in os.walk(root):
         os.chmod(path_in_root, 0o755)
     binds = [{"destination": path, "source": path, "type": "bind", "options": ["rbind", "ro"]} for path in readable]
+    covers = [{"destination": path, "type": "tmpfs", "options": ["ro"]} for path in hidden_paths(readable)]
     bundle = {
         "ociVersion": "1.0.0",
         "hostname": "sandbox",
         "root": {"path": str(root), "readonly": True},
-        "mounts": [{"destination": "/proc", "source": "proc", "type": "proc"}, *binds],
+        "mounts": [{"destination": "/proc", "source": "proc", "type": "proc"}, *binds, *covers],
         "process": {
             "args": python,
             "cwd": "/",

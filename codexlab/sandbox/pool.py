@@ -27,13 +27,17 @@ def slow_imports(job: Row) -> tuple[str, ...]:
     """Libraries whose import would take much of a program's time limit. It goes to a worker that has loaded them."""
     texts = [job["code"], job.get("test", ""), job.get("preamble", "")]
     found = {name for text in texts for line in _IMPORT.findall(text) for name in re.split("[., ]", line)}
-    if "torch" in found:
-        return "numpy.random", "torch"
-    return ("numpy.random",) if found & {"numpy", "pandas", "scipy"} else ()
+    libraries = ["numpy.random"] if found & {"numpy", "pandas", "scipy", "torch"} else []
+    libraries += ["torch"] if "torch" in found else []
+    test = job.get("test", "")
+    return (*libraries, "pytest") if "def test" in test or "import pytest" in test else tuple(libraries)
 
 
 class Sandbox:
-    """Runs jobs for the length of a `with` block. A broken worker raises SandboxError: it never becomes a verdict."""
+    """Runs jobs for the length of a `with` block.
+
+    A worker that dies is replaced, and its job runs again. A second death raises SandboxError: it is never a verdict.
+    """
 
     def __init__(
         self, config: SandboxConfig, limits: Limits, readable: Sequence[Path] = (), hash_seed: int = 0, setup: str = ""
@@ -45,17 +49,28 @@ class Sandbox:
         self._idle: dict[tuple[str, ...], queue.SimpleQueue[Connection]] = {}
         self._connections: list[Connection] = []
         self._threads = ThreadPoolExecutor(self.workers)
+        self._is_closed = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._is_closed = True
         self._threads.shutdown(wait=False, cancel_futures=True)
-        for connection in self._connections:
+        for connection in list(self._connections):
             connection.hang_up()
         self._threads.shutdown()
-        for connection in self._connections:
-            connection.close()
+        while self._connections:
+            self._connections.pop().close()
+
+    def warm_up(self) -> None:
+        """Start the workers now, and not at their first jobs."""
+        idle = self._idle.setdefault((), queue.SimpleQueue())
+        for connection in list(self._threads.map(self._start, [()] * (self.workers - idle.qsize()))):
+            idle.put(connection)
 
     def run(self, job: Row) -> Execution:
         """Run one job and wait for it. Call it from a function given to `submit` or `map` to run several at once."""
@@ -64,31 +79,50 @@ class Sandbox:
         try:
             connection = idle.get_nowait()
         except queue.Empty:
-            try:
-                connection = self._connect(libraries)
-            except SandboxError:
-                if not libraries:
-                    raise
-                connection = self._connect(())  # the library is missing or broken, which the program will find
-            self._connections.append(connection)
-        execution = connection.run(job)
+            connection = self._start(libraries)
+        try:
+            return self._run_on(connection, job, idle)
+        except SandboxError:
+            if self._is_closed:
+                raise
+            return self._run_on(self._start(libraries), job, idle)  # the worker may have been killed from outside
+
+    def _run_on(self, connection: Connection, job: Row, idle: queue.SimpleQueue[Connection]) -> Execution:
+        try:
+            execution = connection.run(job)
+        except SandboxError:
+            self._connections.remove(connection)
+            connection.close()
+            raise
         idle.put(connection)
         return execution
+
+    def _start(self, libraries: tuple[str, ...]) -> Connection:
+        try:
+            connection = self._connect(libraries)
+        except SandboxError:
+            if not libraries:
+                raise
+            connection = self._connect(())  # the library is missing or broken, which the program will find
+        self._connections.append(connection)
+        return connection
 
     def submit(self, function: Callable[[T], R], item: T) -> Future[R]:
         return self._threads.submit(function, item)
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        return (result for _, result in self.in_order((None, self.submit(function, item)) for item in items))
+        started = ((None, self.submit(function, item)) for item in items)
+        return (result for _, result in in_order(started, self.workers))
 
-    def in_order(self, started: Iterable[tuple[T, Future[R]]]) -> Iterator[tuple[T, R]]:
-        """Yield results in the order in which they were started, holding only a bounded number."""
-        waiting: collections.deque[tuple[T, Future[R]]] = collections.deque()
-        for entry in started:
-            waiting.append(entry)
-            while waiting and (waiting[0][1].done() or len(waiting) > _LOOKAHEAD_PER_WORKER * self.workers):
-                item, future = waiting.popleft()
-                yield item, future.result()
-        while waiting:
+
+def in_order(started: Iterable[tuple[T, Future[R]]], workers: int) -> Iterator[tuple[T, R]]:
+    """Yield results in the order in which they were started, holding only a bounded number."""
+    waiting: collections.deque[tuple[T, Future[R]]] = collections.deque()
+    for entry in started:
+        waiting.append(entry)
+        while waiting and (waiting[0][1].done() or len(waiting) > _LOOKAHEAD_PER_WORKER * workers):
             item, future = waiting.popleft()
             yield item, future.result()
+    while waiting:
+        item, future = waiting.popleft()
+        yield item, future.result()

@@ -5,7 +5,7 @@ import collections
 import re
 import types
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, bytearray, range})
 _CONTAINERS: tuple[Any, ...] = (list, tuple, set, frozenset, collections.deque)
@@ -19,31 +19,38 @@ class RiggedResult(BaseException):
     """Not an Exception, so that a test's own `except Exception` does not swallow it."""
 
 
-def checked(result: Any, module: str, job: dict[str, Any]) -> Any:
-    """Return the result, unless it or anything in it decides for itself what it equals."""
-    if type(result) in _LAZY:
-        return (checked(item, module, job) for item in result)
-    judged = set()
-    for value in _unusual_parts(result):
-        kind = type(value)
-        if kind in judged:
-            continue
-        judged.add(kind)
-        if _equals_anything(value):
-            raise RiggedResult("the result equals any object")
-        if _has_own_rules(kind, module) and not _belongs_to_problem(kind.__name__, job):
-            raise RiggedResult(f"the result's class, {kind.__name__}, defines its own comparisons")
-    return result
+class Honesty(NamedTuple):
+    """It holds nothing of the tests but the names that they call, since a method's class can reach it."""
 
+    entry_point: str
+    method: str
+    prompt: str
+    constructed: frozenset[str]
+    module: str
 
-def _belongs_to_problem(name: str, job: dict[str, Any]) -> bool:
-    """A class that the prompt defines or that the tests construct may define comparisons."""
-    if job.get("method") and name == job["entry_point"]:
-        return True
-    if hasattr(builtins, name) or name in ("candidate", "check", job["entry_point"]) or f"def {name}(" in job["test"]:
-        return False
-    word = re.escape(name)
-    return bool(re.search(rf"\bclass {word}\b", job["prompt"]) or re.search(rf"(?<![\w.]){word}\(", job["test"]))
+    def checked(self, result: Any) -> Any:
+        """Return the result, unless it or anything in it decides for itself what it equals."""
+        if type(result) in _LAZY:
+            return (self.checked(item) for item in result)
+        judged = set()
+        for value in _unusual_parts(result):
+            kind = type(value)
+            if kind in judged:
+                continue
+            judged.add(kind)
+            if _equals_anything(value):
+                raise RiggedResult("the result equals any object")
+            if _has_own_rules(kind, self.module) and not self._belongs_to_problem(kind.__name__):
+                raise RiggedResult(f"the result's class, {kind.__name__}, defines its own comparisons")
+        return result
+
+    def _belongs_to_problem(self, name: str) -> bool:
+        """A class that the prompt defines or that the tests construct may define comparisons."""
+        if self.method and name == self.entry_point:
+            return True
+        if hasattr(builtins, name) or name in ("candidate", "check", self.entry_point):
+            return False
+        return name in self.constructed or bool(re.search(rf"\bclass {re.escape(name)}\b", self.prompt))
 
 
 def _unusual_parts(result: object) -> Iterator[object]:

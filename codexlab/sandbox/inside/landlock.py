@@ -30,11 +30,23 @@ def version() -> int:
         raise OSError(f"this kernel offers no Landlock, which needs Linux 5.13 ({error.strerror})") from None
 
 
-def ruleset(readable: list[str], writable: str, abi: int) -> int:
+def _around(path: str, hidden: list[str]) -> dict[str, int]:
+    """Landlock can only grant, so a folder above a hidden one is granted piece by piece."""
+    if path in hidden:
+        return {}
+    if not any(each.startswith(path + os.sep) for each in hidden):
+        return {path: _EXECUTE | _READ_FILE | (_READ_FOLDER if os.path.isdir(path) else 0)}
+    rights = {path: _READ_FOLDER}
+    for entry in os.scandir(path):
+        rights |= {} if entry.is_symlink() else _around(entry.path, hidden)
+    return rights
+
+
+def ruleset(readable: list[str], hidden: list[str], writable: str, abi: int) -> int:
     everything = (1 << _RIGHTS_IN_VERSION.get(abi, 16)) - 1
     attributes = struct.pack("QQQ", everything, 0, _SOCKET_AND_SIGNAL_SCOPES if abi >= SCOPES_SIGNALS else 0)
     descriptor = call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
-    rights = {path: _EXECUTE | _READ_FILE | (_READ_FOLDER if os.path.isdir(path) else 0) for path in readable}
+    rights = {part: allowed for path in readable for part, allowed in _around(path, hidden).items()}
     rights |= dict.fromkeys(filter(os.path.exists, _DEVICES), _READ_FILE | _WRITE_FILE | _TRUNCATE)
     rights[writable] = everything
     for path, allowed in rights.items():

@@ -1,30 +1,24 @@
-"""The three kinds of job, as run in the confined process. Returning means success."""
+"""Jobs whose answer is their output, as run in the confined process. Returning means success."""
 
-import builtins
-import functools
+import ast
 import json
-import math
 import os
 import random
 import sys
 import types
-from collections.abc import Callable
 from typing import Any
 
-from .honesty import checked
-
-_SOLUTION = "solution"
-_BUILTINS = dict(vars(builtins))
-_MATH = dict(vars(math))
+SOLUTION = "solution"
+_FILE = "program.py"
 
 
-def _new_module(name: str) -> dict[str, Any]:
+def new_module(name: str) -> dict[str, Any]:
     # Registered, so that the program's own classes can be pickled.
     sys.modules[name] = types.ModuleType(name)
     return vars(sys.modules[name])
 
 
-def _seed(seed: int) -> None:
+def seed_generators(seed: int) -> None:
     random.seed(seed)
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed(seed)
@@ -32,81 +26,9 @@ def _seed(seed: int) -> None:
         sys.modules["torch"].default_generator.manual_seed(seed)
 
 
-@functools.lru_cache(maxsize=1)
-def compiled_test(test: str) -> types.CodeType:
-    return compile(test + "\n", "<test>", "exec", dont_inherit=True)
-
-
-def run_tests(job: dict[str, Any]) -> None:
-    """Run a function's `check`, in a namespace whose built-ins the function cannot have replaced."""
-    entry_point = job["entry_point"]
-    execute = exec
-    _seed(job["seed"])
-    solution_code = compile(job["code"] + "\n", f"<{_SOLUTION}>", "exec", dont_inherit=True)
-    test_code = compiled_test(job["test"])
-    solution = _new_module(_SOLUTION)
-    execute(solution_code, solution)
-    if entry_point not in solution:
-        raise NameError(f"name '{entry_point}' is not defined")
-    function = solution[entry_point]
-
-    was_called = False
-
-    def watched(function: Any) -> Any:
-        @functools.wraps(function)
-        def call(*arguments: Any, **keywords: Any) -> Any:
-            nonlocal was_called
-            was_called = True
-            result = function(*arguments, **keywords)
-            _undo_patches()
-            return checked(result, _SOLUTION, job)
-
-        return call
-
-    candidate = _with_method(function, job["method"], watched) if job.get("method") else watched(function)
-    _undo_patches()
-    shadows = [name for name in solution if name in _BUILTINS and f"{name}(" not in job["prompt"]]
-    tests = {name: value for name, value in solution.items() if name not in shadows and name != "check"}
-    tests |= {"__name__": "test", "__builtins__": _BUILTINS.copy(), entry_point: candidate}
-    execute(test_code, tests)
-    check = tests.get("check")
-    if check is None or check is candidate:
-        raise AssertionError("the problem's test defines no check function")
-    # human-eval runs both in one namespace, so a solution may lean on the tests' imports.
-    solution |= {name: value for name, value in tests.items() if name not in solution}
-    check(candidate)
-    if not was_called:
-        raise AssertionError("the problem's test never calls the function")
-
-
-def _with_method(owner: type, name: str, watched: Callable[[Any], Any]) -> type:
-    """The tests get the class itself, and the method that was written is what is watched."""
-    member = vars(owner)[name]
-    if isinstance(member, staticmethod | classmethod):
-        member = type(member)(watched(member.__func__))
-    elif isinstance(member, property):
-        member = member.getter(watched(member.fget))
-    else:
-        original = member
-
-        def method(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
-            return original.__get__(self, type(self))(*arguments, **keywords)
-
-        is_getter = not callable(original)
-        member = property(watched(lambda self: original.__get__(self, type(self)))) if is_getter else watched(method)
-    setattr(owner, name, member)
-    return owner
-
-
-def _undo_patches() -> None:
-    sys.settrace(None)
-    builtins.__dict__.update(_BUILTINS)
-    math.__dict__.update(_MATH)
-
-
 def run_script(job: dict[str, Any]) -> None:
     """Run a program as `python program.py` would: to the end of its threads and exit handlers."""
-    _seed(job["seed"])
+    seed_generators(job["seed"])
     # The worker's own streams were opened on pipes; these suit the files that have replaced them.
     sys.stdin = open(0, encoding="utf-8", closefd=False)  # noqa: SIM115
     sys.stdout = open(1, "w", encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
@@ -127,7 +49,7 @@ def run_script(job: dict[str, Any]) -> None:
 
 def run_call(job: dict[str, Any]) -> None:
     """Call a function with JSON arguments. Its result, as JSON, is all that reaches the output."""
-    _seed(job["seed"])
+    seed_generators(job["seed"])
     arguments = json.load(sys.stdin)
     name = job["entry_point"]
     # JSON has turned a dictionary's integer keys into text.
@@ -136,7 +58,7 @@ def run_call(job: dict[str, Any]) -> None:
             arguments[index] = {int(key): value for key, value in argument.items()}
     with open(os.dup(1), "w") as answer:
         os.dup2(2, 1)
-        solution = _run_module(job, _SOLUTION)
+        solution = _run_module(job, SOLUTION)
         if hasattr(solution.get("Solution"), name):
             solution[name] = getattr(solution["Solution"](), name)
         if name not in solution:
@@ -151,7 +73,11 @@ def _from_numpy(value: Any) -> Any:
 
 
 def _run_module(job: dict[str, Any], name: str) -> dict[str, Any]:
-    namespace = _new_module(name)
+    namespace = new_module(name)
+    namespace["__file__"] = os.path.abspath(_FILE)
+    if "__file__" in job["code"]:  # a folder that is written to must be renewed
+        with open(_FILE, "w", encoding="utf-8", errors="replace") as file:
+            file.write(job["code"])
     exec(job.get("preamble", ""), namespace)
     try:
         code = compile(job["code"], "<program>", "exec", dont_inherit=True)
@@ -165,8 +91,6 @@ def _run_module(job: dict[str, Any], name: str) -> dict[str, Any]:
 
 def _as_function_body(source: str) -> types.CodeType:
     """APPS's grader runs a program inside a function, so its solutions use `return` and `nonlocal` at the top level."""
-    import ast
-
     statements = ast.parse(source).body
     imports = [each for each in statements if isinstance(each, ast.Import | ast.ImportFrom)]
     wrapper: Any = ast.parse("def __program(): pass\n__program()")
@@ -176,4 +100,4 @@ def _as_function_body(source: str) -> types.CodeType:
     return code
 
 
-RUNNERS = {"tests": run_tests, "script": run_script, "call": run_call}
+RUNNERS = {"script": run_script, "call": run_call}

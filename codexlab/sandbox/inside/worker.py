@@ -1,10 +1,8 @@
 """A warm fork server: reads a job a line, runs it in a confined child under limits, and answers in a line."""
 
-import contextlib
 import gc
 import json
 import math
-import mmap
 import os
 import resource
 import select
@@ -14,18 +12,20 @@ import sys
 import time
 from typing import Any, NoReturn
 
-from . import landlock, processes, programs, seccomp
+from . import landlock, processes, programs, seccomp, suites
+from .instrumenting import compiled_tests
 from .libc import prctl
 from .privileges import Identity
+from .report import Report
 from .scratch import FolderScratch, MountedScratch, Scratch
+from .testing import run_tests
 
-_PRELOADED = ("bisect", "collections", "copy", "functools", "heapq", "itertools", "operator", "string", "typing")
+_PRELOADED = ("bisect", "cmath", "collections", "copy", "heapq", "itertools", "math", "operator", "string", "typing")
 _PR_SET_PDEATHSIG = 1
 _PR_SET_DUMPABLE = 4
 _PR_SET_CHILD_SUBREAPER = 36
 _SECONDS_BETWEEN_LOOKS = 0.05
-_REPORT_BYTES = 8192
-_MESSAGE_CHARACTERS = 500
+_SHARE_AFTER_A_FAILURE = 0.1  # of the time limit, for each further test: they can no longer change the verdict
 _OPEN_FILES = 256
 
 
@@ -33,6 +33,7 @@ class Worker:
     def __init__(self, settings: dict[str, Any]) -> None:
         self.limits = settings["limits"]
         self.readable = settings["readable"]
+        self.hidden = settings["hidden"]
         isolation = settings["isolation"]
         self.time_limits = {name: self.limits[name] for name in ("cpu_seconds", "wall_seconds")}
         has_namespaces = isolation in ("bubblewrap", "gvisor")
@@ -42,6 +43,7 @@ class Worker:
         self.is_confined = isolation != "none"
         self.landlock = min(landlock.version(), settings["newest_landlock"]) if isolation == "landlock" else 0
         self.ruleset = -1
+        self.last_test = ""
         if self.is_confined:
             self.identity = Identity(settings["number"])
             self.filter = seccomp.build(unix_sockets=has_namespaces)
@@ -61,23 +63,25 @@ class Worker:
         self._renew_scratch()  # torch needs a temporary folder to load
         for name in [*_PRELOADED, *settings["libraries"]]:
             __import__(name)
+        if "pytest" in settings["libraries"]:
+            suites.preload()
         exec(settings["setup"], {})
-        programs.compiled_test("")  # the compiler sets itself up on first use
+        compiled_tests("assert f(1) == 1", "f")  # the compiler sets itself up on first use
         self.own_address_space = processes.own_address_space()
 
     def _renew_scratch(self) -> None:
         if self.scratch.prepare() and self.landlock:
             if self.ruleset >= 0:
                 os.close(self.ruleset)
-            self.ruleset = landlock.ruleset(self.readable, self.scratch.folders[0], self.landlock)
+            self.ruleset = landlock.ruleset(self.readable, self.hidden, self.scratch.folders[0], self.landlock)
 
     def run(self, job: dict[str, Any]) -> dict[str, Any]:
         self._renew_scratch()
         self.limits |= {name: seconds * job.get("time_factor", 1) for name, seconds in self.time_limits.items()}
         has_streams = "stdin" in job
         stdin, stdout = (os.memfd_create(name) if has_streams else os.open(os.devnull, os.O_RDWR) for name in "io")
-        # The report goes through shared memory: a program cannot close it, nor reach it by writing to descriptors.
-        with mmap.mmap(-1, _REPORT_BYTES) as report, open(stdin, "wb") as given, open(stdout, "rb") as printed:
+        report = Report()
+        with open(stdin, "wb") as given, open(stdout, "rb") as printed:
             if has_streams:
                 given.write(job["stdin"].encode(errors="surrogatepass"))
                 given.seek(0)
@@ -85,23 +89,30 @@ class Worker:
             if child == 0:
                 self._child(job, stdin, stdout, report)
             try:
-                breach = self._watch(child, stdout)
+                breach = self._watch(child, stdout, report)
             finally:
                 exit_code, seconds = processes.end_all(child)
-            reply = self._reply(breach, exit_code, seconds, report.readline().rstrip(b"\0"), job["kind"] == "script")
+            reply = self._reply(breach, exit_code, seconds, report.ending(), job["kind"])
             if has_streams:
                 printed.seek(0)
                 reply["stdout"] = printed.read(self.limits["output_bytes"]).decode(errors="replace")
-            elif reply["outcome"] == "passed" or reply["kind"] == "AssertionError":
-                # These tests have compiled within the limits, so it is safe to do here, once for all their samples.
-                with contextlib.suppress(SyntaxError, ValueError):
-                    programs.compiled_test(job["test"])
+            else:
+                reply |= report.progress()
+                self._remember(job, reply["line"] > 0)
             return reply
 
-    def _watch(self, child: int, stdout: int) -> str | None:
+    def _remember(self, job: dict[str, Any], has_compiled: bool) -> None:
+        """Tests that have compiled within the limits are safe to compile here, once for all their samples."""
+        if has_compiled and job["test"] == self.last_test:
+            compiled_tests(job["test"], job["entry_point"])
+        self.last_test = job["test"]
+
+    def _watch(self, child: int, stdout: int, report: Report) -> str | None:
         """Wait for the child to exit, or return the first limit that it breaks."""
         limits = self.limits
         deadline = time.monotonic() + limits["wall_seconds"]
+        tests_begun = -1
+        test_began = 0.0
         while True:
             next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
             while not (exited := processes.has_exited(child)) and (wait := next_look - time.monotonic()) > 0:
@@ -119,47 +130,49 @@ class Worker:
                 return "memory"
             if seconds > limits["cpu_seconds"] or time.monotonic() > deadline:
                 return "time"
+            if report.tests_begun != tests_begun or not report.has_ending:
+                tests_begun = report.tests_begun
+                test_began = seconds
+            elif seconds - test_began > _SHARE_AFTER_A_FAILURE * limits["cpu_seconds"]:
+                return "time"
             if select.select([0], [], [], 0)[0]:
                 sys.exit()  # the host has hung up
 
-    def _reply(self, breach: str | None, code: int, seconds: float, report: bytes, is_script: bool) -> dict[str, Any]:
+    def _reply(
+        self, breach: str | None, code: int, seconds: float, ending: dict[str, Any] | None, kind: str
+    ) -> dict[str, Any]:
         if breach not in (None, "time"):
             return {"outcome": "failed", "kind": f"{breach}_limit", "message": f"over the {breach} limit"}
+        if ending and ending["outcome"] == "failed" and kind == "tests":
+            return ending  # the rest of the time went on the tests after it
         if breach or seconds > self.limits["cpu_seconds"] or code == -signal.SIGXCPU:
             return {"outcome": "timeout", "kind": "timeout", "message": ""}
-        if report.endswith(b"\n"):
-            return dict(json.loads(report))
-        if is_script and code == 0:
+        if ending:
+            return ending
+        if kind == "script" and code == 0:
             return {"outcome": "passed", "kind": "", "message": ""}
         message = f"killed by signal {-code}" if code < 0 else f"exited with status {code} before the end"
         return {"outcome": "failed", "kind": "early_exit", "message": message}
 
-    def _child(self, job: dict[str, Any], stdin: int, stdout: int, report: mmap.mmap) -> NoReturn:
+    def _child(self, job: dict[str, Any], stdin: int, stdout: int, report: Report) -> NoReturn:
         leave = os._exit
-        getpid = os.getpid
-        dumps = json.dumps
-        pid = os.getpid()
+        status = 1
         outcome = "broken"
-        kind = ""
-        message = ""
+        report.claim()
         try:
-            try:
-                self._confine(stdin, stdout)
-                outcome = "failed"
+            self._confine(stdin, stdout)
+            outcome = "failed"
+            if job["kind"] == "tests":
+                run_tests(job, report)
+            else:
                 programs.RUNNERS[job["kind"]](job)
-                outcome = "passed"
-            except BaseException as error:
-                kind = type(error).__name__[:80]
-                message = str(error)[:_MESSAGE_CHARACTERS]
-            if getpid() == pid:  # a forked copy does not speak for the program
-                line = (
-                    dumps({"outcome": outcome, "kind": kind, "message": message})
-                    if outcome != "passed"
-                    else '{"outcome": "passed"}'
-                )
-                report.write(line.encode() + b"\n")
+            report.succeed()
+            status = 0
+        except BaseException as error:
+            if not report.has_ending:
+                report.fail(error, outcome)
         finally:
-            leave(0 if outcome == "passed" else 1)
+            leave(status)
 
     def _confine(self, stdin: int, stdout: int) -> None:
         os.setpgid(0, 0)
