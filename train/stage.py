@@ -12,8 +12,9 @@ from codexlab.io.jsonl import Row
 from codexlab.io.progress import say, warn
 from codexlab.models.loading import MODEL_FILES, model_fingerprint, resolve_precision, save_model
 from codexlab.outputs.folder import Output, Result
+from codexlab.outputs.hub import Upload
 from codexlab.outputs.token_shards import PackedTokens
-from codexlab.problems.sets import ProblemSet, load_problems
+from codexlab.problems.sets import ProblemSet, load_problem_set
 from codexlab.tokenizer.loading import locate_pretrained
 from codexlab.train.card import model_card
 from codexlab.train.config import TrainConfig
@@ -26,6 +27,7 @@ if TYPE_CHECKING:  # they import torch
     from codexlab.train.plan import Plan
 
 _CARD = "README.md"
+_WEIGHTS = ("model*.safetensors", "model.safetensors.index.json")
 _FILES = (*MODEL_FILES, f"model/{LINEAGE}", f"model/{_CARD}", METRICS, *CHECKPOINT_FILES)
 
 
@@ -35,6 +37,8 @@ def train_model(
     *,
     dry_run: bool = False,
     devices: int | None = None,
+    push_to_hub: str | None = None,
+    public: bool = False,
     overwrite: bool = False,
 ) -> Result:
     """Train Codex, Codex-S or Codex-D, in one process or under `accelerate launch`.
@@ -44,11 +48,14 @@ def train_model(
         out: The folder for model/, checkpoints/ and metrics.jsonl. By default runs/OBJECTIVE.
         dry_run: Only give the parameters, steps, FLOPs and memory. No weights are loaded and nothing is written.
         devices: The number of devices that a dry run plans for. By default, the launched processes.
+        push_to_hub: Also upload the model and its card to this repository on the Hub, such as me/codex-s.
+        public: Let that repository be public. By default it is private.
         overwrite: Replace output that was made from other settings or inputs.
     """
     require(devices is None or dry_run, "devices is for --dry_run. To train on several, use `accelerate launch`.")
     require(devices is None or devices >= 1, "devices must be at least 1.")
-    source = load_problems(config.data) if OBJECTIVES[config.objective].is_supervised else PackedTokens(config.data)
+    upload = Upload(push_to_hub, "model", public)
+    source = load_problem_set(config.data) if OBJECTIVES[config.objective].is_supervised else PackedTokens(config.data)
     folder = Path("runs", config.objective) if out is None else Path(out)
     from codexlab.train.plan import make_plan
 
@@ -74,8 +81,14 @@ def train_model(
             outputs.append(stack.enter_context(Output(folder, "train", _FILES, config, inputs, overwrite, reads)))
             return outputs[0].reused
 
+        def pushed(result: Result) -> Result:
+            if accelerator.is_main_process:  # the others do not wait: it may outlast a collective's time limit
+                upload.push(folder / "model", ["*"], replaces=_WEIGHTS)
+            return result
+
+        on_main_process(accelerator, upload.prepare)
         if reused := on_main_process(accelerator, claim):
-            return reused
+            return pushed(reused)
         try:
             plan = make_plan(config, source)
         except CodexlabError:
@@ -86,7 +99,7 @@ def train_model(
         trainer = Trainer(accelerator, plan, folder)
         on_main_process(accelerator, lambda: outputs[0].commit())
         counts = _train(accelerator, trainer, plan, source, folder)
-        return on_main_process(accelerator, lambda: outputs[0].finish(counts))
+        return pushed(on_main_process(accelerator, lambda: outputs[0].finish(counts)))
 
 
 def _pin_learning_rates(plan: "Plan", output: Output) -> Row:

@@ -65,6 +65,7 @@ COMMANDS = {
     "problems import": Command(codexlab.import_problems),
     "problems chains": Command(codexlab.make_chains),
     "problems filter": Command(codexlab.filter_problems),
+    "problems export": Command(codexlab.export_problems),
     "problems show": Command(codexlab.show_problems, describe_shown),
     "train": Command(codexlab.train_model, packaged="train"),
     "scaling run": Command(codexlab.run_scaling, _table_of(fit_table), packaged="scaling"),

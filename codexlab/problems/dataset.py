@@ -9,18 +9,20 @@ from pathlib import Path
 from codexlab.io.files import atomic, atomic_text
 from codexlab.io.jsonl import Row, read_jsonl, to_line
 from codexlab.io.markdown import code, table
+from codexlab.outputs.fingerprints import digest, file_digest
 from codexlab.outputs.manifest import read_manifest
 from codexlab.problems.candidate import Dropped
 from codexlab.problems.problem import HELDOUT, TRAIN, Problem, problem_from_row
 from codexlab.problems.quality import QUALITY, Quality, quality_rows
 from codexlab.problems.sets import DROPPED, PROBLEMS
 
-_DATA = "splits"
-_CARD = "README.md"
-DATASET_FILES = (PROBLEMS, DROPPED, f"{_DATA}/{TRAIN}.parquet", f"{_DATA}/{HELDOUT}.parquet", _CARD)
+SPLITS = "splits"
+CARD = "README.md"
+SPLIT_FILES = (f"{SPLITS}/{TRAIN}.parquet", f"{SPLITS}/{HELDOUT}.parquet")
+DATASET_FILES = (PROBLEMS, DROPPED, *SPLIT_FILES, CARD)
 _ROWS_AT_ONCE = 128
 _MOST_SOURCES = 200
-_LIMITS = """\
+LIMITS = """\
 Each problem is under its source's licence, as that project or dataset states it; check them before you share this.
 Tests show what the reference does on a few inputs, not that it is right, or that the docstring says enough.
 The solutions are other people's code: run them, and models' answers, only in a sandbox."""
@@ -47,8 +49,7 @@ def write_dataset(
             if isinstance(each, Problem):
                 quality.add(each)
                 splits[each.split or TRAIN] += 1
-                source = each.source.split("/")[2] if each.source.startswith(("http://", "https://")) else each.source
-                sources[source, each.license] += 1
+                sources[origin_of(each)] += 1
             yield each
 
     counts = write_problems(folder, counted())
@@ -63,7 +64,7 @@ def write_dataset(
         "funnel": [*steps, {"stage": stage, **counts}],
         **quality.counts(),
     }
-    with atomic(folder / _DATA) as partial:
+    with atomic(folder / SPLITS) as partial:
         partial.mkdir()
         for split in counts["splits"] or [TRAIN]:
             problems = (problem_from_row(row, place) for place, row in read_jsonl(folder / PROBLEMS))
@@ -72,9 +73,15 @@ def write_dataset(
                 (each for each in problems if (each.split or TRAIN) == split),
                 "quality" in counts,
             )
-    with atomic_text(folder / _CARD) as card:
-        card.write(_card(counts, sources))
+    with atomic_text(folder / CARD) as card:
+        card.write(_card(folder, counts, sources))
     return counts
+
+
+def origin_of(problem: Problem) -> tuple[str, str]:
+    """Its project or site, and its licence."""
+    is_url = problem.source.startswith(("http://", "https://"))
+    return problem.source.split("/")[2] if is_url else problem.source, problem.license
 
 
 def made_with(problems: Path) -> Row | None:
@@ -97,20 +104,43 @@ def _write_parquet(path: Path, problems: Iterator[Problem], is_measured: bool) -
     schema = pyarrow.schema({name: others.get(name, text) for name in names})
     with parquet.ParquetWriter(path, schema, compression="zstd") as writer:
         while batch := list(itertools.islice(problems, _ROWS_AT_ONCE)):
-            writer.write_table(pyarrow.Table.from_pylist([_storable(dataclasses.asdict(p)) for p in batch], schema))
+            writer.write_table(pyarrow.Table.from_pylist([storable(dataclasses.asdict(p)) for p in batch], schema))
 
 
-def _storable(value: object) -> object:
+def storable(value: object) -> object:
     """Parquet holds only valid Unicode."""
     if isinstance(value, dict):
-        return {key: _storable(each) for key, each in value.items()}
-    if isinstance(value, tuple):
-        return list(map(_storable, value))
+        return {key: storable(each) for key, each in value.items()}
+    if isinstance(value, tuple | list):
+        return list(map(storable, value))
     return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
 
 
-def _card(counts: Row, sources: collections.Counter[tuple[str, str]]) -> str:
-    files = "".join(f"  - {{split: {name}, path: {_DATA}/{name}.parquet}}\n" for name in counts["splits"] or [TRAIN])
+def card_header(folder: Path, splits: Collection[str]) -> str:
+    """`datasets` caches by a folder's last name and this header. Without the digest it would give another's rows."""
+    paths = {name: f"{SPLITS}/{name}.parquet" for name in splits}
+    content = digest([file_digest(folder / path) for path in paths.values()])[:16]
+    files = "".join(f"  - {{split: {name}, path: {path}}}\n" for name, path in paths.items())
+    config = f"- config_name: default\n  description: content {content}\n  data_files:\n{files}"
+    return f"---\nlicense: other\ntags: [code]\nconfigs:\n{config}---"
+
+
+def sources_sections(sources: collections.Counter[tuple[str, str]]) -> list[str]:
+    licences: collections.Counter[str] = collections.Counter()
+    for (_, licence), count in sources.items():
+        licences[licence or "unknown"] += count
+    largest = [
+        [code(s), code(licence or "unknown"), f"{n:,}"] for (s, licence), n in sources.most_common(_MOST_SOURCES)
+    ]
+    return [
+        "## Licences",
+        table(["licence", "problems"], [[code(name), f"{count:,}"] for name, count in licences.most_common()]),
+        f"## Sources{f', the {_MOST_SOURCES} largest' if len(sources) > _MOST_SOURCES else ''}",
+        table(["source", "licence", "problems"], largest),
+    ]
+
+
+def _card(folder: Path, counts: Row, sources: collections.Counter[tuple[str, str]]) -> str:
     funnel = []
     for step in counts["funnel"]:
         funnel.append([f"{code(step['stage'])}: candidates", f"{step['candidates']:,}"])
@@ -121,15 +151,9 @@ def _card(counts: Row, sources: collections.Counter[tuple[str, str]]) -> str:
     quality = (
         ["## Quality", table(["", "measured"], quality_rows(counts["quality"])), QUALITY] if "quality" in counts else []
     )
-    licences: collections.Counter[str] = collections.Counter()
-    for (_, licence), count in sources.items():
-        licences[licence or "unknown"] += count
-    largest = [
-        [code(s), code(licence or "unknown"), f"{n:,}"] for (s, licence), n in sources.most_common(_MOST_SOURCES)
-    ]
     screened = ", ".join(map(code, counts["screened_against"])) or "no benchmark"
     sections = [
-        f"---\nlicense: other\ntags: [code]\nconfigs:\n- config_name: default\n  data_files:\n{files}---",
+        card_header(folder, counts["splits"] or [TRAIN]),
         "# Python problems with tests",
         f"{counts['kept']:,} problems in HumanEval's form, made by codexlab and screened against {screened}. "
         "No project is in both splits; a contest problem counts as a project of its own.",
@@ -137,12 +161,9 @@ def _card(counts: Row, sources: collections.Counter[tuple[str, str]]) -> str:
         *quality,
         "## Funnel",
         table(["", "problems"], funnel),
-        "## Licences",
-        table(["licence", "problems"], [[code(name), f"{count:,}"] for name, count in licences.most_common()]),
-        f"## Sources{f', the {_MOST_SOURCES} largest' if len(sources) > _MOST_SOURCES else ''}",
-        table(["source", "licence", "problems"], largest),
+        *sources_sections(sources),
         "## Limits",
-        _LIMITS,
+        LIMITS,
     ]
     return "\n\n".join(sections) + "\n"
 
