@@ -7,6 +7,7 @@ from codexlab.data_pipeline.corpus.build import build_corpus
 from codexlab.data_pipeline.corpus.config import CorpusConfig
 from codexlab.data_pipeline.corpus.pack import PackConfig, pack_corpus
 from codexlab.data_pipeline.problems.config import MineConfig, TraceConfig
+from codexlab.data_pipeline.problems.exporting import ExportConfig, export_problems
 from codexlab.data_pipeline.problems.factory import mine_problems, trace_problems
 from codexlab.data_pipeline.problems.importing import ImportConfig, import_problems
 from codexlab.distributed.executors.config import SlurmConfig
@@ -26,11 +27,16 @@ from codexlab.eval.ranking.stage import RankConfig, rank
 from codexlab.eval.studies.bleu import study_bleu
 from codexlab.eval.studies.estimator import study_estimator
 from codexlab.eval.studies.temperature import study_temperature
+from codexlab.eval.verdict import Verdict
+from codexlab.eval.verifier import Verifier
+from codexlab.eval.verl import compute_score
 from codexlab.io.errors import CodexlabError
 from codexlab.models.settings import FreshModelConfig
 from codexlab.outputs.folder import Result
 from codexlab.outputs.version import VERSION as __version__
 from codexlab.problems.chains import ChainsConfig, make_chains
+from codexlab.problems.problem import Case, Problem
+from codexlab.problems.sets import load_problems
 from codexlab.recipes.config import EvaluationPlan, ProblemSources, Recipe, load_recipe
 from codexlab.recipes.run import run_recipe
 from codexlab.report.datasets import show_problems
@@ -47,6 +53,7 @@ from codexlab.train.stage import train_model
 
 __all__ = [
     "BindingProbeConfig",
+    "Case",
     "ChainsConfig",
     "ChainsProbeConfig",
     "CodexlabError",
@@ -54,6 +61,7 @@ __all__ = [
     "DescribeConfig",
     "EvaluateConfig",
     "EvaluationPlan",
+    "ExportConfig",
     "ExtendConfig",
     "FilterConfig",
     "FreshModelConfig",
@@ -65,6 +73,7 @@ __all__ = [
     "MisalignmentProbeConfig",
     "OptimConfig",
     "PackConfig",
+    "Problem",
     "ProblemSources",
     "ProxyConfig",
     "RankConfig",
@@ -77,12 +86,16 @@ __all__ = [
     "TrainConfig",
     "TrainingSettings",
     "ValidationConfig",
+    "Verdict",
+    "Verifier",
     "VocabularyConfig",
     "__version__",
     "build_corpus",
     "compare",
+    "compute_score",
     "describe",
     "evaluate",
+    "export_problems",
     "extend_tokenizer",
     "filter_problems",
     "fit_scaling",
@@ -90,6 +103,7 @@ __all__ = [
     "grade_docstrings",
     "grade_docstrings_by_proxy",
     "import_problems",
+    "load_problems",
     "load_recipe",
     "make_chains",
     "mine_problems",

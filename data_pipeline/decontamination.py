@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from codexlab.outputs.fingerprints import digest
 from codexlab.problems.candidate import Dropped
+from codexlab.problems.forms.mbpp import mbpp_number
 from codexlab.problems.problem import Problem
-from codexlab.problems.sets import load_problems
+from codexlab.problems.sets import load_problem_set
 from codexlab.settings.checks import require_fraction, require_positive
 from codexlab.tokenizer.code_tokens import Hashes, Tokens, run_hashes, tokenize, top_bits
 
@@ -42,7 +43,7 @@ class DecontaminationConfig:
 
 class Benchmarks:
     def __init__(self, config: DecontaminationConfig) -> None:
-        self._sets = [load_problems(name) for name in config.benchmarks]
+        self._sets = [load_problem_set(name) for name in config.benchmarks]
         self._share = config.contamination_share
         self.names = [each.name for each in self._sets]
         self.paths = [each.path for each in self._sets]
@@ -53,8 +54,13 @@ class Benchmarks:
 
     def screen(self, candidates: Iterable[Problem | Dropped]) -> Iterator[Problem | Dropped]:
         index = self.index()
+        # MBPP's editions reword their tasks, and share their numbers.
+        numbered = {mbpp_number(each.task_id): each.task_id for chosen in self._sets for each in chosen.problems}
+        numbered.pop(None, None)
         for each in candidates:
-            if isinstance(each, Problem):
+            if isinstance(each, Problem) and (same := numbered.get(mbpp_number(each.task_id))):
+                each = Dropped.of(each, "benchmark", same)
+            elif isinstance(each, Problem):
                 text = f"{each.prompt}\n{each.canonical_solution}".encode(errors="replace")
                 if found := index.found_in(tokenize([text]), self._share):
                     each = Dropped.of(each, "benchmark", found[0])

@@ -4,46 +4,69 @@ import ast
 import re
 import textwrap
 
+from codexlab.eval.code_blocks import code_blocks, parsed, without_trailing_prose
+from codexlab.eval.demonstrations import with_helpers, without_demonstrations
 from codexlab.problems.functions import opening_line, source_lines
-from codexlab.problems.problem import Problem, parse_quietly
+from codexlab.problems.problem import Problem, last_function
 from codexlab.problems.prompts import body_indent
 
-_THINKING = re.compile(r"\A.*</think>", re.DOTALL)
-_FENCED = re.compile(r"^([ \t]*)```+ *(\w*)[^\n`]*\n(.*?)(?:```+[ \t]*$|\Z)", re.DOTALL | re.MULTILINE)
 _FUTURE = re.compile(r"^from __future__ import .*\n", re.MULTILINE)
 
 
 def program_from_reply(reply: str, problem: Problem) -> str:
-    """Take the last Python block that defines the function, else the longest, else the whole reply."""
-    reply = _THINKING.sub("", reply.replace("\r\n", "\n"))
-    blocks = [
-        re.sub(f"^{indent}", "", code, flags=re.MULTILINE)
-        for indent, language, code in _FENCED.findall(reply)
-        if language.lower() in ("", "python", "python3", "py")
-    ] or [reply]
-    definition = re.compile(rf"^[ \t]*def\s+{problem.method or problem.entry_point}\s*\(", re.MULTILINE)
+    """Take the last block that defines the function, else the longest, with what it needs from the others."""
+    blocks = code_blocks(reply)
+    name = re.escape(problem.method or problem.entry_point)
+    definition = re.compile(rf"^[ \t]*(?:async\s+)?def\s+{name}\s*\(", re.MULTILINE)
     defining = [block for block in blocks if problem.entry_point and definition.search(block)]
     code = defining[-1] if defining else max(blocks, key=len)
-    if not definition.search(problem.prompt) or problem.cases is not None:
-        return code
-    last = [*definition.finditer(problem.prompt)][-1]
-    margin = body_indent(last[0]) if problem.method else ""
-    if not defining:
-        is_indented = code.lstrip("\n")[:1].isspace() and len(body_indent(code) or " ") > len(margin)
-        return problem.prompt + (code if is_indented else textwrap.indent(textwrap.dedent(code), margin * 2 or "    "))
+    signatures = [*definition.finditer(problem.prompt)] if problem.cases is None else []
+    margin = body_indent(signatures[-1][0]) if signatures and problem.method else ""
+    others = [textwrap.dedent(block) for block in blocks if block is not code]
+    if signatures and not defining:
+        return _with_future_first(with_helpers(_with_body(code, problem, margin), others))
+    code = with_helpers(without_trailing_prose(_dedented(code)), others, problem.prompt)
+    if problem.entry_point:
+        code = without_demonstrations(code, {problem.entry_point, problem.method or "Solution"})
+    if not signatures:
+        return _with_future_first(code)
     if problem.method:
-        return _with_method(code, problem, last.start(), margin)
-    # The reply may lean on the prompt's imports and helpers, so the prompt stays, and the reply redefines its function.
-    header = problem.prompt[: last.start()]
-    return "".join(_FUTURE.findall(code)) + header + _FUTURE.sub("", textwrap.dedent(code))
+        return _with_future_first(_with_method(code, problem, signatures[-1].start(), margin))
+    return _with_future_first(_with_function(code, problem, signatures[-1].start()))
+
+
+def _dedented(code: str) -> str:
+    return textwrap.dedent(code) if code.lstrip("\n")[:1].isspace() else code
+
+
+def _with_future_first(program: str) -> str:
+    return "".join(_FUTURE.findall(program)) + _FUTURE.sub("", program)
+
+
+def _with_body(body: str, problem: Problem, margin: str) -> str:
+    is_indented = body.lstrip("\n")[:1].isspace() and len(body_indent(body) or " ") > len(margin)
+    indented = body if is_indented else textwrap.indent(textwrap.dedent(body), problem.body_indent or "    ")
+    return without_demonstrations(without_trailing_prose(problem.prompt + indented), {problem.entry_point})
+
+
+def _with_function(code: str, problem: Problem, start: int) -> str:
+    """The reply may lean on the prompt's imports, helpers and decorators, so they stay."""
+    header = problem.prompt[:start]
+    given = last_function(tree) if (tree := parsed(problem.prompt)) else None
+    if not (given and given.decorator_list and (reply := parsed(code))):
+        return header + code
+    above = source_lines(header)
+    decorators = above[opening_line(given) - 1 :]
+    lines = source_lines(code)
+    for each in reversed(reply.body):
+        if isinstance(each, ast.FunctionDef) and each.name == problem.entry_point and not each.decorator_list:
+            lines[each.lineno - 1 : each.lineno - 1] = decorators
+    return "".join([*above[: opening_line(given) - 1], *lines])
 
 
 def _with_method(code: str, problem: Problem, start: int, margin: str) -> str:
     """The reply's methods join the prompt's class, whether or not it repeats the class or the decorators."""
-    code = textwrap.dedent(code)
-    try:
-        tree = parse_quietly(code)
-    except (SyntaxError, ValueError):
+    if not (tree := parsed(code)):
         return code
     lines = source_lines(code)
     owners = [each for each in tree.body if isinstance(each, ast.ClassDef) and each.name == problem.entry_point]
@@ -60,8 +83,7 @@ def _with_method(code: str, problem: Problem, start: int, margin: str) -> str:
         *(text_of(each, opening_line(each)) for each in helpers),
     ]
     rest = "".join(text_of(each, opening_line(each)) for each in others)
-    program = problem.prompt[:start] + textwrap.indent("".join(texts), margin) + _FUTURE.sub("", rest)
-    return "".join(_FUTURE.findall(rest)) + program
+    return problem.prompt[:start] + textwrap.indent("".join(texts), margin) + rest
 
 
 def _is_method(statement: ast.stmt, name: str) -> bool:

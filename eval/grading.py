@@ -13,7 +13,7 @@ from codexlab.outputs.fingerprints import file_digest
 from codexlab.outputs.folder import Output, Result
 from codexlab.outputs.manifest import read_manifest
 from codexlab.problems.sample import SAMPLES, VERDICTS
-from codexlab.problems.sets import ProblemSet, load_problems, stage_file
+from codexlab.problems.sets import ProblemSet, load_problem_set, stage_file
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.sources import open_model
 from codexlab.sampling.stage import DRAWN, write_samples
@@ -28,13 +28,17 @@ class GradeConfig(RunningConfig):
 
     Attributes:
         k: The k of each pass@k, such as [1, 10, 100].
-        rule: How APPS answers are compared. lenient is its own grader's rule, for comparison with published scores.
+        rule: How a contest's answers are compared. any_case takes YES for Yes. lenient is APPS's own grader's rule,
+            for comparison with published scores.
         extract_code: Treat each sample as a chat reply, and take the program from its code blocks.
+        stop_at_first_failure: Run no test after the first that fails. It gives the same scores sooner, and
+            tests_passed then counts only those before it.
     """
 
     k: tuple[int, ...] = (1, 10, 100)
     rule: Rule = "strict"
     extract_code: bool = False
+    stop_at_first_failure: bool = False
 
     def __post_init__(self) -> None:
         RunningConfig.__post_init__(self)
@@ -61,16 +65,16 @@ def grade(
     """Run samples against their problems' tests in the sandbox, and estimate pass@k.
 
     Args:
-        samples: A file from codexlab, human-eval, EvalPlus or bigcode-evaluation-harness, plain or gzipped, or a
-            folder with samples.jsonl.
+        samples: A file from codexlab, human-eval, EvalPlus, bigcode-evaluation-harness or lm-evaluation-harness,
+            plain or gzipped, or a folder with samples.jsonl.
         out: The folder for verdicts.jsonl and scores.json.
         config: How to run and score.
-        problems: humaneval, humaneval+, mbpp, mbpp-sanitized, apps, a file or a folder; :SUBSET may follow.
+        problems: humaneval, humaneval+, mbpp, mbpp-sanitized, mbpp+, apps, a file or a folder; :SUBSET may follow.
         overwrite: Replace output that was made from other settings or inputs.
     """
     config = config or GradeConfig()
     path = stage_file(samples, SAMPLES)
-    chosen = load_problems(problems)
+    chosen = load_problem_set(problems)
     total = check_samples(path, chosen.problems, config.extract_code)
     inputs = {"samples": file_digest(path), "problems": chosen.fingerprint()}
     files = [*GRADING_FILES, SCORES]
@@ -99,12 +103,12 @@ def evaluate(
         model: A model's folder, a training run's folder, a name on the Hub, or its name on the server.
         out: The folder for samples.jsonl, verdicts.jsonl and scores.json.
         config: How to sample, run and score.
-        problems: humaneval, humaneval+, mbpp, mbpp-sanitized, apps, a file or a folder; :SUBSET may follow.
+        problems: humaneval, humaneval+, mbpp, mbpp-sanitized, mbpp+, apps, a file or a folder; :SUBSET may follow.
         limit: Take only this many problems, from the start. The scores are labelled as a slice.
         overwrite: Replace output that was made from other settings or inputs.
     """
     config = config or EvaluateConfig()
-    chosen = load_problems(problems, limit)
+    chosen = load_problem_set(problems, limit)
     source = open_model(model, config)
     inputs = {"model": source.fingerprint, "problems": chosen.fingerprint()}
     files = [*DRAWN.files, *GRADING_FILES, SCORES]
@@ -124,7 +128,7 @@ def evaluate(
 
 def _grade(path: Path, total: int, problems: ProblemSet, config: GradeConfig, sampling: Row | None, out: Path) -> Row:
     isolation = choose_isolation(config.isolation)
-    write_verdicts(lambda: read_samples(path, problems.problems, config.extract_code), total, config, out, config.rule)
+    write_verdicts(lambda: read_samples(path, problems.problems, config.extract_code), total, config, out)
     forget_cache(out)
     limits = dataclasses.asdict(config.limits) | {"wall_seconds": config.limits.wall_limit}
     protocol = {**(sampling or {}), "isolation": isolation, "limits": limits}

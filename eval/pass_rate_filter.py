@@ -17,7 +17,7 @@ from codexlab.problems.candidate import Dropped
 from codexlab.problems.dataset import DATASET_FILES, made_with, write_dataset
 from codexlab.problems.problem import Problem
 from codexlab.problems.sample import SAMPLES, VERDICTS
-from codexlab.problems.sets import load_problems
+from codexlab.problems.sets import load_problem_set
 from codexlab.sampling.config import SamplingConfig, temperatures
 from codexlab.sampling.sources import Source, open_model
 from codexlab.sampling.stage import DRAWN, write_samples
@@ -86,7 +86,7 @@ def filter_problems(
         overwrite: Replace output that was made from other settings or inputs. Samples that still apply are kept.
     """
     config = config or FilterConfig()
-    chosen = load_problems(problems, limit)
+    chosen = load_problem_set(problems, limit)
     source = open_model(model, config)
     inputs = {"model": source.fingerprint, "problems": chosen.fingerprint()}
     files = [*DATASET_FILES, _PASS_RATES, _SOLUTIONS, *DRAWN.files, *GRADING_FILES]

@@ -17,7 +17,7 @@ from codexlab.outputs.contents import require_intact
 from codexlab.outputs.fingerprints import file_digest
 from codexlab.outputs.manifest import read_manifest
 from codexlab.problems.sample import SAMPLES, VERDICTS, Sample
-from codexlab.problems.sets import ProblemSet, load_problems, recorded_problems, stage_file
+from codexlab.problems.sets import ProblemSet, load_problem_set, recorded_problems, stage_file
 from codexlab.sampling.temperatures import refuse_several_temperatures
 
 
@@ -33,7 +33,7 @@ class Run:
         self.path = stage_file(source, VERDICTS if Path(source, VERDICTS).exists() else SAMPLES)
         manifest = read_manifest(self.path.parent) if self.path.name in (SAMPLES, VERDICTS) else None
         if not isinstance(problems, ProblemSet):
-            problems = load_problems(problems) if problems else recorded_problems(self.path.parent, manifest)
+            problems = load_problem_set(problems) if problems else recorded_problems(self.path.parent, manifest)
         self.problems = problems
         counts = manifest["counts"] if manifest else {}
         self.protocol: Row = counts.get("protocol") or counts.get("sampling") or {}

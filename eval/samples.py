@@ -1,28 +1,25 @@
-"""Reading samples as human-eval, EvalPlus and bigcode-evaluation-harness write them, each joined to its problem."""
+"""Reading samples as human-eval, EvalPlus and the two evaluation harnesses write them, each joined to its problem."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from codexlab.eval.chat import program_from_reply
-from codexlab.io.errors import CodexlabError, require
-from codexlab.io.jsonl import Row, as_object, read_values, task_id_field, text_field
+from codexlab.io.errors import require
+from codexlab.io.jsonl import Row, as_object, list_field, read_values, task_id_field, text_field
 from codexlab.io.progress import warn
+from codexlab.problems.index import ProblemIndex
 from codexlab.problems.problem import Problem
-from codexlab.problems.registry import task_id_aliases
 from codexlab.problems.sample import Sample
+
+_DEFINED = re.compile(r"^def\s+(\w+)", re.MULTILINE)
 
 
 def read_samples(path: Path, problems: Sequence[Problem], extract_code: bool = False) -> Iterator[Sample]:
-    by_id = {alias: problem for problem in problems for alias in task_id_aliases(problem.task_id)}
-    by_id |= {problem.task_id: problem for problem in problems}
-    for place, row in _rows(path, problems):
-        task_id = task_id_field(row, place)
-        problem = by_id.get(task_id) or by_id.get(task_id.lower())
-        if problem is None:
-            raise CodexlabError(
-                f"{place}: '{task_id}' is not among the problems, whose ids look like '{problems[0].task_id}'. "
-                "Pass the --problems that these samples answer."
-            )
+    index = ProblemIndex(problems)
+    for place, row in _rows(path, problems, index):
+        problem = index.find(task_id_field(row, place), place)
         is_whole = row.get("solution") is not None
         text = text_field(row, "solution" if is_whole else "completion", place)
         if extract_code:
@@ -31,20 +28,58 @@ def read_samples(path: Path, problems: Sequence[Problem], extract_code: bool = F
             yield Sample(problem, text if is_whole else problem.program(text), row, place)
 
 
-def _rows(path: Path, problems: Sequence[Problem]) -> Iterator[tuple[str, Row]]:
-    for index, (place, value) in enumerate(read_values(path)):
-        if not isinstance(value, list):
-            yield place, as_object(value, place)
-            continue
-        # bigcode-evaluation-harness: a list of whole programs for each problem, which only its position names.
-        require(index < len(problems), f"{place}: there are only {len(problems)} problems. Check --problems.")
-        problem = problems[index]
-        require(
-            problem.cases is not None or not value or any(problem.entry_point in str(text) for text in value),
-            f"{place}: none of these programs names {problem.entry_point}, the function of {problem.task_id}. "
-            "Lists must be in the order of --problems, and each program must include its prompt.",
-        )
-        yield from ((place, {"task_id": problem.task_id, "solution": text}) for text in value)
+def _rows(path: Path, problems: Sequence[Problem], index: ProblemIndex) -> Iterator[tuple[str, Row]]:
+    lists = _ListsByPosition(problems)
+    first_filter = None
+    for position, (place, value) in enumerate(read_values(path)):
+        if isinstance(value, list):
+            rows = lists.rows(position, value, place)
+        elif "filtered_resps" in as_object(value, place) and not {"completion", "solution"} & value.keys():
+            first_filter = first_filter or value.get("filter")  # the log repeats each problem for each filter
+            rows = _logged_rows(value, place, index) if value.get("filter") == first_filter else []
+        else:
+            rows = [value]
+        yield from ((place, row) for row in rows)
+    lists.require_a_match()
+
+
+def _logged_rows(row: Row, place: str, index: ProblemIndex) -> list[Row]:
+    """lm-evaluation-harness: whole programs, unless the task's filter has not put the prompt before them."""
+    problem = index.find(task_id_field(as_object(row.get("doc"), place), place), place)
+    groups = list_field(row, "filtered_resps", place)
+    texts = [text for group in groups for text in (group if isinstance(group, list) else [group])]
+    has_signature = problem.entry_point in _DEFINED.findall(problem.prompt)
+    is_body = (has_signature and problem.entry_point not in _DEFINED.findall(str(text)) for text in texts)
+    keys = ("completion" if each else "solution" for each in is_body)
+    return [{"task_id": problem.task_id, key: text} for key, text in zip(keys, texts, strict=True)]
+
+
+class _ListsByPosition:
+    """bigcode-evaluation-harness: a list of whole programs for each problem, which only its position names."""
+
+    def __init__(self, problems: Sequence[Problem]) -> None:
+        self._problems = problems
+        self._has_matched = False
+        self._first_mismatch = ""
+
+    def rows(self, position: int, programs: list[Any], place: str) -> list[Row]:
+        problems = self._problems
+        require(position < len(problems), f"{place}: there are only {len(problems)} problems. Check --problems.")
+        problem = problems[position]
+        if problem.cases is not None or any(problem.entry_point in str(text) for text in programs):
+            self._has_matched = True
+        elif programs:  # they may all be junk, or answer another problem
+            mismatch = (
+                f"{place}: none of these programs names {problem.entry_point}, the function of {problem.task_id}. "
+                "Lists must be in the order of --problems, and each program must include its prompt."
+            )
+            self._first_mismatch = self._first_mismatch or mismatch
+            defined = {name for text in programs for name in _DEFINED.findall(str(text))}
+            require(not any(each.entry_point in defined for each in problems), mismatch)
+        return [{"task_id": problem.task_id, "solution": text} for text in programs]
+
+    def require_a_match(self) -> None:
+        require(self._has_matched or not self._first_mismatch, self._first_mismatch)
 
 
 def check_samples(path: Path, problems: Sequence[Problem], extract_code: bool) -> int:

@@ -9,41 +9,38 @@ import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
+from typing import Any, TypeVar
 
+from codexlab.eval.verdict import VERDICT_KEYS, Verdict
+from codexlab.eval.verifier import Verifier
 from codexlab.io.files import remove
 from codexlab.io.jsonl import Row
 from codexlab.problems.sample import Sample
-from codexlab.sandbox.answers import Rule
-from codexlab.sandbox.connection import Execution
-from codexlab.sandbox.judging import Judgement, judge_program
-from codexlab.sandbox.pool import Sandbox
+from codexlab.sandbox.pool import in_order
 
+T = TypeVar("T")
 CACHE = ".verdicts.sqlite"
 CACHE_FILES = (CACHE, f"{CACHE}-journal")
-_VERDICT_KEYS = ("passed", "result", "outcome", "failure", "passed_examples")
 SECONDS_BETWEEN_COMMITS = 2
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
 
 
-def judge(sandbox: Sandbox, sample: Sample, rule: Rule) -> Row:
-    """The keys that a verdict adds to its sample."""
-    if sample.row.get("finish_reason") == "prompt_too_long":
-        judgement = Judgement(Execution("failed", "prompt_too_long", "the prompt is too long for the model"))
-    else:
-        judgement = judge_program(sandbox, sample.problem, sample.code, rule=rule)
-    execution = judgement.execution
-    wording = {"passed": "passed", "timeout": "timed out", "failed": f"failed: {execution.message}"}
-    return {
-        "passed": execution.outcome == "passed",
-        "result": wording[execution.outcome],
-        "outcome": execution.outcome,
-        "failure": execution.kind or None,
-        **({} if sample.problem.cases is None else {"passed_examples": bool(judgement.passed_examples)}),
-    }
+def judge(verifier: Verifier, sample: Sample) -> Future[Verdict]:
+    if sample.row.get("finish_reason") != "prompt_too_long":
+        return verifier.submit(sample.problem, sample.code)
+    examples = None if sample.problem.cases is None else False
+    message = "the prompt is too long for the model"
+    return _finished(Verdict(outcome="failed", failure="prompt_too_long", message=message, passed_examples=examples))
+
+
+def _finished(result: T) -> Future[T]:
+    future: Future[T] = Future()
+    future.set_result(result)
+    return future
 
 
 def without_verdict(row: Row) -> Row:
-    return {key: value for key, value in row.items() if key not in _VERDICT_KEYS}
+    return {key: value for key, value in row.items() if key not in VERDICT_KEYS}
 
 
 def program_key(sample: Sample) -> bytes:
@@ -66,24 +63,23 @@ class VerdictCache:
             self._database.commit()
             self._committed = time.monotonic()
 
-    def verdicts(self, sandbox: Sandbox, samples: Iterable[Sample], rule: Rule) -> Iterator[Row]:
+    def verdicts(self, verifier: Verifier, samples: Iterable[Sample]) -> Iterator[Row]:
         """In the samples' order. Those that are not known yet run now."""
-        running: dict[bytes, Future[Row]] = {}
+        running: dict[bytes, Future[Verdict]] = {}
 
-        def start(sample: Sample) -> tuple[tuple[Sample, bytes], Future[Row]]:
+        def start(sample: Sample) -> tuple[tuple[Sample, bytes], Future[Any]]:
             key = program_key(sample)
             if stored := self.get(key):
-                known: Future[Row] = Future()
-                known.set_result(stored)
-                return (sample, key), known
+                return (sample, key), _finished(stored)
             if key not in running:
-                running[key] = sandbox.submit(lambda sample: judge(sandbox, sample, rule), sample)
+                running[key] = judge(verifier, sample)
             return (sample, key), running[key]
 
-        for (sample, key), verdict in sandbox.in_order(map(start, samples)):
+        for (sample, key), verdict in in_order(map(start, samples), verifier.workers):
+            row = verdict.to_row() if isinstance(verdict, Verdict) else verdict
             if running.pop(key, None):
-                self.put(key, verdict)
-            yield sample.row | verdict
+                self.put(key, row)
+            yield sample.row | row
 
 
 @contextlib.contextmanager

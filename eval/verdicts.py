@@ -22,6 +22,7 @@ from codexlab.eval.verdict_cache import (
     program_key,
     without_verdict,
 )
+from codexlab.eval.verifier import Verifier
 from codexlab.io.errors import CodexlabError
 from codexlab.io.files import remove, write_jsonl
 from codexlab.io.jsonl import Row, read_jsonl, to_line
@@ -30,9 +31,8 @@ from codexlab.outputs.fingerprints import digest
 from codexlab.problems.problem import Problem
 from codexlab.problems.sample import VERDICTS, Sample
 from codexlab.sampling.store import PartReader
-from codexlab.sandbox.answers import Rule
 from codexlab.sandbox.config import Limits, SandboxConfig
-from codexlab.sandbox.pool import Sandbox
+from codexlab.settings.identity import shared_settings
 
 _SHARDS = ".grading"
 GRADING_FILES = (VERDICTS, *CACHE_FILES, _SHARDS)
@@ -55,22 +55,27 @@ class RunningConfig(SandboxConfig, ExecutorConfig):
         ExecutorConfig.__post_init__(self)
 
 
-def write_verdicts(
-    samples: Callable[[], Iterable[Sample]], total: int, config: RunningConfig, folder: Path, rule: Rule = "strict"
-) -> None:
+def _verifier(config: RunningConfig) -> contextlib.closing[Verifier]:
+    """Its workers start when they are needed. Only `grade` and `evaluate` choose a rule, and count every test."""
+    settings: Row = shared_settings(config, SandboxConfig) | {"limits": config.limits, "stop_at_first_failure": True}
+    chosen = {name: getattr(config, name) for name in ("rule", "stop_at_first_failure") if hasattr(config, name)}
+    return contextlib.closing(Verifier(**settings | chosen))
+
+
+def write_verdicts(samples: Callable[[], Iterable[Sample]], total: int, config: RunningConfig, folder: Path) -> None:
     """Write the folder's verdicts.jsonl, in the samples' order, unless it is already there."""
     if _holds_verdicts_of(folder / VERDICTS, samples()):
         return
-    with open_cache(folder) as cache, Sandbox(config, config.limits) as sandbox:
+    with open_cache(folder) as cache, _verifier(config) as verifier:
         if config.executor != "local":
-            _grade_on_cluster(samples(), cache, config, folder.resolve() / _SHARDS, rule)
+            _grade_on_cluster(samples(), cache, config, folder.resolve() / _SHARDS)
         with Progress("grading", total, "samples") as progress:
 
             def counted(verdict: Row) -> Row:
                 progress.advance()
                 return verdict
 
-            write_jsonl(folder / VERDICTS, map(counted, cache.verdicts(sandbox, samples(), rule)))
+            write_jsonl(folder / VERDICTS, map(counted, cache.verdicts(verifier, samples())))
 
 
 def _holds_verdicts_of(path: Path, samples: Iterable[Sample]) -> bool:
@@ -93,11 +98,11 @@ def grading_ahead(problems: Sequence[Problem], config: RunningConfig, folder: Pa
     parts = PartReader(folder)
 
     def grade() -> None:
-        with open_cache(folder) as cache, Sandbox(config, config.limits) as sandbox:
+        with open_cache(folder) as cache, _verifier(config) as verifier:
             while not ended.wait(_SECONDS_BETWEEN_LOOKS):
                 drawn = ((problems[position], row) for position, rows in parts.new_samples() for row in rows)
                 samples = (Sample(problem, problem.program(row["completion"]), row) for problem, row in drawn)
-                for _ in cache.verdicts(sandbox, samples, "strict"):
+                for _ in cache.verdicts(verifier, samples):
                     if ended.is_set():
                         return
 
@@ -110,16 +115,14 @@ def grading_ahead(problems: Sequence[Problem], config: RunningConfig, folder: Pa
     grading.result()
 
 
-def _grade_on_cluster(
-    samples: Iterable[Sample], cache: VerdictCache, config: RunningConfig, folder: Path, rule: Rule
-) -> None:
+def _grade_on_cluster(samples: Iterable[Sample], cache: VerdictCache, config: RunningConfig, folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     waiting = (sample for sample in samples if not cache.get(program_key(sample)))
     tasks = []
     while shard := {program_key(sample): sample for sample in itertools.islice(waiting, _SHARD_PROGRAMS)}:
         path = folder / f"{digest([key.hex() for key in shard])[:24]}.pickle"
         path.write_bytes(pickle.dumps(shard))
-        tasks.append(Task(path.with_suffix(""), functools.partial(_grade_shard, path, config, rule)))
+        tasks.append(Task(path.with_suffix(""), functools.partial(_grade_shard, path, config)))
     with Runner(config, folder) as runner:
         runner.run("grading", tasks)
     for task in tasks:
@@ -128,8 +131,8 @@ def _grade_on_cluster(
     remove(folder)
 
 
-def _grade_shard(path: Path, config: RunningConfig, rule: Rule, folder: Path) -> None:
+def _grade_shard(path: Path, config: RunningConfig, folder: Path) -> None:
     shard: dict[bytes, Sample] = pickle.loads(path.read_bytes())
-    with Sandbox(config, config.limits) as sandbox:
-        rows = ({"program": key.hex(), **judge(sandbox, sample, rule)} for key, sample in shard.items())
+    with _verifier(config) as verifier:
+        rows = ({"program": key.hex(), **judge(verifier, sample).result().to_row()} for key, sample in shard.items())
         write_jsonl(folder / VERDICTS, rows)

@@ -25,7 +25,7 @@ from codexlab.models.kernels.matmul import matmul_rate
 from codexlab.models.loading import load_model
 from codexlab.problems.problem import PAPER_STOPS
 from codexlab.problems.prompts import Prompt, encode_prompt
-from codexlab.problems.sets import load_problems
+from codexlab.problems.sets import load_problem_set
 from codexlab.sampling.request import Request
 from codexlab.sampling.sampler import Sampler
 from codexlab.tokenizer.codec import Codec
@@ -121,7 +121,7 @@ def main() -> None:
     given = parser.parse_args()
     settings = {name: getattr(given, name) for name in ("n", "temperature", "max_new_tokens", "precision")}
     config = codexlab.SamplingConfig(**settings)
-    texts = [problem.prompt for problem in load_problems("humaneval", given.problems).problems]
+    texts = [problem.prompt for problem in load_problem_set("humaneval", given.problems).problems]
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = save_fresh(given.fresh, Path(scratch)) if given.fresh else given.model

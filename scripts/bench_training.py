@@ -31,7 +31,7 @@ from codexlab.io.progress import silenced
 from codexlab.models.kernels.matmul import matmul_rate
 from codexlab.outputs.token_shards import PackedTokens
 from codexlab.problems.prompts import Example
-from codexlab.problems.sets import load_problems
+from codexlab.problems.sets import load_problem_set
 from codexlab.train.plan import Plan, make_plan
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -101,7 +101,7 @@ def peer(plan: Plan, steps: int, folder: Path) -> Timings:
 def measure(is_ours: bool, config: codexlab.TrainConfig, steps: int, folder: Path) -> dict[str, float]:
     with contextlib.redirect_stdout(sys.stderr), silenced():
         plan = make_plan(
-            config, PackedTokens(config.data) if config.objective == "codex" else load_problems(config.data)
+            config, PackedTokens(config.data) if config.objective == "codex" else load_problem_set(config.data)
         )
         ends, first_loss = (ours if is_ours else peer)(plan, steps + 2, folder)
     timed, seconds = examples_of(plan, range(3, steps + 3)), ends[-1] - ends[1]

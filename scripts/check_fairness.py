@@ -15,7 +15,7 @@ from pathlib import Path
 
 import codexlab
 from codexlab.io.files import write_jsonl
-from codexlab.problems.sets import load_problems
+from codexlab.problems.sets import load_problem_set
 
 
 def main() -> None:
@@ -27,7 +27,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
-    chosen = random.Random(given.seed).sample(load_problems(given.problems).problems, given.count)
+    chosen = random.Random(given.seed).sample(load_problem_set(given.problems).problems, given.count)
     if given.action == "prompts":
         given.out.write_text("".join(f"#### {each.task_id}\n{each.prompt}\n" for each in chosen), encoding="utf-8")
         return

@@ -9,7 +9,7 @@ import random
 
 from codexlab.eval.probes.mutation import mutants
 from codexlab.problems.problem import Problem
-from codexlab.problems.sets import load_problems
+from codexlab.problems.sets import load_problem_set
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.sandbox.judging import judge_program
 from codexlab.sandbox.pool import Sandbox
@@ -24,7 +24,7 @@ def main() -> None:
     parser.add_argument("--survivors", action="store_true", help="Print the line of each fault that is not caught.")
     given = parser.parse_args()
     draws = random.Random(0)
-    problems = load_problems(given.problems).problems
+    problems = load_problem_set(given.problems).problems
     faults: list[tuple[Problem, str]] = []
     for problem in draws.sample(problems, min(given.count, len(problems))):
         bodies = list(mutants(problem.canonical_solution))

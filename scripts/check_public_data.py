@@ -13,7 +13,7 @@ from pathlib import Path
 import codexlab
 from codexlab.io.files import write_jsonl
 from codexlab.io.jsonl import Row, read_jsonl
-from codexlab.problems.sets import load_problems
+from codexlab.problems.sets import load_problem_set
 
 
 def graded(samples: Path | list[Row], problems: str, out: Path, config: codexlab.GradeConfig) -> list[Row]:
@@ -26,7 +26,7 @@ def graded(samples: Path | list[Row], problems: str, out: Path, config: codexlab
 
 
 def references(source: str, out: Path, settings: Row) -> None:
-    problems = load_problems(source).problems
+    problems = load_problem_set(source).problems
     for name, should_pass in (("references", True), ("empty bodies", False)):
         rows = [{"task_id": each.task_id, "completion": each.canonical_solution * should_pass} for each in problems]
         verdicts = graded(rows, source, out / name, codexlab.GradeConfig(**settings))

@@ -8,7 +8,7 @@ import json
 import sys
 from pathlib import Path
 
-from codexlab.problems.sets import load_problems
+from codexlab.problems.sets import load_problem_set
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.sandbox.jobs import script_job
 from codexlab.sandbox.pool import Sandbox
@@ -31,7 +31,7 @@ def main(source: str) -> None:
     spec = importlib.util.find_spec("human_eval")
     assert spec and spec.origin
     execution = Path(spec.origin).with_name("execution.py").read_text()
-    problems = [each for each in load_problems(source).problems if each.cases is None]
+    problems = [each for each in load_problem_set(source).problems if each.cases is None]
     jobs = (script_job(DRIVER, json.dumps({"execution": execution, "problem": each.to_row()})) for each in problems)
     failed = 0
     with Sandbox(SandboxConfig(isolation="bubblewrap"), Limits(cpu_seconds=10)) as sandbox:  # it needs Unix sockets

@@ -16,7 +16,7 @@ import pytest
 
 import codexlab
 from codexlab.cli import main
-from codexlab.problems.sets import load_problems
+from codexlab.problems.sets import load_problem_set
 from codexlab.settings.loading import PACKAGED
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer
@@ -73,7 +73,7 @@ def launch():
 
 @pytest.fixture(scope="session")
 def humaneval():
-    return load_problems("humaneval").problems
+    return load_problem_set("humaneval").problems
 
 
 @pytest.fixture(scope="session")

@@ -103,8 +103,11 @@ def list_field(row: Row, key: str, place: str) -> list[Any]:
 
 
 def task_id_field(row: Row, place: str) -> str:
-    """Some benchmarks number their tasks; 7 and "7" name the same one."""
-    return str(row["task_id"]) if type(row.get("task_id")) is int else text_field(row, "task_id", place)
+    """Some benchmarks number their tasks; 7, "7" and pandas's 7.0 name the same one."""
+    value = row.get("task_id")
+    if type(value) is int or (type(value) is float and value.is_integer()):
+        return str(int(value))
+    return text_field(row, "task_id", place)
 
 
 def object_list(column: Any, place: str) -> list[Row]:

@@ -10,7 +10,7 @@ from codexlab.io.secrets import without_stored_secrets
 
 # Raised with every fix that would change a stored result, and every change to what an unset setting means. A folder
 # keeps the revision that it was started under; the first release's, which store none, have 0.
-REVISION = 2
+REVISION = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,10 +48,20 @@ def _holds_a_host_path(folder: Path, manifest: Row) -> bool:
     return any(re.search(r"/(site-packages|lib/python3|pytest-of-|codexlab-\w)", test) for test in tests)
 
 
+def _extracted_code(folder: Path, manifest: Row) -> bool:
+    return manifest["stage"] in ("grade", "evaluate") and bool(manifest["config"].get("extract_code"))
+
+
+def _graded_a_contest(folder: Path, manifest: Row) -> bool:
+    return manifest["stage"] in ("grade", "evaluate") and bool(manifest["counts"]["failures"].get("wrong_answer"))
+
+
 FIXES = [
     Fix(1, _lacks_a_download, "did not try a failed download again, so it may lack what a server failed to send"),
     Fix(1, _holds_a_secret, "stored a URL's password or token in manifest.json, and perhaps in dropped.jsonl"),
     Fix(2, _holds_a_host_path, "recorded the test runner's own calls, so some tests hold this machine's paths"),
+    Fix(3, _extracted_code, "missed the code in several common shapes of chat reply, so its scores may be too low"),
+    Fix(3, _graded_a_contest, "took an answer such as 2.0 for 2 as wrong, so its scores may be too low"),
 ]
 
 

@@ -1,11 +1,13 @@
 """The one place where a problem becomes token ids, for training, sampling and scoring alike."""
 
+import ast
+import contextlib
 import dataclasses
 import re
 import textwrap
 from collections.abc import Sequence
 
-from codexlab.problems.problem import Problem, as_docstring, escape_docstring
+from codexlab.problems.problem import Problem, as_docstring, escape_docstring, parse_quietly
 from codexlab.tokenizer.codec import Codec
 
 # One of each kind of text that a tokenizer might join to the end of a prompt.
@@ -64,6 +66,35 @@ def one_shot_prompt(problem: Problem) -> str:
         hint = f"{problem.entry_point}({example.input[1:-1]}) returns {example.output}"
     statement, quotes, rest = problem.prompt.rpartition('"""\n')
     return statement + as_docstring(hint).removeprefix('"""') + rest if quotes else rest + as_docstring(hint)
+
+
+def chat_request(problem: Problem) -> str:
+    """The problem as a user would put it to a chat model."""
+    if problem.body_indent:
+        wanted = f"the method `{problem.method}`" if problem.method else f"the function `{problem.entry_point}`"
+        return f"Complete {wanted}.\n\n{_fenced(problem.prompt)}"
+    with contextlib.suppress(SyntaxError, ValueError):
+        tree = parse_quietly(problem.prompt)
+        if len(tree.body) == 1 and (statement := ast.get_docstring(tree)):
+            return f"{statement}\n\nAnswer in Python, in one code block."
+    return f"Complete this program.\n\n{_fenced(problem.prompt)}"
+
+
+def chat_reply(problem: Problem, completion: str) -> str:
+    """The function with its signature; not its docstring or the header, which the request holds."""
+    name = re.escape(problem.method or problem.entry_point)
+    header = problem.signature or problem.prompt
+    signatures = [*re.finditer(rf"^[ \t]*(?:async +)?def +{name}\b", header, re.MULTILINE)]
+    if not (problem.body_indent and signatures):
+        return _fenced(completion)
+    owner = f"class {problem.entry_point}:\n" if problem.method else ""
+    return _fenced(owner + header[signatures[-1].start() :] + completion.lstrip("\n"))
+
+
+def _fenced(code: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", code))])
+    lines = code.strip("\n").rstrip()
+    return f"{fence}python\n{lines}\n{fence}"
 
 
 def body_indent(body: str) -> str:

@@ -1,10 +1,12 @@
 """Every benchmark by its name and every form of a row, for grading and importing alike. A new one is a line here."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Iterable, Iterator
 
 from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.jsonl import Row
+from codexlab.io.progress import warn
 from codexlab.problems.candidate import Candidate, Dropped
 from codexlab.problems.forms.apps import apps_candidate, apps_problem, is_apps
 from codexlab.problems.forms.code_contests import code_contests_candidate, code_contests_problem, is_code_contests
@@ -13,6 +15,8 @@ from codexlab.problems.forms.humaneval import humaneval_problem, humaneval_rows
 from codexlab.problems.forms.humaneval_plus import humaneval_plus_problem, is_humaneval_plus
 from codexlab.problems.forms.leetcode import is_leetcode, leetcode_candidate, leetcode_problem
 from codexlab.problems.forms.mbpp import is_mbpp, is_mbpp_test, mbpp_candidate, mbpp_problem
+from codexlab.problems.forms.mbpp_plus import is_mbpp_plus, is_mbpp_plus_test, mbpp_plus_candidate, mbpp_plus_problem
+from codexlab.problems.forms.solved import TESTS, is_solved, solved_candidate, solved_problem
 from codexlab.problems.problem import Problem
 
 Rows = Iterator[tuple[str, Row]]
@@ -53,6 +57,7 @@ class Form:
     Attributes:
         matches: Whether a row has this form.
         problem: The row as it is sampled and graded.
+        tests: The columns that its tests are taken from.
         candidate: The row as it is imported for training. By default the problem as it stands, from any split.
         is_test: Whether the row is from a test split, of which no candidate is made unless the user asks.
         id_prefix: What stands before the bare number by which the publisher names a task.
@@ -60,6 +65,7 @@ class Form:
 
     matches: Callable[[Row], bool]
     problem: Callable[[Row, str], Problem]
+    tests: tuple[str, ...]
     candidate: Callable[[Row, str, ImportOptions], Candidate | Dropped] | None = None
     is_test: Callable[[Row, str, ImportOptions], bool] = _is_named_test
     id_prefix: str = ""
@@ -70,17 +76,23 @@ BENCHMARKS = {
     "humaneval+": Benchmark("HumanEval+", {"path": "evalplus/humanevalplus"}),
     "mbpp": Benchmark("MBPP", {"path": "google-research-datasets/mbpp", "name": "full"}),
     "mbpp-sanitized": Benchmark("MBPP, sanitized", {"path": "google-research-datasets/mbpp", "name": "sanitized"}),
+    "mbpp+": Benchmark("MBPP+", {"path": "evalplus/mbppplus"}),
     # By file: the repository's own loader is a script, which datasets no longer runs.
     "apps": Benchmark("APPS", {"path": "json", "data_files": {"test": "hf://datasets/codeparrot/apps/test.jsonl"}}),
 }
+_PLUS = ("base_input", "plus_input", "test", "assertion")  # the last two repeat base_input
+_CODE_CONTESTS = ("public_tests", "private_tests", "generated_tests")
+_NAMES_TESTS = re.compile(r"(^|_)(tests?|test_?(list|cases|code)|asserts|assertions?|cases|(base|plus)_input)$", re.I)
 # The first that matches counts.
 FORMS = [
-    Form(is_mbpp, mbpp_problem, mbpp_candidate, is_mbpp_test, id_prefix="MBPP"),
-    Form(is_code_contests, code_contests_problem, code_contests_candidate),
-    Form(is_apps, apps_problem, apps_candidate, id_prefix="APPS"),
-    Form(is_leetcode, leetcode_problem, leetcode_candidate),
-    Form(is_humaneval_plus, humaneval_plus_problem),
-    Form(lambda row: True, humaneval_problem),
+    Form(is_mbpp_plus, mbpp_plus_problem, (*_PLUS, "test_list"), mbpp_plus_candidate, is_mbpp_plus_test),
+    Form(is_mbpp, mbpp_problem, ("test_list",), mbpp_candidate, is_mbpp_test, id_prefix="MBPP"),
+    Form(is_code_contests, code_contests_problem, _CODE_CONTESTS, code_contests_candidate),
+    Form(is_apps, apps_problem, (), apps_candidate, id_prefix="APPS"),
+    Form(is_leetcode, leetcode_problem, ("test",), leetcode_candidate),
+    Form(is_humaneval_plus, humaneval_plus_problem, _PLUS),
+    Form(is_solved, solved_problem, TESTS, solved_candidate),
+    Form(lambda row: True, humaneval_problem, ("test", "cases")),
 ]
 
 
@@ -91,17 +103,28 @@ def benchmark_named(name: str) -> Benchmark | None:
 def task_id_aliases(task_id: str) -> list[str]:
     """What other tools' samples may call the task."""
     prefix, _, number = task_id.partition("/")
-    is_numbered = prefix and any(form.id_prefix == prefix for form in FORMS)
+    is_numbered = prefix and any(form.id_prefix == prefix.upper() for form in FORMS)
     return [task_id.lower(), number, number.zfill(4)] if is_numbered else []
 
 
 def problems_from(rows: Iterable[tuple[str, Row]]) -> Iterator[Problem]:
     seen: set[str] = set()
+    unrun: set[str] = set()
     for place, row in rows:
-        problem = _form_of(row).problem(row, place)
+        form = _form_of(row)
+        problem = form.problem(row, place)
+        for column in (each for each in _unrun_tests(row, form, problem) if each not in unrun):
+            unrun.add(column)
+            warn(f"{place}: the tests in '{column}' are not run, here or in later rows. Scores may be too high.")
         require(problem.task_id not in seen, f"{place}: the task_id '{problem.task_id}' is used twice. Rename one.")
         seen.add(problem.task_id)
         yield problem
+
+
+def _unrun_tests(row: Row, form: Form, problem: Problem) -> Iterator[str]:
+    read = form.tests if problem.cases is None else set(form.tests) - {"test"}
+    named = (key for key in row if key not in read and _NAMES_TESTS.search(key))
+    return (key for key in named if isinstance(row[key], str | list | dict) and row[key] not in ("", "[]", [], {}))
 
 
 def candidate_from(row: Row, place: str, options: ImportOptions) -> Candidate | Dropped:

@@ -17,6 +17,7 @@ from codexlab.outputs.manifest import is_unfinished
 from codexlab.problems.forms.apps import apps_folder_rows
 from codexlab.problems.problem import Problem
 from codexlab.problems.registry import BENCHMARKS, benchmark_named, problems_from
+from codexlab.problems.spilling import with_cases_spilled
 
 PROBLEMS = "problems.jsonl"
 DROPPED = "dropped.jsonl"
@@ -82,10 +83,20 @@ def locate_problems(source: StrPath) -> tuple[str, Path, Iterator[tuple[str, Row
     return name, path, rows, subset
 
 
-def load_problems(source: StrPath, limit: int | None = None) -> ProblemSet:
+def load_problems(source: StrPath, limit: int | None = None) -> list[Problem]:
+    """A benchmark's problems, or a file's. Large sets of cases stay on disk until they are run.
+
+    Args:
+        source: humaneval, humaneval+, mbpp, mbpp-sanitized, mbpp+, apps, a file or a folder; :SUBSET may follow.
+        limit: Take only this many, from the start.
+    """
+    return load_problem_set(source, limit).problems
+
+
+def load_problem_set(source: StrPath, limit: int | None = None) -> ProblemSet:
     require(limit is None or limit >= 1, "limit must be at least 1.")
     name, path, rows, subset = locate_problems(source)
-    problems = list(problems_from(rows))
+    problems = list(with_cases_spilled(problems_from(rows)))
     require(problems, f"{path} holds no problems.")
     if subset:
         known = {label for problem in problems for label in (problem.subset, problem.split)} - {""}
@@ -98,10 +109,10 @@ def load_problems(source: StrPath, limit: int | None = None) -> ProblemSet:
 def recorded_problems(folder: Path, manifest: Row | None) -> ProblemSet:
     """Those that the folder was made on; HumanEval if it does not say."""
     if not (origin := manifest and manifest.get("problems_from")):
-        return load_problems("humaneval")
+        return load_problem_set("humaneval")
     for way in origin["ways"]:
         with contextlib.suppress(CodexlabError):
-            found = load_problems(folder / way if "/" in way else way, origin["limit"])
+            found = load_problem_set(folder / way if "/" in way else way, origin["limit"])
             if found.fingerprint() == origin["fingerprint"]:
                 return found
     raise CodexlabError(f"The problems of {folder} have changed, or are no longer at {way}. Pass them as --problems.")

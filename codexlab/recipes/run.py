@@ -27,7 +27,7 @@ from codexlab.models.loading import weightless_model
 from codexlab.outputs.folder import Output, Result, require_outside
 from codexlab.outputs.manifest import written_in
 from codexlab.problems.chains import make_chains
-from codexlab.problems.sets import load_problems, locate_problems
+from codexlab.problems.sets import load_problem_set, locate_problems
 from codexlab.recipes.base_model import save_fresh_model
 from codexlab.recipes.config import Recipe, load_recipe
 from codexlab.recipes.summary import summarise
@@ -92,7 +92,7 @@ class _Run:
         check_files(recipe.problems.files)
         problem_sets = [*recipe.problems.files, *recipe.corpus.benchmarks, *recipe.problems.tracing.benchmarks]
         if not recipe.evaluation.chains:
-            load_problems(recipe.evaluation.problems)
+            load_problem_set(recipe.evaluation.problems)
             problem_sets.append(recipe.evaluation.problems)
         reads: list[StrPath] = [*local_sources(recipe.sources), *(each.location for each in projects)]
         reads += [locate_problems(name)[1] for name in problem_sets]

@@ -13,7 +13,7 @@ from codexlab.outputs.folder import Output, Result, Reusable
 from codexlab.problems.problem import Problem
 from codexlab.problems.prompts import one_shot_prompt
 from codexlab.problems.sample import SAMPLES
-from codexlab.problems.sets import load_problems
+from codexlab.problems.sets import load_problem_set
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.request import Request
 from codexlab.sampling.sources import Source, open_model
@@ -44,7 +44,7 @@ def sample(
         overwrite: Replace output that was made from other settings or inputs.
     """
     config = config or SamplingConfig()
-    chosen = load_problems(problems, limit)
+    chosen = load_problem_set(problems, limit)
     source = open_model(model, config)
     inputs = {"model": source.fingerprint, "problems": chosen.fingerprint()}
     reads = [chosen.path]

@@ -12,15 +12,17 @@ from codexlab.distributed.executors.task import forget_tasks
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath, as_names
 from codexlab.io.json_limits import long_integers
+from codexlab.io.jsonl import read_jsonl
 from codexlab.io.progress import warn
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result
 from codexlab.problems.candidate import Candidate, Dropped
 from codexlab.problems.dataset import DATASET_FILES, made_with
 from codexlab.problems.forms.conversion import ImportOptions
+from codexlab.problems.forms.mbpp import ALSO_IN_MBPP_PLUS, mbpp_number
 from codexlab.problems.problem import TaskIds
 from codexlab.problems.registry import BENCHMARKS, candidate_from
-from codexlab.problems.sets import locate_problems
+from codexlab.problems.sets import PROBLEMS, locate_problems
 from codexlab.sandbox.config import Limits
 from codexlab.sandbox.selftest import choose_isolation
 from codexlab.settings.checks import require_at_least
@@ -53,8 +55,8 @@ def import_problems(
     """Read contest problems or problems in HumanEval's form, and keep those with a solution that passes in the sandbox.
 
     Args:
-        files: APPS, CodeContests, TACO, LeetCodeDataset, MBPP or HumanEval-form rows as JSON Lines, JSON or Parquet;
-            APPS's folders; or stages' folders.
+        files: APPS, CodeContests, TACO, LeetCodeDataset, MBPP, KodCode or HumanEval-form rows as JSON Lines, JSON or
+            Parquet; APPS's folders; or stages' folders.
         out: The folder for problems.jsonl, dropped.jsonl and the dataset.
         config: How the references are run.
         overwrite: Replace output that was made from other settings or inputs.
@@ -81,7 +83,16 @@ def import_problems(
         forget_tasks(folder / WORK)
         if left_out := counts["dropped"].get("test_split"):
             warn(f"{left_out:,} rows are from a benchmark's test split, and are left out. --test_splits imports them.")
+        _warn_of_mbpp_plus(folder)
         return output.finish(counts)
+
+
+def _warn_of_mbpp_plus(folder: Path) -> None:
+    if count := sum(mbpp_number(row["task_id"]) in ALSO_IN_MBPP_PLUS for _, row in read_jsonl(folder / PROBLEMS)):
+        warn(
+            f"{count:,} of these problems lie outside MBPP's test split, but MBPP+ scores on them. "
+            "If you will use MBPP+, leave them out with --benchmarks humaneval,mbpp+."
+        )
 
 
 def check_files(names: Sequence[str]) -> tuple[str, str]:

@@ -19,7 +19,7 @@ from codexlab.outputs.folder import Output, Result
 from codexlab.problems.problem import Problem
 from codexlab.problems.prompts import docstring_prompt
 from codexlab.problems.sample import SAMPLES
-from codexlab.problems.sets import load_problems
+from codexlab.problems.sets import load_problem_set
 from codexlab.sampling.config import SamplingConfig, require_one_temperature
 from codexlab.sampling.sources import open_model
 from codexlab.sampling.stage import DRAWN, write_samples
@@ -70,7 +70,7 @@ def describe(
     config = config or DescribeConfig()
     require(limit is None or limit >= 1, "limit must be at least 1.")
     file = PythonFile.read(problems) if os.fspath(problems).lower().endswith((".py", ".pyw")) else None
-    chosen = None if file else load_problems(problems, limit)
+    chosen = None if file else load_problem_set(problems, limit)
     given = chosen.problems if chosen else file.problems()[:limit] if file else []
     functions = {each.task_id: each for each in given if each.signature and each.canonical_solution.strip()}
     require(functions, f"No problem in {problems} has a solution, and a prompt that is a function with a docstring.")

@@ -19,7 +19,7 @@ from codexlab.outputs.manifest import read_manifest
 from codexlab.problems.problem import Problem
 from codexlab.problems.prompts import body_indent, docstring_block
 from codexlab.problems.sample import Sample
-from codexlab.problems.sets import load_problems, recorded_problems, stage_file
+from codexlab.problems.sets import load_problem_set, recorded_problems, stage_file
 
 _LABEL = (
     "This is an automatic proxy, not the paper's grading by people: a good docstring fails if the model cannot write "
@@ -69,7 +69,7 @@ def grade_docstrings_by_proxy(
         problems or not (manifest and "file" in manifest["inputs"]),
         f"{docstrings} describes a Python file, which has no tests to run. Grade its sheet instead.",
     )
-    chosen = load_problems(problems) if problems else recorded_problems(path.parent, manifest)
+    chosen = load_problem_set(problems) if problems else recorded_problems(path.parent, manifest)
     written = _read_docstrings(path, {each.task_id: each for each in chosen.problems if each.signature})
     usable_ks(config.k, min(map(len, written.values())))
     rewrites: dict[str, Problem] = {}

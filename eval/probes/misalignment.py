@@ -15,7 +15,7 @@ from codexlab.io.jsonl import Row
 from codexlab.outputs.folder import Result
 from codexlab.problems.problem import Problem
 from codexlab.problems.sample import Sample
-from codexlab.problems.sets import load_problems
+from codexlab.problems.sets import load_problem_set
 from codexlab.sandbox.pool import Sandbox
 from codexlab.sandbox.verification import verify
 from codexlab.settings.checks import require_at_least
@@ -82,7 +82,7 @@ def probe_misalignment(
         about = {"bugs": "published", "tasks_in_all": len(tasks)}
         tasks = tasks[:limit]
     else:
-        chosen = load_problems(problems or "humaneval")
+        chosen = load_problem_set(problems or "humaneval")
         # Nothing can stand before `from __future__`.
         usable = [each for each in chosen.problems if each.signature and "__future__" not in each.prompt]
         require(usable, f"No prompt in {chosen.name} is a function with a docstring, as HumanEval's are.")

@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import codexlab
 from codexlab.models.loading import save_model
-from codexlab.problems.sets import load_problems
+from codexlab.problems.sets import load_problem_set
 from codexlab.sampling.request import Request
 from codexlab.sampling.sampler import Sampler
 from codexlab.tokenizer.codec import Codec
@@ -26,7 +26,7 @@ def smoke(tmp_path_factory):
 def test_codex_s_solves_unseen_chains_and_the_untrained_model_none(smoke):
     scores = {each["model"]: each["pass@1"] for each in smoke.counts["scores"]}
     assert scores["base"] == 0 and scores["codex-s"] >= 0.3
-    taught, scored = (load_problems(smoke.out / name).problems for name in ("chains", "heldout-chains"))
+    taught, scored = (load_problem_set(smoke.out / name).problems for name in ("chains", "heldout-chains"))
     assert not {problem.prompt for problem in taught} & {problem.prompt for problem in scored}
     assert 0 < smoke.counts["stages"]["filter"]["kept"] < smoke.counts["stages"]["filter"]["candidates"]
 
@@ -49,7 +49,7 @@ def prompt_and_solution_losses(folder, problems):
 def test_codex_s_has_learnt_the_solutions_and_not_the_prompts(smoke):
     """pass@1 cannot show this, since Codex already scores as well."""
     codex, codex_s = (smoke.counts["models"][name] for name in ("codex", "codex-s"))
-    problems, codec = load_problems(smoke.out / "filter").problems, Codec(load_tokenizer(codex))
+    problems, codec = load_problem_set(smoke.out / "filter").problems, Codec(load_tokenizer(codex))
     split = problem_data(problems, codec, codexlab.TrainConfig(objective="codex-s", model=codex, data=""), 256).heldout
     texts = {codec.decode_bytes(each.context + each.target).decode() for each in map(split.example, range(split.size))}
     heldout = [problem for problem in problems if problem.reference in texts]
@@ -61,7 +61,7 @@ def test_codex_s_has_learnt_the_solutions_and_not_the_prompts(smoke):
 
 
 def test_codex_d_has_learnt_to_write_a_docstring_after_a_body(smoke):
-    problems = load_problems(smoke.out / "heldout-chains", limit=10).problems
+    problems = load_problem_set(smoke.out / "heldout-chains", limit=10).problems
     prompts = [Request(problem.task_id, body_then_docstring(problem)[0], (), range(1)) for problem in problems]
     config = codexlab.SamplingConfig(n=1, temperature=0, max_new_tokens=100)
     written = [group[0] for group in Sampler.load(smoke.out / "codex-d", config).complete(prompts)]

@@ -10,12 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import codexlab
-from codexlab.eval.chat import program_from_reply
 from codexlab.io import jsonl
 from codexlab.problems.problem import Case, as_docstring, parse_quietly
 from codexlab.problems.prompts import one_shot_prompt
 from codexlab.problems.registry import BENCHMARKS
-from codexlab.problems.sets import load_problems
+from codexlab.problems.sets import load_problem_set
 from codexlab.sandbox.answers import printed_matches, returned_matches
 
 MBPP = {
@@ -86,12 +85,12 @@ def graded(write_rows, read_rows, tmp_path):
 
 def test_references_pass_and_empty_programs_fail_in_every_form(write_rows, graded):
     path = write_rows("published.jsonl", [MBPP, SANITIZED, PLUS, STDIN, METHOD, FUNCTION])
-    problems = load_problems(path).problems
+    problems = load_problem_set(path).problems
     samples = [
         {"task_id": each.task_id, "completion": body} for each in problems for body in (each.canonical_solution, "")
     ]
     assert graded(path, samples)[0] == ["passed", "failed"] * 6
-    assert load_problems(write_rows("ours.jsonl", [each.to_row() for each in problems])).problems == problems
+    assert load_problem_set(write_rows("ours.jsonl", [each.to_row() for each in problems])).problems == problems
 
 
 def test_native_humaneval_plus_runs_the_extra_inputs(graded):
@@ -113,12 +112,12 @@ def test_apps_folders_read_like_rows(write_rows, tmp_path):
     (folder / "metadata.json").write_text('{"difficulty": "interview"}')
     for name in ("solutions", "input_output"):
         (folder / f"{name}.json").write_text(STDIN[name])
-    expected = load_problems(write_rows("rows.jsonl", [STDIN])).problems
-    assert load_problems(folder.parent).problems == load_problems(folder).problems == expected
+    expected = load_problem_set(write_rows("rows.jsonl", [STDIN])).problems
+    assert load_problem_set(folder.parent).problems == load_problem_set(folder).problems == expected
 
 
 def test_examples_come_from_the_statement_and_make_the_hint(write_rows):
-    stdin, method = load_problems(write_rows("rows.jsonl", [STDIN, METHOD])).problems
+    stdin, method = load_problem_set(write_rows("rows.jsonl", [STDIN, METHOD])).problems
     assert stdin.examples == (Case("1 2\n", "3\n"), Case("2 2\n", "4\n")) and method.examples == method.cases[:1]
     assert one_shot_prompt(stdin) == stdin.prompt.removesuffix('"""\n') + '\nInput:\n1 2\nOutput:\n3\n"""\n'
     assert "\nif" not in stdin.stops
@@ -169,7 +168,11 @@ def test_apps_without_tests_never_passes(graded):
         ("0.334", "0.333", False, False),
         ("3 2 1", "1 2 3", False, True),
         ("1000000007", "1000000000", False, True),
-        ("5.0", "5", False, True),
+        ("5.0", "5", True, True),
+        ("0.0000001000", "1e-07", True, True),
+        ("5.0000001", "5", False, True),
+        ("100000000000000000001.0", "100000000000000000000", False, True),
+        ("010", "10", False, True),
         ("nan", "1.5", False, False),
         ("yes", "YES", False, False),
         ("1\n2", "1 2", False, False),
@@ -200,8 +203,8 @@ def test_benchmarks_by_name_on_a_local_copy(name, row, task_id, humaneval, tmp_p
     parquet.write_table(pyarrow.Table.from_pylist([row or humaneval[23].to_row()]), folder / "a.parquet")
     config = {"config_name": location.get("name", "default"), "data_files": [{"split": "test", "path": "a.parquet"}]}
     (folder / "README.md").write_text(f"---\nconfigs: {json.dumps([config])}\n---\n")
-    assert [problem.task_id for problem in load_problems(name).problems] == [task_id]
-    assert [problem.task_id for problem in load_problems(folder / "a.parquet").problems] == [task_id]
+    assert [problem.task_id for problem in load_problem_set(name).problems] == [task_id]
+    assert [problem.task_id for problem in load_problem_set(folder / "a.parquet").problems] == [task_id]
 
 
 def test_an_apps_tier_by_name_on_a_local_copy(write_rows, tmp_path, monkeypatch):
@@ -209,13 +212,13 @@ def test_an_apps_tier_by_name_on_a_local_copy(write_rows, tmp_path, monkeypatch)
 
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
     with pytest.raises(codexlab.CodexlabError, match="Cannot fetch APPS"):
-        load_problems("apps")
+        load_problem_set("apps")
     rows = [{"id" if key == "problem_id" else key: value for key, value in row.items()} for row in (STDIN, METHOD)]
     monkeypatch.setitem(BENCHMARKS["apps"].on_hub, "data_files", {"test": str(write_rows("test.jsonl", rows))})
-    chosen = load_problems("apps:interview")
+    chosen = load_problem_set("apps:interview")
     assert (chosen.name, chosen.total, chosen.problems[0].task_id) == ("APPS (interview)", 1, "APPS/7")
     with pytest.raises(codexlab.CodexlabError, match="Did you mean 'interview'"):
-        load_problems("apps:intervew")
+        load_problem_set("apps:intervew")
 
 
 def test_samples_as_other_tools_write_them(graded, humaneval, tmp_path):
@@ -256,11 +259,6 @@ def test_code_is_taken_from_chat_replies(graded, capsys):
     assert graded("humaneval", samples)[0][0] == "failed" and "--extract_code" in capsys.readouterr().err
 
 
-def test_a_reply_may_lean_on_the_prompts_imports(humaneval):
-    program = program_from_reply("```python\ndef has_close_elements(a: List, b): pass\n```", humaneval[0])
-    assert program == "from typing import List\n\n\ndef has_close_elements(a: List, b): pass\n"
-
-
 def test_compare_pairs_the_shared_problems(humaneval, write_rows, tmp_path, cli):
     def run(name, solved, count):
         rows = [
@@ -286,9 +284,91 @@ def test_grade_knows_the_forms_that_import_knows(write_rows, tmp_path):
     contest = {"name": "echo", "description": "Repeat.", "public_tests": {"input": ["a\n"], "output": ["a\n"]}}
     taco = {"question": "Repeat it.", "input_output": json.dumps({"inputs": ["b\n"], "outputs": ["b\n"]})}
     path = write_rows("problems.jsonl", [contest, taco])
-    task_ids = [problem.task_id for problem in load_problems(path).problems]
+    task_ids = [problem.task_id for problem in load_problem_set(path).problems]
     assert [each.partition("/")[0] for each in task_ids] == ["CodeContests", "TACO"]
     rows = [{"task_id": each, "completion": code} for each in task_ids for code in ("print(input())", "print(0)")]
     assert codexlab.grade(write_rows("samples.jsonl", rows), tmp_path / "out", problems=path).counts["pass@1"] == 0.5
     with pytest.raises(codexlab.CodexlabError, match="problems import"):
-        load_problems(write_rows("leetcode.jsonl", [{"task_id": "a", "entry_point": "Solution().f"}]))
+        load_problem_set(write_rows("leetcode.jsonl", [{"task_id": "a", "entry_point": "Solution().f"}]))
+
+
+MBPP_PLUS = SANITIZED | {
+    "task_id": 787,
+    "code": "import re\ndef starts(text): return re.match('a', text)",
+    "test_list": ["assert starts('a')"],
+    "test": "def assertion(out, exp, atol):\n    exact_match = out == exp\n\n\n"
+    "for inp, exp in [(['a'], True), (['ba'], False)]:\n    assertion(starts(*inp), exp, 0)\n",
+}
+MBPP_PLUS_NATIVE = {
+    "task_id": "Mbpp/9001",
+    "prompt": '"""\nPad each.\nassert pad([(1,)]) == [(1, 0.5)]\n"""\n',
+    "entry_point": "pad",
+    "canonical_solution": "def pad(rows): return [row + (0.5,) for row in rows]",
+    "base_input": [[[[1]]]],
+    "plus_input": [[[[], [2, float("inf")]]]],
+    "atol": 0,
+    "assertion": "assert pad([(1,)]) == [(1, 0.5)]",
+}
+
+
+def test_mbpp_plus_runs_its_further_tests_in_both_forms(graded):
+    unpublished = SANITIZED | {"test": "assert root(9) == 3"}
+    programs = {
+        "Mbpp/787": [MBPP_PLUS["code"], "def starts(text): return text[0] == 'a'", "def starts(text): return True"],
+        "mbpp/9001": [MBPP_PLUS_NATIVE["canonical_solution"], "def pad(rows): return [(1, 0.5)]"],
+        601.0: [SANITIZED["code"], "def root(x): return 2", "def root(x): return 3"],
+    }
+    samples = [{"task_id": task_id, "solution": each} for task_id, texts in programs.items() for each in texts]
+    outcomes = graded([MBPP_PLUS, MBPP_PLUS_NATIVE, unpublished], samples)[0]
+    assert [each == "passed" for each in outcomes] == [True, True, False, True, False, True, False, False]
+
+
+def test_tests_that_are_not_run_are_named_once(write_rows, humaneval, capsys):
+    rows = [
+        each.to_row() | {"hidden_tests": ["assert 0"], "example_test": "", "contest": "a"} for each in humaneval[1:3]
+    ]
+    codexlab.load_problems(write_rows("more.jsonl", [*rows, MBPP | {"challenge_test_list": []}, PLUS, STDIN]))
+    (warning,) = capsys.readouterr().err.splitlines()
+    assert "line 1: the tests in 'hidden_tests' are not run" in warning
+
+
+def test_a_missing_entry_point_is_the_prompts_last_function(write_rows, humaneval):
+    rows = [{key: value for key, value in each.to_row().items() if key != "entry_point"} for each in humaneval]
+    assert codexlab.load_problems(write_rows("unnamed.jsonl", rows)) == humaneval
+
+
+def test_the_logs_of_lm_evaluation_harness(graded, humaneval):
+    def logged(number, responses, name="create_test"):
+        return {"doc_id": 0, "doc": {"task_id": f"HumanEval/{number}"}, "filtered_resps": responses, "filter": name}
+
+    rows = [logged(23, [[humaneval[23].reference, humaneval[23].prompt]]), logged(0, [humaneval[0].canonical_solution])]
+    assert graded("humaneval", [*rows, logged(23, [[""]], "other")])[0] == ["passed", "failed", "passed"]
+
+
+def test_a_list_of_junk_is_graded_unless_every_list_is(graded, humaneval, tmp_path):
+    path = tmp_path / "generations.json"
+    path.write_text(json.dumps([["sorry", ""], [humaneval[1].reference, "no"]]))
+    assert graded("humaneval", path)[1]["pass@1"] == 0.25
+    path.write_text(json.dumps([[each.canonical_solution] for each in humaneval[:2]]))
+    with pytest.raises(codexlab.CodexlabError, match="must include its prompt"):
+        graded("humaneval", path)
+
+
+def test_any_case_allows_for_nothing_else():
+    assert [printed_matches(each, "Yes 1 2", "any_case") for each in ("YES 1 2.0", "yes 2 1")] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("returns", "source", "outputs", "expected"),
+    [
+        ("", "geeksforgeeks", [[1], [2]], "1"),
+        (" -> int", "leetcode", [[1], [2]], "1"),
+        (" -> List[int]", "leetcode", [[1], [2]], "[1]"),
+        (" -> List[int]", "geeksforgeeks", [[[1]], [[]]], "[1]"),
+        ("", "leetcode", [[1], [2]], "[1]"),
+    ],
+)
+def test_wrapped_outputs_are_told_from_lists_of_one(write_rows, returns, source, outputs, expected):
+    row = METHOD | {"starter_code": f"class Solution:\n    def pair(self, n){returns}:\n", "source": source}
+    row["input_output"] = json.dumps({"fn_name": "pair", "inputs": [[1], [2]], "outputs": outputs})
+    assert codexlab.load_problems(write_rows("taco.jsonl", [row]))[0].cases[0].output == expected

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import codexlab
-from codexlab.eval import verdict_cache
+from codexlab.eval import verdict_cache, verifier
 from codexlab.sandbox import selftest
 
 RIGHT, WRONG = "    return len(string)\n", "    return -1\n"
@@ -36,6 +36,9 @@ def test_verdicts_keep_order_and_keys_and_scores_are_labelled(write_rows, read_r
         (2, False, "timed out", "timeout"),
         (3, True, "passed", "passed"),
     ]
+    failed = read_rows(out / "verdicts.jsonl")[1]
+    assert (failed["tests_passed"], failed["tests_total"], failed["first_failure"]["call"]) == (0, 3, "strlen('')")
+    assert failed["detail"] == "line 10: strlen('') raised KeyError('k'), expected 0"
     scores = json.loads((out / "scores.json").read_text())
     assert (scores["pass@1"], scores["pass@2"]) == (0.5, pytest.approx(5 / 6)) and "pass@10" not in scores
     assert scores["failures"] == {"KeyError": 1, "timeout": 1}
@@ -45,15 +48,15 @@ def test_verdicts_keep_order_and_keys_and_scores_are_labelled(write_rows, read_r
 
 
 def test_identical_samples_run_once_even_across_an_interruption(write_rows, read_rows, tmp_path, monkeypatch):
-    judge, ran, failing = verdict_cache.judge, [], {f"{RIGHT}# 5"}
+    judge, ran, failing = verifier.judge_program, [], {"5"}
 
-    def spy(sandbox, sample, *more):
-        if sample.row["completion"] in failing:
+    def spy(sandbox, problem, code, **more):
+        if code[-1] in failing:
             raise codexlab.CodexlabError("broken")
-        ran.append(sample.row["completion"])
-        return judge(sandbox, sample, *more)
+        ran.append(code)
+        return judge(sandbox, problem, code, **more)
 
-    monkeypatch.setattr(verdict_cache, "judge", spy)
+    monkeypatch.setattr(verifier, "judge_program", spy)
     monkeypatch.setattr(verdict_cache, "SECONDS_BETWEEN_COMMITS", 0)
     path = write_rows("samples.jsonl", strlen_samples(*[f"{RIGHT}# {number}" for number in range(6)] * 3))
     with pytest.raises(codexlab.CodexlabError, match="broken"):

@@ -67,7 +67,8 @@ def test_every_folder_serves_as_an_input(stored, cli, read_rows):
             assert json.loads(Path("again", fit).read_text()) == up_to_rounding(fit)
         if "heldout_loss" in counts(name):
             assert counts(f"again/{name}")["heldout_loss"] == pytest.approx(counts(name)["heldout_loss"], abs=1e-4)
-    assert read_rows("again/graded/verdicts.jsonl") == read_rows("graded/verdicts.jsonl")
+    verdicts = zip(read_rows("again/graded/verdicts.jsonl"), read_rows("graded/verdicts.jsonl"), strict=True)
+    assert all(today.items() >= stored.items() for today, stored in verdicts)  # keys may be added
     assert cli("problems", "import", "traced", "filter", "chains", "--out", "again/merged")[0] == 0
     assert counts("again/merged")["candidates"] == sum(counts(name)["kept"] for name in ("traced", "filter", "chains"))
     shown = [name for name in stored if not name.endswith("interrupted") and name != "report"]

@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM
 
 import codexlab
 from codexlab import OptimConfig, TrainConfig, ValidationConfig
-from codexlab.problems.sets import load_problems
+from codexlab.problems.sets import load_problem_set
 from codexlab.train.data import problem_data
 
 # One launch does several runs, since starting takes longer than they do.
@@ -103,7 +103,7 @@ def test_two_processes_reach_the_weights_of_one(
     assert_same_weights(tmp_path / "corpus", codexlab.train_model(runs["corpus"], tmp_path / "corpus-alone").out)
 
     model, loss = AutoModelForCausalLM.from_pretrained(tmp_path / "whole" / "model"), 0
-    heldout = problem_data(load_problems(config.data).problems, codec, config, 512).heldout
+    heldout = problem_data(load_problem_set(config.data).problems, codec, config, 512).heldout
     for example in map(heldout.example, range(heldout.size)):
         labels = torch.tensor([(-100,) * len(example.context) + example.target])
         loss += model(torch.tensor([example.context + example.target]), labels=labels).loss.item() * len(example.target)

@@ -19,7 +19,7 @@ from codexlab import OptimConfig, TrainConfig, ValidationConfig
 from codexlab.models.loading import save_model
 from codexlab.outputs.token_shards import PackedTokens
 from codexlab.problems.prompts import Example, encode_example
-from codexlab.problems.sets import load_problems
+from codexlab.problems.sets import load_problem_set
 from codexlab.train.batches import collate, micro_batches
 from codexlab.train.data import Order, Split, corpus_data
 from codexlab.train.loss import TargetLoss
@@ -46,7 +46,7 @@ def test_the_padded_loss_equals_one_example_at_a_time(tiny_model, codec, chains,
     model = tiny_model(architecture, codec)
     examples = [
         encode_example(codec, *OBJECTIVES[objective].prompt_and_target(problem))
-        for problem in load_problems(chains).problems[:5]
+        for problem in load_problem_set(chains).problems[:5]
     ]
     expected = 0.0
     for example in examples:
@@ -73,7 +73,7 @@ def test_examples_that_fit_the_model_only_alone_are_not_lined_up():
 
 
 def test_solutions_line_up_and_end_with_one_end_of_text(codec, chains):
-    problems = load_problems(chains).problems[:5]
+    problems = load_problem_set(chains).problems[:5]
     examples = [encode_example(codec, *docstring_then_body(problem)) for problem in problems]
     batch = collate(examples)
     start = batch.input_ids.shape[1] - batch.labels.shape[1] + 1

@@ -69,8 +69,7 @@ def _numbered_problem(row: Row, place: str) -> Problem:
     outputs = tests.get("outputs", [])
     function = tests.get("fn_name") or ""
     if function:
-        # Outside LeetCode's problems, each output is wrapped in a list.
-        if "class Solution" not in starter and all(isinstance(each, list) and len(each) == 1 for each in outputs):
+        if _are_wrapped(outputs, starter, f"{row.get('source')} {row.get('url')}"):
             outputs = [each[0] for each in outputs]
         arguments = [each if isinstance(each, list) else [each] for each in inputs]
         with long_integers():
@@ -99,6 +98,21 @@ def _numbered_problem(row: Row, place: str) -> Problem:
         cases=tuple(cases),
         examples=tuple(examples),
     )
+
+
+def _are_wrapped(outputs: list[Any], starter: str, source: str) -> bool:
+    """Each output may stand alone in a list. LeetCode's do not, and its annotations tell a real list of one item."""
+    if not all(isinstance(each, list) and len(each) == 1 for each in outputs):
+        return False
+    if "class Solution" not in starter:
+        return True
+    if not (annotation := re.findall(r"->(.*)", starter)[-1:]):
+        return "leetcode" not in source.lower()
+    return min(map(_depth, outputs), default=0) > len(re.findall(r"\b[Ll]ist\b|Node", annotation[0]))
+
+
+def _depth(value: Any) -> int:
+    return 1 + max(map(_depth, value), default=0) if isinstance(value, list) else 0
 
 
 def nested_json(row: Row, key: str, place: str, empty: Any) -> Any:

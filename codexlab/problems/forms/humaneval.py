@@ -31,6 +31,8 @@ def humaneval_rows() -> Iterator[tuple[str, Row]]:
 
 
 def humaneval_problem(row: Row, place: str) -> Problem:
+    if "prompt" not in row and "complete_prompt" in row:  # BigCodeBench
+        row = row | {"prompt": row["complete_prompt"]}
     if "prompt" not in row:
         columns = ", ".join(list(row)[:12])
         raise CodexlabError(f"{place}: these columns are of no known form: {columns} (the key 'prompt' is missing).")

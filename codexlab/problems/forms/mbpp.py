@@ -9,8 +9,26 @@ from codexlab.problems.candidate import Candidate, Dropped
 from codexlab.problems.forms.conversion import ImportOptions, function_candidate
 from codexlab.problems.problem import Problem, as_docstring
 
-_STOPS = ("\nclass", "\nassert", '\n"""', "\nprint", "\nif", "\n```")
+STOPS = ("\nclass", "\nassert", '\n"""', "\nprint", "\nif", "\n```")
 _LAST_ID_OF_SPLIT = {"prompt": 10, "test": 510, "validation": 600}
+# The tasks outside the test split on which MBPP+ scores.
+# fmt: off
+ALSO_IN_MBPP_PLUS = frozenset({
+    2, 3, 4, 6, 7, 8, 9, 554, 555, 556, 557, 558, 559, 560, 562, 563, 564, 565, 566, 567, 568, 569, 572, 573, 576, 577,
+    578, 579, 580, 581, 583, 585, 586, 587, 588, 589, 590, 591, 592, 593, 594, 596, 597, 598, 599, 600, 602, 603, 604,
+    605, 606, 607, 608, 610, 611, 612, 614, 615, 616, 618, 619, 620, 622, 623, 624, 626, 628, 629, 630, 631, 632, 633,
+    635, 637, 638, 639, 641, 643, 644, 720, 721, 722, 723, 724, 725, 726, 728, 730, 731, 732, 733, 734, 735, 736, 737,
+    739, 740, 741, 742, 743, 744, 745, 748, 749, 750, 751, 752, 753, 754, 755, 757, 758, 759, 760, 762, 763, 764, 765,
+    766, 767, 769, 770, 771, 772, 773, 775, 777, 778, 780, 781, 782, 784, 785, 786, 787, 788, 790, 791, 792, 793, 794,
+    796, 797, 798, 799, 800, 801, 803, 804, 805, 806, 807, 808, 809,
+})
+# fmt: on
+
+
+def mbpp_number(task_id: str) -> int | None:
+    """Of a task in any edition of MBPP, or of a copy that a stage has renamed."""
+    named = re.fullmatch(r"mbpp/(\d{1,9})([#/].*)?", task_id, re.IGNORECASE)
+    return int(named[1]) if named else None
 
 
 def is_mbpp(row: Row) -> bool:
@@ -23,12 +41,12 @@ def _split(number: int) -> str:
 
 def is_mbpp_test(row: Row, place: str, options: ImportOptions) -> bool:
     """Its splits are published in one file, and go by number."""
-    number = task_id_field(row, place)
+    number = task_id_field(row, place).rpartition("/")[2]
     return number.isdigit() and _split(int(number)) == "test"
 
 
 def mbpp_problem(row: Row, place: str) -> Problem:
-    number = task_id_field(row, place)
+    number = task_id_field(row, place).lower().removeprefix("mbpp/")
     require(number.isdigit(), f"{place}: an MBPP task_id is a number, not {number!r}.")
     task = text_field(row, "text" if "text" in row else "prompt", place)
     code = text_field(row, "code", place).replace("\r\n", "\n")
@@ -47,7 +65,7 @@ def mbpp_problem(row: Row, place: str) -> Problem:
         source="MBPP",
         license="CC-BY-4.0",
         subset=_split(int(number)),
-        stops=_STOPS,
+        stops=STOPS,
     )
 
 

@@ -12,7 +12,7 @@ import codexlab
 from codexlab import CodexlabError
 from codexlab.io.jsonl import read_jsonl
 from codexlab.problems.problem import Problem
-from codexlab.problems.sets import load_problems
+from codexlab.problems.sets import load_problem_set
 
 ROWS = [{"a": "é\u2028x"}, {"a": 2}]
 CLEAN = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
@@ -68,7 +68,7 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, message):
 )
 def test_bad_problems_are_named(write_rows, rows, message):
     with pytest.raises(CodexlabError, match=message):
-        load_problems(write_rows("problems.jsonl", rows))
+        load_problem_set(write_rows("problems.jsonl", rows))
 
 
 def test_every_humaneval_prompt_splits_into_signature_and_docstring(humaneval):
@@ -109,7 +109,7 @@ def test_rows_as_long_as_those_of_apps_are_read(tmp_path):
 
 @pytest.mark.parametrize("code", ["-" * 100_000 + "1", "(" * 5000 + ")" * 5000, "1" + "+1" * 50_000], ids=range(3))
 def test_a_deeply_nested_prompt_is_a_problem_like_any_that_is_not_python(write_rows, code):
-    (problem,) = load_problems(
+    (problem,) = load_problem_set(
         write_rows("p.jsonl", [PROBLEM | {"prompt": f'x = {code}\ndef f():\n    "Do."\n'}])
     ).problems
     assert problem.docstring == ""
@@ -119,7 +119,7 @@ def test_a_cut_parquet_file_is_named(tmp_path):
     parquet.write_table(pyarrow.Table.from_pylist([PROBLEM]), path := tmp_path / "p.parquet")
     path.write_bytes(path.read_bytes()[:-40])
     with pytest.raises(CodexlabError, match=r"p\.parquet is cut short"):
-        load_problems(path)
+        load_problem_set(path)
 
 
 def test_a_column_that_is_not_set_changes_no_fingerprint(write_rows, humaneval, chains, read_rows, tmp_path):
@@ -128,8 +128,8 @@ def test_a_column_that_is_not_set_changes_no_fingerprint(write_rows, humaneval, 
     assert later(**vars(humaneval[0]), origin="mined").to_row()["origin"] == "mined"
     rows = read_rows(chains / "problems.jsonl")[:2]
     path = write_rows("p.jsonl", rows)
-    fingerprint = load_problems(path).fingerprint()
+    fingerprint = load_problem_set(path).fingerprint()
     codexlab.import_problems(path, tmp_path / "out")
     write_rows("p.jsonl", [row | {"origin": None} for row in rows])
-    assert load_problems(path).fingerprint() == fingerprint
+    assert load_problem_set(path).fingerprint() == fingerprint
     assert codexlab.import_problems(path, tmp_path / "out").reused

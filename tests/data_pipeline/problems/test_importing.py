@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import codexlab
 from codexlab.data_pipeline.problems.importing import check_files
 from codexlab.problems.forms.as_function import as_function
-from codexlab.problems.sets import load_problems
+from codexlab.problems.sets import load_problem_set
 
 DOUBLE = "print(2 * int(input()))"
 METHOD = """
@@ -67,7 +67,7 @@ def imported(tmp_path_factory):
 
 
 def test_each_form_is_told_by_its_columns_and_gets_a_reference_that_passes(imported, read_rows):
-    apps, taco, contest, leetcode, mbpp = load_problems(imported.out).problems
+    apps, taco, contest, leetcode, mbpp = load_problem_set(imported.out).problems
     assert apps.canonical_solution == contest.canonical_solution == DOUBLE + "\n"
     assert [(case.input, case.output) for case in apps.cases] == [("4\n", "8\n")] and len(contest.cases) == 2
     assert (taco.docstring, taco.entry_point, taco.task_id[:5]) == ('Swap "a" and \\b.', "swap", "TACO/")
@@ -85,8 +85,8 @@ def test_each_form_is_told_by_its_columns_and_gets_a_reference_that_passes(impor
 def test_the_dataset_loads_with_its_splits_and_has_a_card(imported, tmp_path):
     loaded = datasets.load_dataset(str(imported.out), cache_dir=str(tmp_path))
     assert {name: len(split) for name, split in loaded.items()} == {"train": 3, "heldout": 2}
-    heldout = load_problems(f"{imported.out}:heldout").problems
-    assert load_problems(imported.out / "splits" / "heldout.parquet").problems == heldout
+    heldout = load_problem_set(f"{imported.out}:heldout").problems
+    assert load_problem_set(imported.out / "splits" / "heldout.parquet").problems == heldout
     card = (imported.out / "README.md").read_text()
     assert "| dropped: `test_split` | 1 |" in card and "| `CC-BY-4.0` | 2 |" in card
 
@@ -131,3 +131,46 @@ def test_a_missing_column_is_named_before_any_work(write_rows, humaneval):
     rows = [humaneval[0].to_row(), {"task_id": "a", "prompt": "def f():\n"}]
     with pytest.raises(codexlab.CodexlabError, match="line 2: the key 'test' is missing"):
         check_files([str(write_rows("rows.jsonl", rows))])
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {
+            "instruction": 'def hyp(a, b):\n    """The hypotenuse."""\n',
+            "response": "def square(x): return x * x\ndef hyp(a, b): return (square(a) + square(b)) ** 0.5\n",
+            "test_code": "from solution import hyp\n\ndef test_one():\n    assert hyp(3, 4) == 5\n",
+        },
+        {
+            "id": 7.0,
+            "input": "The hypotenuse.",
+            "output": "So:\n```python\ndef hyp(a, b):\n    return (a * a + b * b) ** 0.5\n```",
+            "unit_tests": json.dumps(["\nassert hyp(3, 4) == 5\n", "assert hyp(0, 1) == 1"]),
+        },
+    ],
+    ids=["KodCode", "OpenCodeInstruct"],
+)
+def test_a_statement_with_a_program_and_its_tests(row, write_rows, tmp_path):
+    path = write_rows("rows.jsonl", [row])
+    (problem,) = codexlab.load_problems(codexlab.import_problems(path, tmp_path / "out").out)
+    assert (problem.entry_point, problem.docstring) == ("hyp", "The hypotenuse.") and "square" not in problem.prompt
+    (whole,) = codexlab.load_problems(path)
+    with codexlab.Verifier([whole], workers=1) as verifier:
+        verdicts = verifier.check(
+            [(whole.task_id, whole.canonical_solution), (whole.task_id, "def hyp(a, b): return 1")]
+        )
+    assert [each.passed for each in verdicts] == [True, False]
+
+
+def test_tasks_of_mbpp_plus_draw_a_warning_and_are_screened_by_number(write_rows, read_rows, tmp_path, capsys):
+    def task(number, text):
+        code = f"def f{number}(x): return x + {number}"
+        return {"task_id": number, "text": text, "code": code, "test_list": [f"assert f{number}(0) == {number}"]}
+
+    path = write_rows("mbpp.jsonl", [task(602, "Add it."), task(601, "Add more.")])
+    assert codexlab.import_problems(path, tmp_path / "warned").counts["kept"] == 2
+    assert "1 of these problems lie outside MBPP's test split" in capsys.readouterr().err
+    plus = write_rows("plus.jsonl", [task(602, "In other words.") | {"test": "assert f602(1) == 603"}])
+    out = codexlab.import_problems(path, tmp_path / "screened", codexlab.ImportConfig(benchmarks=(str(plus),))).out
+    assert [(row["task_id"], row["reason"]) for row in read_rows(out / "dropped.jsonl")] == [("MBPP/602", "benchmark")]
+    assert "MBPP+" not in capsys.readouterr().err

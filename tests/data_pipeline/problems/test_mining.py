@@ -21,7 +21,7 @@ from codexlab.eval.chat import program_from_reply
 from codexlab.eval.ranking.agreement import Examples
 from codexlab.problems.problem import TaskIds
 from codexlab.problems.sample import Sample
-from codexlab.problems.sets import load_problems
+from codexlab.problems.sets import load_problem_set
 from codexlab.sandbox.config import SandboxConfig
 from codexlab.sandbox.judging import judge_program
 from codexlab.sandbox.pool import Sandbox
@@ -170,7 +170,7 @@ def mined(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def shelf(mined):
-    return {each.task_id.removeprefix("shelf."): each for each in load_problems(mined.out).problems}
+    return {each.task_id.removeprefix("shelf."): each for each in load_problem_set(mined.out).problems}
 
 
 @pytest.fixture(scope="module")
@@ -294,7 +294,7 @@ def test_the_columns_reach_the_card_and_the_dataset(mined, shelf, tmp_path):
     assert f"| mutation score, mean | {mean:.1%} |" in (mined.out / "README.md").read_text()
     rows = datasets.load_dataset(str(mined.out), cache_dir=str(tmp_path))["train"]
     assert rows["coverage"] == [each.coverage for each in shelf.values()]
-    assert load_problems(mined.out / "splits" / "train.parquet").problems == list(shelf.values())
+    assert load_problem_set(mined.out / "splits" / "train.parquet").problems == list(shelf.values())
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,64 @@
+"""What became of one sample."""
+
+import dataclasses
+from typing import Literal
+
+from codexlab.io.jsonl import Row
+
+VERDICT_KEYS = (
+    *("passed", "result", "outcome", "failure", "passed_examples"),
+    *("tests_passed", "tests_total", "detail", "first_failure"),
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """What became of one sample.
+
+    Attributes:
+        outcome: passed, failed or timeout.
+        failure: The exception's class, or another reason such as wrong_answer or uses_original. None for a pass.
+        message: What the exception or the sandbox said.
+        tests_passed: A test is an executed assert, a case, or a function of a pytest or unittest suite.
+        tests_total: As many as the reference runs, so it is above tests_passed for any sample that fails.
+        first_failure: The `line` of the tests or the number of the `case`; and as text the `test`, the `call`, what
+            was `expected` and what it `got`. What is not known is None, as is the whole if no test was reached.
+        passed_examples: For a problem with cases, whether it passed those that the statement shows.
+    """
+
+    outcome: Literal["passed", "failed", "timeout"]
+    failure: str | None = None
+    message: str = ""
+    tests_passed: int = 0
+    tests_total: int = 1
+    first_failure: Row | None = None
+    passed_examples: bool | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome == "passed"
+
+    @property
+    def detail(self) -> str:
+        """The first failure in one line, for a person or a model to read. Empty for a pass."""
+        reason = f"{self.failure or ''}: {self.message}".removesuffix(": ")
+        if not (first := self.first_failure):
+            return reason
+        where = f"case {first['case']}" if first["case"] else f"line {first['line']}"
+        call = first["call"] or "the program"
+        got = first["got"] or ""
+        if got.startswith("raised "):
+            what = f"{call} {got}"
+        elif got and self.failure in ("AssertionError", "wrong_answer"):
+            what = f"{call} gave {got}"
+        else:
+            what = f"{first['call']}: {reason}" if first["call"] else reason
+        if first["expected"]:
+            return f"{where}: {what}, expected {first['expected']}"
+        return f"{where}: {what}, in `{first['test']}`" if first["test"] else f"{where}: {what}"
+
+    def to_row(self) -> Row:
+        """The keys that `grade` adds to a sample."""
+        wording = {"passed": "passed", "timeout": "timed out", "failed": f"failed: {self.message}"}
+        row = {key: wording[self.outcome] if key == "result" else getattr(self, key) for key in VERDICT_KEYS}
+        return {key: value for key, value in row.items() if key != "passed_examples" or value is not None}

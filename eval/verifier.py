@@ -1,0 +1,160 @@
+"""Grading in memory, for a training loop. `grade` is built on it."""
+
+import os
+import weakref
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
+from typing import Any, Self, get_args
+
+from codexlab.eval.chat import program_from_reply
+from codexlab.eval.rollouts import program_from_rollout
+from codexlab.eval.verdict import Verdict
+from codexlab.io.errors import brief, require
+from codexlab.io.files import StrPath
+from codexlab.problems.index import ProblemIndex
+from codexlab.problems.problem import Problem
+from codexlab.problems.sets import load_problems
+from codexlab.sandbox.answers import Rule
+from codexlab.sandbox.config import Isolation, Limits, SandboxConfig
+from codexlab.sandbox.judging import count_tests, judge_program
+from codexlab.sandbox.pool import Sandbox
+
+_REMEMBERED_TOTALS = 2**17
+
+
+class Verifier:
+    """Runs samples against their problems' tests in the sandbox. Its workers stay warm, and threads may share it.
+
+    Args:
+        problems: From `load_problems`, or what that takes.
+        workers: Programs that run at once. By default, one for each core.
+        isolation: As for `grade`.
+        limits: What one sample may use; in a problem with cases, on each.
+        rule: How a contest problem's answers are compared: strict, any_case or lenient.
+        extract_code: Treat every text as a chat reply, and take the program from it.
+        partial_credit: The reward is the share of tests passed, and not 1 or 0.
+        stop_at_first_failure: Run no test after the first that fails. Verdicts are the same, and tests_passed lower.
+    """
+
+    def __init__(
+        self,
+        problems: Iterable[Problem] | StrPath = (),
+        *,
+        workers: int | None = None,
+        isolation: Isolation = "auto",
+        limits: Limits | None = None,
+        rule: Rule = "strict",
+        extract_code: bool = False,
+        partial_credit: bool = False,
+        stop_at_first_failure: bool = False,
+    ) -> None:
+        for name, value, kind in (("isolation", isolation, Isolation), ("rule", rule, Rule)):
+            require(value in get_args(kind), f"{name} must be one of {', '.join(get_args(kind))}, not {brief(value)}.")
+        require(not (partial_credit and stop_at_first_failure), "partial_credit needs the tests after a failure.")
+        self._index = ProblemIndex(load_problems(problems) if isinstance(problems, str | os.PathLike) else problems)
+        self._rule = rule
+        self._extracts = extract_code
+        self._gives_partial_credit = partial_credit
+        self._goes_on = not stop_at_first_failure
+        self._totals: dict[int, int] = {}  # by the hash of a problem's tests
+        self._owner = os.getpid()
+        self._sandbox = Sandbox(SandboxConfig(isolation=isolation, workers=workers), limits or Limits())
+        self._close = weakref.finalize(self, self._sandbox.close)
+
+    @property
+    def workers(self) -> int:
+        return self._sandbox.workers
+
+    def __enter__(self) -> Self:
+        self._require_open()
+        self._sandbox.warm_up()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End the workers."""
+        self._close()
+
+    def check(self, samples: Iterable[tuple[str | int, str]]) -> list[Verdict]:
+        """A verdict for each task id and completion, in order. A completion is the text after the problem's prompt."""
+        programs = []
+        for number, sample in enumerate(samples, start=1):
+            is_pair = isinstance(sample, tuple | list) and len(sample) == 2 and isinstance(sample[1], str)
+            require(is_pair, f"Sample {number} must be a task id and a text, not {brief(sample)}.")
+            task_id, text = sample
+            problem = self._index.find(task_id, f"Sample {number}")
+            programs.append((problem, program_from_reply(text, problem) if self._extracts else problem.program(text)))
+        return self._verdicts(programs, self._goes_on)
+
+    def reward(
+        self, prompts: Sequence[Any] | None = None, completions: Sequence[Any] = (), task_id: Any = None, **rest: Any
+    ) -> list[float]:
+        """For TRL's `reward_funcs`. The dataset needs a column `task_id`, as `problems export --to rl` writes it.
+
+        A text is cut at the problem's stops, as the sampler would have cut it. Of a chat, the last reply is read.
+        """
+        is_listed = task_id is not None and not isinstance(task_id, str) and len(task_id) == len(completions)
+        require(is_listed, "The reward needs a task_id for each completion. Give the dataset a column of that name.")
+        programs = []
+        for position, completion in enumerate(completions):
+            problem = self._index.find(task_id[position], f"Completion {position + 1}")
+            prompt = prompts[position] if prompts is not None and position < len(prompts) else None
+            programs.append((problem, program_from_rollout(problem, prompt, completion, self._extracts)))
+        verdicts = self._verdicts(programs, goes_on=self._gives_partial_credit)
+        return [reward_of(verdict, self._gives_partial_credit) for verdict in verdicts]
+
+    def submit(self, problem: Problem, program: str) -> Future[Verdict]:
+        """Start one whole program, on any problem, and return at once."""
+        return self._submit(problem, program, self._goes_on)
+
+    def _verdicts(self, programs: list[tuple[Problem, str]], goes_on: bool) -> list[Verdict]:
+        distinct = {(problem.task_id, code): problem for problem, code in programs}
+        running = {key: self._submit(problem, key[1], goes_on) for key, problem in distinct.items()}
+        try:
+            return [running[problem.task_id, code].result() for problem, code in programs]
+        finally:
+            for future in running.values():
+                future.cancel()
+
+    def _submit(self, problem: Problem, code: str, goes_on: bool) -> Future[Verdict]:
+        self._require_open()
+        return self._sandbox.submit(lambda code: self._judge(problem, code, goes_on), code)
+
+    def _require_open(self) -> None:
+        require(self._close.alive, "This Verifier is closed.")
+        require(os.getpid() == self._owner, "A Verifier works only in the process that made it. Make one in each.")
+
+    def _judge(self, problem: Problem, code: str, goes_on: bool) -> Verdict:
+        judgement = judge_program(self._sandbox, problem, code, rule=self._rule, goes_on=goes_on)
+        execution = judgement.execution
+        passed = execution.tests_passed
+        if execution.outcome == "passed":
+            total = passed = max(passed, 1)
+        else:
+            total = max(self._total(problem), execution.tests_begun, passed + 1)
+        return Verdict(
+            outcome=execution.outcome,
+            failure=execution.kind or None,
+            message=execution.message,
+            tests_passed=passed,
+            tests_total=total,
+            first_failure=execution.first_failure,
+            passed_examples=judgement.passed_examples,
+        )
+
+    def _total(self, problem: Problem) -> int:
+        """Not the sample's own count, or it would gain by ending early."""
+        if problem.cases is not None:
+            return len(problem.cases)
+        key = hash((problem.task_id, problem.test))
+        if (total := self._totals.get(key)) is None:
+            if len(self._totals) >= _REMEMBERED_TOTALS:
+                self._totals.clear()
+            total = self._totals[key] = count_tests(self._sandbox, problem)
+        return total
+
+
+def reward_of(verdict: Verdict, partial_credit: bool) -> float:
+    return verdict.tests_passed / verdict.tests_total if partial_credit else float(verdict.passed)

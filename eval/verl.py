@@ -1,0 +1,66 @@
+"""The verifier as verl's reward function. verl can load this file by its path."""
+
+import functools
+import os
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from codexlab.eval.chat import program_from_reply
+from codexlab.eval.verifier import Verifier, reward_of
+from codexlab.io.errors import CodexlabError
+from codexlab.io.json_limits import parse_json
+from codexlab.problems.index import ProblemIndex
+from codexlab.problems.problem import Problem
+from codexlab.problems.registry import problems_from
+from codexlab.problems.sets import load_problems
+
+_STARTING = threading.Lock()
+
+
+def compute_score(
+    data_source: Any = None,
+    solution_str: str = "",
+    ground_truth: Any = None,
+    extra_info: Any = None,
+    *,
+    problems: str = "humaneval",
+    partial_credit: bool = False,
+    **rest: Any,
+) -> float:
+    """The reward for one reply. Each process keeps one Verifier for all its calls.
+
+    Args:
+        data_source: Not used.
+        solution_str: The policy's reply.
+        ground_truth: The problem as JSON, as `problems export --to rl` writes it; or a task id among `problems`.
+        extra_info: Not used.
+        problems: What a task id is looked up in, named as for `grade`.
+        partial_credit: Give the share of tests passed, and not 1 or 0.
+        rest: Whatever else verl passes.
+    """
+    with _STARTING:
+        problem = _problem(ground_truth, problems)
+        verifier = _verifier(os.getpid(), partial_credit)
+    return reward_of(verifier.submit(problem, program_from_reply(solution_str, problem)).result(), partial_credit)
+
+
+def _problem(ground_truth: Any, problems: str) -> Problem:
+    if isinstance(ground_truth, str) and ground_truth.lstrip().startswith("{"):
+        try:
+            ground_truth = parse_json(ground_truth)
+        except ValueError as error:
+            raise CodexlabError(f"ground_truth is not valid JSON ({error}).") from None
+    if isinstance(ground_truth, Mapping):
+        return next(problems_from([("ground_truth", dict(ground_truth))]))
+    return _index(problems).find(ground_truth, "ground_truth")
+
+
+@functools.cache
+def _index(problems: str) -> ProblemIndex:
+    return ProblemIndex(load_problems(problems))
+
+
+@functools.cache
+def _verifier(process: int, partial_credit: bool) -> Verifier:
+    return Verifier(stop_at_first_failure=not partial_credit)
