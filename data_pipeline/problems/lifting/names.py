@@ -88,6 +88,7 @@ class Names:
     def __init__(self, files: dict[str, SourceFile]) -> None:
         self._files = files
         self._parsed = functools.lru_cache(_MODULES_AT_ONCE)(lambda name: Module(files[name]))
+        self._exports = functools.cache(self._exports_of)
         # The folder that a project's imports start from may lie deeper than the one that its files are named from.
         cuts = ((name, name.split(".", depth)[-1]) for depth in (3, 2, 1, 0) for name in files)
         self._full_names = {tail: name for name, tail in cuts if name.removesuffix(tail).rstrip(".") not in files}
@@ -126,7 +127,7 @@ class Names:
         if not fact.value and (fallback := _fallback(module, statements, len(imports))):
             return Definition(module, fallback, name)
         sources = imports if len(imports) == len(statements) else []
-        sources = sources if statements else list(_stars(module, name))
+        sources = sources if statements else [each for each in _stars(module, name) if self._may_give(each, hops)]
         failure = Unsuitable("needs_other_modules" if imports or fact.module else "needs_module_state", name)
         for source in sources if hops else []:
             try:
@@ -146,6 +147,22 @@ class Names:
         if inner in self._full_names and not self._is_shadowed(module, name):
             return OtherModule(inner)
         return self.resolve(self.module(module), name, hops)
+
+    def _may_give(self, source: Standard, hops: int) -> bool:
+        """Without this, a search through hundreds of star imports would parse their modules again for every name."""
+        if is_standard(source.module) or f"{source.module}.{source.name}" in self._full_names:
+            return True
+        names, starred = self._exports(source.module)
+        further = (Standard(each, source.name) for each in starred if hops)
+        return source.name in names or any(self._may_give(each, hops - 1) for each in further)
+
+    def _exports_of(self, name: str) -> tuple[set[str], list[str]]:
+        """The names that a module has, and the modules from which it imports all."""
+        try:
+            module = self.module(name)
+        except Unsuitable:
+            return set(), []
+        return {*module.bindings, *module.file.facts}, _starred(module)
 
     def _is_shadowed(self, package: str, name: str) -> bool:
         """As by `from .name import name`."""
@@ -194,10 +211,13 @@ def _imported(module: Module, statement: ast.stmt, name: str) -> Standard | None
     return None
 
 
+def _starred(module: Module) -> list[str]:
+    return [module.source_of(each) for each in module.bindings.get("*", []) if isinstance(each, ast.ImportFrom)]
+
+
 def _stars(module: Module, name: str) -> Iterator[Standard]:
     """The project's modules first."""
-    sources = [module.source_of(each) for each in module.bindings.get("*", []) if isinstance(each, ast.ImportFrom)]
-    sources.reverse()  # the last import wins
+    sources = reversed(_starred(module))  # the last import wins
     found = (Standard(source, name) for source in sorted(sources, key=is_standard))
     return (each for each in found if not is_standard(each.module) or _exists(each))
 

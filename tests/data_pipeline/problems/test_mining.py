@@ -17,6 +17,8 @@ import codexlab
 from codexlab.data_pipeline.problems.in_sandbox.exploring.domains import promised_errors, rules_for
 from codexlab.data_pipeline.problems.in_sandbox.exploring.mutants import split_mutants
 from codexlab.data_pipeline.problems.in_sandbox.exploring.varying import varied
+from codexlab.data_pipeline.problems.lifting import names
+from codexlab.data_pipeline.problems.tracing.recordings import SourceFile
 from codexlab.eval.chat import program_from_reply
 from codexlab.eval.ranking.agreement import Examples
 from codexlab.problems.problem import TaskIds
@@ -448,3 +450,14 @@ def test_a_varied_value_keeps_its_type_and_a_mild_change_its_sign(value, is_bold
     assert type(new) is type(value)
     if type(value) in (int, float) and not is_bold:
         assert new * value >= 0
+
+
+def test_star_imports_are_searched_without_parsing_their_modules_again(monkeypatch):
+    files = {f"big.m{n}": f"def f{n}(): pass\n" for n in range(8)}
+    files["big"] = "".join(f"from {name} import *\n" for name in files)
+    parsed = []
+    monkeypatch.setattr(names, "_MODULES_AT_ONCE", 2)
+    monkeypatch.setattr(names, "parse_quietly", lambda text: parsed.append(text) or ast.parse(text))
+    known = names.Names({name: SourceFile(name, "big", text, {}, True) for name, text in files.items()})
+    assert [known.attribute("big", f"f{n}").module.file.module for n in range(8)] == [*files][:8]
+    assert len(parsed) < 4 * len(files)
