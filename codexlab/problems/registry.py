@@ -115,7 +115,7 @@ def problems_from(rows: Iterable[tuple[str, Row]]) -> Iterator[Problem]:
         problem = form.problem(row, place)
         for column in (each for each in _unrun_tests(row, form, problem) if each not in unrun):
             unrun.add(column)
-            warn(f"{place}: the tests in '{column}' are not run, here or in later rows. Scores may be too high.")
+            warn(f"{place}: the tests in '{column}' are not run, here or in later rows.")
         require(problem.task_id not in seen, f"{place}: the task_id '{problem.task_id}' is used twice. Rename one.")
         seen.add(problem.task_id)
         yield problem

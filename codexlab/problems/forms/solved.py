@@ -19,7 +19,7 @@ _ID = ("task_id", "question_id", "id")
 
 
 def is_solved(row: Row) -> bool:
-    return "canonical_solution" not in row and all(_column(row, names) for names in (_STATEMENT, _SOLUTION, TESTS))
+    return "prompt" not in row and all(_column(row, names) for names in (_STATEMENT, _SOLUTION, TESTS))
 
 
 def _column(row: Row, names: tuple[str, ...]) -> str:
