@@ -123,13 +123,13 @@ def test_a_cut_parquet_file_is_named(tmp_path):
 
 
 def test_a_column_that_is_not_set_changes_no_fingerprint(write_rows, humaneval, chains, read_rows, tmp_path):
-    later = dataclasses.make_dataclass("Later", [("origin", str, "")], bases=(Problem,), frozen=True)
+    later = dataclasses.make_dataclass("Later", [("added_later", str, "")], bases=(Problem,), frozen=True)
     assert later(**vars(humaneval[0])).to_row() == humaneval[0].to_row()
-    assert later(**vars(humaneval[0]), origin="mined").to_row()["origin"] == "mined"
+    assert later(**vars(humaneval[0]), added_later="set").to_row()["added_later"] == "set"
     rows = read_rows(chains / "problems.jsonl")[:2]
     path = write_rows("p.jsonl", rows)
     fingerprint = load_problem_set(path).fingerprint()
     codexlab.import_problems(path, tmp_path / "out")
-    write_rows("p.jsonl", [row | {"origin": None} for row in rows])
+    write_rows("p.jsonl", [row | {"added_later": None} for row in rows])
     assert load_problem_set(path).fingerprint() == fingerprint
     assert codexlab.import_problems(path, tmp_path / "out").reused

@@ -110,7 +110,7 @@ def test_tracing_and_grading_shard_over_the_same_executors(cli, slurm, tmp_path,
             assert cli(*arguments, "--executor", executor, "--out", tmp_path / name / executor)[0] == 0
         here, there = ((tmp_path / name / each / f"{name}.jsonl").read_text() for each in ("local", "slurm"))
         assert here and here == there
-    assert (tmp_path / "submitted").read_text().count("#SBATCH --wait") == 4
+    assert (tmp_path / "submitted").read_text().count("#SBATCH --wait") == 5
 
 
 def test_slurm_with_a_stand_in_for_its_commands(cli, command, expected, slurm, tmp_path, monkeypatch):
