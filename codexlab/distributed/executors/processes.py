@@ -4,6 +4,7 @@ import contextlib
 import os
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, as_completed
 from typing import Any
@@ -20,6 +21,8 @@ def process_pool(workers: int) -> Iterator[RunAll]:
     # Unlike multiprocessing, loky neither forks a process that has threads nor runs the user's script again.
     import loky
 
+    # It replaces a worker that has grown, which a large shard causes and which costs nothing.
+    warnings.filterwarnings("ignore", "A worker was restarted", UserWarning, "loky")
     environment = dict.fromkeys(_THREAD_COUNTS, "1")
     pool = loky.ProcessPoolExecutor(workers, initializer=_end_with, initargs=(os.getpid(),), env=environment)
 

@@ -9,8 +9,8 @@ _folders: set[str] = set()
 
 
 def learn_host(*paths: str) -> None:
-    """Python's own folders, the working folder, these paths, and the kernel's build."""
-    for path in map(PurePosixPath, [*paths, *sys.path, sys.prefix, sys.base_prefix, os.getcwd()]):
+    """Python's own folders and codexlab's, the working folder, these paths, and the kernel's build."""
+    for path in map(PurePosixPath, [*paths, __file__, *sys.path, sys.prefix, sys.base_prefix, os.getcwd()]):
         if path.is_absolute() and len(path.parts) > 1:
             _marks.add(str(PurePosixPath(*path.parts[:3])) if len(path.parts) > 2 else f"{path}/")
             _folders.add(f"/{path.parts[1]}")

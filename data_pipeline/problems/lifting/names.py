@@ -122,14 +122,15 @@ class Names:
             return Definition(self.module(fact.module), there, fact.name)
         if not statements and name not in module.file.facts and hasattr(builtins, name):
             return None
-        if only and imports and not imports[0].name:
+        is_package = len(imports) == len(statements) and all(each.binds_package for each in imports)
+        if imports and (only or is_package) and not imports[0].name:
             return OtherModule(name if imports[0].binds_package else imports[0].module)
         if not fact.value and (fallback := _fallback(module, statements, len(imports))):
             return Definition(module, fallback, name)
         sources = imports if len(imports) == len(statements) else []
         sources = sources if statements else [each for each in _stars(module, name) if self._may_give(each, hops)]
         failure = Unsuitable("needs_other_modules" if imports or fact.module else "needs_module_state", name)
-        for source in sources if hops else []:
+        for source in (each for each in sources if hops and each.name):
             try:
                 if found := self.attribute(source.module, source.name, hops - 1):
                     return found

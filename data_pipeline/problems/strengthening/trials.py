@@ -64,6 +64,8 @@ def _run(request: Row, needs_numpy: bool, sandbox: Sandbox) -> Row:
         raise Unsuitable("too_slow", f"over {_LIMITS.cpu_seconds:g} seconds of CPU time")
     if execution.kind == "Outside":
         raise Unsuitable("depends_on_environment", execution.message)
+    if execution.kind == "SystemExit":
+        raise Unsuitable("needs_module_state", f"loading it calls {execution.message}, which cannot be lifted")
     if execution.failure:
         raise Unsuitable("reference_fails", execution.failure[:200])
     return dict(json.loads(execution.stdout))

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 import codexlab
 from codexlab.data_pipeline.problems.in_sandbox.exploring.domains import promised_errors, rules_for
 from codexlab.data_pipeline.problems.in_sandbox.exploring.mutants import split_mutants
+from codexlab.data_pipeline.problems.in_sandbox.exploring.subject import Subject
 from codexlab.data_pipeline.problems.in_sandbox.exploring.varying import varied
 from codexlab.data_pipeline.problems.lifting import names
 from codexlab.data_pipeline.problems.tracing.recordings import SourceFile
@@ -461,3 +462,14 @@ def test_star_imports_are_searched_without_parsing_their_modules_again(monkeypat
     known = names.Names({name: SourceFile(name, "big", text, {}, True) for name, text in files.items()})
     assert [known.attribute("big", f"f{n}").module.file.module for n in range(8)] == [*files][:8]
     assert len(parsed) < 4 * len(files)
+
+
+def test_a_package_that_several_imports_bind_is_that_package():
+    files = {"big": "import big.one\nimport big.two\nimport absent\nimport absent.inner\n", "big.one": ""}
+    known = names.Names({name: SourceFile(name, "big", text, {}, True) for name, text in files.items()})
+    assert [known.attribute("big", name) for name in ("big", "absent")] == [*map(names.OtherModule, ("big", "absent"))]
+
+
+def test_a_field_may_be_named_like_a_function_that_reads_the_outside():
+    subject = Subject("class Job:\n    input: str = 'a'\n\n    def size(self):\n        return len(self.input)\n")
+    assert subject.owner().size() == 1

@@ -175,6 +175,7 @@ def test_everything():
     scaled_root([1], 5), [undocumented(x) for x in range(9)]
     [by_method(year, method) for method in ("julian", "orthodox", "western") for year in range(1700, 1900)]
     [last_part(each) for each in ("a/b", sys.prefix, sys.executable, __file__)]
+    last_part(sys.modules["in_sandbox.recorder"].__file__)
     ledger = Ledger("Ann")
     ledger.book("rent", 700), ledger.balance("rent"), ledger.book("rent", 55), ledger.balance("rent")
     [Timed(text).width() for text in ("70..31", "2..900")]
@@ -259,7 +260,8 @@ def test_early_calls_crowd_out_no_later_ones(traced):
 
 def test_nothing_of_the_host_or_the_test_runner_reaches_the_dataset(traced, project):
     text = (traced["out"] / "problems.jsonl").read_text()
-    assert "last_part" in traced and not any(each in text for each in (sys.prefix, sys.base_prefix, project.name))
+    marks = sys.prefix, sys.base_prefix, project.name, "in_sandbox"
+    assert "last_part" in traced and not any(each in text for each in marks)
     counts = json.loads((traced["out"] / "manifest.json").read_text())["counts"]
     assert counts["own"]["kept"] == counts["kept"] and counts["candidates"] - counts["own"]["candidates"] < 3
 

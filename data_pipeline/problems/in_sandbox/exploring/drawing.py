@@ -106,7 +106,7 @@ class Drawer:
                 with contextlib.suppress(Unwritable):
                     if each is not type(None) or self._draws.random() < 0.2:
                         return self.draw(each, name, usage)
-            raise Unwritable(name)
+            raise Unwritable(name or str(kind))
         if base is typing.Literal:
             return literal(choose(inner))
         if kind is ARRAY or title == "ndarray":
@@ -171,7 +171,7 @@ class Drawer:
         )
         if kind in times:
             return literal(times[kind])
-        raise Unwritable(name)
+        raise Unwritable(name or str(kind))
 
     def number(self, kind: type, name: str = "") -> float:
         draws = self._draws

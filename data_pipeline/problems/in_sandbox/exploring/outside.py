@@ -51,6 +51,11 @@ class Guards(ast.NodeTransformer):
         self._local = outer
         return node
 
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        """A field may be called `input`, and annotated with anything."""
+        node.value = node.value and self.visit(node.value)
+        return node
+
     def visit_Name(self, node: ast.Name | ast.Attribute) -> ast.AST:
         root: ast.expr = node
         path: list[str] = []
