@@ -19,7 +19,9 @@ quickstart smoke: $(READY)
 	$(BIN)/codexlab run $@ --out runs/$@
 
 test: $(READY)-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	@# The tests start hundreds of processes, and Python may be set to cache no bytecode.
+	$(BIN)/python -m compileall -q codexlab data_pipeline eval train
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(READY)-dev
 	$(BIN)/ruff check .

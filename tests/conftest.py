@@ -1,5 +1,6 @@
 """Tiny tokenizers, models and data, all made on the spot: no test needs the network or outside files."""
 
+import gc
 import json
 import os
 import socket
@@ -23,6 +24,13 @@ from codexlab.tokenizer.loading import load_tokenizer
 
 hypothesis.settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
+gc.set_threshold(50_000)  # each full collection walks all of torch and transformers
+LONGEST_FILES = ("test_recipes.py", "test_back_ends.py", "test_executors.py", "test_training.py", "test_stage.py")
+
+
+def pytest_collection_modifyitems(items):
+    """The long files start first, so that neither worker is left to finish alone."""
+    items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
 
 
 @pytest.fixture

@@ -102,8 +102,12 @@ def test_tracing_and_grading_shard_over_the_same_executors(cli, slurm, tmp_path,
     samples = write_rows(
         "s.jsonl", [{"task_id": "HumanEval/23", "completion": f"    return {x}"} for x in (1, "len(string)")]
     )
+    (project := tmp_path / "project").mkdir()
+    (project / "cube.py").write_text(
+        'def volume(side):\n    """That of a cube with this side.\n\n    >>> volume(2)\n    8\n    """\n    return side**3\n'
+    )
     for name, arguments in {
-        "problems": ["problems", "trace", "module:difflib"],
+        "problems": ["problems", "trace", project],
         "verdicts": ["grade", samples],
     }.items():
         for executor in ("local", "slurm"):
