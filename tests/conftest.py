@@ -55,6 +55,14 @@ def snapshot():
 
 
 @pytest.fixture
+def tiny_project(tmp_path):
+    (folder := tmp_path / "project").mkdir()
+    docstring = "That of a cube with this side.\n\n    >>> volume(2)\n    8\n    "
+    (folder / "cube.py").write_text(f'def volume(side):\n    """{docstring}"""\n    return side**3\n')
+    return folder
+
+
+@pytest.fixture
 def cli(capsys):
     def run(*arguments):
         status = main([str(argument) for argument in arguments])

@@ -17,10 +17,14 @@ from codexlab.tokenizer.loading import load_tokenizer
 from codexlab.train.data import problem_data
 from codexlab.train.objectives import body_then_docstring
 
+# Half of `make smoke`'s work, which still teaches the model.
+SHORTER = {"codex.tokens": 600_000, "codex.batch_size": 4, "codex.micro_batch_size": 4, "problems.chains.count": 200}
+SHORTER |= {"filter.n": 6, "filter.max_new_tokens": 96, "evaluation.chains.count": 20, "evaluation.max_new_tokens": 96}
+
 
 @pytest.fixture(scope="module")
 def smoke(tmp_path_factory):
-    return codexlab.run_recipe("smoke", tmp_path_factory.mktemp("smoke"))
+    return codexlab.run_recipe(codexlab.load_recipe("smoke", SHORTER), tmp_path_factory.mktemp("smoke"))
 
 
 def test_codex_s_solves_unseen_chains_and_the_untrained_model_none(smoke):
@@ -84,7 +88,8 @@ def test_a_second_run_skips_every_stage_and_ends_with_the_table(smoke, cli):
         return {path: path.stat().st_mtime_ns for path in smoke.out.glob("*/**/*") if path.parent.name != "figures"}
 
     files = stages_files()
-    status, output, _ = cli("run", "smoke", "--out", smoke.out, "--workers", "1")
+    flags = (f"--{key}={value}" for key, value in SHORTER.items())
+    status, output, _ = cli("run", "smoke", *flags, "--out", smoke.out, "--workers", "1")
     assert status == 0 and "pass@1" in output and str(smoke.out / "codex-s" / "model") in output
     assert files == stages_files()
     assert json.loads((smoke.out / "summary.json").read_text()) == smoke.counts
@@ -102,14 +107,14 @@ def test_a_copied_run_redoes_only_what_is_missing_and_gets_the_same_bytes(smoke,
     redone = ["codex-s/model/model.safetensors", "eval/codex-s-t0.2/verdicts.jsonl", "corpus/train/00000.parquet"]
     for name in ("codex-s", "eval/codex-s-t0.2", "corpus"):
         shutil.rmtree(copy / name)
-    codexlab.run_recipe("smoke", copy)
+    codexlab.run_recipe(codexlab.load_recipe("smoke", SHORTER), copy)
     for name in [*redone, "codex/manifest.json", "filter/manifest.json"]:
         assert (copy / name).read_bytes() == (smoke.out / name).read_bytes()
 
 
 def test_a_changed_setting_redoes_its_stage_only_when_asked(smoke, tmp_path):
     copy = shutil.copytree(smoke.out, tmp_path / "copy")
-    recipe = codexlab.load_recipe("smoke", {"codex_d.epochs": 1})
+    recipe = codexlab.load_recipe("smoke", SHORTER | {"codex_d.epochs": 1})
     with pytest.raises(codexlab.CodexlabError, match=r"codex_d\.epochs was"):
         codexlab.run_recipe(recipe, copy)
     stages = codexlab.run_recipe(recipe, copy, overwrite=True).counts["stages"]
@@ -118,7 +123,9 @@ def test_a_changed_setting_redoes_its_stage_only_when_asked(smoke, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["gpt2", "quickstart"])
-def test_the_other_recipes_run_when_cut_down(name, tiny_model, codec, corpus, humaneval, write_rows, tmp_path):
+def test_the_other_recipes_run_when_cut_down(
+    name, tiny_model, codec, corpus, humaneval, tiny_project, write_rows, tmp_path
+):
     save_model(tiny_model("gpt2", codec), codec, tmp_path / "base")
     # A random model passes these: the prompt is already right, and the sample can only add to a comment.
     easy = {"prompt": humaneval[23].reference + "    #", "canonical_solution": " done\n", "signature": "def f():\n"}
@@ -129,7 +136,7 @@ def test_the_other_recipes_run_when_cut_down(name, tiny_model, codec, corpus, hu
         "corpus.benchmarks": [],
         "codex.tokens": 600,
         "codex.batch_size": 1,
-        "problems.projects": ["module:statistics"],
+        "problems.projects": [tiny_project],
         "problems.files": [problems],
         **{f"{stage}.max_new_tokens": 2 for stage in ("filter", "evaluation")},
         **{f"{stage}.epochs": 1 for stage in ("codex_s", "codex_d")},

@@ -7,19 +7,22 @@ import shutil
 
 import pytest
 import torch
+import yaml
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 import codexlab
 from codexlab import OptimConfig, TrainConfig, ValidationConfig
 from codexlab.problems.sets import load_problem_set
+from codexlab.settings.loading import PACKAGED
 from codexlab.train.data import problem_data
 
 # One launch does several runs, since starting takes longer than they do.
 DRIVER = """
 import os, pickle, sys
 import codexlab
-for config, out in pickle.loads(open(sys.argv[1], "rb").read()):
+for config, out, stage in pickle.loads(open(sys.argv[1], "rb").read()):
+    os.environ |= {"ACCELERATE_DEEPSPEED_ZERO_STAGE": stage} if stage else {}
     try:
         codexlab.train_model(config, out)
     except codexlab.CodexlabError as error:
@@ -65,12 +68,9 @@ def test_accumulation_reaches_the_weights_of_whole_batches(config, alone, tmp_pa
     assert_same_weights(codexlab.train_model(dataclasses.replace(config, micro_batch_size=1), tmp_path).out, alone.out)
 
 
-@pytest.mark.parametrize(
-    ("launcher", "name"), [("two-cpus", "DDP"), ("zero1", "ZeRO-1"), ("zero2", "ZeRO-2"), ("zero3", "ZeRO-3")]
-)
-def test_two_processes_reach_the_weights_of_one(
-    launch, launcher, name, config, alone, packed, codec, tmp_path, read_rows
-):
+@pytest.fixture(scope="module")
+def launched(launch, config, alone, packed, tmp_path_factory):
+    """Each launcher config's runs. ZeRO's stages share a launch, in which the driver sets each one's variable."""
     corpus = {"objective": "codex", "data": str(packed), "context_length": 16, "tokens": 240}
     runs = {
         "whole": config,
@@ -79,30 +79,52 @@ def test_two_processes_reach_the_weights_of_one(
         "bf16": dataclasses.replace(config, precision="bf16", gradient_checkpointing=True),
         "exploding": dataclasses.replace(config, optim=OptimConfig(learning_rate=1e30, warmup_steps=0)),
     }
-    cut_off_after_step_two(alone.out, tmp_path / "resumed")
-    (tmp_path / "runs").write_bytes(pickle.dumps([(each, tmp_path / key) for key, each in runs.items()]))
-    (tmp_path / "driver.py").write_text(DRIVER)
-    process = launch(tmp_path / "driver.py", tmp_path / "runs", config=launcher)
-    assert process.returncode == 0, process.stderr
-    assert process.stdout.count("refused: The loss or its gradient is not finite") == 2, process.stdout
-    assert "resuming after step 2" in process.stderr
+    root = tmp_path_factory.mktemp("launched")
+    (root / "driver.py").write_text(DRIVER)
+    codexlab.train_model(runs["corpus"], root / "corpus-alone")
+    for launchers in (["two-cpus"], ["zero3", "zero2", "zero1"]):
+        planned = []
+        for launcher in launchers:
+            cut_off_after_step_two(alone.out, root / launcher / "resumed")
+            stage = "" if launcher == launchers[0] else str(launcher_config(launcher)["deepspeed_config"]["zero_stage"])
+            planned += [(each, root / launcher / key, stage) for key, each in runs.items()]
+        (root / "runs").write_bytes(pickle.dumps(planned))
+        process = launch(root / "driver.py", root / "runs", config=launchers[0])
+        assert process.returncode == 0, process.stderr
+        assert process.stdout.count("refused: The loss or its gradient is not finite") == 2 * len(launchers)
+        assert process.stderr.count("resuming after step 2") == len(launchers)
+    return root
 
-    counts, in_bf16 = (
-        json.loads((tmp_path / key / "manifest.json").read_text())["counts"] for key in ("whole", "bf16")
-    )
+
+def launcher_config(name):
+    return yaml.safe_load((PACKAGED / "accelerate" / f"{name}.yaml").read_text())
+
+
+def test_the_zero_configs_differ_only_in_their_stage():
+    first, *others = (launcher_config(f"zero{stage}") for stage in (1, 2, 3))
+    for stage, other in enumerate(others, start=2):
+        assert other == first | {"deepspeed_config": first["deepspeed_config"] | {"zero_stage": stage}}
+
+
+@pytest.mark.parametrize(
+    ("launcher", "name"), [("two-cpus", "DDP"), ("zero1", "ZeRO-1"), ("zero2", "ZeRO-2"), ("zero3", "ZeRO-3")]
+)
+def test_two_processes_reach_the_weights_of_one(launched, launcher, name, config, alone, codec, read_rows):
+    folder = launched / launcher
+    counts, in_bf16 = (json.loads((folder / key / "manifest.json").read_text())["counts"] for key in ("whole", "bf16"))
     assert (counts["back_end"], counts["processes"]) == (name, 2)
     assert in_bf16["heldout_loss"] == pytest.approx(counts["heldout_loss"], abs=0.03)
-    assert AutoModelForCausalLM.from_pretrained(tmp_path / "bf16" / "model").dtype == torch.float32
+    assert AutoModelForCausalLM.from_pretrained(folder / "bf16" / "model").dtype == torch.float32
     norms = [
-        [row.get("grad_norm", 0) for row in read_rows(out / "metrics.jsonl")] for out in (alone.out, tmp_path / "whole")
+        [row.get("grad_norm", 0) for row in read_rows(out / "metrics.jsonl")] for out in (alone.out, folder / "whole")
     ]
     assert norms[1] == pytest.approx(norms[0], rel=1e-4)
-    back_on_one = codexlab.train_model(config, cut_off_after_step_two(tmp_path / "whole", tmp_path / "back")).out
-    for out in (tmp_path / "whole", tmp_path / "resumed", back_on_one):
+    back_on_one = codexlab.train_model(config, cut_off_after_step_two(folder / "whole", folder / "back")).out
+    for out in (folder / "whole", folder / "resumed", back_on_one):
         assert_same_weights(out, alone.out)
-    assert_same_weights(tmp_path / "corpus", codexlab.train_model(runs["corpus"], tmp_path / "corpus-alone").out)
+    assert_same_weights(folder / "corpus", launched / "corpus-alone")
 
-    model, loss = AutoModelForCausalLM.from_pretrained(tmp_path / "whole" / "model"), 0
+    model, loss = AutoModelForCausalLM.from_pretrained(folder / "whole" / "model"), 0
     heldout = problem_data(load_problem_set(config.data).problems, codec, config, 512).heldout
     for example in map(heldout.example, range(heldout.size)):
         labels = torch.tensor([(-100,) * len(example.context) + example.target])

@@ -98,16 +98,12 @@ def slurm(tmp_path, monkeypatch):
     monkeypatch.setenv("SUBMITTED", str(tmp_path / "submitted"))
 
 
-def test_tracing_and_grading_shard_over_the_same_executors(cli, slurm, tmp_path, write_rows):
+def test_tracing_and_grading_shard_over_the_same_executors(cli, slurm, tiny_project, tmp_path, write_rows):
     samples = write_rows(
         "s.jsonl", [{"task_id": "HumanEval/23", "completion": f"    return {x}"} for x in (1, "len(string)")]
     )
-    (project := tmp_path / "project").mkdir()
-    (project / "cube.py").write_text(
-        'def volume(side):\n    """That of a cube with this side.\n\n    >>> volume(2)\n    8\n    """\n    return side**3\n'
-    )
     for name, arguments in {
-        "problems": ["problems", "trace", project],
+        "problems": ["problems", "trace", tiny_project],
         "verdicts": ["grade", samples],
     }.items():
         for executor in ("local", "slurm"):
