@@ -19,12 +19,13 @@ from pathlib import Path
 
 import codexlab
 from codexlab.io.files import write_jsonl
+from codexlab.problems.problem import parse_quietly
 from codexlab.problems.sets import load_problem_set
 
 
 def _tree(program: str) -> str:
     try:
-        return ast.dump(ast.parse(program))
+        return ast.dump(parse_quietly(program))
     except SyntaxError:
         return program
 
