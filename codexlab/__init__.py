@@ -42,6 +42,7 @@ from codexlab.recipes.run import run_recipe
 from codexlab.report.datasets import show_problems
 from codexlab.report.page import write_report
 from codexlab.sampling.config import SamplingConfig
+from codexlab.sampling.generating import GenerateConfig, generate
 from codexlab.sampling.stage import sample
 from codexlab.sandbox.config import Limits
 from codexlab.scaling.fit import fit_scaling
@@ -65,6 +66,7 @@ __all__ = [
     "ExtendConfig",
     "FilterConfig",
     "FreshModelConfig",
+    "GenerateConfig",
     "GradeConfig",
     "ImportConfig",
     "InsecureProbeConfig",
@@ -99,6 +101,7 @@ __all__ = [
     "extend_tokenizer",
     "filter_problems",
     "fit_scaling",
+    "generate",
     "grade",
     "grade_docstrings",
     "grade_docstrings_by_proxy",

@@ -69,7 +69,8 @@ def grade(
             plain or gzipped, or a folder with samples.jsonl.
         out: The folder for verdicts.jsonl and scores.json.
         config: How to run and score.
-        problems: humaneval, humaneval+, mbpp, mbpp-sanitized, mbpp+, apps, a file or a folder; :SUBSET may follow.
+        problems: A benchmark, a file or a folder; :SUBSET may follow. The benchmarks are humaneval, humaneval+,
+            humaneval-infill, mbpp, mbpp-sanitized, mbpp+ and apps.
         overwrite: Replace output that was made from other settings or inputs.
     """
     config = config or GradeConfig()
@@ -103,7 +104,8 @@ def evaluate(
         model: A model's folder, a training run's folder, a name on the Hub, or its name on the server.
         out: The folder for samples.jsonl, verdicts.jsonl and scores.json.
         config: How to sample, run and score.
-        problems: humaneval, humaneval+, mbpp, mbpp-sanitized, mbpp+, apps, a file or a folder; :SUBSET may follow.
+        problems: A benchmark, a file or a folder; :SUBSET may follow. The benchmarks are humaneval, humaneval+,
+            humaneval-infill, mbpp, mbpp-sanitized, mbpp+ and apps.
         limit: Take only this many problems, from the start. The scores are labelled as a slice.
         overwrite: Replace output that was made from other settings or inputs.
     """
@@ -132,7 +134,7 @@ def _grade(path: Path, total: int, problems: ProblemSet, config: GradeConfig, sa
     forget_cache(out)
     limits = dataclasses.asdict(config.limits) | {"wall_seconds": config.limits.wall_limit}
     protocol = {**(sampling or {}), "isolation": isolation, "limits": limits}
-    protocol |= {"rule": config.rule, "extract_code": config.extract_code}
+    protocol |= {"rule": config.rule, "extract_code": config.extract_code or bool(protocol.get("chat"))}
     protocol["time_factor"] = max(problem.time_factor for problem in problems.problems)
     scores = score(Tally(read_samples(out / VERDICTS, problems.problems)), problems, config.k, protocol)
     write_json(out / SCORES, scores)

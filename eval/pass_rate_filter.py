@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from codexlab.eval.repeatability import Reruns, first_passes
-from codexlab.eval.samples import read_samples
+from codexlab.eval.samples import read_samples, sample_of
 from codexlab.eval.verdicts import GRADING_FILES, RunningConfig, forget_cache, grading_ahead, write_verdicts
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath, write_jsonl
@@ -127,7 +127,7 @@ class _Filter:
         self._problems = problems
         self._config = config
         self._folder = folder
-        self._reruns = Reruns(config, range(1, config.reruns + 1))
+        self._reruns = Reruns(config, range(1, config.reruns + 1), are_replies=config.chat)
 
     def sample_and_grade(self, source: Source) -> Row:
         problems = self._problems
@@ -183,12 +183,19 @@ class _Filter:
     def with_solutions(self, kept: list[Problem]) -> Iterator[Problem]:
         most = self._config.export_solutions
         _, held = self._passes(kept, most + _WITNESSES)
+        if self._config.chat:  # a reply's body may have leant on the rest of the reply
+            bodies = ((each, [self._body(each, reply) for reply in held[each.task_id]]) for each in kept)
+            held = Reruns(self._config, [0]).repeatable(bodies)
         for problem in kept:
             yield from [problem] if problem.canonical_solution.strip() else []
             texts = dict.fromkeys(text.rstrip() + "\n" for text in held[problem.task_id])
             further = [text for text in texts if text != problem.canonical_solution.rstrip() + "\n"][:most]
             for number, text in enumerate(further, start=1):
                 yield dataclasses.replace(problem, task_id=f"{problem.task_id}/sample{number}", canonical_solution=text)
+
+    @staticmethod
+    def _body(problem: Problem, reply: str) -> str:
+        return sample_of(problem, {"completion": reply}, extract_code=True).body
 
     def _passes(self, problems: list[Problem], most: int) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
         """By task id, its first passing completions, and those of them that pass every time."""

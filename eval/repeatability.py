@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from codexlab.eval.samples import read_samples
+from codexlab.eval.samples import read_samples, sample_of
 from codexlab.eval.verdicts import RunningConfig
 from codexlab.problems.problem import Problem
 from codexlab.sandbox.verification import verify
@@ -23,7 +23,8 @@ def first_passes(verdicts: Path, problems: Sequence[Problem], most: int) -> dict
 
 
 class Reruns:
-    def __init__(self, config: RunningConfig, seeds: Sequence[int]) -> None:
+    def __init__(self, config: RunningConfig, seeds: Sequence[int], are_replies: bool = False) -> None:
+        self._are_replies = are_replies
         self._config = config
         self._seeds = seeds
         self._holds: dict[tuple[str, bytes], bool] = {}
@@ -36,7 +37,8 @@ class Reruns:
 
         given = list(completions)
         new = [(problem, text) for problem, texts in given for text in texts if key(problem, text) not in self._holds]
-        programs = [(problem, problem.program(text)) for problem, text in new]
+        samples = (sample_of(problem, {"completion": text}, extract_code=self._are_replies) for problem, text in new)
+        programs = [(sample.problem, sample.code) for sample in samples]
         failures = verify(programs, self._seeds, self._config, self._config.limits)
         self._holds |= {key(*each): not failure for each, failure in zip(new, failures, strict=True)}
         return {

@@ -11,7 +11,7 @@ from codexlab.io.jsonl import Row, as_object, list_field, read_values, task_id_f
 from codexlab.io.progress import warn
 from codexlab.problems.index import ProblemIndex
 from codexlab.problems.problem import Problem
-from codexlab.problems.sample import Sample
+from codexlab.problems.sample import IS_REPLY, Sample
 
 _DEFINED = re.compile(r"^def\s+(\w+)", re.MULTILINE)
 
@@ -19,13 +19,15 @@ _DEFINED = re.compile(r"^def\s+(\w+)", re.MULTILINE)
 def read_samples(path: Path, problems: Sequence[Problem], extract_code: bool = False) -> Iterator[Sample]:
     index = ProblemIndex(problems)
     for place, row in _rows(path, problems, index):
-        problem = index.find(task_id_field(row, place), place)
-        is_whole = row.get("solution") is not None
-        text = text_field(row, "solution" if is_whole else "completion", place)
-        if extract_code:
-            yield Sample(problem, program_from_reply(text, problem), row, place)
-        else:
-            yield Sample(problem, text if is_whole else problem.program(text), row, place)
+        yield sample_of(index.find(task_id_field(row, place), place), row, place, extract_code)
+
+
+def sample_of(problem: Problem, row: Row, place: str = "", extract_code: bool = False) -> Sample:
+    is_whole = row.get("solution") is not None
+    text = text_field(row, "solution" if is_whole else "completion", place)
+    if extract_code or row.get(IS_REPLY) is True:
+        return Sample(problem, program_from_reply(text, problem), row, place)
+    return Sample(problem, text if is_whole else problem.program(text), row, place)
 
 
 def _rows(path: Path, problems: Sequence[Problem], index: ProblemIndex) -> Iterator[tuple[str, Row]]:

@@ -13,6 +13,7 @@ from pathlib import Path
 from codexlab.distributed.executors.config import ExecutorConfig
 from codexlab.distributed.executors.running import Runner
 from codexlab.distributed.executors.task import Task
+from codexlab.eval.samples import sample_of
 from codexlab.eval.verdict_cache import (
     CACHE,
     CACHE_FILES,
@@ -100,8 +101,7 @@ def grading_ahead(problems: Sequence[Problem], config: RunningConfig, folder: Pa
     def grade() -> None:
         with open_cache(folder) as cache, _verifier(config) as verifier:
             while not ended.wait(_SECONDS_BETWEEN_LOOKS):
-                drawn = ((problems[position], row) for position, rows in parts.new_samples() for row in rows)
-                samples = (Sample(problem, problem.program(row["completion"]), row) for problem, row in drawn)
+                samples = (sample_of(problems[position], row) for position, rows in parts.new_samples() for row in rows)
                 for _ in cache.verdicts(verifier, samples):
                     if ended.is_set():
                         return

@@ -13,6 +13,8 @@ from codexlab.io.errors import CodexlabError, require
 
 BYTE_LEVEL_SPACE = "Ġ"
 SENTENCEPIECE_SPACE = "▁"
+_UNMERGED = "\x01"  # no vocabulary joins it to what follows
+_LONE_SURROGATE = "A text holds a lone surrogate, which no tokenizer can encode. Remove it."
 _ROUND_TRIP_PROBE = "def f(x):\n    if x:\n\treturn ' '.join(x) , Y\n"
 
 
@@ -40,7 +42,7 @@ class Encoder:
         try:
             encodings = self._backend.encode_batch_fast(list(texts), add_special_tokens=False)
         except TypeError:
-            raise CodexlabError("A text holds a lone surrogate, which no tokenizer can encode. Remove it.") from None
+            raise CodexlabError(_LONE_SURROGATE) from None
         return [encoding.ids for encoding in encodings]
 
 
@@ -63,6 +65,21 @@ class Codec(Encoder):
             f"The tokenizer of '{name}' does not give code back as it was written. "
             "Use a model with a byte-level BPE or SentencePiece-style tokenizer.",
         )
+
+    def encode_inside(self, text: str) -> list[int]:
+        """For a text that follows another: SentencePiece puts a space before one that does not."""
+        if self.space == BYTE_LEVEL_SPACE:
+            return self.encode(text)
+        opening, ids = self.encode_batch([_UNMERGED, _UNMERGED + text])
+        return ids[len(opening) :]
+
+    def encode_with_special_tokens(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        """For what a chat template has written. Gives each token's start and end in the text too."""
+        try:
+            encoding = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        except TypeError:
+            raise CodexlabError(_LONE_SURROGATE) from None
+        return encoding["input_ids"], encoding["offset_mapping"]
 
     def decode_bytes(self, ids: Iterable[int]) -> bytes:
         table = self.token_bytes

@@ -1,13 +1,16 @@
 """Each command's name, and the function behind it."""
 
 import contextlib
+import dataclasses
 import functools
 import sys
 from collections.abc import Callable, Sequence
 
 import codexlab
+from codexlab.cli.configs import describe_configs, find_configs
 from codexlab.cli.doctor import describe_machine, doctor
 from codexlab.cli.reproduce import reproducer
+from codexlab.cli.usages import USAGES
 from codexlab.distributed.ranks import launched_processes, run_on_rank_zero
 from codexlab.eval.scores import read_scores
 from codexlab.eval.studies.temperature import temperature_curves
@@ -22,6 +25,7 @@ from codexlab.report.page import VIEWS
 from codexlab.report.scaling import fit_table
 from codexlab.report.tables import Table, breakdown_table, comparison_table, corpus_table, scores_table
 from codexlab.sampling.temperatures import temperature_folders
+from codexlab.train.command import TRAIN
 
 
 def _describe_scores(result: Result) -> str:
@@ -67,9 +71,10 @@ COMMANDS = {
     "problems filter": Command(codexlab.filter_problems),
     "problems export": Command(codexlab.export_problems),
     "problems show": Command(codexlab.show_problems, describe_shown),
-    "train": Command(codexlab.train_model, packaged="train"),
+    "train": TRAIN,
     "scaling run": Command(codexlab.run_scaling, _table_of(fit_table), packaged="scaling"),
     "scaling fit": Command(codexlab.fit_scaling, _table_of(fit_table)),
+    "generate": Command(codexlab.generate),
     "sample": Command(codexlab.sample),
     "grade": Command(codexlab.grade, _describe_scores),
     "evaluate": Command(codexlab.evaluate, _describe_scores),
@@ -96,8 +101,10 @@ COMMANDS = {
     ),
     "report": Command(codexlab.write_report),
     "reproduce": Command(reproducer(_run_step), lambda done: "\n".join(done["commands"]), packaged="reproduce"),
+    "configs": Command(find_configs, describe_configs),
     "doctor": Command(doctor, describe_machine),
 }
+COMMANDS |= {name: dataclasses.replace(COMMANDS[name], usage=usage) for name, usage in USAGES.items()}
 _SAMPLING: tuple[str, ...] = ("sample", "evaluate", "problems filter", "describe", "describe proxy")
 _SAMPLING += ("probe chains", "probe binding", "probe misalignment", "probe insecure")
 
@@ -128,7 +135,7 @@ def _dispatch(arguments: list[str]) -> None:
         if (name := " ".join(arguments[:length])) in COMMANDS:
             _run(name, COMMANDS[name], arguments[length:])
             return
-    given = [argument for argument in arguments if argument not in ("-h", "--help")]
+    given = [argument for argument in arguments if argument not in ("-h", "--help", "--help_all")]
     listed = [name for name in COMMANDS if name.split()[: len(given)] == given]
     if not listed:
         attempt = " ".join(given[: 2 if any(name.startswith(f"{given[0]} ") for name in COMMANDS) else 1])

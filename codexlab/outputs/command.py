@@ -3,12 +3,14 @@
 import dataclasses
 import inspect
 import json
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from codexlab.io.jsonl import Row
+from codexlab.io.jsonl import Row, to_line
 from codexlab.outputs.folder import Result
 from codexlab.settings.flags import parse_arguments
+from codexlab.settings.help import Usage
 
 
 def describe_counts(result: Result) -> str:
@@ -24,6 +26,16 @@ def describe_counts(result: Result) -> str:
     return "\n".join([*lines(result.counts, ""), ending])
 
 
+def _stream(pieces: Iterator[str]) -> None:
+    """A pipe gets the text exactly; a terminal gets no control characters, and a whole last line."""
+    is_terminal = sys.stdout.isatty()
+    for piece in pieces:
+        shown = "".join(letter for letter in piece if letter.isprintable() or letter in "\n\t")
+        print(shown if is_terminal else piece, end="", flush=True)
+    if is_terminal:
+        print()
+
+
 @dataclasses.dataclass(frozen=True)
 class Command:
     """A function as a command.
@@ -32,17 +44,20 @@ class Command:
     dotted flags; with `packaged`, a YAML file or the name of a config of that kind supplies their values first.
     """
 
-    function: Callable[..., Result | Row]
+    function: Callable[..., Result | Row | Iterator[str]]
     describe: Callable[[Any], str] = describe_counts
     packaged: str = ""
+    usage: Usage = Usage()
 
     @property
     def summary(self) -> str:
         return (inspect.getdoc(self.function) or "").partition("\n")[0]
 
     def run(self, prog: str, arguments: Sequence[str], quiet: bool = False) -> None:
-        keywords, as_json = parse_arguments(self.function, self.packaged, prog, arguments)
+        keywords, as_json = parse_arguments(self.function, self.packaged, prog, arguments, self.usage)
         result = self.function(**keywords)
-        if not quiet:
+        if isinstance(result, Iterator):
+            _stream(iter([to_line({"completion": "".join(result)})]) if as_json else result)
+        elif not quiet:
             figures = {"out": str(result.out), **result.counts} if isinstance(result, Result) else result
             print(json.dumps(figures) if as_json else self.describe(result))

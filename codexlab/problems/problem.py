@@ -54,6 +54,7 @@ class Problem:
     docstring_origin: str = ""
     added_examples: int | None = None
     requires: tuple[str, ...] = ()
+    suffix: str | None = None
 
     @property
     def method(self) -> str:
@@ -76,6 +77,9 @@ class Problem:
         return first[1] if first and self.cases is None else ""
 
     def program(self, completion: str) -> str:
+        if self.suffix is not None:
+            lacks_newline = "\n" in self.stops and not completion.endswith("\n")  # it was cut off there
+            return self.prompt + completion + "\n" * lacks_newline + self.suffix
         # With cases, the prompt is only the statement; before a program, it would break `from __future__`.
         return self.prompt + completion if self.cases is None else completion
 
@@ -185,9 +189,13 @@ def problem_from_row(row: Row, place: str) -> Problem:
     docstring = optional("docstring")
     more = _how_made(row, place) if row.get("origin") in (TRACED, MINED) else {}
     more |= {key: optional(key) for key in ("canonical_solution", "source", "license", "subset")}
-    if not (signature and docstring):
+    usual_stops: tuple[str, ...] = PAPER_STOPS
+    if row.get("suffix") is not None and cases is None:
+        more["suffix"] = text_field(row, "suffix", place)
+        usual_stops = ("\n",) if task_id.startswith("SingleLineInfilling/") else ()
+    elif not (signature and docstring):
         signature, docstring = split_prompt(prompt, entry_point, more.get("kind") == "method")
-    stops = PAPER_STOPS if row.get("stops") is None else tuple(list_field(row, "stops", place))
+    stops = usual_stops if row.get("stops") is None else tuple(list_field(row, "stops", place))
     require(all(stop and isinstance(stop, str) for stop in stops), f"{place}: 'stops' must list texts, none empty.")
     time_factor = row.get("time_factor") or 1
     require(

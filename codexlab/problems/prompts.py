@@ -3,12 +3,14 @@
 import ast
 import contextlib
 import dataclasses
+import itertools
 import re
 import textwrap
 from collections.abc import Sequence
 
 from codexlab.problems.problem import Problem, as_docstring, escape_docstring, parse_quietly
 from codexlab.tokenizer.codec import Codec
+from codexlab.tokenizer.infilling import require_sentinels
 
 # One of each kind of text that a tokenizer might join to the end of a prompt.
 _CONTINUATIONS = ("    x", "\n", "\t", " ", "x", "s", "0", "_", '"', "(", ")")
@@ -26,6 +28,23 @@ class Prompt:
 class Example:
     context: tuple[int, ...]
     target: tuple[int, ...]
+    masked: tuple[range, ...] = ()  # places in `target` that are read but not learnt: a conversation's later prompts
+
+    @classmethod
+    def where(cls, ids: Sequence[int], is_target: Sequence[bool]) -> "Example":
+        """The first token has nothing to be predicted from."""
+        first = is_target.index(True, 1)
+        runs = [[*run] for _, run in itertools.groupby(range(len(ids) - first), lambda at: is_target[first + at])]
+        return cls(tuple(ids[:first]), tuple(ids[first:]), tuple(range(run[0], run[-1] + 1) for run in runs[1::2]))
+
+    @property
+    def target_tokens(self) -> int:
+        return len(self.target) - sum(map(len, self.masked))
+
+    def parts(self) -> list[tuple[int, ...]]:
+        """The ids in runs that are masked and learnt in turn, the context first."""
+        cuts = [0, *(cut for run in self.masked for cut in (run.start, run.stop)), len(self.target)]
+        return [self.context, *(self.target[start:end] for start, end in itertools.pairwise(cuts))]
 
     @property
     def tokens_read(self) -> int:
@@ -45,6 +64,23 @@ def encode_example(codec: Codec, context: str, target: str) -> Example:
     whole = codec.encode(context + target)
     boundary = _shared_length(encode_prompt(codec, context).ids[len(codec.bos) :], whole)
     return Example(_with_start(codec, whole[:boundary]), (*whole[boundary:], codec.eos))
+
+
+def encode_pair(codec: Codec, prompt: str, completion: str) -> Example:
+    """For users' own examples: the loss starts at the first token that holds some of the completion."""
+    alone, whole = codec.encode_batch([prompt, prompt + completion])
+    boundary = _shared_length(alone, whole)
+    end = codec.tokenizer.eos_token
+    if completion.endswith(end):  # as some datasets spell it out
+        return encode_pair(codec, prompt, completion.removesuffix(end))
+    return Example(_with_start(codec, whole[:boundary]), (*whole[boundary:], codec.eos))
+
+
+def encode_gap(codec: Codec, prefix: str, suffix: str) -> Prompt:
+    """It needs no token healing, since training cuts gaps between any two characters."""
+    return Prompt(
+        (*codec.bos, *require_sentinels(codec).around(codec.encode(prefix), codec.encode_inside(suffix))), b""
+    )
 
 
 def _with_start(codec: Codec, ids: Sequence[int]) -> tuple[int, ...]:

@@ -13,6 +13,7 @@ from codexlab.problems.forms.code_contests import code_contests_candidate, code_
 from codexlab.problems.forms.conversion import ImportOptions
 from codexlab.problems.forms.humaneval import humaneval_problem, humaneval_rows
 from codexlab.problems.forms.humaneval_plus import humaneval_plus_problem, is_humaneval_plus
+from codexlab.problems.forms.infilling import humaneval_infilling_rows
 from codexlab.problems.forms.leetcode import is_leetcode, leetcode_candidate, leetcode_problem
 from codexlab.problems.forms.mbpp import is_mbpp, is_mbpp_test, mbpp_candidate, mbpp_problem
 from codexlab.problems.forms.mbpp_plus import is_mbpp_plus, is_mbpp_plus_test, mbpp_plus_candidate, mbpp_plus_problem
@@ -74,6 +75,7 @@ class Form:
 BENCHMARKS = {
     "humaneval": Benchmark("HumanEval", shipped=humaneval_rows),
     "humaneval+": Benchmark("HumanEval+", {"path": "evalplus/humanevalplus"}),
+    "humaneval-infill": Benchmark("HumanEval, single-line infilling", shipped=humaneval_infilling_rows),
     "mbpp": Benchmark("MBPP", {"path": "google-research-datasets/mbpp", "name": "full"}),
     "mbpp-sanitized": Benchmark("MBPP, sanitized", {"path": "google-research-datasets/mbpp", "name": "sanitized"}),
     "mbpp+": Benchmark("MBPP+", {"path": "evalplus/mbppplus"}),

@@ -10,6 +10,7 @@ from codexlab.problems.problem import Problem, parse_quietly
 
 SAMPLES = "samples.jsonl"
 VERDICTS = "verdicts.jsonl"
+IS_REPLY = "chat"  # a sample with this key is a chat reply, which holds its program
 FinishReason = Literal["stop", "eos", "length", "prompt_too_long"]
 
 
@@ -39,7 +40,7 @@ class Sample:
         """What stands where the reference solution does."""
         problem = self.problem
         if problem.cases is None and self.code.startswith(problem.prompt):
-            return self.code.removeprefix(problem.prompt)
+            return self.code.removeprefix(problem.prompt).removesuffix(problem.suffix or "")
         if problem.signature:  # a whole program, which has a signature and perhaps a docstring of its own
             with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError, KeyError):
                 functions = {each.name: each for each in functions_in(self.code, parse_quietly(self.code))}

@@ -87,7 +87,7 @@ def load_problems(source: StrPath, limit: int | None = None) -> list[Problem]:
     """A benchmark's problems, or a file's. Large sets of cases stay on disk until they are run.
 
     Args:
-        source: humaneval, humaneval+, mbpp, mbpp-sanitized, mbpp+, apps, a file or a folder; :SUBSET may follow.
+        source: A benchmark such as humaneval, mbpp+ or apps, a file or a folder; :SUBSET may follow.
         limit: Take only this many, from the start.
     """
     return load_problem_set(source, limit).problems

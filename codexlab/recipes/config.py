@@ -48,7 +48,8 @@ class EvaluationPlan(EvaluateConfig):
     """Which models are scored, on what.
 
     Attributes:
-        problems: humaneval, humaneval+, mbpp, mbpp-sanitized, apps, a file or a folder; :SUBSET may follow.
+        problems: A benchmark, a file or a folder; :SUBSET may follow. The benchmarks are humaneval, humaneval+,
+            humaneval-infill, mbpp, mbpp-sanitized, mbpp+ and apps.
         chains: Score on synthetic chains instead; set any of its keys.
         limit: Take only this many problems, from the start.
         models: Any of base, codex and codex-s.

@@ -19,6 +19,7 @@ class SamplingConfig:
         max_new_tokens: The most tokens in a sample, not counting the prompt.
         stops: A sample is cut before the first of these. By default the problem's own: for a function, the paper's.
         one_shot: Repeat one of the statement's examples at the end of the prompt, as the paper does for APPS.
+        chat: Ask through the model's chat template, or a server's /chat/completions, and take the code from the reply.
         seed: With the task's id and the sample's number, it fixes each sample's random draws.
         precision: auto is bf16 on a GPU that has it, else fp32.
         memory_gb: Memory for the batch, beside the model's. By default 4 on a CPU, and 60% of what a GPU has free.
@@ -35,6 +36,7 @@ class SamplingConfig:
     max_new_tokens: int = 300
     stops: tuple[str, ...] | None = None
     one_shot: bool = False
+    chat: bool = False
     seed: int = 0
     precision: Precision = "auto"
     memory_gb: float | None = ignored_on_reuse(None)

@@ -5,7 +5,10 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
+from codexlab.problems.prompts import Prompt, encode_gap, encode_prompt
 from codexlab.problems.sample import Completion
+from codexlab.tokenizer.chat import ChatTemplate
+from codexlab.tokenizer.codec import Codec
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,6 +19,13 @@ class Request:
     text: str
     stops: Sequence[str]
     numbers: range
+    suffix: str | None = None  # the text after a gap
+    is_chat: bool = False  # the text is a user's message
+
+    def prompt(self, codec: Codec) -> Prompt:
+        if self.is_chat:
+            return Prompt(ChatTemplate(codec).prompt(self.text), b"")
+        return encode_prompt(codec, self.text) if self.suffix is None else encode_gap(codec, self.text, self.suffix)
 
     def generator(self, seed: int, number: int) -> random.Random:
         return random.Random(f"{seed} {number} {self.name}")

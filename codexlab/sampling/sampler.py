@@ -19,7 +19,9 @@ from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.decoder import PlainDecoder
 from codexlab.sampling.request import Request
 from codexlab.sampling.scheduler import Capacity, Scheduler
+from codexlab.tokenizer.chat import ChatTemplate
 from codexlab.tokenizer.codec import Codec
+from codexlab.tokenizer.infilling import find_sentinels
 from codexlab.tokenizer.loading import load_tokenizer
 
 _CPU_MEMORY_BYTES = 4 * 2**30
@@ -47,7 +49,7 @@ class Sampler:
             "Train the model with it first.",
         )
         self._model = model.eval()
-        self._codec = codec
+        self.codec = codec
         self._config = config
 
     @classmethod
@@ -58,26 +60,37 @@ class Sampler:
     def complete(
         self, requests: Sequence[Request], on_finish: Callable[[int], None] = lambda finished: None
     ) -> Iterator[list[Completion]]:
+        yield from self._scheduler(requests).run(requests, on_finish)
+
+    @torch.inference_mode()
+    def stream(self, request: Request) -> Iterator[str]:
+        yield from filter(None, self._scheduler([request]).stream(request))
+
+    def _scheduler(self, requests: Sequence[Request]) -> Scheduler:
         model = self._model
         config = self._config
         context = context_limit(model) or sys.maxsize
-        longest_prompt = max((len(self._codec.encode(request.text)) + 1 for request in requests), default=0)
+        longest_prompt = max((len(request.prompt(self.codec).ids) for request in requests), default=0)
         longest = min(context, longest_prompt + config.max_new_tokens)
         is_fast = shared_prefix.fits(model, longest)
         # The plain decoder holds the prompt in each row, and two copies while it reorders them.
         tokens_per_row = min(config.max_new_tokens, context) if is_fast else 2 * longest
         token_bytes = self._bytes_per_token()
         memory = self._memory_bytes()
-        row_bytes = tokens_per_row * token_bytes + 4 * 4 * len(self._codec.token_bytes)
+        row_bytes = tokens_per_row * token_bytes + 4 * 4 * len(self.codec.token_bytes)
         wanted = sum(min(len(request.numbers), _ROWS_A_PROMPT) for request in requests)
         rows = max(1, min(int(0.8 * memory / row_bytes), _MOST_ROWS[model.device.type], wanted))
         # Only the fast decoder can keep a fork waiting, so only it may take more samples than it has rows.
         capacity = Capacity(rows, rows * (_SAMPLES_A_ROW if is_fast else 1), int(0.2 * memory / token_bytes), context)
         decoder = shared_prefix.SharedPrefixDecoder(model, rows, tokens_per_row) if is_fast else PlainDecoder(model)
-        yield from Scheduler(decoder, self._codec, self._end_ids(), config, capacity).run(requests, on_finish)
+        return Scheduler(decoder, self.codec, self._end_ids(), config, capacity)
 
     def _end_ids(self) -> set[int]:
-        ids = {self._codec.eos}
+        ids = {self.codec.eos}
+        if self._config.chat:
+            ids.add(ChatTemplate(self.codec).end_of_turn)
+        if sentinels := find_sentinels(self.codec):
+            ids.add(sentinels.end)
         for holder in (self._model.config, getattr(self._model, "generation_config", None)):
             listed = getattr(holder, "eos_token_id", None)
             ids.update([listed] if isinstance(listed, int) else listed or [])

@@ -1,5 +1,6 @@
 """Keeps the batch full across prompts, and computes samples with the same history once."""
 
+import codecs
 import collections
 import dataclasses
 import random
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 import torch
 
 from codexlab.io.errors import require
-from codexlab.problems.prompts import Prompt, encode_prompt
+from codexlab.problems.prompts import Prompt
 from codexlab.problems.sample import PROMPT_TOO_LONG, Completion, FinishReason
 from codexlab.sampling.config import SamplingConfig, temperatures
 from codexlab.sampling.decoder import Branch, Decoder
@@ -59,10 +60,7 @@ class Scheduler:
         self._newest: Branch | None = None
 
     def run(self, requests: Iterable[Request], on_finish: Callable[[int], None]) -> Iterator[list[Completion]]:
-        upcoming = (
-            _Job(position, each, encode_prompt(self._codec, each.text), list(map(str.encode, each.stops)), each.numbers)
-            for position, each in enumerate(requests)
-        )
+        upcoming = (self._job(position, request) for position, request in enumerate(requests))
         jobs: collections.deque[_Job] = collections.deque()
         groups: list[_Group] = []
         while True:
@@ -75,6 +73,29 @@ class Scheduler:
                 return
             while jobs and len(jobs[0].finished) == len(jobs[0].request.numbers):
                 yield [completion for _, completion in sorted(jobs.popleft().finished.items())]
+
+    def stream(self, request: Request) -> Iterator[str]:
+        """One sample's text, as it grows. What may turn out to be a stop, or half a character, is held back."""
+        job = self._job(0, request)
+        length = len(job.prompt.ids)
+        context = self._capacity.context
+        require(length < context, f"The prompt has {length:,} tokens, and this model reads at most {context:,}.")
+        groups = self._advance([], self._admit(collections.deque(), iter([job]), [], lambda finished: None))
+        shown = 0
+        while groups:
+            written = groups[0].text[len(job.prompt.healing) :]
+            openings = (stop[:size] for stop in job.stops for size in range(len(stop)))
+            held = max((len(opening) for opening in openings if written.endswith(opening)), default=0)
+            text = codecs.getincrementaldecoder("utf-8")("replace").decode(written[: len(written) - held])
+            yield text[shown:]
+            shown = max(shown, len(text))
+            groups = self._advance(groups, [])
+        (finished,) = job.finished.values()
+        yield finished.completion[shown:]
+
+    def _job(self, position: int, request: Request) -> _Job:
+        stops = list(map(str.encode, request.stops))
+        return _Job(position, request, request.prompt(self._codec), stops, request.numbers)
 
     def _admit(
         self,

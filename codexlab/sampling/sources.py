@@ -7,6 +7,7 @@ from codexlab.io.jsonl import Row
 from codexlab.models.loading import model_fingerprint, resolve_precision
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.request import Completer
+from codexlab.tokenizer.loading import load_tokenizer
 
 
 class Source(Protocol):
@@ -24,7 +25,8 @@ class LocalModel:
         self.fingerprint = model_fingerprint(name)
 
     def protocol(self, config: SamplingConfig) -> Row:
-        return {"model": str(self._name), "precision": resolve_precision(config.precision)}
+        protocol = {"model": str(self._name), "precision": resolve_precision(config.precision)}
+        return protocol | {"has_chat_template": bool(load_tokenizer(self._name).chat_template)}
 
     def sampler(self, config: SamplingConfig) -> Completer:
         from codexlab.sampling.sampler import Sampler

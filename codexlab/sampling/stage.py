@@ -1,18 +1,20 @@
 """`sample`: draws the samples that a folder lacks, so that a run can be interrupted, or extended to a larger n."""
 
 import collections
+import dataclasses
 import functools
 from collections.abc import Sequence
 from pathlib import Path
 
 from codexlab.distributed.ranks import scatter, world_size
+from codexlab.io.errors import require
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.io.progress import Progress, warn
 from codexlab.outputs.folder import Output, Result, Reusable
 from codexlab.problems.problem import Problem
-from codexlab.problems.prompts import one_shot_prompt
-from codexlab.problems.sample import SAMPLES
+from codexlab.problems.prompts import chat_request, one_shot_prompt
+from codexlab.problems.sample import IS_REPLY, SAMPLES
 from codexlab.problems.sets import load_problem_set
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.request import Request
@@ -39,7 +41,8 @@ def sample(
         model: A model's folder, a training run's folder, a name on the Hub, or its name on the server.
         out: The folder for samples.jsonl.
         config: How to sample.
-        problems: humaneval, humaneval+, mbpp, mbpp-sanitized, apps, a file or a folder; :SUBSET may follow.
+        problems: A benchmark, a file or a folder; :SUBSET may follow. The benchmarks are humaneval, humaneval+,
+            humaneval-infill, mbpp, mbpp-sanitized, mbpp+ and apps.
         limit: Take only this many problems, from the start.
         overwrite: Replace output that was made from other settings or inputs.
     """
@@ -69,7 +72,7 @@ def write_samples(
     task_ids = [problem.task_id for problem in problems]
     store = Store(folder, task_ids, is_even=not wanted)
     missing = [
-        (position, _request(problem, config, range(store.count(position), least)))
+        (position, request_for(problem, config, range(store.count(position), least)))
         for position, (problem, least) in enumerate(zip(problems, wanted or [config.n] * len(problems), strict=True))
         if store.count(position) < least
     ]
@@ -97,13 +100,17 @@ def write_samples(
     return {**counts, "finish_reasons": dict(reasons.most_common()), "sampling": protocol}
 
 
-def _request(problem: Problem, config: SamplingConfig, numbers: range) -> Request:
-    text = one_shot_prompt(problem) if config.one_shot else problem.prompt
-    return Request(problem.task_id, text, _stops(problem, config), numbers)
+def request_for(problem: Problem, config: SamplingConfig, numbers: range) -> Request:
+    require(problem.suffix is None or not config.chat, f"{problem.task_id} is a gap, which is filled without --chat.")
+    if config.one_shot:
+        problem = dataclasses.replace(problem, prompt=one_shot_prompt(problem))
+    text = chat_request(problem) if config.chat else problem.prompt
+    return Request(problem.task_id, text, _stops(problem, config), numbers, problem.suffix, config.chat)
 
 
 def _stops(problem: Problem, config: SamplingConfig) -> tuple[str, ...]:
-    return problem.stops if config.stops is None else config.stops
+    usual = () if config.chat else problem.stops
+    return usual if config.stops is None else config.stops
 
 
 def _draw(source: Source | None, requests: dict[int, Request], config: SamplingConfig, folder: Path) -> None:
@@ -113,8 +120,9 @@ def _draw(source: Source | None, requests: dict[int, Request], config: SamplingC
     label = "sampling" if config.server or world_size() == 1 else f"sampling (each of {world_size()} processes)"
     with Progress(label, sum(len(request.numbers) for request in requests.values()), "samples") as progress:
         drawn = zip(sampler.complete(list(requests.values()), progress.advance), requests.items(), strict=True)
+        mark = {IS_REPLY: True} if config.chat else {}
         batches = (
-            (position, request.numbers.start, [{"task_id": request.name, **vars(each)} for each in completions])
+            (position, request.numbers.start, [{"task_id": request.name, **vars(each), **mark} for each in completions])
             for completions, (position, request) in drawn
         )
         add_part(folder, batches)

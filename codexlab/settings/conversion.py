@@ -6,11 +6,13 @@ import os
 import re
 import types
 import typing
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import yaml
 
 from codexlab.io.errors import CodexlabError, brief, require, suggest
+from codexlab.settings.suggestions import UnknownKey
 from codexlab.settings.yaml_limits import parse_yaml
 
 _WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
@@ -24,6 +26,14 @@ def alternatives(annotation: Any) -> tuple[Any, ...]:
 def list_type(annotation: Any) -> Any:
     """The annotation's `tuple[X, ...]`, if it allows one."""
     return next((option for option in alternatives(annotation) if typing.get_origin(option) is tuple), None)
+
+
+def dotted_keys(cls: type) -> Iterator[str]:
+    for name, annotation in typing.get_type_hints(cls).items():
+        yield name
+        wanted = alternatives(annotation)[0]
+        if isinstance(wanted, type) and dataclasses.is_dataclass(wanted):
+            yield from (f"{name}.{key}" for key in dotted_keys(wanted))
 
 
 def convert(annotation: Any, value: Any, key: str, default: Any = None) -> Any:
@@ -92,7 +102,8 @@ def _convert_section(cls: type, values: Any, key: str, default: Any) -> Any:
     annotations = typing.get_type_hints(cls)
     settings = {name: getattr(default, name, field.default) for name, field in fields.items()}
     for name, value in (values or {}).items():
-        require(name in fields, f"Unknown key '{prefix}{name}'. {suggest(str(name), fields)}")
+        if name not in fields:
+            raise UnknownKey(f"{prefix}{name}")
         settings[name] = convert(annotations[name], value, prefix + name, settings[name])
     for name, value in settings.items():
         require(value is not dataclasses.MISSING, f"{prefix}{name} is not set. Pass --{prefix}{name}.")

@@ -1,6 +1,7 @@
 """A typed, documented function's command line: its signature gives the flags, its docstrings the help."""
 
 import argparse
+import collections
 import dataclasses
 import inspect
 import json
@@ -9,9 +10,12 @@ import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NoReturn
 
-from codexlab.io.errors import CodexlabError, require, suggest
+from codexlab.io.errors import CodexlabError
+from codexlab.io.progress import warn
 from codexlab.settings.conversion import alternatives, convert, list_type
+from codexlab.settings.help import Usage, short_help
 from codexlab.settings.loading import load_config, packaged_configs
+from codexlab.settings.suggestions import likeliest_key
 
 _CONFIG_FILE = "config_file"
 
@@ -22,20 +26,32 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse_arguments(
-    function: Callable[..., object], packaged: str, prog: str, arguments: Sequence[str]
+    function: Callable[..., object], packaged: str, prog: str, arguments: Sequence[str], usage: Usage
 ) -> tuple[dict[str, Any], bool]:
     """The function's keyword arguments, and whether --json was given."""
     parser, flags = _parser(function, packaged, prog)
+    if {"-h", "--help"} & set(arguments):
+        print(short_help(parser, usage))
+        parser.exit()
     arguments = _join_numbers(arguments, flags)
+    _check_flags([each.partition("=")[0] for each in arguments if re.match(r"--\S*(=|$)", each)], flags)
     for index, argument in enumerate(arguments):
-        flag = argument.partition("=")[0]
         following = "".join(arguments[index + 1 : index + 2]).lower()
         if flags.get(argument) is bool and following not in ("true", "false"):
             arguments[index] += "=true"  # argparse would take the next word, even a positional one, as the value
-        require(not flag.startswith("--") or flag in flags, f"Unknown flag {flag}. {suggest(flag, flags)}")
     given = vars(parser.parse_intermixed_args(arguments))
     as_json = given.pop("json")
     return _keywords(function, packaged, given), as_json
+
+
+def _check_flags(given: Sequence[str], flags: Mapping[str, Any]) -> None:
+    for flag, times in collections.Counter(given).items():
+        if flag not in flags:
+            meant = likeliest_key(flag[2:], [each[2:] for each in flags])
+            advice = f"Did you mean '--{meant}'?" if meant else "--help_all lists the flags."
+            raise CodexlabError(f"Unknown flag {flag}. {advice}")
+        if times > 1 and typing.get_origin(flags[flag]) is tuple:
+            warn(f"only the last {flag} counts. To give several, write {flag} '[first, second]'.")
 
 
 def _keywords(function: Callable[..., object], packaged: str, given: dict[str, Any]) -> dict[str, Any]:
@@ -54,10 +70,14 @@ def _parser(
     function: Callable[..., object], packaged: str, prog: str
 ) -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     description = (inspect.getdoc(function) or "").partition("\nArgs:")[0]
-    parser = _Parser(prog, description=description, allow_abbrev=False, argument_default=argparse.SUPPRESS)
+    parser = _Parser(
+        prog, description=description, allow_abbrev=False, argument_default=argparse.SUPPRESS, add_help=False
+    )
+    parser.add_argument("-h", "--help", action="store_true", help="Show the main flags and an example.")
+    parser.add_argument("--help_all", action="help", help="Show this.")
     annotations = typing.get_type_hints(function)
     helps = _documented(function)
-    flags: dict[str, Any] = {"--help": None, "--json": None}
+    flags: dict[str, Any] = {"--help": None, "--help_all": None, "--json": None}
     positional = True
     for name, parameter in inspect.signature(function).parameters.items():
         positional = positional and name != "out" and parameter.kind is not parameter.KEYWORD_ONLY

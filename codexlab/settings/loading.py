@@ -13,7 +13,8 @@ import yaml
 from codexlab.io.errors import CodexlabError, first_line, require, suggest
 from codexlab.io.files import StrPath
 from codexlab.io.text import read_limited
-from codexlab.settings.conversion import convert
+from codexlab.settings.conversion import convert, dotted_keys
+from codexlab.settings.suggestions import UnknownKey, likeliest_key
 from codexlab.settings.yaml_limits import LONGEST_YAML, parse_yaml
 
 T = TypeVar("T")
@@ -54,4 +55,18 @@ def load_config(cls: type[T], source: StrPath | None, kind: str, overrides: Mapp
             section[parent] = dict(section[parent]) if isinstance(section.get(parent), dict) else {}
             section = section[parent]
         section[last] = value
-    return typing.cast(T, convert(cls, values, ""))
+    try:
+        return typing.cast(T, convert(cls, values, ""))
+    except UnknownKey as unknown:
+        raise CodexlabError(f"{unknown} {_advice(unknown.key, list(dotted_keys(cls)))}") from None
+
+
+def _advice(key: str, keys: list[str]) -> str:
+    meant = likeliest_key(key, [*keys, "out"])
+    if meant == "out":
+        return "Give the output folder as --out."
+    if meant == key:
+        return f"Write it as a section: {key.replace('.', ': {')}: ...{'}' * key.count('.')}"
+    section = key.rpartition(".")[0]
+    siblings = [each.rpartition(".")[2] for each in keys if each.rpartition(".")[0] == section]
+    return f"Did you mean '{meant}'?" if meant else f"Choose from: {', '.join(sorted(siblings))}."

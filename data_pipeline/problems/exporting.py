@@ -28,7 +28,7 @@ from codexlab.problems.dataset import (
     storable,
 )
 from codexlab.problems.problem import HELDOUT, TRAIN, Problem
-from codexlab.problems.sample import VERDICTS
+from codexlab.problems.sample import IS_REPLY, VERDICTS
 from codexlab.problems.sets import load_problem_set, stage_file
 from codexlab.settings.checks import require_at_least
 from codexlab.tokenizer.loading import load_tokenizer
@@ -114,6 +114,7 @@ def _pairs(verdicts: Path, most: int) -> dict[str, list[tuple[str, str]]]:
     """A wrong answer teaches more than a syntax error or a sample that was cut off, so those come last."""
     groups: dict[str, dict[str, list[str]]] = collections.defaultdict(lambda: collections.defaultdict(list))
     for _, row in read_jsonl(verdicts):
+        require(not row.get(IS_REPLY), f"{verdicts} holds chat replies. Pairs come from a filter run without --chat.")
         is_wrong = row.get("failure") in ("AssertionError", "wrong_answer") and row.get("finish_reason") != "length"
         texts = groups[row["task_id"]]["passing" if row["passed"] else "wrong" if is_wrong else "broken"]
         text = row["completion"].rstrip() + "\n"

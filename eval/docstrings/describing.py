@@ -44,6 +44,7 @@ class DescribeConfig(SamplingConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_one_temperature(self)
+        require(not self.chat, "chat cannot be set here: Codex-D continues code.")
 
 
 def describe(

@@ -51,7 +51,7 @@ def read_usage(usage):
 @pytest.mark.parametrize("command", RELEASED["usage"])
 def test_a_command_keeps_its_flags(command, cli, capsys):
     with pytest.raises(SystemExit):
-        cli(*command.split(), "--help")
+        cli(*command.split(), "--help_all")
     usage = " ".join(capsys.readouterr().out.partition("\n\n")[0].split()).removeprefix(f"usage: codexlab {command} ")
     flags, required, positional = read_usage(usage)
     released_flags, released_required, released_positional = read_usage(RELEASED["usage"][command])

@@ -49,7 +49,8 @@ class Client:
         return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
 
     def complete(self, body: Row, retries: int | None = None) -> Row:
-        return self._call("POST", "completions", body, self._retry(self._retries if retries is None else retries))
+        path = "chat/completions" if "messages" in body else "completions"
+        return self._call("POST", path, body, self._retry(self._retries if retries is None else retries))
 
     def _retry(self, total: int, connect: int | None = None) -> urllib3.Retry:
         return urllib3.Retry(

@@ -9,7 +9,7 @@ from codexlab.outputs.fingerprints import digest, pretrained_digest
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.server.client import Client, Refused
 from codexlab.sampling.server.replies import read_reply
-from codexlab.sampling.server.sampler import ServerSampler
+from codexlab.sampling.server.sampler import ServerSampler, prompt_field
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer, locate_pretrained
 
@@ -31,13 +31,14 @@ class ServedModel:
         self._name = name
         self._client = Client(config)
         listed = self._client.served_models()
-        self._fields = self._fullest_request(listed)
+        self._fields = self._fullest_request(listed, config.chat)
         served = next((each for each in listed if name in (each.get("id"), *(each.get("aliases") or ()))), None)
         if served is None and len(listed) == 1:
             (served,) = listed
             warn(f"the server calls its one model {served.get('id')!r}; it is taken to be '{name}'")
         self._served = {key: (served or {}).get(key) for key in ("id", "root", "meta")}
-        self._codec = self._matching_codec(config.tokenizer)
+        self._has_chat_template = config.chat
+        self._codec = None if config.chat else self._matching_codec(config.tokenizer)
         weights = pretrained_digest(locate_pretrained(name)) if Path(name).is_dir() else name
         self.fingerprint = digest([weights, self._served, self._codec and self._codec.specification()])
 
@@ -47,18 +48,21 @@ class ServedModel:
             "precision": "the server's",
             "server": self._client.url,
             "served_model": self._served["id"],
-            "prompts": "token ids" if self._codec else "text",
+            "prompts": "messages" if config.chat else "token ids" if self._codec else "text",
+            "has_chat_template": self._has_chat_template,
         }
 
     def sampler(self, config: SamplingConfig) -> ServerSampler:
         return ServerSampler(self._client, self._fields, self._codec, config)
 
-    def _fullest_request(self, listed: list[Row]) -> Row:
+    def _fullest_request(self, listed: list[Row], is_chat: bool) -> Row:
         """The fields that every request carries: as many as this server accepts."""
         for dialect in _DIALECTS:
             fields = {"model": self._name, **dialect}
+            if is_chat and dialect:
+                fields["logprobs"] = True
             try:
-                read_reply(self._client.complete({**fields, "prompt": _PROBE, "max_tokens": 1}))
+                read_reply(self._client.complete({**fields, **prompt_field(_PROBE, is_chat), "max_tokens": 1}))
             except Refused as refusal:
                 if dialect and refusal.status in (400, 422):
                     continue
@@ -78,6 +82,7 @@ class ServedModel:
                 raise
             fault = f"no tokenizer was found for '{self._name}' (see --tokenizer)"
         else:
+            self._has_chat_template = bool(codec.tokenizer.chat_template)
             if self._writes_on_demand(codec):
                 return codec
             fault = f"the server takes no token ids or logit_bias, or '{tokenizer or self._name}' is not its tokenizer"

@@ -7,8 +7,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from codexlab.io.errors import require
 from codexlab.io.jsonl import Row
-from codexlab.problems.prompts import Prompt, encode_prompt
+from codexlab.problems.prompts import Prompt
 from codexlab.problems.sample import PROMPT_TOO_LONG, Completion, FinishReason
 from codexlab.sampling.config import SamplingConfig, temperatures
 from codexlab.sampling.request import Request
@@ -46,7 +47,8 @@ class ServerSampler:
             threads.shutdown(wait=False, cancel_futures=True)
 
     def _submit(self, threads: ThreadPoolExecutor, request: Request) -> Iterator[Future[Completion]]:
-        prompt = encode_prompt(self._codec, request.text) if self._codec else None
+        require(self._codec or request.suffix is None, "A gap goes to a server as token ids. Pass --tokenizer.")
+        prompt = request.prompt(self._codec) if self._codec else None
         future = None
         for number in request.numbers:
             if future is None or self._temperature:  # greedy samples are all the same
@@ -92,7 +94,7 @@ class ServerSampler:
         return self._codec.decode_bytes(ids[len(prompt.ids) :])[len(prompt.healing) :].decode(errors="replace")
 
     def _continue(self, prompt: list[int] | str, budget: int, stops: Sequence[str], generator: random.Random) -> Reply:
-        body: Row = {"prompt": prompt, **({"stop": list(stops[:_MOST_STOPS])} if stops else {})}
+        body = prompt_field(prompt, self._config.chat) | ({"stop": list(stops[:_MOST_STOPS])} if stops else {})
         try:
             return self._ask({**body, "max_tokens": budget}, generator)
         except Refused as refusal:
@@ -103,6 +105,10 @@ class ServerSampler:
 
     def _ask(self, body: Row, generator: random.Random) -> Reply:
         return read_reply(self._client.complete({**self._fields, **body, "seed": generator.getrandbits(31)}))
+
+
+def prompt_field(prompt: list[int] | str, is_chat: bool) -> Row:
+    return {"messages": [{"role": "user", "content": prompt}]} if is_chat else {"prompt": prompt}
 
 
 def _is_too_long(refusal: Refused) -> bool:

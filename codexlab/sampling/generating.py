@@ -1,0 +1,74 @@
+"""`generate`: one completion, shown as it is written."""
+
+import dataclasses
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from codexlab.io.errors import require
+from codexlab.io.files import StrPath
+from codexlab.io.progress import say
+from codexlab.io.text import read_limited
+from codexlab.models.settings import Precision
+from codexlab.sampling.config import SamplingConfig
+from codexlab.sampling.request import Request
+
+_LONGEST_PROMPT = 10**7  # characters
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GenerateConfig:
+    """How the completion is drawn.
+
+    Attributes:
+        temperature: 0 is greedy.
+        top_p: The nucleus: the most likely tokens that together hold this much probability.
+        max_new_tokens: The most tokens to write.
+        stops: End before the first of these texts. By default, only at the end of the text.
+        chat: Put the prompt to the model as a user's message, through its chat template.
+        seed: Fixes the random draws.
+        precision: auto is bf16 on a GPU that has it, else fp32.
+    """
+
+    temperature: float = 0.2
+    top_p: float = 0.95
+    max_new_tokens: int = 300
+    stops: tuple[str, ...] = ()
+    chat: bool = False
+    seed: int = 0
+    precision: Precision = "auto"
+
+
+def generate(
+    model: StrPath,
+    prompt: StrPath | None = None,
+    config: GenerateConfig | None = None,
+    *,
+    suffix: StrPath | None = None,
+) -> Iterator[str]:
+    """Complete a prompt, a file or a gap, and give the text piece by piece as the model writes it.
+
+    Args:
+        model: A model's or an adapter's folder, a training run's folder, or a name on the Hub.
+        prompt: A text, or a file's path. By default, or as -, standard input.
+        config: How the completion is drawn.
+        suffix: The text after the gap, or its file. The model must have been trained to fill in the middle.
+    """
+    sampling = SamplingConfig(n=1, **vars(config or GenerateConfig()))
+    require(suffix is None or not sampling.chat, "A gap is filled without --chat. Leave out one of the two.")
+    require(prompt is not None or not sys.stdin.isatty(), "Give a prompt: a text, a file, or standard input.")
+    text = sys.stdin.read(_LONGEST_PROMPT) if prompt in (None, "-") else _text_of(prompt or "")
+    after = None if suffix is None else _text_of(suffix)
+    request = Request("generate", text, sampling.stops or (), range(1), after, sampling.chat)
+    from codexlab.sampling.sampler import Sampler
+
+    sampler = Sampler.load(model, sampling)
+    if sampler.codec.tokenizer.chat_template and not sampling.chat and suffix is None:
+        say("  this model has a chat template, which only --chat uses")
+    return sampler.stream(request)
+
+
+def _text_of(given: StrPath) -> str:
+    is_file = isinstance(given, os.PathLike) or os.path.isfile(given)
+    return read_limited(Path(given), _LONGEST_PROMPT) if is_file else os.fspath(given)
