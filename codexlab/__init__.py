@@ -31,7 +31,7 @@ from codexlab.eval.verdict import Verdict
 from codexlab.eval.verifier import Verifier
 from codexlab.eval.verl import compute_score
 from codexlab.io.errors import CodexlabError
-from codexlab.models.settings import FreshModelConfig
+from codexlab.models.settings import FreshModelConfig, LoraConfig
 from codexlab.outputs.folder import Result
 from codexlab.outputs.version import VERSION as __version__
 from codexlab.problems.chains import ChainsConfig, make_chains
@@ -49,7 +49,7 @@ from codexlab.scaling.fit import fit_scaling
 from codexlab.scaling.run import ScalingConfig, run_scaling
 from codexlab.tokenizer.training import VocabularyConfig, train_tokenizer
 from codexlab.tokenizer.whitespace import ExtendConfig, extend_tokenizer
-from codexlab.train.config import OptimConfig, TrainConfig, TrainingSettings, ValidationConfig
+from codexlab.train.config import OptimConfig, PassAtKConfig, TrainConfig, TrainingSettings, ValidationConfig
 from codexlab.train.stage import train_model
 
 __all__ = [
@@ -71,10 +71,12 @@ __all__ = [
     "ImportConfig",
     "InsecureProbeConfig",
     "Limits",
+    "LoraConfig",
     "MineConfig",
     "MisalignmentProbeConfig",
     "OptimConfig",
     "PackConfig",
+    "PassAtKConfig",
     "Problem",
     "ProblemSources",
     "ProxyConfig",

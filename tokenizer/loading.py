@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from codexlab.io.errors import CodexlabError, first_line, require
-from codexlab.io.files import StrPath, publish, remove
+from codexlab.io.files import StrPath, publish, read_json, remove
 from codexlab.outputs.contents import require_intact
 from codexlab.outputs.manifest import is_unfinished, read_manifest
 
 # What `save_pretrained` writes for a tokenizer.
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
+_ADAPTER_CONFIG = "adapter_config.json"
 _SAVING = ".saving"
 TOKENIZER_OUTPUT = (*TOKENIZER_FILES, _SAVING)
 _SOMETIMES_SAVED = (
@@ -46,6 +47,28 @@ def locate_pretrained(name: StrPath) -> str:
     return str(folder)
 
 
+def adapter_base(location: str) -> str | None:
+    """The model that a peft adapter was trained on; None for anything but an adapter."""
+    if Path(location).is_dir():
+        file = Path(location, _ADAPTER_CONFIG)
+    else:
+        from transformers.utils import find_adapter_config_file
+
+        try:
+            file = Path(find_adapter_config_file(location) or "")
+        except (OSError, ValueError):  # loading it as a model will say why
+            return None
+    if not file.is_file() or any(file.parent.glob("model*.safetensors")):
+        return None
+    base = read_json(file).get("base_model_name_or_path")
+    require(
+        isinstance(base, str) and base and (Path(base).is_dir() or not base.startswith((".", "/"))),
+        f"The adapter in {location} needs its base model, and {base!r} is not there. "
+        f"Correct base_model_name_or_path in {file}.",
+    )
+    return str(base)
+
+
 def quiet_transformers() -> None:
     from transformers.utils import logging
 
@@ -56,6 +79,8 @@ def load_tokenizer(name: StrPath) -> Any:
     from transformers import AutoTokenizer
 
     location = locate_pretrained(name)
+    if (base := adapter_base(location)) and not _has_tokenizer(location):
+        return load_tokenizer(base)
     try:
         tokenizer = AutoTokenizer.from_pretrained(location, trust_remote_code=False)
     except Exception as error:  # the Hub client, json and the Rust parser each raise their own
@@ -68,6 +93,12 @@ def load_tokenizer(name: StrPath) -> Any:
         f"'{location}' has no tokenizer.json, which codexlab needs. Save the model's tokenizer there.",
     )
     return tokenizer
+
+
+def _has_tokenizer(location: str) -> bool:
+    from transformers.utils import has_file
+
+    return bool(has_file(location, "tokenizer_config.json"))
 
 
 @contextlib.contextmanager

@@ -3,10 +3,13 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
+from codexlab.distributed.accelerator import all_gather
+from codexlab.models.loading import context_limit
 from codexlab.problems.prompts import Example
 from codexlab.train.objectives import MASKED, pad_and_mask
 
@@ -36,6 +39,13 @@ def collate(examples: Sequence[Example], device: torch.device | str = "cpu") -> 
         attention_mask=None if attention_mask.all() else tensor(attention_mask[:, :-1]),
         labels=tensor(labels[:, first_target:]),  # no logits are computed for the masked columns
     )
+
+
+def deal(accelerator: Any, own: Sequence[Example], most: int, model: Any) -> tuple[list[Sequence[Example]], int]:
+    """This process's micro-batches, as many as every other's, and the target tokens of all processes."""
+    batches = micro_batches(own, most, context_limit(model) or 2**31, accelerator.device)
+    counts, targets = all_gather(accelerator, len(batches), sum(example.target_tokens for example in own))
+    return batches + [IDLE] * (int(counts.max()) - len(batches)), int(targets.sum())
 
 
 def micro_batches(

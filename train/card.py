@@ -10,18 +10,21 @@ from codexlab.outputs.token_shards import PackedTokens
 from codexlab.outputs.version import VERSION
 from codexlab.problems.sets import ProblemSet
 from codexlab.settings.identity import result_settings
-from codexlab.train.config import TrainConfig
+from codexlab.train.data import Data
 from codexlab.train.objectives import OBJECTIVES
+from codexlab.train.plan import Plan
+from codexlab.train.sources import Source
 
 _LIMITS = """\
 - What it writes may be wrong or insecure while looking right. Run its code only in a sandbox.
 - It may repeat parts of its training data, whose licences then apply. So does the licence of the model it started from.
-- It has seen no more than {context_length:,} tokens at once in this training, and no instructions to follow.
+- It has seen no more than {context_length:,} tokens at once in this training.
 - A held-out loss is not a pass rate; `codexlab evaluate` measures that. Nothing here checks the starting model's own
   training data against any benchmark."""
 
 
-def model_card(config: TrainConfig, counts: Row, source: PackedTokens | ProblemSet) -> str:
+def model_card(plan: Plan, counts: Row) -> str:
+    config = plan.config
     objective = OBJECTIVES[config.objective]
     is_from_hub = config.model is not None and not Path(config.model).exists()
     header = ["library_name: transformers", "pipeline_tag: text-generation", f"tags: [code, {config.objective}]"]
@@ -44,10 +47,12 @@ def model_card(config: TrainConfig, counts: Row, source: PackedTokens | ProblemS
         "---\n" + "\n".join(header) + "\n---",
         f"# {objective.title}",
         f"Trained from {start} with codexlab {VERSION}, by the recipe of Chen et al. 2021. "
-        f"It is not OpenAI's model. {objective.title}: {objective.purpose}",
+        f"It is not OpenAI's model. {objective.title}: {objective.purpose}"
+        + " It is asked through its chat template."
+        * plan.start.is_chat,
         table(["figure", "value"], figures),
         "## Data",
-        _data(config, counts, source),
+        *map(_data, config.data_names, plan.sources, plan.data),
         "## Settings",
         f"```json\n{json.dumps(settings, indent=2)}\n```",
         "## Limits",
@@ -61,14 +66,17 @@ def _short(path: str) -> str:
     return "/".join(Path(path).resolve().parts[1:][-2:])
 
 
-def _data(config: TrainConfig, counts: Row, source: PackedTokens | ProblemSet) -> str:
+def _data(name: str, source: Source, data: Data) -> str:
     text = (
-        f"{code(_short(config.data))} (fingerprint {source.fingerprint()[:16]}): "
-        f"{counts['train_sequences']:,} training sequences and {counts['heldout_sequences']:,} held out."
+        f"{code(_short(name) if Path(name.partition(':')[0]).exists() else name)} "
+        f"(fingerprint {source.fingerprint()[:16]}): "
+        f"{data.train.size:,} training sequences and {data.heldout.size:,} held out."
     )
     if isinstance(source, PackedTokens):
         return f"Packed source files, {text}"
-    left_out = "".join(f" Left out as {reason.replace('_', ' ')}: {n:,}." for reason, n in counts["dropped"].items())
+    text += "".join(f" Left out as {reason.replace('_', ' ')}: {count:,}." for reason, count in data.dropped.items())
+    if not isinstance(source, ProblemSet):
+        return f"Examples, {text}"
     licences = collections.Counter(problem.license or "unknown" for problem in source.problems)
-    rows = [[code(name), f"{count:,}"] for name, count in licences.most_common()]
-    return f"Problems, {text}{left_out}\n\n{table(['licence', 'problems'], rows)}"
+    rows = [[code(licence), f"{count:,}"] for licence, count in licences.most_common()]
+    return f"Problems, {text}\n\n{table(['licence', 'problems'], rows)}"

@@ -14,8 +14,10 @@ from codexlab.distributed.accelerator import on_main_process
 from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.files import atomic, partial_name, read_json, remove, write_json
 from codexlab.outputs.version import FORMAT_VERSION
+from codexlab.train.config import TrainConfig
 from codexlab.train.engine import MOMENTS, Engine, Kind
 from codexlab.train.files import CHECKPOINTS, METRICS, STEP_GLOB, checkpoint_path
+from codexlab.train.schedule import last_stable_step
 
 _STATE = "state.json"
 _PART_BYTES = 2**29  # the most that saving holds in memory, beside one tensor
@@ -27,19 +29,22 @@ class State:
     tokens: int = 0
     validations: list[dict[str, float]] = dataclasses.field(default_factory=list)
     best_step: int | None = None
+    decays_until: int | None = None  # under wsd, once the decay has begun: the length of the run that it is for
 
 
 class Checkpoints:
     """A folder of `step-N`, each enough to go on from, and `best-N`, the weights that such a state names."""
 
-    def __init__(self, accelerator: Any, run: Path, keep: int) -> None:
+    def __init__(self, accelerator: Any, run: Path, config: TrainConfig, steps: int) -> None:
         self._accelerator = accelerator
         self._run = run
         self._folder = run / CHECKPOINTS
-        self._keep = keep
+        self._keep = config.keep_checkpoints
+        self._planned_steps = steps
+        self.last_stable_step = last_stable_step(steps, config.optim)
 
     def latest(self) -> State:
-        return on_main_process(self._accelerator, lambda: self._state(max(self._steps(), default=0)))
+        return on_main_process(self._accelerator, lambda: self._state(max(self._usable_steps(), default=0)))
 
     def reader(self, series: str, step: int) -> Callable[[Kind, str], torch.Tensor]:
         folder = self._path(series, step)
@@ -58,6 +63,8 @@ class Checkpoints:
         return read
 
     def save(self, engine: Engine, state: State) -> None:
+        is_decaying = self.last_stable_step is not None and state.step > self.last_stable_step
+        state.decays_until = self._planned_steps if is_decaying else None
         self._write(self._path("step", state.step), engine, ["weights", *MOMENTS], state)
 
     def save_best(self, engine: Engine, state: State) -> None:
@@ -89,9 +96,13 @@ class Checkpoints:
         on_main_process(self._accelerator, lambda: require(not failure, message))
 
     def _prune(self, current: State) -> None:
-        steps = self._steps()[-self._keep :]
+        usable = self._usable_steps()
+        stable = [step for step in usable if step <= (self.last_stable_step or 0)]
+        steps = usable[-self._keep :] + stable[-1:]  # a longer run goes on from the last before the decay
         best = {state.best_step for state in [current, *map(self._state, steps)]}
-        wanted = {self._path("step", step) for step in steps} | {self._path("best", step) for step in best if step}
+        wanted = {self._path("step", step) for step in steps} | {
+            self._path("best", step) for step in best if step is not None
+        }
         for path in self._saved("step", ".partial") + self._saved("best", ".partial"):
             remove(path)
         for path in sorted({*self._saved("step"), *self._saved("best")} - wanted):
@@ -104,8 +115,15 @@ class Checkpoints:
         """Not a copy that the user keeps here under a name of their own."""
         return sorted(self._folder.glob(f"{series}-{STEP_GLOB}{suffix}"))
 
-    def _steps(self) -> list[int]:
-        return [int(path.name.removeprefix("step-")) for path in self._saved("step")]
+    def _usable_steps(self) -> list[int]:
+        """Under wsd, the folder may hold those of a run of another length."""
+        steps = [int(path.name.removeprefix("step-")) for path in self._saved("step")]
+        stable = self.last_stable_step
+        if stable is None:
+            return steps
+        return [
+            step for step in steps if self._state(step).decays_until == (self._planned_steps if step > stable else None)
+        ]
 
     def _state(self, step: int) -> State:
         if not step:

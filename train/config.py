@@ -1,9 +1,12 @@
 """A training run's settings. The optimiser and the schedule default to the paper's."""
 
 import dataclasses
+import os
+from typing import Literal
 
 from codexlab.io.errors import require
-from codexlab.models.settings import FreshModelConfig, Precision
+from codexlab.models.settings import FreshModelConfig, LoraConfig, Precision
+from codexlab.sandbox.config import Isolation
 from codexlab.settings.checks import require_at_least, require_at_most, require_fraction, require_positive
 from codexlab.settings.identity import ignored_on_reuse, input_path
 from codexlab.train.objectives import OBJECTIVES, ObjectiveName
@@ -11,18 +14,20 @@ from codexlab.train.objectives import OBJECTIVES, ObjectiveName
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OptimConfig:
-    """Adam with decoupled weight decay, a linear warm-up and a cosine decay.
+    """Adam with decoupled weight decay, a linear warm-up and a decay.
 
     Attributes:
-        learning_rate: The peak rate. By default the paper's for a model of this size, and for Codex-S and Codex-D a
-            tenth of the rate that their Codex was trained with.
+        learning_rate: The peak rate. By default the paper's for a model of this size, lowered for a small batch;
+            for Codex-S and Codex-D, a tenth of their Codex's; under LoRA, ten times as much.
         beta1: Adam's first beta.
         beta2: Adam's second beta.
         epsilon: Adam's epsilon.
         weight_decay: Applied to matrices, not to biases or norms.
         warmup_steps: Steps of linear warm-up.
-        final_rate_fraction: The share of the peak rate that the cosine ends at.
+        final_rate_fraction: The share of the peak rate that the decay ends at.
         max_grad_norm: Gradients are clipped to this norm.
+        schedule: cosine is the paper's. wsd holds the peak and then decays in a line, so the run can be made longer.
+        decay_fraction: Under wsd, the share of the steps that the decay takes.
     """
 
     learning_rate: float | None = None
@@ -33,11 +38,14 @@ class OptimConfig:
     warmup_steps: int = 175
     final_rate_fraction: float = 0.1
     max_grad_norm: float = 1.0
+    schedule: Literal["cosine", "wsd"] = "cosine"
+    decay_fraction: float = 0.2
 
     def __post_init__(self) -> None:
         require_positive(self, "learning_rate", "epsilon", "max_grad_norm")
         require_at_least(self, 0, "weight_decay", "warmup_steps")
-        require_fraction(self, "final_rate_fraction")
+        require_fraction(self, "final_rate_fraction", "decay_fraction")
+        require(self.schedule in ("cosine", "wsd"), f"schedule must be cosine or wsd, not {self.schedule!r}.")
         require(0 <= self.beta1 < 1 and 0 <= self.beta2 < 1, "beta1 and beta2 must be at least 0 and below 1.")
 
 
@@ -48,18 +56,51 @@ class ValidationConfig:
     Attributes:
         every_steps: Steps between measurements. By default a tenth of the run.
         max_sequences: The most held-out sequences to measure, spread evenly over the split.
-        fraction: For Codex-S and Codex-D, the share of problems held out.
-        patience: Codex-S and Codex-D stop after this many measurements with no new best, and keep the best model.
+        fraction: For Codex-S and Codex-D, the share of prompts held out.
+        patience: A run that keeps its best model stops after this many measurements with no new best.
+        keep: Which model to keep: the last, or the best by a measure. auto is the last for Codex, else heldout_loss.
     """
 
     every_steps: int | None = None
     max_sequences: int = 512
     fraction: float = 0.05
     patience: int = 3
+    keep: Literal["auto", "last", "heldout_loss", "pass_at_k"] = "auto"
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "every_steps", "max_sequences", "patience")
         require_fraction(self, "fraction")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PassAtKConfig:
+    """pass@k while training, from samples that run in the sandbox.
+
+    Attributes:
+        problems: Measure pass@k on these while training: a benchmark, a file or a folder, such as DIR:heldout.
+        limit: Take only this many problems, from the start.
+        every_steps: Steps between measurements. By default, as often as the held-out loss.
+        n: Samples for each problem.
+        k: The k of each pass@k. The first is the one that can choose the best model.
+        temperature: 0 is greedy.
+        max_new_tokens: The most tokens in a sample.
+        isolation: As for `grade`.
+    """
+
+    problems: str = input_path()
+    limit: int | None = None
+    every_steps: int | None = None
+    n: int = 4
+    k: tuple[int, ...] = (1,)
+    temperature: float = 0.2
+    max_new_tokens: int = 300
+    isolation: Isolation = ignored_on_reuse("auto")
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 1, "limit", "every_steps", "n", "max_new_tokens")
+        require_at_most(self, 10**6, "n", "max_new_tokens")
+        require_at_least(self, 0, "temperature")
+        require(self.k and 1 <= min(self.k) <= max(self.k) <= self.n, f"k must list numbers from 1 to n, {self.n}.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -74,7 +115,12 @@ class TrainingSettings:
         epochs: Train for this many passes over the data. With tokens too, the smaller wins; with neither, one pass.
         optim: The optimiser and the schedule.
         validation: The held-out loss.
-        precision: Of the arithmetic; weights stay in fp32. auto is bf16 on a GPU that has it, else fp32.
+        pass_at_k: Also measure pass@k along the way; set its problems.
+        lora: Train adapters instead of the whole model; set any of its keys.
+        fim_rate: The share of a corpus's files that are rearranged to teach filling in the middle, such as 0.5.
+        chat: Put problems and prompts to the model as a user's messages. Rows of messages always are.
+        chat_template: A Jinja file, or plain, to use instead of the model's own chat template.
+        precision: Of the arithmetic, and of frozen weights. auto is bf16 on a GPU that has it, else fp32.
         gradient_checkpointing: Save memory by computing activations twice.
         compile: Compile the model's blocks with torch.compile. On a CPU that needs a C++ compiler.
         checkpoint_minutes: Minutes between checkpoints. SIGTERM saves one too.
@@ -82,6 +128,7 @@ class TrainingSettings:
         device_tflops: The peak that flops_utilisation is a share of. By default a device's measured matmul rate.
         seed: Fixes the order of the data, and dropout.
         wandb_project: Also send the metrics to this Weights & Biases project.
+        tensorboard: Also write the metrics for TensorBoard, to tensorboard/ in the run's folder.
     """
 
     context_length: int = 2048
@@ -91,6 +138,11 @@ class TrainingSettings:
     epochs: float | None = None
     optim: OptimConfig = OptimConfig()
     validation: ValidationConfig = ValidationConfig()
+    pass_at_k: PassAtKConfig | None = None
+    lora: LoraConfig | None = None
+    fim_rate: float = 0.0
+    chat: bool = False
+    chat_template: str | None = input_path(None)
     precision: Precision = "auto"
     gradient_checkpointing: bool = ignored_on_reuse(False)
     compile: bool = ignored_on_reuse(False)
@@ -99,6 +151,7 @@ class TrainingSettings:
     device_tflops: float | None = ignored_on_reuse(None)
     seed: int = 0
     wandb_project: str | None = ignored_on_reuse(None)
+    tensorboard: bool = ignored_on_reuse(False)
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "context_length", "batch_size", "micro_batch_size", "tokens", "keep_checkpoints")
@@ -106,6 +159,8 @@ class TrainingSettings:
         require_positive(self, "epochs", "device_tflops")
         require_at_most(self, 10**7, "batch_size", "epochs")
         require_at_most(self, 10**18, "tokens")
+        require_fraction(self, "fim_rate")
+        require(self.pass_at_k or self.validation.keep != "pass_at_k", "validation.keep needs pass_at_k.problems.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -114,13 +169,16 @@ class TrainConfig(TrainingSettings):
 
     Attributes:
         objective: codex predicts every token of a corpus, codex-s a problem's solution, codex-d its docstring.
-        data: For codex, a folder from `corpus pack`; otherwise a file of problems or a stage's folder.
-        model: The model to start from: a folder, a training run's folder, or a name on the Hub.
+        data: For codex, a folder from `corpus pack`; else examples or problems, as a file, a folder or hf:NAME. A list
+            mixes several.
+        weights: Each entry of data's share of the sequences, such as 0.9,0.1. By default, by their sizes.
+        model: The model to start from: a model's, a run's or an adapter's folder, or a name on the Hub.
         fresh: Start from random weights instead; set any of its keys.
     """
 
     objective: ObjectiveName = "codex"
-    data: str = input_path()
+    data: str | tuple[str, ...] = input_path()
+    weights: tuple[float, ...] = ()
     model: str | None = input_path(None)
     fresh: FreshModelConfig | None = None
 
@@ -133,3 +191,13 @@ class TrainConfig(TrainingSettings):
         )
         is_supervised = OBJECTIVES[self.objective].is_supervised
         require(self.model or not is_supervised, f"model must be set: {self.objective} starts from a Codex.")
+        require(self.model or not self.lora, "lora adapts a trained model. Set model, or leave lora out.")
+        require(self.objective == "codex-s" or not self.chat, f"chat is for codex-s, not {self.objective}.")
+        names = self.data_names
+        require(names and len(set(names)) == len(names), "data must list at least one source, and none twice.")
+        require(len(self.weights) in (0, len(names)), f"weights must list {len(names)} numbers, as data does sources.")
+        require(min(self.weights, default=1) > 0, "weights must all be above 0.")
+
+    @property
+    def data_names(self) -> list[str]:
+        return list(map(os.fspath, self.data if isinstance(self.data, tuple | list) else [self.data]))

@@ -17,6 +17,7 @@ class Shape:
     layers: int
     width: int
     vocabulary: int
+    trained: int  # of the parameters; under LoRA, the adapters'
 
     @classmethod
     def of(cls, model: Any) -> "Shape":
@@ -25,16 +26,19 @@ class Shape:
         embeddings = {id(module.weight) for module in [*tables, head]}
         inner = sum(parameter.numel() for parameter in model.parameters() if id(parameter) not in embeddings)
         layers = getattr(model.config.get_text_config(), "num_hidden_layers", 0)
-        return cls(model.num_parameters(), inner, layers, head.weight.shape[1], head.weight.shape[0])
+        return cls(
+            model.num_parameters(), inner, layers, head.weight.shape[1], head.weight.shape[0], model.num_parameters()
+        )
 
     def flops(self, examples: Iterable[Example]) -> float:
         """Of the forward and backward passes. Padding, recomputation and attention to the future do not count."""
-        total = 0
+        per_weight = 6 if self.trained >= self.parameters else 4  # a frozen weight needs no gradient of its own
+        total = 0.0
         for example in examples:
             read = example.tokens_read
-            total += read * (self.non_embedding_parameters + self.layers * self.width * read)
-            total += len(example.target) * self.vocabulary * self.width
-        return 6.0 * total
+            total += read * (per_weight * self.non_embedding_parameters + 6 * self.layers * self.width * read)
+            total += per_weight * example.target_tokens * self.vocabulary * self.width
+        return total
 
     def memory_gib(self, config: TrainConfig, sequence: int, devices: int, uses_bf16: bool) -> dict[str, float]:
         """An estimate for one device, under each back end."""
@@ -50,7 +54,7 @@ class Shape:
             "ZeRO-3": (size + 16) / devices,
         }
         logits = {"ZeRO-3": 12 * tokens * self.vocabulary}  # the others take them a chunk at a time
-        return {
-            name: round((each * self.parameters + activations + logits.get(name, 0)) / 2**30, 2)
-            for name, each in bytes_a_parameter.items()
-        }
+        frozen = size * self.parameters if config.lora else 0
+        held = {name: each * self.trained + activations for name, each in bytes_a_parameter.items()}
+        held = {name: each + frozen / (devices if name == "ZeRO-3" else 1) for name, each in held.items()}
+        return {name: round((each + logits.get(name, 0)) / 2**30, 2) for name, each in held.items()}

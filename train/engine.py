@@ -20,25 +20,33 @@ class Engine(Protocol):
     name: str
 
     def measure(self, batch: Batch) -> torch.Tensor:
-        """The summed loss, without dropout or gradients."""
+        """The summed cross-entropy, without dropout or gradients."""
 
     def accumulate(self, batch: Batch, scale: float, is_last: bool) -> torch.Tensor:
-        """Add the gradient of `scale` times the summed loss, averaged over the processes, and return that loss."""
+        """Add the gradient of `scale` times the losses, averaged over the processes. Return `TargetLoss`'s two."""
 
     def step(self, learning_rate: float) -> float:
         """Clip and update. Returns the gradient's norm before clipping."""
 
     def tensors(self, kind: Kind) -> Iterator[tuple[str, torch.Tensor]]:
-        """Whole and in fp32, however they are held."""
+        """Of the trained parameters, whole and in fp32, however they are held."""
+
+    def whole_weights(self) -> contextlib.AbstractContextManager[object]:
+        """For as long as this is open, the model's parameters are whole on every device."""
 
     def resume(self, step: int, read: Callable[[Kind, str], torch.Tensor]) -> None:
-        """Take up the optimiser's state. The model had the weights before it was given to the engine."""
+        """Take up the trained weights and the optimiser's state."""
+
+
+def trained_parameters(model: Any) -> dict[str, Any]:
+    return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
 
 
 def adamw(model: Any, optim: OptimConfig) -> torch.optim.Optimizer:
+    parameters = trained_parameters(model).values()
     groups: list[dict[str, Any]] = [
-        {"params": [each for each in model.parameters() if each.dim() >= 2], "weight_decay": optim.weight_decay},
-        {"params": [each for each in model.parameters() if each.dim() < 2], "weight_decay": 0.0},
+        {"params": [each for each in parameters if each.dim() >= 2], "weight_decay": optim.weight_decay},
+        {"params": [each for each in parameters if each.dim() < 2], "weight_decay": 0.0},
     ]
     filled = [group for group in groups if group["params"]]
     return torch.optim.AdamW(filled, betas=(optim.beta1, optim.beta2), eps=optim.epsilon, fused=True)
@@ -53,7 +61,7 @@ class DDPEngine:
         self._uses_bf16 = uses_bf16
         self._max_norm = optim.max_grad_norm
         self._loss = TargetLoss(model.to(self._device))
-        self._parameters = dict(model.named_parameters())
+        self._parameters = trained_parameters(model)
         self._optimizer = adamw(model, optim)
         self._wrapped: Any = self._loss
         if accelerator.num_processes > 1:
@@ -66,14 +74,14 @@ class DDPEngine:
 
     @torch.no_grad()
     def measure(self, batch: Batch) -> torch.Tensor:
-        return self._forward(self._loss.eval(), batch)
+        return self._forward(self._loss.eval(), batch)[0]
 
     def accumulate(self, batch: Batch, scale: float, is_last: bool) -> torch.Tensor:
-        if not self._loss.model.training:
+        if not (self._loss.training and self._loss.model.training):
             self._wrapped.train()
         with contextlib.nullcontext() if is_last or self._wrapped is self._loss else self._wrapped.no_sync():
             loss = self._forward(self._wrapped, batch)
-            (loss * scale).backward()
+            (loss.sum() * scale).backward()
         return loss.detach()
 
     def step(self, learning_rate: float) -> float:
@@ -94,8 +102,12 @@ class DDPEngine:
             held = parameter if kind == "weights" else self._optimizer.state.get(parameter, {}).get(kind)
             yield name, torch.zeros_like(parameter) if held is None else held.detach()
 
+    def whole_weights(self) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
     def resume(self, step: int, read: Callable[[Kind, str], torch.Tensor]) -> None:
         for name, parameter in self._parameters.items():
+            parameter.data.copy_(read("weights", name))
             moments = {kind: read(kind, name).to(self._device, copy=True) for kind in MOMENTS}
             self._optimizer.state[parameter] = {"step": torch.tensor(float(step), device=self._device), **moments}
 

@@ -3,7 +3,10 @@
 from pathlib import Path
 
 METRICS = "metrics.jsonl"
-LINEAGE = "codexlab.json"  # in model/
+ADAPTER = "adapter"
+LINEAGE = "codexlab.json"  # this and the card are in model/ and adapter/
+CARD = "README.md"
+TENSORBOARD = "tensorboard"
 CHECKPOINTS = "checkpoints"
 WANDB_RUN = f"{CHECKPOINTS}/wandb.json"  # there, so that it lasts as long as the run can be resumed
 STEP_GLOB = "[0-9]" * 8

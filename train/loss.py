@@ -1,8 +1,11 @@
 """The loss on target tokens, with logits only where there is a target, a chunk at a time."""
 
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from codexlab.models.kernels.head_loss import head_loss
@@ -11,7 +14,9 @@ from codexlab.train.objectives import MASKED
 
 
 class TargetLoss(torch.nn.Module):
-    """The loss summed over a batch's targets. It is a module so that DDP and DeepSpeed see all of the forward pass.
+    """The cross-entropy and a mixture of experts' auxiliary loss, each summed over a batch's targets.
+
+    It is a module so that DDP and DeepSpeed see all of the forward pass.
 
     Args:
         model: Any Hugging Face causal model.
@@ -21,34 +26,52 @@ class TargetLoss(torch.nn.Module):
     def __init__(self, model: Any, must_call_head: bool = False) -> None:
         super().__init__()
         self.model: Any = model
-        self._must_call_head = must_call_head
         self._takes_positions = accepts(model, "position_ids")
-        self._takes_logits_to_keep = accepts(model, "logits_to_keep")
-        self._has_plain_head = _has_plain_head(model)
+        self._fuses_head = not must_call_head and _has_plain_head(model)
+        self._router_weight = getattr(model, "router_aux_loss_coef", None) or getattr(model, "aux_loss_coef", 0)
 
-    def forward(self, input_ids: torch.Tensor, mask: torch.Tensor | None, labels: torch.Tensor) -> torch.Tensor:
-        columns = labels.shape[1]
+    def forward(self, input_ids: Tensor, mask: Tensor | None, labels: Tensor) -> Tensor:
+        is_target = functional.pad(labels != MASKED, (input_ids.shape[1] - labels.shape[1], 0))
+        targets = labels[labels != MASKED]
         arguments: dict[str, Any] = {"input_ids": input_ids, "attention_mask": mask, "use_cache": False}
         if mask is not None and self._takes_positions:
             arguments["position_ids"] = (mask.cumsum(dim=1) - 1).clamp(min=0)
-        if not self._has_plain_head:
-            arguments |= {"logits_to_keep": columns} if self._takes_logits_to_keep else {}
-            logits = self.model(**arguments).logits[:, -columns:].float().flatten(0, 1)
-            return functional.cross_entropy(logits, labels.flatten(), ignore_index=MASKED, reduction="sum")
-        is_target = labels != MASKED
+        balances_experts = self._router_weight and self.training
+        if balances_experts:  # the experts' load must count no padding, on either side
+            is_read = is_target.flip(1).cumsum(1).flip(1) > 0
+            arguments |= {"attention_mask": is_read * (1 if mask is None else mask), "output_router_logits": True}
         head = self.model.get_output_embeddings()
-        hidden = self.model.base_model(**arguments)[0][:, -columns:][is_target]
-        if self._must_call_head:
-            return functional.cross_entropy(head(hidden).float(), labels[is_target], reduction="sum")
-        return head_loss(hidden, head.weight, labels[is_target])
+        with _feeding(head, lambda hidden: hidden[is_target], withhold=self._fuses_head) as chosen:
+            output = self.model(**arguments)
+        if self._fuses_head:
+            loss = head_loss(chosen[0], head.weight, targets)
+        else:
+            logits = output.logits[0] if chosen else output.logits[is_target]  # a model may never call its head
+            loss = functional.cross_entropy(logits.float(), targets, reduction="sum")
+        auxiliary = self._router_weight * len(targets) * output.aux_loss if balances_experts else torch.zeros_like(loss)
+        return torch.stack([loss, auxiliary.to(loss)])
+
+
+@contextlib.contextmanager
+def _feeding(head: Any, choose: Callable[[Tensor], Tensor], withhold: bool = False) -> Iterator[list[Tensor]]:
+    """The head gets only the chosen hidden states, as one sequence, or none at all. They are yielded too."""
+    chosen: list[Tensor] = []
+
+    def hook(module: Any, inputs: tuple[Tensor, ...]) -> Tensor:
+        chosen.append(choose(inputs[0]))
+        return chosen[-1][None, : 0 if withhold else None]
+
+    with head.register_forward_pre_hook(hook):
+        yield chosen
 
 
 @torch.no_grad()
 def _has_plain_head(model: Any) -> bool:
     """Whether the logits are one matmul away from the last hidden state; some models scale or cap them."""
     head = model.get_output_embeddings()
-    if not isinstance(head, torch.nn.Linear) or head.bias is not None or model.base_model is model:
+    has_adapter = hasattr(head, "lora_A")  # which adds nothing yet
+    if has_adapter or getattr(head, "bias", None) is not None:
         return False
-    arguments = {"input_ids": torch.arange(2, device=model.device)[None], "use_cache": False}
-    hidden = model.eval().base_model(**arguments)[0]
-    return hidden.shape[-1] == head.in_features and torch.equal(head(hidden), model(**arguments).logits)
+    with _feeding(head, lambda hidden: hidden[0]) as chosen:
+        logits = model.eval()(input_ids=torch.arange(2, device=model.device)[None], use_cache=False).logits
+    return bool(chosen) and torch.equal(head(chosen[0][None]).float(), logits.float())

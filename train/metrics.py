@@ -1,4 +1,4 @@
-"""metrics.jsonl, and a copy for Weights & Biases when the user asks for one."""
+"""metrics.jsonl, and copies for Weights & Biases and TensorBoard when the user asks for them."""
 
 import contextlib
 import dataclasses
@@ -13,7 +13,7 @@ from codexlab.io.files import read_json, write_json, write_jsonl
 from codexlab.io.jsonl import Row, read_jsonl, to_line
 from codexlab.io.progress import warn
 from codexlab.train.config import TrainConfig
-from codexlab.train.files import METRICS, WANDB_RUN, checkpoint_path
+from codexlab.train.files import METRICS, TENSORBOARD, WANDB_RUN, checkpoint_path
 
 
 class Metrics:
@@ -22,17 +22,23 @@ class Metrics:
         write_jsonl(path, _logged_until(folder, resumed_step))  # later steps will be taken, and logged, again
         self._file = path.open("a", encoding="utf-8")
         self._wandb = _start_wandb(folder, config) if config.wandb_project else None
+        self._tensorboard = _start_tensorboard(folder, resumed_step) if config.tensorboard else None
 
     def log(self, row: Row) -> None:
         self._file.write(to_line(row))
         self._file.flush()
         if self._wandb:
-            self._wandb.log(row, step=row["step"])
+            self._wandb.log(row)
+        if self._tensorboard:
+            for key in row.keys() - {"step"}:
+                self._tensorboard.add_scalar(key, row[key], row["step"])
 
     def close(self) -> None:
         self._file.close()
         if self._wandb:
             self._wandb.finish()
+        if self._tensorboard:
+            self._tensorboard.close()
 
 
 def _logged_until(folder: Path, step: int) -> Iterator[Row]:
@@ -58,4 +64,13 @@ def _start_wandb(folder: Path, config: TrainConfig) -> Any:
     if not saved.exists():
         write_json(saved, {"id": uuid.uuid4().hex[:16]})
     options |= {"id": read_json(saved)["id"], "resume": "allow", "allow_val_change": True}
-    return wandb.init(project=config.wandb_project, dir=folder, config=dataclasses.asdict(config), **options)
+    run = wandb.init(project=config.wandb_project, dir=folder, config=dataclasses.asdict(config), **options)
+    # wandb's own step can only rise, so it would drop the steps that a resumed run takes again.
+    run.define_metric("*", step_metric="step")
+    return run
+
+
+def _start_tensorboard(folder: Path, resumed_step: int) -> Any:
+    from torch.utils.tensorboard import SummaryWriter
+
+    return SummaryWriter(folder / TENSORBOARD, purge_step=resumed_step + 1 if resumed_step else 0)

@@ -5,10 +5,13 @@
     Codex-S     header, signature, docstring    the body
     Codex-D     header, signature, body         the docstring
 
-The prompts' text is in `problems/prompts.py`, which sampling and ranking share.
+Codex can also learn to fill in the middle, from windows whose files are rearranged. The prompts' text is in
+`problems/prompts.py`, which sampling and ranking share.
 """
 
 import dataclasses
+import itertools
+import random
 from collections.abc import Callable, Sequence
 from typing import Literal
 
@@ -18,6 +21,8 @@ from numpy.typing import NDArray
 from codexlab.outputs.token_shards import TokenStream
 from codexlab.problems.problem import Problem
 from codexlab.problems.prompts import Example, docstring_prompt, docstring_target
+from codexlab.tokenizer.codec import Codec
+from codexlab.tokenizer.infilling import require_sentinels
 
 ObjectiveName = Literal["codex", "codex-s", "codex-d"]
 MASKED = -100  # a label that is left out of the loss
@@ -27,6 +32,29 @@ def code_window(stream: TokenStream, index: int, length: int) -> Example:
     """Windows overlap by one token, so that every token but the first is a target once."""
     first, *rest = stream.read(index * length, length + 1).tolist()
     return Example(context=(first,), target=tuple(rest))
+
+
+def fill_in_the_middle(window: Example, codec: Codec, rate: float, generator: random.Random, length: int) -> Example:
+    """Each file in the window, with this probability, is cut at two characters and read as prefix, suffix, middle.
+
+    The loss is on all three (Bavarian et al. 2022). Where the window would overflow, the suffix is cut short.
+    """
+    sentinels = require_sentinels(codec)
+    ids: list[int] = []
+    for is_text, run in itertools.groupby(window.context + window.target, lambda token: bool(codec.token_bytes[token])):
+        tokens = list(run)
+        if is_text and generator.random() < rate:
+            text = codec.decode_bytes(tokens).decode(errors="ignore")  # a window's edge may cut a character
+            start, end = sorted(generator.randint(0, len(text)) for _ in range(2))
+            prefix, middle, suffix = map(codec.encode_inside, (text[:start], text[start:end], text[end:]))
+            room = length + 1 - len(ids) - len(middle) - 4  # beside the sentinels
+            if room >= 0:
+                prefix = prefix[max(0, len(prefix) - room) :]
+                tokens = [*sentinels.around(prefix, suffix[: room - len(prefix)]), *middle, sentinels.end]
+        elif not is_text and ids[-1:] == tokens[:1]:  # the middle's end has already ended the file
+            del tokens[0]
+        ids += tokens
+    return Example(tuple(ids[:1]), tuple(ids[1 : length + 1]))
 
 
 def docstring_then_body(problem: Problem) -> tuple[str, str] | None:
@@ -90,4 +118,6 @@ def pad_and_mask(examples: Sequence[Example]) -> tuple[NDArray[np.int64], NDArra
         ids[row, left_padding:end] = example.context + example.target
         attention_mask[row, :left_padding] = 0  # no target looks at the padding on its right
         labels[row, prompt_width:end] = example.target
+        for run in example.masked:
+            labels[row, prompt_width + run.start : prompt_width + run.stop] = MASKED
     return ids, attention_mask, labels

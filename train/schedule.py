@@ -1,4 +1,4 @@
-"""The learning rate: its peak from the model's size, and its value as a function of the step."""
+"""The learning rate: its peak from the sizes of the model and the batch, and its value as a function of the step."""
 
 import math
 
@@ -9,6 +9,7 @@ from codexlab.train.config import OptimConfig
 # Non-embedding parameters, and the rate of the GPT-3 model of that size.
 _GPT_LEARNING_RATES = {85e6: 6e-4, 300e6: 3e-4, 679e6: 2.5e-4, 2.5e9: 1.6e-4, 12e9: 1e-4}
 _LARGEST_BY_FORMULA = 42e6
+_PAPER_BATCH_TOKENS = 2**19
 
 
 def learning_rate_for_size(parameters: int) -> float:
@@ -23,8 +24,22 @@ def learning_rate_for_size(parameters: int) -> float:
     return math.exp(np.interp(math.log(parameters), sizes, rates))
 
 
+def batch_factor(tokens: float) -> float:
+    """Adam's rate goes with the square root of the batch (Malladi et al. 2022). The paper's rates are never raised."""
+    return min(1.0, math.sqrt(tokens / _PAPER_BATCH_TOKENS))
+
+
+def last_stable_step(steps: int, optim: OptimConfig) -> int | None:
+    """Up to here, a warm-up, stable, decay run is the start of any longer one. The last step may be a short batch."""
+    return steps - max(1, round(optim.decay_fraction * steps)) if optim.schedule == "wsd" else None
+
+
 def learning_rate_at(step: int, steps: int, peak: float, optim: OptimConfig) -> float:
     """The rate of step 1 to `steps`."""
+    stable = last_stable_step(steps, optim)
+    if stable is not None:
+        decayed = max(0, step - stable) / (steps - stable) if optim.decay_fraction else 0
+        return peak * min(1, step / max(optim.warmup_steps, 1)) * (1 - (1 - optim.final_rate_fraction) * decayed)
     if step <= optim.warmup_steps:
         return peak * step / optim.warmup_steps
     cosine = (1 + math.cos(math.pi * (step - optim.warmup_steps) / (steps - optim.warmup_steps))) / 2

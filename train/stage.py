@@ -2,33 +2,43 @@
 
 import contextlib
 import dataclasses
+import math
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from codexlab.io.errors import CodexlabError, require
-from codexlab.io.files import StrPath, atomic, write_json
+from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import say, warn
-from codexlab.models.loading import MODEL_FILES, model_fingerprint, resolve_precision, save_model
-from codexlab.outputs.folder import Output, Result
+from codexlab.models.adapters import ADAPTER_FILES
+from codexlab.models.loading import MODEL_FILES, model_fingerprint, resolve_precision
+from codexlab.outputs.fingerprints import digest
+from codexlab.outputs.folder import Output, Result, Reusable
 from codexlab.outputs.hub import Upload
-from codexlab.outputs.token_shards import PackedTokens
-from codexlab.problems.sets import ProblemSet, load_problem_set
-from codexlab.tokenizer.loading import locate_pretrained
-from codexlab.train.card import model_card
+from codexlab.problems.registry import benchmark_named
+from codexlab.problems.sets import load_problem_set
+from codexlab.sandbox.selftest import choose_isolation
+from codexlab.settings.identity import result_settings
+from codexlab.tokenizer.loading import locate_pretrained, tokenizer_files_in
 from codexlab.train.config import TrainConfig
-from codexlab.train.files import CHECKPOINT_FILES, CHECKPOINTS, LINEAGE, METRICS
+from codexlab.train.files import ADAPTER, CARD, CHECKPOINT_FILES, CHECKPOINTS, LINEAGE, METRICS
 from codexlab.train.metrics import Metrics
-from codexlab.train.objectives import OBJECTIVES
+from codexlab.train.sources import Source, open_sources
 
 if TYPE_CHECKING:  # they import torch
     from codexlab.train.loop import Trainer
     from codexlab.train.plan import Plan
 
-_CARD = "README.md"
 _WEIGHTS = ("model*.safetensors", "model.safetensors.index.json")
-_FILES = (*MODEL_FILES, f"model/{LINEAGE}", f"model/{_CARD}", METRICS, *CHECKPOINT_FILES)
+_FILES = (
+    *MODEL_FILES,
+    *(f"{folder}/{name}" for folder in ("model", ADAPTER) for name in (LINEAGE, CARD)),
+    *(f"{ADAPTER}/{name}" for name in ADAPTER_FILES),
+    *tokenizer_files_in(ADAPTER),
+    METRICS,
+    *CHECKPOINT_FILES,
+)
 
 
 def train_model(
@@ -45,8 +55,8 @@ def train_model(
 
     Args:
         config: What to train, on what, and how.
-        out: The folder for model/, checkpoints/ and metrics.jsonl. By default runs/OBJECTIVE.
-        dry_run: Only give the parameters, steps, FLOPs and memory. No weights are loaded and nothing is written.
+        out: The folder for model/, adapter/, checkpoints/ and metrics.jsonl. By default runs/OBJECTIVE.
+        dry_run: Only give the steps, FLOPs, memory and one example. No weights are loaded and nothing is written.
         devices: The number of devices that a dry run plans for. By default, the launched processes.
         push_to_hub: Also upload the model and its card to this repository on the Hub, such as me/codex-s.
         public: Let that repository be public. By default it is private.
@@ -55,31 +65,28 @@ def train_model(
     require(devices is None or dry_run, "devices is for --dry_run. To train on several, use `accelerate launch`.")
     require(devices is None or devices >= 1, "devices must be at least 1.")
     upload = Upload(push_to_hub, "model", public)
-    source = load_problem_set(config.data) if OBJECTIVES[config.objective].is_supervised else PackedTokens(config.data)
+    sources = open_sources(config)
     folder = Path("runs", config.objective) if out is None else Path(out)
+    from codexlab.train.launch import read_launch
     from codexlab.train.plan import make_plan
 
+    launch = read_launch(config)
+    launched = dataclasses.replace(config, precision=launch.precision)
     if dry_run:
-        plan = make_plan(config, source, with_weights=False)
+        plan = make_plan(launched, sources, with_weights=False)
         return Result(folder, {"dry_run": True, **plan.estimate(devices or int(os.environ.get("WORLD_SIZE", "1")))})
-    from codexlab.distributed.accelerator import is_launched_with, on_main_process, start_accelerator
+    from codexlab.distributed.accelerator import on_main_process, start_accelerator
     from codexlab.train.loop import Trainer
-    from codexlab.train.zero import zero_settings
 
     accelerator = start_accelerator()
-    if is_launched_with("DEEPSPEED"):
-        zero_settings()  # refused before the folder is touched
     with contextlib.ExitStack() as stack:
         outputs: list[Output] = []  # the main process's alone
 
-        def claim() -> Result | None:
-            inputs = {"data": source.fingerprint()}
-            reads = [config.data]
-            if config.model:
-                inputs["model"] = model_fingerprint(config.model)
-                reads.append(locate_pretrained(config.model))
-            outputs.append(stack.enter_context(Output(folder, "train", _FILES, config, inputs, overwrite, reads)))
-            return outputs[0].reused
+        def claim() -> tuple[Result | None, int]:
+            inputs, reads = _inputs(config, sources)
+            output = Output(folder, "train", _FILES, config, inputs, overwrite, reads, _reusable(config))
+            outputs.append(stack.enter_context(output))
+            return output.reused, output.revision
 
         def pushed(result: Result) -> Result:
             if accelerator.is_main_process:  # the others do not wait: it may outlast a collective's time limit
@@ -87,27 +94,60 @@ def train_model(
             return result
 
         on_main_process(accelerator, upload.prepare)
-        if reused := on_main_process(accelerator, claim):
+        reused, revision = on_main_process(accelerator, claim)
+        if reused:
             return pushed(reused)
         try:
-            plan = make_plan(config, source)
+            plan = make_plan(launched, sources, spill=folder if launch.shards_weights else None, revision=revision)
         except CodexlabError:
             on_main_process(accelerator, stack.close)  # puts the old model back before the launcher ends all ranks
             raise
         pinned = on_main_process(accelerator, lambda: _pin_learning_rates(plan, outputs[0]))
         plan = dataclasses.replace(plan, **pinned)
-        trainer = Trainer(accelerator, plan, folder)
+        trainer = Trainer(accelerator, plan, folder, launch.zero)
         on_main_process(accelerator, lambda: outputs[0].commit())
-        counts = _train(accelerator, trainer, plan, source, folder)
+        counts = _train(accelerator, trainer, plan, folder)
         return pushed(on_main_process(accelerator, lambda: outputs[0].finish(counts)))
+
+
+def _inputs(config: TrainConfig, sources: list[Source]) -> tuple[dict[str, str], list[StrPath]]:
+    """Their fingerprints, and their paths."""
+    from codexlab.train.start import chat_template_text
+
+    first, *others = (source.fingerprint() for source in sources)
+    inputs = {"data": digest([first, *others]) if others else first}
+    reads: list[StrPath] = [*config.data_names]
+    if config.model:
+        inputs["model"] = model_fingerprint(config.model)
+        reads.append(locate_pretrained(config.model))
+    if template := chat_template_text(config):
+        inputs["chat_template"] = digest(template)
+    if config.pass_at_k:
+        choose_isolation(config.pass_at_k.isolation)  # fails now rather than after the model is loaded
+        inputs["pass_at_k"] = load_problem_set(config.pass_at_k.problems, config.pass_at_k.limit).fingerprint()
+        if config.validation.keep == "pass_at_k" and benchmark_named(config.pass_at_k.problems.partition(":")[0]):
+            warn("the model is chosen on a benchmark's test problems, so its score on them will be too high.")
+    return inputs, reads
+
+
+def _reusable(config: TrainConfig) -> list[Reusable]:
+    """Until its decay, a warm-up, stable, decay run does not depend on its length."""
+    if config.optim.schedule != "wsd":
+        return []
+    settings = tuple(result_settings(config).keys() - {"tokens", "epochs"})
+    return [
+        Reusable(CHECKPOINT_FILES, settings, "tokens"),
+        Reusable(count="epochs", unset=1 if config.tokens is None else math.inf),
+    ]
 
 
 def _pin_learning_rates(plan: "Plan", output: Output) -> Row:
     return {name: output.pin(name, getattr(plan, name)) for name in ("learning_rate", "codex_learning_rate")}
 
 
-def _train(accelerator: Any, trainer: "Trainer", plan: "Plan", source: PackedTokens | ProblemSet, folder: Path) -> Row:
-    config = plan.config
+def _train(accelerator: Any, trainer: "Trainer", plan: "Plan", folder: Path) -> Row:
+    from codexlab.train.saving import save_result
+
     state = trainer.state
     counts = plan.counts()
     say(
@@ -117,32 +157,29 @@ def _train(accelerator: Any, trainer: "Trainer", plan: "Plan", source: PackedTok
     )
     if accelerator.is_main_process:
         (folder / CHECKPOINTS).mkdir(exist_ok=True)
-        with contextlib.closing(Metrics(folder, state.step, config)) as metrics:
+        with contextlib.closing(Metrics(folder, state.step, plan.config)) as metrics:
             trainer.run(metrics.log)
     else:
         trainer.run(lambda row: None)
 
     before = state.validations[0] if state.validations else {}
-    kept = trainer.kept_validation() or {}
-    if kept and kept["heldout_loss"] > before["heldout_loss"]:
+    kept = trainer.kept_validation()
+    if kept["step"] == 0:
+        warn("no step beat the starting model, so that is the one kept. Try a lower rate, or --validation.keep last.")
+    elif kept.get("heldout_loss", 0) > before.get("heldout_loss", math.inf):
         warn("training raised the held-out loss. The learning rate may be too high for this batch size.")
+    measures = dict.fromkeys(["heldout_loss", "bits_per_byte", *(name for name in before if name != "step")])
     counts |= {
         "back_end": trainer.engine.name,
         "processes": accelerator.num_processes,
-        "precision": resolve_precision(config.precision),
+        "precision": resolve_precision(plan.config.precision),
         "steps": state.step,
-        "step_kept": kept.get("step", state.step),
+        "step_kept": kept["step"],
         "tokens": state.tokens,
-        **{f"{name}_before": before.get(name) for name in ("heldout_loss", "bits_per_byte")},
-        **{name: kept.get(name) for name in ("heldout_loss", "bits_per_byte")},
+        **{f"{name}_before": before.get(name) for name in measures},
+        **{name: kept.get(name) for name in measures},
     }
-    model = trainer.final_model()
+    trainer.put_kept_weights()
     if accelerator.is_main_process:
-        with atomic(folder / "model") as partial:
-            save_model(model, plan.codec, partial)
-            write_json(
-                partial / LINEAGE, {"objective": config.objective, "codex_learning_rate": plan.codex_learning_rate}
-            )
-            card = model_card(config, counts, source)
-            (partial / _CARD).write_text(card, encoding="utf-8", errors="backslashreplace")
+        save_result(plan, counts, folder)
     return counts

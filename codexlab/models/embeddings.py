@@ -8,10 +8,11 @@ from codexlab.io.errors import require
 from codexlab.tokenizer.codec import Codec
 
 
-def grow_embeddings(model: Any, old: Codec, new: Codec) -> int:
-    """Start each new token as the mean of the old tokens that spelt it, and return how many there are.
+def grow_embeddings(model: Any, old: Codec, new: Codec, in_fp32: bool = False) -> list[int]:
+    """Start each new token as the mean of the old tokens that spelt it, and return their ids.
 
     Old rows stay bit for bit. A matrix with spare rows is not shrunk; new tokens that land in them are set too.
+    With `in_fp32`, matrices that gain rows are widened to fp32 first, so that no mean is rounded.
     """
     old_vocabulary = old.tokenizer.get_vocab()
     new_vocabulary = new.tokenizer.get_vocab()
@@ -24,11 +25,12 @@ def grow_embeddings(model: Any, old: Codec, new: Codec) -> int:
     if added and max(added) >= model.get_input_embeddings().num_embeddings:
         model.resize_token_embeddings(max(added) + 1, mean_resizing=False)
     output = model.get_output_embeddings()
-    tables = [model.get_input_embeddings().weight, output.weight, getattr(output, "bias", None)]
+    tables = [model.get_input_embeddings().weight, *output.parameters()]
+    for table in tables if added and in_fp32 else ():
+        table.data = table.data.float()
     with torch.no_grad():
         for token, piece in added.items():
             parts = [part.id for part in old.tokenizer.backend_tokenizer.model.tokenize(piece)] or [old.eos]
             for table in tables:
-                if table is not None:
-                    table[token] = table[parts].mean(dim=0)
-    return len(added)
+                table[token] = table[parts].mean(dim=0)
+    return sorted(added)

@@ -9,10 +9,17 @@ from typing import Any
 from codexlab.distributed.devices import host_memory_gib
 from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.files import StrPath
+from codexlab.models.adapters import merge_adapter
 from codexlab.models.settings import FreshModelConfig, Precision
-from codexlab.outputs.fingerprints import pretrained_digest
+from codexlab.outputs.fingerprints import digest, pretrained_digest
 from codexlab.tokenizer.codec import Codec
-from codexlab.tokenizer.loading import locate_pretrained, quiet_transformers, tokenizer_files_in
+from codexlab.tokenizer.loading import (
+    adapter_base,
+    load_tokenizer,
+    locate_pretrained,
+    quiet_transformers,
+    tokenizer_files_in,
+)
 
 _SAVED = (
     "config.json",
@@ -33,6 +40,8 @@ def _cannot_load(location: str, error: Exception) -> CodexlabError:
 
 def model_fingerprint(name: StrPath) -> str:
     location = locate_pretrained(name)
+    if base := adapter_base(location):
+        return digest([pretrained_digest(location), model_fingerprint(base)])
     if not Path(location).is_dir():
         from huggingface_hub import hf_hub_download
 
@@ -44,11 +53,16 @@ def model_fingerprint(name: StrPath) -> str:
 
 
 def load_model(name: StrPath, dtype: str = "float32") -> Any:
-    """Load in `dtype`, whatever the checkpoint was saved in: small updates vanish in bf16 weights."""
+    """Load in `dtype`, whatever the checkpoint was saved in: small updates vanish in bf16 weights.
+
+    An adapter is merged into its base model.
+    """
     from transformers import AutoModelForCausalLM
 
     quiet_transformers()
     location = locate_pretrained(name)
+    if base := adapter_base(location):
+        return _with_adapter(load_model(base, "float32" if dtype == "auto" else dtype), base, location)
     try:
         model, report = AutoModelForCausalLM.from_pretrained(
             location, dtype=dtype, trust_remote_code=False, output_loading_info=True
@@ -60,6 +74,18 @@ def load_model(name: StrPath, dtype: str = "float32") -> Any:
     return model
 
 
+def _with_adapter(model: Any, base: str, location: str) -> Any:
+    old, new = (Codec(load_tokenizer(each)) for each in (base, location))
+    if len(new.token_bytes) > len(old.token_bytes):
+        from codexlab.models.embeddings import grow_embeddings
+
+        grow_embeddings(model, old, new)
+    try:
+        return merge_adapter(model, location)
+    except Exception as error:  # peft, safetensors and torch each raise their own
+        raise CodexlabError(f"Cannot merge the adapter in {location} into {base}: {first_line(error)}") from None
+
+
 def weightless_model(name: StrPath) -> Any:
     """The model's shapes, from its config alone."""
     import torch
@@ -67,6 +93,8 @@ def weightless_model(name: StrPath) -> Any:
 
     quiet_transformers()
     location = locate_pretrained(name)
+    if base := adapter_base(location):
+        return weightless_model(base)
     try:
         with torch.device("meta"):
             return AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(location, trust_remote_code=False))

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Literal
 
 from codexlab.io.errors import require
-from codexlab.settings.checks import require_at_least, require_at_most
+from codexlab.settings.checks import require_at_least, require_at_most, require_positive
 
 Precision = Literal["auto", "fp32", "bf16"]
 
@@ -36,3 +36,26 @@ class FreshModelConfig:
         require_at_most(self, 10**8, "context_length")
         require_at_most(self, 2**64 - 1, "seed")
         require(self.width % (2 * self.heads) == 0, f"width ({self.width}) must be a multiple of twice the heads.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LoraConfig:
+    """Low-rank adapters beside frozen weights.
+
+    Attributes:
+        rank: Train LoRA adapters of this rank, and leave the model's own weights frozen.
+        alpha: An adapter's output is scaled by alpha / rank. By default twice the rank.
+        dropout: On an adapter's input.
+        modules: The layers to adapt, such as [q_proj, v_proj]. By default every linear layer but the head.
+    """
+
+    rank: int = 16
+    alpha: float | None = None
+    dropout: float = 0.0
+    modules: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 1, "rank")
+        require_at_most(self, 10**4, "rank")
+        require_positive(self, "alpha")
+        require(0 <= self.dropout < 1, f"dropout must be at least 0 and below 1, not {self.dropout}.")

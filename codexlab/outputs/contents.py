@@ -13,8 +13,9 @@ from codexlab.outputs.unlisted_contents import fault_of_form, faults_by_counts
 
 _BYTES_BY_CONTENT = 2**30  # a folder's other files go by size: hashing hundreds of gigabytes would delay every resume
 # People edit these on purpose, so they need only be there and, if they are JSON, be valid.
-_EDITABLE = ("README.md", "config.json", "generation_config.json", "tokenizer_config.json", "chat_template.jinja")
-_OPTIONAL = ("model/README.md",)  # not worth training again for
+_EDITABLE: tuple[str, ...] = ("README.md", "chat_template.jinja", "config.json")
+_EDITABLE += ("adapter_config.json", "generation_config.json", "tokenizer_config.json")
+_OPTIONAL = ("model/README.md", "adapter/README.md")  # not worth training again for
 
 
 def is_result(name: str) -> bool:

@@ -47,7 +47,7 @@ def pretrained_digest(name: str) -> str:
         return files_digest(files, folder)
     from huggingface_hub import try_to_load_from_cache
 
-    for file in ("config.json", "tokenizer_config.json", "tokenizer.json"):
+    for file in ("config.json", "adapter_config.json", "tokenizer_config.json", "tokenizer.json"):
         cached = try_to_load_from_cache(name, file)
         if isinstance(cached, str):
             return f"{name}@{Path(cached).parent.name}"

@@ -2,7 +2,9 @@
 
 import dataclasses
 import fcntl
+import fnmatch
 import json
+import math
 import os
 import time
 import typing
@@ -44,14 +46,16 @@ class Reusable:
     """Files that are kept when the rest of a folder is redone.
 
     Attributes:
-        files: Their names.
+        files: Their names, or globs.
         settings: The only settings that they depend on, beside the inputs.
         count: The setting that may rise without --overwrite, since that only adds to them.
+        unset: What that setting comes to when it is None.
     """
 
     files: tuple[str, ...] = ()
     settings: tuple[str, ...] = ()
     count: str = ""
+    unset: float = math.inf
 
 
 @dataclasses.dataclass(frozen=True)
@@ -146,6 +150,11 @@ class Output:
                 "for temporary files. The same command continues from what was saved."
             ) from None
 
+    @property
+    def revision(self) -> int:
+        """That which the work was started under."""
+        return int(self._record["revision"])
+
     def pin(self, name: str, value: T) -> T:
         """What an unset setting came to when the run started: it holds, whatever a later release makes of it."""
         pinned = self._record.setdefault("resolved", {})
@@ -235,8 +244,8 @@ class Output:
 
     def _replace(self, settings: dict[str, tuple[Any, Any]], inputs: list[str]) -> None:
         assert self._earlier
-        counts = {each.count for each in self._reusable}
-        raised = {key for key, (old, new) in settings.items() if key in counts and new > old}
+        unset = {each.count: each.unset for each in self._reusable}
+        raised = {key for key, (old, new) in settings.items() if key in unset and (new or 0) > (old or unset[key])}
         is_finished = "counts" in self._earlier
         if (inputs or settings.keys() - raised) and (is_finished or self._own.state()):
             changes = [f"{key} was {json.dumps(old)}, now {json.dumps(new)}" for key, (old, new) in settings.items()]
@@ -252,7 +261,10 @@ class Output:
             self._inherit(self._earlier)
         if kept and is_finished:
             kept -= self._damage(self._earlier)
-        self._begin([path for path in self._own.existing() if self._own.name_of(path) not in kept])
+        self._begin([path for path in self._own.existing() if not self._is_among(path, kept)])
+
+    def _is_among(self, path: Path, patterns: Iterable[str]) -> bool:
+        return any(fnmatch.fnmatchcase(self._own.name_of(path), pattern) for pattern in patterns)
 
     def _go_on(self, earlier: Row) -> None:
         """The settings and the inputs are the same."""

@@ -5,12 +5,13 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from codexlab.io.files import read_json
 from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.io.secrets import without_stored_secrets
 
 # Raised with every fix that would change a stored result, and every change to what an unset setting means. A folder
 # keeps the revision that it was started under; the first release's, which store none, have 0.
-REVISION = 3
+REVISION = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,12 +57,17 @@ def _graded_a_contest(folder: Path, manifest: Row) -> bool:
     return manifest["stage"] in ("grade", "evaluate") and bool(manifest["counts"]["failures"].get("wrong_answer"))
 
 
+def _trained_experts(folder: Path, manifest: Row) -> bool:
+    return manifest["stage"] == "train" and bool(read_json(folder / "model/config.json").get("router_aux_loss_coef"))
+
+
 FIXES = [
     Fix(1, _lacks_a_download, "did not try a failed download again, so it may lack what a server failed to send"),
     Fix(1, _holds_a_secret, "stored a URL's password or token in manifest.json, and perhaps in dropped.jsonl"),
     Fix(2, _holds_a_host_path, "recorded the test runner's own calls, so some tests hold this machine's paths"),
     Fix(3, _extracted_code, "missed the code in several common shapes of chat reply, so its scores may be too low"),
     Fix(3, _graded_a_contest, "took an answer such as 2.0 for 2 as wrong, so its scores may be too low"),
+    Fix(4, _trained_experts, "trained a mixture of experts without its auxiliary loss"),
 ]
 
 

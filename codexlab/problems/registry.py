@@ -141,5 +141,10 @@ def candidate_from(row: Row, place: str, options: ImportOptions) -> Candidate | 
     return made
 
 
+def is_published_problem(row: Row) -> bool:
+    """Whether it has one of the forms that are told by their columns."""
+    return _form_of(row) is not FORMS[-1]
+
+
 def _form_of(row: Row) -> Form:
     return next(form for form in FORMS if form.matches(row))

@@ -15,7 +15,7 @@ import codexlab
 from codexlab import OptimConfig, TrainConfig, ValidationConfig
 from codexlab.problems.sets import load_problem_set
 from codexlab.settings.loading import PACKAGED
-from codexlab.train.data import problem_data
+from codexlab.train.data import data_of
 
 # One launch does several runs, since starting takes longer than they do.
 DRIVER = """
@@ -125,7 +125,7 @@ def test_two_processes_reach_the_weights_of_one(launched, launcher, name, config
     assert_same_weights(folder / "corpus", launched / "corpus-alone")
 
     model, loss = AutoModelForCausalLM.from_pretrained(folder / "whole" / "model"), 0
-    heldout = problem_data(load_problem_set(config.data).problems, codec, config, 512).heldout
+    heldout = data_of("", load_problem_set(config.data), codec, config, 512).heldout
     for example in map(heldout.example, range(heldout.size)):
         labels = torch.tensor([(-100,) * len(example.context) + example.target])
         loss += model(torch.tensor([example.context + example.target]), labels=labels).loss.item() * len(example.target)

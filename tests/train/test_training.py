@@ -21,9 +21,10 @@ from codexlab.outputs.token_shards import PackedTokens
 from codexlab.problems.prompts import Example, encode_example
 from codexlab.problems.sets import load_problem_set
 from codexlab.train.batches import collate, micro_batches
-from codexlab.train.data import Order, Split, corpus_data
+from codexlab.train.data import Split, corpus_data
 from codexlab.train.loss import TargetLoss
 from codexlab.train.objectives import MASKED, OBJECTIVES, docstring_then_body
+from codexlab.train.order import Order
 from codexlab.train.schedule import learning_rate_at, learning_rate_for_size
 
 QUICK = {"batch_size": 4, "precision": "fp32", "optim": OptimConfig(learning_rate=1e-3, warmup_steps=2)}
@@ -53,7 +54,7 @@ def test_the_padded_loss_equals_one_example_at_a_time(tiny_model, codec, chains,
         ids = torch.tensor([example.context + example.target])
         labels = torch.tensor([(MASKED,) * len(example.context) + example.target])
         expected += model(ids, labels=labels).loss * len(example.target)
-    loss = TargetLoss(model)(*vars(collate(examples)).values())
+    loss = TargetLoss(model)(*vars(collate(examples)).values())[0]
     assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
     gradients = [torch.autograd.grad(each / 100, list(model.parameters())) for each in (loss, expected)]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
@@ -93,8 +94,8 @@ def test_every_corpus_token_but_the_first_is_a_target_once(packed):
 
 @given(size=st.integers(1, 30), batch_size=st.integers(1, 9), epochs=st.integers(1, 3))
 def test_each_pass_sees_each_example_once(size, batch_size, epochs):
-    order = Order(Split(size, size, None), TrainConfig(data="", model="m", batch_size=batch_size, epochs=epochs))
-    seen = [index for step in range(1, order.steps + 1) for index in order.batch(step)]
+    order = Order([Split(size, size, None)], TrainConfig(data="", model="m", batch_size=batch_size, epochs=epochs))
+    seen = [draw.number for step in range(1, order.steps + 1) for draw in order.batch(step)]
     assert [sorted(seen[start : start + size]) for start in range(0, len(seen), size)] == [list(range(size))] * epochs
 
 
@@ -114,9 +115,10 @@ def test_steps_equal_a_plain_torch_loop(codex_config, model_folder, packed, tmp_
     groups = [{"params": [each], "weight_decay": 0.1 * (each.dim() > 1)} for each in model.parameters()]
     optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.95), eps=1e-5)
     split = corpus_data(PackedTokens(packed), 32).train
-    order = Order(split, config)
+    order = Order([split], config)
     for step in range(1, order.steps + 1):
-        ids = [torch.tensor([each.context + each.target]) for each in map(split.example, order.batch(step))]
+        examples = [split.example(draw.number) for draw in order.batch(step)]
+        ids = [torch.tensor([each.context + each.target]) for each in examples]
         summed = sum(model(each, labels=each).loss * (each.numel() - 1) for each in ids)
         (summed / sum(each.numel() - 1 for each in ids)).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
@@ -232,7 +234,7 @@ def test_bf16_checkpointing_and_wandb_leave_the_loss_about_the_same(codex_config
     [
         ({"WORLD_SIZE": "2"}, "would train apart"),
         ({"ACCELERATE_USE_FSDP": "true"}, "FSDP"),
-        ({"ACCELERATE_USE_DEEPSPEED": "true", "ACCELERATE_DEEPSPEED_OFFLOAD_OPTIMIZER_DEVICE": "cpu"}, "offloading"),
+        ({"ACCELERATE_USE_DEEPSPEED": "true", "ACCELERATE_DEEPSPEED_OFFLOAD_OPTIMIZER_DEVICE": "nvme"}, "cpu only"),
     ],
 )
 def test_a_launch_that_would_train_wrongly_is_refused(codex_config, tmp_path, monkeypatch, variables, message):
@@ -244,7 +246,7 @@ def test_a_launch_that_would_train_wrongly_is_refused(codex_config, tmp_path, mo
 
 
 def test_accelerate_launches_a_fresh_model_with_only_the_core_libraries(packed, chains, tmp_path):
-    blocked = ["pyarrow", "datasets", "wandb", "pytest", "human_eval"]
+    blocked = ["pyarrow", "datasets", "wandb", "peft", "tensorboard", "pytest", "human_eval"]
     (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({blocked}))\n")
     (tmp_path / "train.py").write_text("raise SystemExit('a user\\'s own train.py must not be imported')")
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path)}, "check": True}

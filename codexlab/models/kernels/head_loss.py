@@ -23,11 +23,11 @@ class _HeadLoss(torch.autograd.Function):
         matrix = weight.to(dtype)
         loss = torch.zeros((), device=hidden.device)
         hidden_gradient = torch.empty_like(hidden)
-        weight_gradient = torch.zeros_like(weight, dtype=torch.float32) if learns else None
+        weight_gradient = torch.zeros_like(weight, dtype=torch.float32) if learns and weight.requires_grad else None
         chunks = -(-len(hidden) * len(weight) // LOGITS_AT_ONCE["cpu" if device == "cpu" else "gpu"])
         compute = _in_blocks if suits_onednn(hidden, weight) else _at_once
         for chunk, targets, gradient in zip(*(x.chunk(chunks) for x in (hidden, labels, hidden_gradient)), strict=True):
-            loss += compute(chunk.to(dtype), matrix, targets, gradient, weight_gradient)
+            loss += compute(chunk.to(dtype), matrix, targets, gradient if learns else None, weight_gradient)
         ctx.gradients = hidden_gradient, weight_gradient
         return loss
 
@@ -35,23 +35,24 @@ class _HeadLoss(torch.autograd.Function):
     def backward(ctx: Any, scale: torch.Tensor) -> Any:
         (hidden_gradient, weight_gradient) = ctx.gradients
         ctx.gradients = None
-        return hidden_gradient.mul_(scale), weight_gradient.mul_(scale), None, None
+        return hidden_gradient.mul_(scale), None if weight_gradient is None else weight_gradient.mul_(scale), None, None
 
 
 def _at_once(
     hidden: torch.Tensor,
     weight: torch.Tensor,
     labels: torch.Tensor,
-    hidden_gradient: torch.Tensor,
-    weight_gradient: Any,
+    hidden_gradient: torch.Tensor | None,
+    weight_gradient: torch.Tensor | None,
 ) -> torch.Tensor:
-    """Return the summed loss. If there is a `weight_gradient`, add to it, and write `hidden_gradient`."""
+    """Return the summed loss. Write `hidden_gradient` and add to `weight_gradient`, where they are wanted."""
     log_probabilities = (hidden @ weight.T).log_softmax(dim=1, dtype=torch.float32)
     chosen = log_probabilities.gather(1, labels[:, None])
-    if weight_gradient is not None:
+    if hidden_gradient is not None:
         error = log_probabilities.exp_().scatter_(1, labels[:, None], chosen.expm1()).to(hidden.dtype)
         hidden_gradient.copy_(error @ weight)
-        weight_gradient += error.T @ hidden
+        if weight_gradient is not None:
+            weight_gradient += error.T @ hidden
     return -chosen.sum()
 
 
@@ -59,8 +60,8 @@ def _in_blocks(
     hidden: torch.Tensor,
     weight: torch.Tensor,
     labels: torch.Tensor,
-    hidden_gradient: torch.Tensor,
-    weight_gradient: Any,
+    hidden_gradient: torch.Tensor | None,
+    weight_gradient: torch.Tensor | None,
 ) -> torch.Tensor:
     """The same for a CPU, over blocks of the vocabulary, each of which is exponentiated while it is in the cache."""
     size = max(1, BLOCK_LOGITS // len(hidden))
@@ -75,13 +76,13 @@ def _in_blocks(
         blocks.append(logits.sub_(peaks[-1]).clamp_(min=-40).exp_())
         sums.append(blocks[-1].sum(dim=1, keepdim=True))
     normaliser = (torch.cat(peaks, dim=1) + torch.cat(sums, dim=1).log()).logsumexp(dim=1, keepdim=True)
-    if weight_gradient is not None:
+    shares = [(peak - normaliser).clamp_(min=-30).exp_() for peak in peaks]  # times its block, the probabilities
+    if hidden_gradient is not None:
         torch.neg(wanted, out=hidden_gradient)
-        weight_gradient.index_add_(0, labels, hidden, alpha=-1)
-        for block, peak, part, part_gradient in zip(
-            blocks, peaks, weight.split(size), weight_gradient.split(size), strict=True
-        ):
-            share = (peak - normaliser).clamp_(min=-30).exp_()  # times the block, its probabilities
+        for block, share, part in zip(blocks, shares, weight.split(size), strict=True):
             hidden_gradient.addcmul_(matmul(block, part.T), share)
+    if weight_gradient is not None:
+        weight_gradient.index_add_(0, labels, hidden, alpha=-1)
+        for block, share, part_gradient in zip(blocks, shares, weight_gradient.split(size), strict=True):
             part_gradient.addmm_(block.T, hidden * share)
     return (normaliser[:, 0] - (hidden * wanted).sum(dim=1)).sum()

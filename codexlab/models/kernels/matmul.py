@@ -26,7 +26,7 @@ def matmul(features: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | No
 def linear_layer(layer: Any, features: torch.Tensor) -> Any:
     """The forward pass of torch's Linear, or of GPT-2's Conv1D, which holds its weight transposed."""
     weight = layer.weight if isinstance(layer, torch.nn.Linear) else layer.weight.T
-    if not suits_onednn(features, weight):
+    if not (suits_onednn(features, weight) and features.numel()):
         return type(layer).forward(layer, features)
     return _Linear.apply(features, weight, layer.bias)  # type: ignore[no-untyped-call]
 
@@ -34,15 +34,17 @@ def linear_layer(layer: Any, features: torch.Tensor) -> Any:
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, features: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> Any:
-        ctx.save_for_backward(features, weight)
+        ctx.save_for_backward(features if weight.requires_grad else None, weight)
         return matmul(features, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> Any:
         features, weight = ctx.saved_tensors
         rows = gradient.flatten(0, -2)
-        inputs = features.flatten(0, -2)
-        weight_gradient = rows.T @ inputs if weight.is_contiguous() else (inputs.T @ rows).T
+        weight_gradient = None
+        if features is not None:
+            inputs = features.flatten(0, -2)
+            weight_gradient = rows.T @ inputs if weight.is_contiguous() else (inputs.T @ rows).T
         return matmul(gradient, weight.T), weight_gradient, rows.sum(0) if ctx.needs_input_grad[2] else None
 
 

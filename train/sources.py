@@ -1,0 +1,82 @@
+"""From what a user gives as `--data` to packed tokens, problems or examples."""
+
+import functools
+import re
+from pathlib import Path
+
+from codexlab.io.errors import CodexlabError, first_line, require
+from codexlab.io.jsonl import Row
+from codexlab.outputs.contents import require_intact
+from codexlab.outputs.manifest import is_unfinished, read_manifest
+from codexlab.outputs.token_shards import STAGE, PackedTokens
+from codexlab.problems.registry import benchmark_named, is_published_problem
+from codexlab.problems.sets import PROBLEMS, ProblemSet, load_problem_set, locate_problems
+from codexlab.train.config import TrainConfig
+from codexlab.train.examples import ExampleSet, Rows, example_from_row, is_example
+from codexlab.train.objectives import OBJECTIVES
+
+Source = PackedTokens | ProblemSet | ExampleSet
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.json)(?<!\.jsonl)(?<!\.parquet)(?<!\.gz)(:[\w./-]+)?")
+
+
+def open_sources(config: TrainConfig) -> list[Source]:
+    if not OBJECTIVES[config.objective].is_supervised:
+        return [PackedTokens(name) for name in config.data_names]
+    sources = list(map(_open, config.data_names))
+    has_examples = any(isinstance(source, ExampleSet) for source in sources)
+    has_corpus = any(isinstance(source, PackedTokens) for source in sources)
+    require(
+        not isinstance(sources[0], PackedTokens),
+        f"{config.data_names[0]} holds packed tokens, which `train codex` takes. To mix them in, list them second.",
+    )
+    require(
+        config.objective == "codex-s" or not has_examples,
+        f"{config.objective} needs problems with a signature and a docstring. Examples train codex-s.",
+    )
+    require(has_corpus or not config.fim_rate, "fim_rate applies to packed tokens, and data lists none.")
+    return sources
+
+
+def _open(name: str) -> Source:
+    path = Path(name)
+    if benchmark_named(name.partition(":")[0]):
+        return load_problem_set(name)
+    is_mistyped_path = path.parent.is_dir() or Path(name.partition(":")[0]).exists()
+    if name.startswith("hf:") or (_HUB_NAME.fullmatch(name) and not is_mistyped_path):
+        return ExampleSet(name, functools.partial(_dataset_rows, *name.removeprefix("hf:").split(":", 1)))
+    if path.is_dir() and (read_manifest(path) or {}).get("stage") == STAGE:
+        return PackedTokens(path)
+    if path.is_dir() and not ((path / PROBLEMS).exists() or any(path.glob("**/question.txt")) or is_unfinished(path)):
+        require_intact(path)
+        return ExampleSet(name, functools.partial(_dataset_rows, str(path.resolve())))
+    require(
+        Path(name.rpartition(":")[0] or name).exists() or path.exists(),
+        f"There is no data at '{name}'. Give a file, a folder or hf:NAME; for several, a list such as '[a, b]'.",
+    )
+    _, _, rows, subset = locate_problems(name)
+    place, first = next(rows, ("", None))
+    if first is None or _is_problem(first):
+        return load_problem_set(name)
+    example_from_row(first, place)
+    require(not subset, f"{name} holds examples, which have no subsets. Leave out :{subset}.")
+    return ExampleSet(name, lambda: locate_problems(name)[2])
+
+
+def _is_problem(row: Row) -> bool:
+    has_tests = "task_id" in row and (row.get("test") is not None or row.get("cases") is not None)
+    return is_published_problem(row) or (has_tests and ("canonical_solution" in row or not is_example(row)))
+
+
+def _dataset_rows(name: str, subset: str | None = None) -> Rows:
+    """The train split of a dataset on the Hub, or of a folder that `datasets` opens."""
+    import datasets
+
+    datasets.disable_progress_bars()
+    try:
+        splits = datasets.load_dataset(name, subset, streaming=Path(name).is_dir())
+        training = [split for split in splits if split == "train"] or [each for each in splits if "train" in each]
+        require(training, f"it has no train split, only {', '.join(splits)}.")
+        for number, row in enumerate(splits[training[0]], start=1):
+            yield f"{name}, row {number}", row
+    except Exception as error:  # datasets and the Hub client each raise their own
+        raise CodexlabError(f"Cannot open the dataset '{name}': {first_line(error)}") from None
