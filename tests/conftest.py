@@ -195,6 +195,28 @@ def model_folder(tiny_model, codec, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def chat_codec(code_tokenizer):
+    """ChatML, whose turns end with another token than a text does."""
+    tokenizer = load_tokenizer(code_tokenizer)
+    tokenizer.add_tokens(["<|im_start|>", "<|im_end|>"], special_tokens=True)
+    tokenizer.chat_template = (
+        "{% for m in messages %}{{ '<|im_start|>' + m.role + '\\n' }}{% if m.role == 'assistant' %}{% generation %}"
+        "{{ m.content + '<|im_end|>' }}{% endgeneration %}{% else %}{{ m.content + '<|im_end|>' }}{% endif %}"
+        "{{ '\\n' }}{% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
+    )
+    return Codec(tokenizer)
+
+
+@pytest.fixture(scope="session")
+def chat_model(tiny_model, chat_codec, tmp_path_factory):
+    from codexlab.models.loading import save_model
+
+    folder = tmp_path_factory.mktemp("chat")
+    save_model(tiny_model("llama", chat_codec, initializer_range=0.05), chat_codec, folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def packed(corpus, code_tokenizer, tmp_path_factory):
     return codexlab.pack_corpus(corpus, tmp_path_factory.mktemp("packed"), tokenizer=code_tokenizer).out
 

@@ -11,15 +11,48 @@ import pytest
 
 from codexlab.cli.commands import COMMANDS
 from codexlab.problems.registry import BENCHMARKS
+from codexlab.settings.flags import parse_arguments
 from codexlab.settings.loading import packaged_configs
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_every_command_documents_its_flags(cli, capsys, name):
-    with pytest.raises(SystemExit) as exit_request:
-        cli(*name.split(), "--help")
-    assert exit_request.value.code == 0
-    assert COMMANDS[name].summary.split()[0] in capsys.readouterr().out
+def test_the_help_fits_one_screen_and_its_example_is_valid(cli, capsys, monkeypatch, name):
+    monkeypatch.setenv("COLUMNS", "100")
+    pages = []
+    for flag in ("--help", "--help_all"):
+        with pytest.raises(SystemExit) as exit_request:
+            cli(*name.split(), flag)
+        assert exit_request.value.code == 0
+        pages.append(capsys.readouterr().out)
+    command = COMMANDS[name]
+    assert command.summary.split()[0] in pages[0] and pages[0].count("\n") <= 32
+    assert all(re.search(rf"^  --?{flag} ", page, re.M) for flag in command.usage.flags.split() for page in pages)
+    example = shlex.split(pages[0].partition("Example:")[2].partition("\n\n")[0].replace("\\\n", ""))
+    parse_arguments(command.function, command.packaged, name, example[1 + len(name.split()) :], command.usage)
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("learning_rate: 1", "'optim.learning_rate'"),
+        ("optim: {batch_size: 1}", "'batch_size'"),
+        ("per_device_train_batch_size: 1", "'micro_batch_size'"),
+        ("num_train_epochs: 1", "'epochs'"),
+        ("optim: {lr: 1}", "'optim.learning_rate'"),
+        ("lora: {r: 1}", "'lora.rank'"),
+        ("warmup_step: 1", "'optim.warmup_steps'"),
+        ("output_dir: a", "--out"),
+        ("optim.epsilon: 1", "optim: {epsilon: ...}"),
+    ],
+)
+def test_a_misplaced_or_foreign_key_gets_a_suggestion(cli, tmp_path, text, advice):
+    (tmp_path / "config.yaml").write_text(text)
+    assert advice in cli("train", tmp_path / "config.yaml")[2]
+
+
+def test_a_packaged_config_is_found_by_name(cli):
+    assert "zero_stage: 2" in Path(cli("configs", "zero2")[1].strip()).read_text()
+    assert "accelerate/zero2" in cli("configs")[1].split()
 
 
 @pytest.mark.parametrize(
@@ -36,6 +69,10 @@ def test_every_command_documents_its_flags(cli, capsys, name):
         ("grade s --workers 1e9 --out o", "workers must be at most 10,000"),
         ("run gpt2 --out o", "needs a corpus. Pass --sources"),
         ("run quickstart --out o --problems.projects module:nothing", "No module named 'nothing'"),
+        ("run smoke --out o --codex_s.lr 1", "Did you mean '--codex_s.optim.learning_rate'"),
+        ("train codex --gradient_accumulation_steps 2", "Did you mean '--batch_size'"),
+        ("train codex-s --model m --data nowhere.jsonl", "There is no data at"),
+        ("configs codex-s", "Give one of: reproduce/codex-s, train/codex-s"),
         ("train codex --model m", "data is not set"),
         ("train codex --model m --data .", "does not hold packed tokens"),
         ("corpus build nowhere --out o", "nowhere does not exist"),
@@ -91,7 +128,7 @@ def test_packaged_reproductions_are_valid_commands(cli, name, monkeypatch):
 def test_the_help_names_every_benchmark(cli, capsys):
     with pytest.raises(SystemExit):
         cli("evaluate", "--help")
-    listed = re.sub(r"-\s+", "-", capsys.readouterr().out).replace(",", " ").split()
+    listed = re.sub(r"-\s+", "-", capsys.readouterr().out).replace(",", " ").replace(".", " ").split()
     assert BENCHMARKS.keys() <= set(listed)
 
 

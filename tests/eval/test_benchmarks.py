@@ -372,3 +372,12 @@ def test_wrapped_outputs_are_told_from_lists_of_one(write_rows, returns, source,
     row = METHOD | {"starter_code": f"class Solution:\n    def pair(self, n){returns}:\n", "source": source}
     row["input_output"] = json.dumps({"fn_name": "pair", "inputs": [[1], [2]], "outputs": outputs})
     assert codexlab.load_problems(write_rows("taco.jsonl", [row]))[0].cases[0].output == expected
+
+
+def test_single_line_infilling_has_a_gap_for_each_line(humaneval, write_rows, tmp_path):
+    gaps = codexlab.load_problems("humaneval-infill")
+    assert len(gaps) == 1033 and {gap.reference for gap in gaps} == {problem.reference for problem in humaneval}
+    lines = [gaps[1].canonical_solution, gaps[1].canonical_solution.rstrip(), "        pass"]
+    samples = write_rows("samples.jsonl", [{"task_id": gaps[1].task_id, "completion": line} for line in lines])
+    scores = codexlab.grade(samples, tmp_path / "out", problems="humaneval-infill").counts
+    assert scores["pass@1"] == pytest.approx(2 / 3)

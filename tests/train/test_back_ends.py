@@ -21,13 +21,20 @@ from codexlab.train.data import data_of
 DRIVER = """
 import os, pickle, sys
 import codexlab
-for config, out, stage in pickle.loads(open(sys.argv[1], "rb").read()):
-    os.environ |= {"ACCELERATE_DEEPSPEED_ZERO_STAGE": stage} if stage else {}
+for config, out, variables in pickle.loads(open(sys.argv[1], "rb").read()):
+    os.environ |= variables
     try:
         codexlab.train_model(config, out)
     except codexlab.CodexlabError as error:
         os.write(1, f"refused: {error}\\n".encode())  # in one piece: both processes share the pipe
 """
+LAUNCHERS = {
+    "two-cpus": "DDP",
+    "zero3-offload": "ZeRO-3 with offload",
+    "zero3": "ZeRO-3",
+    "zero2": "ZeRO-2",
+    "zero1": "ZeRO-1",
+}
 
 
 def assert_same_weights(first, second):
@@ -36,7 +43,7 @@ def assert_same_weights(first, second):
 
 
 def cut_off_after_step_two(finished, copy):
-    shutil.copytree(finished, copy, ignore=shutil.ignore_patterns("model", "*-0000000[3-9]"))
+    shutil.copytree(finished, copy, ignore=shutil.ignore_patterns("model", "adapter", "*-0000000[3-9]"))
     (copy / "manifest.json").rename(copy / ".started.json")
     return copy
 
@@ -69,30 +76,41 @@ def test_accumulation_reaches_the_weights_of_whole_batches(config, alone, tmp_pa
 
 
 @pytest.fixture(scope="module")
-def launched(launch, config, alone, packed, tmp_path_factory):
-    """Each launcher config's runs. ZeRO's stages share a launch, in which the driver sets each one's variable."""
-    corpus = {"objective": "codex", "data": str(packed), "context_length": 16, "tokens": 240}
+def launched(launch, config, alone, packed, chains, tmp_path_factory):
+    """Each launcher config's runs. ZeRO's share a launch, in which the driver sets each one's variables."""
+    replace = dataclasses.replace
+    corpus = replace(config, objective="codex", data=str(packed), context_length=16, tokens=320)
+    corpus = replace(corpus, validation=ValidationConfig(max_sequences=2, every_steps=9))
+    sampling = codexlab.PassAtKConfig(problems=str(chains), limit=1, n=1, max_new_tokens=2)
+    lora = replace(corpus, lora=codexlab.LoraConfig(rank=2), fim_rate=0.5, gradient_checkpointing=True)
     runs = {
         "whole": config,
         "resumed": config,
-        "corpus": dataclasses.replace(config, **corpus),
-        "bf16": dataclasses.replace(config, precision="bf16", gradient_checkpointing=True),
-        "exploding": dataclasses.replace(config, optim=OptimConfig(learning_rate=1e30, warmup_steps=0)),
+        "corpus": replace(corpus, model=None, fresh=codexlab.FreshModelConfig(layers=1, width=16, heads=2)),
+        "lora": replace(lora, pass_at_k=sampling),
+        "lora-resumed": replace(lora, pass_at_k=sampling),
+        "bf16": replace(config, precision="bf16", gradient_checkpointing=True),
+        "unmoved": replace(corpus, precision="bf16", tokens=1, optim=OptimConfig(learning_rate=1e-30)),
+        "exploding": replace(corpus, optim=OptimConfig(learning_rate=1e30, warmup_steps=0)),
     }
     root = tmp_path_factory.mktemp("launched")
     (root / "driver.py").write_text(DRIVER)
-    codexlab.train_model(runs["corpus"], root / "corpus-alone")
-    for launchers in (["two-cpus"], ["zero3", "zero2", "zero1"]):
+    for key in ("corpus", "lora"):
+        codexlab.train_model(runs[key], root / f"{key}-alone")
+    for launchers in (list(LAUNCHERS)[:1], list(LAUNCHERS)[1:]):
         planned = []
         for launcher in launchers:
             cut_off_after_step_two(alone.out, root / launcher / "resumed")
-            stage = "" if launcher == launchers[0] else str(launcher_config(launcher)["deepspeed_config"]["zero_stage"])
-            planned += [(each, root / launcher / key, stage) for key, each in runs.items()]
+            cut_off_after_step_two(root / "lora-alone", root / launcher / "lora-resumed")
+            settings = {"offload_optimizer_device": "none", "offload_param_device": "none"}
+            settings |= launcher_config(launcher).get("deepspeed_config", {})
+            variables = {f"ACCELERATE_DEEPSPEED_{key.upper()}": str(value) for key, value in settings.items()}
+            planned += [(each, root / launcher / key, variables) for key, each in runs.items()]
         (root / "runs").write_bytes(pickle.dumps(planned))
         process = launch(root / "driver.py", root / "runs", config=launchers[0])
         assert process.returncode == 0, process.stderr
         assert process.stdout.count("refused: The loss or its gradient is not finite") == 2 * len(launchers)
-        assert process.stderr.count("resuming after step 2") == len(launchers)
+        assert process.stderr.count("resuming after step 2") == 2 * len(launchers)
     return root
 
 
@@ -106,9 +124,19 @@ def test_the_zero_configs_differ_only_in_their_stage():
         assert other == first | {"deepspeed_config": first["deepspeed_config"] | {"zero_stage": stage}}
 
 
-@pytest.mark.parametrize(
-    ("launcher", "name"), [("two-cpus", "DDP"), ("zero1", "ZeRO-1"), ("zero2", "ZeRO-2"), ("zero3", "ZeRO-3")]
-)
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_lora_with_new_tokens_reaches_the_weights_of_one_process(launched, launcher):
+    for key in ("lora", "lora-resumed"):
+        assert_same_weights(launched / launcher / key, launched / "lora-alone")
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_bf16_never_rounds_the_weights_themselves(launched, launcher, model_folder):
+    weights = (load_file(each / "model.safetensors") for each in (launched / launcher / "unmoved/model", model_folder))
+    torch.testing.assert_close(*weights, atol=1e-20, rtol=0)
+
+
+@pytest.mark.parametrize(("launcher", "name"), LAUNCHERS.items())
 def test_two_processes_reach_the_weights_of_one(launched, launcher, name, config, alone, codec, read_rows):
     folder = launched / launcher
     counts, in_bf16 = (json.loads((folder / key / "manifest.json").read_text())["counts"] for key in ("whole", "bf16"))

@@ -27,6 +27,14 @@ class Mock(http.server.ThreadingHTTPServer):
         self.codec, self.problem, self.bodies = codec, problem, []
         self.url = f"http://127.0.0.1:{self.server_port}"
 
+    def chat(self, body):
+        self.bodies.append(body)
+        if unknown := set(body) - self.known_fields - {"messages"} or body.get("logprobs") is not True:
+            return 400, {"error": f"unknown fields {unknown}"}
+        reply = f"Here:\n```python\ndef strlen(string):\n{BODY}```\nprint it."
+        logprobs = {"content": [{"token": reply, "logprob": -0.5}]}
+        return 200, {"choices": [{"message": {"content": reply}, "logprobs": logprobs, "finish_reason": "stop"}]}
+
     def complete(self, body):
         self.bodies.append(body)
         if self.faults and (fault := self.faults(len(self.bodies))):
@@ -61,8 +69,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.answer(200, {"data": [{"id": "served"}]})
 
     def do_POST(self):
-        assert self.path == "/v1/completions"
-        status, body = self.server.complete(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        answer = {"/v1/completions": self.server.complete, "/v1/chat/completions": self.server.chat}[self.path]
+        status, body = answer(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
         if status != "hang up":
             self.answer(status, body)
 
@@ -190,3 +198,11 @@ def test_mistakes_are_named(sample, text_tokenizer):
         ]:
             with pytest.raises(codexlab.CodexlabError, match=message):
                 sample(**settings)
+
+
+def test_a_chat_goes_to_the_chat_endpoint_and_its_code_is_graded(server, problems, humaneval, tmp_path):
+    config = codexlab.EvaluateConfig(n=1, k=(1,), chat=True, server=server.url)
+    scores = codexlab.evaluate("served", tmp_path / "out", config, problems=problems).counts
+    assert (scores["pass@1"], scores["notes"]) == (1, [])
+    (message,) = server.bodies[-1]["messages"]
+    assert humaneval[23].prompt.strip() in message["content"] and "stop" not in server.bodies[-1]

@@ -1,0 +1,77 @@
+import json
+import shutil
+
+import peft
+import pytest
+import torch
+from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM
+
+import codexlab
+from codexlab.models.loading import load_model, save_model
+from codexlab.tokenizer.codec import Codec
+from codexlab.tokenizer.loading import load_tokenizer
+
+IDS = torch.arange(20)[None]
+
+
+@pytest.mark.parametrize(("objective", "precision"), [("codex-s", "fp32"), ("codex-d", "bf16")])
+def test_peft_opens_the_adapter_and_the_merged_model_equals_it(train, chains, model_folder, objective, precision):
+    settings = {"precision": precision, "gradient_checkpointing": True, "optim__learning_rate": 1e-2}
+    result = train(objective=objective, data=chains, lora__rank=2, **settings)
+    assert result.counts["heldout_loss"] < result.counts["heldout_loss_before"]
+    adapted = peft.AutoPeftModelForCausalLM.from_pretrained(result.out / "adapter")
+    merged, base = (AutoModelForCausalLM.from_pretrained(each) for each in (result.out / "model", model_folder))
+    torch.testing.assert_close(merged(IDS).logits, adapted(IDS).logits, atol=1e-5, rtol=0)
+    changed = {name for name, each in merged.state_dict().items() if not torch.equal(each, base.state_dict()[name])}
+    assert len(changed) == 8 and all(name.endswith("weight") and ".c_" in name for name in changed)
+    saved = load_file(next(result.out.glob("checkpoints/best-*/*.safetensors")))
+    assert sum(map(torch.numel, saved.values())) == result.counts["trained_parameters"] == 2 * 2 * 32 * 16
+
+
+def test_it_resumes_exactly(train, packed, tmp_path, assert_same_weights):
+    settings = {"data": packed, "context_length": 16, "tokens": 256, "lora": {"dropout": 0.1}, "checkpoint_minutes": 0}
+    whole = train(**settings).out
+    shutil.copytree(whole, tmp_path / "cut", ignore=shutil.ignore_patterns("model", "adapter", "step-00000004"))
+    (tmp_path / "cut/manifest.json").rename(tmp_path / "cut/.started.json")
+    assert_same_weights(train("cut", **settings).out, whole)
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_new_tokens_are_trained_and_old_ones_are_not(train, tiny_model, text_tokenizer, corpus, tmp_path, tied):
+    old = Codec(load_tokenizer(text_tokenizer))
+    base = tiny_model("llama", old, tie_word_embeddings=tied)
+    save_model(base, old, tmp_path / "base")
+    extended = codexlab.extend_tokenizer(tmp_path / "base", tmp_path / "tokenizer").out
+    tokens = codexlab.pack_corpus(corpus, tmp_path / "tokens", tokenizer=extended).out
+    settings = {"data": tokens, "context_length": 128, "tokens": 1024, "lora__rank": 2, "optim__weight_decay": 0}
+    result = train(model=tmp_path / "base", **settings)
+    merged = AutoModelForCausalLM.from_pretrained(result.out / "model")
+    (run_of_spaces,) = Codec(load_tokenizer(extended)).encode(" " * 7)
+    for table in ("get_input_embeddings", "get_output_embeddings"):
+        before, after = (getattr(each, table)().weight for each in (base, merged))
+        assert torch.equal(after[: len(before)], before)
+        assert (after[run_of_spaces] - before[old.encode(" ")[0]]).abs().max() > 1e-4
+    again = train("again", model=result.out / "adapter", **settings).counts
+    assert again["heldout_loss_before"] == pytest.approx(result.counts["heldout_loss"], abs=1e-5)
+
+
+def test_another_tools_adapter_opens_and_a_lost_base_is_named(model_folder, chains, tmp_path, read_rows):
+    config = peft.LoraConfig(r=2, target_modules=["c_attn"], fan_in_fan_out=True, init_lora_weights=False)
+    adapted = peft.get_peft_model(AutoModelForCausalLM.from_pretrained(model_folder), config).eval()
+    adapted.save_pretrained(tmp_path / "adapter")
+    torch.testing.assert_close(load_model(tmp_path / "adapter")(IDS).logits, adapted(IDS).logits, atol=1e-5, rtol=0)
+    sampling = codexlab.SamplingConfig(n=1, max_new_tokens=2)
+    assert codexlab.sample(tmp_path / "adapter", tmp_path / "a", sampling, problems=chains).counts["samples"] == 24
+    file = tmp_path / "adapter/adapter_config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"base_model_name_or_path": "/gone"}))
+    with pytest.raises(codexlab.CodexlabError, match="needs its base model, and '/gone'"):
+        codexlab.sample(tmp_path / "adapter", tmp_path / "b", sampling)
+
+
+def test_the_dry_run_counts_the_frozen_weights_once_and_a_wrong_module_is_named(train, chains):
+    settings = {"objective": "codex-s", "data": chains, "dry_run": True}
+    whole, adapted = train(**settings).counts, train(lora__rank=2, **settings).counts
+    assert adapted["parameters"] == whole["parameters"] and adapted["flops"] < 0.9 * whole["flops"]
+    with pytest.raises(codexlab.CodexlabError, match=r"Check lora\.modules"):
+        train(lora__modules="nothing", **settings)
