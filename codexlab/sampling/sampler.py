@@ -44,7 +44,7 @@ def load_for_inference(name: StrPath, precision: Precision) -> Any:
 class Sampler:
     def __init__(self, model: Any, codec: Codec, config: SamplingConfig) -> None:
         require(
-            len(codec.token_bytes) <= model.get_input_embeddings().num_embeddings,
+            len(codec.token_bytes) <= len(model.get_input_embeddings().weight),
             f"The tokenizer of '{model.name_or_path}' has more tokens than the model has embeddings. "
             "Train the model with it first.",
         )
