@@ -1,4 +1,4 @@
-"""Target tokens a second and peak memory: Codex beside transformers' Trainer, Codex-S beside TRL's SFTTrainer.
+"""Target tokens a second and peak memory: Codex beside transformers' Trainer, and the rest beside TRL's SFTTrainer.
 
     pip install --group bench
     python scripts/bench_training.py
@@ -7,12 +7,16 @@
 The second uses a GPU if there is one, and downloads nothing. Both sides start from the same weights and get the same
 examples in the same steps, with the same micro-batch size, dropout, precision and fused AdamW. Each runs in a process
 of its own, and its first two steps are not timed. The first losses show that both compute the same thing.
-Codex trains on the standard library, and Codex-S on HumanEval; no model is kept. The matmul rate is the best of eight
-large matmuls by torch's default library. A CPU has a second one, oneDNN, so the share of the faster is given too.
+With packing, TRL regroups the same examples into rows of 1,024 tokens, so its first step is another one.
+
+Codex trains on the standard library. Codex-S and LoRA train on HumanEval, and chat on the same problems as
+conversations of one to three turns. No model is kept. The matmul rate is the best of eight large matmuls by torch's
+default library. A CPU has a second one, oneDNN, so the share of the faster is given too.
 """
 
 import argparse
 import contextlib
+import itertools
 import json
 import multiprocessing
 import resource
@@ -27,15 +31,17 @@ import torch
 from fresh import SIZES, save_fresh
 
 import codexlab
+from codexlab.io.files import write_jsonl
 from codexlab.io.progress import silenced
 from codexlab.models.kernels.matmul import matmul_rate
-from codexlab.outputs.token_shards import PackedTokens
-from codexlab.problems.prompts import Example
-from codexlab.problems.sets import load_problem_set
+from codexlab.problems.prompts import Example, chat_reply, chat_request
 from codexlab.train.plan import Plan, make_plan
+from codexlab.train.sources import open_sources
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-Timings = tuple[list[float], float]  # when each step ended, and the first step's loss
+PACKING = "SFTTrainer with packing"
+PEERS = {"codex": ["Trainer"], **{case: ["SFTTrainer", PACKING] for case in ("codex-s", "lora", "chat")}}
+Timings = tuple[list[float], list[int], float]  # when each step ended, the target tokens by then, and the first loss
 
 
 def now() -> float:
@@ -44,7 +50,7 @@ def now() -> float:
 
 
 def examples_of(plan: Plan, steps: range) -> list[Example]:
-    return [plan.data.train.example(index) for step in steps for index in plan.order.batch(step)]
+    return [plan.example(draw) for step in steps for draw in plan.order.batch(step)]
 
 
 def ours(plan: Plan, steps: int, folder: Path) -> Timings:
@@ -52,19 +58,20 @@ def ours(plan: Plan, steps: int, folder: Path) -> Timings:
     from codexlab.train.loop import Trainer
 
     trainer = Trainer(start_accelerator(), plan, folder)
-    losses, ends = zip(*((trainer.step()["loss"], now()) for _ in range(steps)), strict=True)
-    return list(ends), losses[0]
+    rows, ends = zip(*((trainer.step(), now()) for _ in range(steps)), strict=True)
+    return list(ends), [row["tokens"] for row in rows], rows[0]["loss"]
 
 
-def peer(plan: Plan, steps: int, folder: Path) -> Timings:
+def peer(name: str, plan: Plan, steps: int, folder: Path) -> Timings:
     import transformers
     from datasets import Dataset
 
-    config, ends = plan.config, []
+    config, model, ends, tokens, counted = plan.config, plan.start.adapter or plan.start.model, [], [], []
 
     class Clock(transformers.TrainerCallback):
         def on_step_end(self, *arguments: object, **keywords: object) -> None:
             ends.append(now())
+            tokens.append(sum(counted))
 
     settings = {
         "output_dir": str(folder / "peer"),
@@ -83,43 +90,68 @@ def peer(plan: Plan, steps: int, folder: Path) -> Timings:
     }
     examples, shared = examples_of(plan, range(1, steps + 1)), {"callbacks": [Clock()]}
     ids = [list(each.context + each.target) for each in examples]
-    plan.model.config.use_cache = False
+    model.config.use_cache = False
     if config.objective == "codex":
         data = Dataset.from_dict({"input_ids": ids, "labels": ids})
-        trainer = transformers.Trainer(plan.model, transformers.TrainingArguments(**settings), None, data, **shared)
+        trainer = transformers.Trainer(model, transformers.TrainingArguments(**settings), None, data, **shared)
     else:
         import trl
 
-        masks = [[0] * len(each.context) + [1] * len(each.target) for each in examples]
+        masks = [[number % 2 for number, part in enumerate(each.parts()) for _ in part] for each in examples]
         shared |= {"train_dataset": Dataset.from_dict({"input_ids": ids, "completion_mask": masks})}
-        arguments = trl.SFTConfig(**settings, completion_only_loss=True, max_length=None)
-        trainer = trl.SFTTrainer(plan.model, arguments, processing_class=plan.codec.tokenizer, **shared)
-    trainer.train()
-    return ends, trainer.state.log_history[0]["loss"]
-
-
-def measure(is_ours: bool, config: codexlab.TrainConfig, steps: int, folder: Path) -> dict[str, float]:
-    with contextlib.redirect_stdout(sys.stderr), silenced():
-        plan = make_plan(
-            config, PackedTokens(config.data) if config.objective == "codex" else load_problem_set(config.data)
+        settings |= {"completion_only_loss": True, "max_length": None}
+        if name == PACKING:  # about as many tokens in a step, and no more in a micro-batch
+            rows = max(1, round(sum(map(len, ids)) / steps / 1024))
+            settings |= {"packing": True, "max_length": 1024, "train_sampling_strategy": "random"}
+            settings |= {"per_device_train_batch_size": 1, "gradient_accumulation_steps": rows}
+        trainer = trl.SFTTrainer(
+            model, trl.SFTConfig(**settings), processing_class=plan.start.codec.tokenizer, **shared
         )
-        ends, first_loss = (ours if is_ours else peer)(plan, steps + 2, folder)
-    timed, seconds = examples_of(plan, range(3, steps + 3)), ends[-1] - ends[1]
+    training_step = trainer.training_step
+
+    def counting_step(model: object, inputs: dict, *more: object) -> object:
+        counted.append(int((inputs["labels"][:, 1:] >= 0).sum()))
+        return training_step(model, inputs, *more)
+
+    trainer.training_step = counting_step
+    trainer.train()
+    return ends, tokens, trainer.state.log_history[0]["loss"]
+
+
+def measure(name: str, config: codexlab.TrainConfig, steps: int, folder: Path) -> dict[str, float]:
+    with contextlib.redirect_stdout(sys.stderr), silenced():
+        plan = make_plan(config, open_sources(config))
+        run = (plan, steps + 2, folder)
+        ends, tokens, first_loss = ours(*run) if name == "codexlab" else peer(name, *run)
+    rate = (tokens[-1] - tokens[1]) / (ends[-1] - ends[1])
+    timed = examples_of(plan, range(3, steps + 3))
     on_cpu = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {
-        "tokens_a_second": sum(len(each.target) for each in timed) / seconds,
-        "gflops": plan.shape.flops(timed) / seconds / 1e9,
+        "tokens_a_second": rate,
+        "gflops": rate * plan.start.shape.flops(timed) / sum(each.target_tokens for each in timed) / 1e9,
         "peak_gib": (on_cpu if DEVICE.type == "cpu" else torch.cuda.max_memory_allocated()) / 2**30,
-        "first_loss": first_loss,
+        **({} if name == PACKING else {"first_loss": first_loss}),
     }
 
 
+def write_conversations(path: Path) -> str:
+    turns = (
+        [
+            {"role": "user", "content": chat_request(each)},
+            {"role": "assistant", "content": chat_reply(each, each.canonical_solution)},
+        ]
+        for each in codexlab.load_problems("humaneval")
+    )
+    chats = ([*itertools.chain(*itertools.islice(turns, size))] for size in itertools.cycle([1, 2, 1, 3]))
+    write_jsonl(path, ({"messages": messages} for messages in itertools.takewhile(bool, chats)))
+    return str(path)
+
+
 def main() -> None:
-    peers = {"codex": "Trainer", "codex-s": "SFTTrainer"}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
     parser.add_argument("--fresh", choices=SIZES, help="non-embedding parameters of a random model to use instead")
-    parser.add_argument("--objectives", nargs="+", choices=peers, default=list(peers))
+    parser.add_argument("--objectives", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument("--context_length", type=int, default=256, help="of Codex")
     parser.add_argument("--batch_size", type=int, default=8)
     parser.add_argument("--micro_batch_size", type=int, default=4)
@@ -138,7 +170,9 @@ def main() -> None:
         tokens = codexlab.pack_corpus(corpus, folder / "tokens", tokenizer=model).out
         data = {
             "codex": {"data": str(tokens), "context_length": given.context_length},
-            "codex-s": {"data": "humaneval"},
+            "codex-s": {"objective": "codex-s", "data": "humaneval"},
+            "lora": {"objective": "codex-s", "data": "humaneval", "lora": codexlab.LoraConfig(rank=16)},
+            "chat": {"objective": "codex-s", "data": write_conversations(folder / "chats.jsonl")},
         }
         dtype = torch.bfloat16 if given.precision == "bf16" else torch.float32
         side = 2048 if DEVICE.type == "cpu" else None
@@ -146,11 +180,11 @@ def main() -> None:
         peaks = {"matmul_gflops": round(matmul), "fastest_library_gflops": round(fastest)}
         print(json.dumps({"device": DEVICE.type, **vars(given), **peaks}), flush=True)
         for objective in given.objectives:
-            config, rates = codexlab.TrainConfig(objective=objective, model=model, **data[objective], **shared), []
-            for name in ("codexlab", peers[objective]):
+            config, rates = codexlab.TrainConfig(model=model, **data[objective], **shared), []
+            for name in ("codexlab", *PEERS[objective]):
                 with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                     try:
-                        figures = process.submit(measure, name == "codexlab", config, given.steps, folder).result()
+                        figures = process.submit(measure, name, config, given.steps, folder).result()
                     except ImportError as error:
                         print(f"{name} is left out: {error}", file=sys.stderr)
                         continue
