@@ -54,5 +54,6 @@ def _differences(first: Row, second: Row, shared: int) -> list[str]:
     if shared < max(first["problems"], second["problems"]):
         notes.append(f"Only the {shared} shared problems count, of {first['problems']} and {second['problems']}.")
     old, new = ({"benchmark": scores["benchmark"], **scores["protocol"]} for scores in (first, second))
-    differing = [key for key in old if key in new and old[key] != new[key] and key not in ("model", "n", "seed")]
+    expected = ("model", "has_chat_template", "n", "seed")
+    differing = [key for key in old if key in new and old[key] != new[key] and key not in expected]
     return notes + [f"The runs differ in {key}: {old[key]} and {new[key]}." for key in differing]

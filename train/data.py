@@ -150,7 +150,7 @@ class _ExampleFile:
     """Tokenized examples wait on disk: a large dataset's would not fit in memory."""
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed with this object)
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed with this object)
         weakref.finalize(self, self._file.close)
         self._ends = array.array("q", [0])
         self._target_tokens = array.array("i")
@@ -162,6 +162,8 @@ class _ExampleFile:
         self._lengths.append(example.tokens_read)
 
     def split(self, numbers: NDArray[np.intp]) -> Split:
+        self._file.flush()
+
         def example(index: int) -> Example:
             start, end = self._ends[numbers[index] : numbers[index] + 2]
             found: Example = pickle.loads(os.pread(self._file.fileno(), end - start, start))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.util
+import operator
 import os
 import re
 from typing import Any
@@ -11,13 +12,14 @@ import psutil
 from codexlab.distributed.accelerator import is_launched_with
 from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.jsonl import Row
+from codexlab.io.progress import warn
 from codexlab.models.settings import Precision
 from codexlab.train.config import TrainConfig
 
 
 @dataclasses.dataclass(frozen=True)
 class Launch:
-    precision: Precision
+    config: TrainConfig  # with what is honoured
     zero: Row | None = None  # DeepSpeed's `zero_optimization`
 
     @property
@@ -27,26 +29,36 @@ class Launch:
 
 def read_launch(config: TrainConfig) -> Launch:
     deepspeed = _deepspeed_config() if is_launched_with("DEEPSPEED") else {}
+    config = dataclasses.replace(config, precision=_precision(config.precision, deepspeed))
+    if isinstance(micro_batch_size := deepspeed.get("train_micro_batch_size_per_gpu"), int):
+        config = dataclasses.replace(config, micro_batch_size=micro_batch_size)
     _check_accumulation(deepspeed.get("gradient_accumulation_steps", _accumulation_flag()), config)
-    for theirs, (value, ours) in _settings_in(deepspeed).items():
-        own: Any = config
-        for name in ours.split("."):
-            own = getattr(own, name)
-        require(
-            not _is_set(value) or _number(value) == own,
-            f"DeepSpeed's {theirs} is {value}, and codexlab takes that from its own key. "
-            f'Pass --{ours} {value}, or set theirs to "auto".',
-        )
+    _check_optimizer(deepspeed, config)
+    return Launch(config, _zero_settings(deepspeed) if deepspeed else None)
+
+
+def _check_optimizer(deepspeed: Row, config: TrainConfig) -> None:
+    flags = {
+        theirs: f"--{ours} {value}"
+        for theirs, (value, ours) in _settings_in(deepspeed).items()
+        if _is_set(value) and _number(value) != operator.attrgetter(ours)(config)
+    }
     require(
-        "scheduler" not in deepspeed,
+        not flags,
+        f"codexlab takes DeepSpeed's {', '.join(flags)} from its own keys. "
+        f'Pass {" ".join(flags.values())}, or set theirs to "auto".',
+    )
+    require(
+        not any(map(_is_set, deepspeed.get("scheduler", {}).get("params", {}).values())),
         "DeepSpeed's scheduler is not used. Remove it, and set --optim.schedule, --optim.warmup_steps and "
         "--optim.learning_rate.",
     )
+    if "scheduler" in deepspeed:
+        warn(f"DeepSpeed's scheduler is not used: optim.schedule is {config.optim.schedule}.")
     optimizer = deepspeed.get("optimizer", {}).get("type", "AdamW")
     require(
         "adam" in optimizer.lower(), f"codexlab trains with AdamW, not {optimizer}. Remove it; --optim.* sets ours."
     )
-    return Launch(_precision(config.precision, deepspeed), _zero_settings(deepspeed) if deepspeed else None)
 
 
 def _is_set(value: object) -> bool:
@@ -82,7 +94,6 @@ def _settings_in(deepspeed: Row) -> dict[str, tuple[Any, str]]:
         "weight_decay": (adam.get("weight_decay"), "optim.weight_decay"),
         "gradient_clipping": (deepspeed.get("gradient_clipping"), "optim.max_grad_norm"),
         "train_batch_size": (deepspeed.get("train_batch_size"), "batch_size"),
-        "train_micro_batch_size_per_gpu": (deepspeed.get("train_micro_batch_size_per_gpu"), "micro_batch_size"),
     }
 
 

@@ -30,6 +30,9 @@ class PassAtK:
         self._sampling = SamplingConfig(
             n=config.n, temperature=config.temperature, max_new_tokens=config.max_new_tokens, chat=is_chat
         )
+        request_for(self._problems[0], self._sampling, range(1)).prompt(
+            start.codec
+        )  # fails before anything is replaced
         # The same weights in modules of its own, without the hooks and kernels that training adds.
         shared = itertools.chain(start.model.parameters(), start.model.buffers())
         self._model = copy.deepcopy(start.model, {id(tensor): tensor for tensor in shared})

@@ -46,7 +46,8 @@ def _open(name: str) -> Source:
         return ExampleSet(name, functools.partial(_dataset_rows, *name.removeprefix("hf:").split(":", 1)))
     if path.is_dir() and (read_manifest(path) or {}).get("stage") == STAGE:
         return PackedTokens(path)
-    if path.is_dir() and not ((path / PROBLEMS).exists() or any(path.glob("**/question.txt")) or is_unfinished(path)):
+    has_problems = any(any(path.glob(pattern)) for pattern in (PROBLEMS, "question.txt", "*/question.txt"))
+    if path.is_dir() and not (has_problems or is_unfinished(path)):
         require_intact(path)
         return ExampleSet(name, functools.partial(_dataset_rows, str(path.resolve())))
     require(
@@ -71,7 +72,6 @@ def _dataset_rows(name: str, subset: str | None = None) -> Rows:
     """The train split of a dataset on the Hub, or of a folder that `datasets` opens."""
     import datasets
 
-    datasets.disable_progress_bars()
     try:
         splits = datasets.load_dataset(name, subset, streaming=Path(name).is_dir())
         training = [split for split in splits if split == "train"] or [each for each in splits if "train" in each]

@@ -71,9 +71,8 @@ def train_model(
     from codexlab.train.plan import make_plan
 
     launch = read_launch(config)
-    launched = dataclasses.replace(config, precision=launch.precision)
     if dry_run:
-        plan = make_plan(launched, sources, with_weights=False)
+        plan = make_plan(launch.config, sources, with_weights=False)
         return Result(folder, {"dry_run": True, **plan.estimate(devices or int(os.environ.get("WORLD_SIZE", "1")))})
     from codexlab.distributed.accelerator import on_main_process, start_accelerator
     from codexlab.train.loop import Trainer
@@ -98,7 +97,8 @@ def train_model(
         if reused:
             return pushed(reused)
         try:
-            plan = make_plan(launched, sources, spill=folder if launch.shards_weights else None, revision=revision)
+            spill = folder if launch.shards_weights else None
+            plan = make_plan(launch.config, sources, spill=spill, revision=revision)
         except CodexlabError:
             on_main_process(accelerator, stack.close)  # puts the old model back before the launcher ends all ranks
             raise

@@ -58,7 +58,7 @@ def generate(
     sampling = SamplingConfig(n=1, **vars(config or GenerateConfig()))
     require(suffix is None or not sampling.chat, "A gap is filled without --chat. Leave out one of the two.")
     require(prompt is not None or not sys.stdin.isatty(), "Give a prompt: a text, a file, or standard input.")
-    text = sys.stdin.read(_LONGEST_PROMPT) if prompt in (None, "-") else _text_of(prompt or "")
+    text = sys.stdin.read(_LONGEST_PROMPT).removeprefix("\ufeff") if prompt in (None, "-") else _text_of(prompt or "")
     after = None if suffix is None else _text_of(suffix)
     request = Request("generate", text, sampling.stops or (), range(1), after, sampling.chat)
     from codexlab.sampling.sampler import Sampler

@@ -131,7 +131,9 @@ def test_a_mixture_of_experts_has_transformers_auxiliary_loss(codex, tiny_model,
         ({"file": {"gradient_clipping": 0.3}}, "--optim.max_grad_norm 0.3"),
         ({"file": {"optimizer": {"type": "AdamW", "params": {"lr": 2e-5}}}}, "--optim.learning_rate 2e-05"),
         ({"file": {"optimizer": {"type": "AdamW", "params": {"lr": 1e-3, "betas": "auto"}}}}, "fp32"),
-        ({"file": {"scheduler": {"type": "WarmupLR"}}}, "--optim.schedule"),
+        ({"file": {"scheduler": {"params": {"warmup_num_steps": 5}}}}, "--optim.schedule"),
+        ({"file": {"scheduler": {"params": {"warmup_num_steps": "auto"}}}}, "fp32"),
+        ({"file": {"train_micro_batch_size_per_gpu": 1, "gradient_accumulation_steps": 8}}, "--batch_size 8"),
     ],
 )
 def test_the_launchers_settings_are_honoured_or_name_our_key(codex, monkeypatch, tmp_path, given, outcome):

@@ -470,6 +470,7 @@ def test_a_package_that_several_imports_bind_is_that_package():
     assert [known.attribute("big", name) for name in ("big", "absent")] == [*map(names.OtherModule, ("big", "absent"))]
 
 
-def test_a_field_may_be_named_like_a_function_that_reads_the_outside():
-    subject = Subject("class Job:\n    input: str = 'a'\n\n    def size(self):\n        return len(self.input)\n")
+@pytest.mark.parametrize("field", ["input: str", "input"])
+def test_a_field_may_be_named_like_a_function_that_reads_the_outside(field):
+    subject = Subject(f"class Job:\n    {field} = 'a'\n\n    def size(self):\n        return len(self.input)\n")
     assert subject.owner().size() == 1

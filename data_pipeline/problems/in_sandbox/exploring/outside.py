@@ -52,11 +52,14 @@ class Guards(ast.NodeTransformer):
         return node
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
-        """A field may be called `input`, and annotated with anything."""
+        """An annotation such as `Path` names a type, and reaches nothing."""
+        node.target = self.visit(node.target)
         node.value = node.value and self.visit(node.value)
         return node
 
     def visit_Name(self, node: ast.Name | ast.Attribute) -> ast.AST:
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):  # such as a field that is called `input`
+            return node
         root: ast.expr = node
         path: list[str] = []
         while isinstance(root, ast.Attribute):
