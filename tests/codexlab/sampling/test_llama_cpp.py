@@ -1,5 +1,6 @@
 """A real server on loopback, serving a model that is also sampled in this process."""
 
+import copy
 import os
 import shutil
 import socket
@@ -11,6 +12,8 @@ import urllib3
 
 import codexlab
 from codexlab.models.loading import save_model
+from codexlab.tokenizer.chat import PLAIN_TEMPLATE
+from codexlab.tokenizer.codec import Codec
 
 
 def write_gguf(model, codec, path):
@@ -30,6 +33,7 @@ def write_gguf(model, codec, path):
     writer.add_token_merges([" ".join(pair) for pair in bpe["merges"]])
     writer.add_bos_token_id(codec.eos)
     writer.add_eos_token_id(codec.eos)
+    writer.add_chat_template(codec.tokenizer.chat_template)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     for name, weight in model.state_dict().items():
         if "q_proj" in name or "k_proj" in name:  # llama.cpp rotates neighbouring features, not halves
@@ -46,6 +50,8 @@ def served(tiny_model, codec, tmp_path_factory):
     if not shutil.which("llama-server"):
         assert not os.environ.get("CODEXLAB_REQUIRE_LLAMA_SERVER"), "llama-server is not on PATH"
         pytest.skip("llama-server is not on PATH")
+    codec = Codec(copy.deepcopy(codec.tokenizer))
+    codec.tokenizer.chat_template = PLAIN_TEMPLATE
     folder, model = tmp_path_factory.mktemp("served"), tiny_model("llama", codec)
     # Lone high bytes are not text, and the server refuses to send them.
     model.lm_head.weight.data[[token for token, text in enumerate(codec.token_bytes) if not text.isascii()]] = 0
@@ -69,7 +75,7 @@ def sample(served, read_rows, tmp_path):
     def run(name, problems="humaneval", limit=4, **settings):
         config = codexlab.SamplingConfig(**{"server": served[1], "max_new_tokens": 12, "concurrency": 2} | settings)
         result = codexlab.sample(served[0], tmp_path / name, config, problems=problems, limit=limit)
-        assert result.counts["sampling"].get("prompts", "token ids") == "token ids"
+        assert result.counts["sampling"].get("prompts") != "text"
         return read_rows(result.out / "samples.jsonl")
 
     return run
@@ -85,6 +91,14 @@ def test_greedy_samples_and_their_logprobs_equal_the_local_samplers(sample):
     )
     assert [row["completion"] for row in remote] == [row["completion"] for row in local]
     assert remote[0]["finish_reason"] == "stop"
+
+
+def test_greedy_chat_replies_equal_the_local_samplers(sample):
+    local, remote = (
+        sample(name, n=1, temperature=0, chat=True, limit=1, **each)
+        for name, each in [("a", {"server": None}), ("b", {})]
+    )
+    assert remote[0] == pytest.approx(local[0], abs=0.01)
 
 
 def test_a_seed_repeats_and_the_servers_top_k_is_not_applied(sample):
