@@ -25,8 +25,8 @@ def learning_rate_for_size(parameters: int) -> float:
 
 
 def batch_factor(tokens: float) -> float:
-    """Adam's rate goes with the square root of the batch (Malladi et al. 2022). The paper's rates are never raised."""
-    return min(1.0, math.sqrt(tokens / _PAPER_BATCH_TOKENS))
+    """Between the linear rule and the square root, under which pythia-70m's loss still rises. Never above 1."""
+    return min(1.0, math.pow(tokens / _PAPER_BATCH_TOKENS, 0.75))
 
 
 def last_stable_step(steps: int, optim: OptimConfig) -> int | None:

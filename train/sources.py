@@ -55,8 +55,9 @@ def _open(name: str) -> Source:
         f"There is no data at '{name}'. Give a file, a folder or hf:NAME; for several, a list such as '[a, b]'.",
     )
     _, _, rows, subset = locate_problems(name)
-    place, first = next(rows, ("", None))
-    if first is None or _is_problem(first):
+    place, first = next(rows, ("", {}))
+    require(place, f"{name} holds no problems or examples.")
+    if _is_problem(first):
         return load_problem_set(name)
     example_from_row(first, place)
     require(not subset, f"{name} holds examples, which have no subsets. Leave out :{subset}.")

@@ -35,6 +35,7 @@ LAUNCHERS = {
     "zero2": "ZeRO-2",
     "zero1": "ZeRO-1",
 }
+SAMPLING = ("two-cpus", "zero3")
 
 
 def assert_same_weights(first, second):
@@ -87,8 +88,9 @@ def launched(launch, config, alone, packed, chains, tmp_path_factory):
         "whole": config,
         "resumed": config,
         "corpus": replace(corpus, model=None, fresh=codexlab.FreshModelConfig(layers=1, width=16, heads=2)),
-        "lora": replace(lora, pass_at_k=sampling),
-        "lora-resumed": replace(lora, pass_at_k=sampling),
+        "lora": lora,
+        "lora-resumed": lora,
+        "sampled": replace(lora, tokens=1, pass_at_k=sampling),
         "bf16": replace(config, precision="bf16", gradient_checkpointing=True),
         "unmoved": replace(corpus, precision="bf16", tokens=1, optim=OptimConfig(learning_rate=1e-30)),
         "exploding": replace(corpus, optim=OptimConfig(learning_rate=1e30, warmup_steps=0)),
@@ -105,7 +107,11 @@ def launched(launch, config, alone, packed, chains, tmp_path_factory):
             settings = {"offload_optimizer_device": "none", "offload_param_device": "none"}
             settings |= launcher_config(launcher).get("deepspeed_config", {})
             variables = {f"ACCELERATE_DEEPSPEED_{key.upper()}": str(value) for key, value in settings.items()}
-            planned += [(each, root / launcher / key, variables) for key, each in runs.items()]
+            planned += [
+                (each, root / launcher / key, variables)
+                for key, each in runs.items()
+                if key != "sampled" or launcher in SAMPLING
+            ]
         (root / "runs").write_bytes(pickle.dumps(planned))
         process = launch(root / "driver.py", root / "runs", config=launchers[0])
         assert process.returncode == 0, process.stderr
@@ -128,6 +134,14 @@ def test_the_zero_configs_differ_only_in_their_stage():
 def test_lora_with_new_tokens_reaches_the_weights_of_one_process(launched, launcher):
     for key in ("lora", "lora-resumed"):
         assert_same_weights(launched / launcher / key, launched / "lora-alone")
+
+
+@pytest.mark.parametrize("launcher", SAMPLING)
+def test_pass_at_k_is_measured_with_fewer_problems_than_processes(launched, launcher, read_rows):
+    assert [row["step"] for row in read_rows(launched / launcher / "sampled/metrics.jsonl") if "pass@1" in row] == [
+        0,
+        1,
+    ]
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)

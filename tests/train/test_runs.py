@@ -78,8 +78,8 @@ def test_the_default_rate_follows_the_batch_of_a_trained_model(codex):
         counts = codex(dry_run=True, optim__learning_rate=None, context_length=512, **settings).counts
         return counts["learning_rate"] / learning_rate_for_size(counts["non_embedding_parameters"])
 
-    assert [rate(batch_size=size) for size in (4, 256, 1024, 4096)] == pytest.approx([1 / 16, 1 / 2, 1, 1])
-    assert rate(batch_size=1, lora__rank=2) == pytest.approx(10 / 32)
+    assert [rate(batch_size=size) for size in (4, 64, 1024, 4096)] == pytest.approx([1 / 64, 1 / 8, 1, 1])
+    assert rate(batch_size=4, lora__rank=2) == pytest.approx(10 / 64)
     assert rate(batch_size=4, model=None, fresh={"layers": 1, "width": 8, "heads": 1}) == 1
 
 
