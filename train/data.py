@@ -55,8 +55,9 @@ def data_of(name: str, source: Source, codec: Codec, config: TrainConfig, contex
     if isinstance(source, PackedTokens):
         return corpus_data(source, context_length)
     encoder = _Encoder(codec, config)
-    encoded = map(encoder.problem, source.problems) if isinstance(source, ProblemSet) else encoder.examples(source)
-    return _supervised_data(name, encoded, config, context_length)
+    if isinstance(source, ProblemSet):
+        return _supervised_data(name, "problem", map(encoder.problem, source.problems), config, context_length)
+    return _supervised_data(name, "example", encoder.examples(source), config, context_length)
 
 
 def corpus_data(packed: PackedTokens, context_length: int) -> Data:
@@ -68,7 +69,7 @@ def corpus_data(packed: PackedTokens, context_length: int) -> Data:
     return Data(windows(packed.split("train")), windows(packed.split("heldout")), {})
 
 
-def _supervised_data(name: str, encoded: Iterable[Encoded], config: TrainConfig, context_length: int) -> Data:
+def _supervised_data(name: str, noun: str, encoded: Iterable[Encoded], config: TrainConfig, context_length: int) -> Data:
     dropped: collections.Counter[str] = collections.Counter()
     kept = _ExampleFile()
     hashes = array.array("d")
@@ -82,7 +83,7 @@ def _supervised_data(name: str, encoded: Iterable[Encoded], config: TrainConfig,
             else:
                 hashes.append(unit_hash("validation", each[0]))
                 kept.add(each[1])
-    require(hashes, f"Nothing in {name} can train {config.objective}. Dropped: {dict(dropped)}.")
+    require(hashes, f"No {noun} in {name} can train {config.objective}. Dropped: {dict(dropped)}.")
     if dropped:
         warn(f"{dropped.total()} of the {dropped.total() + len(hashes)} in {name} are left out: {dict(dropped)}")
     # By prompt, so that two solutions of one problem never fall on both sides.

@@ -14,7 +14,7 @@ from codexlab.sampling.request import Request
 from codexlab.sampling.sampler import Sampler
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer
-from codexlab.train.data import problem_data
+from codexlab.train.data import data_of
 from codexlab.train.objectives import body_then_docstring
 
 # Half of `make smoke`'s work, which still teaches the model.
@@ -53,8 +53,9 @@ def prompt_and_solution_losses(folder, problems):
 def test_codex_s_has_learnt_the_solutions_and_not_the_prompts(smoke):
     """pass@1 cannot show this, since Codex already scores as well."""
     codex, codex_s = (smoke.counts["models"][name] for name in ("codex", "codex-s"))
-    problems, codec = load_problem_set(smoke.out / "filter").problems, Codec(load_tokenizer(codex))
-    split = problem_data(problems, codec, codexlab.TrainConfig(objective="codex-s", model=codex, data=""), 256).heldout
+    kept, codec = load_problem_set(smoke.out / "filter"), Codec(load_tokenizer(codex))
+    problems = kept.problems
+    split = data_of("", kept, codec, codexlab.TrainConfig(objective="codex-s", model=codex, data=""), 256).heldout
     texts = {codec.decode_bytes(each.context + each.target).decode() for each in map(split.example, range(split.size))}
     heldout = [problem for problem in problems if problem.reference in texts]
     trained = smoke.counts["stages"]["codex-s"]

@@ -68,7 +68,7 @@ def test_the_dry_run_prints_the_example(cli, chat_model, write_rows):
         ([{"prompt": "a", "completion": "b"}, {"prompt": "a", "completion": 3}], "line 2: 'completion' must be text"),
         ([{"messages": [{"role": "narrator", "content": "a"}]}], "line 1: a message's role"),
         ([{"messages": [{"role": "user", "content": [{"type": "image"}]}]}], "line 1: a message must hold text"),
-        ([{"messages": [USER]}], "Nothing in .* can train codex-s.*no_reply"),
+        ([{"messages": [USER]}], "No example in .* can train codex-s.*no_reply"),
     ],
 )
 def test_bad_examples_are_named(train, write_rows, rows, message):

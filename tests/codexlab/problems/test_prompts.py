@@ -72,7 +72,7 @@ def test_growing_keeps_old_rows_and_starts_new_ones_from_their_parts(
         return [model.get_input_embeddings().weight, model.get_output_embeddings().weight]
 
     before = [table.clone() for table in tables()]
-    assert grow_embeddings(model, old, new) == 24
+    assert grow_embeddings(model, old, new) == list(range(size, size + 24))
     for was, now in zip(before, tables(), strict=True):
         assert len(now) == size + max(24, spare_rows)
         assert torch.equal(now[:size], was[:size])

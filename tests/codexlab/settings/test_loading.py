@@ -20,7 +20,7 @@ def multiplying(template):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("optim: {learning_rat: 1}", "Unknown key 'optim.learning_rat'. Did you mean 'learning_rate'"),
+        ("optim: {learning_rat: 1}", "Unknown key 'optim.learning_rat'. Did you mean 'optim.learning_rate'"),
         ("batch_size: 1.5", "batch_size must be a whole number"),
         ("batch_size: true", "batch_size must be a whole number"),
         ("optim: {learning_rate: -1}", "optim.learning_rate must be above 0"),
