@@ -69,7 +69,9 @@ def corpus_data(packed: PackedTokens, context_length: int) -> Data:
     return Data(windows(packed.split("train")), windows(packed.split("heldout")), {})
 
 
-def _supervised_data(name: str, noun: str, encoded: Iterable[Encoded], config: TrainConfig, context_length: int) -> Data:
+def _supervised_data(
+    name: str, noun: str, encoded: Iterable[Encoded], config: TrainConfig, context_length: int
+) -> Data:
     dropped: collections.Counter[str] = collections.Counter()
     kept = _ExampleFile()
     hashes = array.array("d")
