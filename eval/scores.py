@@ -75,6 +75,8 @@ def score(tally: Tally, problems: ProblemSet, ks: Sequence[int], protocol: Row) 
         notes.append(f"These are {len(graded)} of {problems.total} problems: do not compare with scores on them all.")
     if protocol.get("prompts") == "text":
         notes.append("The server tokenized the prompts, so their last tokens may be unusual ones, which moves scores.")
+    if protocol.get("server_kind") == "ollama":
+        notes.append("Unless its Modelfile says otherwise, Ollama applied a top-k of 40, a penalty and a template.")
     if protocol.get("has_chat_template") and not protocol.get("chat") and graded[0].suffix is None:
         notes.append("This model has a chat template, but was given bare prompts. Pass --chat to ask through it.")
     return {

@@ -25,7 +25,9 @@ class SamplingConfig:
         memory_gb: Memory for the batch, beside the model's. By default 4 on a CPU, and 60% of what a GPU has free.
         server: The URL of an OpenAI-compatible completions server that serves the model. OPENAI_API_KEY is its key.
         tokenizer: The served model's tokenizer, as a folder or a name on the Hub, if the model's name finds none.
-        concurrency: Requests to the server at one time.
+        concurrency: Requests to the server at one time. By default enough for 512 samples on vLLM and SGLang, 64 on
+            llama.cpp and Ollama, and 256 on others.
+        samples_per_request: Ask the server for this many samples at once, as its n. They then have no seed each.
         retries: Further attempts at a request that fails for a reason that may pass.
         request_seconds: How long to wait for the server's answer.
     """
@@ -43,12 +45,13 @@ class SamplingConfig:
     # What these two turn out to name is part of the model's fingerprint.
     server: str | None = ignored_on_reuse(None)
     tokenizer: str | None = ignored_on_reuse(None)
-    concurrency: int = ignored_on_reuse(64)
+    concurrency: int | None = ignored_on_reuse(None)
+    samples_per_request: int = ignored_on_reuse(1)
     retries: int = ignored_on_reuse(8)
     request_seconds: float = ignored_on_reuse(600.0)
 
     def __post_init__(self) -> None:
-        require_at_least(self, 1, "n", "max_new_tokens", "concurrency")
+        require_at_least(self, 1, "n", "max_new_tokens", "concurrency", "samples_per_request")
         require_at_least(self, 0, "retries")
         require_at_most(self, 10**6, "n", "memory_gb", "request_seconds")
         require_at_most(self, 10**9, "max_new_tokens")
@@ -58,6 +61,7 @@ class SamplingConfig:
         require(self.top_p <= 1, f"top_p must be at most 1, not {self.top_p}.")
         require(all(self.stops or ()), "stops cannot hold an empty string.")
         require(self.server or not self.tokenizer, "tokenizer is for a served model. Pass --server, or leave it out.")
+        require(self.server or self.samples_per_request == 1, "samples_per_request is for a served model.")
         require(not self.server or self.precision == "auto", "precision is the server's choice. Leave it out.")
 
 

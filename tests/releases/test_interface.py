@@ -13,12 +13,13 @@ import codexlab
 
 RELEASED = json.loads(Path(__file__).with_name("b139464.json").read_text())
 CONFIGS = Path(codexlab.__file__).parent / "configs"
+FREE_DEFAULTS = {"concurrency"}  # they decide speed, and no result
 
 
 def holds(released, today):
     """A section's default may have gained keys."""
     if isinstance(released, dict) and isinstance(today, dict):
-        return all(key in today and holds(value, today[key]) for key, value in released.items())
+        return all(key in today and (key in FREE_DEFAULTS or holds(released[key], today[key])) for key in released)
     return released == today
 
 
@@ -33,7 +34,7 @@ def test_a_name_keeps_its_arguments_or_keys_with_their_order_and_defaults(name):
     for key, parameter in today.items():
         if key not in released:
             assert parameter.default is not parameter.empty, f"{key} is new, so it needs a default"
-        elif "default" in released[key]:
+        elif "default" in released[key] and key not in FREE_DEFAULTS:
             default = json.loads(json.dumps(parameter.default, default=dataclasses.asdict))
             assert holds(released[key]["default"], default), key
 

@@ -1,15 +1,16 @@
 """Finding out, before any work, what a server serves and which requests it takes."""
 
+import contextlib
 from pathlib import Path
 
 from codexlab.io.errors import CodexlabError, require
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import warn
 from codexlab.outputs.fingerprints import digest, pretrained_digest
-from codexlab.sampling.config import SamplingConfig
+from codexlab.sampling.config import SamplingConfig, temperatures
 from codexlab.sampling.server.client import Client, Refused
-from codexlab.sampling.server.replies import read_reply
-from codexlab.sampling.server.sampler import ServerSampler, prompt_field
+from codexlab.sampling.server.replies import Reply
+from codexlab.sampling.server.sampler import ServerSampler, Traits, prompt_field
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer, locate_pretrained
 
@@ -24,6 +25,16 @@ _DIALECTS: list[Row] = [
     {},
 ]
 _PROBE = "def probe():\n    return"
+_KINDS = ("vllm", "sglang", "llamacpp")  # each names itself as its models' owner
+_OLLAMA = (
+    "Ollama ignores what is asked of top_k (40) and repeat_penalty (1.1), and wraps each prompt in the model's "
+    "template. Serve a Modelfile with PARAMETER top_k 0, PARAMETER repeat_penalty 1 and, without --chat, "
+    "TEMPLATE {{ .Prompt }}."
+)
+_TEMPERED = (
+    "this server's log-probabilities are taken after the temperature, so they are stored as null. For SGLang, start "
+    "it with SGLANG_RETURN_ORIGINAL_LOGPROB=1."
+)
 
 
 class ServedModel:
@@ -31,14 +42,22 @@ class ServedModel:
         self._name = name
         self._client = Client(config)
         listed = self._client.served_models()
-        self._fields = self._fullest_request(listed, config.chat)
+        self._fields, reply = self._fullest_request(listed, config.chat)
         served = next((each for each in listed if name in (each.get("id"), *(each.get("aliases") or ()))), None)
         if served is None and len(listed) == 1:
             (served,) = listed
             warn(f"the server calls its one model {served.get('id')!r}; it is taken to be '{name}'")
         self._served = {key: (served or {}).get(key) for key in ("id", "root", "meta")}
+        kind = _kind(listed, reply)
+        if kind == "ollama":
+            warn(_OLLAMA)
         self._has_chat_template = config.chat
         self._codec = None if config.chat else self._matching_codec(config.tokenizer)
+        context = (served or {}).get("max_model_len")
+        tempers = bool(set(temperatures(config)) - {0, 1}) and self._tempers_logprobs(kind, config.chat)
+        if tempers:
+            warn(_TEMPERED)
+        self._traits = Traits(kind, self._fields, self._codec, context if isinstance(context, int) else None, tempers)
         weights = pretrained_digest(locate_pretrained(name)) if Path(name).is_dir() else name
         self.fingerprint = digest([weights, self._served, self._codec and self._codec.specification()])
 
@@ -47,22 +66,24 @@ class ServedModel:
             "model": self._name,
             "precision": "the server's",
             "server": self._client.url,
+            "server_kind": self._traits.kind,
             "served_model": self._served["id"],
+            "samples_per_request": config.samples_per_request,
             "prompts": "messages" if config.chat else "token ids" if self._codec else "text",
             "has_chat_template": self._has_chat_template,
         }
 
     def sampler(self, config: SamplingConfig) -> ServerSampler:
-        return ServerSampler(self._client, self._fields, self._codec, config)
+        return ServerSampler(self._traits, config)
 
-    def _fullest_request(self, listed: list[Row], is_chat: bool) -> Row:
-        """The fields that every request carries: as many as this server accepts."""
+    def _fullest_request(self, listed: list[Row], is_chat: bool) -> tuple[Row, Reply]:
+        """The fields that every request carries, as many as this server accepts, and its reply to them."""
         for dialect in _DIALECTS:
             fields = {"model": self._name, **dialect}
             if is_chat and dialect:
                 fields["logprobs"] = True
             try:
-                read_reply(self._client.complete({**fields, **prompt_field(_PROBE, is_chat), "max_tokens": 1}))
+                reply = self._client.complete({**fields, **prompt_field(_PROBE, is_chat), "max_tokens": 1})[0]
             except Refused as refusal:
                 if dialect and refusal.status in (400, 422):
                     continue
@@ -71,7 +92,17 @@ class ServedModel:
             break
         if "top_k" not in fields:
             warn("the server refuses top_k, so a default of its own may narrow the nucleus. Check its settings.")
-        return fields
+        return fields, reply
+
+    def _tempers_logprobs(self, kind: str | None, is_chat: bool) -> bool:
+        """Whether the likeliest token's log-probability moves with the temperature, as it does by default in SGLang."""
+        body = {**self._fields, **prompt_field(_PROBE, is_chat), "max_tokens": 1, "top_p": 1e-6}
+        with contextlib.suppress(Refused):
+            replies = [self._client.complete({**body, "temperature": each}, retries=1)[0] for each in (0.5, 2.0)]
+            logprobs = [token.logprob for reply in replies for token in reply.tokens[:1] if token.logprob is not None]
+            if len(logprobs) == 2 and replies[0].text == replies[1].text:
+                return abs(logprobs[0] - logprobs[1]) > 0.2  # beyond rounding in half precision
+        return kind == "sglang"
 
     def _matching_codec(self, tokenizer: str | None) -> Codec | None:
         """The tokenizer, if the server has the same one and lets it end each prompt as local sampling does."""
@@ -96,9 +127,16 @@ class ServedModel:
         try:
             # The last token tells a tokenizer from the one that it extends.
             return all(
-                read_reply(self._client.complete({**body, "logit_bias": {str(token): 100}}, retries=1)).text.encode()
+                self._client.complete({**body, "logit_bias": {str(token): 100}}, retries=1)[0].text.encode()
                 == codec.token_bytes[token]
                 for token in (ordinary[len(ordinary) // 2], ordinary[-1])
             )
         except Refused:
             return False
+
+
+def _kind(listed: list[Row], reply: Reply) -> str | None:
+    owners = [each.get("owned_by") for each in listed]
+    if reply.system_fingerprint == "fp_ollama" or "library" in owners:  # Ollama's namespace
+        return "ollama"
+    return next((kind for kind in _KINDS if kind in owners), None)

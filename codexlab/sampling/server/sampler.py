@@ -1,11 +1,13 @@
-"""Samples from a server, one request each, so that each has its own seed and can be retried alone."""
+"""Samples from a server. By default each is a request, so that it has its own seed and can be retried alone."""
 
 import collections
+import contextlib
+import dataclasses
 import itertools
 import random
 import re
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from multiprocessing.pool import AsyncResult, ThreadPool
 
 from codexlab.io.errors import require
 from codexlab.io.jsonl import Row
@@ -14,97 +16,159 @@ from codexlab.problems.sample import PROMPT_TOO_LONG, Completion, FinishReason
 from codexlab.sampling.config import SamplingConfig, temperatures
 from codexlab.sampling.request import Request
 from codexlab.sampling.server.client import Client, Refused
-from codexlab.sampling.server.replies import Reply, Token, read_reply
+from codexlab.sampling.server.replies import Reply, Token
 from codexlab.tokenizer.codec import Codec
 
 _MOST_STOPS = 4  # OpenAI's limit; the others are found here
 _MOST_BIASED_TOKENS = 1024  # vLLM's limit
 _QUEUED_FOR_EACH_THREAD = 8
+# llama.cpp and Ollama run a few at once, and the rest would time out in their queue.
+_SAMPLES_IN_FLIGHT = {"vllm": 512, "sglang": 512, "llamacpp": 64, "ollama": 64, None: 256}
 _TOO_LONG = re.compile(r"context (length|size|window)|max(imum)?.model.len|too long", re.IGNORECASE)
+_STATED_CONTEXT = re.compile(r"context length (?:is|of) (\d{1,12})")
+
+
+@dataclasses.dataclass(frozen=True)
+class Traits:
+    """What is known of a server."""
+
+    kind: str | None
+    fields: Row  # that every request carries
+    codec: Codec | None  # if it takes token ids
+    context: int | None
+    tempers_logprobs: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class _Opening:
+    """Samples that have drawn the same tokens to redo the prompt's end."""
+
+    prompt: list[int] | str
+    samples: int
+    tokens: tuple[Token, ...] = ()
+    overshoot: str = ""  # what the last of those tokens adds beyond the prompt
 
 
 class ServerSampler:
-    def __init__(self, client: Client, fields: Row, codec: Codec | None, config: SamplingConfig) -> None:
+    def __init__(self, traits: Traits, config: SamplingConfig) -> None:
         (self._temperature,) = temperatures(config)
-        self._client = client
-        self._codec = codec
+        self._client = Client(config)
+        self._traits = traits
+        self._codec = traits.codec
         self._config = config
-        self._fields = {**fields, "temperature": self._temperature, "top_p": config.top_p}
+        self._fields = {**traits.fields, "temperature": self._temperature, "top_p": config.top_p}
 
     def complete(self, requests: Sequence[Request], on_finish: Callable[[int], None]) -> Iterator[list[Completion]]:
-        threads = ThreadPoolExecutor(self._config.concurrency)
-        upcoming = (future for request in requests for future in self._submit(threads, request))
-        try:
-            queued = collections.deque(itertools.islice(upcoming, self._config.concurrency * _QUEUED_FOR_EACH_THREAD))
+        config = self._config
+        wanted = config.concurrency or -(-_SAMPLES_IN_FLIGHT[self._traits.kind] // config.samples_per_request)
+        size = max(1, min(wanted, sum(len(self._shares(request)) for request in requests)))
+        # Unlike an executor's, these threads are daemons, so Ctrl-C does not wait for the requests that are out.
+        with ThreadPool(size) as threads, contextlib.closing(self._client):
+            upcoming = (result for request in requests for result in self._submit(threads, request))
+            queued = collections.deque(itertools.islice(upcoming, size * _QUEUED_FOR_EACH_THREAD))
             for request in requests:
                 completions = []
-                for _ in request.numbers:
+                for _ in self._shares(request):
                     queued.extend(itertools.islice(upcoming, 1))
-                    completions.append(queued.popleft().result())
-                    on_finish(1)
+                    drawn = queued.popleft().get()
+                    completions += drawn
+                    on_finish(len(drawn))
                 yield completions
-        finally:
-            threads.shutdown(wait=False, cancel_futures=True)
 
-    def _submit(self, threads: ThreadPoolExecutor, request: Request) -> Iterator[Future[Completion]]:
+    def _shares(self, request: Request) -> list[range]:
+        """The samples that are asked for together. Greedy ones are all the same."""
+        size = self._config.samples_per_request if self._temperature else max(1, len(request.numbers))
+        return [request.numbers[start : start + size] for start in range(0, len(request.numbers), size)]
+
+    def _submit(self, threads: ThreadPool, request: Request) -> "Iterator[AsyncResult[list[Completion]]]":
         require(self._codec or request.suffix is None, "A gap goes to a server as token ids. Pass --tokenizer.")
         prompt = request.prompt(self._codec) if self._codec else None
-        future = None
-        for number in request.numbers:
-            if future is None or self._temperature:  # greedy samples are all the same
-                future = threads.submit(self._sample, request, prompt, request.generator(self._config.seed, number))
-            yield future
+        for numbers in self._shares(request):
+            yield threads.apply_async(self._sample, (request, prompt, numbers))
 
-    def _sample(self, request: Request, prompt: Prompt | None, generator: random.Random) -> Completion:
+    def _sample(self, request: Request, prompt: Prompt | None, numbers: range) -> list[Completion]:
+        generator = request.generator(self._config.seed, numbers.start)
+        count = len(numbers) if self._temperature else 1
         try:
-            ids, opening = self._heal_tokens(prompt, generator) if prompt else (None, [])
-            budget = self._config.max_new_tokens - len(opening)
-            reply = Reply("", [], 0, "length", None)
-            if budget > 0:
-                reply = self._continue(ids or request.text, budget, request.stops, generator)
+            openings = [_Opening(request.text, count)]
+            if prompt:
+                openings = self._heal_tokens(list(prompt.ids), prompt.healing, count, generator)
+            completions = [
+                _completion(opening.overshoot, list(opening.tokens), reply, request.stops)
+                for opening in openings
+                for reply in self._continue(opening, request.stops, generator)
+            ]
         except Refused as refusal:
             if _is_too_long(refusal):
-                return PROMPT_TOO_LONG
+                return [PROMPT_TOO_LONG] * len(numbers)
             raise
-        return _completion(self._overshoot(prompt, ids), opening, reply, request.stops)
+        if self._traits.tempers_logprobs and self._temperature not in (0, 1):
+            completions = [dataclasses.replace(each, sum_logprob=None, mean_logprob=None) for each in completions]
+        generator.shuffle(completions)  # or the first few would be those that open alike
+        return completions * (len(numbers) // count)
 
-    def _heal_tokens(self, prompt: Prompt, generator: random.Random) -> tuple[list[int], list[Token]]:
+    def _heal_tokens(
+        self, ids: list[int], unhealed: bytes, count: int, generator: random.Random, drawn: tuple[Token, ...] = ()
+    ) -> list[_Opening]:
         """Token healing: draw the tokens that redo the prompt's end, one request each, held to that text by a bias."""
         assert self._codec
-        ids = list(prompt.ids)
-        unhealed = prompt.healing
-        drawn = list[Token]()
-        while unhealed:
-            allowed = {self._codec.token_bytes[token]: token for token in self._codec.tokens_compatible_with(unhealed)}
-            # Where the limit bites, the text to heal is a letter or two, and low ids are the commonest tokens.
-            bias = {str(token): 100 for token in sorted(allowed.values())[:_MOST_BIASED_TOKENS]}
-            reply = self._ask({"prompt": ids, "max_tokens": 1, "logit_bias": bias}, generator)
+        if not unhealed:
+            return [_Opening(ids, count, drawn)]
+        allowed = {self._codec.token_bytes[token]: token for token in self._codec.tokens_compatible_with(unhealed)}
+        # Where the limit bites, the text to heal is a letter or two, and low ids are the commonest tokens.
+        bias = {str(token): 100 for token in sorted(allowed.values())[:_MOST_BIASED_TOKENS]}
+        alike: dict[bytes, list[Reply]] = {}
+        for reply in self._ask({"prompt": ids, "max_tokens": 1, "logit_bias": bias}, count, generator):
             piece = reply.text.encode(errors="replace")
             if piece not in allowed:  # part of a character, which JSON cannot carry
                 piece = max((each for each in allowed if unhealed.startswith(each)), key=len)
-            drawn.append(Token(reply.text, reply.tokens[0].logprob if reply.tokens else None))
-            ids = [*ids, allowed[piece]]
-            unhealed = unhealed[len(piece) :]
-        return ids, drawn
+            alike.setdefault(piece, []).append(reply)
+        openings = []
+        for piece, (reply, *others) in alike.items():
+            longer = [*ids, allowed[piece]]
+            tokens = (*drawn, Token(reply.text, reply.tokens[0].logprob if reply.tokens else None))
+            if rest := unhealed[len(piece) :]:
+                openings += self._heal_tokens(longer, rest, 1 + len(others), generator, tokens)
+            else:
+                openings += [_Opening(longer, 1 + len(others), tokens, piece[len(unhealed) :].decode(errors="replace"))]
+        return openings
 
-    def _overshoot(self, prompt: Prompt | None, ids: list[int] | None) -> str:
-        """What the last of those tokens adds beyond the prompt."""
-        if not (self._codec and prompt and ids):
-            return ""
-        return self._codec.decode_bytes(ids[len(prompt.ids) :])[len(prompt.healing) :].decode(errors="replace")
+    def _continue(self, opening: _Opening, stops: Sequence[str], generator: random.Random) -> list[Reply]:
+        budget = self._config.max_new_tokens - len(opening.tokens)
+        if budget <= 0:
+            return [Reply("", [], 0, "length", None)] * opening.samples
+        body = prompt_field(opening.prompt, self._config.chat) | ({"stop": list(stops[:_MOST_STOPS])} if stops else {})
+        budgets: list[int | None] = [budget]
+        while True:
+            tried = budgets.pop(0)
+            try:
+                return self._ask({**body, "max_tokens": tried}, opening.samples, generator)
+            except Refused as refusal:
+                if tried == budget and _is_too_long(refusal):
+                    budgets = self._smaller_budgets(body, budget, refusal)
+                if not (budgets and _is_too_long(refusal)):
+                    raise
 
-    def _continue(self, prompt: list[int] | str, budget: int, stops: Sequence[str], generator: random.Random) -> Reply:
-        body = prompt_field(prompt, self._config.chat) | ({"stop": list(stops[:_MOST_STOPS])} if stops else {})
-        try:
-            return self._ask({**body, "max_tokens": budget}, generator)
-        except Refused as refusal:
-            if not _is_too_long(refusal):
-                raise
-        # vLLM refuses a budget that the context cannot hold, and takes null for what is left of it.
-        return self._ask({**body, "max_tokens": None}, generator)
+    def _smaller_budgets(self, body: Row, budget: int, refusal: Refused) -> list[int | None]:
+        """vLLM and SGLang refuse a budget that the context cannot hold."""
+        stated = _STATED_CONTEXT.search(str(refusal))
+        context = int(stated[1]) if stated else self._traits.context
+        ids = body.get("prompt")
+        shortest = {**self._fields, **body, "max_tokens": 1}
+        length = len(ids) if isinstance(ids, list) else self._client.complete(shortest)[0].prompt_tokens
+        if not (context and length):
+            return [None]  # to vLLM, what is left. SGLang refuses it, but states its context
+        # Some versions of SGLang keep the last position free.
+        return [room for room in (context - length, context - length - 1) if 0 < room < budget]
 
-    def _ask(self, body: Row, generator: random.Random) -> Reply:
-        return read_reply(self._client.complete({**self._fields, **body, "seed": generator.getrandbits(31)}))
+    def _ask(self, body: Row, count: int, generator: random.Random) -> list[Reply]:
+        replies: list[Reply] = []
+        while missing := count - len(replies):  # a server may ignore n
+            seed = {"seed": generator.getrandbits(31)}
+            # vLLM derives a seed for each choice. SGLang would give them all one, and so the same text.
+            choices = {"n": missing, **(seed if self._traits.kind == "vllm" else {})} if missing > 1 else seed
+            replies += self._client.complete({**self._fields, **body, **choices})[:missing]
+        return replies
 
 
 def prompt_field(prompt: list[int] | str, is_chat: bool) -> Row:

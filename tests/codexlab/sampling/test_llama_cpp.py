@@ -106,6 +106,12 @@ def test_a_seed_repeats_and_the_servers_top_k_is_not_applied(sample):
     assert first == again and len(set(first)) > 6
 
 
+def test_samples_that_share_a_request_differ(sample):
+    rows = sample("a", limit=1, n=12, samples_per_request=2)
+    assert len(rows) == 12 and len({row["completion"] for row in rows}) > 6
+    assert all(row["sum_logprob"] < 0 for row in rows)
+
+
 def test_a_prompt_beyond_the_context_is_reported(sample, write_rows, humaneval):
     long = humaneval[23].to_row() | {"prompt": "x = 1\n" * 400 + humaneval[23].prompt}
     assert [row["finish_reason"] for row in sample("a", write_rows("p.jsonl", [long]), n=1)] == ["prompt_too_long"]

@@ -1,9 +1,14 @@
 """Against a mock that behaves as vLLM's protocol says. test_llama_cpp.py uses a real server."""
 
+import email.utils
 import http.server
 import json
+import signal
 import socket
+import subprocess
+import sys
 import threading
+import time
 
 import pytest
 
@@ -12,7 +17,7 @@ import codexlab
 # The fields of vLLM's CompletionRequest that codexlab may send.
 VLLM_FIELDS = {"model", "prompt", "max_tokens", "temperature", "top_p", "seed", "stop", "logprobs", "logit_bias"}
 VLLM_FIELDS |= {"frequency_penalty", "presence_penalty", "top_k", "min_p", "repetition_penalty"}
-VLLM_FIELDS |= {"include_stop_str_in_output"}
+VLLM_FIELDS |= {"include_stop_str_in_output", "n"}
 BODY = "    return len(string)\n"
 
 
@@ -21,11 +26,18 @@ class Mock(http.server.ThreadingHTTPServer):
 
     daemon_threads = True
     answer, context, known_fields, faults, key = BODY + "\nprint(1)\ndef g(): pass", 4096, VLLM_FIELDS, (), None
+    owner, retry_after, most_choices, request_queue_size = "vllm", None, 100, 1024
 
     def __init__(self, codec, problem):
         super().__init__(("127.0.0.1", 0), Handler)
         self.codec, self.problem, self.bodies = codec, problem, []
         self.url = f"http://127.0.0.1:{self.server_port}"
+
+    def alter(self, body, reply):
+        pass
+
+    def handle_error(self, *_):
+        """A client that has left."""
 
     def chat(self, body):
         self.bodies.append(body)
@@ -61,12 +73,14 @@ class Mock(http.server.ThreadingHTTPServer):
                 break
         logprobs = {"tokens": tokens, "token_logprobs": [-0.5] * len(tokens)} if "logprobs" in body else None
         choice = {"text": text, "logprobs": logprobs, "finish_reason": reason, "stop_reason": stop}
-        return 200, {"choices": [choice], "usage": {"completion_tokens": len(tokens)}}
+        choices = [choice] * min(body.get("n", 1), self.most_choices)
+        reply = {"choices": choices, "usage": {"prompt_tokens": len(ids), "completion_tokens": len(tokens)}}
+        return self.alter(body, reply) or (200, reply)
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
-        self.answer(200, {"data": [{"id": "served"}]})
+        self.answer(200, {"data": [{"id": "served", "owned_by": self.server.owner}]})
 
     def do_POST(self):
         answer = {"/v1/completions": self.server.complete, "/v1/chat/completions": self.server.chat}[self.path]
@@ -78,6 +92,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         if self.server.key and self.headers["Authorization"] != f"Bearer {self.server.key}":
             status, body = 401, {"error": f"bad key: {self.headers['Authorization']}"}
         self.send_response(status)
+        if status != 200 and self.server.retry_after:
+            self.send_header("Retry-After", self.server.retry_after)
         self.end_headers()
         self.wfile.write(json.dumps(body).encode())
 
@@ -206,3 +222,118 @@ def test_a_chat_goes_to_the_chat_endpoint_and_its_code_is_graded(server, problem
     assert (scores["pass@1"], scores["notes"]) == (1, [])
     (message,) = server.bodies[-1]["messages"]
     assert humaneval[23].prompt.strip() in message["content"] and "stop" not in server.bodies[-1]
+
+
+@pytest.mark.parametrize("reason", ["abort", "error"])
+def test_a_sample_that_was_broken_off_is_asked_for_again_and_never_scored(server, sample, reason):
+    broken = []
+
+    def break_off(body, reply):
+        if "stop" in body and len(broken) < most:
+            broken.append(body["seed"])
+            reply["choices"][0] |= {"text": "    ret", "finish_reason": reason}
+
+    server.alter, most = break_off, 100
+    with pytest.raises(codexlab.CodexlabError, match=f"finish_reason '{reason}'"):
+        sample(retries=1, concurrency=1)
+    assert broken[0] == broken[1]
+    broken, most = [], 2
+    assert [row["completion"] for row in sample()] == [BODY] * 6
+
+
+@pytest.mark.parametrize("value", [float("nan"), -float("inf"), "-0.5", "NaN", None, True, [], -(10**400)], ids=type)
+def test_what_is_no_log_probability_is_stored_as_null(server, sample, value, capsys):
+    server.alter = lambda body, reply: reply["choices"][0]["logprobs"]["token_logprobs"].__setitem__(0, value)
+    assert {(row["completion"], row["sum_logprob"], row["mean_logprob"]) for row in sample()} == {(BODY, None, None)}
+    assert "no log-probabilities for 6" in capsys.readouterr().err
+
+
+def test_enough_requests_are_in_flight_to_fill_vllm(server, sample):
+    all_are_out = threading.Barrier(300, timeout=60)
+    server.alter = lambda body, reply: "stop" in body and all_are_out.wait() and None
+    assert len(sample(n=100, concurrency=None, tokenizer=None, retries=0)) == 300
+
+
+@pytest.mark.parametrize(("owner", "most_choices", "requests"), [("vllm", 9, 6), ("sglang", 9, 6), ("other", 1, 21)])
+def test_several_samples_share_a_request(server, sample, owner, most_choices, requests):
+    server.owner, server.most_choices = owner, most_choices
+    assert [row["completion"] for row in sample(n=7, samples_per_request=4)] == [BODY] * 21
+    asked = [body for body in server.bodies if "stop" in body]
+    assert len(asked) == requests
+    assert {"seed" in body for body in asked if "n" in body} == {owner == "vllm"}
+
+
+@pytest.fixture
+def sglang(server):
+    def alter(body, reply):
+        if body["max_tokens"] is None:
+            return 400, {"error": "max_tokens: Input should be a valid integer"}
+        if reply["usage"]["prompt_tokens"] + body["max_tokens"] >= server.context:
+            return 400, {"error": f"Requested token count exceeds the maximum context length of {server.context}."}
+        (choice,) = reply["choices"]
+        choice["matched_stop"] = choice.pop("stop_reason") or server.codec.eos
+        if server.tempers and body.get("temperature"):
+            choice["logprobs"]["token_logprobs"] = [-0.5 / body["temperature"]] * len(choice["logprobs"]["tokens"])
+        return 200, reply
+
+    server.owner, server.alter, server.tempers = "sglang", alter, True
+    return server
+
+
+@pytest.mark.parametrize("settings", [{}, {"tokenizer": None}])
+def test_sglang_is_asked_for_what_is_left_of_the_context(sglang, sample, codec, settings):
+    sglang.context = len(codec.encode(sglang.problem.prompt)) + 4
+    assert [row["finish_reason"] for row in sample(**settings)] == ["length"] * 6
+
+
+@pytest.mark.parametrize(
+    ("tempers", "temperature", "logprob"), [(True, 0.8, None), (True, 1, -0.5), (False, 0.8, -0.5)]
+)
+def test_log_probabilities_after_the_temperature_are_not_kept(sglang, sample, capsys, tempers, temperature, logprob):
+    sglang.tempers, sglang.answer = tempers, BODY
+    assert {(row["mean_logprob"], row["finish_reason"]) for row in sample(temperature=temperature)} == {
+        (logprob, "eos")
+    }
+    assert ("SGLANG_RETURN_ORIGINAL_LOGPROB" in capsys.readouterr().err) == (logprob is None)
+
+
+def test_ollama_is_warned_of_and_noted_in_the_scores(server, problems, tmp_path, capsys):
+    server.owner, server.alter = "me", lambda body, reply: reply.update(system_fingerprint="fp_ollama")
+    config = codexlab.EvaluateConfig(n=1, k=(1,), server=server.url)
+    notes = codexlab.evaluate("served", tmp_path / "out", config, problems=problems).counts["notes"]
+    assert "PARAMETER top_k 0" in capsys.readouterr().err and "top-k of 40" in notes[-1]
+
+
+@pytest.mark.parametrize(("retry_after", "least"), [("1.5", 1.5), ("soon", 0), ("-3", 0), ("nan", 0)])
+def test_retry_after_is_honoured_and_said(server, sample, capsys, monkeypatch, retry_after, least):
+    monkeypatch.setattr("codexlab.sampling.server.client._LONGEST_SILENCE", 1)
+    times = []
+    server.retry_after, server.faults = (
+        retry_after,
+        lambda number: times.append(time.monotonic()) or {1: 429}.get(number),
+    )
+    assert len(sample()) == 6 and times[1] - times[0] >= least
+    assert ("waiting 2 seconds" in capsys.readouterr().err) == bool(least)
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+def test_a_wait_of_an_hour_is_refused(server, sample, as_date):
+    server.retry_after = email.utils.formatdate(time.time() + 3600, usegmt=True) if as_date else "3600"
+    server.faults = lambda number: 429
+    with pytest.raises(codexlab.CodexlabError, match=r"wait of 3,[56]\d\d seconds"):
+        sample()
+
+
+def test_ctrl_c_does_not_wait_for_the_requests_that_are_out(server, problems, tmp_path):
+    is_out, may_answer = threading.Event(), threading.Event()
+    server.alter = lambda body, reply: "stop" in body and (is_out.set() or may_answer.wait()) and None
+    code = "import signal, codexlab.cli; signal.signal(signal.SIGINT, signal.default_int_handler); codexlab.cli.main()"
+    flags = ["--server", server.url, "--problems", problems, "--out", tmp_path / "out"]
+    with subprocess.Popen([sys.executable, "-c", code, "sample", "served", *flags], stderr=subprocess.PIPE) as process:
+        try:
+            assert is_out.wait(60)
+            process.send_signal(signal.SIGINT)
+            assert b"Traceback" not in process.communicate(timeout=20)[1]
+        finally:
+            may_answer.set()
+            process.kill()
