@@ -9,9 +9,7 @@ import torch
 
 
 def attention_layers(model: Any) -> list[Any]:
-    """None in half precision, which its unscaled scores do not survive."""
-    layers = [module for module in model.modules() if type(module).__name__ == "GPTNeoSelfAttention"]
-    return layers if model.dtype == torch.float32 else []
+    return [module for module in model.modules() if type(module).__name__ == "GPTNeoSelfAttention"]
 
 
 @contextlib.contextmanager

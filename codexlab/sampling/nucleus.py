@@ -1,14 +1,18 @@
-"""Exact draws from the nucleus, without sorting the vocabulary.
+"""Exact draws from the nucleus.
 
-A token is drawn from the whole distribution, and drawn again if the tokens ahead of it already hold `top_p`.
+A CPU draws a token from the whole distribution, and again if the tokens ahead of it already hold `top_p`, which saves
+sorting the vocabulary. A GPU sorts, since asking who must draw again would make the host wait for it.
 """
 
 import itertools
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+import numpy as np
 import torch
+
+from codexlab.models.kernels.transfer import to_device
 
 _BLOCK = 256
 _CHECKS_AT_ONCE = 32
@@ -27,50 +31,62 @@ def log_normalisers(logits: torch.Tensor) -> torch.Tensor:
 
 def draw(
     logits: torch.Tensor, rows: Sequence[int], generators: Sequence[random.Random], temperature: float, top_p: float
-) -> list[int]:
+) -> torch.Tensor:
     """Draw one token for each generator, from the row of `logits` at the same place in `rows`, which ascend."""
     size = _rows_at_once(logits)
     tokens = []
     for part, members in itertools.groupby(zip(rows, generators, strict=True), key=lambda pair: pair[0] // size):
         own_rows, own_generators = zip(*members, strict=True)
         own_logits = logits[part * size : (part + 1) * size]
-        tokens += _draw(own_logits, [row % size for row in own_rows], own_generators, temperature, top_p)
-    return tokens
+        tokens.append(_draw(own_logits, [row % size for row in own_rows], own_generators, temperature, top_p))
+    return torch.cat(tokens)
 
 
 def _draw(
     logits: torch.Tensor, rows: Sequence[int], generators: Sequence[random.Random], temperature: float, top_p: float
-) -> list[int]:
-    row_of = torch.tensor(rows, device=logits.device)
+) -> torch.Tensor:
+    row_of = to_device(rows, logits.device)
     if temperature == 0:
-        return logits.argmax(dim=-1)[row_of].tolist()
+        return logits.argmax(dim=-1)[row_of]
     count, vocabulary = logits.shape
     weights = logits.new_empty(count, -(-vocabulary // _BLOCK) * _BLOCK)
     torch.sub(logits, logits.amax(dim=-1, keepdim=True), out=weights[:, :vocabulary])
-    weights[:, vocabulary:] = -torch.inf
+    weights[:, vocabulary:].fill_(-torch.inf)
     # exp is slow where it underflows, and weights this small are beyond the reach of a 53-bit random number.
     torch.threshold_(weights.div_(temperature).clamp_(min=-61.0).exp_(), math.exp(-60), 0.0)
+    if top_p < 1 and not logits.is_cpu:
+        keep_nucleus(weights, top_p)
     # A block and then a token within it: two short running sums are quicker and more precise than one long one.
     blocks = weights.view(count, -1, _BLOCK)
     block_ends = blocks.sum(dim=-1).double().cumsum(dim=-1)
 
-    tokens = torch.empty_like(row_of)
-    waiting = torch.arange(len(rows), device=logits.device)
-    while len(waiting):
-        drawn = [(generators[index].random(), generators[index].random()) for index in waiting.tolist()]
-        uniform = torch.tensor(drawn, dtype=torch.float64, device=logits.device)
-        row = row_of[waiting]
+    def attempt(row: torch.Tensor, drawing: Iterable[random.Random]) -> torch.Tensor:
+        uniform = to_device(np.array([(each.random(), each.random()) for each in drawing]), logits.device)
         block = _invert(block_ends[row], uniform[:, :1])
         token = block * _BLOCK + _invert(blocks[row, block].double().cumsum(dim=-1), uniform[:, 1:])
-        tokens[waiting] = token
-        if top_p == 1:
-            break
-        waiting = waiting[_outside_nucleus(weights, block_ends[row, -1], row, token, top_p)]
-    return tokens.tolist()
+        return token.clamp_(max=vocabulary - 1)
+
+    tokens = attempt(row_of, generators)
+    waiting = torch.arange(len(rows) if top_p < 1 and logits.is_cpu else 0)
+    while len(waiting):
+        row = row_of[waiting]
+        waiting = waiting[_outside_nucleus(weights, block_ends[row, -1], row, tokens[waiting], top_p)]
+        if len(waiting):
+            tokens[waiting] = attempt(row_of[waiting], [generators[index] for index in waiting.tolist()])
+    return tokens
 
 
 def _invert(running_sums: torch.Tensor, uniform: torch.Tensor) -> torch.Tensor:
-    return torch.searchsorted(running_sums, uniform * running_sums[:, -1:], right=True).squeeze(1)
+    """In range even for NaN, which the caller finds in the token's log-probability."""
+    found = torch.searchsorted(running_sums, uniform * running_sums[:, -1:], right=True)
+    return found.squeeze(1).clamp_(max=running_sums.shape[1] - 1)
+
+
+def keep_nucleus(weights: torch.Tensor, top_p: float) -> None:
+    ordered, order = weights.sort(dim=-1, descending=True, stable=True)
+    running_sums = ordered.cumsum(dim=-1)
+    ordered[:, 1:].masked_fill_(running_sums[:, :-1] >= top_p * running_sums[:, -1:], 0)
+    weights.scatter_(1, order, ordered)
 
 
 def _outside_nucleus(

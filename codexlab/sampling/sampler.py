@@ -15,8 +15,9 @@ from codexlab.models.loading import context_limit, load_model, resolve_precision
 from codexlab.models.settings import Precision
 from codexlab.problems.sample import Completion
 from codexlab.sampling import shared_prefix
+from codexlab.sampling.cache import Cache
 from codexlab.sampling.config import SamplingConfig
-from codexlab.sampling.decoder import PlainDecoder
+from codexlab.sampling.decoder import Decoder, PlainDecoder
 from codexlab.sampling.request import Request
 from codexlab.sampling.scheduler import Capacity, Scheduler
 from codexlab.tokenizer.chat import ChatTemplate
@@ -26,6 +27,7 @@ from codexlab.tokenizer.loading import load_tokenizer
 
 _CPU_MEMORY_BYTES = 4 * 2**30
 _MOST_ROWS = {"cpu": 200, "cuda": 2048}  # larger batches multiply hardly faster
+_BYTES_A_LOGIT = {"cpu": 16, "cuda": 48}  # a GPU sorts them
 _ROWS_A_PROMPT = 100  # so that a larger n takes more time, not more memory
 _SAMPLES_A_ROW = 8  # enough to fill the batch at low temperature, where most samples share their history
 
@@ -72,17 +74,22 @@ class Sampler:
         context = context_limit(model) or sys.maxsize
         longest_prompt = max((len(request.prompt(self.codec).ids) for request in requests), default=0)
         longest = min(context, longest_prompt + config.max_new_tokens)
-        is_fast = shared_prefix.fits(model, longest)
-        # The plain decoder holds the prompt in each row, and two copies while it reorders them.
-        tokens_per_row = min(config.max_new_tokens, context) if is_fast else 2 * longest
         token_bytes = self._bytes_per_token()
         memory = self._memory_bytes()
-        row_bytes = tokens_per_row * token_bytes + 4 * 4 * len(self.codec.token_bytes)
+        logit_bytes = _BYTES_A_LOGIT[model.device.type] * len(self.codec.token_bytes)
         wanted = sum(min(len(request.numbers), _ROWS_A_PROMPT) for request in requests)
-        rows = max(1, min(int(0.8 * memory / row_bytes), _MOST_ROWS[model.device.type], wanted))
-        # Only the fast decoder can keep a fork waiting, so only it may take more samples than it has rows.
-        capacity = Capacity(rows, rows * (_SAMPLES_A_ROW if is_fast else 1), int(0.2 * memory / token_bytes), context)
-        decoder = shared_prefix.SharedPrefixDecoder(model, rows, tokens_per_row) if is_fast else PlainDecoder(model)
+        most_rows = min(_MOST_ROWS[model.device.type], wanted)
+        decoder: Decoder
+        if shared_prefix.fits(model, longest):
+            rows = max(1, min(int(0.3 * memory / logit_bytes), most_rows))
+            samples = rows * _SAMPLES_A_ROW  # only this decoder can keep a fork waiting
+            slots = int((0.8 * memory - rows * logit_bytes) / token_bytes)
+            decoder = shared_prefix.SharedPrefixDecoder(model, rows, Cache(slots, min(config.max_new_tokens, context)))
+        else:
+            # Each row holds the prompt, and two copies while they are reordered.
+            rows = samples = max(1, min(int(0.8 * memory / (2 * longest * token_bytes + logit_bytes)), most_rows))
+            decoder = PlainDecoder(model)
+        capacity = Capacity(rows, samples, int(0.2 * memory / token_bytes), context)
         return Scheduler(decoder, self.codec, self._end_ids(), config, capacity)
 
     def _end_ids(self) -> set[int]:

@@ -3,12 +3,15 @@
 import codecs
 import collections
 import dataclasses
+import math
 import random
 from collections.abc import Callable, Iterable, Iterator
 
+import numpy as np
 import torch
 
 from codexlab.io.errors import require
+from codexlab.models.kernels.transfer import to_device
 from codexlab.problems.prompts import Prompt
 from codexlab.problems.sample import PROMPT_TOO_LONG, Completion, FinishReason
 from codexlab.sampling.config import SamplingConfig, temperatures
@@ -144,32 +147,40 @@ class Scheduler:
         groups = live + admitted
         logits = (torch.cat(parts) if admitted else parts[0]).float()
         normalisers = log_normalisers(logits)
-        require(normalisers.isfinite().all(), "The model's output is not finite. Check its weights and --precision.")
         logits = logits[:, : len(self._codec.token_bytes)]  # a padded matrix has rows that are no token
         self._heal_tokens(groups, logits)
 
-        samples = [(row, number) for row, group in enumerate(groups) for number in group.generators]
-        generators = [groups[row].generators[number] for row, number in samples]
-        tokens = draw(logits, [row for row, _ in samples], generators, self._temperature, self._config.top_p)
-        choices: dict[tuple[int, int], dict[int, random.Random]] = {}
-        for (row, number), generator, token in zip(samples, generators, tokens, strict=True):
-            choices.setdefault((row, token), {})[number] = generator
-        rows, chosen = torch.tensor(list(choices), device=logits.device).T
-        logprobs = (logits[rows, chosen] - normalisers[rows]).tolist()
+        rows = [row for row, group in enumerate(groups) for _ in group.generators]
+        generators = [generator for group in groups for generator in group.generators.values()]
+        drawn = draw(logits, rows, generators, self._temperature, self._config.top_p)
+        row_of = to_device(rows, logits.device)
+        # The step's one wait for the device.
+        tokens, logprobs = torch.stack(
+            [drawn.double(), (logits[row_of, drawn] - normalisers[row_of]).double()]
+        ).tolist()
+        require(math.isfinite(sum(logprobs)), "The model's output is not finite. Check its weights and --precision.")
 
+        members = (member for group in groups for member in group.generators.items())
+        choices: dict[tuple[int, int, float], dict[int, random.Random]] = {}
+        for row, token, logprob, (number, generator) in zip(rows, tokens, logprobs, members, strict=True):
+            choices.setdefault((row, int(token), logprob), {})[number] = generator
         children = (
-            self._extend(groups[row], token, logprob, members)
-            for ((row, token), members), logprob in zip(choices.items(), logprobs, strict=True)
+            self._extend(groups[row], token, logprob, alike) for (row, token, logprob), alike in choices.items()
         )
         return [*waiting.values(), *filter(None, children)]
 
     def _heal_tokens(self, groups: list[_Group], logits: torch.Tensor) -> None:
-        for row, group in enumerate(groups):
-            if unhealed := group.job.prompt.healing[len(group.text) :]:
-                allowed = torch.tensor(self._codec.tokens_compatible_with(unhealed), device=logits.device)
-                kept = logits[row, allowed]
-                logits[row] = -torch.inf
-                logits[row, allowed] = kept
+        allowed = {
+            row: self._codec.tokens_compatible_with(group.job.prompt.healing[len(group.text) :])
+            for row, group in enumerate(groups)
+            if len(group.text) < len(group.job.prompt.healing)
+        }
+        if allowed:
+            pairs = [np.repeat(list(allowed), list(map(len, allowed.values()))), np.concatenate(list(allowed.values()))]
+            rows, tokens = to_device(pairs, logits.device)
+            kept = logits[rows, tokens]
+            logits.index_fill_(0, to_device(list(allowed), logits.device), -torch.inf)
+            logits[rows, tokens] = kept
 
     def _extend(self, parent: _Group, token: int, logprob: float, members: dict[int, random.Random]) -> _Group | None:
         job = parent.job

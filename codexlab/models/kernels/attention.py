@@ -1,95 +1,125 @@
-"""One step's attention, in two parts: over a prompt's keys, which rows share, and over each row's own.
+"""One step's attention over a pool of keys and values, in tiles of a few rows by a few keys.
 
-Queries are [row, key head, query of that head, feature], already scaled. A part gives its result and the logarithm of
-its normaliser, so that the two can be joined.
+Every tile gives a result and the logarithm of its normaliser, by which a row's tiles are joined. Scores stay in fp32.
+Queries are [key head, row, query of that head, feature]; the pool is [key head, slot, feature]. Slot 0 is padding.
 """
 
+import contextlib
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-Pair = tuple[torch.Tensor, torch.Tensor]
-OwnAttention = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], Pair]
-_FUSED_ON_CPU = getattr(torch.ops.aten, "_scaled_dot_product_flash_attention_for_cpu", None)
+from codexlab.models.kernels.matmul import product_in_fp32
 
-
-def over_prompt(query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, first: torch.Tensor | None) -> Pair:
-    """The first three are [key head, position, feature]. `first` is where each query's window opens, if it has one."""
-    if first is not None:
-        is_seen = torch.arange(keys.shape[1], device=keys.device) >= first[:, None]
-        # Finite, so that a window which has left the prompt gives this part no share, rather than NaN.
-        return _softmax_part((query @ keys.mT).float().where(is_seen, -1e30), values)
-    if _FUSED_ON_CPU and query.is_cpu and keys.shape == values.shape:
-        result, normaliser = _FUSED_ON_CPU(query[None], keys[None], values[None], scale=1.0)
-        return result[0], normaliser[0, ..., None]
-    return _softmax_part((query @ keys.mT).float(), values)
+Array = TypeVar("Array")
+Pair = tuple[Tensor, Tensor]
+_UNSEEN = -1e30  # finite, so that a tile with nothing to see gets no share, rather than NaN
 
 
-def over_own(lengths: torch.Tensor, dtype: torch.dtype, window: int | None) -> OwnAttention:
-    """The attention of rows of these lengths over buffers of [slot, key head, position, feature]."""
-    first = (lengths - window).clamp(min=0) if window else torch.zeros_like(lengths)
-    return _Ragged(first, lengths) if lengths.is_cpu and dtype == torch.float32 else _Padded(first, lengths)
+def without_planning() -> contextlib.AbstractContextManager[object]:
+    """For lengths that vary. cuDNN, which torch prefers on an H100, builds a plan for each new one."""
+    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
 
 
-def _softmax_part(scores: torch.Tensor, values: torch.Tensor) -> Pair:
-    weights, normaliser = _softmax(scores)
-    return weights.to(values.dtype) @ values, normaliser
+class Tiles(NamedTuple, Generic[Array]):
+    """Tile 0 is empty, so each of these may be padded with zeros."""
+
+    rows: Array  # [tile, lane]
+    slots: Array  # [tile, key]
+    starts: Array  # [tile]: the position of its first key
+    of_row: Array  # [row, part]: the tiles that the row is in
+    lanes: Array  # [row]: its place in each of them
 
 
-def _softmax(scores: torch.Tensor) -> Pair:
+class TiledAttention:
+    """What is the same for every layer is worked out once."""
+
+    def __init__(self, tilings: Sequence[Tiles[Tensor]], positions: Tensor, window: int | None, dtype: torch.dtype):
+        self._parts = []
+        for tiles in tilings:
+            is_seen = (tiles.slots > 0)[:, None]
+            if window:
+                keys = tiles.starts[:, None, None] + torch.arange(tiles.slots.shape[1], device=positions.device)
+                is_seen = is_seen & (keys > positions[tiles.rows][..., None] - window)
+            lanes = tiles.rows.shape[1]
+            kernel = _Sparse if lanes == 1 and positions.is_cpu and dtype == torch.float32 else _Dense
+            self._parts.append((kernel(tiles, is_seen), tiles.of_row * lanes + tiles.lanes[:, None]))
+
+    def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
+        results = []
+        normalisers = []
+        for kernel, places in self._parts:
+            result, normaliser = kernel(query, keys, values, scale)
+            results.append(_take(result, places))
+            normalisers.append(_take(normaliser, places))
+        shares = torch.cat(normalisers, dim=2).softmax(dim=2).split([each.shape[2] for each in results], dim=2)
+        weighted = (result.mul_(share).sum(dim=2) for result, share in zip(results, shares, strict=True))
+        return functools.reduce(Tensor.add_, weighted).to(query.dtype)
+
+
+def _take(tensor: Tensor, indices: Tensor) -> Tensor:
+    return tensor.index_select(1, indices.flatten()).unflatten(1, indices.shape)
+
+
+def _softmax(scores: Tensor) -> Pair:
     weights = scores.softmax(dim=-1)
     return weights, scores.amax(dim=-1, keepdim=True) - weights.amax(dim=-1, keepdim=True).log()
 
 
-class _Padded:
-    def __init__(self, first: torch.Tensor, ends: torch.Tensor) -> None:
-        positions = torch.arange(int(ends.max()), device=ends.device)
-        is_seen = (first[:, None] <= positions) & (positions < ends[:, None])
-        self._mask = torch.where(is_seen, 0.0, -torch.inf)[:, None, None]
+class _Dense:
+    def __init__(self, tiles: Tiles[Tensor], is_seen: Tensor) -> None:
+        self._tiles = tiles
+        self._mask = torch.where(is_seen, 0.0, _UNSEEN)[:, :, None]
 
-    def __call__(self, query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> Pair:
-        used = (slice(len(query)), slice(None), slice(self._mask.shape[-1]))
-        return _softmax_part((query @ keys[used].mT).float() + self._mask, values[used])
+    def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Pair:
+        query = _take(query, self._tiles.rows)
+        heads, _, lanes, group, _ = query.shape
+        keys = _take(keys, self._tiles.slots).flatten(0, 1)
+        products = product_in_fp32(query.flatten(2, 3).flatten(0, 1), keys.mT)
+        weights, normaliser = _softmax(torch.add(self._mask, products.view(*query.shape[:-1], -1), alpha=scale))
+        weights = weights.view(len(keys), lanes * group, -1).to(values.dtype)
+        result = product_in_fp32(weights, _take(values, self._tiles.slots).flatten(0, 1))
+        return result.view(heads, -1, group, values.shape[-1]), normaliser.flatten(1, 2)
 
 
-class _Ragged:
+class _Sparse:
     """A CPU is slow at many tiny matrix products, half of them padding. Sparse kernels visit only what is there."""
 
-    def __init__(self, first: torch.Tensor, ends: torch.Tensor) -> None:
-        self._first = first
-        self._lengths = ends - first
-        self._longest = int(self._lengths.max())
-        self._layout = functools.cache(self._lay_out)  # the same for every layer
+    def __init__(self, tiles: Tiles[Tensor], is_seen: Tensor) -> None:
+        self._tiles = tiles
+        self._layout = functools.cache(functools.partial(_sparse_layout, tiles.slots, is_seen))
 
-    def __call__(self, query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> Pair:
-        pattern, places, scores = self._layout(query.shape[2], keys.shape[:3])
-        products = torch.sparse.sampled_addmm(pattern, query.flatten(0, 2), keys.flatten(0, 2).T, beta=0.0)
+    def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Pair:
+        query = query.index_select(1, self._tiles.rows[:, 0])
+        pattern, places, scores = self._layout(query.shape[2], keys.shape[:2])
+        products = torch.sparse.sampled_addmm(pattern, query.flatten(0, 2), keys.flatten(0, 1).T, beta=0, alpha=scale)
         weights, normaliser = _softmax(scores.put_(places, products.values()))
         result = torch.nn.functional.embedding_bag(
             pattern.col_indices(),
-            values.flatten(0, 2),
+            values.flatten(0, 1),
             pattern.crow_indices(),
             mode="sum",
             per_sample_weights=weights.take(places),
             include_last_offset=True,
         )
-        return result.view(*query.shape[:3], -1), normaliser.view(*query.shape[:3], 1)
+        return result.view(*query.shape[:3], -1), normaliser
 
-    def _lay_out(self, group: int, buffer: torch.Size) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """Which keys each query meets, where those scores go in a padded matrix, and that matrix."""
-        slots, heads, room = buffer
-        counts = self._lengths.repeat_interleave(heads * group)
-        starts = torch.nn.functional.pad(counts.cumsum(0), (1, 0))
-        queries = torch.repeat_interleave(counts)
-        positions = torch.arange(len(queries)) - starts[queries]
-        with warnings.catch_warnings(action="ignore"):  # that sparse tensors are in beta
-            pattern = torch.sparse_csr_tensor(
-                starts,
-                queries // group * room + self._first[queries // (heads * group)] + positions,
-                torch.zeros(len(queries)),
-                (len(counts), slots * heads * room),
-                check_invariants=False,
-            )
-        return pattern, queries * self._longest + positions, torch.full((len(counts), self._longest), -torch.inf)
+
+def _sparse_layout(slots: Tensor, is_seen: Tensor, group: int, pool: torch.Size) -> tuple[Tensor, Tensor, Tensor]:
+    """Which keys each query meets, where those scores go in a padded matrix, and that matrix."""
+    heads, room = pool
+    is_seen = is_seen.expand(heads, -1, group, -1)
+    columns = (slots[:, None] + room * torch.arange(heads).view(-1, 1, 1, 1)).expand_as(is_seen)
+    places = is_seen.flatten().nonzero()[:, 0]
+    starts = torch.nn.functional.pad(is_seen.sum(dim=-1).flatten().cumsum(0), (1, 0))
+    size = (len(starts) - 1, heads * room)
+    with warnings.catch_warnings(action="ignore"):  # that sparse tensors are in beta
+        pattern = torch.sparse_csr_tensor(
+            starts, columns.take(places), torch.zeros(len(places)), size, check_invariants=False
+        )
+    return pattern, places, torch.full(is_seen.shape, _UNSEEN)

@@ -23,6 +23,13 @@ def matmul(features: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | No
     return result
 
 
+def product_in_fp32(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """Of matrices or batches of them, not rounded to their own precision."""
+    if left.is_cuda and left.dtype != torch.float32:
+        return (torch.bmm if left.dim() == 3 else torch.mm)(left, right, out_dtype=torch.float32)
+    return left.float() @ right.float()
+
+
 def linear_layer(layer: Any, features: torch.Tensor) -> Any:
     """The forward pass of torch's Linear, or of GPT-2's Conv1D, which holds its weight transposed."""
     weight = layer.weight if isinstance(layer, torch.nn.Linear) else layer.weight.T

@@ -7,7 +7,6 @@ import torch
 from transformers import TopPLogitsWarper
 
 from codexlab import SamplingConfig
-from codexlab.models.kernels import attention
 from codexlab.models.kernels.packed_weights import pack_weights
 from codexlab.problems.problem import PAPER_STOPS
 from codexlab.problems.prompts import encode_prompt
@@ -31,13 +30,13 @@ def complete(model, codec, prompts=PROMPTS, stops=(), **settings):
 
 def draws(logits, count, temperature, top_p):
     generators = [random.Random(seed) for seed in range(count)]
-    return collections.Counter(draw(logits[None], [0] * count, generators, temperature, top_p))
+    return collections.Counter(draw(logits[None], [0] * count, generators, temperature, top_p).tolist())
 
 
 def test_rows_taken_a_few_at_a_time_draw_what_each_would_alone():
     logits, rows = 3 * torch.randn(25, 50_000, generator=torch.Generator().manual_seed(0)), [0, 0, 9, 10, 24, 24]
     alone = [draw(logits[row, None], [0], [random.Random(seed)], 0.8, 0.95)[0] for seed, row in enumerate(rows)]
-    assert draw(logits, rows, [*map(random.Random, range(6))], 0.8, 0.95) == alone
+    assert draw(logits, rows, [*map(random.Random, range(6))], 0.8, 0.95).tolist() == alone
     torch.testing.assert_close(log_normalisers(logits), logits.logsumexp(dim=-1))
 
 
@@ -133,16 +132,6 @@ def test_packed_weights_give_the_same_logits(tiny_model, codec, architecture):
         expected = model(ids).logits
         pack_weights(model, 100)
         torch.testing.assert_close(model(ids).logits, expected, atol=1e-4, rtol=0)
-
-
-def test_the_attention_for_gpus_equals_that_for_cpus():
-    torch.manual_seed(0)
-    lengths, query, buffers = torch.tensor([3, 1, 6]), torch.randn(3, 2, 4, 8), torch.randn(2, 5, 2, 7, 8)
-    padded, ragged = (attention.over_own(lengths, dtype, window=4) for dtype in (torch.bfloat16, torch.float32))
-    assert type(padded) is not type(ragged)
-    torch.testing.assert_close(padded(query, *buffers), ragged(query, *buffers))
-    fused = attention.over_prompt(query[0], *buffers[:, 0], None)
-    torch.testing.assert_close(attention.over_prompt(query[0], *buffers[:, 0], torch.zeros(4)), fused)
 
 
 def test_bf16_takes_the_fast_decoder_too(tiny_model, codec):
