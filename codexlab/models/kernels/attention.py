@@ -63,7 +63,7 @@ class TiledAttention:
 
 
 def _take(tensor: Tensor, indices: Tensor) -> Tensor:
-    return tensor.index_select(1, indices.flatten()).unflatten(1, indices.shape)
+    return torch.unflatten(tensor.index_select(1, indices.flatten()), 1, indices.shape)
 
 
 def _softmax(scores: Tensor) -> Pair:
