@@ -88,6 +88,29 @@ def launch():
 
 
 @pytest.fixture(scope="session")
+def operations():
+    """`with operations() as seen` lists the tensor operations; `seen.waits` are those where a host awaits a GPU."""
+    import torch
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    waiting = {"_local_scalar_dense", "item", "is_nonzero", "nonzero", "masked_select", "equal", "_unique2", "bincount"}
+
+    class Operations(TorchDispatchMode):
+        def __enter__(self):
+            self.names, self.waits = [], []
+            return super().__enter__()
+
+        def __torch_dispatch__(self, function, types, arguments=(), options=None):
+            self.names.append(name := function.overloadpacket.__name__)
+            indices = arguments[1] if name in ("index", "index_put", "index_put_") else []
+            if name in waiting or any(getattr(each, "dtype", None) == torch.bool for each in indices):
+                self.waits.append(name)
+            return function(*arguments, **options or {})
+
+    return Operations
+
+
+@pytest.fixture(scope="session")
 def humaneval():
     return load_problem_set("humaneval").problems
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from codexlab.distributed.accelerator import all_gather
+from codexlab.models.kernels.transfer import to_device
 from codexlab.models.loading import context_limit
 from codexlab.problems.prompts import Example
 from codexlab.train.objectives import MASKED, pad_and_mask
@@ -17,6 +18,7 @@ from codexlab.train.objectives import MASKED, pad_and_mask
 IDLE = (Example((0,), (0,)),)
 # What one more micro-batch costs, as a number of padding tokens.
 _OVERHEAD_TOKENS = {"cpu": 48, "gpu": 1024}
+_NARROWEST = 128
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,18 +28,38 @@ class Batch:
     input_ids: torch.Tensor
     attention_mask: torch.Tensor | None  # None where nothing is padded on the left
     labels: torch.Tensor
+    places: torch.Tensor  # of the targets in the flattened labels; a device that looked for them would stall the host
 
 
-def collate(examples: Sequence[Example], device: torch.device | str = "cpu") -> Batch:
-    def tensor(array: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(np.ascontiguousarray(array)).to(device)
+@dataclasses.dataclass(frozen=True)
+class StaticShapes:
+    """A compiled block takes one shape, so batches are padded to a few: these rows, by a power of two or a limit."""
 
+    rows: int
+    limits: tuple[int, ...]
+
+    def holding(self, width: int) -> tuple[int, int]:
+        widths = (max(_NARROWEST, 1 << (width - 1).bit_length()), *self.limits)
+        return self.rows, min(each for each in widths if each >= width)
+
+
+def collate(
+    examples: Sequence[Example], device: torch.device | str = "cpu", shapes: StaticShapes | None = None
+) -> Batch:
     ids, attention_mask, labels = pad_and_mask(examples)
     first_target = int((labels != MASKED).any(axis=0).argmax())
+    count, width = ids[:, :-1].shape  # the last token is predicted, and never read
+    rows, columns = shapes.holding(width) if shapes else (count, width)
+
+    def padded(array: np.ndarray, filler: int) -> np.ndarray:
+        return np.pad(array, [(0, rows - count), (0, columns - width)], constant_values=filler)
+
+    labels = padded(labels[:, first_target:], MASKED)  # no logits are computed for the masked columns
     return Batch(
-        input_ids=tensor(ids[:, :-1]),  # the last token is predicted, and never read
-        attention_mask=None if attention_mask.all() else tensor(attention_mask[:, :-1]),
-        labels=tensor(labels[:, first_target:]),  # no logits are computed for the masked columns
+        input_ids=to_device(padded(ids[:, :-1], 0), device),
+        attention_mask=None if attention_mask.all() else to_device(padded(attention_mask[:, :-1], 1), device),
+        labels=to_device(labels, device),
+        places=to_device(np.flatnonzero(labels != MASKED), device),
     )
 
 

@@ -122,7 +122,8 @@ class TrainingSettings:
         chat_template: A Jinja file, or plain, to use instead of the model's own chat template.
         precision: Of the arithmetic, and of frozen weights. auto is bf16 on a GPU that has it, else fp32.
         gradient_checkpointing: Save memory by computing activations twice.
-        compile: Compile the model's blocks with torch.compile. On a CPU that needs a C++ compiler.
+        compile: Compile the model's blocks with torch.compile. By default, for a Codex run of minutes or more on a GPU.
+            On a CPU it needs a C++ compiler.
         checkpoint_minutes: Minutes between checkpoints. SIGTERM saves one too.
         keep_checkpoints: How many of the latest checkpoints stay on disk.
         device_tflops: The peak that flops_utilisation is a share of. By default a device's measured matmul rate.
@@ -145,7 +146,7 @@ class TrainingSettings:
     chat_template: str | None = input_path(None)
     precision: Precision = "auto"
     gradient_checkpointing: bool = ignored_on_reuse(False)
-    compile: bool = ignored_on_reuse(False)
+    compile: bool | None = ignored_on_reuse(None)
     checkpoint_minutes: float = ignored_on_reuse(10.0)
     keep_checkpoints: int = ignored_on_reuse(2)
     device_tflops: float | None = ignored_on_reuse(None)

@@ -48,7 +48,8 @@ class Shape:
         tokens = min(config.micro_batch_size, -(-config.batch_size // devices)) * sequence
         activations = tokens * self.width * kept * size
         bytes_a_parameter = {
-            "one device or DDP": 16 + (2 if uses_bf16 else 0),
+            # DDP's buckets hold the gradients once more, until the last micro-batch's are copied into them.
+            "one device or DDP": 16 + (2 if uses_bf16 else 0) + (4 if devices > 1 else 0),
             "ZeRO-1": size + 4 + 12 / devices,
             "ZeRO-2": size + 16 / devices,
             "ZeRO-3": (size + 16) / devices,

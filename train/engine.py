@@ -25,8 +25,8 @@ class Engine(Protocol):
     def accumulate(self, batch: Batch, scale: float, is_last: bool) -> torch.Tensor:
         """Add the gradient of `scale` times the losses, averaged over the processes. Return `TargetLoss`'s two."""
 
-    def step(self, learning_rate: float) -> float:
-        """Clip and update. Returns the gradient's norm before clipping."""
+    def step(self, learning_rate: float) -> torch.Tensor:
+        """Clip and update. Returns the gradient's norm before clipping, on the device."""
 
     def tensors(self, kind: Kind) -> Iterator[tuple[str, torch.Tensor]]:
         """Of the trained parameters, whole and in fp32, however they are held."""
@@ -84,7 +84,7 @@ class DDPEngine:
             (loss.sum() * scale).backward()
         return loss.detach()
 
-    def step(self, learning_rate: float) -> float:
+    def step(self, learning_rate: float) -> torch.Tensor:
         gradients = [each.grad for each in self._parameters.values() if each.grad is not None]
         norm = torch.nn.utils.get_total_norm(gradients)
         excess = (norm + 1e-6) / self._max_norm
@@ -95,7 +95,7 @@ class DDPEngine:
             group["lr"] = learning_rate
         self._optimizer.step()
         self._optimizer.zero_grad()
-        return float(norm)
+        return norm
 
     def tensors(self, kind: Kind) -> Iterator[tuple[str, torch.Tensor]]:
         for name, parameter in self._parameters.items():
@@ -113,5 +113,5 @@ class DDPEngine:
 
     def _forward(self, module: Any, batch: Batch) -> torch.Tensor:
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._uses_bf16):
-            loss: torch.Tensor = module(batch.input_ids, batch.attention_mask, batch.labels)
+            loss: torch.Tensor = module(*vars(batch).values())
         return loss

@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from codexlab.distributed.accelerator import is_launched_with
+from codexlab.distributed.devices import is_launched_with
 from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import warn

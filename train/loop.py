@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -15,17 +15,24 @@ from codexlab.distributed.accelerator import all_gather, all_reduce_sum
 from codexlab.io.errors import CodexlabError, require
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import Progress, say
-from codexlab.models.kernels.matmul import matmul_rate
-from codexlab.models.kernels.training import speed_up
-from codexlab.models.loading import resolve_precision
+from codexlab.models.kernels.matmul import allowing_tf32, matmul_rate
+from codexlab.models.kernels.training import Kernels, repays_compiling
+from codexlab.models.loading import context_limit, resolve_precision
 from codexlab.outputs.fingerprints import unit_hash
-from codexlab.train.batches import IDLE, collate, deal
+from codexlab.train.batches import IDLE, Batch, StaticShapes, collate, deal
 from codexlab.train.checkpoints import Checkpoints
 from codexlab.train.engine import DDPEngine, Engine, trained_parameters
+from codexlab.train.objectives import OBJECTIVES
 from codexlab.train.plan import Plan
 from codexlab.train.schedule import learning_rate_at
 from codexlab.train.validation import Validation
 from codexlab.train.zero import ZeROEngine
+
+
+class _Work(NamedTuple):
+    batches: list[tuple[Batch, bool]]  # this process's, each with whether it is idle
+    targets: int  # of all processes
+    flops: float
 
 
 class Trainer:
@@ -40,12 +47,19 @@ class Trainer:
         read = self._checkpoints.reader("step", self.state.step)
         uses_bf16 = resolve_precision(config.precision) == "bf16"
         dtype = torch.bfloat16 if uses_bf16 else torch.float32
-        stated_flops = 1e12 * (config.device_tflops or 0)
-        self._peak_flops = accelerator.num_processes * (stated_flops or matmul_rate(accelerator.device, dtype))
+        self._uses_tf32 = accelerator.device.type == "cuda" and not uses_bf16
+        with allowing_tf32(self._uses_tf32):
+            device_flops = 1e12 * (config.device_tflops or 0) or matmul_rate(accelerator.device, dtype)
+        self._peak_flops = accelerator.num_processes * device_flops
         self._validation = Validation(accelerator, plan)
-        speed_up(
-            model, accelerator.device, gradient_checkpointing=config.gradient_checkpointing, compile=config.compile
+        self._has_one_length = not OBJECTIVES[config.objective].is_supervised
+        self.kernels = Kernels(
+            model, accelerator.device, gradient_checkpointing=config.gradient_checkpointing, compile=self._compiles()
         )
+        rows = min(config.micro_batch_size, -(-config.batch_size // accelerator.num_processes))
+        limits = (config.context_length, context_limit(model) or 0)
+        self._shapes = StaticShapes(rows, limits) if self.kernels.is_compiled else None
+        self._prefetched: _Work | None = None
         self.engine: Engine = (
             ZeROEngine(accelerator, model, config.optim, uses_bf16, zero)
             if zero
@@ -84,18 +98,22 @@ class Trainer:
         step = state.step + 1
         dropout_seed = int(unit_hash(self._config.seed, step, accelerator.process_index) * 2**52)
         torch.manual_seed(dropout_seed)
-        own_draws = plan.order.batch(step)[accelerator.process_index :: accelerator.num_processes]
-        examples = list(map(plan.example, own_draws))
-        batches, targets = deal(accelerator, examples, self._config.micro_batch_size, plan.start.model)
+        work = self._prefetched or self._load(step)
+        targets = work.targets
         losses = torch.zeros(2, device=accelerator.device)
-        for number, batch in enumerate(batches, start=1):
-            # The back end averages over processes, and the mean must be over all the step's target tokens.
-            scale = 0.0 if batch is IDLE else accelerator.num_processes / targets
-            loss = self.engine.accumulate(collate(batch, accelerator.device), scale, number == len(batches))
-            losses += 0 if batch is IDLE else loss
+        with self.kernels.learning(
+            tf32=self._uses_tf32, has_one_length=self._has_one_length, must_compile=bool(self._config.compile)
+        ):
+            for number, (batch, is_idle) in enumerate(work.batches, start=1):
+                # The back end averages over processes, and the mean must be over all the step's target tokens.
+                scale = 0.0 if is_idle else accelerator.num_processes / targets
+                loss = self.engine.accumulate(batch, scale, number == len(work.batches))
+                losses += 0 if is_idle else loss
         learning_rate = learning_rate_at(step, plan.order.steps, plan.learning_rate, self._config.optim)
-        grad_norm = self.engine.step(learning_rate)
-        summed, auxiliary, flops = all_reduce_sum(accelerator, *losses.tolist(), plan.start.shape.flops(examples))
+        norm = self.engine.step(learning_rate)
+        self._prefetched = self._load(step + 1) if step < plan.order.steps else None  # while a GPU works off its queue
+        *own_losses, grad_norm = torch.cat([losses, norm[None]]).tolist()  # the step's one wait for the device
+        summed, auxiliary, flops = all_reduce_sum(accelerator, *own_losses, work.flops)
         require(
             math.isfinite(summed) and math.isfinite(grad_norm),
             f"The loss or its gradient is not finite at step {step}. Any checkpoint is intact. "
@@ -130,9 +148,28 @@ class Trainer:
         for name, tensor in gathered.items():
             parameters[name].data = tensor
 
+    def _compiles(self) -> bool:
+        plan = self._plan
+        if self._config.compile is not None or not self._has_one_length:
+            return bool(self._config.compile)
+        sequences = plan.order.steps * self._config.batch_size
+        flops = sequences * plan.start.shape.flops([plan.example(plan.order.batch(1)[0])])
+        return repays_compiling(plan.start.model, self._accelerator.device, flops / self._peak_flops)
+
+    def _load(self, step: int) -> _Work:
+        accelerator = self._accelerator
+        plan = self._plan
+        own_draws = plan.order.batch(step)[accelerator.process_index :: accelerator.num_processes]
+        examples = list(map(plan.example, own_draws))
+        groups, targets = deal(accelerator, examples, self._config.micro_batch_size, plan.start.model)
+        batches = [(collate(group, accelerator.device, self._shapes), group is IDLE) for group in groups]
+        return _Work(batches, targets, plan.start.shape.flops(examples))
+
     def _validate(self, log: Callable[[Row], None]) -> None:
         state = self.state
-        if row := self._validation.measure(self.engine, state.step):
+        with self.kernels.measuring():
+            row = self._validation.measure(self.engine, state.step)
+        if row:
             kept = [each for each in state.validations if each["step"] == state.best_step]
             state.validations.append(row)
             log(row)

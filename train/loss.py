@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from codexlab.models.kernels.head_loss import head_loss
+from codexlab.models.kernels.masks import known_padding
 from codexlab.models.loading import accepts
 from codexlab.train.objectives import MASKED
 
@@ -30,23 +31,27 @@ class TargetLoss(torch.nn.Module):
         self._fuses_head = not must_call_head and _has_plain_head(model)
         self._router_weight = getattr(model, "router_aux_loss_coef", None) or getattr(model, "aux_loss_coef", 0)
 
-    def forward(self, input_ids: Tensor, mask: Tensor | None, labels: Tensor) -> Tensor:
-        is_target = functional.pad(labels != MASKED, (input_ids.shape[1] - labels.shape[1], 0))
-        targets = labels[labels != MASKED]
-        arguments: dict[str, Any] = {"input_ids": input_ids, "attention_mask": mask, "use_cache": False}
+    def forward(self, input_ids: Tensor, mask: Tensor | None, labels: Tensor, places: Tensor) -> Tensor:
+        def at_targets(values: Tensor) -> Tensor:
+            return values[:, -labels.shape[1] :].flatten(0, 1).index_select(0, places)
+
+        targets = at_targets(labels)
+        seen = torch.ones_like(input_ids) if mask is None else mask
+        arguments: dict[str, Any] = {"input_ids": input_ids, "attention_mask": seen, "use_cache": False}
         if mask is not None and self._takes_positions:
             arguments["position_ids"] = (mask.cumsum(dim=1) - 1).clamp(min=0)
         balances_experts = self._router_weight and self.training
         if balances_experts:  # the experts' load must count no padding, on either side
+            is_target = functional.pad(labels != MASKED, (input_ids.shape[1] - labels.shape[1], 0))
             is_read = is_target.flip(1).cumsum(1).flip(1) > 0
-            arguments |= {"attention_mask": is_read * (1 if mask is None else mask), "output_router_logits": True}
+            arguments |= {"attention_mask": is_read * seen, "output_router_logits": True}
         head = self.model.get_output_embeddings()
-        with _feeding(head, lambda hidden: hidden[is_target], withhold=self._fuses_head) as chosen:
+        with known_padding(mask is not None), _feeding(head, at_targets, withhold=self._fuses_head) as chosen:
             output = self.model(**arguments)
         if self._fuses_head:
             loss = head_loss(chosen[0], head.weight, targets)
         else:
-            logits = output.logits[0] if chosen else output.logits[is_target]  # a model may never call its head
+            logits = output.logits[0] if chosen else at_targets(output.logits)  # a model may never call its head
             loss = functional.cross_entropy(logits.float(), targets, reduction="sum")
         auxiliary = self._router_weight * len(targets) * output.aux_loss if balances_experts else torch.zeros_like(loss)
         return torch.stack([loss, auxiliary.to(loss)])

@@ -75,7 +75,8 @@ class Validation:
         numbers = split.spread(plan.config.validation.max_sequences)
         examples = list(map(split.example, numbers[accelerator.process_index :: accelerator.num_processes]))
         batches, targets = deal(accelerator, examples, plan.config.micro_batch_size, plan.start.model)
-        losses = (float(engine.measure(collate(batch, accelerator.device))) * (batch is not IDLE) for batch in batches)
+        measured = [engine.measure(collate(batch, accelerator.device)) * (batch is not IDLE) for batch in batches]
+        losses = map(float, measured)  # once all are queued
         learnt = (ids for example in examples for ids in example.parts()[1::2])
         loss, size = all_reduce_sum(accelerator, sum(losses), sum(map(len, map(plan.start.codec.decode_bytes, learnt))))
         return loss, targets, size

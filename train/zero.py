@@ -64,19 +64,19 @@ class ZeROEngine:
     @torch.no_grad()
     def measure(self, batch: Batch) -> torch.Tensor:
         self._engine.eval()
-        loss: torch.Tensor = self._engine(batch.input_ids, batch.attention_mask, batch.labels)
+        loss: torch.Tensor = self._engine(*vars(batch).values())
         return loss[0]
 
     def accumulate(self, batch: Batch, scale: float, is_last: bool) -> torch.Tensor:
         self._engine.train()
         self._engine.set_gradient_accumulation_boundary(is_last)
-        loss: torch.Tensor = self._engine(batch.input_ids, batch.attention_mask, batch.labels)
+        loss: torch.Tensor = self._engine(*vars(batch).values())
         self._engine.backward(loss.sum() * scale)
         if not is_last:
             self._engine.step()  # only counts the micro-batch
         return loss.detach()
 
-    def step(self, learning_rate: float) -> float:
+    def step(self, learning_rate: float) -> torch.Tensor:
         for group in self._adamw.param_groups:
             group["lr"] = learning_rate
         self._engine.step()
@@ -86,7 +86,8 @@ class ZeROEngine:
             optimizer._relink_hp_params_optimizer_state()
         self._is_linked = True
         norm = float(self._engine.get_global_grad_norm() or 0) if self._engine.was_step_applied() else math.nan
-        return norm if norm >= 0 else math.nan  # DeepSpeed reports a norm that is not finite as -1
+        # DeepSpeed reports a norm that is not finite as -1.
+        return torch.tensor(norm if norm >= 0 else math.nan, device=self._device)
 
     def tensors(self, kind: Kind) -> Iterator[tuple[str, torch.Tensor]]:
         utils = self._deepspeed.utils

@@ -4,8 +4,8 @@ import platform
 import shutil
 from collections.abc import Iterator
 
-from codexlab.distributed.devices import host_memory_gib, usable_cores
-from codexlab.io.errors import CodexlabError
+from codexlab.distributed.devices import host_memory_gib, is_launched_with, usable_cores, usable_gpus
+from codexlab.io.errors import CodexlabError, first_line
 from codexlab.io.jsonl import Row
 from codexlab.outputs.version import installed_version
 from codexlab.problems.forms.humaneval import humaneval_file
@@ -47,13 +47,23 @@ def _hardware() -> Iterator[_Check]:
     yield "memory", memory >= 7.5, f"{memory:.0f} GiB; quickstart needs 8"
     yield "disk", disk >= 5, f"{disk:.0f} GiB free here; quickstart needs 5"
     if installed_version("torch"):
-        import torch
+        yield "gpu", *_gpus()
 
-        if names := [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]:
-            yield "gpu", True, ", ".join(names)
-        else:
-            cause = "no NVIDIA GPU and driver were found" if torch.version.cuda else "this torch is built without CUDA"
-            yield "gpu", False, f"{cause}. Everything runs on the CPU; real fine-tunes need a GPU and a CUDA build."
+
+def _gpus() -> tuple[bool, str]:
+    import torch
+
+    try:
+        if count := usable_gpus():
+            return True, ", ".join(map(torch.cuda.get_device_name, range(count)))
+    except CodexlabError as error:
+        return False, str(error)
+    except RuntimeError as error:  # a GPU that is busy or broken
+        return False, first_line(error)
+    if is_launched_with("CPU"):
+        return False, "ACCELERATE_USE_CPU is set, so everything runs on the CPU."
+    cause = "no NVIDIA GPU and driver were found" if torch.version.cuda else "this torch is built without CUDA"
+    return False, f"{cause}. Everything runs on the CPU; real fine-tunes need a GPU and a CUDA build."
 
 
 def _packages() -> Iterator[_Check]:

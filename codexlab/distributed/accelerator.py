@@ -1,23 +1,23 @@
 """Joining the processes that `accelerate launch` started, and acting as one where only one may."""
 
+import datetime
+import functools
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from accelerate import Accelerator
-from accelerate.utils import broadcast_object_list
+from accelerate import Accelerator, InitProcessGroupKwargs
 from numpy.typing import NDArray
 
-from codexlab.distributed.process_group import leave_at_exit
+from codexlab.distributed.devices import is_launched_with, usable_gpus
+from codexlab.distributed.process_group import LONG_WAIT, leave_at_exit
 from codexlab.io.errors import CodexlabError, require
 
 T = TypeVar("T")
-
-
-def is_launched_with(back_end: str) -> bool:
-    return os.environ.get(f"ACCELERATE_USE_{back_end}", "").lower() in ("true", "1")
+# Under ZeRO the others wait on their devices while the first writes one part of a checkpoint. NCCL allows 10 minutes.
+_DEVICE_WAIT = datetime.timedelta(hours=2)
 
 
 def start_accelerator() -> Any:
@@ -27,14 +27,15 @@ def start_accelerator() -> Any:
             not is_launched_with(back_end),
             f"Training under {back_end} is not supported. Launch with DDP (--multi_gpu) or with --use_deepspeed.",
         )
-    on_cpu = is_launched_with("CPU") or not torch.accelerator.is_available()
+    on_cpu = is_launched_with("CPU") or not (usable_gpus() or torch.accelerator.is_available())
     hidden = {
         name: os.environ.pop(name)
         for name in ("ACCELERATE_USE_DEEPSPEED", "ACCELERATE_GRADIENT_ACCUMULATION_STEPS")
         if name in os.environ
     }
     try:
-        accelerator = Accelerator(mixed_precision="no", dynamo_backend="no", cpu=on_cpu)
+        waiting = InitProcessGroupKwargs(timeout=_DEVICE_WAIT)
+        accelerator = Accelerator(mixed_precision="no", dynamo_backend="no", cpu=on_cpu, kwargs_handlers=[waiting])
     finally:
         os.environ.update(hidden)
     launched = int(os.environ.get("WORLD_SIZE", "1"))
@@ -45,7 +46,14 @@ def start_accelerator() -> Any:
     )
     if launched > 1:
         leave_at_exit()
+        _hosts()
     return accelerator
+
+
+@functools.cache
+def _hosts() -> Any:
+    """What the processes tell each other goes around their devices, so it may take days and stalls no GPU."""
+    return torch.distributed.new_group(backend="gloo", timeout=LONG_WAIT)
 
 
 def on_main_process(accelerator: Any, action: Callable[[], T]) -> T:
@@ -56,7 +64,9 @@ def on_main_process(accelerator: Any, action: Callable[[], T]) -> T:
             outcome[0] = action()
         except CodexlabError as error:
             outcome[0] = error
-    result: T = broadcast_object_list(outcome)[0]
+    if accelerator.num_processes > 1:
+        torch.distributed.broadcast_object_list(outcome, 0, _hosts())
+    result: T = outcome[0]
     if isinstance(result, CodexlabError):
         raise result
     return result
@@ -66,8 +76,9 @@ def all_gather(accelerator: Any, *values: float) -> NDArray[np.float64]:
     """For each value, what every rank gave for it."""
     if accelerator.num_processes == 1:
         return np.array([values], np.float64).T
-    own = torch.tensor([values], dtype=torch.float64, device=accelerator.device)
-    return np.asarray(accelerator.gather(own).cpu()).T
+    gathered = torch.empty(accelerator.num_processes, len(values), dtype=torch.float64)
+    torch.distributed.all_gather(list(gathered), torch.tensor(values, dtype=torch.float64), _hosts())
+    return gathered.numpy().T
 
 
 def all_reduce_sum(accelerator: Any, *values: float) -> list[float]:

@@ -1,6 +1,9 @@
 """What this process may compute on."""
 
 import os
+import warnings
+
+from codexlab.io.errors import CodexlabError, first_line
 
 
 def usable_cores() -> int:
@@ -9,3 +12,29 @@ def usable_cores() -> int:
 
 def host_memory_gib() -> float:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+
+
+def is_launched_with(back_end: str) -> bool:
+    return os.environ.get(f"ACCELERATE_USE_{back_end}", "").lower() in ("true", "1", "yes", "on")
+
+
+def usable_gpus() -> int:
+    """None if the CPU was asked for. GPUs that torch can count but not start are an error."""
+    import torch
+
+    if is_launched_with("CPU"):
+        return 0
+    with warnings.catch_warnings(action="ignore"):  # the error below says the same
+        count = torch.cuda.device_count()
+        if not count or torch.cuda.is_available():
+            return count
+    cause = ""
+    try:
+        torch.cuda.init()
+    except (RuntimeError, AssertionError) as error:
+        cause = f" It says: {first_line(error)}"
+    raise CodexlabError(
+        f"torch {torch.__version__}, built for CUDA {torch.version.cuda}, cannot use this machine's {count} GPU(s). "
+        "Most often the NVIDIA driver is too old: update it, or install a torch built for the CUDA version that "
+        f"nvidia-smi shows. To run on the CPU instead, set ACCELERATE_USE_CPU=true.{cause}"
+    )

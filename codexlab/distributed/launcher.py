@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from codexlab.distributed.devices import usable_gpus
 from codexlab.distributed.ranks import run_on_rank_zero
 from codexlab.io.errors import CodexlabError
 from codexlab.io.scratch import scratch_folder
@@ -21,9 +22,7 @@ _ENTRY = "codexlab.distributed.launched"
 
 def on_devices(stage: Callable[..., Result], processes: int | None, *, on_every_rank: bool) -> Callable[..., Result]:
     """Training runs on every rank; a stage that samples runs on rank 0, which hands the others their shares."""
-    import torch
-
-    gpus = torch.cuda.device_count()
+    gpus = usable_gpus()
     count = processes or max(gpus, 1)
 
     def launched(*inputs: Any, out: Path, **options: Any) -> Result:

@@ -1,8 +1,11 @@
-"""Leaving a launch cleanly."""
+"""Waiting for the other processes of a launch, and leaving it cleanly."""
 
 import atexit
+import datetime
 import functools
 import time
+
+LONG_WAIT = datetime.timedelta(days=30)  # while another grades or saves; if one dies, the launcher ends the rest
 
 
 @functools.cache

@@ -3,14 +3,12 @@
 Only a command does this. A program that calls `sample` from one of its own processes samples there alone.
 """
 
-import datetime
 import os
 from collections.abc import Callable, Sequence
 
-from codexlab.distributed.process_group import leave_at_exit
+from codexlab.distributed.process_group import LONG_WAIT, leave_at_exit
 from codexlab.io.errors import CodexlabError
 
-_TIMEOUT = datetime.timedelta(days=30)  # the other ranks wait while rank 0 grades
 _is_scattering = False
 
 
@@ -32,7 +30,7 @@ def run_on_rank_zero(command: Callable[[], object]) -> None:
         return
     import torch.distributed as distributed
 
-    distributed.init_process_group("gloo", timeout=_TIMEOUT)
+    distributed.init_process_group("gloo", timeout=LONG_WAIT)
     leave_at_exit()
     if distributed.get_rank():
         while _scatter_and_run(None):

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from codexlab.distributed.devices import host_memory_gib
+from codexlab.distributed.devices import host_memory_gib, usable_gpus
 from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.files import StrPath
 from codexlab.models.adapters import merge_adapter
@@ -155,4 +155,4 @@ def resolve_precision(precision: Precision) -> str:
         return precision
     import torch
 
-    return "bf16" if torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    return "bf16" if usable_gpus() and torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"

@@ -7,9 +7,11 @@ from typing import Any
 
 import torch
 
+from codexlab.distributed.devices import usable_gpus
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath
 from codexlab.models.kernels.activations import fuse_gelus
+from codexlab.models.kernels.logits import unround_logits
 from codexlab.models.kernels.packed_weights import pack_weights
 from codexlab.models.loading import context_limit, load_model, resolve_precision
 from codexlab.models.settings import Precision
@@ -33,13 +35,15 @@ _SAMPLES_A_ROW = 8  # enough to fill the batch at low temperature, where most sa
 
 
 def load_for_inference(name: StrPath, precision: Precision) -> Any:
+    gpus = usable_gpus()
     model = load_model(name, "bfloat16" if resolve_precision(precision) == "bf16" else "float32")
     fuse_gelus(model)
-    if torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count())
+    if gpus:
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")) % gpus)
         model.to("cuda")
     else:
         pack_weights(model, _MOST_ROWS["cpu"])
+    unround_logits(model)
     return model.eval()
 
 

@@ -9,7 +9,7 @@ from codexlab.data_pipeline.corpus.build import build_corpus
 from codexlab.data_pipeline.corpus.config import CorpusConfig
 from codexlab.data_pipeline.corpus.pack import PackConfig, pack_corpus
 from codexlab.data_pipeline.corpus.sources.planning import local_sources
-from codexlab.distributed.devices import usable_cores
+from codexlab.distributed.devices import usable_cores, usable_gpus
 from codexlab.distributed.executors.config import ExecutorConfig
 from codexlab.distributed.executors.processes import process_pool
 from codexlab.distributed.launcher import on_devices
@@ -99,9 +99,7 @@ def _make_tokens(ladder: ScalingConfig, out: Path, overwrite: bool) -> Path:
 
 
 def _train_all(runs: dict[Path, TrainConfig], processes: int | None, overwrite: bool) -> None:
-    import torch
-
-    at_once = 1 if torch.cuda.is_available() else min(len(runs), processes or usable_cores())
+    at_once = 1 if usable_gpus() else min(len(runs), processes or usable_cores())
     if at_once == 1:
         for number, (folder, config) in enumerate(runs.items(), start=1):
             say(f"Run {number} of {len(runs)}: {folder.name}")

@@ -13,7 +13,7 @@ import codexlab
 
 RELEASED = json.loads(Path(__file__).with_name("b139464.json").read_text())
 CONFIGS = Path(codexlab.__file__).parent / "configs"
-FREE_DEFAULTS = {"concurrency"}  # they decide speed, and no result
+FREE_DEFAULTS = {"concurrency", "compile"}  # they decide speed, and no result
 
 
 def holds(released, today):

@@ -1,10 +1,12 @@
 """The output layer and the cross-entropy in one. Gradients are taken on the way, so that no logits are kept."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from codexlab.models.kernels.matmul import matmul, suits_onednn
+from codexlab.models.kernels.matmul import aligned, matmul, suits_onednn
 
 LOGITS_AT_ONCE = {"cpu": 2**26, "gpu": 2**27}
 BLOCK_LOGITS = 2**21  # as many as stay in a CPU's cache
@@ -20,12 +22,16 @@ class _HeadLoss(torch.autograd.Function):
     def forward(ctx: Any, hidden: torch.Tensor, weight: torch.Tensor, labels: torch.Tensor, learns: bool) -> Any:
         device = hidden.device.type
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
-        matrix = weight.to(dtype)
         loss = torch.zeros((), device=hidden.device)
         hidden_gradient = torch.empty_like(hidden)
         weight_gradient = torch.zeros_like(weight, dtype=torch.float32) if learns and weight.requires_grad else None
         chunks = -(-len(hidden) * len(weight) // LOGITS_AT_ONCE["cpu" if device == "cpu" else "gpu"])
-        compute = _in_blocks if suits_onednn(hidden, weight) else _at_once
+        if suits_onednn(hidden, weight):
+            compute: Callable[..., torch.Tensor] = _in_blocks
+            matrix = weight
+        else:
+            compute = functools.partial(_at_once, len(weight))
+            matrix = aligned(weight, dtype)
         for chunk, targets, gradient in zip(*(x.chunk(chunks) for x in (hidden, labels, hidden_gradient)), strict=True):
             loss += compute(chunk.to(dtype), matrix, targets, gradient if learns else None, weight_gradient)
         ctx.gradients = hidden_gradient, weight_gradient
@@ -39,6 +45,7 @@ class _HeadLoss(torch.autograd.Function):
 
 
 def _at_once(
+    vocabulary: int,
     hidden: torch.Tensor,
     weight: torch.Tensor,
     labels: torch.Tensor,
@@ -46,13 +53,15 @@ def _at_once(
     weight_gradient: torch.Tensor | None,
 ) -> torch.Tensor:
     """Return the summed loss. Write `hidden_gradient` and add to `weight_gradient`, where they are wanted."""
-    log_probabilities = (hidden @ weight.T).log_softmax(dim=1, dtype=torch.float32)
+    logits = hidden @ weight.T
+    logits[:, vocabulary:].fill_(-torch.inf)
+    log_probabilities = logits.log_softmax(dim=1, dtype=torch.float32)
     chosen = log_probabilities.gather(1, labels[:, None])
     if hidden_gradient is not None:
-        error = log_probabilities.exp_().scatter_(1, labels[:, None], chosen.expm1()).to(hidden.dtype)
+        error = torch.exp(log_probabilities, out=logits).scatter_(1, labels[:, None], chosen.expm1().to(logits))
         hidden_gradient.copy_(error @ weight)
         if weight_gradient is not None:
-            weight_gradient += error.T @ hidden
+            weight_gradient += (error.T @ hidden)[:vocabulary]
     return -chosen.sum()
 
 

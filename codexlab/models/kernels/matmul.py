@@ -1,12 +1,15 @@
 """Large fp32 matmuls on a CPU go to oneDNN. torch's default, MKL, is a quarter slower on AMD's processors."""
 
+import contextlib
 import functools
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 FEWEST_WEIGHTS = 2**16  # below that, the call costs more than it saves
+_ALIGNMENT = 64
 _LINEAR = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
 
 
@@ -28,6 +31,27 @@ def product_in_fp32(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     if left.is_cuda and left.dtype != torch.float32:
         return (torch.bmm if left.dim() == 3 else torch.mm)(left, right, out_dtype=torch.float32)
     return left.float() @ right.float()
+
+
+def aligned(weight: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """With rows of zeros added. A GPU's fast kernels need aligned sizes, and a vocabulary may be odd, as 50,281 is."""
+    missing = -len(weight) % _ALIGNMENT
+    return torch.nn.functional.pad(weight.to(dtype), (0, 0, 0, missing)) if missing else weight.to(dtype)
+
+
+@contextlib.contextmanager
+def allowing_tf32(is_wanted: bool) -> Iterator[None]:
+    """On a GPU, fp32 matmuls may round their inputs to 10 bits of mantissa and use the tensor cores."""
+    if not is_wanted:
+        yield
+        return
+    settings = torch.backends.cuda.matmul
+    usual = settings.allow_tf32
+    settings.allow_tf32 = True
+    try:
+        yield
+    finally:
+        settings.allow_tf32 = usual
 
 
 def linear_layer(layer: Any, features: torch.Tensor) -> Any:
