@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install quickstart smoke test lint format
+.PHONY: install quickstart smoke gpu-check test lint format
 
 install: $(READY)
 
@@ -17,6 +17,10 @@ $(READY)-dev: $(READY)
 
 quickstart smoke: $(READY)
 	$(BIN)/codexlab run $@ --out runs/$@
+
+# Installs nothing, so that it also runs on a machine with no network.
+gpu-check:
+	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) scripts/gpu_check.py $(ARGS)
 
 test: $(READY)-dev
 	@# The tests start hundreds of processes, and Python may be set to cache no bytecode.

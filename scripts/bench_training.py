@@ -21,16 +21,16 @@ import json
 import multiprocessing
 import resource
 import sys
-import sysconfig
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
-from fresh import SIZES, save_fresh
+from fresh import SIZES, library_texts, save_fresh, save_tokens
 
 import codexlab
+from codexlab.distributed.devices import usable_gpus
 from codexlab.io.files import write_jsonl
 from codexlab.io.progress import silenced
 from codexlab.models.kernels.matmul import matmul_rate
@@ -38,7 +38,7 @@ from codexlab.problems.prompts import Example, chat_reply, chat_request
 from codexlab.train.plan import Plan, make_plan
 from codexlab.train.sources import open_sources
 
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+DEVICE = torch.device("cuda" if usable_gpus() else "cpu")
 PACKING = "SFTTrainer with packing"
 PEERS = {"codex": ["Trainer"], **{case: ["SFTTrainer", PACKING] for case in ("codex-s", "lora", "chat")}}
 Timings = tuple[list[float], list[int], float]  # when each step ended, the target tokens by then, and the first loss
@@ -64,7 +64,6 @@ def ours(plan: Plan, steps: int, folder: Path) -> Timings:
 
 def peer(name: str, plan: Plan, steps: int, folder: Path) -> Timings:
     import transformers
-    from datasets import Dataset
 
     config, model, ends, tokens, counted = plan.config, plan.start.adapter or plan.start.model, [], [], []
 
@@ -92,10 +91,11 @@ def peer(name: str, plan: Plan, steps: int, folder: Path) -> Timings:
     ids = [list(each.context + each.target) for each in examples]
     model.config.use_cache = False
     if config.objective == "codex":
-        data = Dataset.from_dict({"input_ids": ids, "labels": ids})
+        data = [{"input_ids": each, "labels": each} for each in ids]
         trainer = transformers.Trainer(model, transformers.TrainingArguments(**settings), None, data, **shared)
     else:
         import trl
+        from datasets import Dataset
 
         masks = [[number % 2 for number, part in enumerate(each.parts()) for _ in part] for each in examples]
         shared |= {"train_dataset": Dataset.from_dict({"input_ids": ids, "completion_mask": masks})}
@@ -165,11 +165,10 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        model = save_fresh(given.fresh, folder / "fresh") if given.fresh else given.model
-        corpus = codexlab.build_corpus(Path(sysconfig.get_path("stdlib"), "asyncio"), folder / "corpus").out
-        tokens = codexlab.pack_corpus(corpus, folder / "tokens", tokenizer=model).out
+        model = save_fresh(given.fresh, folder / "fresh", library_texts()) if given.fresh else given.model
+        tokens = save_tokens(model, folder / "tokens", library_texts("**/[a-c]*.py"))
         data = {
-            "codex": {"data": str(tokens), "context_length": given.context_length},
+            "codex": {"data": tokens, "context_length": given.context_length},
             "codex-s": {"objective": "codex-s", "data": "humaneval"},
             "lora": {"objective": "codex-s", "data": "humaneval", "lora": codexlab.LoraConfig(rank=16)},
             "chat": {"objective": "codex-s", "data": write_conversations(folder / "chats.jsonl")},

@@ -1,20 +1,63 @@
-"""A random model and its tokenizer for the benchmarks, made with no downloads."""
+"""A random model, tokens and prompts for the benchmarks, from the standard library and with transformers alone."""
 
+import re
+import sysconfig
 from pathlib import Path
+
+import numpy as np
 
 import codexlab
 from codexlab.models.loading import fresh_model, save_model
+from codexlab.outputs.folder import Output
+from codexlab.outputs.token_shards import STAGE, token_dtype
 from codexlab.tokenizer.codec import Codec
-from codexlab.tokenizer.loading import load_tokenizer
+from codexlab.tokenizer.loading import load_tokenizer, tokenizer_files_in
+from codexlab.tokenizer.training import byte_level_bpe
 
-SIZES = {"12M": (7, 384), "85M": (12, 768), "300M": (24, 1024), "679M": (24, 1536), "2.5B": (32, 2560)}
+SIZES = {
+    "100K": (2, 64),
+    "12M": (7, 384),
+    "85M": (12, 768),
+    "300M": (24, 1024),
+    "679M": (24, 1536),
+    "2.5B": (32, 2560),
+}
+CODEX_VOCABULARY = 50_281
+_DOCUMENTED_FUNCTION = re.compile(r'^def \w+\(.*\):\n    """(?:(?!""")[\s\S]){200,700}"""\n', re.MULTILINE)
 
 
-def save_fresh(size: str, folder: Path) -> str:
-    corpus = codexlab.build_corpus("builtin:stdlib", folder / "corpus").out
-    tokenizer = codexlab.train_tokenizer(corpus, folder / "tokenizer", codexlab.VocabularyConfig(vocab_size=32768)).out
-    (layers, width), codec = SIZES[size], Codec(load_tokenizer(tokenizer))
+def library_texts(pattern: str = "**/*.py") -> list[str]:
+    root = Path(sysconfig.get_path("stdlib"))
+    folders = [each for each in root.iterdir() if each.is_dir() and not re.search("test|-packages", each.name)]
+    paths = [*root.glob(pattern.removeprefix("**/")), *(path for each in folders for path in each.glob(pattern))]
+    return [path.read_text(encoding="utf-8", errors="replace") for path in sorted(paths)]
+
+
+def library_prompts(count: int) -> list[str]:
+    """Signatures with their docstrings, about as long as HumanEval's."""
+    return [found for text in library_texts() for found in _DOCUMENTED_FUNCTION.findall(text)][:count]
+
+
+def save_fresh(size: str, folder: Path, texts: list[str], vocabulary: int = CODEX_VOCABULARY) -> str:
+    tokenizer = byte_level_bpe([texts], vocabulary)
+    tokenizer.bos_token = tokenizer.unk_token = tokenizer.eos_token  # CTranslate2 needs all three
+    codec = Codec(tokenizer)
+    layers, width = SIZES[size]
     shape = codexlab.FreshModelConfig(architecture="llama", layers=layers, width=width, heads=width // 64)
-    codec.tokenizer.bos_token = codec.tokenizer.unk_token = codec.tokenizer.eos_token  # CTranslate2 needs all three
-    save_model(fresh_model(shape, codec), codec, folder / "model")
-    return str(folder / "model")
+    save_model(fresh_model(shape, codec), codec, folder)
+    return str(folder)
+
+
+def save_tokens(model: str, folder: Path, texts: list[str]) -> str:
+    """As `corpus build` and `corpus pack` would, but without pyarrow."""
+    codec = Codec(load_tokenizer(model))
+    dtype = token_dtype(len(codec.token_bytes))
+    counts: dict[str, str | int] = {"dtype": dtype}
+    with Output(folder, STAGE, ["*/*.bin", *tokenizer_files_in("tokenizer")], codexlab.PackConfig(), {}, False) as out:
+        for split, files in {"train": texts[1:], "heldout": texts[:1]}.items():
+            ids = np.array([token for text in files for token in (*codec.encode(text), codec.eos)], dtype)
+            (folder / split).mkdir()
+            ids.tofile(folder / split / "00000.bin")
+            counts[f"{split}_tokens"] = len(ids)
+        codec.tokenizer.save_pretrained(folder / "tokenizer")
+        return str(out.finish(counts).out)

@@ -1,6 +1,8 @@
 """A small byte-level vocabulary, for models that start from nothing."""
 
 import dataclasses
+from collections.abc import Iterable
+from typing import Any
 
 from codexlab.io.files import StrPath
 from codexlab.outputs.corpus_files import Corpus
@@ -43,20 +45,24 @@ def train_tokenizer(
     with Output(out, "tokenizer train", TOKENIZER_OUTPUT, config, inputs, overwrite) as output:
         if output.reused:
             return output.reused
-        from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-        from transformers import PreTrainedTokenizerFast
-
-        backend = Tokenizer(models.BPE())
-        backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-        backend.decoder = decoders.ByteLevel()
-        trainer = trainers.BpeTrainer(
-            vocab_size=config.vocab_size,
-            special_tokens=[_END_OF_TEXT],
-            initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
-            show_progress=False,
-        )
-        backend.train_from_iterator(texts.batches("train"), trainer)
-        tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, eos_token=_END_OF_TEXT)
+        tokenizer = byte_level_bpe(texts.batches("train"), config.vocab_size)
         with saving_tokenizer(output.path) as scratch:
             tokenizer.save_pretrained(scratch)
         return output.finish({"vocabulary": len(tokenizer)})
+
+
+def byte_level_bpe(batches: Iterable[list[str]], size: int) -> Any:
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+    from transformers import PreTrainedTokenizerFast
+
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=size,
+        special_tokens=[_END_OF_TEXT],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    backend.train_from_iterator(batches, trainer)
+    return PreTrainedTokenizerFast(tokenizer_object=backend, eos_token=_END_OF_TEXT)

@@ -60,13 +60,14 @@ class Trainer:
         limits = (config.context_length, context_limit(model) or 0)
         self._shapes = StaticShapes(rows, limits) if self.kernels.is_compiled else None
         self._prefetched: _Work | None = None
-        self.engine: Engine = (
-            ZeROEngine(accelerator, model, config.optim, uses_bf16, zero)
-            if zero
-            else DDPEngine(accelerator, model, config.optim, uses_bf16)
-        )
-        if self.state.step:
-            self.engine.resume(self.state.step, read)
+        with self.kernels.uncompiled():
+            self.engine: Engine = (
+                ZeROEngine(accelerator, model, config.optim, uses_bf16, zero)
+                if zero
+                else DDPEngine(accelerator, model, config.optim, uses_bf16)
+            )
+            if self.state.step:
+                self.engine.resume(self.state.step, read)
 
     def run(self, log: Callable[[Row], None]) -> None:
         state = self.state
@@ -167,7 +168,7 @@ class Trainer:
 
     def _validate(self, log: Callable[[Row], None]) -> None:
         state = self.state
-        with self.kernels.measuring():
+        with self.kernels.uncompiled():
             row = self._validation.measure(self.engine, state.step)
         if row:
             kept = [each for each in state.validations if each["step"] == state.best_step]

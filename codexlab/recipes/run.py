@@ -15,6 +15,7 @@ from codexlab.data_pipeline.decontamination import DecontaminationConfig
 from codexlab.data_pipeline.problems.factory import trace_problems
 from codexlab.data_pipeline.problems.importing import ImportConfig, check_files, import_problems
 from codexlab.data_pipeline.problems.projects import find_projects
+from codexlab.distributed.devices import usable_gpus
 from codexlab.distributed.executors.config import ExecutorConfig
 from codexlab.distributed.launcher import on_devices
 from codexlab.eval.grading import EvaluateConfig, evaluate
@@ -86,6 +87,7 @@ class _Run:
     def check_inputs(self) -> None:
         """What would otherwise fail only after earlier stages have been run, or replaced."""
         recipe = self._recipe
+        usable_gpus()
         for section in (recipe.problems.tracing, recipe.filter, recipe.evaluation):
             choose_isolation(self._sandboxed(section).isolation)
         projects = find_projects(recipe.problems.projects)

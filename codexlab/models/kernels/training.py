@@ -67,8 +67,8 @@ class Kernels:
             yield
 
     @contextlib.contextmanager
-    def measuring(self) -> Iterator[None]:
-        """Held-out batches are too few to repay compiling or planning."""
+    def uncompiled(self) -> Iterator[None]:
+        """For passes that are too few to repay compiling or planning, such as those over held-out data."""
         with contextlib.ExitStack() as stack:
             stack.enter_context(without_planning())
             if self.is_compiled:

@@ -81,7 +81,7 @@ def test_a_recorded_step_can_be_replayed_on_other_inputs(tiny_model, codec, arch
             torch.testing.assert_close(row, expected, atol=1e-4, rtol=0)
         parents = choice.choices(stepped, k=choice.randint(6, 16))
         branches = [Branch(each.prefix, (*each.tokens, choice.randrange(600)), each.state) for each in parents]
-    assert replays.count(False) <= 3
+    assert replays.count(True) >= 6
 
 
 @torch.inference_mode()
@@ -141,7 +141,9 @@ def test_bf16_is_no_further_from_fp32_than_transformers_is(tiny_model, codec, ar
     def divergence(decoder):
         branches, rows = [Branch(decoder.prefill(tuple(row[:10])), ()) for row in ids.tolist()], []
         for column in ids[:, 10:].T.tolist():
-            branches = [Branch(b.prefix, (*b.tokens, token), b.state) for b, token in zip(branches, column, strict=True)]
+            branches = [
+                Branch(b.prefix, (*b.tokens, token), b.state) for b, token in zip(branches, column, strict=True)
+            ]
             rows.append(decoder.step(branches)[1].float().log_softmax(dim=-1))
         return (expected.exp() * (expected - torch.stack(rows, dim=1))).sum(dim=-1).mean()
 

@@ -3,46 +3,14 @@
 import copy
 import os
 import shutil
-import socket
-import subprocess
 
-import gguf
 import pytest
-import urllib3
+from llama_server import serving
 
 import codexlab
 from codexlab.models.loading import save_model
 from codexlab.tokenizer.chat import PLAIN_TEMPLATE
 from codexlab.tokenizer.codec import Codec
-
-
-def write_gguf(model, codec, path):
-    config, writer = model.config, gguf.GGUFWriter(path, "llama")
-    writer.add_context_length(config.max_position_embeddings)
-    writer.add_embedding_length(config.hidden_size)
-    writer.add_block_count(config.num_hidden_layers)
-    writer.add_feed_forward_length(config.intermediate_size)
-    writer.add_head_count(config.num_attention_heads)
-    writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-    bpe = codec.specification()["model"]
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("gpt-2")
-    writer.add_token_list(sorted(bpe["vocab"], key=bpe["vocab"].get))
-    writer.add_token_types([3 if token == codec.eos else 1 for token in range(len(bpe["vocab"]))])
-    writer.add_token_merges([" ".join(pair) for pair in bpe["merges"]])
-    writer.add_bos_token_id(codec.eos)
-    writer.add_eos_token_id(codec.eos)
-    writer.add_chat_template(codec.tokenizer.chat_template)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
-    for name, weight in model.state_dict().items():
-        if "q_proj" in name or "k_proj" in name:  # llama.cpp rotates neighbouring features, not halves
-            weight = weight.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weight.numpy())
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
 
 
 @pytest.fixture(scope="module")
@@ -57,17 +25,8 @@ def served(tiny_model, codec, tmp_path_factory):
     model.lm_head.weight.data[[token for token, text in enumerate(codec.token_bytes) if not text.isascii()]] = 0
     model.lm_head.weight.data *= 4
     save_model(model, codec, folder / "model")
-    write_gguf(model, codec, folder / "model.gguf")
-    with socket.create_server(("127.0.0.1", 0)) as placeholder:
-        port = placeholder.getsockname()[1]
-    options = f"--host 127.0.0.1 --port {port} --offline -t 1 -np 2 -c 1024 -fa off -ctk f32 -ctv f32 --top-k 1"
-    with subprocess.Popen(["llama-server", "-m", folder / "model.gguf", *options.split()]) as server:
-        try:
-            patience = urllib3.Retry(150, backoff_factor=0.05, backoff_max=0.2, status_forcelist=[503])
-            urllib3.request("GET", f"http://127.0.0.1:{port}/health", retries=patience)
-            yield folder / "model", f"http://127.0.0.1:{port}"
-        finally:
-            server.kill()
+    with serving(model, codec, "-t 1 -np 2 -c 1024 -fa off -ctk f32 -ctv f32 --top-k 1") as url:
+        yield folder / "model", url
 
 
 @pytest.fixture
