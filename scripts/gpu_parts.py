@@ -58,11 +58,8 @@ def _verdict(is_right: bool, figures: Row) -> Row:
 
 def setup(bench: Bench) -> Row:
     texts = library_texts(bench.size("**/*.py", "a[bs]*.py"))
-    codec = Codec(
-        load_tokenizer(
-            save_fresh(bench.size("300M", "100K"), Path(bench.model), texts, bench.size(CODEX_VOCABULARY, 401))
-        )
-    )
+    save_fresh(bench.size("300M", "100K"), Path(bench.model), texts, bench.size(CODEX_VOCABULARY, 401))
+    codec = Codec(load_tokenizer(bench.model))
     save_tokens(bench.model, Path(bench.tokens), texts[:300])
     for name, particular in ARCHITECTURES.items():
         # Large weights make the logits depend on the context, so that wrong attention shows.
@@ -140,9 +137,8 @@ def training_loss(bench: Bench) -> Row:
             "loss_error": abs(loss.item() / expected.item() - 1),
             "gradient_error": float((gradients[0] - gradients[1]).norm() / gradients[1].norm()),
         }
-    return _verdict(
-        all(each["loss_error"] < 0.005 and each["gradient_error"] < 0.1 for each in figures.values()), figures
-    )
+    is_right = all(each["loss_error"] < 0.005 and each["gradient_error"] < 0.1 for each in figures.values())
+    return _verdict(is_right, figures)
 
 
 def kill_and_resume(bench: Bench) -> Row:

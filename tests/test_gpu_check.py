@@ -9,7 +9,7 @@ import gpu_check
 import pytest
 
 # All that codexlab depends on beyond torch, transformers, accelerate, tokenizers and what those bring.
-ABSENT = "coverage datasets deepspeed human_eval httpx2 loky matplotlib pandas peft pyarrow rensa sacrebleu scipy"
+ABSENT = "coverage datasets deepspeed human_eval loky matplotlib pandas peft pyarrow rensa sacrebleu scipy"
 ABSENT += " tensorboard trl unearth urllib3 wandb"
 
 

@@ -20,6 +20,8 @@ from codexlab.train.objectives import body_then_docstring
 # Half of `make smoke`'s work, which still teaches the model.
 SHORTER = {"codex.tokens": 600_000, "codex.batch_size": 4, "codex.micro_batch_size": 4, "problems.chains.count": 200}
 SHORTER |= {"filter.n": 6, "filter.max_new_tokens": 96, "evaluation.chains.count": 20, "evaluation.max_new_tokens": 96}
+# So few problems are held out that the best model may be the starting one, by the rounding of the processor at hand.
+SHORTER |= {"codex_s.validation.keep": "last"}
 
 
 @pytest.fixture(scope="module")
