@@ -11,7 +11,8 @@ from codexlab.models.kernels.matmul import aligned, product_in_fp32
 def unround_logits(model: Any) -> None:
     """The model can no longer be trained or moved."""
     head = model.get_output_embeddings()
-    if type(head) is torch.nn.Linear and head.weight.dtype != torch.float32:
+    is_plain = type(head) is torch.nn.Linear
+    if is_plain and head.weight.dtype != torch.float32:
         weight = head.weight.detach()
         matrix = aligned(weight, torch.float32 if weight.is_cpu else weight.dtype)
         head.forward = functools.partial(_logits, matrix, len(weight), head.bias)

@@ -61,7 +61,7 @@ class Kernels:
             stack.enter_context(allowing_tf32(tf32))
             if self.is_compiled:
                 static = {"automatic_dynamic_shapes": False, "recompile_limit": _MOST_COMPILED_SHAPES}
-                stack.enter_context(torch._dynamo.config.patch(suppress_errors=not must_compile, **static))
+                stack.enter_context(torch._dynamo.config.patch(static | {"suppress_errors": not must_compile}))
             elif not has_one_length:
                 stack.enter_context(without_planning())
             yield
