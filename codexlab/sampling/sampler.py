@@ -11,6 +11,7 @@ from codexlab.distributed.devices import usable_gpus
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath
 from codexlab.models.kernels.activations import fuse_gelus
+from codexlab.models.kernels.allocator import keep_freed_memory
 from codexlab.models.kernels.logits import unround_logits
 from codexlab.models.kernels.packed_weights import pack_weights
 from codexlab.models.loading import context_limit, load_model, resolve_precision
@@ -42,6 +43,7 @@ def load_for_inference(name: StrPath, precision: Precision) -> Any:
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")) % gpus)
         model.to("cuda")
     else:
+        keep_freed_memory()
         pack_weights(model, _MOST_ROWS["cpu"])
     unround_logits(model)
     return model.eval()

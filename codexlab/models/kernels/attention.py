@@ -47,7 +47,8 @@ class TiledAttention:
                 keys = tiles.starts[:, None, None] + torch.arange(tiles.slots.shape[1], device=positions.device)
                 is_seen = is_seen & (keys > positions[tiles.rows][..., None] - window)
             lanes = tiles.rows.shape[1]
-            kernel = _Sparse if lanes == 1 and positions.is_cpu and dtype == torch.float32 else _Dense
+            on_cpu = _Sparse if lanes == 1 else _Flash
+            kernel = on_cpu if positions.is_cpu and dtype == torch.float32 else _Dense
             self._parts.append((kernel(tiles, is_seen), tiles.of_row * lanes + tiles.lanes[:, None]))
 
     def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
@@ -87,6 +88,26 @@ class _Dense:
         return result.view(heads, -1, group, values.shape[-1]), normaliser.flatten(1, 2)
 
 
+class _Flash:
+    """A CPU's fused kernel, which keeps the scores in its cache."""
+
+    def __init__(self, tiles: Tiles[Tensor], is_seen: Tensor) -> None:
+        self._tiles = tiles
+        # The empty tile is skipped.
+        mask = torch.where(is_seen[1:], 0.0, _UNSEEN)[None]
+        self._mask = functools.cache(lambda group: mask.repeat_interleave(group if mask.shape[2] > 1 else 1, dim=2))
+
+    def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Pair:
+        group = query.shape[2]
+        query = _take(query, self._tiles.rows[1:]).flatten(2, 3)
+        keys, values = (_take(each, self._tiles.slots[1:]) for each in (keys, values))
+        fused = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+        result, normaliser = fused(query, keys, values, attn_mask=self._mask(group), scale=scale)
+        pad = torch.nn.functional.pad
+        padded = pad(result, (0, 0, 0, 0, 1, 0)), pad(normaliser[..., None], (0, 0, 0, 0, 1, 0), value=_UNSEEN)
+        return padded[0].view(len(keys), -1, group, values.shape[-1]), padded[1].view(len(keys), -1, group, 1)
+
+
 class _Sparse:
     """A CPU is slow at many tiny matrix products, half of them padding. Sparse kernels visit only what is there."""
 
@@ -98,13 +119,13 @@ class _Sparse:
         query = query.index_select(1, self._tiles.rows[:, 0])
         pattern, places, scores = self._layout(query.shape[2], keys.shape[:2])
         products = torch.sparse.sampled_addmm(pattern, query.flatten(0, 2), keys.flatten(0, 1).T, beta=0, alpha=scale)
-        weights, normaliser = _softmax(scores.put_(places, products.values()))
+        weights, normaliser = _softmax(scores.view(-1).scatter_(0, places, products.values()).view_as(scores))
         result = torch.nn.functional.embedding_bag(
             pattern.col_indices(),
             values.flatten(0, 1),
             pattern.crow_indices(),
             mode="sum",
-            per_sample_weights=weights.take(places),
+            per_sample_weights=weights.view(-1).gather(0, places),
             include_last_offset=True,
         )
         return result.view(*query.shape[:3], -1), normaliser
