@@ -103,9 +103,9 @@ class _Flash:
         keys, values = (_take(each, self._tiles.slots[1:]) for each in (keys, values))
         fused = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
         result, normaliser = fused(query, keys, values, attn_mask=self._mask(group), scale=scale)
-        pad = torch.nn.functional.pad
-        padded = pad(result, (0, 0, 0, 0, 1, 0)), pad(normaliser[..., None], (0, 0, 0, 0, 1, 0), value=_UNSEEN)
-        return padded[0].view(len(keys), -1, group, values.shape[-1]), padded[1].view(len(keys), -1, group, 1)
+        result = torch.nn.functional.pad(result, (0, 0, 0, 0, 1, 0))
+        normaliser = torch.nn.functional.pad(normaliser, (0, 0, 1, 0), value=_UNSEEN)
+        return result.reshape(len(keys), -1, group, values.shape[-1]), normaliser.reshape(len(keys), -1, group, 1)
 
 
 class _Sparse:
