@@ -1,7 +1,7 @@
 """Useful tokens a second: codexlab's sampler beside its peers, and beside an earlier commit, at one precision.
 
     pip install --group bench
-    python scripts/bench_sampler.py --temperature 0.8 --commit b139464
+    python scripts/bench_sampler.py --temperature 0.8 --commit b139464 --rounds 3
     python scripts/bench_sampler.py --fresh 300M --precision bf16    a random model; no downloads; uses a GPU
 
 A useful token is one that a sample draws up to its stop. Every sampler starts from the same ids, draws from the same
@@ -13,6 +13,7 @@ for each of a prompt's samples, and one cache for all, in which they share the p
 """
 
 import argparse
+import collections
 import contextlib
 import json
 import multiprocessing
@@ -132,6 +133,7 @@ def llama_cpp(folder: str, codec: Codec, config: codexlab.SamplingConfig) -> Ite
     kind = "f32" if config.precision == "fp32" else "f16"
     options = f"-t {torch.get_num_threads()} -np {config.n} -kvu -c {2048 + config.n * config.max_new_tokens}"
     options += f" -ctk {kind} -ctv {kind} -cram 0 --log-disable"
+    options+=os.environ.get("XX","")
     request = {"n_cmpl": config.n, "n_predict": config.max_new_tokens, "stop": PAPER_STOPS, "return_tokens": True}
     request |= {"samplers": ["temperature", "top_p"], "temperature": config.temperature, "top_p": config.top_p}
 
@@ -176,14 +178,14 @@ def measure(name: str, folder: str, config: codexlab.SamplingConfig, texts: list
     return {"tokens": tokens, "seconds": seconds, "tokens_a_second": tokens / seconds}
 
 
-def measure_commit(commit: str, tree: Path, arguments: dict[str, object]) -> dict[str, float]:
+def measure_commit(commit: str, arguments: dict[str, object]) -> dict[str, float]:
     """By that commit's own copy of this script."""
-    tree.mkdir()
     archive = subprocess.check_output(["git", "archive", commit], cwd=Path(__file__).parent.parent)
-    subprocess.run(["tar", "-x", "-C", tree], input=archive, check=True)
     flags = [f"{'-' if len(name) == 1 else '--'}{name}={value}" for name, value in arguments.items()]
-    command = [sys.executable, str(tree / "scripts/bench_sampler.py"), *flags, "--peers"]
-    lines = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(tree)}).splitlines()
+    with tempfile.TemporaryDirectory() as tree:
+        subprocess.run(["tar", "-x", "-C", tree], input=archive, check=True)
+        command = [sys.executable, f"{tree}/scripts/bench_sampler.py", *flags, "--peers"]
+        lines = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": tree}).splitlines()
     return {key: json.loads(lines[-1])[key] for key in ("tokens", "seconds", "tokens_a_second")}
 
 
@@ -198,6 +200,7 @@ def main() -> None:
     parser.add_argument("--precision", choices=DTYPES, default="fp32")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--commit", help="also measure codexlab as it was at this commit")
+    parser.add_argument("--rounds", type=int, default=1, help="measure codexlab and that commit in turn so often")
     given = parser.parse_args()
     settings = {name: getattr(given, name) for name in ("n", "temperature", "max_new_tokens", "precision")}
     config = codexlab.SamplingConfig(**settings)
@@ -209,21 +212,24 @@ def main() -> None:
         dtype, side = getattr(torch, DTYPES[given.precision]), 2048 if DEVICE == "cpu" else None
         limit = matmul_rate(torch.device(DEVICE), dtype, side, repeats=8) / (2 * parameters)
         print(json.dumps({"device": DEVICE, "parameters": parameters, **settings, "limit": round(limit)}), flush=True)
-        rates: list[float] = []
-        for name in filter(None, ["codexlab", given.commit, *given.peers]):
+        totals: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+        for name in filter(None, ["codexlab", given.commit] * given.rounds + given.peers):
             try:
                 if name == given.commit:
-                    arguments = {"model": folder, "problems": given.problems, **settings}
-                    figures = measure_commit(name, Path(scratch, "commit"), arguments)
+                    figures = measure_commit(name, {"model": folder, "problems": given.problems, **settings})
                 else:
                     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                         figures = process.submit(measure, name, folder, config, texts).result()
             except ImportError as error:
                 print(f"{name} is left out: {error}", file=sys.stderr)
                 continue
-            rates.append(figures["tokens_a_second"])
-            figures |= {"of_limit": rates[-1] / limit, "speedup": rates[0] / rates[-1]}
-            print(json.dumps({"sampler": name, **{key: round(each, 2) for key, each in figures.items()}}), flush=True)
+            totals[name].update(figures)
+            print(f"{name}: {figures['tokens']:,} tokens in {figures['seconds']:.1f} s", file=sys.stderr)
+    rates = {name: total["tokens"] / total["seconds"] for name, total in totals.items()}
+    for name, rate in rates.items():
+        figures = {"tokens": totals[name]["tokens"], "seconds": totals[name]["seconds"], "tokens_a_second": rate}
+        figures |= {"of_limit": rate / limit, "speedup": rates["codexlab"] / rate}
+        print(json.dumps({"sampler": name, **{key: round(each, 2) for key, each in figures.items()}}))
 
 
 if __name__ == "__main__":

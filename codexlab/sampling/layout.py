@@ -18,10 +18,10 @@ _ROW_ARRAYS = 3
 class Tiling(NamedTuple):
     most_lanes: int  # rows in a tile of a prompt
     prompt_keys: int
-    own_keys: int | None  # None is one tile a row, and cuts a prompt's tiles to the longest prompt
+    own_keys: int | None  # None is one tile a row
 
 
-TILINGS = {"cpu": Tiling(32, 256, None), "gpu": Tiling(64, 256, 64)}
+TILINGS = {"cpu": Tiling(32, 64, None), "gpu": Tiling(64, 256, 64)}
 
 
 def lay_out(branches: Sequence[Branch], table: Slots, tiling: Tiling) -> list[Slots]:
@@ -36,11 +36,9 @@ def lay_out(branches: Sequence[Branch], table: Slots, tiling: Tiling) -> list[Sl
     own = table[states, : newest.max() + 1]
     rows = np.arange(len(branches))
     lanes = min(tiling.most_lanes, 4 ** int(math.log(len(branches) / len(numbers), 4)))
-    longest = prompts.shape[1]
-    prompt_keys = tiling.prompt_keys if tiling.own_keys else math.ceil(longest / math.ceil(longest / tiling.prompt_keys))
     return [
         *(ids, starts + newest, own[rows, newest]),
-        *_tiles(prompts, owners, np.zeros_like(starts), lanes, prompt_keys),
+        *_tiles(prompts, owners, np.zeros_like(starts), lanes, tiling.prompt_keys),
         *_tiles(own, rows, starts, 1, tiling.own_keys or own.shape[1]),
     ]
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
-from codexlab.models.kernels.attention import TiledAttention, without_planning
+from codexlab.models.kernels.attention import StepAttention, without_planning
 from codexlab.models.kernels.graphs import Graphs
 from codexlab.models.kernels.transfer import to_device
 from codexlab.sampling import gpt_neo, layout
@@ -78,13 +78,13 @@ class SharedPrefixDecoder:
     def _step(self, shape: layout.Shape, packed: Tensor) -> Tensor:
         """Nothing here may depend on the host's state, since it is captured once for each shape."""
         (ids, positions, written), tilings = layout.unpack(packed, shape)
-        attention = functools.cache(functools.partial(TiledAttention, tilings, positions))
+        attention = StepAttention(tilings, positions)
 
         def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None) -> Any:
             key, value = (each[:, :, 0].transpose(0, 1) for each in (key, value))
             keys, values = self._cache.write(layer, written, key, value)
             query = query[:, :, 0].unflatten(1, (len(keys), -1)).transpose(0, 1)  # queries that share a key head
-            result = attention(window, query.dtype)(query, keys, values, scale)
+            result = attention(query, keys, values, scale, window)
             return result.transpose(0, 1).reshape(len(ids), 1, -1, result.shape[-1])
 
         return self._forward(ids[:, None], positions[:, None], attend)

@@ -7,7 +7,7 @@ Queries are [key head, row, query of that head, feature]; the pool is [key head,
 import contextlib
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import torch
@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from codexlab.models.kernels.matmul import product_in_fp32
+from codexlab.models.kernels.paged_attention import PagedAttention, can_attend
 
 Array = TypeVar("Array")
 Pair = tuple[Tensor, Tensor]
@@ -36,19 +37,47 @@ class Tiles(NamedTuple, Generic[Array]):
     lanes: Array  # [row]: its place in each of them
 
 
-class TiledAttention:
+Attention = Callable[[Tensor, Tensor, Tensor, float], Tensor]
+
+
+class StepAttention:
     """What is the same for every layer is worked out once."""
 
+    def __init__(self, tilings: Sequence[Tiles[Tensor]], positions: Tensor) -> None:
+        self._tilings = tilings
+        self._positions = positions
+        self._kernels: dict[tuple[int | None, bool], Attention] = {}
+
+    def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scale: float, window: int | None) -> Tensor:
+        is_paged = can_attend(query, values)
+        if (window, is_paged) not in self._kernels:
+            tiled = functools.partial(_Tiled, self._tilings, self._positions, window, query.dtype)
+            self._kernels[window, is_paged] = PagedAttention(self._slots_of_rows(window)) if is_paged else tiled()
+        return self._kernels[window, is_paged](query, keys, values, scale)
+
+    def _slots_of_rows(self, window: int | None) -> Tensor:
+        parts = []
+        for tiles in self._tilings:
+            slots = tiles.slots[tiles.of_row]
+            if window:
+                slots *= _positions_of_keys(tiles)[tiles.of_row] > self._positions[:, None, None] - window
+            parts.append(slots.flatten(1))
+        return torch.cat(parts, dim=1)
+
+
+def _positions_of_keys(tiles: Tiles[Tensor]) -> Tensor:
+    return tiles.starts[:, None] + torch.arange(tiles.slots.shape[1], device=tiles.slots.device)
+
+
+class _Tiled:
     def __init__(self, tilings: Sequence[Tiles[Tensor]], positions: Tensor, window: int | None, dtype: torch.dtype):
         self._parts = []
         for tiles in tilings:
             is_seen = (tiles.slots > 0)[:, None]
             if window:
-                keys = tiles.starts[:, None, None] + torch.arange(tiles.slots.shape[1], device=positions.device)
-                is_seen = is_seen & (keys > positions[tiles.rows][..., None] - window)
+                is_seen = is_seen & (_positions_of_keys(tiles)[:, None] > positions[tiles.rows][..., None] - window)
             lanes = tiles.rows.shape[1]
-            on_cpu = _Sparse if lanes == 1 else _Flash
-            kernel = on_cpu if positions.is_cpu and dtype == torch.float32 else _Dense
+            kernel = _Sparse if lanes == 1 and positions.is_cpu and dtype == torch.float32 else _Dense
             self._parts.append((kernel(tiles, is_seen), tiles.of_row * lanes + tiles.lanes[:, None]))
 
     def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
@@ -88,26 +117,6 @@ class _Dense:
         return result.view(heads, -1, group, values.shape[-1]), normaliser.flatten(1, 2)
 
 
-class _Flash:
-    """A CPU's fused kernel, which keeps the scores in its cache."""
-
-    def __init__(self, tiles: Tiles[Tensor], is_seen: Tensor) -> None:
-        self._tiles = tiles
-        # The empty tile is skipped.
-        mask = torch.where(is_seen[1:], 0.0, _UNSEEN)[None]
-        self._mask = functools.cache(lambda group: mask.repeat_interleave(group if mask.shape[2] > 1 else 1, dim=2))
-
-    def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Pair:
-        group = query.shape[2]
-        query = _take(query, self._tiles.rows[1:]).flatten(2, 3)
-        keys, values = (_take(each, self._tiles.slots[1:]) for each in (keys, values))
-        fused = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
-        result, normaliser = fused(query, keys, values, attn_mask=self._mask(group), scale=scale)
-        result = torch.nn.functional.pad(result, (0, 0, 0, 0, 1, 0))
-        normaliser = torch.nn.functional.pad(normaliser, (0, 0, 1, 0), value=_UNSEEN)
-        return result.reshape(len(keys), -1, group, values.shape[-1]), normaliser.reshape(len(keys), -1, group, 1)
-
-
 class _Sparse:
     """A CPU is slow at many tiny matrix products, half of them padding. Sparse kernels visit only what is there."""
 
@@ -119,13 +128,13 @@ class _Sparse:
         query = query.index_select(1, self._tiles.rows[:, 0])
         pattern, places, scores = self._layout(query.shape[2], keys.shape[:2])
         products = torch.sparse.sampled_addmm(pattern, query.flatten(0, 2), keys.flatten(0, 1).T, beta=0, alpha=scale)
-        weights, normaliser = _softmax(scores.view(-1).scatter_(0, places, products.values()).view_as(scores))
+        weights, normaliser = _softmax(scores.put_(places, products.values()))
         result = torch.nn.functional.embedding_bag(
             pattern.col_indices(),
             values.flatten(0, 1),
             pattern.crow_indices(),
             mode="sum",
-            per_sample_weights=weights.view(-1).gather(0, places),
+            per_sample_weights=weights.take(places),
             include_last_offset=True,
         )
         return result.view(*query.shape[:3], -1), normaliser

@@ -1,8 +1,10 @@
 """What makes a step fast on a GPU, as far as a CPU can show it."""
 
 import copy
+import functools
 import itertools
 import random
+import shutil
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from transformers import TopPLogitsWarper
 
 from codexlab import CodexlabError, SamplingConfig
+from codexlab.models.kernels import paged_attention
 from codexlab.models.kernels.graphs import Graphs
 from codexlab.models.loading import save_model
 from codexlab.sampling import layout, shared_prefix
@@ -82,6 +85,26 @@ def test_a_recorded_step_can_be_replayed_on_other_inputs(tiny_model, codec, arch
         parents = choice.choices(stepped, k=choice.randint(6, 16))
         branches = [Branch(each.prefix, (*each.tokens, choice.randrange(600)), each.state) for each in parents]
     assert replays.count(True) >= 6
+
+
+@pytest.mark.parametrize("compiler", ["cc", "no-such-compiler", "false"])
+@pytest.mark.parametrize("architecture", ["llama", "gpt_neo"])
+@torch.inference_mode()
+def test_logits_are_right_with_and_without_a_c_compiler(tiny_model, codec, architecture, compiler, monkeypatch):
+    monkeypatch.setenv("CC", compiler)
+    monkeypatch.setattr(
+        paged_attention, "compiled_kernel", functools.cache(paged_attention.compiled_kernel.__wrapped__)
+    )
+    model = tiny_model(architecture, codec, hidden_size=80)
+    decoder = SharedPrefixDecoder(model, 64, Cache(1000, 20))
+    prefixes = [decoder.prefill(tuple(range(1, length))) for length in (2, 9, 150)]
+    branches = [Branch(prefix, (token,)) for prefix in prefixes for token in range(5)]
+    for token in range(12):
+        stepped, logits = decoder.step(branches)
+        branches = [Branch(each.prefix, (*each.tokens, token), each.state) for each in stepped]
+    expected = torch.cat([model(torch.tensor([each.prefix.ids + each.tokens])).logits[:, -1] for each in stepped])
+    torch.testing.assert_close(logits, expected, atol=1e-3, rtol=0)
+    assert (paged_attention.compiled_kernel(1, 20) is not None) == (compiler == "cc" and bool(shutil.which("cc")))
 
 
 @torch.inference_mode()
