@@ -132,8 +132,7 @@ def llama_cpp(folder: str, codec: Codec, config: codexlab.SamplingConfig) -> Ite
         raise ImportError("llama-server is not on the PATH")
     kind = "f32" if config.precision == "fp32" else "f16"
     options = f"-t {torch.get_num_threads()} -np {config.n} -kvu -c {2048 + config.n * config.max_new_tokens}"
-    options += f" -ctk {kind} -ctv {kind} -cram 0 --log-disable"
-    options+=os.environ.get("XX","")
+    options += f" -ctk {kind} -ctv {kind} -fa on -cram 0 --log-disable"
     request = {"n_cmpl": config.n, "n_predict": config.max_new_tokens, "stop": PAPER_STOPS, "return_tokens": True}
     request |= {"samplers": ["temperature", "top_p"], "temperature": config.temperature, "top_p": config.top_p}
 
