@@ -46,6 +46,7 @@ from codexlab.sampling.generating import GenerateConfig, generate
 from codexlab.sampling.stage import sample
 from codexlab.sandbox.config import Limits
 from codexlab.scaling.fit import fit_scaling
+from codexlab.scaling.pass_rates import evaluate_scaling
 from codexlab.scaling.run import ScalingConfig, run_scaling
 from codexlab.tokenizer.training import VocabularyConfig, train_tokenizer
 from codexlab.tokenizer.whitespace import ExtendConfig, extend_tokenizer
@@ -99,6 +100,7 @@ __all__ = [
     "compute_score",
     "describe",
     "evaluate",
+    "evaluate_scaling",
     "export_problems",
     "extend_tokenizer",
     "filter_problems",

@@ -22,7 +22,7 @@ from codexlab.outputs.folder import Result
 from codexlab.recipes.summary import describe_run
 from codexlab.report.datasets import describe_shown
 from codexlab.report.page import VIEWS
-from codexlab.report.scaling import fit_table
+from codexlab.report.scaling import FIT_VIEW, forecast_table
 from codexlab.report.tables import Table, breakdown_table, comparison_table, corpus_table, scores_table
 from codexlab.sampling.temperatures import temperature_folders
 from codexlab.train.command import TRAIN
@@ -49,6 +49,12 @@ def _table_of(tabulate: Callable[[Row], Table]) -> Callable[[Result], str]:
     return lambda result: f"{tabulate(result.counts).as_text()}\nOutput: {result.out}"
 
 
+def _describe_fit(result: Result) -> str:
+    if result.counts.get("dry_run"):
+        return forecast_table(result.counts).as_text()
+    return "\n\n".join(table.as_text() for table in FIT_VIEW.tables(result.counts)) + f"\nOutput: {result.out}"
+
+
 def _with_views(functions: dict[str, Callable[..., Result]]) -> dict[str, Command]:
     return {name: Command(function, _table_of(VIEWS[name].table)) for name, function in functions.items()}
 
@@ -72,8 +78,9 @@ COMMANDS = {
     "problems export": Command(codexlab.export_problems),
     "problems show": Command(codexlab.show_problems, describe_shown),
     "train": TRAIN,
-    "scaling run": Command(codexlab.run_scaling, _table_of(fit_table), packaged="scaling"),
-    "scaling fit": Command(codexlab.fit_scaling, _table_of(fit_table)),
+    "scaling run": Command(codexlab.run_scaling, _describe_fit, packaged="scaling"),
+    "scaling fit": Command(codexlab.fit_scaling, _describe_fit),
+    **_with_views({"scaling evaluate": codexlab.evaluate_scaling}),
     "generate": Command(codexlab.generate),
     "sample": Command(codexlab.sample),
     "grade": Command(codexlab.grade, _describe_scores),

@@ -3,13 +3,12 @@
 import csv
 import io
 import itertools
-import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
-from codexlab.io.errors import CodexlabError, brief, require
+from codexlab.io.errors import CodexlabError, require
 from codexlab.io.text import read_limited
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r']")
@@ -51,16 +50,3 @@ def read_csv(path: Path, required: Sequence[str]) -> Iterator[tuple[str, dict[st
                 yield place, dict(zip(header, padded, strict=False))
     except csv.Error as error:
         raise CodexlabError(f"{path}, line {reader.line_num}: not valid CSV ({error}).") from None
-
-
-def positive_number(row: dict[str, str], column: str, place: str, is_count: bool) -> float:
-    """A count may have its thousands separated; any other number may have a decimal comma."""
-    text = row[column]
-    if is_count and re.fullmatch(r"\d{1,3}([^\w+-])\d{3}(\1\d{3})*", text):
-        text = re.sub(r"\D", "", text)
-    try:
-        number = float(text.replace(",", "."))
-    except ValueError:
-        number = math.nan
-    require(0 < number < math.inf, f"{place}: '{column}' must be a number above 0, not {brief(row[column])}.")
-    return number

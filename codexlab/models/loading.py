@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -103,10 +104,15 @@ def weightless_model(name: StrPath) -> Any:
 
 
 def fresh_model(config: FreshModelConfig, codec: Codec, device: str = "cpu") -> Any:
+    ids = {"bos_token_id": codec.bos[0] if codec.bos else codec.eos, "eos_token_id": codec.eos}
+    return random_model(config, len(codec.token_bytes), device, ids)
+
+
+def random_model(config: FreshModelConfig, vocabulary: int, device: str, ids: Mapping[str, int] | None = None) -> Any:
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 
-    gib = 4 * config.width * (12 * config.layers * config.width + len(codec.token_bytes)) / 2**30
+    gib = 4 * config.width * (12 * config.layers * config.width + vocabulary) / 2**30
     require(
         device != "cpu" or gib < host_memory_gib(),
         f"The fresh model takes {gib:,.0f} GiB, more than this machine has. Lower fresh.layers or fresh.width.",
@@ -118,14 +124,13 @@ def fresh_model(config: FreshModelConfig, codec: Codec, device: str = "cpu") -> 
     }
     architecture = AutoConfig.for_model(
         config.architecture,
-        vocab_size=len(codec.token_bytes),
+        vocab_size=vocabulary,
         hidden_size=config.width,
         num_hidden_layers=config.layers,
         num_attention_heads=config.heads,
         max_position_embeddings=config.context_length,
         tie_word_embeddings=True,
-        bos_token_id=codec.bos[0] if codec.bos else codec.eos,
-        eos_token_id=codec.eos,
+        **(ids or {"bos_token_id": 0, "eos_token_id": 0}),
         **particular[config.architecture],
     )
     with torch.random.fork_rng(devices=[]), torch.device(device):

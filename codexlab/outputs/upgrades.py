@@ -11,7 +11,7 @@ from codexlab.io.secrets import without_stored_secrets
 
 # Raised with every fix that would change a stored result, and every change to what an unset setting means. A folder
 # keeps the revision that it was started under; the first release's, which store none, have 0.
-REVISION = 4
+REVISION = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +61,13 @@ def _trained_experts(folder: Path, manifest: Row) -> bool:
     return manifest["stage"] == "train" and bool(read_json(folder / "model/config.json").get("router_aux_loss_coef"))
 
 
+def _dropped_or_pooled_rows(folder: Path, manifest: Row) -> bool:
+    if manifest["stage"] != "scaling fit" or manifest["counts"]["size_and_data"]:
+        return False
+    points = manifest["counts"]["points"]
+    return len({point["tokens"] for point in points}) > 1
+
+
 FIXES = [
     Fix(1, _lacks_a_download, "did not try a failed download again, so it may lack what a server failed to send"),
     Fix(1, _holds_a_secret, "stored a URL's password or token in manifest.json, and perhaps in dropped.jsonl"),
@@ -68,6 +75,7 @@ FIXES = [
     Fix(3, _extracted_code, "missed the code in several common shapes of chat reply, so its scores may be too low"),
     Fix(3, _graded_a_contest, "took an answer such as 2.0 for 2 as wrong, so its scores may be too low"),
     Fix(4, _trained_experts, "trained a mixture of experts without its auxiliary loss"),
+    Fix(5, _dropped_or_pooled_rows, "dropped or pooled runs that had different budgets"),
 ]
 
 

@@ -20,6 +20,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     "joined": {"linewidth": 1.4, "marker": "o", "markersize": 4},
     "fit": {"linewidth": 1, "linestyle": ":"},
     "paper": {"linewidth": 1.2, "linestyle": "--", "color": "#555555"},
+    "law": {"linewidth": 1.2, "linestyle": "--", "color": "#555555"},  # the paper's, with no measurements on it
     "ringed": {"linestyle": "none", "marker": "o", "markersize": 11, "fillstyle": "none", "color": "#555555"},
     "steps": {"linewidth": 1.4, "drawstyle": "steps-mid"},
 }
@@ -33,7 +34,8 @@ class Series:
     label: str
     x: Sequence[float] | Sequence[str]
     y: Sequence[float]
-    style: Literal["line", "points", "joined", "fit", "paper", "ringed", "steps", "bars"] = "joined"  # bars stand alone
+    # Bars stand alone. A fit with no label is left out of the legend.
+    style: Literal["line", "points", "joined", "fit", "paper", "law", "ringed", "steps", "bars"] = "joined"
     intervals: Sequence[Sequence[float]] = ()
 
 
@@ -51,7 +53,7 @@ class Figure:
     def save(self, folder: Path, name: str) -> str:
         """Write NAME.svg and NAME.csv, and return the SVG."""
         rows = [
-            [each.label, x, y, *(each.intervals[index] if each.intervals else ["", ""])]
+            [each.label or each.style, x, y, *(each.intervals[index] if each.intervals else ["", ""])]
             for each in self.series
             for index, (x, y) in enumerate(zip(each.x, each.y, strict=True))
         ]
@@ -90,11 +92,13 @@ class Figure:
         axes.xaxis.set_major_formatter(lambda value, _: f"{value:.0%}" if self.is_share else short_number(value))
 
     def _draw_lines(self, canvas: Any, axes: Any) -> None:
-        labels = [_printable(each.label) for each in self.series]
+        labelled = [each for each in self.series if each.label or each.style != "fit"]
+        labels = [_printable(each.label) for each in labelled]
         columns = 1 if max(map(len, labels)) > 26 else 2
         canvas.set_size_inches(_WIDTH_INCHES, 2.9 + 0.2 * math.ceil(len(labels) / columns))
         self._scale(axes)
-        canvas.legend(self._plot(axes), labels, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
+        lines = [line for line, each in zip(self._plot(axes), self.series, strict=True) if each in labelled]
+        canvas.legend(lines, labels, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
 
     def _scale(self, axes: Any) -> None:
         from matplotlib import ticker
@@ -123,7 +127,12 @@ class Figure:
         markers = itertools.cycle(_PAPER_MARKERS)
         middle = (sum(bool(each.intervals) for each in self.series) - 1) / 2
         for each in self.series:
-            colour += each.style not in ("fit", "paper", "ringed")  # a fit takes the colour of the series before it
+            colour += each.style not in (
+                "fit",
+                "paper",
+                "law",
+                "ringed",
+            )  # a fit takes the colour of the series before it
             style = {"color": _COLOURS[colour % len(_COLOURS)]} | _STYLES[each.style]
             style |= {"marker": next(markers), "markersize": 4, "fillstyle": "none"} if each.style == "paper" else {}
             lines += axes.plot(each.x, each.y, **style)

@@ -16,8 +16,9 @@ from codexlab.report.browser import browser_data
 from codexlab.report.datasets import STAGES, browser_rows
 from codexlab.report.figures import Figure
 from codexlab.report.outputs import GRADED, Finished, find_finished
+from codexlab.report.pass_rates import PASS_RATES_VIEW
 from codexlab.report.probes import PROBES
-from codexlab.report.scaling import fit_table, power_law_figure
+from codexlab.report.scaling import FIT_VIEW
 from codexlab.report.scores import scores_section, temperature_studies
 from codexlab.report.stages import DATA, training_section
 from codexlab.report.studies import STUDIES
@@ -34,7 +35,8 @@ VIEWS = {
     ),
     **STUDIES,
     **PROBES,
-    "scaling fit": View("Power law", "Held-out loss follows (N / 5.92e7)^-0.13.", fit_table, power_law_figure),
+    "scaling fit": FIT_VIEW,
+    "scaling evaluate": PASS_RATES_VIEW,
     **DATA,
 }
 
@@ -115,8 +117,5 @@ def _sections(outputs: Sequence[Finished]) -> Iterator[Section]:
         if view is VIEWS["scaling fit"]:
             yield training_section([each for each in outputs if each.stage == "train"])
         shown = [each for stage in VIEWS if VIEWS[stage] is view for each in results[stage]]
-        parts = [
-            Part("", [view.table(counts), *view.more_tables(counts)], [*filter(None, [view.figure(counts)])], name)
-            for name, counts in shown
-        ]
+        parts = [Part("", view.tables(counts), view.figures(counts), name) for name, counts in shown]
         yield Section(view.title, view.paper, parts)

@@ -15,6 +15,13 @@ class View:
     table: Callable[[Row], Table]
     figure: Callable[[Row], Figure | None] = lambda counts: None
     more_tables: Callable[[Row], Sequence[Table]] = lambda counts: ()
+    more_figures: Callable[[Row], Sequence[Figure]] = lambda counts: ()
+
+    def tables(self, counts: Row) -> list[Table]:
+        return [self.table(counts), *self.more_tables(counts)]
+
+    def figures(self, counts: Row) -> list[Figure]:
+        return [*filter(None, [self.figure(counts)]), *self.more_figures(counts)]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,75 +1,72 @@
-"""`scaling fit`: from training runs or a CSV to fit.json and its plot."""
+"""`scaling fit`: from training runs or a CSV to fit.json and its plots."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from codexlab.io.errors import require
+from codexlab.io.errors import CodexlabError, require
 from codexlab.io.files import StrPath, as_names, write_json
-from codexlab.io.spreadsheets import positive_number, read_csv
+from codexlab.io.jsonl import Row
+from codexlab.io.progress import warn
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result
-from codexlab.outputs.manifest import finished_outputs
-from codexlab.report.scaling import power_law_figure
-from codexlab.scaling.power_law import Point, fit_power_law
+from codexlab.report.scaling import FIGURES, left_out_notes
+from codexlab.scaling.laws import fit_laws
+from codexlab.scaling.points import Trials
+from codexlab.scaling.reading import read_trials
 
 FIT = "fit.json"
-PLOT = "power_law"
+_FILES = [FIT, *(f"{name}.{kind}" for name in FIGURES for kind in ("svg", "csv"))]
+_MOST_ROWS = 5000
 
 
-def fit_scaling(sources: Sequence[StrPath] | StrPath, out: StrPath, *, overwrite: bool = False) -> Result:
-    """Fit held-out loss to a power law of the non-embedding parameters, and plot it beside the paper's.
+def fit_scaling(
+    sources: Sequence[StrPath] | StrPath,
+    out: StrPath,
+    *,
+    compute: tuple[float, ...] = (),
+    embeddings: bool = False,
+    overwrite: bool = False,
+) -> Result:
+    """Fit held-out loss to a power law of the model's size, and plot it beside the paper's.
 
-    With several token budgets, L(N, D) is fitted too. Of runs that share a size and a budget, the best counts.
+    With several budgets, two laws in size and tokens are fitted too. Runs that differ only in seed are repeats. Of
+    learning rates, the best counts.
 
     Args:
-        sources: Folders that hold Codex training runs, or CSV files with the columns parameters, loss and,
-            if you have it, tokens.
-        out: The folder for fit.json, power_law.svg and power_law.csv.
+        sources: Folders that hold Codex training runs, or CSV files with columns for the parameters, the loss and,
+            if you have them, the tokens or FLOPs, and the learning rate.
+        out: The folder for fit.json, and for the plots as SVG and CSV.
+        compute: Give the best size and tokens for these FLOPs. By default 1, 10 and 100 times the largest run's.
+        embeddings: Count the embeddings among the parameters, as Hoffmann et al. do and the paper does not.
         overwrite: Replace a fit that was made from other runs.
     """
+    require(all(6 < each < 1e100 for each in compute), "compute must list numbers of FLOPs, such as 1e21.")
     paths = [Path(name) for name in as_names(sources)]
-    points = [point for path in paths if not path.is_dir() for point in _csv_points(path)]
-    points += _run_points([path for path in paths if path.is_dir()])
-    inputs = {"points": digest([dataclasses.astuple(point) for point in sorted(points)])}
-    with Output(out, "scaling fit", [FIT, f"{PLOT}.svg", f"{PLOT}.csv"], None, inputs, overwrite, paths) as output:
-        if output.reused:
+    trials = read_trials(paths, embeddings)
+    require(
+        len(trials.used) <= _MOST_ROWS, f"A fit takes at most {_MOST_ROWS:,} runs. Give each one's final loss only."
+    )
+    inputs = {"points": digest([dataclasses.astuple(point) for point in sorted(each.point for each in trials.used)])}
+    inputs |= {"choices": digest([compute, embeddings])} if compute or embeddings else {}
+    rows = {"used": len(trials.used), "left_out": trials.left_out}
+    with Output(out, "scaling fit", _FILES, None, inputs, overwrite, paths) as output:
+        if output.reused and output.reused.counts.get("rows", rows) == rows:
             return output.reused
-        fit = fit_power_law(points)
+        output.redo()
+        fit = _fit(trials, rows, compute) | {"embeddings": embeddings}
         write_json(output.path / FIT, fit)
-        power_law_figure(fit).save(output.path, PLOT)
+        for name, figure_of in FIGURES.items():
+            if figure := figure_of(fit):
+                figure.save(output.path, name)
+        for doubt in fit["warnings"]:
+            warn(doubt)
         return output.finish(fit)
 
 
-def _csv_points(path: Path) -> Iterator[Point]:
-    for place, row in read_csv(path, ["parameters", "loss"]):
-        tokens = positive_number(row, "tokens", place, is_count=True) if "tokens" in row else 0
-        size = positive_number(row, "parameters", place, is_count=True)
-        yield Point(size, tokens, positive_number(row, "loss", place, is_count=False))
-
-
-def _run_points(folders: Sequence[Path]) -> list[Point]:
-    best: dict[tuple[int, int], float] = {}
-    protocols: dict[str, Path] = {}
-    for folder in folders:
-        runs = {
-            path: run for path, run in finished_outputs(folder).items() if run["counts"].get("objective") == "codex"
-        }
-        require(runs, f"{folder} holds no finished Codex training runs.")
-        for path, run in runs.items():
-            counts = run["counts"]
-            require(counts["heldout_loss"], f"{path} has no held-out loss. Build its corpus with a held-out split.")
-            measured_on = [
-                run["inputs"]["data"],
-                counts["context_length"],
-                run["config"]["validation"]["max_sequences"],
-            ]
-            protocols.setdefault(digest(measured_on), path)
-            key = counts["non_embedding_parameters"], run["config"]["tokens"] or counts["tokens"]
-            best[key] = min(counts["heldout_loss"], best.get(key, counts["heldout_loss"]))
-    require(
-        len(protocols) <= 1,
-        f"{' and '.join(map(str, list(protocols.values())[:2]))} differ in data, context_length or "
-        "validation.max_sequences, so their losses cannot be compared.",
-    )
-    return [Point(*key, loss) for key, loss in best.items()]
+def _fit(trials: Trials, rows: Row, compute: Sequence[float]) -> Row:
+    try:
+        fit = fit_laws([each.point for each in trials.used], compute)
+    except CodexlabError as error:
+        raise CodexlabError(" ".join([str(error), *left_out_notes(rows)])) from None
+    return fit | {"rows": rows, "columns": trials.columns, "warnings": trials.warnings + fit["warnings"]}

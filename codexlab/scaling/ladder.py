@@ -1,15 +1,20 @@
 """A ladder of model sizes. One dial, the non-embedding parameters, sets each model's shape and learning rate."""
 
 import dataclasses
+import functools
 import itertools
 import math
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from codexlab.io.errors import require
+from codexlab.models.loading import random_model
 from codexlab.models.settings import FreshModelConfig
 from codexlab.settings.checks import require_at_least, require_at_most, require_positive
 from codexlab.train.config import TrainConfig, TrainingSettings
 from codexlab.train.schedule import learning_rate_for_size
+
+if TYPE_CHECKING:  # it imports torch
+    from codexlab.train.cost import Shape
 
 _REFERENCE_SIZE = 1e5
 
@@ -20,7 +25,12 @@ class LadderConfig:
 
     Attributes:
         sizes: Non-embedding parameters to aim for. The fit uses each model's real count.
-        token_budgets: Every size is trained once for each. The power law is fitted on the largest.
+        token_budgets: Every size is trained for each. The power law is fitted on the largest. With
+            training.optim.schedule wsd, a size's budgets share one run and branch for the decay.
+        tokens_per_parameter: Budgets as multiples of each size, such as 5,20,80, instead of token_budgets.
+        compute_budgets: Budgets as FLOPs, 6 N D, instead of token_budgets. Each gives an IsoFLOP curve.
+        seeds: Repeat every run with each of these seeds, such as 0,1,2. By default training.seed alone.
+        embeddings: Count the embeddings in N: in those two kinds of budget and in the fit, but not in sizes.
         architecture: The Hugging Face architecture.
         aspect_ratio: Width over layers.
         min_layers: One layer cannot learn to copy from its context, which would bend the curve.
@@ -32,7 +42,11 @@ class LadderConfig:
     """
 
     sizes: tuple[int, ...]
-    token_budgets: tuple[int, ...]
+    token_budgets: tuple[int, ...] = ()
+    tokens_per_parameter: tuple[float, ...] = ()
+    compute_budgets: tuple[float, ...] = ()
+    seeds: tuple[int, ...] = ()
+    embeddings: bool = False
     architecture: Literal["gpt2", "llama"] = "gpt2"
     aspect_ratio: float = 64
     min_layers: int = 2
@@ -43,7 +57,10 @@ class LadderConfig:
     training: TrainingSettings = TrainingSettings()
 
     def __post_init__(self) -> None:
-        for name in ("sizes", "token_budgets", "rate_factors"):
+        budgets = [name for name in ("tokens_per_parameter", "compute_budgets", "token_budgets") if getattr(self, name)]
+        require(budgets, "token_budgets, tokens_per_parameter or compute_budgets must be set.")
+        require(all(0 <= seed < 2**63 for seed in self.seeds), "seeds must list whole numbers from 0 up.")
+        for name in ("sizes", *budgets, "rate_factors"):
             require(min(getattr(self, name), default=0) > 0, f"{name} must list numbers above 0.")
         require_positive(self, "aspect_ratio", "learning_rate")
         require_at_least(self, 1, "min_layers")
@@ -74,18 +91,43 @@ def shape_for(size: int, ladder: LadderConfig) -> FreshModelConfig:
     )
 
 
-def rungs(ladder: LadderConfig, data: str) -> dict[str, TrainConfig]:
-    """Each run by its folder's name, the costliest first."""
-    runs = []
-    for size, tokens, factor in itertools.product(ladder.sizes, ladder.token_budgets, ladder.rate_factors):
-        shape = shape_for(size, ladder)
+@functools.cache
+def measure_shape(fresh: FreshModelConfig, vocabulary: int) -> "Shape":
+    from codexlab.train.cost import Shape
+
+    return Shape.of(random_model(fresh, vocabulary, "meta"))
+
+
+def _budgets(ladder: LadderConfig, fresh: FreshModelConfig, vocabulary: int) -> list[int]:
+    if not (ladder.tokens_per_parameter or ladder.compute_budgets):
+        return sorted(ladder.token_budgets)
+    shape = measure_shape(fresh, vocabulary)
+    size = shape.parameters if ladder.embeddings else shape.non_embedding_parameters
+    tokens = [ratio * size for ratio in ladder.tokens_per_parameter]
+    tokens += [compute / (6 * size) for compute in ladder.compute_budgets]
+    step = ladder.training.batch_size * ladder.training.context_length
+    require(
+        min(tokens) >= step,
+        f"{size:,} parameters would get {min(tokens):,.0f} tokens, less than one step of {step:,}. "
+        "Raise the smallest budget, or leave that size out.",
+    )
+    return sorted(map(round, tokens))
+
+
+def rungs(ladder: LadderConfig, data: str, vocabulary: int = 1) -> dict[str, TrainConfig]:
+    """Each run by its folder's name, from the smallest model to the largest, and then by budget."""
+    runs = {}
+    training = ladder.training
+    shapes = {shape_for(size, ladder) for size in ladder.sizes}
+    for shape in sorted(shapes, key=lambda each: (each.layers * each.width**2, each.layers)):
         size = 12 * shape.layers * shape.width**2
-        own_learning_rate = (
-            ladder.learning_rate and ladder.learning_rate * (size / _REFERENCE_SIZE) ** -ladder.rate_exponent
-        )
-        learning_rate = float(f"{factor * (own_learning_rate or learning_rate_for_size(size)):.3g}")
-        optim = dataclasses.replace(ladder.training.optim, learning_rate=learning_rate)
-        settings = dataclasses.replace(ladder.training, tokens=tokens, optim=optim)
-        config = TrainConfig(data=data, fresh=shape, **vars(settings))
-        runs.append((-size * tokens, f"{shape.layers}x{shape.width}-tokens{tokens}-rate{learning_rate:g}", config))
-    return {name: config for _, name, config in sorted(runs, key=lambda run: run[:2])}
+        own_rate = ladder.learning_rate and ladder.learning_rate * (size / _REFERENCE_SIZE) ** -ladder.rate_exponent
+        variants = (ladder.rate_factors, ladder.seeds or [training.seed], _budgets(ladder, shape, vocabulary))
+        for factor, seed, tokens in itertools.product(*variants):
+            learning_rate = float(f"{factor * (own_rate or learning_rate_for_size(size)):.3g}")
+            optim = dataclasses.replace(training.optim, learning_rate=learning_rate)
+            settings = dataclasses.replace(training, tokens=tokens, optim=optim, seed=seed)
+            name = f"{shape.layers}x{shape.width}-tokens{tokens}-rate{learning_rate:g}"
+            name += "" if seed == training.seed else f"-seed{seed}"
+            runs[name] = TrainConfig(data=data, fresh=dataclasses.replace(shape, seed=seed), **vars(settings))
+    return runs

@@ -1,7 +1,6 @@
 """`scaling run`: from source files to a fitted power law."""
 
 import dataclasses
-import functools
 import os
 from pathlib import Path
 
@@ -9,26 +8,26 @@ from codexlab.data_pipeline.corpus.build import build_corpus
 from codexlab.data_pipeline.corpus.config import CorpusConfig
 from codexlab.data_pipeline.corpus.pack import PackConfig, pack_corpus
 from codexlab.data_pipeline.corpus.sources.planning import local_sources
-from codexlab.distributed.devices import usable_cores, usable_gpus
 from codexlab.distributed.executors.config import ExecutorConfig
-from codexlab.distributed.executors.processes import process_pool
-from codexlab.distributed.launcher import on_devices
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath
-from codexlab.io.progress import Progress, say, silenced, warn
+from codexlab.io.progress import say, warn
 from codexlab.outputs.folder import Output, Result, require_outside
-from codexlab.outputs.manifest import written_in
+from codexlab.outputs.manifest import read_manifest, written_in
 from codexlab.outputs.token_shards import PackedTokens
+from codexlab.scaling.branches import trunks
+from codexlab.scaling.climbing import climb
 from codexlab.scaling.fit import fit_scaling
 from codexlab.scaling.ladder import LadderConfig, rungs
+from codexlab.scaling.placement import gpus_here
 from codexlab.settings.checks import MOST_WORKERS, require_at_least, require_at_most
 from codexlab.settings.identity import ignored_on_reuse, shared_settings
 from codexlab.settings.loading import load_config
+from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer, locate_pretrained
 from codexlab.tokenizer.training import VocabularyConfig, train_tokenizer
 from codexlab.tokenizer.whitespace import extend_tokenizer
 from codexlab.train.config import TrainConfig
-from codexlab.train.stage import train_model
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,7 +40,7 @@ class ScalingConfig(LadderConfig):
         corpus: What is dropped, redacted and held out.
         tokenizer: A tokenizer to add whitespace runs to. By default a new vocabulary is trained.
         vocabulary: The size of that new vocabulary.
-        processes: On a CPU, models that train at once: by default one a core. With GPUs, those that share each model.
+        processes: On a CPU, models that train at once: by default one a core. With GPUs, how many to use.
     """
 
     data: str | None = None
@@ -58,27 +57,63 @@ class ScalingConfig(LadderConfig):
         require_at_most(self, MOST_WORKERS, "processes")
 
 
-def run_scaling(config: ScalingConfig | StrPath, out: StrPath, *, overwrite: bool = False) -> Result:
+def run_scaling(
+    config: ScalingConfig | StrPath,
+    out: StrPath | None = None,
+    *,
+    dry_run: bool = False,
+    devices: int | None = None,
+    overwrite: bool = False,
+) -> Result:
     """Train a ladder of model sizes on one corpus, and fit the power law.
 
-    Finished runs are kept, also when sizes, budgets or rates are added, and an interrupted one goes on.
+    Finished runs are kept, also when sizes, budgets, seeds or rates are added, and an interrupted one goes on.
 
     Args:
         config: A ladder, its YAML file, or the name of a packaged one.
-        out: The folder for the corpus, runs/ and fit/.
+        out: The folder for the corpus, runs/ and fit/. By default runs/scaling.
+        dry_run: Only list the rungs, with their cost and expected time. No corpus is fetched and nothing is written.
+        devices: The number of H100s that a dry run plans for. By default it plans for this machine.
         overwrite: Redo the runs whose settings or inputs have changed.
     """
+    require(devices is None or (dry_run and devices >= 1), "devices is for --dry_run, and must be at least 1.")
     ladder = config if isinstance(config, ScalingConfig) else load_config(ScalingConfig, config, "scaling")
+    folder = Path("runs", "scaling") if out is None else Path(out)
+    if dry_run:
+        from codexlab.scaling.forecast import H100, forecast
+
+        gpus = dataclasses.replace(H100, count=devices) if devices else gpus_here(ladder.processes)
+        vocabulary = _expected_vocabulary(ladder, folder)
+        planned = trunks(_runs(ladder, folder, "tokens", vocabulary))
+        return Result(folder, forecast(planned, vocabulary, gpus, ladder.processes))
+    gpus = gpus_here(ladder.processes)
     # The corpus and each run guard their own folders; the fit is quick to redo.
-    with Output(out, "scaling run", [], ladder, {}, overwrite=True) as output:
+    with Output(folder, "scaling run", [], ladder, {}, overwrite=True) as output:
         data = Path(ladder.data) if ladder.data else _make_tokens(ladder, output.path, overwrite)
         tokens = PackedTokens(data)
         require(len(tokens.split("heldout")) > 1, f"{data} has no held-out tokens. Raise --corpus.heldout_fraction.")
-        if (available := len(tokens.split("train"))) < max(ladder.token_budgets):
+        vocabulary = _vocabulary_of(tokens.tokenizer)
+        runs = _runs(ladder, folder, os.fspath(data), vocabulary)
+        if (available := len(tokens.split("train"))) < max(each.tokens or 0 for each in runs.values()):
             warn(f"the corpus has only {available:,} tokens, so the longest runs see them more than once.")
-        runs = {output.path / "runs" / name: each for name, each in rungs(ladder, os.fspath(data)).items()}
-        _train_all(runs, ladder.processes, overwrite)
-        return output.finish(fit_scaling(list(runs), output.path / "fit", overwrite=True).counts)
+        climb(trunks(runs), vocabulary, gpus, ladder.processes, overwrite)
+        fit = fit_scaling(list(runs), folder / "fit", embeddings=ladder.embeddings, overwrite=True)
+        return output.finish(fit.counts)
+
+
+def _runs(ladder: ScalingConfig, out: Path, data: str, vocabulary: int) -> dict[Path, TrainConfig]:
+    return {out / "runs" / name: each for name, each in rungs(ladder, data, vocabulary).items()}
+
+
+def _vocabulary_of(tokenizer: StrPath) -> int:
+    return len(Codec(load_tokenizer(tokenizer)).token_bytes)
+
+
+def _expected_vocabulary(ladder: ScalingConfig, out: Path) -> int:
+    """Before the tokens are made, that of a given tokenizer is short by its whitespace runs."""
+    if ladder.data or read_manifest(out / "tokens"):
+        return _vocabulary_of(PackedTokens(ladder.data or out / "tokens").tokenizer)
+    return _vocabulary_of(ladder.tokenizer) if ladder.tokenizer else ladder.vocabulary.vocab_size
 
 
 def _make_tokens(ladder: ScalingConfig, out: Path, overwrite: bool) -> Path:
@@ -96,23 +131,3 @@ def _make_tokens(ladder: ScalingConfig, out: Path, overwrite: bool) -> Path:
         tokenizer = train_tokenizer(corpus, out / "vocabulary", ladder.vocabulary, overwrite=overwrite)
     packing = PackConfig(**shared_settings(ladder.corpus, ExecutorConfig))
     return pack_corpus(corpus, out / "tokens", packing, tokenizer=tokenizer.out, overwrite=overwrite).out
-
-
-def _train_all(runs: dict[Path, TrainConfig], processes: int | None, overwrite: bool) -> None:
-    at_once = 1 if usable_gpus() else min(len(runs), processes or usable_cores())
-    if at_once == 1:
-        for number, (folder, config) in enumerate(runs.items(), start=1):
-            say(f"Run {number} of {len(runs)}: {folder.name}")
-            on_devices(train_model, processes, on_every_rank=True)(config, out=folder, overwrite=overwrite)
-        return
-    # A small model's matmuls are too small to share between cores.
-    say(f"Training {len(runs)} models, {at_once} at a time, the largest first")
-    with process_pool(at_once) as run_all, Progress("ladder", len(runs), "runs") as progress:
-        for result in run_all(functools.partial(_train_quietly, *run, overwrite) for run in runs.items()):
-            say(f"  {result.out.name}: held-out loss {result.counts['heldout_loss']:.4f}")
-            progress.advance()
-
-
-def _train_quietly(folder: Path, config: TrainConfig, overwrite: bool) -> Result:
-    with silenced():
-        return train_model(config, folder, overwrite=overwrite)

@@ -1,7 +1,6 @@
 # codexlab scaling run paper --sources YOUR_CORPUS --out DIR
 # The paper's eight sizes, rates and budget. It started from GPT-3's weights; these start from random ones.
-# This uses one machine's GPUs with DDP. For the largest sizes, train configs/train/codex-SIZE.yaml under ZeRO on the
-# same packed tokens, and give all the runs to `codexlab scaling fit`.
+# It uses one machine's GPUs, with ZeRO for the sizes that need it. --dry_run --devices 8 lists the plan.
 tokenizer: openai-community/gpt2
 sizes: [12e6, 25e6, 42e6, 85e6, 300e6, 679e6, 2.5e9, 12e9]
 token_budgets: [100e9]

@@ -105,7 +105,11 @@ def test_a_reproduction_of_every_study_ends_in_one_page(model_folder, corpus, tm
     assert len(json.loads(printed)["commands"]) == len(steps)
     page = (out / "report" / "report.html").read_text()
     titles = set(re.findall("<h2[^>]*>(.*?)</h2>", page))
-    assert titles == {view.title for view in VIEWS.values()} - {"Problems", "Whitespace tokens"} | {"Scores", "Samples"}
+    assert titles == {view.title for view in VIEWS.values()} - {
+        "Problems",
+        "Whitespace tokens",
+        "Pass rate against size",
+    } | {"Scores", "Samples"}
     saved = re.findall(r"Saved as (\S+)\.svg", page)
     assert len(saved) == page.count("<svg") >= 11
     assert all((out / "report" / f"{name}{suffix}").is_file() for name in saved for suffix in (".svg", ".csv"))
