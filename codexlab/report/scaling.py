@@ -98,7 +98,8 @@ FIGURES: dict[str, Callable[[Row], Figure | None]] = {
 
 
 def _estimate(part: Row, name: str, show: Callable[[float], str] = "{:.3g}".format) -> str:
-    return "{} [{}, {}]".format(*map(show, (part[name], *part["intervals"][name])))
+    values = (part[name], *part["intervals"][name])
+    return "{} [{}, {}]".format(*(show(value) if value < 1e300 else "unbounded" for value in values))
 
 
 def _prediction(run: Row) -> str:
@@ -189,10 +190,10 @@ def _more_tables(fit: Row) -> list[Table]:
 
 
 def _duration(seconds: float) -> str:
-    length, unit = next(
-        each for each in ((86400, "days"), (3600, "h"), (60, "min"), (1, "s")) if seconds >= 2 * each[0] or each[0] == 1
-    )
-    return f"{seconds / length:.{int(length > 60)}f} {unit}"
+    for length, unit in ((86400, "days"), (3600, "h"), (60, "min")):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.1f} {unit}"
+    return f"{seconds:.0f} s"
 
 
 def forecast_table(plan: Row) -> Table:

@@ -54,7 +54,8 @@ def fit_scaling(
         if output.reused and output.reused.counts.get("rows", rows) == rows:
             return output.reused
         output.redo()
-        fit = _fit(trials, rows, compute) | {"embeddings": embeddings}
+        fit = _fit(trials, rows, compute)
+        fit["embeddings"] = embeddings
         write_json(output.path / FIT, fit)
         for name, figure_of in FIGURES.items():
             if figure := figure_of(fit):

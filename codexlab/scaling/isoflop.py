@@ -16,7 +16,8 @@ def fit_isoflop(points: Sequence[Point]) -> Row | None:
         return None
     fitted = list(map(_fit_curve, curves))
     minima = [(curve["compute"], curve["parameters"]) for curve in fitted if curve["parameters"]]
-    return {"curves": fitted, "size_exponent": float(np.polyfit(*np.log(minima).T, 1)[0]) if len(minima) > 1 else None}
+    exponent = float(np.polyfit(np.log(minima)[:, 0], np.log(minima)[:, 1], 1)[0]) if len(minima) > 1 else None
+    return {"curves": fitted, "size_exponent": exponent}
 
 
 def _fit_curve(points: Sequence[Point]) -> Row:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:  # it imports torch
     from codexlab.train.cost import Shape
 
 _USABLE_MEMORY = 0.8  # the rest allows for fragments and for the estimate's error
-_FLOPS_WORTH_A_GPU = 2e13  # in a step; about 50 ms of an H100, below which exchanging gradients takes much of the time
+_FLOPS_WORTH_A_GPU = 1e13  # in a step; about 25 ms of an H100, below which exchanging gradients takes much of the time
 _SAVINGS: tuple[dict[str, Any], ...] = (
     {},
     {"gradient_checkpointing": True},

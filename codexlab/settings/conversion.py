@@ -15,6 +15,7 @@ from codexlab.io.errors import CodexlabError, brief, require, suggest
 from codexlab.settings.suggestions import UnknownKey
 from codexlab.settings.yaml_limits import parse_yaml
 
+NUMBER = r"[\d._]+([eE][+-]?\d+)?"  # as an item of a list
 _WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
@@ -62,7 +63,7 @@ def convert(annotation: Any, value: Any, key: str, default: Any = None) -> Any:
 
 
 def _as_list(value: Any, key: str) -> list[Any]:
-    if isinstance(value, str) and re.fullmatch(r"[\d.]+(, ?[\d.]+)+", value):
+    if isinstance(value, str) and re.fullmatch(f"{NUMBER}(, ?{NUMBER})+", value):
         value = f"[{value}]"
     if isinstance(value, str) and value.startswith("["):
         try:

@@ -12,7 +12,7 @@ from typing import Any, Literal, NoReturn
 
 from codexlab.io.errors import CodexlabError
 from codexlab.io.progress import warn
-from codexlab.settings.conversion import alternatives, convert, list_type
+from codexlab.settings.conversion import NUMBER, alternatives, convert, list_type
 from codexlab.settings.help import Usage, short_help
 from codexlab.settings.loading import load_config, packaged_configs
 from codexlab.settings.suggestions import likeliest_key
@@ -140,7 +140,7 @@ def _join_numbers(arguments: Sequence[str], flags: Mapping[str, Any]) -> list[st
     joined: list[str] = []
     for argument in arguments:
         follows_list = len(joined) > 1 and flags.get(joined[-2]) in (tuple[int, ...], tuple[float, ...])
-        if follows_list and re.fullmatch(r"[\d.]*\d,?", argument):
+        if follows_list and re.fullmatch(rf"(?=\.?\d){NUMBER}(?<=\d),?", argument):
             joined[-1] = f"{joined[-1].rstrip(',')},{argument}"
         else:
             joined.append(argument)

@@ -1,8 +1,8 @@
 # codexlab scaling run gpu --sources YOUR_CORPUS --out DIR
-# Meant for under an hour on one H100. Its last four sizes are the paper's smallest. Give it 1 GB of Python or more.
+# Meant for under an hour on one H100. Its last four sizes are the paper's smallest. Give it 1.5 GB of Python or more.
 tokenizer: openai-community/gpt2
-sizes: [1e6, 2.4e6, 5e6, 12e6, 25e6, 42e6, 85e6]
-token_budgets: [32e6, 80e6, 200e6]
+sizes: [1.3e6, 3e6, 6e6, 12e6, 25e6, 42e6, 85e6]
+token_budgets: [50e6, 120e6, 300e6]
 architecture: llama
 training:
   context_length: 1024
