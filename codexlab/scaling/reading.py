@@ -80,7 +80,7 @@ def _read_table(path: Path, embeddings: bool, trials: Trials) -> None:
             trials.leave_out(place, f"'{bad}' must be a number above 0, not {brief(row[bad])}")
             continue
         tokens = values.get("tokens") or values.get("compute", 0) / (6 * values["parameters"])
-        point = Point(values["parameters"], tokens, values["loss"])
+        point = Point(values["parameters"], tokens or 0, values["loss"])  # stored fingerprints have 0, not 0.0
         trials.used.append(Trial(point, place, values.get("learning_rate", 0)))
     if any(trial.point.parameters < _FEWEST_PARAMETERS for trial in trials.used[before:]):
         trials.warnings.append(

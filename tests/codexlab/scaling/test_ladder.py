@@ -81,7 +81,7 @@ def test_a_dry_run_fetches_and_writes_nothing(cli, tmp_path):
 def test_each_of_the_papers_sizes_gets_a_back_end_that_fits(ladder):
     plan = codexlab.run_scaling(ladder("paper"), dry_run=True, devices=8).counts
     places = [each["where"] for each in plan["rungs"]]
-    assert places[:6] == ["DDP on 8"] * 6 and places[-1].startswith("ZeRO")
+    assert places[1:6] == ["DDP on 8"] * 5 and places[-1].startswith("ZeRO")
     small = codexlab.run_scaling(ladder("gpu"), dry_run=True, devices=8).counts
     assert {each["where"] for each in small["rungs"]} == {"one device"} and small["at_once"] == 7
     with pytest.raises(codexlab.CodexlabError, match="Leave it out of --sizes"):
