@@ -5,9 +5,7 @@ from collections.abc import Iterable
 
 MAGNITUDES = {"k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12}
 MAGNITUDES |= {"thousand": 1e3, "million": 1e6, "billion": 1e9, "bn": 1e9, "trillion": 1e12}
-_NUMBER = re.compile(
-    rf"\+?([\d.,]*\d[.,]?)(?:(?:e|[x\u00d7*]10\^)([+-]?\d{{1,3}}))?({'|'.join(MAGNITUDES)})?", re.ASCII
-)
+_NUMBER = re.compile(rf"\+?([\d.,]*\d[.,]?)(?:(?:e|[x\u00d7*]10\^)([+-]?\d{{1,3}}))?({'|'.join(MAGNITUDES)})?")
 _SPACING = re.compile(r"[\s_'\u2019\udca0]")  # the last is a code page's no-break space
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
 
