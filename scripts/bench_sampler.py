@@ -185,7 +185,7 @@ def measure_commit(commit: str, arguments: dict[str, object]) -> dict[str, float
         subprocess.run(["tar", "-x", "-C", tree], input=archive, check=True)
         command = [sys.executable, f"{tree}/scripts/bench_sampler.py", *flags, "--peers"]
         lines = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": tree}).splitlines()
-    return {key: json.loads(lines[-1])[key] for key in ("tokens", "seconds", "tokens_a_second")}
+    return {key: json.loads(lines[-1])[key] for key in ("tokens", "seconds")}
 
 
 def main() -> None:

@@ -26,8 +26,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))  # codexlab need
 from codexlab.distributed.devices import usable_gpus
 from codexlab.io.errors import CodexlabError, first_line
 from codexlab.io.files import write_json
+from codexlab.io.jsonl import Row
 
-Row = dict[str, Any]
 ALL_SECONDS = 460
 # The parts of `gpu_parts`, each with the most seconds that it may take. The one that is least needed comes last.
 PARTS = {

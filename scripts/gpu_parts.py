@@ -17,6 +17,7 @@ from bench_training import DEVICE
 from fresh import CODEX_VOCABULARY, library_prompts, library_texts, save_fresh, save_tokens
 
 import codexlab
+from codexlab.io.jsonl import Row
 from codexlab.models.kernels.matmul import matmul_rate
 from codexlab.models.loading import load_model, save_model, weightless_model
 from codexlab.problems.prompts import Example
@@ -30,7 +31,6 @@ from codexlab.train.batches import collate
 from codexlab.train.loss import TargetLoss
 from codexlab.train.objectives import MASKED
 
-Row = dict[str, Any]
 # Dense bf16, from NVIDIA's data sheets. The first name that fits counts.
 PEAK_TFLOPS = {"H100 PCIe": 756, "H100 NVL": 835, "H200 NVL": 835, "H100": 989, "H200": 989, "A100": 312}
 ARCHITECTURES = {

@@ -30,6 +30,9 @@ class Shape:
             model.num_parameters(), inner, layers, head.weight.shape[1], head.weight.shape[0], model.num_parameters()
         )
 
+    def size(self, embeddings: bool) -> int:
+        return self.parameters if embeddings else self.non_embedding_parameters
+
     def flops(self, examples: Iterable[Example]) -> float:
         """Of the forward and backward passes. Padding, recomputation and attention to the future do not count."""
         per_weight = 6 if self.trained >= self.parameters else 4  # a frozen weight needs no gradient of its own

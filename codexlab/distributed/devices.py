@@ -19,7 +19,7 @@ def is_launched_with(back_end: str) -> bool:
 
 
 def usable_gpus() -> int:
-    """None if the CPU was asked for. GPUs that torch can count but not start are an error."""
+    """0 if the CPU was asked for. GPUs that torch can count but not start are an error."""
     import torch
 
     if is_launched_with("CPU"):

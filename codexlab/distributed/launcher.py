@@ -16,7 +16,7 @@ from codexlab.io.errors import CodexlabError, require
 from codexlab.io.scratch import scratch_folder
 from codexlab.outputs.folder import Result
 from codexlab.outputs.manifest import read_manifest
-from codexlab.settings.loading import PACKAGED
+from codexlab.settings.loading import packaged_configs
 
 _ENTRY = "codexlab.distributed.launched"
 
@@ -52,7 +52,9 @@ def run_on_gpu(call: Callable[[], object], index: int) -> None:
 def _launch(call: Callable[[], object], processes: int, on_cpu: bool, zero_stage: int) -> int:
     with socket.create_server(("127.0.0.1", 0)) as placeholder:
         port = placeholder.getsockname()[1]
-    back_end = f"--config_file={PACKAGED}/accelerate/zero{zero_stage}.yaml" if zero_stage else "--multi_gpu"
+    back_end = "--multi_gpu"
+    if zero_stage:
+        back_end = f"--config_file={packaged_configs('accelerate')[f'zero{zero_stage}']}"
     options = [back_end, f"--num_processes={processes}", "--num_machines=1", "--mixed_precision=no"]
     options += ["--dynamo_backend=no", "--main_process_ip=127.0.0.1", f"--main_process_port={port}"]
     with scratch_folder() as scratch:

@@ -15,7 +15,7 @@ def _parts(text: str) -> re.Match[str] | None:
 
 
 def decimal_mark(cells: Iterable[str], usual: str | None) -> str:
-    """A column's. One cell that leaves no doubt decides for 2.125, which does; without one, it is the usual mark.
+    """A column's. A cell such as 2.125 fits either, so the first clear cell decides; with none, it is the usual mark.
 
     With no usual mark, the column holds no thousands, so any mark in it is decimal.
     """

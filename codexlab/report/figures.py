@@ -127,12 +127,8 @@ class Figure:
         markers = itertools.cycle(_PAPER_MARKERS)
         middle = (sum(bool(each.intervals) for each in self.series) - 1) / 2
         for each in self.series:
-            colour += each.style not in (
-                "fit",
-                "paper",
-                "law",
-                "ringed",
-            )  # a fit takes the colour of the series before it
+            # A fit takes the colour of the series before it.
+            colour += each.style not in ("fit", "paper", "law", "ringed")
             style = {"color": _COLOURS[colour % len(_COLOURS)]} | _STYLES[each.style]
             style |= {"marker": next(markers), "markersize": 4, "fillstyle": "none"} if each.style == "paper" else {}
             lines += axes.plot(each.x, each.y, **style)

@@ -1,12 +1,13 @@
 """pass@k against size."""
 
+import dataclasses
 import math
 
 from codexlab.io.jsonl import Row
+from codexlab.report import views
 from codexlab.report.figures import Figure, Series, short_number
 from codexlab.report.scaling import log_spaced, size_label
-from codexlab.report.tables import BARS, BRACKETS, Table
-from codexlab.report.views import View
+from codexlab.report.tables import BARS, BRACKETS, Table, percent
 
 
 def _label(curve: Row) -> str:
@@ -20,12 +21,10 @@ def _about(counts: Row) -> str:
 def pass_rates_figure(counts: Row) -> Figure:
     series = []
     for curve in counts["curves"]:
-        sizes, rates, intervals = (
-            [each[key] for each in curve["points"]] for key in ("parameters", "value", "interval")
-        )
-        series.append(Series(_label(curve), sizes, rates, "points", intervals))
+        measured = views.curve(_label(curve), curve["points"], "parameters")
+        series.append(dataclasses.replace(measured, style="points"))
         if fit := curve["sigmoid"]:
-            xs = log_spaced(sizes[0], sizes[-1])
+            xs = log_spaced(curve["points"][0]["parameters"], curve["points"][-1]["parameters"])
             ys = [fit["ceiling"] * (1 + math.tanh(fit["slope"] * math.log(x / fit["midpoint"]) / 2)) / 2 for x in xs]
             series.append(Series("", xs, ys, "fit"))
     protocol = f"{_about(counts)} Dotted: a sigmoid in log size. {BARS}"
@@ -35,11 +34,7 @@ def pass_rates_figure(counts: Row) -> Figure:
 def _table(counts: Row) -> Table:
     curves = counts["curves"]
     rows = [
-        [
-            short_number(points[0]["parameters"]),
-            str(points[0]["models"]),
-            *("{:.1%} [{:.1%}, {:.1%}]".format(each["value"], *each["interval"]) for each in points),
-        ]
+        [short_number(points[0]["parameters"]), str(points[0]["models"]), *map(percent, points)]
         for points in zip(*(curve["points"] for curve in curves), strict=True)
     ]
     notes = [f"{_about(counts)} {BRACKETS}"]
@@ -54,4 +49,6 @@ def _table(counts: Row) -> Table:
     return Table([size_label(counts), "models", *map(_label, curves)], rows, notes)
 
 
-PASS_RATES_VIEW = View("Pass rate against size", "pass@k rises as a sigmoid in log size.", _table, pass_rates_figure)
+PASS_RATES_VIEW = views.View(
+    "Pass rate against size", "pass@k rises as a sigmoid in log size.", _table, pass_rates_figure
+)

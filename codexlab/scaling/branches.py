@@ -35,15 +35,14 @@ def own_steps(trunk: Trunk) -> dict[Path, int]:
     return steps
 
 
-def train_trunk(trunk: Trunk, train: Callable[..., Result], overwrite: bool) -> list[Result]:
+def train_trunk(trunk: Trunk, train: Callable[..., Result], overwrite: bool) -> None:
     """A longer run starts as a copy of the one before it, which `train` then extends from before its decay."""
-    results: list[Result] = []
+    shorter = None
     for folder, config in trunk.items():
-        if results and not folder.exists():
+        if shorter and not folder.exists():
             with atomic(folder) as partial:
-                shutil.copytree(results[-1].out, partial, copy_function=_copy)
-        results.append(train(config, out=folder, overwrite=overwrite))
-    return results
+                shutil.copytree(shorter, partial, copy_function=_copy)
+        shorter = train(config, out=folder, overwrite=overwrite).out
 
 
 def _copy(source: str, target: str) -> None:

@@ -20,6 +20,8 @@ from codexlab.train.stage import train_model
 
 
 def placements(trunks: Sequence[Trunk], vocabulary: int, gpus: GPUs | None) -> list[Placement]:
+    if gpus is None:
+        return [Placement()] * len(trunks)
     configs = (next(iter(trunk.values())) for trunk in trunks)
     return [place(measure_shape(each.fresh, vocabulary), each, gpus) for each in configs]
 

@@ -13,6 +13,7 @@ from codexlab.io.jsonl import Row
 from codexlab.models.kernels.matmul import matmul_rate
 from codexlab.models.kernels.training import Kernels
 from codexlab.models.loading import random_model
+from codexlab.models.settings import FreshModelConfig
 from codexlab.outputs.manifest import read_manifest
 from codexlab.problems.prompts import Example
 from codexlab.scaling.branches import Trunk, own_steps, steps_of
@@ -20,7 +21,7 @@ from codexlab.scaling.climbing import lanes, placements
 from codexlab.scaling.ladder import measure_shape
 from codexlab.scaling.placement import GPUs, step_flops
 from codexlab.train.batches import collate
-from codexlab.train.config import TrainConfig
+from codexlab.train.config import OptimConfig, TrainConfig
 from codexlab.train.engine import DDPEngine
 
 H100 = GPUs(1, 79.0)
@@ -51,7 +52,9 @@ def forecast(trunks: Sequence[Trunk], vocabulary: int, gpus: GPUs | None, proces
                 rate = _GPU_UTILISATION * 1e12 * (config.device_tflops or _H100_TFLOPS) * where.devices
                 a_step = max(flops / rate, _GPU_SECONDS_A_LAYER * (shape.layers + 2) * micro_batches)
             elif flops / micro_batches <= _MOST_TIMED_FLOPS:
-                a_step = micro_batches * timed(_unseeded(config))
+                unseeded = dataclasses.replace(config.fresh, seed=0)  # so that a size is timed once
+                rows = min(config.batch_size, config.micro_batch_size)
+                a_step = micro_batches * timed(unseeded, rows, config.precision == "bf16")
             else:
                 a_step = flops / (_CPU_UTILISATION * matmul_rate(_CPU, torch.float32) / len(busy))
             # A measurement has no backward pass, so it takes a third.
@@ -78,30 +81,18 @@ def _measurements(config: TrainConfig, steps: int) -> float:
     return 2 + steps // (config.validation.every_steps or max(1, steps_of(config) // 9))
 
 
-def _unseeded(config: TrainConfig) -> TrainConfig:
-    """All that a step's time depends on."""
-    assert config.fresh
-    rows = min(config.batch_size, config.micro_batch_size)
-    return TrainConfig(
-        data="-", fresh=dataclasses.replace(config.fresh, seed=0), batch_size=rows, precision=config.precision
-    )
-
-
-def _time_micro_batch(vocabulary: int, threads: int, config: TrainConfig) -> float:
-    assert config.fresh
-    model = random_model(config.fresh, vocabulary, "cpu")
+def _time_micro_batch(vocabulary: int, threads: int, fresh: FreshModelConfig, rows: int, uses_bf16: bool) -> float:
+    model = random_model(fresh, vocabulary, "cpu")
     Kernels(model, _CPU, gradient_checkpointing=False, compile=False)
-    engine = DDPEngine(
-        types.SimpleNamespace(device=_CPU, num_processes=1), model, config.optim, config.precision == "bf16"
-    )
-    window = Example((0,), tuple(number % vocabulary for number in range(config.fresh.context_length)))
+    engine = DDPEngine(types.SimpleNamespace(device=_CPU, num_processes=1), model, OptimConfig(), uses_bf16)
+    window = Example((0,), tuple(number % vocabulary for number in range(fresh.context_length)))
     usual_threads = torch.get_num_threads()
     torch.set_num_threads(threads)
     seconds: list[float] = []
     try:
         while len(seconds) < 2 or (len(seconds) < 12 and sum(seconds) < 1):
             began = time.perf_counter()
-            engine.accumulate(collate([window] * config.batch_size), 1e-3, is_last=True)
+            engine.accumulate(collate([window] * rows), 1e-3, is_last=True)
             engine.step(0.0)
             seconds.append(time.perf_counter() - began)
     finally:

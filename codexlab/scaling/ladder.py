@@ -101,8 +101,7 @@ def measure_shape(fresh: FreshModelConfig, vocabulary: int) -> "Shape":
 def _budgets(ladder: LadderConfig, fresh: FreshModelConfig, vocabulary: int) -> list[int]:
     if not (ladder.tokens_per_parameter or ladder.compute_budgets):
         return sorted(ladder.token_budgets)
-    shape = measure_shape(fresh, vocabulary)
-    size = shape.parameters if ladder.embeddings else shape.non_embedding_parameters
+    size = measure_shape(fresh, vocabulary).size(ladder.embeddings)
     tokens = [ratio * size for ratio in ladder.tokens_per_parameter]
     tokens += [compute / (6 * size) for compute in ladder.compute_budgets]
     step = ladder.training.batch_size * ladder.training.context_length

@@ -11,7 +11,7 @@ from codexlab.scaling import chinchilla
 from codexlab.scaling.isoflop import fit_isoflop
 from codexlab.scaling.kaplan import fit_kaplan
 from codexlab.scaling.points import Point, by_tokens, count_sizes, repeats
-from codexlab.scaling.power_law import choose_ladder, fit_line, fit_with_irreducible_loss, line
+from codexlab.scaling.power_law import choose_ladder, fit_line, fit_with_irreducible_loss, ladders_among, line
 from codexlab.scaling.regression import Logs
 
 _LEAST_R2 = 0.8
@@ -31,8 +31,8 @@ def fit_laws(points: Sequence[Point], computes: Sequence[float] = ()) -> Row:
         "irreducible": fit_with_irreducible_loss(ladder),
         "alpha_by_tokens": [
             {"tokens": tokens, "alpha": line(Logs.of(each))[0]}
-            for tokens, each in by_tokens(points).items()
-            if tokens and count_sizes(each) >= max(3, count_sizes(points) / 3)
+            for tokens, each in ladders_among(by_tokens(points)).items()
+            if tokens
         ],
         "size_and_data": fit_kaplan(points) if has_both else None,
         "chinchilla": chinchilla.fit_chinchilla(points, computes)

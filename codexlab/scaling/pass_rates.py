@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from codexlab.eval.grading import EvaluateConfig, evaluate
-from codexlab.eval.pass_at_k import estimate, pass_at_k
+from codexlab.eval.pass_at_k import estimate, pass_at_k, usable_ks
 from codexlab.eval.scores import read_scores
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath, as_names, write_json
@@ -54,7 +54,7 @@ def evaluate_scaling(
         overwrite: Replace evaluations that were made from other settings or inputs.
     """
     config = config or EvaluateConfig()
-    require(min(config.k) <= config.n, f"pass@{min(config.k)} needs as many samples, and n is {config.n}.")
+    ks = usable_ks(config.k, config.n)
     sizes = {model: size for name in as_names(models) for model, size in _sized(name, embeddings)}
     count = len(set(sizes.values()))
     require(count >= 2, f"pass@k against size needs models of at least two sizes, and these have {count}.")
@@ -79,7 +79,7 @@ def evaluate_scaling(
             "curves": [
                 {"k": k, "temperature": temperature, **_curve(by_size, k)}
                 for temperature, by_size in scores.items()
-                for k in sorted({k for k in config.k if k <= config.n})
+                for k in ks
             ],
         }
         write_json(output.path / _FILES[0], counts)
@@ -92,11 +92,9 @@ def _sized(name: str, embeddings: bool) -> Iterator[tuple[str, int]]:
 
     folder = Path(name)
     inner = finished_outputs(folder) if folder.is_dir() else {}
-    if (folder in inner and inner[folder]["stage"] == "train") or not any(
-        run["stage"] == "train" for run in inner.values()
-    ):
-        shape = Shape.of(weightless_model(name))
-        yield name, shape.parameters if embeddings else shape.non_embedding_parameters
+    runs = [path for path, manifest in inner.items() if manifest["stage"] == "train"]
+    if folder in runs or not runs:
+        yield name, Shape.of(weightless_model(name)).size(embeddings)
         return
     trials = read_trials([folder], embeddings).used
     fitted, _ = choose_ladder(sorted(trial.point for trial in trials))

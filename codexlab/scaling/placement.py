@@ -50,9 +50,7 @@ def step_flops(shape: "Shape", config: TrainConfig) -> float:
     return config.batch_size * shape.flops([Example((0,), (0,) * config.context_length)])
 
 
-def place(shape: "Shape", config: TrainConfig, gpus: GPUs | None) -> Placement:
-    if gpus is None:
-        return Placement()
+def place(shape: "Shape", config: TrainConfig, gpus: GPUs) -> Placement:
     is_small = step_flops(shape, config) / gpus.count < _FLOPS_WORTH_A_GPU or config.batch_size < gpus.count
     choices = [(1, 0)] if is_small or gpus.count == 1 else []
     choices += [(gpus.count, stage) for stage in range(4) if gpus.count > 1]

@@ -1,7 +1,7 @@
 """The paper's law, L = (N / N_c) ** -alpha, and the same with an irreducible loss."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -10,20 +10,18 @@ from codexlab.scaling.points import SAME_RATIO, Point, by_tokens, count_sizes, g
 from codexlab.scaling.regression import Floats, Logs, bounded_exp, fit_curve, r_squared, spread
 
 
-def choose_ladder(points: Sequence[Point]) -> tuple[list[Point], Row]:
-    """The runs that a law in size alone is fitted on, and what they have in common.
+def ladders_among(groups: Mapping[float, list[Point]]) -> dict[float, list[Point]]:
+    """The groups with enough of all the sizes. In a table of scattered runs, a few share a budget by chance."""
+    enough = max(3, count_sizes(point for group in groups.values() for point in group) / 3)
+    return {level: group for level, group in groups.items() if count_sizes(group) >= enough}
 
-    That is the largest budget with enough sizes. In a table of scattered runs, a few share one by chance.
-    """
-    enough = max(3, count_sizes(points) / 3)
+
+def choose_ladder(points: Sequence[Point]) -> tuple[list[Point], Row]:
+    """The runs that a law in size alone is fitted on, at the largest budget, and what they have in common."""
     budgets = {"tokens": by_tokens(points)}
     if points[0].tokens:
         budgets["tokens_per_parameter"] = grouped(points, lambda each: each.tokens / each.parameters, SAME_RATIO)
-    ladders = [
-        (name, level, groups[level])
-        for name, groups in budgets.items()
-        if (level := max((key for key in groups if count_sizes(groups[key]) >= enough), default=None)) is not None
-    ]
+    ladders = [(name, *max(found.items())) for name, groups in budgets.items() if (found := ladders_among(groups))]
     unset = dict.fromkeys(["tokens", "tokens_per_parameter"])
     if not ladders:
         longest = {cell[0].parameters: cell for cell in repeats(points)}

@@ -13,6 +13,7 @@ from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.manifest import STARTED, finished_outputs, is_unfinished
 from codexlab.scaling.points import Point, Trial, Trials
 from codexlab.train.config import OptimConfig
+from codexlab.train.files import CHECKPOINTS
 
 _COUNT = "(num_?|n_?|number_of_)?(param|parameter)s?(_count)?|model_(size|params|parameters)|size|n"
 _NON_EMBEDDING = f"non?_?emb(ed|edding)?s?_({_COUNT})|({_COUNT})_(non?|without)_?emb(ed|edding)?s?"
@@ -97,7 +98,7 @@ def _read_runs(folders: Sequence[Path], embeddings: bool, trials: Trials) -> Non
         has_codex = any(run["counts"]["objective"] == "codex" for run in runs.values())
         require(has_codex, f"{folder} holds no finished Codex training runs.")
         for path in (each.parent for each in sorted(folder.rglob(STARTED))):
-            if is_unfinished(path) and (path / "checkpoints").is_dir():
+            if is_unfinished(path) and (path / CHECKPOINTS).is_dir():
                 trials.leave_out(str(path), "it has not finished")
         for path, run in runs.items():
             counts = run["counts"]

@@ -51,8 +51,11 @@ class StepAttention:
     def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scale: float, window: int | None) -> Tensor:
         is_paged = can_attend(query, values)
         if (window, is_paged) not in self._kernels:
-            tiled = functools.partial(_Tiled, self._tilings, self._positions, window, query.dtype)
-            self._kernels[window, is_paged] = PagedAttention(self._slots_of_rows(window)) if is_paged else tiled()
+            self._kernels[window, is_paged] = (
+                PagedAttention(self._slots_of_rows(window))
+                if is_paged
+                else _Tiled(self._tilings, self._positions, window, query.dtype)
+            )
         return self._kernels[window, is_paged](query, keys, values, scale)
 
     def _slots_of_rows(self, window: int | None) -> Tensor:

@@ -1,4 +1,4 @@
-"""Logits in fp32 from a bf16 model. Pythia's can be near 800, where bf16 counts in steps of 4."""
+"""Logits in fp32 from a bf16 model. bf16 keeps 8 bits, so it rounds large logits by more than they differ."""
 
 import functools
 from typing import Any

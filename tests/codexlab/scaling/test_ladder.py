@@ -7,7 +7,7 @@ import xml.etree.ElementTree as ElementTree
 import pytest
 
 import codexlab
-from codexlab.scaling import chinchilla, climbing, run
+from codexlab.scaling import climbing, run
 from codexlab.scaling.ladder import rungs
 from codexlab.scaling.placement import GPUs, Placement
 from codexlab.settings.loading import load_config
@@ -88,8 +88,7 @@ def test_each_of_the_papers_sizes_gets_a_back_end_that_fits(ladder):
         codexlab.run_scaling(ladder("paper"), dry_run=True, devices=1)
 
 
-def test_branches_end_as_separate_runs_do_and_seeds_are_repeats(ladder, packed, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(chinchilla, "RESAMPLES", 10)
+def test_branches_end_as_separate_runs_do_and_seeds_are_repeats(ladder, packed, tmp_path, capsys):
     config = ladder(**TINY | {"token_budgets": [2560, 5120], "training.optim.schedule": "wsd", "seeds": [0, 1]})
     plan = codexlab.run_scaling(config, tmp_path, dry_run=True).counts
     assert plan["flops"] / plan["flops_alone"] == pytest.approx((10 + 12) / (10 + 20))
