@@ -1,0 +1,23 @@
+# codexlab scaling run cpu-grid --out DIR
+# The sizes and rates of `cpu`, with three seeds and longer budgets. The largest is three times the next, so that the
+# fit's `largest` is a prediction for a model of that many times the size.
+sources: [builtin:pypi]
+vocabulary: {vocab_size: 1024}
+
+sizes: [3500, 6000, 14000, 25000, 55000, 150000, 440000]
+token_budgets: [1e6, 4e6, 16e6]
+seeds: [0, 1, 2]
+architecture: llama
+aspect_ratio: 24
+head_size: 16
+learning_rate: 5.5e-3
+rate_exponent: 0.35
+
+training:
+  context_length: 128
+  batch_size: 16
+  micro_batch_size: 16
+  precision: fp32
+  checkpoint_minutes: 1
+  optim: {schedule: wsd, warmup_steps: 100}
+  validation: {max_sequences: 2048, every_steps: 100000}  # only before and after
