@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from codexlab.eval.pass_at_k import percentile_interval
 from codexlab.io.jsonl import Row
 from codexlab.scaling.points import Point, by_tokens, count_sizes, repeats
 from codexlab.scaling.regression import Floats, Logs, bounded_exp, r_squared
@@ -131,7 +132,7 @@ def _resamples(logs: Logs) -> list[object]:
 
 
 def _middle(resampled: Sequence[dict[str, float]]) -> dict[str, list[float]]:
-    return {key: np.percentile([each[key] for each in resampled], [2.5, 97.5]).tolist() for key in resampled[0]}
+    return {key: list(percentile_interval([each[key] for each in resampled])) for key in resampled[0]}
 
 
 def _predict_largest(points: Sequence[Point]) -> Row | None:

@@ -17,7 +17,6 @@ from codexlab.scaling.reading import read_trials
 
 FIT = "fit.json"
 _FILES = [FIT, *(f"{name}.{kind}" for name in FIGURES for kind in ("svg", "csv"))]
-_MOST_ROWS = 5000
 
 
 def fit_scaling(
@@ -44,9 +43,6 @@ def fit_scaling(
     require(all(6 < each < 1e100 for each in compute), "compute must list numbers of FLOPs, such as 1e21.")
     paths = [Path(name) for name in as_names(sources)]
     trials = read_trials(paths, embeddings)
-    require(
-        len(trials.used) <= _MOST_ROWS, f"A fit takes at most {_MOST_ROWS:,} runs. Give each one's final loss only."
-    )
     inputs = {"points": digest([dataclasses.astuple(point) for point in sorted(each.point for each in trials.used)])}
     inputs |= {"choices": digest([compute, embeddings])} if compute or embeddings else {}
     rows = {"used": len(trials.used), "left_out": trials.left_out}

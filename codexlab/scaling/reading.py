@@ -1,6 +1,7 @@
 """Trials from CSV files, as people write them, and from training runs."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,6 +31,8 @@ _NAMES = {
 _UNIT = re.compile(rf"_(in_)?({'|'.join(MAGNITUDES)})s?$")
 _NEEDED = ("parameters", "loss")
 _FEWEST_PARAMETERS = 100
+_MOST_RUNS = 5000
+_TOO_MANY = f"A fit takes at most {_MOST_RUNS:,} runs. Give each one's final loss only."
 
 
 def read_trials(paths: Sequence[Path], embeddings: bool) -> Trials:
@@ -40,6 +43,7 @@ def read_trials(paths: Sequence[Path], embeddings: bool) -> Trials:
             _read_table(path, embeddings, trials)
     _read_runs([path for path in distinct if path.is_dir()], embeddings, trials)
     trials.keep_comparable()
+    require(len(trials.used) <= _MOST_RUNS, _TOO_MANY)
     return trials
 
 
@@ -63,7 +67,8 @@ def _find_columns(path: Path, header: Sequence[str], embeddings: bool) -> dict[s
 
 
 def _read_table(path: Path, embeddings: bool, trials: Trials) -> None:
-    rows = list(read_csv(path, []))
+    rows = list(itertools.islice(read_csv(path, []), _MOST_RUNS + 1))
+    require(len(rows) <= _MOST_RUNS, f"{path} has too many rows. {_TOO_MANY}")
     require(rows, f"{path} has no rows. It needs the columns parameters and loss and, if you have it, tokens.")
     filled = [column for column in rows[0][1] if any(row[column] for _, row in rows)]
     columns = _find_columns(path, filled, embeddings)
