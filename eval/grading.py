@@ -70,7 +70,7 @@ def grade(
         out: The folder for verdicts.jsonl and scores.json.
         config: How to run and score.
         problems: A benchmark, a file or a folder; :SUBSET may follow. The benchmarks are humaneval, humaneval+,
-            humaneval-infill, mbpp, mbpp-sanitized, mbpp+ and apps.
+            humaneval-infill, mbpp, mbpp-function, mbpp-sanitized, mbpp+ and apps.
         overwrite: Replace output that was made from other settings or inputs.
     """
     config = config or GradeConfig()
@@ -105,7 +105,7 @@ def evaluate(
         out: The folder for samples.jsonl, verdicts.jsonl and scores.json.
         config: How to sample, run and score.
         problems: A benchmark, a file or a folder; :SUBSET may follow. The benchmarks are humaneval, humaneval+,
-            humaneval-infill, mbpp, mbpp-sanitized, mbpp+ and apps.
+            humaneval-infill, mbpp, mbpp-function, mbpp-sanitized, mbpp+ and apps.
         limit: Take only this many problems, from the start. The scores are labelled as a slice.
         overwrite: Replace output that was made from other settings or inputs.
     """

@@ -28,9 +28,17 @@ _PASS_RATES = "pass_rates.jsonl"
 _SOLUTIONS = "solutions.jsonl"
 _GRADED = Reusable(GRADING_FILES, (*DRAWN.settings, "isolation", "limits", "stop_at_first_pass"))
 _WITNESSES = 3  # passing samples to try again: one of them may be flaky where the problem is not
+_FEW = 0.1  # of the problems
 _FIRST_ROUND = 4
 _GROWTH = 3  # each round reads the prompts again, so they are few
 _BANDS = {"0": 0.0, "up to 0.01": 0.01, "up to 0.1": 0.1, "up to 0.5": 0.5, "up to 0.9": 0.9, "up to 1": 1.0}
+_ADVICE = {
+    "no_sample_passed": "A weak model drops just what it has to learn. Filter with a stronger one, here or on a "
+    "server, or train on the verified references unfiltered; or raise n and max_new_tokens.",
+    "prompt_too_long": "Use a model with a longer context, or problems with shorter prompts.",
+    "too_hard": "Lower min_pass_rate and pass --overwrite, which reuses the samples.",
+    "too_easy": "Raise max_pass_rate and pass --overwrite, which reuses the samples.",
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -105,13 +113,23 @@ def filter_problems(
         if config.export_solutions:
             kept = [each for each in decided if isinstance(each, Problem)]
             write_jsonl(output.path / _SOLUTIONS, (each.to_row() for each in run.with_solutions(kept)))
-        if not counts["kept"]:
-            warn("the filter kept no problem. Draw more samples, or use easier problems or a stronger model.")
+        if kept_too_few(counts):
+            warn(f"the filter kept only {counts['kept']:,} of {counts['candidates']:,} problems. {_advice(counts)}")
         known = [row["pass_rate"] for row in rates.values() if row["pass_rate"] is not None]
         bands = collections.Counter(next(name for name, top in _BANDS.items() if rate <= top) for rate in known)
         counts["pass_rates"] = None if config.stop_at_first_pass else {name: bands[name] for name in _BANDS}
         counts["samples_saved"] = config.n * len(chosen.problems) - drawn["samples"]
         return output.finish(counts | {key: drawn[key] for key in ("samples", "tokens", "finish_reasons", "sampling")})
+
+
+def kept_too_few(counts: Row) -> bool:
+    return bool(counts["kept"] <= _FEW * counts["candidates"])
+
+
+def _advice(counts: Row) -> str:
+    """By the commonest reason for dropping one."""
+    reason = next(iter(counts["dropped"]))
+    return _ADVICE.get(reason, f"Most were dropped as {reason}: `codexlab problems show` has each one's detail.")
 
 
 def round_sizes(n: int) -> list[int]:

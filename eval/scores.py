@@ -3,18 +3,21 @@
 import collections
 import dataclasses
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from codexlab.eval.pass_at_k import bootstrap_interval, estimate, pass_at_k, usual_ks
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath, read_json
 from codexlab.io.jsonl import Row
+from codexlab.problems.forms.mbpp import mbpp_number
+from codexlab.problems.problem import Problem
 from codexlab.problems.sample import Sample
 from codexlab.problems.sets import ProblemSet, stage_file
 from codexlab.sampling.temperatures import refuse_several_temperatures
 
 SCORES = "scores.json"
+_MANY = 0.1  # of the samples
 
 
 @dataclasses.dataclass
@@ -35,6 +38,8 @@ class Tally:
         self.after_examples: dict[str, Counts] = collections.defaultdict(Counts)
         self.outcomes = dict.fromkeys(["passed", "failed", "timeout"], 0)
         self.failures: collections.Counter[str] = collections.Counter()
+        self.empty = 0  # of the samples that did not pass
+        self.cut_off = 0
         for verdict in verdicts:
             task_id = verdict.problem.task_id
             outcome = verdict.row["outcome"]
@@ -44,6 +49,8 @@ class Tally:
             self.outcomes[outcome] += 1
             if outcome != "passed":
                 self.failures[verdict.row["failure"]] += 1
+                self.empty += verdict.is_empty
+                self.cut_off += verdict.row.get("finish_reason") == "length"
 
 
 def read_scores(run: StrPath) -> Row:
@@ -73,6 +80,7 @@ def score(tally: Tally, problems: ProblemSet, ks: Sequence[int], protocol: Row) 
     notes = [f"pass@{k} needs {k} samples of every problem; the fewest here is {fewest}." for k in ks if k > fewest]
     if len(graded) < problems.total:
         notes.append(f"These are {len(graded)} of {problems.total} problems: do not compare with scores on them all.")
+    notes += _unfinished_notes(tally, graded[0], protocol)
     if protocol.get("prompts") == "text":
         notes.append("The server tokenized the prompts, so their last tokens may be unusual ones, which moves scores.")
     if protocol.get("server_kind") == "ollama":
@@ -86,11 +94,27 @@ def score(tally: Tally, problems: ProblemSet, ks: Sequence[int], protocol: Row) 
         "samples": sum(tally.outcomes.values()),
         "outcomes": tally.outcomes,
         "failures": dict(tally.failures.most_common()),
+        "empty_samples": tally.empty,
+        "cut_off_samples": tally.cut_off,
         "subsets": subsets,
         "notes": notes,
         "protocol": {**protocol, "interval": "95% bootstrap over problems"},
         "per_problem": {problem.task_id: vars(tally.of[problem.task_id]) for problem in graded},
     }
+
+
+def _unfinished_notes(tally: Tally, problem: Problem, protocol: Row) -> Iterator[str]:
+    """Such a score measures the form of the prompt, or the limit on length, as much as the model."""
+    total = sum(tally.outcomes.values())
+    if tally.empty >= _MANY * total:
+        advice = "The model may not know this form of prompt."
+        if mbpp_number(problem.task_id) and not problem.signature:
+            advice = "Codex-S writes after a signature: score it on mbpp-function, or on FILE:test-function."
+        yield f"{tally.empty:,} of {total:,} samples are empty. {advice}"
+    if tally.cut_off >= _MANY * total:
+        limit = f" at {protocol['max_new_tokens']:,} new tokens" if "max_new_tokens" in protocol else ""
+        advice = "Raise max_new_tokens, unless they only repeat themselves."
+        yield f"{tally.cut_off:,} of {total:,} samples were cut off{limit} and fail. {advice}"
 
 
 def _figures(tally: Tally, task_ids: list[str], ks: list[int], has_cases: bool) -> Row:

@@ -15,7 +15,15 @@ from codexlab.problems.forms.humaneval import humaneval_problem, humaneval_rows
 from codexlab.problems.forms.humaneval_plus import humaneval_plus_problem, is_humaneval_plus
 from codexlab.problems.forms.infilling import humaneval_infilling_rows
 from codexlab.problems.forms.leetcode import is_leetcode, leetcode_candidate, leetcode_problem
-from codexlab.problems.forms.mbpp import is_mbpp, is_mbpp_test, mbpp_candidate, mbpp_problem
+from codexlab.problems.forms.mbpp import (
+    AS_FUNCTION,
+    is_mbpp,
+    is_mbpp_function,
+    is_mbpp_test,
+    mbpp_candidate,
+    mbpp_function_problem,
+    mbpp_problem,
+)
 from codexlab.problems.forms.mbpp_plus import is_mbpp_plus, is_mbpp_plus_test, mbpp_plus_candidate, mbpp_plus_problem
 from codexlab.problems.forms.solved import TESTS, is_solved, solved_candidate, solved_problem
 from codexlab.problems.problem import Problem
@@ -30,6 +38,7 @@ class Benchmark:
     title: str
     on_hub: Row = dataclasses.field(default_factory=dict)
     shipped: Callable[[], Rows] | None = None
+    converted: Callable[[Rows], Rows] = iter
 
     def rows(self) -> Rows:
         """Nothing is fetched until the first is asked for."""
@@ -44,7 +53,13 @@ class Benchmark:
             raise CodexlabError(
                 f"Cannot fetch {self.title} from the Hub ({first_line(error)}). Give its file as --problems instead."
             ) from None
-        yield from ((f"{self.title}, row {number}", row) for number, row in enumerate(rows, start=1))
+        yield from self.converted((f"{self.title}, row {number}", row) for number, row in enumerate(rows, start=1))
+
+
+def in_function_form(rows: Rows) -> Rows:
+    for place, row in rows:
+        require(_form_of(row).candidate is mbpp_candidate, f"{place}: only MBPP's rows have a function form.")
+        yield place, row | AS_FUNCTION
 
 
 def _is_named_test(row: Row, place: str, options: ImportOptions) -> bool:
@@ -72,12 +87,14 @@ class Form:
     id_prefix: str = ""
 
 
+_MBPP = {"path": "google-research-datasets/mbpp", "name": "full"}
 BENCHMARKS = {
     "humaneval": Benchmark("HumanEval", shipped=humaneval_rows),
     "humaneval+": Benchmark("HumanEval+", {"path": "evalplus/humanevalplus"}),
     "humaneval-infill": Benchmark("HumanEval, single-line infilling", shipped=humaneval_infilling_rows),
-    "mbpp": Benchmark("MBPP", {"path": "google-research-datasets/mbpp", "name": "full"}),
-    "mbpp-sanitized": Benchmark("MBPP, sanitized", {"path": "google-research-datasets/mbpp", "name": "sanitized"}),
+    "mbpp": Benchmark("MBPP", _MBPP),
+    "mbpp-function": Benchmark("MBPP, as functions", _MBPP, converted=in_function_form),
+    "mbpp-sanitized": Benchmark("MBPP, sanitized", _MBPP | {"name": "sanitized"}),
     "mbpp+": Benchmark("MBPP+", {"path": "evalplus/mbppplus"}),
     # By file: the repository's own loader is a script, which datasets no longer runs.
     "apps": Benchmark("APPS", {"path": "json", "data_files": {"test": "hf://datasets/codeparrot/apps/test.jsonl"}}),
@@ -88,6 +105,7 @@ _NAMES_TESTS = re.compile(r"(^|_)(tests?|test_?(list|cases|code)|asserts|asserti
 # The first that matches counts.
 FORMS = [
     Form(is_mbpp_plus, mbpp_plus_problem, (*_PLUS, "test_list"), mbpp_plus_candidate, is_mbpp_plus_test),
+    Form(is_mbpp_function, mbpp_function_problem, ("test_list",), mbpp_candidate, is_mbpp_test),
     Form(is_mbpp, mbpp_problem, ("test_list",), mbpp_candidate, is_mbpp_test, id_prefix="MBPP"),
     Form(is_code_contests, code_contests_problem, _CODE_CONTESTS, code_contests_candidate),
     Form(is_apps, apps_problem, (), apps_candidate, id_prefix="APPS"),

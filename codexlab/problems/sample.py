@@ -36,6 +36,12 @@ class Sample:
     place: str = ""  # in its file
 
     @property
+    def is_empty(self) -> bool:
+        """Whether the model was asked, and added nothing to the prompt."""
+        was_asked = self.row.get("finish_reason") != "prompt_too_long"
+        return was_asked and self.code.split() in ([], self.problem.program("").split())
+
+    @property
     def body(self) -> str:
         """What stands where the reference solution does."""
         problem = self.problem

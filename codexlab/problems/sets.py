@@ -16,11 +16,12 @@ from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.manifest import is_unfinished
 from codexlab.problems.forms.apps import apps_folder_rows
 from codexlab.problems.problem import Problem
-from codexlab.problems.registry import BENCHMARKS, benchmark_named, problems_from
+from codexlab.problems.registry import BENCHMARKS, benchmark_named, in_function_form, problems_from
 from codexlab.problems.spilling import with_cases_spilled
 
 PROBLEMS = "problems.jsonl"
 DROPPED = "dropped.jsonl"
+_FUNCTION_FORM = "function"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,6 +81,8 @@ def locate_problems(source: StrPath) -> tuple[str, Path, Iterator[tuple[str, Row
         else:
             path = stage_file(path, PROBLEMS)
             rows = read_table(path)
+    if subset.rpartition("-")[2] == _FUNCTION_FORM:  # as in mbpp.jsonl:test-function
+        return f"{name}, as functions", path, in_function_form(rows), subset.rpartition("-")[0]
     return name, path, rows, subset
 
 

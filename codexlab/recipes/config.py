@@ -49,7 +49,7 @@ class EvaluationPlan(EvaluateConfig):
 
     Attributes:
         problems: A benchmark, a file or a folder; :SUBSET may follow. The benchmarks are humaneval, humaneval+,
-            humaneval-infill, mbpp, mbpp-sanitized, mbpp+ and apps.
+            humaneval-infill, mbpp, mbpp-function, mbpp-sanitized, mbpp+ and apps.
         chains: Score on synthetic chains instead; set any of its keys.
         limit: Take only this many problems, from the start.
         models: Any of base, codex and codex-s.

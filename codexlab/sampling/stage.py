@@ -42,7 +42,7 @@ def sample(
         out: The folder for samples.jsonl.
         config: How to sample.
         problems: A benchmark, a file or a folder; :SUBSET may follow. The benchmarks are humaneval, humaneval+,
-            humaneval-infill, mbpp, mbpp-sanitized, mbpp+ and apps.
+            humaneval-infill, mbpp, mbpp-function, mbpp-sanitized, mbpp+ and apps.
         limit: Take only this many problems, from the start.
         overwrite: Replace output that was made from other settings or inputs.
     """

@@ -190,7 +190,12 @@ def test_returned_answers():
 
 @pytest.mark.parametrize(
     ("name", "row", "task_id"),
-    [("mbpp", MBPP, "MBPP/11"), ("mbpp-sanitized", SANITIZED, "MBPP/601"), ("HumanEval+", None, "HumanEval/23")],
+    [
+        ("mbpp", MBPP, "MBPP/11"),
+        ("mbpp-function", MBPP, "MBPP/11"),
+        ("mbpp-sanitized", SANITIZED, "MBPP/601"),
+        ("HumanEval+", None, "HumanEval/23"),
+    ],
 )
 def test_benchmarks_by_name_on_a_local_copy(name, row, task_id, humaneval, tmp_path, monkeypatch):
     import datasets
@@ -203,8 +208,43 @@ def test_benchmarks_by_name_on_a_local_copy(name, row, task_id, humaneval, tmp_p
     parquet.write_table(pyarrow.Table.from_pylist([row or humaneval[23].to_row()]), folder / "a.parquet")
     config = {"config_name": location.get("name", "default"), "data_files": [{"split": "test", "path": "a.parquet"}]}
     (folder / "README.md").write_text(f"---\nconfigs: {json.dumps([config])}\n---\n")
-    assert [problem.task_id for problem in load_problem_set(name).problems] == [task_id]
+    (problem,) = load_problem_set(name).problems
+    assert problem.task_id == task_id and bool(problem.signature) == (name in ("mbpp-function", "HumanEval+"))
     assert [problem.task_id for problem in load_problem_set(folder / "a.parquet").problems] == [task_id]
+
+
+def test_mbpp_in_function_form_asks_for_a_body_after_the_signature(graded, write_rows):
+    shadowed = MBPP | {"task_id": 12, "code": "box = None\n" + MBPP["code"]}
+    path = write_rows("mbpp.jsonl", [MBPP, shadowed, SANITIZED])
+    (root,) = codexlab.load_problems(f"{path}:train-function")
+    docstring = '    """\n    Write a function for the root.\n\n    assert math.isclose(root(4), 2)\n    """\n'
+    assert (root.prompt, root.canonical_solution) == (
+        f"def root(x):\n{docstring}",
+        "    return x ** 0.5\n",
+    )
+    tested = codexlab.load_problems(f"{path}:test-function")
+    samples = [
+        {"task_id": each.task_id, "completion": body} for each in tested for body in (each.canonical_solution, "")
+    ]
+    outcomes, scores = graded(f"{path}:test-function", samples)
+    assert outcomes == ["passed", "failed"] * 2 and scores["benchmark"] == "mbpp.jsonl, as functions (test)"
+    assert len(codexlab.load_problems(f"{path}:function")) == 3
+    with pytest.raises(codexlab.CodexlabError, match="only MBPP's rows have a function form"):
+        codexlab.load_problems("humaneval:function")
+
+
+def test_scores_say_when_many_samples_are_empty_or_cut_off(graded):
+    def scores(empty, cut_off):
+        rows = [{"completion": " \n"}] * empty + [{"completion": "def root(", "finish_reason": "length"}] * cut_off
+        rows += [{"completion": SANITIZED["code"], "finish_reason": "length"}] * (19 - len(rows))
+        rows += [{"completion": "", "finish_reason": "prompt_too_long"}]
+        return graded([SANITIZED], [row | {"task_id": 601} for row in rows], k=(1,))[1]
+
+    assert scores(1, 1)["notes"] == []
+    many = scores(5, 3)
+    empty, cut_off = many["notes"]
+    assert (many["empty_samples"], many["cut_off_samples"]) == (5, 3)
+    assert "5 of 20 samples are empty" in empty and "mbpp-function" in empty and "3 of 20 samples were cut" in cut_off
 
 
 def test_an_apps_tier_by_name_on_a_local_copy(write_rows, tmp_path, monkeypatch):

@@ -1,4 +1,5 @@
 import json
+import re
 import time
 
 import pytest
@@ -55,6 +56,15 @@ def test_it_keeps_what_is_solved_repeatably_and_a_new_band_costs_nothing(run, re
     monkeypatch.delattr(verdict_cache, "judge")
     counts = run(min_pass_rate=0.06, max_pass_rate=0.9).counts
     assert (run.drawn, counts["kept"], counts["dropped"]["too_hard"], counts["dropped"]["too_easy"]) == (0, 1, 1, 1)
+
+
+def test_a_filter_that_keeps_almost_nothing_says_what_to_do(run, capsys, monkeypatch):
+    run()
+    assert "kept only" not in capsys.readouterr().err
+    for name in DRAWN:
+        monkeypatch.setitem(DRAWN, name, [WRONG] * 20)
+    run("weak")
+    assert re.search("kept only 0 of 6 problems.*stronger.*unfiltered", capsys.readouterr().err)
 
 
 def test_stopping_at_the_first_pass_keeps_the_same_problems_for_less_and_resumes(run, read_rows):

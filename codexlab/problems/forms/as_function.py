@@ -57,7 +57,7 @@ def _convert(code: str, name: str, statement: str, provided: str, test: str) -> 
     for each in statements:
         if isinstance(each, ast.Import | ast.ImportFrom) or getattr(each, "name", "") in tested | hinted:
             header.append(_source(lines, each))
-        elif each is not function and not _is_demonstration(each, name):
+        elif each is not function and not _is_demonstration(each, function):
             inner.append(textwrap.indent(_source(lines, each), _INDENT))
     decorators = "".join(f"@{ast.unparse(each)}\n" for each in function.decorator_list)
     returns = f" -> {ast.unparse(function.returns)}" if function.returns else ""
@@ -96,8 +96,12 @@ def _body(lines: list[str], function: ast.FunctionDef) -> str:
     return _reindented(lines[start : function.end_lineno], depth, _INDENT)
 
 
-def _is_demonstration(statement: ast.stmt, name: str) -> bool:
-    """Top-level code that runs the solution."""
+def _is_demonstration(statement: ast.stmt, function: ast.FunctionDef) -> bool:
+    """Top-level code that runs the solution, or sets an argument for that. In the body it would hide the real one."""
+    name = function.name
+    targets = set(map(ast.unparse, getattr(statement, "targets", [])))
+    if targets and targets <= {each.arg for each in function.args.args}:
+        return True
     is_definition = isinstance(statement, ast.FunctionDef | ast.ClassDef)
     return getattr(statement, "name", "") == name or (
         not is_definition and bool({name, "Solution", "__name__", "print"} & global_names(statement))

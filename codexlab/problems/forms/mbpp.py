@@ -1,15 +1,21 @@
-"""MBPP, full or sanitized. The prompt is the task and its first test in a docstring; a sample is a whole program."""
+"""MBPP, full or sanitized. The prompt is the task and its first test in a docstring; a sample is a whole program.
 
+In the function form that docstring follows the reference's signature, and a sample is the body, as in HumanEval.
+"""
+
+import dataclasses
 import re
 import textwrap
 
 from codexlab.io.errors import CodexlabError, require
 from codexlab.io.jsonl import Row, list_field, task_id_field, text_field
 from codexlab.problems.candidate import Candidate, Dropped
+from codexlab.problems.forms.as_function import as_function
 from codexlab.problems.forms.conversion import ImportOptions, function_candidate
-from codexlab.problems.problem import Problem, as_docstring
+from codexlab.problems.problem import PAPER_STOPS, Problem, as_docstring, split_prompt
 
 STOPS = ("\nclass", "\nassert", '\n"""', "\nprint", "\nif", "\n```")
+AS_FUNCTION = {"prompt_form": "function"}  # added to a row, it asks for that form
 _LAST_ID_OF_SPLIT = {"prompt": 10, "test": 510, "validation": 600}
 # The tasks outside the test split on which MBPP+ scores.
 # fmt: off
@@ -35,6 +41,10 @@ def is_mbpp(row: Row) -> bool:
     return "test_list" in row and "entry_point" not in row
 
 
+def is_mbpp_function(row: Row) -> bool:
+    return is_mbpp(row) and AS_FUNCTION.items() <= row.items()
+
+
 def _split(number: int) -> str:
     return next((split for split, last in _LAST_ID_OF_SPLIT.items() if number <= last), "train")
 
@@ -48,7 +58,7 @@ def is_mbpp_test(row: Row, place: str, options: ImportOptions) -> bool:
 def mbpp_problem(row: Row, place: str) -> Problem:
     number = task_id_field(row, place).lower().removeprefix("mbpp/")
     require(number.isdigit(), f"{place}: an MBPP task_id is a number, not {number!r}.")
-    task = text_field(row, "text" if "text" in row else "prompt", place)
+    task = _task(row, place)
     code = text_field(row, "code", place).replace("\r\n", "\n")
     asserts = [str(line).strip() for line in list_field(row, "test_list", place)]
     defined = re.findall(r"^def\s+(\w+)", code, re.MULTILINE)
@@ -69,13 +79,33 @@ def mbpp_problem(row: Row, place: str) -> Problem:
     )
 
 
+def mbpp_function_problem(row: Row, place: str) -> Problem:
+    problem = mbpp_problem(row, place)
+    name = problem.entry_point
+    made = as_function(problem.canonical_solution, name, _docstring(row, place), "", problem.test)
+    if made is None:
+        raise CodexlabError(f"{place}: 'code' is not valid Python 3, so it gives no signature for {name}.")
+    prompt, body = made
+    signature, docstring = split_prompt(prompt, name)
+    return dataclasses.replace(
+        problem, prompt=prompt, canonical_solution=body, signature=signature, docstring=docstring, stops=PAPER_STOPS
+    )
+
+
 def mbpp_candidate(row: Row, place: str, options: ImportOptions) -> Candidate | Dropped:
     task_id = f"MBPP/{task_id_field(row, place)}"
-    statement = text_field(row, "text" if "text" in row else "prompt", place)
+    _task(row, place)  # a row without one is a fault of the file, and no reason to drop it
     try:
         problem = mbpp_problem(row, place)
     except CodexlabError as error:
         return Dropped(task_id, "no_function", str(error).removeprefix(f"{place}: "))
-    # Its statements seldom say what the arguments are.
-    example = str(row["test_list"][0]).strip()
-    return function_candidate(problem, f"{statement}\n\n{example}", [problem.canonical_solution])
+    return function_candidate(problem, _docstring(row, place), [problem.canonical_solution])
+
+
+def _task(row: Row, place: str) -> str:
+    return text_field(row, "text" if "text" in row else "prompt", place)
+
+
+def _docstring(row: Row, place: str) -> str:
+    """With the first test, since a task seldom says what the arguments are."""
+    return f"{_task(row, place)}\n\n{str(row['test_list'][0]).strip()}"
