@@ -24,6 +24,7 @@ from codexlab.eval.probes.insecure import InsecureProbeConfig, probe_insecure
 from codexlab.eval.probes.memorization import probe_memorization
 from codexlab.eval.probes.misalignment import MisalignmentProbeConfig, probe_misalignment
 from codexlab.eval.ranking.stage import RankConfig, rank
+from codexlab.eval.studies.arms import study_arms
 from codexlab.eval.studies.bleu import study_bleu
 from codexlab.eval.studies.estimator import study_estimator
 from codexlab.eval.studies.temperature import study_temperature
@@ -37,7 +38,8 @@ from codexlab.outputs.version import VERSION as __version__
 from codexlab.problems.chains import ChainsConfig, make_chains
 from codexlab.problems.problem import Case, Problem
 from codexlab.problems.sets import load_problems
-from codexlab.recipes.config import EvaluationPlan, ProblemSources, Recipe, load_recipe
+from codexlab.recipes.config import EvaluationPlan, FilterPlan, ProblemSources, Recipe, load_recipe
+from codexlab.recipes.rounds import LoopConfig
 from codexlab.recipes.run import run_recipe
 from codexlab.report.datasets import show_problems
 from codexlab.report.page import write_report
@@ -66,12 +68,14 @@ __all__ = [
     "ExportConfig",
     "ExtendConfig",
     "FilterConfig",
+    "FilterPlan",
     "FreshModelConfig",
     "GenerateConfig",
     "GradeConfig",
     "ImportConfig",
     "InsecureProbeConfig",
     "Limits",
+    "LoopConfig",
     "LoraConfig",
     "MineConfig",
     "MisalignmentProbeConfig",
@@ -126,6 +130,7 @@ __all__ = [
     "run_scaling",
     "sample",
     "show_problems",
+    "study_arms",
     "study_bleu",
     "study_estimator",
     "study_temperature",

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from codexlab.eval.repeatability import Reruns, first_passes
@@ -24,7 +24,7 @@ from codexlab.sampling.stage import DRAWN, write_samples
 from codexlab.sandbox.selftest import choose_isolation
 from codexlab.settings.checks import require_at_least, require_at_most, require_fraction
 
-_PASS_RATES = "pass_rates.jsonl"
+PASS_RATES = "pass_rates.jsonl"
 _SOLUTIONS = "solutions.jsonl"
 _GRADED = Reusable(GRADING_FILES, (*DRAWN.settings, "isolation", "limits", "stop_at_first_pass"))
 _WITNESSES = 3  # passing samples to try again: one of them may be flaky where the problem is not
@@ -97,7 +97,7 @@ def filter_problems(
     chosen = load_problem_set(problems, limit)
     source = open_model(model, config)
     inputs = {"model": source.fingerprint, "problems": chosen.fingerprint()}
-    files = [*DATASET_FILES, _PASS_RATES, _SOLUTIONS, *DRAWN.files, *GRADING_FILES]
+    files = [*DATASET_FILES, PASS_RATES, _SOLUTIONS, *DRAWN.files, *GRADING_FILES]
     with Output(out, "problems filter", files, config, inputs, overwrite, [chosen.path], [DRAWN, _GRADED]) as output:
         if output.reused:
             return output.reused
@@ -105,14 +105,14 @@ def filter_problems(
         run = _Filter(chosen.problems, config, output.path)
         drawn = run.sample_and_grade(source)
         rates = run.pass_rates()
-        write_jsonl(output.path / _PASS_RATES, rates.values())
+        write_jsonl(output.path / PASS_RATES, rates.values())
         decided = list(run.decide(rates))
         counts = write_dataset(
             output.path, decided, "problems filter", earlier=[*filter(None, [made_with(chosen.path)])]
         )
         if config.export_solutions:
             kept = [each for each in decided if isinstance(each, Problem)]
-            write_jsonl(output.path / _SOLUTIONS, (each.to_row() for each in run.with_solutions(kept)))
+            write_jsonl(output.path / _SOLUTIONS, (each.to_row() for each in run.solutions(kept)))
         if kept_too_few(counts):
             warn(f"the filter kept only {counts['kept']:,} of {counts['candidates']:,} problems. {_advice(counts)}")
         known = [row["pass_rate"] for row in rates.values() if row["pass_rate"] is not None]
@@ -130,6 +130,13 @@ def _advice(counts: Row) -> str:
     """By the commonest reason for dropping one."""
     reason = next(iter(counts["dropped"]))
     return _ADVICE.get(reason, f"Most were dropped as {reason}: `codexlab problems show` has each one's detail.")
+
+
+def with_solutions(problem: Problem, solutions: Sequence[str]) -> Iterator[Problem]:
+    """The problem with its reference, and again with each further solution."""
+    yield from [problem] if problem.canonical_solution.strip() else []
+    for number, text in enumerate(solutions, start=1):
+        yield dataclasses.replace(problem, task_id=f"{problem.task_id}/sample{number}", canonical_solution=text)
 
 
 def round_sizes(n: int) -> list[int]:
@@ -198,18 +205,16 @@ class _Filter:
             else:
                 yield problem
 
-    def with_solutions(self, kept: list[Problem]) -> Iterator[Problem]:
+    def solutions(self, kept: list[Problem]) -> Iterator[Problem]:
         most = self._config.export_solutions
         _, held = self._passes(kept, most + _WITNESSES)
         if self._config.chat:  # a reply's body may have leant on the rest of the reply
             bodies = ((each, [self._body(each, reply) for reply in held[each.task_id]]) for each in kept)
             held = Reruns(self._config, [0]).repeatable(bodies)
         for problem in kept:
-            yield from [problem] if problem.canonical_solution.strip() else []
             texts = dict.fromkeys(text.rstrip() + "\n" for text in held[problem.task_id])
             further = [text for text in texts if text != problem.canonical_solution.rstrip() + "\n"][:most]
-            for number, text in enumerate(further, start=1):
-                yield dataclasses.replace(problem, task_id=f"{problem.task_id}/sample{number}", canonical_solution=text)
+            yield from with_solutions(problem, further)
 
     @staticmethod
     def _body(problem: Problem, reply: str) -> str:

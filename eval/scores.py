@@ -17,7 +17,7 @@ from codexlab.problems.sets import ProblemSet, stage_file
 from codexlab.sampling.temperatures import refuse_several_temperatures
 
 SCORES = "scores.json"
-_MANY = 0.1  # of the samples
+MANY = 0.1  # of the samples
 
 
 @dataclasses.dataclass
@@ -106,12 +106,12 @@ def score(tally: Tally, problems: ProblemSet, ks: Sequence[int], protocol: Row) 
 def _unfinished_notes(tally: Tally, problem: Problem, protocol: Row) -> Iterator[str]:
     """Such a score measures the form of the prompt, or the limit on length, as much as the model."""
     total = sum(tally.outcomes.values())
-    if tally.empty >= _MANY * total:
+    if tally.empty >= MANY * total:
         advice = "The model may not know this form of prompt."
         if mbpp_number(problem.task_id) and not problem.signature:
             advice = "Codex-S writes after a signature: score it on mbpp-function, or on FILE:test-function."
         yield f"{tally.empty:,} of {total:,} samples are empty. {advice}"
-    if tally.cut_off >= _MANY * total:
+    if tally.cut_off >= MANY * total:
         limit = f" at {protocol['max_new_tokens']:,} new tokens" if "max_new_tokens" in protocol else ""
         advice = "Raise max_new_tokens, unless they only repeat themselves."
         yield f"{tally.cut_off:,} of {total:,} samples were cut off{limit} and fail. {advice}"

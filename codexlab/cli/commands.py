@@ -24,6 +24,7 @@ from codexlab.report.datasets import describe_shown
 from codexlab.report.page import VIEWS
 from codexlab.report.scaling import FIT_VIEW, forecast_table
 from codexlab.report.tables import Table, breakdown_table, comparison_table, corpus_table, scores_table
+from codexlab.report.views import View
 from codexlab.sampling.temperatures import temperature_folders
 from codexlab.train.command import TRAIN
 
@@ -49,10 +50,12 @@ def _table_of(tabulate: Callable[[Row], Table]) -> Callable[[Result], str]:
     return lambda result: f"{tabulate(result.counts).as_text()}\nOutput: {result.out}"
 
 
+def _all_tables(view: View, result: Result) -> str:
+    return "\n\n".join(table.as_text() for table in view.tables(result.counts)) + f"\nOutput: {result.out}"
+
+
 def _describe_fit(result: Result) -> str:
-    if result.counts.get("dry_run"):
-        return forecast_table(result.counts).as_text()
-    return "\n\n".join(table.as_text() for table in FIT_VIEW.tables(result.counts)) + f"\nOutput: {result.out}"
+    return forecast_table(result.counts).as_text() if result.counts.get("dry_run") else _all_tables(FIT_VIEW, result)
 
 
 def _with_views(functions: dict[str, Callable[..., Result]]) -> dict[str, Command]:
@@ -86,6 +89,7 @@ COMMANDS = {
     "grade": Command(codexlab.grade, _describe_scores),
     "evaluate": Command(codexlab.evaluate, _describe_scores),
     "compare": Command(codexlab.compare, lambda comparison: comparison_table(comparison).as_text()),
+    "study arms": Command(codexlab.study_arms, functools.partial(_all_tables, VIEWS["study arms"])),
     **_with_views(
         {
             "rank": codexlab.rank,
@@ -112,7 +116,7 @@ COMMANDS = {
     "doctor": Command(doctor, describe_machine),
 }
 COMMANDS |= {name: dataclasses.replace(COMMANDS[name], usage=usage) for name, usage in USAGES.items()}
-_SAMPLING: tuple[str, ...] = ("sample", "evaluate", "problems filter", "describe", "describe proxy")
+_SAMPLING: tuple[str, ...] = ("sample", "evaluate", "problems filter", "study arms", "describe", "describe proxy")
 _SAMPLING += ("probe chains", "probe binding", "probe misalignment", "probe insecure")
 
 

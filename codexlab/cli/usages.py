@@ -7,7 +7,7 @@ _PROBE = "n temperature server"
 USAGES = {
     "run": Usage(
         "quickstart --out runs/quickstart",
-        "model sources problems.projects problems.files codex.tokens filter.n evaluation.problems overwrite",
+        "model sources problems.projects problems.files rounds unfiltered filter.model evaluation.problems overwrite",
     ),
     "corpus build": Usage("my-repo pypi:requests --out runs/corpus", "licenses benchmarks heldout_fraction workers"),
     "corpus pack": Usage("runs/corpus --tokenizer runs/tokenizer --out runs/tokens", "workers executor"),
@@ -34,6 +34,7 @@ USAGES = {
     "grade": Usage("samples.jsonl --out runs/graded", "problems k extract_code workers isolation"),
     "evaluate": Usage("runs/codex-s -n 20 --temperature 0.2 --out runs/eval", f"k {_SAMPLING}"),
     "compare": Usage("runs/eval-codex runs/eval-codex-s"),
+    "study arms": Usage("codex=runs/codex codex-s=runs/codex-s -n 20 --out runs/arms", "problems against temperature"),
     "rank": Usage("runs/eval --out runs/ranked", "rankers k pick codex_d"),
     "study temperature": Usage("runs/eval-t0.2 runs/eval-t0.8 --out runs/temperature"),
     "study bleu": Usage("runs/eval --out runs/bleu"),

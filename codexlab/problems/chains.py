@@ -78,6 +78,7 @@ _INPUTS = (
     "Go! Eat. Why? an Echo of Ten Tiny words",
     "One two",
 )
+SOURCE = "chains"
 _SIGNATURE = "def string_manipulation(s: str):\n"
 _TEST_SHARE = 0.1
 
@@ -163,7 +164,7 @@ def chain_problem(chain: Chain) -> Problem | Dropped:
     prompt = _SIGNATURE + textwrap.indent(f'"""{docstring}\n"""\n', "    ")
     solution = "".join(f"    s = {step.code}\n" for step in steps) + "    return s\n"
     test = render_test(calls)
-    return Problem(task_id, prompt, solution, test, "string_manipulation", "chains", "MIT", _SIGNATURE, docstring)
+    return Problem(task_id, prompt, solution, test, "string_manipulation", SOURCE, "MIT", _SIGNATURE, docstring)
 
 
 def training_chain_files() -> Iterator[tuple[str, str]]:

@@ -4,7 +4,8 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from codexlab.io.errors import CodexlabError, require, suggest
@@ -84,6 +85,15 @@ def locate_problems(source: StrPath) -> tuple[str, Path, Iterator[tuple[str, Row
     if subset.rpartition("-")[2] == _FUNCTION_FORM:  # as in mbpp.jsonl:test-function
         return f"{name}, as functions", path, in_function_form(rows), subset.rpartition("-")[0]
     return name, path, rows, subset
+
+
+def folder_names(sources: Iterable[str]) -> dict[str, str]:
+    """Each set of problems by a name that its scores can be kept under."""
+    named: dict[str, str] = {}
+    for source in sources:
+        name = re.sub(r"[^\w.+-]+", "-", os.path.basename(os.path.abspath(source.replace("/:", ":"))))
+        require(named.setdefault(name, source) == source, f"{named[name]} and {source} share a name. Rename one.")
+    return named
 
 
 def load_problems(source: StrPath, limit: int | None = None) -> list[Problem]:

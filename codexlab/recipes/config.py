@@ -12,9 +12,10 @@ from codexlab.io.errors import require
 from codexlab.io.files import StrPath
 from codexlab.models.settings import FreshModelConfig
 from codexlab.problems.chains import ChainsConfig
+from codexlab.recipes.rounds import LoopConfig
 from codexlab.sandbox.config import Isolation
 from codexlab.settings.checks import MOST_WORKERS, require_at_least, require_at_most
-from codexlab.settings.identity import ignored_on_reuse
+from codexlab.settings.identity import ignored_on_reuse, shared_settings
 from codexlab.settings.loading import load_config
 from codexlab.tokenizer.training import VocabularyConfig
 from codexlab.tokenizer.whitespace import ExtendConfig
@@ -44,6 +45,22 @@ class ProblemSources:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class FilterPlan(FilterConfig):
+    """The pass-rate filter, and whose samples decide.
+
+    Attributes:
+        model: A stronger model for the first round's filter: a folder, a name on the Hub, or its name on the server.
+            By default the recipe's Codex.
+    """
+
+    model: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.model or not self.server, "server needs filter.model, the model's name there.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class EvaluationPlan(EvaluateConfig):
     """Which models are scored, on what.
 
@@ -51,12 +68,15 @@ class EvaluationPlan(EvaluateConfig):
         problems: A benchmark, a file or a folder; :SUBSET may follow. The benchmarks are humaneval, humaneval+,
             humaneval-infill, mbpp, mbpp-function, mbpp-sanitized, mbpp+ and apps.
         chains: Score on synthetic chains instead; set any of its keys.
-        limit: Take only this many problems, from the start.
-        models: Any of base, codex and codex-s.
+        also: Further sets to score on, named as problems is. heldout is the held-out split of the training problems,
+            and chains the chains that are never taught.
+        limit: Take only this many problems of each set, from the start.
+        models: Any of base, codex and codex-s, which stands for every round's.
     """
 
     problems: str = "humaneval"
     chains: ChainsConfig | None = None
+    also: tuple[str, ...] = ()
     limit: int | None = None
     models: tuple[Literal["base", "codex", "codex-s"], ...] = ("base", "codex", "codex-s")
 
@@ -85,9 +105,14 @@ class Recipe:
         codex: Training on the corpus.
         problems: Where the training problems come from.
         filter: The pass-rate filter.
+        unfiltered: Skip the first round's filter, and train on every verified reference.
+        rounds: Each round after the first samples the latest Codex-S, and trains it further on the problems solved so
+            far, with its own solutions. Raising this later keeps the finished rounds.
+        loop: What those rounds sample, and train on.
         codex_s: Training on the problems' solutions.
         codex_d: Training on the problems' docstrings.
         evaluation: Which models are scored, on what.
+        skip: Leave out codex, with its corpus and tokenizer, or codex-d. Without codex, Codex-S starts from model.
         processes: Processes that train and sample. By default one for each GPU, or one on a CPU.
         isolation: The isolation of every stage that runs code.
         workers: Programs that run at once, in every stage that runs code.
@@ -102,28 +127,47 @@ class Recipe:
     tokenizer: ExtendConfig = ExtendConfig()
     codex: TrainingSettings = TrainingSettings()
     problems: ProblemSources = ProblemSources()
-    filter: FilterConfig = FilterConfig()
+    filter: FilterPlan | FilterConfig = FilterPlan()
+    unfiltered: bool = False
+    rounds: int = ignored_on_reuse(1)  # each round's folders guard themselves
+    loop: LoopConfig = LoopConfig()
     codex_s: TrainingSettings = TrainingSettings()
     codex_d: TrainingSettings = TrainingSettings()
     evaluation: EvaluationPlan = EvaluationPlan()
+    skip: tuple[Literal["codex", "codex-d"], ...] = ()
     processes: int | None = ignored_on_reuse(None)
     isolation: Isolation | None = None
     workers: int | None = ignored_on_reuse(None)
 
     def __post_init__(self) -> None:
         require((self.model is None) != (self.fresh is None), "Set model or fresh, and the other to null.")
-        require(self.sources, "This recipe needs a corpus. Pass --sources FOLDER, or a list such as '[a, b.parquet]'.")
+        if not isinstance(self.filter, FilterPlan):
+            object.__setattr__(self, "filter", FilterPlan(**shared_settings(self.filter, FilterConfig)))
+        require(self.model or "codex" not in self.skip, "A fresh model knows nothing yet, so codex cannot be skipped.")
+        require(
+            self.sources or "codex" in self.skip,
+            "This recipe needs a corpus. Pass --sources FOLDER, or a list such as '[a, b.parquet]'.",
+        )
         require(
             self.problems.projects or self.problems.files or self.problems.chains,
             "This recipe needs training problems. Pass --problems.projects FOLDER to trace a project's tests, "
             "or --problems.files FILE for problems in HumanEval's form.",
         )
         require(
-            not (self.filter.server or self.evaluation.server),
-            "A recipe samples the models that it trains, so it takes no server. Use `evaluate` or `problems filter`.",
+            not self.evaluation.server,
+            "A recipe scores the models that it trains, so its evaluation takes no server. Use `evaluate`.",
         )
-        require_at_least(self, 1, "processes", "workers")
+        require(
+            not (self.unfiltered and self.filter_model),
+            "filter.model is for the first round's filter, which unfiltered skips. Pass --unfiltered false.",
+        )
+        require_at_least(self, 1, "rounds", "processes", "workers")
+        require_at_most(self, 1000, "rounds")
         require_at_most(self, MOST_WORKERS, "processes", "workers")
+
+    @property
+    def filter_model(self) -> str | None:
+        return self.filter.model if isinstance(self.filter, FilterPlan) else None
 
 
 def load_recipe(source: StrPath, overrides: Mapping[str, Any] | None = None) -> Recipe:

@@ -1,53 +1,48 @@
-"""`run`: the seven stages, each a call that a user could make by hand."""
+"""`run`: the seven stages, and any further rounds."""
 
+import collections
 import dataclasses
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
 
 from codexlab.data_pipeline.corpus.build import build_corpus
 from codexlab.data_pipeline.corpus.pack import PackConfig, pack_corpus
-from codexlab.data_pipeline.corpus.sources.planning import local_sources
-from codexlab.data_pipeline.decontamination import DecontaminationConfig
 from codexlab.data_pipeline.problems.factory import trace_problems
-from codexlab.data_pipeline.problems.importing import ImportConfig, check_files, import_problems
-from codexlab.data_pipeline.problems.projects import find_projects
-from codexlab.distributed.devices import usable_gpus
+from codexlab.data_pipeline.problems.importing import import_problems
 from codexlab.distributed.executors.config import ExecutorConfig
 from codexlab.distributed.launcher import on_devices
 from codexlab.eval.grading import EvaluateConfig, evaluate
-from codexlab.eval.pass_rate_filter import filter_problems
+from codexlab.eval.pass_rate_filter import filter_problems, kept_too_few
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath, write_json
 from codexlab.io.jsonl import Row
-from codexlab.io.progress import say
-from codexlab.models.loading import weightless_model
-from codexlab.outputs.folder import Output, Result, require_outside
-from codexlab.outputs.manifest import written_in
+from codexlab.io.progress import say, warn
+from codexlab.outputs.folder import Output, Result
 from codexlab.problems.chains import make_chains
-from codexlab.problems.sets import load_problem_set, locate_problems
+from codexlab.problems.problem import HELDOUT
+from codexlab.problems.sets import folder_names, load_problem_set
 from codexlab.recipes.base_model import save_fresh_model
+from codexlab.recipes.checks import check_inputs
 from codexlab.recipes.config import Recipe, load_recipe
+from codexlab.recipes.finding import Scored, find
+from codexlab.recipes.rounds import LoopConfig, choose_problems, gather_solutions
+from codexlab.recipes.sections import CHAINS, filter_settings, import_settings, sandboxed, screened, unseen_chains
 from codexlab.recipes.summary import summarise
 from codexlab.report.outputs import find_finished
 from codexlab.report.page import REPORT_FILES, write_page
 from codexlab.sampling.config import temperatures
-from codexlab.sandbox.config import SandboxConfig
-from codexlab.sandbox.selftest import choose_isolation
 from codexlab.settings.identity import as_stored, shared_settings
-from codexlab.tokenizer.loading import load_tokenizer, locate_pretrained
 from codexlab.tokenizer.training import train_tokenizer
 from codexlab.tokenizer.whitespace import extend_tokenizer
 from codexlab.train.config import TrainConfig, TrainingSettings
 from codexlab.train.stage import train_model
 
 SUMMARY = "summary.json"
-_ALWAYS_WRITTEN = ("corpus", "tokenizer", "tokens", "codex", "filter", "codex-s", "codex-d")
-Sandboxed = TypeVar("Sandboxed", bound=SandboxConfig)
-Screened = TypeVar("Screened", bound=DecontaminationConfig)
+_WEAK_FILTER = "Try --unfiltered --rounds 2, or a stronger --filter.model; either needs --overwrite."
 
 
 def run_recipe(config: Recipe | StrPath, out: StrPath, *, overwrite: bool = False) -> Result:
@@ -62,12 +57,14 @@ def run_recipe(config: Recipe | StrPath, out: StrPath, *, overwrite: bool = Fals
     """
     recipe = config if isinstance(config, Recipe) else load_recipe(config)
     with Output(out, "run", [*REPORT_FILES, SUMMARY], recipe, {}, overwrite) as output:
-        run = _Run(recipe, output, overwrite)
-        run.check_inputs()
+        check_inputs(recipe, output.path)
         say(recipe.description.strip() or "Running the recipe")
-        run.all_stages()
+        run = _Run(recipe, output, overwrite)
+        scored = run.all_stages()
         output.redo()
-        summary = as_stored(summarise(recipe, output.path, run.counts, run.base))
+        ks = sorted({k for k in recipe.evaluation.k if k <= recipe.evaluation.n}) or [1]
+        finding = find(scored, ks) if scored else None
+        summary = as_stored(summarise(recipe, run.counts, run.models) | {"rounds": run.rounds, "finding": finding})
         write_json(output.path / SUMMARY, summary)
         write_page(find_finished([output.path / name for name in run.counts]), output.path, summary)
         return dataclasses.replace(output.finish(summary), reused=run.nothing_ran)
@@ -78,111 +75,148 @@ class _Run:
         self._output = output
         self._out = output.path
         self.counts: dict[str, Row] = {}  # by the stage's folder
+        self.models = {"base": recipe.model or str(self._out / "base" / "model")}  # the earliest first
+        self.rounds: list[Row] = []
         self.nothing_ran = True
-        self.base = recipe.model or str(self._out / "base" / "model")
         self._recipe = recipe
         self._overwrite = overwrite
         self._began = time.monotonic()
 
-    def check_inputs(self) -> None:
-        """What would otherwise fail only after earlier stages have been run, or replaced."""
+    def all_stages(self) -> list[Scored]:
         recipe = self._recipe
-        usable_gpus()
-        for section in (recipe.problems.tracing, recipe.filter, recipe.evaluation):
-            choose_isolation(self._sandboxed(section).isolation)
-        projects = find_projects(recipe.problems.projects)
-        check_files(recipe.problems.files)
-        problem_sets = [*recipe.problems.files, *recipe.corpus.benchmarks, *recipe.problems.tracing.benchmarks]
-        if not recipe.evaluation.chains:
-            load_problem_set(recipe.evaluation.problems)
-            problem_sets.append(recipe.evaluation.problems)
-        reads: list[StrPath] = [*local_sources(recipe.sources), *(each.location for each in projects)]
-        reads += [locate_problems(name)[1] for name in problem_sets]
-        if recipe.model:
-            weightless_model(recipe.model)
-            load_tokenizer(recipe.model)
-            reads.append(locate_pretrained(recipe.model))
-        require_outside(reads, written_in(self._stage_folders()), self._out)
+        if "codex" not in recipe.skip:
+            self._codex()
+        codex = list(self.models)[-1]
+        self._announce("4/7", "Problems")
+        problems = self._problems()
+        kept = self._first_filter(problems, codex)
+        self._announce("6/7", "Codex-S" if "codex-d" in recipe.skip else "Codex-S and Codex-D")
+        self._train("codex-s", "codex-s", recipe.codex_s, codex, kept)
+        if "codex-d" not in recipe.skip:
+            self._train("codex-d", "codex-d", recipe.codex_d, codex, kept)
+        self._later_rounds(problems)
+        self._announce("7/7", "Evaluation")
+        return self._evaluate_all(problems)
 
-    def _stage_folders(self) -> list[Path]:
+    def _codex(self) -> None:
         recipe = self._recipe
-        sources = recipe.problems
-        optional = {
-            "vocabulary": recipe.fresh,
-            "base": recipe.fresh,
-            "traced": sources.projects,
-            "chains": sources.chains,
-            "problems": sources.files or (sources.projects and sources.chains),
-            "heldout-chains": recipe.evaluation.chains,
-        }
-        names = [*_ALWAYS_WRITTEN, *(name for name, is_written in optional.items() if is_written)]
-        return [*(self._out / name for name in names), *self._out.glob("eval/*/")]
-
-    def all_stages(self) -> None:
-        recipe = self._recipe
-        self._announce(1, "Corpus")
-        corpus = self._stage("corpus", build_corpus, recipe.sources, config=self._screened(recipe.corpus))
-        self._announce(2, "Tokenizer")
+        self._announce("1/7", "Corpus")
+        corpus = self._stage("corpus", build_corpus, recipe.sources, config=screened(recipe, recipe.corpus))
+        self._announce("2/7", "Tokenizer")
         base = recipe.model or self._stage("vocabulary", train_tokenizer, corpus, config=recipe.vocabulary)
         tokenizer = self._stage("tokenizer", extend_tokenizer, base, config=recipe.tokenizer, corpus=corpus)
         packing = PackConfig(**shared_settings(recipe.corpus, ExecutorConfig))
         tokens = self._stage("tokens", pack_corpus, corpus, config=packing, tokenizer=tokenizer)
-        self._announce(3, "Codex")
+        self._announce("3/7", "Codex")
         if recipe.fresh:
             self._stage("base", save_fresh_model, tokenizer, config=recipe.fresh)
-        codex = self._train("codex", recipe.codex, self.base, tokens)
-        self._announce(4, "Problems")
-        problems = self._problems()
-        self._announce(5, "Filter")
-        settings = self._sandboxed(recipe.filter)
-        solve = on_devices(filter_problems, recipe.processes, on_every_rank=False)
-        kept = self._stage("filter", solve, problems, config=settings, model=codex, limit=recipe.problems.limit)
-        say(f"  kept {self.counts['filter']['kept']:,} of {self.counts['filter']['candidates']:,} problems")
-        require(
-            self.counts["filter"]["kept"],
-            "Codex-S has nothing to train on. Raise --filter.n, train Codex for longer or give easier problems, "
-            "and pass --overwrite.",
-        )
-        self._announce(6, "Codex-S and Codex-D")
-        codex_s = self._train("codex-s", recipe.codex_s, codex, kept)
-        self._train("codex-d", recipe.codex_d, codex, kept)
-        self._announce(7, "Evaluation")
-        self._evaluate({"base": self.base, "codex": codex, "codex-s": codex_s})
+        self._train("codex", "codex", recipe.codex, "base", tokens)
 
     def _problems(self) -> Path:
-        sources = self._recipe.problems
+        recipe = self._recipe
+        sources = recipe.problems
         made = []
         if sources.projects:
-            tracing = self._sandboxed(self._screened(sources.tracing))
+            tracing = sandboxed(recipe, screened(recipe, sources.tracing))
             made.append(self._stage("traced", trace_problems, sources.projects, config=tracing))
         if sources.chains:
             made.append(self._stage("chains", make_chains, config=sources.chains))
         if len(made) == 1 and not sources.files:
             return made[0]
-        running = self._sandboxed(self._recipe.filter)
-        screening = shared_settings(self._screened(self._recipe.corpus), DecontaminationConfig)
-        settings = ImportConfig(
-            **shared_settings(running, SandboxConfig), **screening, limits=running.limits, heldout_fraction=0
-        )
-        return self._stage("problems", import_problems, [*made, *sources.files], config=settings)
+        return self._stage("problems", import_problems, [*made, *sources.files], config=import_settings(recipe))
 
-    def _train(self, objective: Any, settings: TrainingSettings, model: StrPath, data: Path) -> Path:
-        config = TrainConfig(objective=objective, model=str(model), data=str(data), **vars(settings))
+    def _first_filter(self, problems: Path, codex: str) -> Path:
+        recipe = self._recipe
+        limit = recipe.problems.limit
+        if recipe.unfiltered:
+            self._announce("5/7", "Filter: the first round has none")
+            pool = load_problem_set(problems, limit)
+            kept = self._stage("unfiltered", choose_problems, pool, [], config=LoopConfig())
+            counts = self.counts["unfiltered"]
+            require(counts["kept"], "Codex-S has nothing to train on: all the problems are held out.")
+            found = {"sampled": None, "solved": None}
+        else:
+            self._announce("5/7", "Filter")
+            kept = self._filter("filter", 1, problems, recipe.filter_model or self.models[codex], limit)
+            counts = self.counts["filter"]
+            require(counts["kept"], f"Codex-S has nothing to train on. {_WEAK_FILTER}")
+            if kept_too_few(counts):
+                warn(f"Codex-S will learn little from so few. {_WEAK_FILTER}")
+            found = {"sampled": counts["candidates"], "solved": counts["kept"]}
+        trained = {"references": counts["kept"], "own_solutions": 0}
+        self.rounds.append({"round": 1, "model": "codex-s", "started_from": codex, **found, **trained})
+        return kept
+
+    def _later_rounds(self, problems: Path) -> None:
+        recipe = self._recipe
+        filters = [] if recipe.unfiltered else [self._out / "filter"]
+        of_others = bool(recipe.filter_model)  # what a stronger model has mastered, this one may yet have to learn
+        pool = load_problem_set(problems, recipe.problems.limit) if recipe.rounds > 1 else None
+        for number in range(2, recipe.rounds + 1):
+            self._announce("6/7", f"Round {number} of {recipe.rounds}")
+            name = f"round-{number}"
+            latest = self.rounds[-1]["model"]
+            chosen = self._stage(f"{name}/problems", choose_problems, pool, filters[of_others:], config=recipe.loop)
+            if not (sampled := self.counts[f"{name}/problems"]["kept"]):
+                warn(f"the rounds end after {number - 1}: no problem is left to learn from. Give harder ones.")
+                return
+            filters.append(self._filter(f"{name}/filter", number, chosen, self.models[latest]))
+            running = filter_settings(recipe, number)
+            data = self._stage(f"{name}/data", gather_solutions, pool, filters, config=recipe.loop, running=running)
+            trained = self.counts[f"{name}/data"]
+            if not trained["references"]:
+                warn(f"the rounds end after {number - 1}: no problem is solved. Raise --filter.n or --codex_s.epochs.")
+                return
+            self._train(name, "codex-s", recipe.codex_s, latest, data)
+            found = {"sampled": sampled, "solved": trained["references"]}
+            self.rounds.append({"round": number, "model": name, "started_from": latest, **found, **trained})
+
+    def _filter(self, folder: str, number: int, problems: Path, model: str, limit: int | None = None) -> Path:
+        solve = on_devices(filter_problems, self._recipe.processes, on_every_rank=False)
+        settings = filter_settings(self._recipe, number)
+        kept = self._stage(folder, solve, problems, config=settings, model=model, limit=limit)
+        say(f"  kept {self.counts[folder]['kept']:,} of {self.counts[folder]['candidates']:,} problems")
+        return kept
+
+    def _train(self, name: str, objective: Any, settings: TrainingSettings, start: str, data: Path) -> None:
+        config = TrainConfig(objective=objective, model=self.models[start], data=str(data), **vars(settings))
         train = on_devices(train_model, self._recipe.processes, on_every_rank=True)
-        return self._stage(objective, train, config) / "model"
+        folder = name if name == objective else f"{name}/{objective}"
+        self.models[name] = str(self._stage(folder, train, config) / "model")
 
-    def _evaluate(self, models: dict[str, StrPath]) -> None:
-        plan = self._sandboxed(self._recipe.evaluation)
-        problems = self._stage("heldout-chains", make_chains, config=plan.chains) if plan.chains else plan.problems
+    def _evaluate_all(self, taught: Path) -> list[Scored]:
+        plan = self._recipe.evaluation
+        wanted = {*plan.models, *(each["model"] for each in self.rounds if "codex-s" in plan.models)}
+        models = [name for name in self.models if name in wanted]
+        sets = {"eval": CHAINS if plan.chains else plan.problems}
+        sets |= {f"eval-{name}": source for name, source in folder_names(plan.also).items() if source != sets["eval"]}
+        scored = []
+        for folder, source in sets.items() if models else ():
+            is_own = folder != "eval" or plan.chains  # or it is a file that happens to have one of these names
+            if source == CHAINS and is_own:
+                chains = self._stage("heldout-chains", make_chains, config=unseen_chains(self._recipe))
+                scored.append(self._evaluate(folder, chains, models, "unseen chains"))
+            elif not (source == HELDOUT and is_own):
+                scored.append(self._evaluate(folder, source, models))
+            elif self.counts[taught.name].get("splits", {}).get(HELDOUT):
+                scored.append(self._evaluate(folder, f"{taught}:{HELDOUT}", models, "held-out projects"))
+            else:
+                warn("no training problem is held out, so evaluation.also's heldout is not scored. Add projects.")
+        return scored
+
+    def _evaluate(self, folder: str, problems: StrPath, models: list[str], title: str = "") -> Scored:
+        plan = sandboxed(self._recipe, self._recipe.evaluation)
+        settings = EvaluateConfig(**shared_settings(plan, EvaluateConfig))
         score = on_devices(evaluate, self._recipe.processes, on_every_rank=False)
-        for name in dict.fromkeys(plan.models):
+        folders: dict[float, dict[str, Path]] = collections.defaultdict(dict)
+        for name in models:
             for temperature in temperatures(plan):
-                say(f"  {name} at temperature {temperature:g}")
-                config = dataclasses.replace(
-                    EvaluateConfig(**shared_settings(plan, EvaluateConfig)), temperature=temperature
-                )
-                folder = f"eval/{name}-t{temperature:g}"
-                self._stage(folder, score, models[name], config=config, problems=problems, limit=plan.limit)
+                say(f"  {name} on {title or problems}, at temperature {temperature:g}")
+                config = dataclasses.replace(settings, temperature=temperature)
+                options = {"config": config, "problems": problems, "limit": plan.limit}
+                place = f"{folder}/{name}-t{temperature:g}"
+                folders[temperature][name] = self._stage(place, score, self.models[name], **options)
+        return Scored(title, folders)
 
     def _stage(self, name: str, function: Callable[..., Result], *inputs: Any, **options: Any) -> Path:
         result = function(*inputs, out=self._out / name, overwrite=self._overwrite, **options)
@@ -192,17 +226,5 @@ class _Run:
             self._output.commit()  # the earlier report no longer tells what the folder holds
         return result.out
 
-    def _sandboxed(self, section: Sandboxed) -> Sandboxed:
-        isolation = self._recipe.isolation or section.isolation
-        workers = self._recipe.workers or section.workers
-        return dataclasses.replace(section, isolation=isolation, workers=workers)
-
-    def _screened(self, section: Screened) -> Screened:
-        """What the run is scored on stays out of its training data, unless screening has been turned off."""
-        plan = self._recipe.evaluation
-        if plan.chains or not section.benchmarks:
-            return section
-        return dataclasses.replace(section, benchmarks=tuple(dict.fromkeys([*section.benchmarks, plan.problems])))
-
-    def _announce(self, number: int, title: str) -> None:
-        say(f"[{number}/7] {title} ({tqdm.format_interval(time.monotonic() - self._began)} elapsed)")
+    def _announce(self, place: str, title: str) -> None:
+        say(f"[{place}] {title} ({tqdm.format_interval(time.monotonic() - self._began)} elapsed)")

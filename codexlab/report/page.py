@@ -12,6 +12,7 @@ from codexlab.io.files import StrPath, as_names, atomic, atomic_text
 from codexlab.io.jsonl import Row
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result
+from codexlab.report.arms import ARMS_VIEW, finding_section, rounds_section
 from codexlab.report.browser import browser_data
 from codexlab.report.datasets import STAGES, browser_rows
 from codexlab.report.figures import Figure
@@ -33,6 +34,7 @@ VIEWS = {
     "compare": View(
         "Comparisons", "Codex-S gains 6.5 points of pass@1 over Codex, and 15.1 of pass@100.", comparison_table
     ),
+    "study arms": ARMS_VIEW,
     **STUDIES,
     **PROBES,
     "scaling fit": FIT_VIEW,
@@ -71,7 +73,11 @@ def write_page(outputs: Sequence[Finished], folder: Path, summary: Row | None, p
     """`summary` is a recipe's. Return the number of figures."""
     import jinja2
 
-    sections = [section for section in _sections(outputs) if section.parts]
+    finding = (summary or {}).get("finding")  # an earlier release's summary has none, and no rounds
+    rounds = (summary or {}).get("rounds", [])
+    sections = [finding_section(finding)] if finding else []
+    sections += [rounds_section(rounds, finding)] if len(rounds) > 1 else []
+    sections += [section for section in _sections(outputs) if section.parts]
     sections += [Section("Sizes", "", [Part("", [scale_table(summary["sizes"])])])] if summary else []
     browsable = [each for each in outputs if each.stage in GRADED]
     datasets = [each for each in outputs if each.stage in STAGES]
@@ -92,6 +98,7 @@ def write_page(outputs: Sequence[Finished], folder: Path, summary: Row | None, p
         figures.mkdir()
         text = environment.get_template("page.html").generate(
             description=summary["description"] if summary else "",
+            sentences=finding["sentences"] if finding else [],
             sections=sections,
             draw=draw,
             runs=[each.name for each in browsable],

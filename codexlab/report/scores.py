@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Iterator, Sequence
 
+from codexlab.eval.grading import GradeConfig
 from codexlab.eval.scores import pass_at_k_curve
 from codexlab.eval.studies.temperature import temperature_curves
 from codexlab.io.jsonl import Row
@@ -41,10 +42,18 @@ def scores_section(graded: Sequence[Finished]) -> Section:
         for benchmark, runs in by_benchmark.items()
         for start in range(0, len(runs), _RUNS_A_FIGURE)
     ]
-    parts = [Part("", [scores_table([(run.name, run.counts) for run in graded])])]
+    parts = [Part("", [scores_table([(run.name, _as_asked(run)) for run in graded])])]
     parts += [Part("", [_table_1()] if "HumanEval" in by_benchmark else [], figures)]
     parts += [Part(run.name, [table]) for run in graded if (table := breakdown_table(run.counts))]
     return Section("Scores", "", [*parts, Part("Protocol", [_protocol_table(graded)])])
+
+
+def _as_asked(run: Finished) -> Row:
+    """Without the notes on a k that is only there by default."""
+    scores = run.counts
+    if run.manifest.get("config", {}).get("k") == list(GradeConfig.k):
+        scores["notes"] = [note for note in scores["notes"] if not note.startswith("pass@")]
+    return scores
 
 
 def temperature_studies(graded: Sequence[Finished]) -> Iterator[tuple[str, Row]]:

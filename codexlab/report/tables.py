@@ -1,5 +1,6 @@
 """The tables that the terminal and the page both show."""
 
+import collections
 import dataclasses
 import re
 from collections.abc import Mapping, Sequence
@@ -76,7 +77,11 @@ def scores_table(named_scores: Sequence[tuple[str, Row]]) -> Table:
         ]
         for name, scores in named_scores
     ]
-    notes = dict.fromkeys(note for _, scores in named_scores for note in scores["notes"])
+    noted = collections.defaultdict(list)
+    for name, scores in named_scores:
+        for note in scores["notes"]:
+            noted[note].append(name)
+    notes = [note if len(runs) == len(named_scores) else f"{', '.join(runs)}: {note}" for note, runs in noted.items()]
     return Table(["model", "problems", "samples", "T", *columns], rows, [BRACKETS, *notes])
 
 

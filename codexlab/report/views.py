@@ -30,6 +30,7 @@ class Part:
     tables: Sequence[Table] = ()
     figures: Sequence[Figure] = ()
     source: str = ""  # the folder
+    examples: Sequence[Row] = ()  # problems that turned from failing to passing
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,12 +1,19 @@
 import dataclasses
+import functools
 import itertools
+import json
+import shutil
 import statistics
+import types
+from pathlib import Path
 
 import pytest
 
 import codexlab
 from codexlab import CodexlabError
 from codexlab.eval.studies.estimator import expected_plug_in
+from codexlab.problems.sample import Completion
+from codexlab.sampling.sources import LocalModel
 
 
 def test_the_best_temperature_grows_with_k(graded_counts, tmp_path):
@@ -63,3 +70,35 @@ def test_bleu_takes_the_body_of_a_whole_program(humaneval, write_rows, tmp_path,
     verdicts = write_rows("verdicts.jsonl", [{"task_id": "HumanEval/23", "solution": program, "passed": True}])
     printed = cli("study", "bleu", verdicts, "--out", tmp_path / "study")[1]
     assert "100.0, over 1" in printed and "there are none" in printed
+
+
+def test_arms_are_paired_on_every_set_and_repeats_are_averaged(
+    model_folder, humaneval, write_rows, tmp_path, cli, monkeypatch
+):
+    def complete(model, requests, on_finish):
+        for each in requests:
+            passes = {"weak": 0, "seed0": 2, "seed1": 4}[model.name] * (each.name != "0")
+            texts = (humaneval[23].canonical_solution * (number < passes) for number in each.numbers)
+            yield [Completion(text, 1, -1.0, -1.0, "eos") for text in texts]
+
+    monkeypatch.setattr(
+        LocalModel,
+        "sampler",
+        lambda self, _: types.SimpleNamespace(complete=functools.partial(complete, Path(self._name))),
+    )
+    weak, *seeds = (shutil.copytree(model_folder, tmp_path / name) for name in ("weak", "seed0", "seed1"))
+    rows = [humaneval[23].to_row() | {"task_id": str(number)} for number in range(4)]
+    sets = f"[{write_rows('four.jsonl', rows)}, {write_rows('two.jsonl', rows[:2])}]"
+    command = ["study", "arms", weak, *(f"tuned={each}" for each in seeds), "--problems", sets, "-n", "4"]
+    status, printed, _ = cli(*command, "--out", tmp_path / "out")
+    four, two = json.loads((tmp_path / "out/arms.json").read_text())["sets"]
+    tuned = four["arms"]["tuned"]
+    assert (status, tuned["pass@1"]["repeats"], tuned["solved"]) == (0, [0.375, 0.75], 3)
+    assert tuned["pass@1"]["over"]["weak"] == {"value": 0.5625, "interval": [0.1875, 0.75]}
+    assert (two["arms"]["tuned"]["pass@1"]["value"], two["arms"]["weak"]["empty"]) == (0.375, 1)
+    assert "+56.2 [+18.8, +75.0]" in printed and "37.5%, 75.0%" in printed
+    assert (
+        "Gain on four.jsonl"
+        in (codexlab.write_report(tmp_path / "out", tmp_path / "page").out / "report.html").read_text()
+    )
+    assert "Did you mean 'tuned'" in cli(*command, "--against", "tund", "--out", tmp_path / "out")[2]
