@@ -119,13 +119,16 @@ def fit_chinchilla(points: Sequence[Point], computes: Sequence[float] = ()) -> R
 
 
 def _resamples(logs: Logs) -> list[object]:
-    """Sizes and budgets are drawn with replacement, each with its seeds. A draw that cannot be fitted is redrawn."""
+    """Sizes and budgets are drawn with replacement, each with all its seeds: drawing those too would count them twice.
+
+    A draw that cannot be fitted is redrawn.
+    """
     generator = np.random.default_rng(0)
     cells = [np.flatnonzero(logs.cells == cell) for cell in range(logs.cells.max() + 1)]
     draws: list[object] = []
     while len(draws) < RESAMPLES:
         chosen = generator.integers(len(cells), size=len(cells))
-        rows = np.concatenate([generator.choice(cells[cell], len(cells[cell])) for cell in chosen])
+        rows = np.concatenate([cells[cell] for cell in chosen])
         if min(len(set(logs.sizes[rows])), len(set(logs.tokens[rows]))) >= 3 and len(set(chosen)) >= len(_NAMES):
             draws.append(rows)
     return draws
