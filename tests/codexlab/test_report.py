@@ -83,6 +83,7 @@ def test_a_reproduction_of_every_study_ends_in_one_page(model_folder, corpus, tm
     steps = {
         "eval": f"evaluate {model} -n 2 --limit 2 --temperature 0.2 0.8",
         "difference": "compare {out}/eval/t0.2 {out}/eval/t0.8",
+        "arms": f"study arms first={model_folder} second={model} -n 1 --limit 1",
         "ranking": "rank {out}/eval/t0.8 --pick mean_logprob",
         "bleu": "study bleu {out}/eval/t0.8",
         "estimator": "study estimator {out}/eval/t0.8",
