@@ -94,7 +94,7 @@ def fit_with_irreducible_loss(points: Sequence[Point]) -> Row | None:
     best, (shares, _, alphas) = fit_curve(predict, logs, starts, ([0, -300, 0], [2, 300, 3]))
     share, level, alpha = best.tolist()
     return {
-        "e": share * lowest,
+        "e": round(share, 12) * lowest,  # the optimiser stops just short of its bound
         "a": bounded_exp(level + alpha * middle),
         "alpha": alpha,
         "r2": r_squared(logs.losses, predict(best)),
