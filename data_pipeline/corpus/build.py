@@ -43,7 +43,7 @@ def build_corpus(
     Args:
         sources: Folders; .py files; tar and zip archives; JSON Lines, Parquet and Arrow files; git URLs;
             pypi:NAME[==VERSION]; hf:NAME for a Hub dataset; a .txt file that lists any of these; builtin:stdlib for
-            this Python's standard library; builtin:pypi for a pinned list of projects; builtin:chains.
+            this Python's standard library; builtin:pypi and builtin:releases for pinned projects; builtin:chains.
         out: The folder for train/, heldout/ and dropped.jsonl.
         config: The steps' thresholds, and where shards run.
         overwrite: Replace output that was made from other settings or inputs.

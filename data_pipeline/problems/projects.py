@@ -16,7 +16,7 @@ from packaging.utils import canonicalize_name
 
 from codexlab.data_pipeline.corpus.sources import git
 from codexlab.data_pipeline.corpus.sources.archives import ARCHIVE_SUFFIX, archive_members, is_archive_url
-from codexlab.data_pipeline.corpus.sources.planning import listed_sources
+from codexlab.data_pipeline.corpus.sources.planning import RELEASES, listed_sources
 from codexlab.data_pipeline.corpus.sources.retries import TransientError, is_transient
 from codexlab.data_pipeline.corpus.sources.trees import Member, safe_path
 from codexlab.io.errors import CodexlabError, first_line, require
@@ -125,9 +125,8 @@ def _listed(name: str) -> Iterator[tuple[str, bool]]:
     """Each project that the name stands for, and whether its tests are worth running."""
     if name == _EVERYTHING:
         traced = [each for file in ("traced.txt", "projects.txt") for each in listed_sources(str(_LISTS / file))]
-        mined = [*listed_sources(str(_LISTS / "mined.txt")), *listed_sources("builtin:pypi")]
-        releases = {each.partition("==")[0].removeprefix("pypi:"): each for each in reversed([*traced, *mined])}
-        yield from ((each, each in traced) for each in [*traced, *mined] if each in releases.values())
+        releases = {each.partition("==")[0].removeprefix("pypi:"): each for each in listed_sources(RELEASES)}
+        yield from ((each, each in traced) for each in releases.values())
         yield from ((each, False) for each in [STDLIB, *_installed_modules(without=releases)])
     elif name == _INSTALLED:
         yield from ((each, False) for each in _installed_modules(without=()))

@@ -27,7 +27,9 @@ from codexlab.outputs.manifest import visible_files, written_in
 from codexlab.problems.chains import training_chain_files
 from codexlab.settings.loading import PACKAGED
 
-_BUILT_IN = ("builtin:stdlib", "builtin:pypi", "builtin:chains")
+RELEASES = "builtin:releases"
+_RELEASE_LISTS = ("problems/traced.txt", "problems/projects.txt", "problems/mined.txt", "corpus/pypi.txt")
+_BUILT_IN = ("builtin:stdlib", "builtin:pypi", RELEASES, "builtin:chains")
 _NOT_STDLIB = {"site-packages", "dist-packages", "test", "tests", "idle_test"}
 _LOOKUPS_AT_ONCE = 8
 _LONGEST_LIST = 100_000_000  # characters
@@ -86,6 +88,11 @@ def local_sources(sources: Sequence[str]) -> list[str]:
 
 def listed_sources(source: str) -> list[str]:
     """A .txt file stands for the sources on its lines."""
+    if source == RELEASES:
+        first: dict[str, str] = {}
+        for each in (each for name in _RELEASE_LISTS for each in listed_sources(str(PACKAGED / name))):
+            first.setdefault(each.partition("==")[0], each)
+        return list(first.values())
     path = PACKAGED / "corpus" / "pypi.txt" if source == "builtin:pypi" else Path(source).expanduser()
     if path.suffix.lower() != ".txt" or not path.is_file():
         return [source]

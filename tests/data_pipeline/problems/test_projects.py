@@ -8,6 +8,7 @@ import zipfile
 import pytest
 
 import codexlab
+from codexlab.data_pipeline.corpus.sources.planning import listed_sources
 from codexlab.data_pipeline.corpus.sources.trees import Member
 from codexlab.data_pipeline.problems.projects import find_projects, unpack
 from codexlab.data_pipeline.problems.tracing.declarations import Declarations
@@ -128,6 +129,7 @@ def test_everything_names_each_project_once(monkeypatch):
     releases = [each for each in projects if each.is_fetched]
     assert len({each.name.partition("==")[0] for each in releases}) == len(releases) > 150
     assert all("==" in each.asked_for for each in releases)
+    assert [each.asked_for for each in releases] == listed_sources("builtin:releases")
     runs_tests = {each.name.partition("==")[0]: each.runs_tests for each in projects}
     assert [runs_tests[name] for name in ("pypi:toolz", "pypi:django", "builtin:stdlib", "module:scipy")] == [
         True,
