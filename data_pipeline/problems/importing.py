@@ -91,7 +91,7 @@ def _warn_of_mbpp_plus(folder: Path) -> None:
     if count := sum(mbpp_number(row["task_id"]) in ALSO_IN_MBPP_PLUS for _, row in read_jsonl(folder / PROBLEMS)):
         warn(
             f"{count:,} of these problems lie outside MBPP's test split, but MBPP+ scores on them. "
-            "If you will use MBPP+, leave them out with --benchmarks humaneval,mbpp+."
+            "If you will use MBPP+, leave them out with --benchmarks '[humaneval, mbpp+]'."
         )
 
 

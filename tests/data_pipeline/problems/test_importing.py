@@ -169,7 +169,9 @@ def test_tasks_of_mbpp_plus_draw_a_warning_and_are_screened_by_number(write_rows
 
     path = write_rows("mbpp.jsonl", [task(602, "Add it."), task(601, "Add more.")])
     assert codexlab.import_problems(path, tmp_path / "warned").counts["kept"] == 2
-    assert "1 of these problems lie outside MBPP's test split" in capsys.readouterr().err
+    warning = capsys.readouterr().err
+    assert "1 of these problems lie outside MBPP's test split" in warning
+    assert "--benchmarks '[humaneval, mbpp+]'" in warning
     plus = write_rows("plus.jsonl", [task(602, "In other words.") | {"test": "assert f602(1) == 603"}])
     out = codexlab.import_problems(path, tmp_path / "screened", codexlab.ImportConfig(benchmarks=(str(plus),))).out
     assert [(row["task_id"], row["reason"]) for row in read_rows(out / "dropped.jsonl")] == [("MBPP/602", "benchmark")]
