@@ -1,6 +1,7 @@
 """`reproduce`: the commands behind a published figure, run in turn."""
 
 import dataclasses
+import json
 import re
 import shlex
 from collections.abc import Callable
@@ -19,13 +20,16 @@ class Reproduction:
 
     Attributes:
         description: Shown at the start.
-        steps: codexlab's commands, in which {out} stands for --out and {samples} for --samples. No shell reads them.
+        steps: codexlab's commands, in which {out}, {samples} and {mbpp} stand for those flags. No shell reads them.
+            In a list, put such an item in double quotes.
         samples: Published samples, which codexlab does not ship.
+        mbpp: MBPP's file with all its splits, from google-research's repository.
     """
 
     description: str = ""
     steps: tuple[str, ...]
     samples: str | None = None
+    mbpp: str = "mbpp.jsonl"
 
 
 def reproducer(run_command: Callable[[list[str]], None]) -> Callable[..., Row]:
@@ -38,6 +42,10 @@ def reproducer(run_command: Callable[[list[str]], None]) -> Callable[..., Row]:
             dry_run: Only list the commands.
         """
         steps = _steps(config, Path(out))
+        require(
+            dry_run or "{mbpp}" not in "".join(config.steps) or Path(config.mbpp).is_file(),
+            f"{config.mbpp} is not a file. Download mbpp/mbpp.jsonl from google-research's repository, and pass --mbpp.",
+        )
         say(config.description.strip())
         for number, arguments in enumerate([] if dry_run else steps, start=1):
             say(f"\n[{number}/{len(steps)}] codexlab {shlex.join(arguments)}")
@@ -56,7 +64,11 @@ def _steps(config: Reproduction, out: Path) -> list[list[str]]:
         commands = [shlex.split(step) for step in config.steps]
     except ValueError as error:
         raise CodexlabError(f"A step is not a valid command line ({error}). Check its quotes.") from None
-    values = {"{out}": str(out), "{samples}": config.samples or ""}
-    return [
-        [re.sub(r"\{out\}|\{samples\}", lambda found: values[found[0]], word) for word in each] for each in commands
-    ]
+    values = {"{out}": str(out), "{samples}": config.samples or "", "{mbpp}": config.mbpp}
+    return [[_filled(word, values) for word in each] for each in commands]
+
+
+def _filled(word: str, values: dict[str, str]) -> str:
+    if word.startswith("["):  # a list is read as YAML, and a path may hold a quote
+        values = {name: json.dumps(value, ensure_ascii=False)[1:-1] for name, value in values.items()}
+    return re.sub("|".join(map(re.escape, values)), lambda found: values[found[0]], word)

@@ -125,6 +125,21 @@ def test_packaged_reproductions_are_valid_commands(cli, name, monkeypatch):
     assert len(calls) == len(listed) and all("a folder" in each["out"] for each in calls)
 
 
+def test_a_reproduction_asks_for_mbpp_before_its_first_step(cli, tmp_path):
+    steps = ["problems chains --count 1 --out {out}/chains", "problems import {mbpp} --out {out}/mbpp"]
+    config = tmp_path / "steps.yaml"
+    config.write_text(json.dumps({"steps": steps}))
+    status, _, error = cli("reproduce", config, "--out", tmp_path / "out")
+    assert status != 0 and "pass --mbpp" in error and not (tmp_path / "out").exists()
+
+
+def test_a_path_in_a_reproductions_list_stays_one_item(cli, tmp_path):
+    config, path = tmp_path / "steps.yaml", 'a "b", [c]/mbpp.jsonl'
+    config.write_text(json.dumps({"steps": ["""run smoke --problems.files '["{mbpp}:train"]' --out {out}"""]}))
+    listed = cli("reproduce", config, "--mbpp", path, "--out", "out", "--dry_run")[1]
+    assert json.loads(shlex.split(listed)[4]) == [f"{path}:train"]
+
+
 def test_the_help_names_every_benchmark(cli, capsys):
     with pytest.raises(SystemExit):
         cli("evaluate", "--help")
