@@ -44,7 +44,7 @@ def reproducer(run_command: Callable[[list[str]], None]) -> Callable[..., Row]:
         steps = _steps(config, Path(out))
         require(
             dry_run or "{mbpp}" not in "".join(config.steps) or Path(config.mbpp).is_file(),
-            f"{config.mbpp} is not a file. Download mbpp/mbpp.jsonl from google-research's repository, and pass --mbpp.",
+            f"{config.mbpp} is not a file. Get mbpp/mbpp.jsonl from google-research's repository, and pass --mbpp.",
         )
         say(config.description.strip())
         for number, arguments in enumerate([] if dry_run else steps, start=1):
