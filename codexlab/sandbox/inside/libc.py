@@ -1,14 +1,15 @@
-"""System calls that Python does not wrap."""
+"""System calls that Python does not wrap, or not in every build."""
 
 import ctypes
 import os
 from typing import Any
 
+_MFD_CLOEXEC = 1
 _LIBC = ctypes.CDLL(None, use_errno=True)
 # Looked up once, instead of in every forked child.
 _FUNCTIONS = {
     name: getattr(_LIBC, name)
-    for name in ("capget", "capset", "mount", "prctl", "sem_init", "syscall", "umount2", "unshare")
+    for name in ("capget", "capset", "memfd_create", "mount", "prctl", "sem_init", "syscall", "umount2", "unshare")
 }
 
 
@@ -23,3 +24,7 @@ def call(name: str, *arguments: Any) -> int:
 
 def prctl(option: int, second: Any = 0, third: Any = 0) -> int:
     return call("prctl", option, second, third, 0, 0)
+
+
+def memory_file() -> int:
+    return call("memfd_create", b"stream", _MFD_CLOEXEC)

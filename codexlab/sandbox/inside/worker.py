@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from . import landlock, processes, programs, seccomp, suites
 from .instrumenting import compiled_tests
-from .libc import prctl
+from .libc import memory_file, prctl
 from .privileges import Identity
 from .report import Report
 from .scratch import FolderScratch, MountedScratch, Scratch
@@ -79,7 +79,7 @@ class Worker:
         self._renew_scratch()
         self.limits |= {name: seconds * job.get("time_factor", 1) for name, seconds in self.time_limits.items()}
         has_streams = "stdin" in job
-        stdin, stdout = (os.memfd_create(name) if has_streams else os.open(os.devnull, os.O_RDWR) for name in "io")
+        stdin, stdout = (memory_file() if has_streams else os.open(os.devnull, os.O_RDWR) for _ in range(2))
         report = Report()
         with open(stdin, "wb") as given, open(stdout, "rb") as printed:
             if has_streams:
