@@ -20,7 +20,7 @@ class Prefix:
     state: Any
 
 
-@dataclasses.dataclass(eq=False)
+@dataclasses.dataclass(eq=False, slots=True)
 class Branch:
     """The tokens after a prefix. `state` starts as that of the branch it grew from; the decoder updates it."""
 

@@ -4,13 +4,16 @@ import codecs
 import collections
 import dataclasses
 import math
+import operator
 import random
+import re
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import torch
 
 from codexlab.io.errors import require
+from codexlab.io.garbage import few_collections
 from codexlab.models.kernels.transfer import to_device
 from codexlab.problems.prompts import Prompt
 from codexlab.problems.sample import PROMPT_TOO_LONG, Completion, FinishReason
@@ -35,11 +38,14 @@ class _Job:
     request: Request
     prompt: Prompt
     stops: list[bytes]
+    any_stop: re.Pattern[bytes]
+    longest_stop: int
+    most_tokens: int
     waiting: range  # the numbers of the samples that have not started
     finished: dict[int, Completion] = dataclasses.field(default_factory=dict)
 
 
-@dataclasses.dataclass(eq=False)
+@dataclasses.dataclass(eq=False, slots=True)
 class _Group:
     """Samples that have drawn the same tokens so far."""
 
@@ -61,6 +67,7 @@ class Scheduler:
         self._capacity = capacity
         (self._temperature,) = temperatures(config)
         self._newest: Branch | None = None
+        self._drawing = 0  # samples that have started and not finished
 
     def run(self, requests: Iterable[Request], on_finish: Callable[[int], None]) -> Iterator[list[Completion]]:
         upcoming = (self._job(position, request) for position, request in enumerate(requests))
@@ -69,9 +76,10 @@ class Scheduler:
         while True:
             admitted = self._admit(jobs, upcoming, groups, on_finish)
             if groups or admitted:
-                before = _samples_in(groups) + _samples_in(admitted)
-                groups = sorted(self._advance(groups, admitted), key=lambda group: group.job.position)
-                on_finish(before - _samples_in(groups))
+                before = self._drawing
+                with few_collections():
+                    groups = sorted(self._advance(groups, admitted), key=operator.attrgetter("job.position"))
+                on_finish(before - self._drawing)
             elif not jobs:
                 return
             while jobs and len(jobs[0].finished) == len(jobs[0].request.numbers):
@@ -98,7 +106,11 @@ class Scheduler:
 
     def _job(self, position: int, request: Request) -> _Job:
         stops = list(map(str.encode, request.stops))
-        return _Job(position, request, request.prompt(self._codec), stops, request.numbers)
+        any_stop = re.compile(b"|".join(map(re.escape, stops)) or b"(?!)")
+        longest_stop = max(map(len, stops), default=0)
+        prompt = request.prompt(self._codec)
+        most_tokens = min(self._config.max_new_tokens, self._capacity.context - len(prompt.ids))
+        return _Job(position, request, prompt, stops, any_stop, longest_stop, most_tokens, request.numbers)
 
     def _admit(
         self,
@@ -108,10 +120,14 @@ class Scheduler:
         on_finish: Callable[[int], None],
     ) -> list[_Group]:
         capacity = self._capacity
-        room = capacity.samples - _samples_in(live)
+        if len(live) >= capacity.rows:
+            return []
         prompt_tokens = sum(len(prefix.ids) for prefix in {group.branch.prefix for group in live})
         admitted: list[_Group] = []
-        while len(live) + len(admitted) < capacity.rows:
+        # The new samples may all part at once, and those without a row would be carried through every step.
+        enough = self._drawing + capacity.rows - len(live)
+        while self._drawing < enough:
+            room = capacity.samples - self._drawing
             if not jobs or not jobs[-1].waiting:
                 job = next(upcoming, None) if prompt_tokens <= capacity.prompt_tokens else None
                 if job is None:
@@ -133,7 +149,7 @@ class Scheduler:
             generators = {number: job.request.generator(self._config.seed, number) for number in job.waiting[:room]}
             admitted.append(_Group(job, self._newest, generators))
             job.waiting = job.waiting[room:]
-            room = room - len(generators)
+            self._drawing += len(generators)
         return admitted
 
     def _advance(self, live: list[_Group], admitted: list[_Group]) -> list[_Group]:
@@ -160,13 +176,16 @@ class Scheduler:
         ).tolist()
         require(math.isfinite(sum(logprobs)), "The model's output is not finite. Check its weights and --precision.")
 
-        members = (member for group in groups for member in group.generators.items())
-        choices: dict[tuple[int, int, float], dict[int, random.Random]] = {}
-        for row, token, logprob, (number, generator) in zip(rows, tokens, logprobs, members, strict=True):
-            choices.setdefault((row, int(token), logprob), {})[number] = generator
-        children = (
-            self._extend(groups[row], token, logprob, alike) for (row, token, logprob), alike in choices.items()
-        )
+        draws = zip(map(int, tokens), logprobs, strict=True)
+        children = []
+        for group in groups:
+            if len(group.generators) == 1:  # as most are
+                children.append(self._extend(group, *next(draws), group.generators))
+                continue
+            choices: dict[tuple[int, float], dict[int, random.Random]] = {}
+            for number, generator in group.generators.items():
+                choices.setdefault(next(draws), {})[number] = generator
+            children += [self._extend(group, *choice, alike) for choice, alike in choices.items()]
         return [*waiting.values(), *filter(None, children)]
 
     def _heal_tokens(self, groups: list[_Group], logits: torch.Tensor) -> None:
@@ -189,21 +208,17 @@ class Scheduler:
         logprob = parent.logprob + logprob
         text = parent.text if token in self._end_ids else parent.text + self._codec.token_bytes[token]
         start = len(job.prompt.healing)
-        found = (text.find(stop, max(start, len(parent.text) - len(stop))) for stop in job.stops)
-        end = min((index for index in found if index >= 0), default=None)
+        stop = job.any_stop.search(text, max(start, len(parent.text) - job.longest_stop))
         reason: FinishReason
-        if end is not None:
+        if stop:
             reason = "stop"
         elif token in self._end_ids:
             reason = "eos"
-        elif len(tokens) >= min(self._config.max_new_tokens, self._capacity.context - len(job.prompt.ids)):
+        elif len(tokens) >= job.most_tokens:
             reason = "length"
         else:
             return _Group(job, Branch(branch.prefix, tokens, branch.state), members, text, logprob)
-        body = text[start:end].decode(errors="replace")
+        body = text[start : stop.start() if stop else None].decode(errors="replace")
         job.finished |= dict.fromkeys(members, Completion(body, len(tokens), logprob, logprob / len(tokens), reason))
+        self._drawing -= len(members)
         return None
-
-
-def _samples_in(groups: list[_Group]) -> int:
-    return sum(len(group.generators) for group in groups)

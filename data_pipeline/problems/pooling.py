@@ -1,8 +1,6 @@
 """From each project's drafts to shards of work: a library's function is made once, from all projects' calls of it."""
 
-import contextlib
 import functools
-import gc
 import json
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,6 +13,7 @@ from codexlab.data_pipeline.problems.lifting.known_calls import MOST_CALLS
 from codexlab.data_pipeline.problems.strengthening.making import make_shard
 from codexlab.distributed.executors.task import Task, task_folder
 from codexlab.io.files import atomic_text, write_json
+from codexlab.io.garbage import few_collections
 from codexlab.io.jsonl import Row, read_jsonl, to_line
 from codexlab.outputs.fingerprints import unit_hash
 from codexlab.problems.problem import TaskIds
@@ -31,22 +30,11 @@ _LATER_SETTINGS = ("heldout_fraction", "benchmarks", "contamination_share")
 def lift_codebases(read: Callable[[], Iterable[Codebase]], config: MineConfig, mines: bool, folder: Path) -> None:
     """One project's task, or one corpus shard's."""
     sources = set()
-    with _few_collections(), atomic_text(folder / _OWN) as own, atomic_text(folder / _OF_LIBRARIES) as of_libraries:
+    with few_collections(), atomic_text(folder / _OWN) as own, atomic_text(folder / _OF_LIBRARIES) as of_libraries:
         for row in (row for codebase in read() for row in draft_rows(codebase, config, mines)):
             sources |= {row["source"]} if row["is_own"] else set()
             (own if row["is_own"] else of_libraries).write(to_line(row))
     write_json(folder / SOURCES, {"sources": sorted(sources)})
-
-
-@contextlib.contextmanager
-def _few_collections() -> Iterator[None]:
-    """Or the collector would walk the syntax trees again and again."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(200_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
 
 
 def pooled_rows(folders: Sequence[Path]) -> Iterator[Row]:

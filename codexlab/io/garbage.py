@@ -1,0 +1,16 @@
+"""Python's garbage collector, during work that holds very many small objects."""
+
+import contextlib
+import gc
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def few_collections() -> Iterator[None]:
+    """Or the collector would walk the same objects again and again."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
