@@ -34,17 +34,20 @@ class LoopConfig:
             failure rate, so that easy problems do not swamp hard ones.
         mastered: A problem that has passed at this rate is not sampled again.
         limit: Sample only this many problems in a round: those that have failed least so far.
+        rate_fraction: These rounds' learning rate, as a share of the first one's. Their data is little and mostly
+            known, and at the full rate the model forgets the rest.
     """
 
     solutions: int = 4
     mastered: float = 0.75
     limit: int | None = None
+    rate_fraction: float = 0.2
 
     def __post_init__(self) -> None:
         require_at_least(self, 0, "solutions")
         require_at_least(self, 1, "limit")
         require_fraction(self, "mastered")
-        require_positive(self, "mastered")
+        require_positive(self, "mastered", "rate_fraction")
 
 
 class History:

@@ -30,7 +30,15 @@ from codexlab.recipes.checks import check_inputs
 from codexlab.recipes.config import Recipe, load_recipe
 from codexlab.recipes.finding import Scored, find
 from codexlab.recipes.rounds import LoopConfig, choose_problems, gather_solutions
-from codexlab.recipes.sections import CHAINS, filter_settings, import_settings, sandboxed, screened, unseen_chains
+from codexlab.recipes.sections import (
+    CHAINS,
+    filter_settings,
+    import_settings,
+    later_training,
+    sandboxed,
+    screened,
+    unseen_chains,
+)
 from codexlab.recipes.summary import summarise
 from codexlab.report.outputs import find_finished
 from codexlab.report.page import REPORT_FILES, write_page
@@ -167,7 +175,7 @@ class _Run:
             if not trained["references"]:
                 warn(f"the rounds end after {number - 1}: no problem is solved. Raise --filter.n or --codex_s.epochs.")
                 return
-            self._train(name, "codex-s", recipe.codex_s, latest, data)
+            self._train(name, "codex-s", later_training(recipe, self.counts["codex-s"]["learning_rate"]), latest, data)
             found = {"sampled": sampled, "solved": trained["references"]}
             self.rounds.append({"round": number, "model": name, "started_from": latest, **found, **trained})
 

@@ -11,6 +11,7 @@ from codexlab.problems.problem import HELDOUT
 from codexlab.recipes.config import Recipe
 from codexlab.sandbox.config import SandboxConfig
 from codexlab.settings.identity import shared_settings
+from codexlab.train.config import TrainingSettings
 
 CHAINS = "chains"  # in evaluation.also
 Sandboxed = TypeVar("Sandboxed", bound=SandboxConfig)
@@ -51,6 +52,11 @@ def filter_settings(recipe: Recipe, round_number: int) -> FilterConfig:
         settings |= {"server": None, "tokenizer": None, "samples_per_request": 1, "chat": recipe.codex_s.chat}
         settings["seed"] += round_number - 1
     return FilterConfig(**settings)
+
+
+def later_training(recipe: Recipe, first_rate: float) -> TrainingSettings:
+    optim = dataclasses.replace(recipe.codex_s.optim, learning_rate=first_rate * recipe.loop.rate_fraction)
+    return dataclasses.replace(recipe.codex_s, optim=optim)
 
 
 def unseen_chains(recipe: Recipe) -> ChainsConfig:
