@@ -11,7 +11,7 @@ from codexlab.eval.pass_rate_filter import PASS_RATES, FilterConfig, with_soluti
 from codexlab.eval.repeatability import Reruns
 from codexlab.eval.samples import read_samples
 from codexlab.io.jsonl import read_jsonl
-from codexlab.outputs.fingerprints import digest, file_digest
+from codexlab.outputs.fingerprints import digest, file_digest, unit_hash
 from codexlab.outputs.folder import Output, Result
 from codexlab.problems.candidate import Dropped
 from codexlab.problems.dataset import write_problems
@@ -92,8 +92,8 @@ def _chosen(problems: Sequence[Problem], history: History, config: LoopConfig) -
             yield Dropped(task_id, "mastered", f"{history.pass_rates[task_id]:g}")
         else:
             wanted.append(problem)
-    # Among equals, a short reference is the likelier to be reached.
-    likeliest = sorted(wanted, key=lambda each: (history.failures[each.task_id], len(each.canonical_solution)))
+    # Among equals by lot: a round on short references alone makes the model worse at long ones.
+    likeliest = sorted(wanted, key=lambda each: (history.failures[each.task_id], unit_hash(each.task_id)))
     within = {each.task_id for each in likeliest[: config.limit]}
     yield from (each if each.task_id in within else Dropped(each.task_id, "over_limit") for each in wanted)
 

@@ -23,7 +23,7 @@ problems:
     - module:networkx.utils
   # Short functions, since the samples are short.
   tracing: {max_prompt_characters: 500, max_solution_characters: 160, heldout_fraction: 0, mine: false}
-  chains: {count: 120, max_steps: 3}
+  chains: {count: 160, max_steps: 3}
 
 # This model solves too little to filter for itself. It learns from every reference first, and filters in round 2.
 unfiltered: true

@@ -110,6 +110,7 @@ def test_a_round_trains_the_last_model_on_references_and_on_distinct_solutions_o
     assert solutions(result.out / "round-3/data") == [*references, *own]
     trained = result.counts["stages"]["round-3/codex-s"]
     assert (trained["started_from"], trained["train_sequences"]) == (result.counts["models"]["round-2"], 6)
+    assert trained["learning_rate"] == pytest.approx(0.2 * result.counts["stages"]["codex-s"]["learning_rate"])
     figures = [[each[key] for key in ("sampled", "solved", "own_solutions")] for each in result.counts["rounds"]]
     assert figures == [[5, 2, 0], [3, 2, 1], [3, 3, 3]]
 
@@ -155,12 +156,8 @@ def test_an_unfiltered_first_round_learns_every_reference_and_a_limit_takes_the_
     overrides = {"loop.limit": 2, "evaluation.also": ["heldout"], "evaluation.limit": 1}
     result = loop("unfiltered", unfiltered=True, rounds=3, **overrides)
     assert [name for name, _ in solutions(result.out / "unfiltered")] == TAUGHT and not (result.out / "filter").exists()
-    assert [each for each in loop.asked if each[1] in TAUGHT] == [
-        (1, "easy"),
-        (1, "medium"),
-        (2, "hard"),
-        (2, "hopeless"),
-    ]
+    second, third = ([name for skill, name in loop.asked if skill == each and name in TAUGHT] for each in (1, 2))
+    assert (second, third) == (["hard", "hopeless"], ["easy", "medium"])
     assert (3, "unseen") in loop.asked
     assert [each["verdict"] for each in result.counts["finding"]["sets"]] == ["unclear", "unclear"]
     assert "On held-out projects, Codex-S (0.0% pass@1) is within noise of" in describe_run(result)
