@@ -144,6 +144,8 @@ class Output:
                 self._leave_unfinished()
         finally:
             os.close(self._lock)
+        if self.reused and not error:  # known only now, since a stage may redo its files
+            say(f"  {self.path} is already finished")
         if isinstance(error, Exception) and not isinstance(error, CodexlabError) and is_disk_full(error):
             raise DiskFullError(
                 f"The disk is full, or cannot be written ({first_line(error)}). Free some space for {self.path} and "
@@ -278,7 +280,6 @@ class Output:
             self._record["revision"] = REVISION
             self._begin(self._own.existing())
         else:
-            say(f"  {self.path} is already finished")
             for fault in faults:
                 warn(f"{self.path} is from an earlier codexlab, which {fault}. Pass --overwrite to make it again.")
             self.reused = Result(self.path, as_stored(earlier["counts"]), reused=True)

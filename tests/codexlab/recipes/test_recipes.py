@@ -125,7 +125,7 @@ def test_a_changed_setting_redoes_its_stage_only_when_asked(smoke, tmp_path):
     assert (copy / "codex-s/manifest.json").read_bytes() == (smoke.out / "codex-s/manifest.json").read_bytes()
 
 
-@pytest.mark.parametrize("name", ["gpt2", "quickstart"])
+@pytest.mark.parametrize("name", ["gpt2", "quickstart", "loop", "loop-gpu"])
 def test_the_other_recipes_run_when_cut_down(
     name, tiny_model, codec, corpus, humaneval, tiny_project, write_rows, tmp_path
 ):
@@ -143,12 +143,15 @@ def test_the_other_recipes_run_when_cut_down(
         "problems.files": [problems],
         **{f"{stage}.max_new_tokens": 2 for stage in ("filter", "evaluation")},
         **{f"{stage}.epochs": 1 for stage in ("codex_s", "codex_d")},
+        "problems.chains": None,
         "filter.n": 5,
         "evaluation.n": 2,
         "evaluation.limit": 2,
+        **({"rounds": 2} if name.startswith("loop") else {}),
+        **({"evaluation.also": [], "evaluation.models": ["base"]} if name == "loop-gpu" else {}),
     }
     summary = codexlab.run_recipe(codexlab.load_recipe(name, overrides), tmp_path / "run").counts
-    assert summary["stages"]["traced"]["kept"] > 0 and summary["stages"]["filter"]["kept"] == 1
+    assert summary["stages"]["traced"]["kept"] > 0 and summary["rounds"][-1]["solved"] == 1
     assert summary["stages"]["problems"]["dropped"] == {"duplicate": 2}
-    assert len(summary["scores"]) == {"gpt2": 6, "quickstart": 3}[name]
+    assert len(summary["scores"]) == {"gpt2": 6, "quickstart": 4, "loop": 3, "loop-gpu": 2}[name]
     assert {"size": "problems scored", "here": "2 (HumanEval)", "paper": "164 (HumanEval)"} in summary["sizes"]
