@@ -17,7 +17,7 @@ codex_s:
   batch_size: 32
   micro_batch_size: 16
   epochs: 2
-  optim: {learning_rate: 1e-4, warmup_steps: 20}
+  optim: {learning_rate: 5e-5, warmup_steps: 20}
   validation: {fraction: 0.02, keep: last}
 
 evaluation:

@@ -9,14 +9,14 @@ problems: {limit: 2000}
 
 unfiltered: true
 rounds: 3
-loop: {limit: 800}
+loop: {limit: 600}
 filter: {n: 16, max_new_tokens: 96}
 
 codex_s:
-  batch_size: 16
+  batch_size: 8
   micro_batch_size: 8
   epochs: 1
-  optim: {learning_rate: 2e-4, warmup_steps: 5}
+  optim: {learning_rate: 5e-5, warmup_steps: 5}
   validation: {fraction: 0.02, every_steps: 50, keep: last}
 
 evaluation:

@@ -12,7 +12,9 @@ steps:
   - run loop --problems.files {out}/mined --evaluation.models [] --out {out}/rounds
   - run loop --problems.files {out}/mined --evaluation.models [] --rounds 1 --codex_s.seed 1 --out {out}/seed-1
   - run loop --problems.files {out}/mined --evaluation.models [] --rounds 1 --codex_s.seed 2 --out {out}/seed-2
-  - run loop --problems.files {out}/mined --evaluation.models [] --rounds 1 --unfiltered false --out {out}/filtered
+  - >
+    run loop --problems.files {out}/rounds/unfiltered --evaluation.models [] --rounds 1 --unfiltered false
+    --filter.stop_at_first_pass --out {out}/filtered
   - >
     run loop --problems.files '["{out}/rounds/unfiltered", "{mbpp}"]' --problems.limit null --evaluation.models []
     --corpus.benchmarks '[humaneval, "{mbpp}:test"]' --rounds 1 --out {out}/with-mbpp
