@@ -55,7 +55,7 @@ class Cache:
             self._sweep()
             used = self.size - len(self._free) + count
             if 1.25 * used > self.size:  # or the next sweep would come too soon
-                self.grow(max(min(2 * used, self._budget + used - self._held), used + used // 16))
+                self._grow(max(min(2 * used, self._budget + used - self._held), used + used // 16))
         taken, self._free = self._free[:count], self._free[count:]
         return taken
 
@@ -81,7 +81,7 @@ class Cache:
             is_free[prefix.state] = False
         self._free = np.flatnonzero(is_free)
 
-    def grow(self, size: int) -> None:
+    def _grow(self, size: int) -> None:
         if size > self.size:
             self._free = np.concatenate([self._free, np.arange(self.size, size)])
             self.size = size

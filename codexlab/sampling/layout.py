@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from codexlab.models.kernels.tiles import Tiles
+from codexlab.models.kernels.attention import Tiles
 from codexlab.sampling.cache import Slots
 from codexlab.sampling.decoder import Branch, Prefix
 

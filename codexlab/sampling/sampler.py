@@ -32,7 +32,6 @@ _CPU_MEMORY_BYTES = 4 * 2**30
 _MOST_ROWS = {"cpu": 200, "cuda": 2048}  # larger batches multiply hardly faster
 _BYTES_A_LOGIT = {"cpu": 16, "cuda": 48}  # a GPU sorts them
 _ROWS_A_PROMPT = 100  # so that a larger n takes more time, not more memory
-_SLOTS_A_ROW = 256  # that a GPU starts with
 _SAMPLES_A_ROW = 8  # enough to fill the batch at low temperature, where most samples share their history
 
 
@@ -91,10 +90,7 @@ class Sampler:
             rows = max(1, min(int(0.3 * memory / logit_bytes), most_rows))
             samples = rows * _SAMPLES_A_ROW  # only this decoder can keep a fork waiting
             slots = int((0.8 * memory - rows * logit_bytes) / token_bytes)
-            cache = Cache(slots, min(config.max_new_tokens, context))
-            if model.device.type == "cuda":  # growing the pool moves it, and every graph must be captured again
-                cache.grow(min(slots // 2, rows * min(longest, _SLOTS_A_ROW)))
-            decoder = shared_prefix.SharedPrefixDecoder(model, rows, cache)
+            decoder = shared_prefix.SharedPrefixDecoder(model, rows, Cache(slots, min(config.max_new_tokens, context)))
         else:
             # Each row holds the prompt, and two copies while they are reordered.
             rows = samples = max(1, min(int(0.8 * memory / (2 * longest * token_bytes + logit_bytes)), most_rows))

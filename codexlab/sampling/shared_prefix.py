@@ -4,25 +4,21 @@ The model's own layers run unchanged; only attention is replaced, through transf
 """
 
 import functools
-import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
 from codexlab.models.kernels.attention import StepAttention, without_planning
-from codexlab.models.kernels.graphs import Graphs, Step
+from codexlab.models.kernels.graphs import Graphs
 from codexlab.models.kernels.transfer import to_device
-from codexlab.models.loading import accepts, context_limit
 from codexlab.sampling import gpt_neo, layout
-from codexlab.sampling.cache import Cache, Slots
-from codexlab.sampling.decoder import Branch, PlainDecoder, Prefix
+from codexlab.sampling.cache import Cache
+from codexlab.sampling.decoder import Branch, PlainDecoder, Prefix, last_logits_only
 
 _NAME = "codexlab_shared_prefix"
-_CAPTURED_PROMPTS = (128, 256, 512, 1024)  # with a longer one, launching its kernels is no longer what takes the time
 
 
 def _attention(
@@ -45,7 +41,7 @@ class SharedPrefixDecoder:
         self._device = model.device
         self._rows = rows
         self._cache = cache
-        self._context = context_limit(model) or sys.maxsize
+        self._last_logits_only = last_logits_only(model)
         self._neo_layers = gpt_neo.attention_layers(model)
         self._tiling = layout.TILINGS["cpu" if self._device.type == "cpu" else "gpu"]
         self._shapes = None if self._device.type == "cpu" else layout.FewShapes()  # on a CPU, padding takes time
@@ -54,14 +50,16 @@ class SharedPrefixDecoder:
 
     def prefill(self, ids: tuple[int, ...]) -> Prefix:
         slots = self._cache.allocate(len(ids))
-        prompt = np.array([ids, range(len(ids)), slots])
-        length = next((each for each in _CAPTURED_PROMPTS if len(ids) <= each <= self._context), None)
-        if self._shapes and length:
-            # Padding comes last, where no token of the prompt sees it.
-            logits = self._run(length, self._read, np.pad(prompt, [(0, 0), (0, length - len(ids))]))
-        else:
-            logits = self._read(to_device(prompt, self._device))
-        prefix = Prefix(ids, logits.clone(), slots)
+        tokens, positions, written = to_device([ids, range(len(ids)), slots], self._device)
+
+        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None) -> Any:
+            self._cache.write(layer, written, key[0], value[0])
+            band = query.new_ones(len(ids), len(ids), dtype=torch.bool).tril().triu(1 - window) if window else None
+            sdpa = torch.nn.functional.scaled_dot_product_attention
+            return sdpa(query, key, value, band, is_causal=not window, scale=scale, enable_gqa=True).transpose(1, 2)
+
+        with without_planning():
+            prefix = Prefix(ids, self._forward(tokens[None], positions[None], attend).clone(), slots)
         self._cache.prefixes.add(prefix)
         return prefix
 
@@ -71,31 +69,14 @@ class SharedPrefixDecoder:
         shape = tuple(array.shape for array in arrays)
         if self._shapes:
             shape = self._shapes.holding(shape)
-        return placed, self._run(shape, functools.partial(self._step, shape), layout.pack(arrays, shape))[: len(placed)]
-
-    def _run(self, shape: Hashable, function: Step, inputs: Slots) -> Tensor:
-        """Nothing in `function` may depend on the host's state, since it is captured once for each shape."""
         if self._captured_size != self._cache.size:
             self._captured_size = self._cache.size
             self._graphs.clear()
-        return self._graphs.run(shape, function, to_device(inputs, self._device))
-
-    def _read(self, prompt: Tensor) -> Tensor:
-        ids, positions, written = prompt
-
-        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None) -> Any:
-            self._cache.write(layer, written, key[0], value[0])
-            band = query.new_ones(len(ids), len(ids), dtype=torch.bool).tril().triu(1 - window) if window else None
-            sdpa = torch.nn.functional.scaled_dot_product_attention
-            return sdpa(query, key, value, band, is_causal=not window, scale=scale, enable_gqa=True).transpose(1, 2)
-
-        last = positions.amax(dim=0, keepdim=True)
-        with without_planning():
-            if accepts(self._model, "logits_to_keep"):
-                return self._forward(ids[None], positions[None], attend, logits_to_keep=last)[0]
-            return self._forward(ids[None], positions[None], attend)[0].index_select(0, last)
+        packed = to_device(layout.pack(arrays, shape), self._device)
+        return placed, self._graphs.run(shape, functools.partial(self._step, shape), packed)[: len(placed)]
 
     def _step(self, shape: layout.Shape, packed: Tensor) -> Tensor:
+        """Nothing here may depend on the host's state, since it is captured once for each shape."""
         (ids, positions, written), tilings = layout.unpack(packed, shape)
         attention = StepAttention(tilings, positions)
 
@@ -106,19 +87,19 @@ class SharedPrefixDecoder:
             result = attention(query, keys, values, scale, window)
             return result.transpose(0, 1).reshape(len(ids), 1, -1, result.shape[-1])
 
-        return self._forward(ids[:, None], positions[:, None], attend)[:, 0]
+        return self._forward(ids[:, None], positions[:, None], attend)
 
-    def _forward(self, ids: Tensor, positions: Tensor, attend: Any, **options: Any) -> Tensor:
+    def _forward(self, ids: Tensor, positions: Tensor, attend: Any) -> Tensor:
         config = self._model.config
         usual = config._attn_implementation
         config._attn_implementation = _NAME
         try:
-            arguments = {"position_ids": positions, "use_cache": False, "attend": attend, **options}
+            arguments = {"position_ids": positions, "use_cache": False, "attend": attend, **self._last_logits_only}
             with gpt_neo.attending_by(attend, self._neo_layers):
                 logits: Tensor = self._model(input_ids=ids, **arguments).logits
         finally:
             config._attn_implementation = usual
-        return logits
+        return logits[:, -1]
 
 
 def fits(model: Any, longest_sequence: int) -> bool:

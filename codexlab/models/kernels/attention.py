@@ -8,24 +8,36 @@ import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from codexlab.models.kernels.compiler import has_triton
 from codexlab.models.kernels.matmul import product_in_fp32
 from codexlab.models.kernels.paged_attention import PagedAttention, can_attend
-from codexlab.models.kernels.tiles import UNSEEN, Tiles
 
+Array = TypeVar("Array")
 Pair = tuple[Tensor, Tensor]
-Attention = Callable[[Tensor, Tensor, Tensor, float], Tensor]
-_MOST_TRITON_FEATURES = 128  # wider heads may not fit in a smaller GPU's shared memory
+_UNSEEN = -1e30  # finite, so that a tile with nothing to see gets no share, rather than NaN
 
 
 def without_planning() -> contextlib.AbstractContextManager[object]:
     """For lengths that vary. cuDNN, which torch prefers on an H100, builds a plan for each new one."""
     return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
+
+
+class Tiles(NamedTuple, Generic[Array]):
+    """Tile 0 is empty, so each of these may be padded with zeros."""
+
+    rows: Array  # [tile, lane]
+    slots: Array  # [tile, key]
+    starts: Array  # [tile]: the position of its first key
+    of_row: Array  # [row, part]: the tiles that the row is in
+    lanes: Array  # [row]: its place in each of them
+
+
+Attention = Callable[[Tensor, Tensor, Tensor, float], Tensor]
 
 
 class StepAttention:
@@ -34,23 +46,17 @@ class StepAttention:
     def __init__(self, tilings: Sequence[Tiles[Tensor]], positions: Tensor) -> None:
         self._tilings = tilings
         self._positions = positions
-        self._kernels: dict[tuple[int | None, torch.Size], Attention] = {}
+        self._kernels: dict[tuple[int | None, bool], Attention] = {}
 
     def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scale: float, window: int | None) -> Tensor:
-        kind = (window, query.shape + values.shape)
-        if kind not in self._kernels:
-            self._kernels[kind] = self._fastest(query, values, window)
-        return self._kernels[kind](query, keys, values, scale)
-
-    def _fastest(self, query: Tensor, values: Tensor, window: int | None) -> Attention:
-        if can_attend(query, values):
-            return PagedAttention(self._slots_of_rows(window))
-        is_plain = query.dtype == values.dtype == torch.bfloat16 and query.shape[3] == values.shape[2]
-        if is_plain and query.shape[3] <= _MOST_TRITON_FEATURES and has_triton(query.device):
-            from codexlab.models.kernels.triton_attention import TritonAttention
-
-            return TritonAttention(self._tilings, self._positions, window)
-        return _Tiled(self._tilings, self._positions, window, query.dtype)
+        is_paged = can_attend(query, values)
+        if (window, is_paged) not in self._kernels:
+            self._kernels[window, is_paged] = (
+                PagedAttention(self._slots_of_rows(window))
+                if is_paged
+                else _Tiled(self._tilings, self._positions, window, query.dtype)
+            )
+        return self._kernels[window, is_paged](query, keys, values, scale)
 
     def _slots_of_rows(self, window: int | None) -> Tensor:
         parts = []
@@ -101,7 +107,7 @@ def _softmax(scores: Tensor) -> Pair:
 class _Dense:
     def __init__(self, tiles: Tiles[Tensor], is_seen: Tensor) -> None:
         self._tiles = tiles
-        self._mask = torch.where(is_seen, 0.0, UNSEEN)[:, :, None]
+        self._mask = torch.where(is_seen, 0.0, _UNSEEN)[:, :, None]
 
     def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Pair:
         query = _take(query, self._tiles.rows)
@@ -149,4 +155,4 @@ def _sparse_layout(slots: Tensor, is_seen: Tensor, group: int, pool: torch.Size)
         pattern = torch.sparse_csr_tensor(
             starts, columns.take(places), torch.zeros(len(places)), size, check_invariants=False
         )
-    return pattern, places, torch.full(is_seen.shape, UNSEEN)
+    return pattern, places, torch.full(is_seen.shape, _UNSEEN)

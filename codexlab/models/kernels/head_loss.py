@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from codexlab.models.kernels.compiler import has_triton
 from codexlab.models.kernels.matmul import aligned, matmul, suits_onednn
 
 LOGITS_AT_ONCE = {"cpu": 2**26, "gpu": 2**27}
@@ -55,25 +54,15 @@ def _at_once(
 ) -> torch.Tensor:
     """Return the summed loss. Write `hidden_gradient` and add to `weight_gradient`, where they are wanted."""
     logits = hidden @ weight.T
-    if has_triton(logits.device):
-        from codexlab.models.kernels.triton_loss import cross_entropy_in_place
-    else:
-        cross_entropy_in_place = _cross_entropy_in_place
-    losses = cross_entropy_in_place(logits, labels, vocabulary)
-    if hidden_gradient is not None:
-        hidden_gradient.copy_(logits @ weight)
-        if weight_gradient is not None:
-            weight_gradient += (logits.T @ hidden)[:vocabulary]
-    return losses.sum()
-
-
-def _cross_entropy_in_place(logits: torch.Tensor, labels: torch.Tensor, vocabulary: int) -> torch.Tensor:
-    """Each row's loss. The logits become its gradient."""
     logits[:, vocabulary:].fill_(-torch.inf)
     log_probabilities = logits.log_softmax(dim=1, dtype=torch.float32)
     chosen = log_probabilities.gather(1, labels[:, None])
-    torch.exp(log_probabilities, out=logits).scatter_(1, labels[:, None], chosen.expm1().to(logits))
-    return -chosen
+    if hidden_gradient is not None:
+        error = torch.exp(log_probabilities, out=logits).scatter_(1, labels[:, None], chosen.expm1().to(logits))
+        hidden_gradient.copy_(error @ weight)
+        if weight_gradient is not None:
+            weight_gradient += (error.T @ hidden)[:vocabulary]
+    return -chosen.sum()
 
 
 def _in_blocks(

@@ -2,6 +2,9 @@
 
 import contextlib
 import functools
+import importlib.util
+import os
+import shutil
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +15,6 @@ from codexlab.distributed.devices import is_launched_with
 from codexlab.models.kernels.activations import fuse_gelus
 from codexlab.models.kernels.allocator import keep_freed_memory
 from codexlab.models.kernels.attention import without_planning
-from codexlab.models.kernels.compiler import has_triton
 from codexlab.models.kernels.matmul import allowing_tf32, linear_layer
 
 _SECONDS_THAT_REPAY_COMPILING = 120
@@ -23,7 +25,13 @@ def repays_compiling(model: Any, device: torch.device, seconds_at_peak: float) -
     """For a run whose sequences have one length. Experts' shapes vary all the same, and DeepSpeed hooks every layer."""
     has_experts = any(name.endswith("experts") for name, _ in model.named_modules())
     is_plain = not (has_experts or is_launched_with("DEEPSPEED"))
-    return is_plain and seconds_at_peak >= _SECONDS_THAT_REPAY_COMPILING and has_triton(device)
+    return is_plain and seconds_at_peak >= _SECONDS_THAT_REPAY_COMPILING and _has_triton(device)
+
+
+def _has_triton(device: torch.device) -> bool:
+    has_compiler = any(map(shutil.which, (os.environ.get("CC", "cc"), "gcc", "clang")))
+    is_installed = device.type == "cuda" and has_compiler and importlib.util.find_spec("triton") is not None
+    return is_installed and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 class Kernels:
