@@ -153,11 +153,11 @@ def test_an_interrupted_round_goes_on_to_the_same_model(loop, three_rounds, monk
 
 
 def test_an_unfiltered_first_round_learns_every_reference_and_a_limit_takes_the_likeliest(loop):
-    overrides = {"loop.limit": 2, "evaluation.also": ["heldout"], "evaluation.limit": 1}
+    overrides = {"loop.limit": 3, "evaluation.also": ["heldout"], "evaluation.limit": 1}
     result = loop("unfiltered", unfiltered=True, rounds=3, **overrides)
     assert [name for name, _ in solutions(result.out / "unfiltered")] == TAUGHT and not (result.out / "filter").exists()
     second, third = ([name for skill, name in loop.asked if skill == each and name in TAUGHT] for each in (1, 2))
-    assert (second, third) == (["hard", "hopeless"], ["easy", "medium"])
+    assert (second, third) == (["medium", "hard", "hopeless"], ["easy", "medium", "hard"])
     assert (3, "unseen") in loop.asked
     assert [each["verdict"] for each in result.counts["finding"]["sets"]] == ["unclear", "unclear"]
     assert "On held-out projects, Codex-S (0.0% pass@1) is within noise of" in describe_run(result)
