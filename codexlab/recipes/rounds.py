@@ -19,6 +19,7 @@ from codexlab.problems.problem import HELDOUT, Problem, last_function, parse_qui
 from codexlab.problems.sample import VERDICTS
 from codexlab.problems.sets import DROPPED, PROBLEMS, ProblemSet
 from codexlab.settings.checks import require_at_least, require_fraction, require_positive
+from codexlab.settings.identity import ignored_on_reuse
 
 _FILES = [PROBLEMS, DROPPED]
 _BEYOND_HELP = ("prompt_too_long", "reference_fails")  # the filter's reasons that no better model changes
@@ -34,14 +35,14 @@ class LoopConfig:
             failure rate, so that easy problems do not swamp hard ones.
         mastered: A problem that has passed at this rate is not sampled again.
         limit: Sample only this many problems in a round: those that have failed least so far.
-        rate_fraction: These rounds' learning rate, as a share of the first one's. Their data is little and mostly
-            known, and at the full rate the model forgets the rest.
+        rate_fraction: These rounds' learning rate, as a share of the first one's. They go on from a trained model,
+            with data that it mostly knows.
     """
 
     solutions: int = 4
     mastered: float = 0.75
     limit: int | None = None
-    rate_fraction: float = 0.2
+    rate_fraction: float = ignored_on_reuse(0.2)  # the training's own settings hold the rate
 
     def __post_init__(self) -> None:
         require_at_least(self, 0, "solutions")
@@ -93,8 +94,8 @@ def _chosen(problems: Sequence[Problem], history: History, config: LoopConfig) -
         else:
             wanted.append(problem)
     # Among equals by lot: a round on short references alone makes the model worse at long ones.
-    likeliest = sorted(wanted, key=lambda each: (history.failures[each.task_id], unit_hash(each.task_id)))
-    within = {each.task_id for each in likeliest[: config.limit]}
+    least_failed = sorted(wanted, key=lambda each: (history.failures[each.task_id], unit_hash(each.task_id)))
+    within = {each.task_id for each in least_failed[: config.limit]}
     yield from (each if each.task_id in within else Dropped(each.task_id, "over_limit") for each in wanted)
 
 

@@ -152,7 +152,15 @@ def test_an_interrupted_round_goes_on_to_the_same_model(loop, three_rounds, monk
     assert loop.asked == [] and (copy / weights).read_bytes() == (result.out / weights).read_bytes()
 
 
-def test_an_unfiltered_first_round_learns_every_reference_and_a_limit_takes_the_likeliest(loop):
+def test_another_rate_for_the_rounds_keeps_their_data(loop, three_rounds):
+    copy = shutil.copytree(three_rounds[0].out, loop.folder / "faster")
+    made = (copy / "round-2/data/problems.jsonl").stat().st_mtime_ns
+    result = loop("faster", overwrite=True, rounds=2, **{"loop.rate_fraction": 1, "evaluation.models": []})
+    first, second = (result.counts["stages"][name]["learning_rate"] for name in ("codex-s", "round-2/codex-s"))
+    assert first == second and (copy / "round-2/data/problems.jsonl").stat().st_mtime_ns == made
+
+
+def test_an_unfiltered_first_round_learns_every_reference_and_a_limit_takes_the_least_failed(loop):
     overrides = {"loop.limit": 3, "evaluation.also": ["heldout"], "evaluation.limit": 1}
     result = loop("unfiltered", unfiltered=True, rounds=3, **overrides)
     assert [name for name, _ in solutions(result.out / "unfiltered")] == TAUGHT and not (result.out / "filter").exists()
