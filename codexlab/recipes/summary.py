@@ -74,7 +74,7 @@ def _stages(summary: Row) -> Iterator[str]:
         counts = stages["filter" if each["round"] == 1 else f"{each['model']}/filter"]
         kept = f"filter kept {counts['kept']:,} of {counts['candidates']:,}"
         if each["round"] > 1:
-            yield f"Round {each['round']}'s {kept}, and {each['own_solutions']:,} of its samples joined the data."
+            yield f"Round {each['round']}'s {kept}, and the data holds {each['own_solutions']:,} passing samples."
         else:
             yield f"The {kept} problems" + (", too few: see --unfiltered." if kept_too_few(counts) else ".")
 
