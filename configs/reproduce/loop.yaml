@@ -10,8 +10,12 @@ steps:
     --max_prompt_characters 700 --max_solution_characters 250 --out {out}/mined
   # Its first round is the unfiltered arm's first seed.
   - run loop --problems.files {out}/mined --evaluation.models [] --out {out}/rounds
-  - run loop --problems.files {out}/mined --evaluation.models [] --rounds 1 --codex_s.seed 1 --out {out}/seed-1
-  - run loop --problems.files {out}/mined --evaluation.models [] --rounds 1 --codex_s.seed 2 --out {out}/seed-2
+  - >
+    run loop --problems.files {out}/rounds/unfiltered --evaluation.models [] --rounds 1 --codex_s.seed 1
+    --out {out}/seed-1
+  - >
+    run loop --problems.files {out}/rounds/unfiltered --evaluation.models [] --rounds 1 --codex_s.seed 2
+    --out {out}/seed-2
   - >
     run loop --problems.files {out}/rounds/unfiltered --evaluation.models [] --rounds 1 --unfiltered false
     --filter.stop_at_first_pass --out {out}/filtered
