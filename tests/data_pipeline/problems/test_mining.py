@@ -474,3 +474,51 @@ def test_a_package_that_several_imports_bind_is_that_package():
 def test_a_field_may_be_named_like_a_function_that_reads_the_outside(field):
     subject = Subject(f"class Job:\n    {field} = 'a'\n\n    def size(self):\n        return len(self.input)\n")
     assert subject.owner().size() == 1
+
+
+CLOCKED = '''
+import dataclasses, datetime, logging
+from email.utils import formatdate
+
+def http_date(seconds: int | None = None):
+    """A number of seconds since the epoch as a date in GMT; by default the present."""
+    return formatdate(seconds, usegmt=True)
+
+def days_since(day: datetime.date):
+    """How many days ago it was."""
+    return (day.today() - day).days
+
+def years_since(moment: datetime.datetime):
+    """How many calendar years ago it was."""
+    now = moment.now()
+    return now.year - moment.year
+
+@dataclasses.dataclass
+class Timer:
+    elapsed: int
+
+    def now(self):
+        return self.elapsed
+
+    def until(self, deadline: int):
+        """The deadline less the elapsed time."""
+        return deadline - self.now()
+
+def halved(n: int):
+    """Half of n, rounded down, with a line in the log."""
+    logging.getLogger(__name__).critical(n)
+    return n // 2
+'''
+
+
+def test_no_test_or_example_has_the_standard_library_read_the_clock(tmp_path, read_rows):
+    (source := tmp_path / "clocked").mkdir()
+    (source / "clocked.py").write_text(CLOCKED)
+    out = codexlab.mine_problems(source, tmp_path / "out", codexlab.MineConfig(workers=1)).out
+    kept = {each.entry_point: each for each in load_problem_set(out).problems}
+    assert set(kept) == {"http_date", "Timer", "halved"}
+    calls = kept["http_date"].docstring + kept["http_date"].test
+    assert not re.search(r"(http_date|candidate)\((seconds=None)?\)", calls)
+    rows = read_rows(out / "dropped.jsonl")
+    reached = {row["task_id"]: row["detail"] for row in rows if row["reason"] == "depends_on_environment"}
+    assert reached == {"clocked.days_since": "time.time", "clocked.years_since": "datetime.now"}

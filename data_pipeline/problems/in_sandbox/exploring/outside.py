@@ -2,7 +2,13 @@
 
 import ast
 import builtins
+import contextlib
+import functools
 import re
+import sys
+import time
+from collections.abc import Iterator
+from typing import NoReturn
 
 _OUTSIDE_WORLD = re.compile(
     r"(time|random|secrets|os|sys|shutil|tempfile|glob|socket|subprocess|platform|locale|gettext|importlib|inspect"
@@ -27,6 +33,13 @@ def is_outside(path: str) -> bool:
     return bool(_OUTSIDE_WORLD.fullmatch(path)) and not _HARMLESS.fullmatch(path)
 
 
+def _clock_methods(tree: ast.Module) -> set[ast.expr]:
+    """Calls of `now` on a value, which any datetime allows, unless the program defines its own."""
+    nodes = list(ast.walk(tree))
+    names = {"now", "utcnow"} - {each.name for each in nodes if isinstance(each, ast.FunctionDef)}
+    return {each.func for each in nodes if isinstance(each, ast.Call) and getattr(each.func, "attr", "") in names}
+
+
 class Guards(ast.NodeTransformer):
     """Replaces each use of the outside world by a call that raises. `reached` tells even if that is caught."""
 
@@ -35,11 +48,31 @@ class Guards(ast.NodeTransformer):
         self.reached = ""
         self._origins: dict[str, str] = {}
         self._local = {getattr(each, "name", "") for each in tree.body}
+        self._clock_methods = _clock_methods(tree)
         for node in ast.walk(tree):
             for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else []:
                 first = alias.name.partition(".")[0]
                 parent = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
                 self._origins[alias.asname or first] = parent + (alias.name if alias.asname else first)
+
+    @contextlib.contextmanager
+    def no_clock(self) -> Iterator[None]:
+        """The standard library may read the clock on a function's behalf, as `formatdate()` does."""
+        clock = time.time
+
+        def guard() -> float:
+            is_logging = sys._getframe(1).f_globals.get("__name__") == "logging"  # which changes no answer
+            return clock() if is_logging else self._reach("time.time")
+
+        time.time = guard
+        try:
+            yield
+        finally:
+            time.time = clock
+
+    def _reach(self, dotted: str) -> NoReturn:
+        self.reached = dotted
+        raise Outside(dotted)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         outer = self._local
@@ -70,14 +103,11 @@ class Guards(ast.NodeTransformer):
         is_global = root.id not in self._local and (root.id in self._origins or hasattr(builtins, root.id))
         dotted = ".".join([self._origins.get(root.id, root.id), *path])
         if not (is_global and is_outside(dotted)):
-            return node
-
-        def guard() -> None:
-            self.reached = dotted
-            raise Outside(dotted)
-
+            if node not in self._clock_methods:
+                return node
+            dotted = "datetime.now"
         name = f"_outside_{len(self.names)}"
-        self.names[name] = guard
+        self.names[name] = functools.partial(self._reach, dotted)
         call = ast.copy_location(ast.Call(ast.Name(name, ast.Load()), [], []), node)
         is_read = isinstance(node.ctx, ast.Load)
         return ast.fix_missing_locations(

@@ -164,7 +164,7 @@ class Search:
         arcs: set[tuple[int, int]] = set()
         members: set[str] = set()
         self._subject.guards.reached = ""
-        with cpu_limit(0.3):
+        with self._subject.guards.no_clock(), cpu_limit(0.3):
             with self._tracing(set(), members):
                 values = self._subject.prepare(case)
             is_ruled_out = rank != RECORDED and self._inputs.is_ruled_out(values)
