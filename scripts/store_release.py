@@ -29,6 +29,12 @@ _TINY = "--fresh.layers 1 --fresh.width 8 --fresh.heads 1 --fresh.context_length
 _TRAIN = "--context_length 128 --batch_size 2 --optim.warmup_steps 1 --validation.max_sequences 2"
 _DRAW = "-n 4 --max_new_tokens 2"
 _EASY = f"--problems in/easy.jsonl {_DRAW}"
+_CODEX_UNBROKEN = f"train in/codex.yaml {_TINY} {_TRAIN} --tokens 20480 --out codex-unbroken"
+_CODEX_S_UNBROKEN = (
+    f"train codex-s --model codex --data filter {_TRAIN} --epochs 40 --validation.patience 99 --out codex-s-unbroken"
+)
+# Batch, length, warm-up and learning rate are all left to the release's defaults.
+_DEFAULTS_UNBROKEN = "train codex-s --model codex --data in/examples.jsonl --validation.keep last --out defaults-unbroken"
 FINISHED = [
     "corpus build in/source --heldout_fraction 0.3 --shard_mb 0.004 --workers 1 --out corpus",
     "tokenizer train corpus --vocab_size 280 --out vocabulary",
@@ -62,14 +68,22 @@ FINISHED = [
     "scaling run in/ladder.yaml --out ladder",
     "report graded codex --out report",
     "run in/recipe.yaml --out recipe",
-    f"train in/codex.yaml {_TINY} {_TRAIN} --tokens 20480 --out codex-unbroken",
-    f"train codex-s --model codex --data filter {_TRAIN} --epochs 40 --validation.patience 99 --out codex-s-unbroken",
+    "problems mine in/project --out mined",
+    "problems export imported --to sft --out exported",
+    f"train codex-s --model codex --data in/chats.jsonl {_TRAIN} --epochs 1 --lora.rank 2 --out lora",
+    "train in/codex.yaml --model codex --context_length 8 --optim.schedule wsd --tokens 2560 --out wsd",
+    "run in/recipe-defaults.yaml --out recipe-defaults",
+    _CODEX_UNBROKEN,
+    _CODEX_S_UNBROKEN,
+    _DEFAULTS_UNBROKEN,
 ]
+_SAVING = "interrupted --checkpoint_minutes 0"
 # Each is sent a signal as soon as its folder holds a path of that pattern.
 INTERRUPTED = [
-    (FINISHED[-2].replace("unbroken", "interrupted --checkpoint_minutes 0"), r"checkpoints/step-0+5", signal.SIGTERM),
-    (FINISHED[-1].replace("unbroken", "interrupted --checkpoint_minutes 0"), r"checkpoints/step-0+15", signal.SIGTERM),
-    ("problems import in/many.jsonl --workers 1 --out import-interrupted", r"\.work/\w+", signal.SIGKILL),
+    (_CODEX_UNBROKEN.replace("unbroken", _SAVING), r"checkpoints/step-0+5", signal.SIGTERM),
+    (_CODEX_S_UNBROKEN.replace("unbroken", _SAVING), r"checkpoints/step-0+15", signal.SIGTERM),
+    (_DEFAULTS_UNBROKEN.replace("unbroken", _SAVING), r"checkpoints/step-0+5", signal.SIGTERM),
+    ("problems import in/many.jsonl --workers 1 --out import-interrupted", r"\.work/check-\w+", signal.SIGKILL),
     (FINISHED[0].replace("--out corpus", "--out corpus-interrupted"), r"\.shards/scan-\w+", signal.SIGINT),
     (
         f"sample codex --problems in/many.jsonl {_DRAW} --memory_gb 1e-5 --out sample-interrupted",
@@ -127,6 +141,7 @@ def write_inputs(folder: Path) -> None:
     files = {
         "codex.yaml": "objective: codex\ndata: tokens\n",
         "recipe.yaml": _RECIPE,
+        "recipe-defaults.yaml": _RECIPE.replace("codex_s: *training\ncodex_d: *training\n", "skip: [codex-d]\n"),
         "ladder.yaml": _LADDER,
         "losses.csv": "parameters,loss\n1000,5\n10000,4\n100000,3.3\n",
         "sheet.csv": "task_id,sample,copies_body,correct\na,0,no,yes\nb,0,no,no\n",
@@ -136,6 +151,10 @@ def write_inputs(folder: Path) -> None:
     }
     for name, count in (("easy", 4), ("many", 400)):
         files[f"{name}.jsonl"] = "".join(json.dumps(easy_problem(number)) + "\n" for number in range(count))
+    examples = [{"prompt": f"def f{n}(x):\n", "completion": f"    return x * {n}\n"} for n in range(100)]
+    chats = [{"instruction": f"Say {n}.", "output": f"x = {n}"} for n in range(8)]
+    for name, rows in (("examples", examples), ("chats", chats)):
+        files[f"{name}.jsonl"] = "".join(json.dumps(row) + "\n" for row in rows)
     for number in range(16):
         functions = (f"def f{number}_{n}(x):\n    return x * {number * n}\n" for n in range(8))
         files[f"source/module{number}.py"] = "\n".join(functions)
@@ -174,7 +193,7 @@ def store_folders(archive: Path) -> None:
 
 def _help(*command: str) -> str:
     with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):
-        run_command([*command, "--help"])
+        run_command([*command, "--help_all"])
     return text.getvalue()
 
 
