@@ -32,6 +32,7 @@ from codexlab.eval.verdict import Verdict
 from codexlab.eval.verifier import Verifier
 from codexlab.eval.verl import compute_score
 from codexlab.io.errors import CodexlabError
+from codexlab.models.export.stage import export_model
 from codexlab.models.settings import FreshModelConfig, LoraConfig
 from codexlab.outputs.folder import Result
 from codexlab.outputs.version import VERSION as __version__
@@ -53,6 +54,7 @@ from codexlab.scaling.run import ScalingConfig, run_scaling
 from codexlab.tokenizer.training import VocabularyConfig, train_tokenizer
 from codexlab.tokenizer.whitespace import ExtendConfig, extend_tokenizer
 from codexlab.train.config import OptimConfig, PassAtKConfig, TrainConfig, TrainingSettings, ValidationConfig
+from codexlab.train.measuring import measure_loss
 from codexlab.train.stage import train_model
 
 __all__ = [
@@ -105,6 +107,7 @@ __all__ = [
     "describe",
     "evaluate",
     "evaluate_scaling",
+    "export_model",
     "export_problems",
     "extend_tokenizer",
     "filter_problems",
@@ -117,6 +120,7 @@ __all__ = [
     "load_problems",
     "load_recipe",
     "make_chains",
+    "measure_loss",
     "mine_problems",
     "pack_corpus",
     "pass_at_k",

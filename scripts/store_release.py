@@ -34,7 +34,9 @@ _CODEX_S_UNBROKEN = (
     f"train codex-s --model codex --data filter {_TRAIN} --epochs 40 --validation.patience 99 --out codex-s-unbroken"
 )
 # Batch, length, warm-up and learning rate are all left to the release's defaults.
-_DEFAULTS_UNBROKEN = "train codex-s --model codex --data in/examples.jsonl --validation.keep last --out defaults-unbroken"
+_DEFAULTS_UNBROKEN = (
+    "train codex-s --model codex --data in/examples.jsonl --validation.keep last --out defaults-unbroken"
+)
 FINISHED = [
     "corpus build in/source --heldout_fraction 0.3 --shard_mb 0.004 --workers 1 --out corpus",
     "tokenizer train corpus --vocab_size 280 --out vocabulary",

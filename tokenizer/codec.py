@@ -13,8 +13,12 @@ from codexlab.io.errors import CodexlabError, require
 
 BYTE_LEVEL_SPACE = "Ġ"
 SENTENCEPIECE_SPACE = "▁"
-_UNMERGED = "\x01"  # no vocabulary joins it to what follows
+UNMERGED = "\x01"  # no vocabulary joins it to what follows
 _LONE_SURROGATE = "A text holds a lone surrogate, which no tokenizer can encode. Remove it."
+# Code models put these between the files and the parts of a document, and not every tokenizer marks them as special.
+_SEPARATOR_NAMES = r"fim[_\u2581-]\w+|file_sep(arator)?|repo_?name|filename|gh_stars|endoftext"
+_SEPARATOR = re.compile(rf"<[|\uff5c]?({_SEPARATOR_NAMES})[|\uff5c]?>")
+_CONTROL = re.compile(rf"<\|[^|\s]+\|>|{_SEPARATOR.pattern}")
 _ROUND_TRIP_PROBE = "def f(x):\n    if x:\n\treturn ' '.join(x) , Y\n"
 
 
@@ -52,6 +56,7 @@ class Codec(Encoder):
     def __init__(self, tokenizer: Any) -> None:
         super().__init__(tokenizer.backend_tokenizer.to_str())
         self.tokenizer = tokenizer
+        self.special_tokens = self._mark_control_tokens()
         name = tokenizer.name_or_path
         require(tokenizer.eos_token_id is not None, f"The tokenizer of '{name}' has no end-of-text token.")
         self.eos: int = tokenizer.eos_token_id
@@ -66,11 +71,20 @@ class Codec(Encoder):
             "Use a model with a byte-level BPE or SentencePiece-style tokenizer.",
         )
 
+    def _mark_control_tokens(self) -> dict[int, str]:
+        """Make every token that stands for no text a special one, and return them all with their spellings."""
+        added = self._backend.get_added_tokens_decoder()
+        unmarked = [token for token in added.values() if not token.special and _CONTROL.fullmatch(token.content)]
+        for token in unmarked:
+            token.special = True
+        self._backend.add_special_tokens(unmarked)
+        return {number: token.content for number, token in added.items() if token.special}
+
     def encode_inside(self, text: str) -> list[int]:
         """For a text that follows another: SentencePiece puts a space before one that does not."""
         if self.space == BYTE_LEVEL_SPACE:
             return self.encode(text)
-        opening, ids = self.encode_batch([_UNMERGED, _UNMERGED + text])
+        opening, ids = self.encode_batch([UNMERGED, UNMERGED + text])
         return ids[len(opening) :]
 
     def encode_with_special_tokens(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
@@ -84,6 +98,22 @@ class Codec(Encoder):
     def decode_bytes(self, ids: Iterable[int]) -> bytes:
         table = self.token_bytes
         return b"".join(table[token] for token in ids)
+
+    def spell(self, ids: Iterable[int]) -> str:
+        """For a reader: the text, with the special tokens spelt out."""
+        pieces = (self.token_bytes[token] or self.special_tokens.get(token, "").encode() for token in ids)
+        return b"".join(pieces).decode(errors="replace")
+
+    def ending_tokens(self, is_chat: bool) -> set[int]:
+        """Those after which a model is no longer writing what it was asked for.
+
+        In a chat, other special tokens mark the parts of a reply, as those around reasoning may anywhere.
+        """
+        if is_chat:
+            ending = {token for token, text in self.special_tokens.items() if _SEPARATOR.fullmatch(text)}
+        else:
+            ending = {token for token, text in self.special_tokens.items() if "think" not in text.lower()}
+        return (ending - {self.tokenizer.unk_token_id}) | {self.eos}
 
     @functools.cached_property
     def token_bytes(self) -> list[bytes]:
@@ -99,9 +129,8 @@ class Codec(Encoder):
                 table[token] = bytes([int(piece[3:5], 16)])
             else:
                 table[token] = piece.replace(SENTENCEPIECE_SPACE, " ").encode()
-        for token, added in self._backend.get_added_tokens_decoder().items():
-            if added.special:
-                table[token] = b""
+        for token in self.special_tokens:
+            table[token] = b""
         return table
 
     def tokens_compatible_with(self, text: bytes) -> list[int]:

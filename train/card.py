@@ -31,7 +31,6 @@ def model_card(plan: Plan, counts: Row) -> str:
     header += [f"base_model: {json.dumps(config.model)}"] if is_from_hub else []
     start = code(config.model if is_from_hub else _short(config.model)) if config.model else "random weights"
     settings = result_settings(config)
-    settings["optim"]["learning_rate"] = counts["learning_rate"]
     settings["precision"] = counts["precision"]
     figures = [
         ["non-embedding parameters", f"{counts['non_embedding_parameters']:,}"],

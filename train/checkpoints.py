@@ -12,14 +12,15 @@ from safetensors.torch import save_file
 
 from codexlab.distributed.accelerator import on_main_process
 from codexlab.io.errors import CodexlabError, first_line, require
-from codexlab.io.files import atomic, partial_name, read_json, remove, write_json
+from codexlab.io.files import atomic, partial_name, read_json, remove, remove_if_empty, write_json
 from codexlab.outputs.version import FORMAT_VERSION
 from codexlab.train.config import TrainConfig
 from codexlab.train.engine import MOMENTS, Engine, Kind
-from codexlab.train.files import CHECKPOINTS, METRICS, STEP_GLOB, checkpoint_path
+from codexlab.train.files import CHECKPOINTS, METRICS, STEP_GLOB, WANDB_RUN, checkpoint_path
 from codexlab.train.schedule import last_stable_step
 
 _STATE = "state.json"
+_KEPT_WHILE_RUNNING = 2
 _PART_BYTES = 2**29  # the most that saving holds in memory, beside one tensor
 
 
@@ -29,6 +30,7 @@ class State:
     tokens: int = 0
     validations: list[dict[str, float]] = dataclasses.field(default_factory=list)
     best_step: int | None = None
+    written_by_best: str | None = None  # what that step's model wrote for the example that is shown at the end
     decays_until: int | None = None  # under wsd, once the decay has begun: the length of the run that it is for
 
 
@@ -56,8 +58,11 @@ class Checkpoints:
         places = {key: part for part in parts for key in part.keys()}  # noqa: SIM118 (not a dict)
 
         def read(kind: Kind, name: str) -> torch.Tensor:
-            require(f"{kind}/{name}" in places, f"{damaged} (it lacks {name}).")
-            tensor: torch.Tensor = places[f"{kind}/{name}"].get_tensor(f"{kind}/{name}")
+            key = f"{kind}/{name}"
+            if key not in places:  # up to 80d1f2b, some multimodal models were trained without their wrapper
+                key = key.replace("language_model.", "", 1)
+            require(key in places, f"{damaged} (it lacks {name}).")
+            tensor: torch.Tensor = places[key].get_tensor(key)
             return tensor
 
         return read
@@ -70,6 +75,14 @@ class Checkpoints:
     def save_best(self, engine: Engine, state: State) -> None:
         state.best_step = state.step
         self._write(self._path("best", state.step), engine, ["weights"], state)
+
+    def tidy(self) -> None:
+        """For a finished run, on the main process. Going on from it needs only model/, unless it is made longer."""
+        if self._keep is None:
+            self._prune(latest=0)
+        if not self._saved("step"):
+            remove(self._run / WANDB_RUN)
+            remove_if_empty(self._folder)
 
     def _write(self, path: Path, engine: Engine, kinds: Sequence[Kind], state: State) -> None:
         tensors = ((f"{kind}/{name}", tensor) for kind in kinds for name, tensor in engine.tensors(kind))
@@ -84,7 +97,7 @@ class Checkpoints:
                     write_json(partial / _STATE, {"format_version": FORMAT_VERSION, **vars(state)})
                     if is_resumable and (self._run / METRICS).exists():
                         shutil.copyfile(self._run / METRICS, partial / METRICS)
-                self._prune(state)
+                self._prune(self._keep or _KEPT_WHILE_RUNNING, state.best_step)
             except (OSError, SafetensorError) as error:
                 failure = first_line(error)
         for _ in tensors:  # gathering a sharded tensor takes every process
@@ -95,11 +108,12 @@ class Checkpoints:
         )
         on_main_process(self._accelerator, lambda: require(not failure, message))
 
-    def _prune(self, current: State) -> None:
+    def _prune(self, latest: int, best_step: int | None = None) -> None:
+        """Keep so many of the latest steps, with the best weights that they name, and those of `best_step`."""
         usable = self._usable_steps()
         stable = [step for step in usable if step <= (self.last_stable_step or 0)]
-        steps = usable[-self._keep :] + stable[-1:]  # a longer run goes on from the last before the decay
-        best = {state.best_step for state in [current, *map(self._state, steps)]}
+        steps = usable[::-1][:latest] + stable[-1:]  # a longer run goes on from the last before the decay
+        best = {best_step, *(self._state(step).best_step for step in steps)}
         wanted = {self._path("step", step) for step in steps} | {
             self._path("best", step) for step in best if step is not None
         }

@@ -1,8 +1,8 @@
-"""A training run's settings. The optimiser and the schedule default to the paper's."""
+"""A training run's settings. `defaults` works out those that are left unset."""
 
 import dataclasses
 import os
-from typing import Literal
+from typing import Any, Literal
 
 from codexlab.io.errors import require
 from codexlab.models.settings import FreshModelConfig, LoraConfig, Precision
@@ -17,13 +17,13 @@ class OptimConfig:
     """Adam with decoupled weight decay, a linear warm-up and a decay.
 
     Attributes:
-        learning_rate: The peak rate. By default the paper's for a model of this size, lowered for a small batch;
-            for Codex-S and Codex-D, a tenth of their Codex's; under LoRA, ten times as much.
+        learning_rate: The peak learning rate, by default from the model's weights and the batch. For a fresh model
+            it is the paper's for that size.
         beta1: Adam's first beta.
         beta2: Adam's second beta.
         epsilon: Adam's epsilon.
         weight_decay: Applied to matrices, not to biases or norms.
-        warmup_steps: Steps of linear warm-up.
+        warmup_steps: Steps of linear warm-up, by default a tenth of the run and at most the paper's 175.
         final_rate_fraction: The share of the peak rate that the decay ends at.
         max_grad_norm: Gradients are clipped to this norm.
         schedule: cosine is the paper's. wsd holds the peak and then decays in a line, so the run can be made longer.
@@ -35,7 +35,7 @@ class OptimConfig:
     beta2: float = 0.95
     epsilon: float = 1e-8
     weight_decay: float = 0.1
-    warmup_steps: int = 175
+    warmup_steps: int | None = None
     final_rate_fraction: float = 0.1
     max_grad_norm: float = 1.0
     schedule: Literal["cosine", "wsd"] = "cosine"
@@ -54,11 +54,12 @@ class ValidationConfig:
     """The held-out loss, measured before the first step, along the way and after the last.
 
     Attributes:
-        every_steps: Steps between measurements. By default a tenth of the run.
+        every_steps: Steps between measurements. By default a tenth of the run, or more if its length is left unset.
         max_sequences: The most held-out sequences to measure, spread evenly over the split.
         fraction: For Codex-S and Codex-D, the share of prompts held out.
         patience: A run that keeps its best model stops after this many measurements with no new best.
-        keep: Which model to keep: the last, or the best by a measure. auto is the last for Codex, else heldout_loss.
+        keep: Which model to keep: the last, or the best by a measure. auto is heldout_loss, but the last for a Codex
+            that is fresh or has its learning rate set.
     """
 
     every_steps: int | None = None
@@ -109,10 +110,10 @@ class TrainingSettings:
 
     Attributes:
         context_length: Tokens in a sequence, or the model's own limit if that is lower.
-        batch_size: Sequences in a step, over all devices.
+        batch_size: Sequences in a step over all devices, by default from the amount of data.
         micro_batch_size: The most sequences that one device takes at once. It changes memory and speed, not the result.
         tokens: Train on this many target tokens.
-        epochs: Train for this many passes over the data. With tokens too, the smaller wins; with neither, one pass.
+        epochs: Passes over the data, by default two for most fine-tunes. With tokens too, the smaller wins.
         optim: The optimiser and the schedule.
         validation: The held-out loss.
         pass_at_k: Also measure pass@k along the way; set its problems.
@@ -120,12 +121,15 @@ class TrainingSettings:
         fim_rate: The share of a corpus's files that are rearranged to teach filling in the middle, such as 0.5.
         chat: Put problems and prompts to the model as a user's messages. Rows of messages always are.
         chat_template: A Jinja file, or plain, to use instead of the model's own chat template.
+        chat_template_kwargs: Arguments for the chat template, such as '{enable_thinking: false}'. The saved template
+            has them as its defaults.
         precision: Of the arithmetic, and of frozen weights. auto is bf16 on a GPU that has it, else fp32.
         gradient_checkpointing: Save memory by computing activations twice.
         compile: Compile the model's blocks with torch.compile. By default, for a Codex run of minutes or more on a GPU.
             On a CPU it needs a C++ compiler.
         checkpoint_minutes: Minutes between checkpoints. SIGTERM saves one too.
-        keep_checkpoints: How many of the latest checkpoints stay on disk.
+        keep_checkpoints: How many of the latest checkpoints stay on disk, also after the run. By default two while it
+            runs, and afterwards only the one that a wsd run is made longer from.
         device_tflops: The peak that flops_utilisation is a share of. By default a device's measured matmul rate.
         seed: Fixes the order of the data, and dropout.
         wandb_project: Also send the metrics to this Weights & Biases project.
@@ -133,7 +137,7 @@ class TrainingSettings:
     """
 
     context_length: int = 2048
-    batch_size: int = 32
+    batch_size: int | None = None
     micro_batch_size: int = ignored_on_reuse(4)
     tokens: int | None = None
     epochs: float | None = None
@@ -144,11 +148,12 @@ class TrainingSettings:
     fim_rate: float = 0.0
     chat: bool = False
     chat_template: str | None = input_path(None)
+    chat_template_kwargs: dict[str, Any] | None = None
     precision: Precision = "auto"
     gradient_checkpointing: bool = ignored_on_reuse(False)
     compile: bool | None = ignored_on_reuse(None)
     checkpoint_minutes: float = ignored_on_reuse(10.0)
-    keep_checkpoints: int = ignored_on_reuse(2)
+    keep_checkpoints: int | None = ignored_on_reuse(None)
     device_tflops: float | None = ignored_on_reuse(None)
     seed: int = 0
     wandb_project: str | None = ignored_on_reuse(None)

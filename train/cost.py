@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from codexlab.models.multimodal import text_parameters
 from codexlab.problems.prompts import Example
 from codexlab.train.config import TrainConfig
 
@@ -21,14 +22,15 @@ class Shape:
 
     @classmethod
     def of(cls, model: Any) -> "Shape":
+        """Of the text model, if the model reads more than text."""
         head = model.get_output_embeddings()
         tables = [module for module in model.modules() if isinstance(module, torch.nn.Embedding)]
         embeddings = {id(module.weight) for module in [*tables, head]}
-        inner = sum(parameter.numel() for parameter in model.parameters() if id(parameter) not in embeddings)
+        parameters = text_parameters(model)
+        total = sum(parameter.numel() for parameter in parameters)
+        inner = sum(parameter.numel() for parameter in parameters if id(parameter) not in embeddings)
         layers = getattr(model.config.get_text_config(), "num_hidden_layers", 0)
-        return cls(
-            model.num_parameters(), inner, layers, head.weight.shape[1], head.weight.shape[0], model.num_parameters()
-        )
+        return cls(total, inner, layers, head.weight.shape[1], head.weight.shape[0], total)
 
     def size(self, embeddings: bool) -> int:
         return self.parameters if embeddings else self.non_embedding_parameters
@@ -45,6 +47,7 @@ class Shape:
 
     def memory_gib(self, config: TrainConfig, sequence: int, devices: int, uses_bf16: bool) -> dict[str, float]:
         """An estimate for one device, under each back end."""
+        assert config.batch_size, "the plan works it out"
         size = 2 if uses_bf16 else 4
         # About 17 values of the model's width are kept for each token in each layer (Korthikanti et al. 2022).
         kept = self.layers + 17 if config.gradient_checkpointing else 17 * self.layers

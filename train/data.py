@@ -9,27 +9,27 @@ import os
 import pickle
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from codexlab.io.errors import CodexlabError, require
+from codexlab.io.errors import printable, require
 from codexlab.io.progress import Progress, warn
 from codexlab.outputs.fingerprints import unit_hash
 from codexlab.outputs.token_shards import PackedTokens, TokenStream
-from codexlab.problems.problem import HELDOUT, Problem
-from codexlab.problems.prompts import Example, chat_reply, chat_request, encode_example, encode_gap, encode_pair
+from codexlab.problems.prompts import Example
 from codexlab.problems.sets import ProblemSet
-from codexlab.tokenizer.chat import ChatTemplate, Conversation
-from codexlab.tokenizer.codec import Codec
-from codexlab.tokenizer.infilling import require_sentinels
-from codexlab.train.config import TrainConfig
-from codexlab.train.examples import ExampleSet, Pair
-from codexlab.train.objectives import OBJECTIVES, code_window
+from codexlab.train.encoding import Encoder
+from codexlab.train.examples import ExampleSet
+from codexlab.train.objectives import code_window
 from codexlab.train.sources import Source
 
-Encoded = tuple[str, Example] | str  # a prompt with its example, or why there is none
+_WHY_LEFT_OUT = {
+    "reasoning": "the chat template's prompt turns thinking off; see --chat_template_kwargs",
+    "text_beside_calls": "the chat template shows a reply's tool call alone; see --chat_template",
+    "tools": "the chat template does not show them; see --chat_template",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,16 +48,22 @@ class Split:
 class Data:
     train: Split
     heldout: Split
-    dropped: dict[str, int]
+    dropped: dict[str, int] = dataclasses.field(default_factory=dict)  # rows, by the reason
+    left_out_of_chats: dict[str, int] = dataclasses.field(default_factory=dict)  # rows that are kept without a part
+    first_row: Sequence[Example] = ()  # its sequences
 
 
-def data_of(name: str, source: Source, codec: Codec, config: TrainConfig, context_length: int) -> Data:
+def data_of(name: str, source: Source, encoder: Encoder, heldout_fraction: float) -> Data:
     if isinstance(source, PackedTokens):
-        return corpus_data(source, context_length)
-    encoder = _Encoder(codec, config)
-    if isinstance(source, ProblemSet):
-        return _supervised_data(name, "problem", map(encoder.problem, source.problems), config, context_length)
-    return _supervised_data(name, "example", encoder.examples(source), config, context_length)
+        return corpus_data(source, encoder.context_length)
+    if isinstance(source, ExampleSet) and (left_out := source.survey.columns_left_out):
+        read = source.survey.columns_read
+        warn(f"of {name}, the columns {_listed(read)} are read, and these are left out: {_listed(left_out)}")
+    return _supervised_data(name, source, encoder, heldout_fraction)
+
+
+def _listed(columns: set[str]) -> str:
+    return printable(", ".join(sorted(columns)))
 
 
 def corpus_data(packed: PackedTokens, context_length: int) -> Data:
@@ -66,87 +72,36 @@ def corpus_data(packed: PackedTokens, context_length: int) -> Data:
         window = functools.partial(code_window, stream, length=context_length)
         return Split(math.ceil(targets / context_length), targets, window, context_length)
 
-    return Data(windows(packed.split("train")), windows(packed.split("heldout")), {})
+    return Data(windows(packed.split("train")), windows(packed.split("heldout")))
 
 
-def _supervised_data(
-    name: str, noun: str, encoded: Iterable[Encoded], config: TrainConfig, context_length: int
-) -> Data:
-    dropped: collections.Counter[str] = collections.Counter()
+def _supervised_data(name: str, source: ProblemSet | ExampleSet, encoder: Encoder, heldout_fraction: float) -> Data:
+    dropped = collections.Counter(source.skipped if isinstance(source, ProblemSet) else {})
+    left_out: collections.Counter[str] = collections.Counter()
     kept = _ExampleFile()
-    hashes = array.array("d")
+    hashes = array.array("d")  # of each sequence's prompt
+    first_row: Sequence[Example] = ()
     with Progress("tokenizing", None, "examples") as progress:
-        for each in encoded:
+        for row in encoder.rows(source):
             progress.advance()
-            if isinstance(each, str):
-                dropped[each] += 1
-            elif each[1].tokens_read > context_length:
-                dropped["too_long"] += 1
-            else:
-                hashes.append(unit_hash("validation", each[0]))
-                kept.add(each[1])
-    require(hashes, f"No {noun} in {name} can train {config.objective}. Dropped: {dict(dropped)}.")
+            if row.dropped:
+                dropped[row.dropped] += 1
+            left_out.update(row.left_out)
+            for sequence in row.sequences:
+                hashes.append(unit_hash("validation", row.prompt))
+                kept.add(sequence)
+            first_row = first_row or row.sequences
+    noun = "problem" if isinstance(source, ProblemSet) else "example"
+    require(hashes, f"No {noun} in {name} can train {encoder.objective}. Dropped: {dict(dropped)}.")
     if dropped:
         warn(f"{dropped.total()} of the {dropped.total() + len(hashes)} in {name} are left out: {dict(dropped)}")
+    for kind, count in left_out.items():
+        warn(f"{count:,} chats in {name} are trained on without their {kind.replace('_', ' ')}: {_WHY_LEFT_OUT[kind]}.")
     # By prompt, so that two solutions of one problem never fall on both sides.
     prompts = np.unique(hashes)
-    held = min(math.ceil(config.validation.fraction * len(prompts)), len(prompts) - 1)
+    held = min(math.ceil(heldout_fraction * len(prompts)), len(prompts) - 1)
     heldout, train = np.split(np.argsort(hashes, kind="stable"), [np.count_nonzero(hashes < prompts[held])])
-    return Data(kept.split(train), kept.split(heldout), dict(dropped))
-
-
-class _Encoder:
-    def __init__(self, codec: Codec, config: TrainConfig) -> None:
-        self._codec = codec
-        self._config = config
-
-    def problem(self, problem: Problem) -> Encoded:
-        prompt_and_target = OBJECTIVES[self._config.objective].prompt_and_target
-        assert prompt_and_target
-        if problem.split == HELDOUT:
-            return "heldout_split"
-        if not problem.canonical_solution.strip():
-            return "no_solution"
-        if not (texts := prompt_and_target(problem)):
-            return "no_docstring"
-        if problem.suffix is not None:
-            middle = (*self._codec.encode_inside(problem.canonical_solution), require_sentinels(self._codec).end)
-            return problem.prompt, Example(encode_gap(self._codec, problem.prompt, problem.suffix).ids, middle)
-        if self._config.chat:
-            return self._pair(Pair(chat_request(problem), chat_reply(problem, problem.canonical_solution)))
-        return problem.prompt, encode_example(self._codec, *texts)
-
-    def examples(self, examples: ExampleSet) -> Iterator[Encoded]:
-        for place, example in examples:
-            try:
-                if example is None:
-                    yield "heldout_split"
-                else:
-                    yield self._pair(example) if isinstance(example, Pair) else self._conversation(example)
-            except CodexlabError as error:
-                raise CodexlabError(f"{place}: {error}") from None
-
-    def _pair(self, pair: Pair) -> Encoded:
-        if self._config.chat:
-            turns = {"user": pair.prompt, "assistant": pair.completion}
-            return self._conversation(Conversation([{"role": role, "content": text} for role, text in turns.items()]))
-        if not pair.completion.strip():
-            return "no_completion"
-        return pair.prompt or pair.completion, encode_pair(self._codec, pair.prompt, pair.completion)
-
-    def _conversation(self, conversation: Conversation) -> Encoded:
-        replies = [each for each in conversation.messages[conversation.first_learnt :] if each["role"] == "assistant"]
-        if not any(each["content"].strip() or each.get("tool_calls") for each in replies):
-            return "no_reply"
-        ids, is_target = self._template.encode(conversation)
-        if not any(is_target[1:]):
-            return "no_reply"
-        example = Example.where(ids, is_target)
-        return str(example.context), example
-
-    @functools.cached_property
-    def _template(self) -> ChatTemplate:
-        return ChatTemplate(self._codec)
+    return Data(kept.split(train), kept.split(heldout), dict(dropped), dict(left_out), first_row)
 
 
 class _ExampleFile:

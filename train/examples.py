@@ -5,14 +5,16 @@ import dataclasses
 import functools
 import hashlib
 import json
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from codexlab.io.errors import CodexlabError, brief, require
+from codexlab.io.errors import CodexlabError, require
 from codexlab.io.json_limits import parse_json
-from codexlab.io.jsonl import Row, as_object, object_list, text_field
+from codexlab.io.jsonl import Row, as_object, text_field
 from codexlab.problems.problem import HELDOUT
-from codexlab.tokenizer.chat import Conversation
+from codexlab.tokenizer.messages import Conversation
+from codexlab.train.messages import read_messages, read_tools, text_message, text_of, truth_of
 
 Rows = Iterator[tuple[str, Row]]
 _CHATS = ("messages", "conversations", "conversation")
@@ -23,17 +25,28 @@ _INSTRUCTIONS = [
     ("prompt", "response"),
     ("question", "answer"),
     ("query", "answer"),
+    ("query", "response"),
     ("problem", "solution"),
     ("input", "output"),
 ]
-_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant", "observation": "tool"}
-_KNOWN_ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython")
+_CHOSEN = ("chosen", "chosen_messages", "preferred_output")
+_REQUESTS = ("prompt", "instruction", "question", "query", "input")  # beside a chosen reply
+_SPLITS_NOT_FOR_TRAINING = (HELDOUT, "test", "validation", "valid", "val", "dev", "eval")
+_GOOD_UNLESS_FALSE = ("label", "kto_tag", "weight")
 
 
 @dataclasses.dataclass(frozen=True)
 class Pair:
     prompt: str
     completion: str
+
+
+@dataclasses.dataclass
+class _Survey:
+    fingerprint: str = ""
+    has_conversations: bool = False
+    columns_read: set[str] = dataclasses.field(default_factory=set)
+    columns_left_out: set[str] = dataclasses.field(default_factory=set)  # in some row that has a value there
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,105 +56,172 @@ class ExampleSet:
     name: str
     rows: Callable[[], Rows]
 
-    def __iter__(self) -> Iterator[tuple[str, Pair | Conversation | None]]:
-        """Each with its place. None stands for a row of the held-out split."""
+    def __iter__(self) -> Iterator[tuple[str, Pair | Conversation | str]]:
+        """Each with its place. For a row that is marked as not for training, the reason stands in its stead."""
         for place, row in self.rows():
-            yield place, None if row.get("split") == HELDOUT else example_from_row(row, place)
+            yield place, reason_to_skip(row) or _Reader(row, place).example()
 
     def fingerprint(self) -> str:
-        return self._survey[0]
-
-    @property
-    def has_conversations(self) -> bool:
-        return self._survey[1]
+        return self.survey.fingerprint
 
     @functools.cached_property
-    def _survey(self) -> tuple[str, bool]:
+    def survey(self) -> _Survey:
         """It reads every row, so that a bad one is named before any work."""
+        survey = _Survey()
         content = hashlib.sha256()
-        has_conversations = False
-        for _, example in self:
-            content.update(json.dumps(example and vars(example), sort_keys=True, default=str).encode())
-            has_conversations |= isinstance(example, Conversation)
-        return content.hexdigest(), has_conversations
+        for place, row in self.rows():
+            if reason_to_skip(row):
+                content.update(b"null")
+                continue
+            reader = _Reader(row, place)
+            example = reader.example()
+            fields = vars(example).copy()
+            if fields.get("template_kwargs") is None:  # so that stored runs keep their fingerprints
+                fields.pop("template_kwargs", None)
+            content.update(json.dumps(fields, sort_keys=True, default=str).encode())
+            survey.has_conversations |= isinstance(example, Conversation)
+            survey.columns_read |= reader.columns_read
+            survey.columns_left_out |= {key for key in row if _has(row, key)} - reader.columns_read
+        survey.fingerprint = content.hexdigest()
+        return survey
+
+
+def reason_to_skip(row: Row) -> str | None:
+    """Why the row's own marks say that it is not to be trained on."""
+    split = str(row.get("split")).strip().lower()
+    if split.partition("_")[0] in _SPLITS_NOT_FOR_TRAINING:  # also as in test_sft
+        return f"{split.partition('_')[0]}_split"
+    is_rejected = truth_of(row.get("rejected")) and not _first_column(row, _CHOSEN)
+    if is_rejected or any(truth_of(row.get(key)) is False for key in _GOOD_UNLESS_FALSE):
+        return "marked_bad"
+    return None
+
+
+def has_chat(row: Row) -> bool:
+    return bool(_first_column(row, _CHATS))
 
 
 def is_example(row: Row) -> bool:
-    return bool(_chat_column(row) or _columns(row, _CONTINUATIONS + _INSTRUCTIONS))
+    return bool(_first_column(row, _CHATS + _CHOSEN) or _column_pair(row, _CONTINUATIONS + _INSTRUCTIONS))
 
 
-def example_from_row(row: Row, place: str) -> Pair | Conversation:
-    if column := _chat_column(row):
-        return _conversation(row, _messages(row[column], place), place)
-    if columns := _columns(row, _CONTINUATIONS):
-        if all(isinstance(row[key], str) for key in columns):
-            return Pair(*(row[key] for key in columns))
-        prompt, completion = (
-            _messages(row[key], place) if isinstance(row[key], list) else [_message(role, text_field(row, key, place))]
-            for key, role in zip(columns, ("user", "assistant"), strict=True)
+def _has(row: Row, key: str) -> bool:
+    return row.get(key) not in (None, "", [])
+
+
+def _first_column(row: Row, names: tuple[str, ...]) -> str | None:
+    return next((name for name in names if _has(row, name)), None)
+
+
+def _column_pair(row: Row, pairs: list[tuple[str, str]]) -> tuple[str, str] | None:
+    """A table that mixes forms has null in the columns of the others, and a spreadsheet has empty cells."""
+    present = [pair for pair in pairs if all(row.get(key) is not None for key in pair)]
+    filled = [pair for pair in present if _has(row, pair[1])]
+    return next(iter(filled or present), None)
+
+
+class _Reader:
+    """Reads one row, and notes which of its columns that took."""
+
+    def __init__(self, row: Row, place: str) -> None:
+        self._row = row
+        self._place = place
+        self.columns_read = {key for key in _GOOD_UNLESS_FALSE if truth_of(row.get(key))} | ({"split"} & row.keys())
+
+    def example(self) -> Pair | Conversation:
+        row = self._row
+        chosen = _first_column(row, _CHOSEN)
+        if chosen and not isinstance(row[chosen], bool):
+            return self._preference(chosen)
+        if column := _first_column(row, _CHATS):
+            return self._conversation(self._messages(column, None))
+        columns = _column_pair(row, _CONTINUATIONS + _INSTRUCTIONS)
+        if columns in _CONTINUATIONS:
+            return self._continuation(*columns)
+        if columns:
+            return self._conversation([*self._instruction(columns[0], columns[1]), *self._reply(columns[1])])
+        raise CodexlabError(
+            f"{self._place}: an example needs prompt and completion, or messages, or instruction and output. "
+            f"This one has: {', '.join(key for key in list(row)[:12] if row[key] is not None) or 'no keys'}."
         )
-        return _conversation(row, prompt + completion, place, len(completion))
-    if columns := _columns(row, _INSTRUCTIONS):
-        request, answer = (text_field(row, key, place) for key in columns)
-        given = (text_field(row, key, place) for key in ("input", "context") if key not in columns and row.get(key))
-        turn = [_message("user", "\n\n".join([request, *given])), _message("assistant", answer)]
-        return _conversation(row, _history(row, place) + turn, place)
-    raise CodexlabError(
-        f"{place}: an example needs prompt and completion, or messages, or instruction and output. "
-        f"This one has: {', '.join(key for key in list(row)[:12] if row[key] is not None) or 'no keys'}."
-    )
 
+    def _continuation(self, prompt: str, completion: str) -> Pair | Conversation:
+        is_text = isinstance(self._row[prompt], str) and isinstance(self._row[completion], str)
+        if is_text and not _has(self._row, "system"):
+            return Pair(self._take(prompt), self._take(completion))
+        replies = self._reply(completion)
+        return self._conversation([*self._messages(prompt, "user"), *replies], learnt=len(replies))
 
-def _chat_column(row: Row) -> str | None:
-    return next((key for key in _CHATS if row.get(key) is not None), None)
+    def _preference(self, chosen: str) -> Pair | Conversation:
+        """Only the chosen reply is learnt. What led up to it is the same for the rejected one."""
+        row = self._row
+        replies = self._reply(chosen)
+        request = _first_column(row, _CHATS + _REQUESTS)
+        if replies[0]["role"] != "assistant":  # the column holds the whole conversation
+            return self._conversation(replies, learnt=1)
+        if request is None:  # the two texts share their prompt
+            text = replies[0]["content"]
+            shared = os.path.commonprefix([text, text_field(row, "rejected", self._place)])
+            prompt = shared[: max(shared.rfind(" "), shared.rfind("\n"), 0)]
+            return Pair(prompt, text.removeprefix(prompt))
+        if request == "prompt":
+            return self._continuation(request, chosen)
+        if request in _CHATS or not isinstance(row[request], str):
+            return self._conversation([*self._messages(request, None), *replies], learnt=len(replies))
+        return self._conversation([*self._instruction(request, chosen), *replies], learnt=len(replies))
 
+    def _instruction(self, request: str, answer: str) -> list[Row]:
+        """Alpaca's history, and the request with what it is given."""
+        given = [key for key in ("input", "context") if key not in (request, answer) and _has(self._row, key)]
+        text = "\n\n".join(self._text(key) for key in [request, *given])
+        return [*self._history(), text_message("user", text)]
 
-def _columns(row: Row, pairs: list[tuple[str, str]]) -> tuple[str, str] | None:
-    """A table that mixes forms has null in the columns of the others."""
-    return next((pair for pair in pairs if all(row.get(key) is not None for key in pair)), None)
+    def _history(self) -> list[Row]:
+        turns = self._take_json("history") or []
+        is_paired = isinstance(turns, list) and all(isinstance(turn, list) and len(turn) == 2 for turn in turns)
+        require(is_paired, f"{self._place}: 'history' must list pairs of a request and a reply.")
+        messages = []
+        for request, reply in turns:
+            messages.append(text_message("user", text_of(request, self._place)))
+            messages.append(text_message("assistant", text_of(reply, self._place)))
+        return messages
 
+    def _reply(self, column: str) -> list[Row]:
+        return self._messages(column, "assistant")
 
-def _conversation(row: Row, messages: list[Row], place: str, learnt: int | None = None) -> Conversation:
-    """`learnt` counts messages from the end, if the earlier ones are only a prompt."""
-    if row.get("system") and not any(message["role"] == "system" for message in messages):
-        messages = [_message("system", text_field(row, "system", place)), *messages]
-    tools = object_list(row.get("tools"), place) or None
-    return Conversation(messages, tools, 0 if learnt is None else len(messages) - learnt)
+    def _messages(self, column: str, role_of_text: str | None) -> list[Row]:
+        """A column of messages or, where a role is given, of one message's text."""
+        value = self._take(column)
+        if role_of_text and not isinstance(value, list | dict):
+            return [text_message(role_of_text, self._text(column))]
+        if isinstance(value, dict) and "messages" in value:  # OpenAI's preferences nest the request
+            self._row = {"tools": value.get("tools")} | self._row
+            value = value["messages"]
+        return read_messages(value, self._place)
 
+    def _conversation(self, messages: list[Row], learnt: int | None = None) -> Conversation:
+        """`learnt` counts messages from the end, if the earlier ones are only a prompt."""
+        if _has(self._row, "system") and not any(message["role"] == "system" for message in messages):
+            messages = [text_message("system", self._text("system")), *messages]
+        tools = read_tools(self._take("tools") or self._take("functions"), self._place)
+        template_kwargs = self._take_json("chat_template_kwargs")
+        first_learnt = 0 if learnt is None else len(messages) - learnt
+        return Conversation(
+            messages, tools or None, first_learnt, as_object(template_kwargs, self._place) if template_kwargs else None
+        )
 
-def _history(row: Row, place: str) -> list[Row]:
-    turns = row.get("history") or []
-    is_paired = isinstance(turns, list) and all(isinstance(turn, list) and len(turn) == 2 for turn in turns)
-    require(is_paired, f"{place}: 'history' must list pairs of a request and a reply.")
-    roles = ("user", "assistant")
-    return [_message(role, _text(text, place)) for turn in turns for role, text in zip(roles, turn, strict=True)]
+    def _take(self, column: str) -> Any:
+        if _has(self._row, column):
+            self.columns_read.add(column)
+        return self._row.get(column)
 
+    def _take_json(self, column: str) -> Any:
+        """A spreadsheet holds a list or an object as JSON."""
+        value = self._take(column)
+        with contextlib.suppress(ValueError):
+            return parse_json(value) if isinstance(value, str) else value
+        return value
 
-def _message(role: str, content: str) -> Row:
-    return {"role": role, "content": content}
-
-
-def _messages(column: Any, place: str) -> list[Row]:
-    return [_normalised(message, place) for message in object_list(column, place)]
-
-
-def _normalised(given: Row, place: str) -> Row:
-    """ShareGPT says `from` and `value`. Parquet gives each message every key that any has."""
-    message = {key: value for key, value in given.items() if value is not None}
-    named = message.pop("role", None) or message.pop("from", None)
-    role = _ROLES.get(str(named).lower(), str(named).lower())
-    require(role in _KNOWN_ROLES, f"{place}: a message's role must be system, user or assistant, not {brief(named)}.")
-    content = message.pop("content", message.pop("value", "" if "tool_calls" in message else None))
-    for call in object_list(message.get("tool_calls"), place):
-        function = as_object(call.get("function", call), place)
-        with contextlib.suppress(ValueError):  # OpenAI stores them as JSON, and templates expect an object
-            if isinstance(function.get("arguments"), str):
-                function["arguments"] = parse_json(function["arguments"])
-    return message | _message(role, _text(content, place))
-
-
-def _text(content: Any, place: str) -> str:
-    parts = content if isinstance(content, list) else [content]
-    texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
-    require(all(isinstance(text, str) for text in texts), f"{place}: a message must hold text, not {brief(content)}.")
-    return "".join(map(str, texts))
+    def _text(self, column: str) -> str:
+        self._take(column)
+        return text_field(self._row, column, self._place)

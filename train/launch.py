@@ -32,7 +32,9 @@ def read_launch(config: TrainConfig) -> Launch:
     config = dataclasses.replace(config, precision=_precision(config.precision, deepspeed))
     if isinstance(micro_batch_size := deepspeed.get("train_micro_batch_size_per_gpu"), int):
         config = dataclasses.replace(config, micro_batch_size=micro_batch_size)
-    _check_accumulation(deepspeed.get("gradient_accumulation_steps", _accumulation_flag()), config)
+    if config.batch_size is None and isinstance(batch_size := deepspeed.get("train_batch_size"), int):
+        config = dataclasses.replace(config, batch_size=batch_size)
+    config = _with_accumulation(deepspeed.get("gradient_accumulation_steps", _accumulation_flag()), config)
     _check_optimizer(deepspeed, config)
     return Launch(config, _zero_settings(deepspeed) if deepspeed else None)
 
@@ -104,14 +106,17 @@ def _accumulation_flag() -> str | None:
     return given[1] if given else os.environ.get("ACCELERATE_GRADIENT_ACCUMULATION_STEPS")
 
 
-def _check_accumulation(given: Any, config: TrainConfig) -> None:
+def _with_accumulation(given: Any, config: TrainConfig) -> TrainConfig:
     steps = int(given) if _is_set(given) else 1  # `accelerate config` writes 1 for none
+    if steps == 1:
+        return config
     batch_size = steps * config.micro_batch_size * int(os.environ.get("WORLD_SIZE", "1"))
     require(
-        steps == 1 or batch_size == config.batch_size,
+        config.batch_size in (None, batch_size),
         f"The launcher's gradient_accumulation_steps is {steps}, but codexlab accumulates until a step has batch_size "
         f"sequences, which is {config.batch_size}. Pass --batch_size {batch_size}, or leave theirs out.",
     )
+    return dataclasses.replace(config, batch_size=batch_size)
 
 
 def _precision(own: Precision, deepspeed: Row) -> Precision:

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import torch
 
 from codexlab.distributed.accelerator import all_gather, all_reduce_sum
-from codexlab.io.errors import CodexlabError, require
+from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.jsonl import Row
-from codexlab.io.progress import Progress, say
+from codexlab.io.progress import Progress, say, warn
 from codexlab.models.kernels.matmul import allowing_tf32, matmul_rate
 from codexlab.models.kernels.training import Kernels, repays_compiling
 from codexlab.models.loading import context_limit, resolve_precision
@@ -22,8 +22,10 @@ from codexlab.outputs.fingerprints import unit_hash
 from codexlab.train.batches import IDLE, Batch, StaticShapes, collate, deal
 from codexlab.train.checkpoints import Checkpoints
 from codexlab.train.engine import DDPEngine, Engine, trained_parameters
+from codexlab.train.live_sampler import LiveSampler
 from codexlab.train.objectives import OBJECTIVES
 from codexlab.train.plan import Plan
+from codexlab.train.preview import choose_preview
 from codexlab.train.schedule import learning_rate_at
 from codexlab.train.validation import Validation
 from codexlab.train.zero import ZeROEngine
@@ -42,21 +44,25 @@ class Trainer:
         self._accelerator = accelerator
         self._plan = plan
         self._config = config
-        self._checkpoints = Checkpoints(accelerator, folder, config, plan.order.steps)
-        self.state = self._checkpoints.latest()
-        read = self._checkpoints.reader("step", self.state.step)
+        self.checkpoints = Checkpoints(accelerator, folder, config, plan.order.steps)
+        self.state = self.checkpoints.latest()
+        read = self.checkpoints.reader("step", self.state.step)
         uses_bf16 = resolve_precision(config.precision) == "bf16"
         dtype = torch.bfloat16 if uses_bf16 else torch.float32
         self._uses_tf32 = accelerator.device.type == "cuda" and not uses_bf16
         with allowing_tf32(self._uses_tf32):
             device_flops = 1e12 * (config.device_tflops or 0) or matmul_rate(accelerator.device, dtype)
         self._peak_flops = accelerator.num_processes * device_flops
-        self._validation = Validation(accelerator, plan)
+        self._sampler = LiveSampler(plan.start, accelerator.device)
+        self._validation = Validation(accelerator, plan, self._sampler)
+        self._preview = choose_preview(plan, shards_weights=bool(zero and zero["stage"] == 3))
+        # An engine may shard or round these, and they are saved as they came.
+        self._frozen = {} if config.lora else _frozen_weights(model)
         self._has_one_length = not OBJECTIVES[config.objective].is_supervised
         self.kernels = Kernels(
             model, accelerator.device, gradient_checkpointing=config.gradient_checkpointing, compile=self._compiles()
         )
-        rows = min(config.micro_batch_size, -(-config.batch_size // accelerator.num_processes))
+        rows = min(config.micro_batch_size, -(-plan.order.batch_size // accelerator.num_processes))
         limits = (config.context_length, context_limit(model) or 0)
         self._shapes = StaticShapes(rows, limits) if self.kernels.is_compiled else None
         self._prefetched: _Work | None = None
@@ -66,6 +72,7 @@ class Trainer:
                 if zero
                 else DDPEngine(accelerator, model, config.optim, uses_bf16)
             )
+            self._written_before = self._write_preview()
             if self.state.step:
                 self.engine.resume(self.state.step, read)
 
@@ -85,8 +92,8 @@ class Trainer:
                 progress.advance(note=_note(metrics, state.validations))
                 has_waited = time.monotonic() - saved >= 60 * self._config.checkpoint_minutes
                 is_due, must_stop = map(any, all_gather(self._accelerator, has_waited, terminated()))
-                if is_due or must_stop or state.step == self._checkpoints.last_stable_step:
-                    self._checkpoints.save(self.engine, state)
+                if is_due or must_stop or state.step == self.checkpoints.last_stable_step:
+                    self.checkpoints.save(self.engine, state)
                     saved = time.monotonic()
                 if must_stop:
                     raise CodexlabError(f"Terminated, and saved after step {state.step}. The same command resumes.")
@@ -139,21 +146,39 @@ class Trainer:
         step = self.state.step if self.state.best_step is None else self.state.best_step
         return next((row for row in self.state.validations if row["step"] == step), {"step": step})
 
+    def preview(self) -> Row | None:
+        """A held-out example as the starting model wrote it, and as the one that the run ends with does."""
+        with self.kernels.uncompiled():
+            after = self._write_preview() if self.state.best_step is None else self.state.written_by_best
+        if self._preview is None or self._written_before is None or after is None:
+            return None
+        return self._preview.as_row(self._written_before, after)
+
     def put_kept_weights(self) -> None:
         """Into the main process's model, whole and in fp32. Training cannot go on."""
         parameters = trained_parameters(self._plan.start.model)
         best = self.state.best_step
-        read = None if best is None else self._checkpoints.reader("best", best)
+        read = None if best is None else self.checkpoints.reader("best", best)
         weights = ((name, read("weights", name)) for name in parameters) if read else self.engine.tensors("weights")
         gathered = {name: tensor.to("cpu") for name, tensor in weights if self._accelerator.is_main_process}
-        for name, tensor in gathered.items():
-            parameters[name].data = tensor
+        for name, tensor in (gathered | self._frozen).items():
+            self._plan.start.model.get_parameter(name).data = tensor
+
+    def _write_preview(self) -> str | None:
+        if self._preview is None:
+            return None
+        try:
+            (completions,) = self._sampler.complete(self.engine, [self._preview.request], self._preview.sampling)
+        except Exception as error:  # a model that trains may still fail to sample, in any way
+            warn(f"no example will be shown at the end, since sampling failed: {first_line(error)}")
+            return None
+        return completions[0].completion
 
     def _compiles(self) -> bool:
         plan = self._plan
         if self._config.compile is not None or not self._has_one_length:
             return bool(self._config.compile)
-        sequences = plan.order.steps * self._config.batch_size
+        sequences = plan.order.steps * plan.order.batch_size
         flops = sequences * plan.start.shape.flops([plan.example(plan.order.batch(1)[0])])
         return repays_compiling(plan.start.model, self._accelerator.device, flops / self._peak_flops)
 
@@ -175,7 +200,13 @@ class Trainer:
             state.validations.append(row)
             log(row)
             if self._validation.best([*kept, row]) is row:
-                self._checkpoints.save_best(self.engine, state)
+                with self.kernels.uncompiled():
+                    state.written_by_best = self._write_preview() if state.step else self._written_before
+                self.checkpoints.save_best(self.engine, state)
+
+
+def _frozen_weights(model: Any) -> dict[str, torch.Tensor]:
+    return {name: parameter.data for name, parameter in model.named_parameters() if not parameter.requires_grad}
 
 
 def _note(metrics: Row, validations: list[Row]) -> str:

@@ -1,6 +1,7 @@
 """The loss on target tokens, with logits only where there is a target, a chunk at a time."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -29,7 +30,7 @@ class TargetLoss(torch.nn.Module):
         self.model: Any = model
         self._takes_positions = accepts(model, "position_ids")
         self._fuses_head = not must_call_head and _has_plain_head(model)
-        self._router_weight = getattr(model, "router_aux_loss_coef", None) or getattr(model, "aux_loss_coef", 0)
+        self._router_weight = _router_weight(model)
 
     def forward(self, input_ids: Tensor, mask: Tensor | None, labels: Tensor, places: Tensor) -> Tensor:
         def at_targets(values: Tensor) -> Tensor:
@@ -68,6 +69,15 @@ def _feeding(head: Any, choose: Callable[[Tensor], Tensor], withhold: bool = Fal
 
     with head.register_forward_pre_hook(hook):
         yield chosen
+
+
+def _router_weight(model: Any) -> float:
+    """That of the auxiliary loss. A dense member of a family with experts has one too, and no router."""
+    if not any(re.search("expert|router|moe", name) for name, _ in model.named_parameters()):
+        return 0
+    text_config = model.config.get_text_config()
+    weight = getattr(text_config, "router_aux_loss_coef", None) or getattr(model, "aux_loss_coef", 0)
+    return float(weight)
 
 
 @torch.no_grad()

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import os
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -55,9 +54,7 @@ def _start_wandb(folder: Path, config: TrainConfig) -> Any:
     import wandb
 
     options: dict[str, Any] = {}
-    logins = Path(os.environ.get("NETRC", "~/.netrc")).expanduser()
-    has_key = os.environ.get("WANDB_API_KEY") or (logins.is_file() and b"wandb" in logins.read_bytes())
-    if not has_key and "WANDB_MODE" not in os.environ:
+    if wandb.setup().settings.mode == "online" and not wandb.login(prompt=False, verify=False):
         warn("there is no Weights & Biases login, so its run is kept offline. `wandb sync` uploads it later.")
         options["mode"] = "offline"
     saved = folder / WANDB_RUN

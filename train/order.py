@@ -30,15 +30,21 @@ class Draw(NamedTuple):
     position: int  # among all that have been drawn from the source
 
 
+def source_shares(splits: Sequence[Split], weights: Sequence[float]) -> list[Fraction]:
+    """Each source's share of the sequences."""
+    exact = [Fraction(str(weight)) for weight in weights or [split.size for split in splits]]
+    return [weight / sum(exact) for weight in exact]
+
+
 class Order:
     """Shuffled passes over each source, interleaved by their weights and cut into batches."""
 
     def __init__(self, splits: Sequence[Split], config: TrainConfig, seen: Sequence[Seen] = ()) -> None:
-        self._batch_size = config.batch_size
+        assert config.batch_size, "the plan works it out"
+        self.batch_size = config.batch_size
         self._seen = [each.going_on_with(config.seed) for each in seen or [Seen()] * len(splits)]
         self._passes = [_Passes(split.size, each) for split, each in zip(splits, self._seen, strict=True)]
-        weights = [Fraction(str(weight)) for weight in config.weights or [split.size for split in splits]]
-        self.shares = [weight / sum(weights) for weight in weights]
+        self.shares = source_shares(splits, config.weights)
         self.target_tokens = [  # that each source adds to an average sequence
             share * Fraction(split.target_tokens, split.size) for share, split in zip(self.shares, splits, strict=True)
         ]
@@ -53,7 +59,7 @@ class Order:
     def batch(self, step: int) -> list[Draw]:
         counts = self.drawn_by(step - 1)
         draws = []
-        while sum(counts) < min(step * self._batch_size, self.examples):
+        while sum(counts) < min(step * self.batch_size, self.examples):
             source = self._next_source(counts)
             position = self._seen[source].sequences + counts[source]
             draws.append(Draw(source, self._passes[source].number_at(position), position))
@@ -62,7 +68,7 @@ class Order:
 
     def drawn_by(self, step: int) -> list[int]:
         """From each source, by the end of that step."""
-        total = min(step * self._batch_size, self.examples)
+        total = min(step * self.batch_size, self.examples)
         counts = [max(0, math.floor((total - len(self.shares)) * share)) for share in self.shares]
         while sum(counts) < total:
             counts[self._next_source(counts)] += 1

@@ -1,7 +1,5 @@
 """pass@k of the model in training. Each process samples and grades its own share of the problems."""
 
-import copy
-import itertools
 import os
 from typing import Any
 
@@ -12,41 +10,31 @@ from codexlab.eval.verifier import Verifier
 from codexlab.io.jsonl import Row
 from codexlab.problems.sets import load_problem_set
 from codexlab.sampling.config import SamplingConfig
-from codexlab.sampling.sampler import Sampler
 from codexlab.sampling.stage import request_for
 from codexlab.train.config import PassAtKConfig
 from codexlab.train.engine import Engine
+from codexlab.train.live_sampler import LiveSampler
 from codexlab.train.start import Start
 
 
 class PassAtK:
-    def __init__(self, accelerator: Any, config: PassAtKConfig, start: Start) -> None:
-        """Made before the model is compiled or sharded."""
+    def __init__(self, accelerator: Any, config: PassAtKConfig, start: Start, sampler: LiveSampler) -> None:
         self._accelerator = accelerator
         self._config = config
-        self._codec = start.codec
+        self._sampler = sampler
         self._problems = load_problem_set(config.problems, config.limit).problems
         is_chat = start.is_chat and self._problems[0].suffix is None
         self._sampling = SamplingConfig(
             n=config.n, temperature=config.temperature, max_new_tokens=config.max_new_tokens, chat=is_chat
         )
-        request_for(self._problems[0], self._sampling, range(1)).prompt(
-            start.codec
-        )  # fails before anything is replaced
-        # The same weights in modules of its own, without the hooks and kernels that training adds.
-        shared = itertools.chain(start.model.parameters(), start.model.buffers())
-        self._model = copy.deepcopy(start.model, {id(tensor): tensor for tensor in shared})
+        first_request = request_for(self._problems[0], self._sampling, range(1))
+        first_request.prompt(start.codec)  # fails before anything is replaced
 
     def measure(self, engine: Engine) -> Row:
         config = self._config
         own = self._problems[self._accelerator.process_index :: self._accelerator.num_processes]
         requests = [request_for(problem, self._sampling, range(config.n)) for problem in own]
-        with engine.whole_weights():
-            for module in self._model.modules():
-                module._buffers |= {
-                    name: each.to(self._accelerator.device) for name, each in module.named_buffers(recurse=False)
-                }
-            drawn = list(Sampler(self._model, self._codec, self._sampling).complete(requests)) if own else []
+        drawn = self._sampler.complete(engine, requests, self._sampling)
         workers = max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
         options: Row = {"extract_code": self._sampling.chat, "stop_at_first_failure": True}
         with Verifier(own, workers=workers, isolation=config.isolation, **options) as verifier:

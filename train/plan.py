@@ -1,42 +1,50 @@
-"""All that follows from a config before anything is spent: the model, the data, the steps and the rate."""
+"""All that follows from a config before anything is spent: the model, the data, the steps and the learning rate."""
 
 import collections
 import dataclasses
+import operator
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import say, warn
 from codexlab.models.loading import context_limit, resolve_precision
+from codexlab.models.weight_files import weight_scale
 from codexlab.outputs.token_shards import PackedTokens
-from codexlab.outputs.upgrades import REVISION
 from codexlab.problems.prompts import Example
+from codexlab.settings.identity import with_settings
+from codexlab.train import defaults
 from codexlab.train.config import TrainConfig
 from codexlab.train.data import Data, data_of
+from codexlab.train.encoding import Encoder
+from codexlab.train.examples import ExampleSet
 from codexlab.train.lineage import Lineage, data_key, read_lineage
 from codexlab.train.objectives import OBJECTIVES, fill_in_the_middle
-from codexlab.train.order import Draw, Order, Seen
-from codexlab.train.schedule import batch_factor, learning_rate_for_size
+from codexlab.train.order import Draw, Order, Seen, source_shares
+from codexlab.train.schedule import learning_rate_for_size
 from codexlab.train.sources import Source
 from codexlab.train.start import Start, starting_point
 
-_FOLLOWS_THE_BATCH = 4  # the revision since which the default rate does, and runs go on to unseen data
-_LORA_FACTOR = 10  # adapters want about ten times the rate of whole weights
-_HIGHEST_LORA_RATE = 1e-3
+_USUAL_WEIGHT_SCALE = 0.02
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    config: TrainConfig
+    config: TrainConfig  # with the unset settings worked out
     sources: Sequence[Source]
     start: Start
     lineage: Lineage  # of the starting model
     context_length: int
     data: Sequence[Data]  # for each source
     order: Order
-    learning_rate: float
-    codex_learning_rate: float  # of the Codex that this model is or descends from
+    resolved: Row  # all that was worked out, which the run stores so that it holds on resuming
+
+    @property
+    def learning_rate(self) -> float:
+        assert self.config.optim.learning_rate
+        return self.config.optim.learning_rate
 
     def example(self, draw: Draw) -> Example:
         example = self.data[draw.source].train.example(draw.number)
@@ -47,7 +55,7 @@ class Plan:
 
     def lineage_after(self, step: int) -> Lineage:
         seen = zip(_data_keys(self.config, self.sources, self.data), self.order.seen_after(step), strict=True)
-        return Lineage(self.codex_learning_rate, self.lineage.seen | dict(seen))
+        return Lineage(self.resolved["codex_learning_rate"], self.lineage.seen | dict(seen))
 
     def counts(self) -> Row:
         shape = self.start.shape
@@ -63,9 +71,13 @@ class Plan:
             "context_length": self.context_length,
             "train_sequences": sum(data.train.size for data in self.data),
             "heldout_sequences": sum(data.heldout.size for data in self.data),
-            "dropped": dict(sum((collections.Counter(data.dropped) for data in self.data), collections.Counter())),
+            "dropped": _summed([data.dropped for data in self.data]),
+            "left_out_of_chats": _summed([data.left_out_of_chats for data in self.data]),
+            **self._columns(),
             **({"mix": dict(zip(self.config.data_names, mix, strict=True))} if len(mix) > 1 else {}),
+            "batch_size": self.order.batch_size,
             "learning_rate": self.learning_rate,
+            "warmup_steps": self.config.optim.warmup_steps,
             "steps_planned": self.order.steps,
             "passes_planned": mix[0]["passes"],
         }
@@ -84,7 +96,7 @@ class Plan:
             "devices": devices,
             "precision": "bf16" if uses_bf16 else "fp32",
             "estimated_gib_a_device": shape.memory_gib(self.config, longest, devices, uses_bf16),
-            **({"example": self._shown_example()} if OBJECTIVES[self.config.objective].is_supervised else {}),
+            **(self._shown_row() if OBJECTIVES[self.config.objective].is_supervised else {}),
         }
 
     def _mix(self) -> list[Row]:
@@ -98,43 +110,94 @@ class Plan:
             for source, drawn in enumerate(order.drawn_by(order.steps))
         ]
 
-    def _shown_example(self) -> list[Row]:
-        codec = self.start.codec
+    def _columns(self) -> Row:
+        surveys = [source.survey for source in self.sources if isinstance(source, ExampleSet)]
+        if not surveys:
+            return {}
+        return {
+            "columns_read": sorted({column for survey in surveys for column in survey.columns_read}),
+            "columns_left_out": sorted({column for survey in surveys for column in survey.columns_left_out}),
+        }
 
-        def text(token: int) -> bytes:
-            return codec.token_bytes[token] or codec.tokenizer.convert_ids_to_tokens(token).encode()
+    def _shown_row(self) -> Row:
+        """The first row. A chat may have become several sequences, of which the last holds it all."""
+        *earlier, last = map(self._shown_example, self.data[0].first_row)
+        return {"example": last, **({"earlier_sequences": earlier} if earlier else {})}
 
-        return [
-            {"text": b"".join(map(text, ids)).decode(errors="replace"), "masked": number % 2 == 0}
-            for number, ids in enumerate(self.data[0].train.example(0).parts())
-        ]
+    def _shown_example(self, example: Example) -> list[Row]:
+        parts = enumerate(example.parts())
+        return [{"text": self.start.codec.spell(ids), "masked": number % 2 == 0} for number, ids in parts]
 
 
 def make_plan(
     config: TrainConfig,
     sources: Sequence[Source],
+    devices: int,
+    resolved: Row | None = None,
     with_weights: bool = True,
     spill: Path | None = None,
-    revision: int = REVISION,
 ) -> Plan:
-    start = starting_point(config, sources, with_weights, spill)
+    """`resolved` is what the unset settings came to when the run began, if it is being resumed."""
+    settings = _Settings(config, resolved or {})
+    start = starting_point(config, sources, with_weights, spill, settings.resolved.get("chat_tokens"))
+    settings.resolved["chat_tokens"] = start.chat_tokens
     context_length = min(config.context_length, context_limit(start.model) or config.context_length)
     if context_length < config.context_length:
         say(f"  the context is {context_length} tokens, the most that this model reads")
+    encoder = Encoder(start.codec, config.objective, config.chat, context_length)
     named = zip(config.data_names, sources, strict=True)
-    data = [data_of(name, source, start.codec, config, context_length) for name, source in named]
+    data = [data_of(name, source, encoder, config.validation.fraction) for name, source in named]
     lineage = read_lineage(config.model)
-    is_current = revision >= _FOLLOWS_THE_BATCH
-    seen = [lineage.seen.get(key, Seen()) for key in _data_keys(config, sources, data) if is_current]
-    if sequences := sum(each.sequences for each in seen):
-        say(f"  this model has been trained on {sequences:,} sequences of this data, so the run goes on from there")
-    order = Order([each.train for each in data], config, seen)
-    if order.steps <= config.optim.warmup_steps:
-        warn(f"all {order.steps} steps are warm-up, so the rate never decays. Lower optim.warmup_steps.")
-    mean_length = sum(float(share) * each.train.mean_length for share, each in zip(order.shares, data, strict=True))
-    factor = batch_factor(config.batch_size * mean_length) if is_current and not lineage.is_untrained else 1
-    rates = _learning_rates(config, learning_rate_for_size(start.shape.non_embedding_parameters), factor, lineage)
-    return Plan(config, sources, start, lineage, context_length, data, order, *rates)
+
+    # The batch size and the length, from the amount of data.
+    splits = [each.train for each in data]
+    shares = source_shares(splits, config.weights)
+    mean_length = sum(float(share) * split.mean_length for share, split in zip(shares, splits, strict=True))
+    sequences = float(splits[0].size / shares[0])
+    tokens = min(sequences * mean_length, config.tokens or float("inf"))
+    batch_size = settings.settle("batch_size", lambda: defaults.default_batch_size(tokens, mean_length, devices))
+    settings.settle("epochs", lambda: defaults.default_epochs(config, sequences, mean_length, batch_size))
+    skips_seen_data = settings.resolved.setdefault("skips_seen_data", True)
+    seen = _seen_before(lineage, _data_keys(config, sources, data)) if skips_seen_data else []
+    order = Order(splits, settings.config, seen)
+
+    # The schedule.
+    warmup_steps = settings.settle("optim.warmup_steps", lambda: defaults.default_warmup_steps(order.steps))
+    if order.steps <= warmup_steps:
+        warn(f"all {order.steps} steps are warm-up, so the learning rate never decays. Lower optim.warmup_steps.")
+    batch_tokens = batch_size * mean_length
+    learning_rate = settings.settle("optim.learning_rate", lambda: _default_rate(config, start, lineage, batch_tokens))
+    settings.resolved.setdefault("codex_learning_rate", _codex_rate(config, lineage, learning_rate))
+
+    # What is measured, and which model is kept.
+    heldout_tokens = sum(each.heldout.target_tokens for each in data)
+    settings.settle(
+        "validation.every_steps", lambda: defaults.default_validation_interval(config, order.steps, heldout_tokens)
+    )
+    settings.settle("validation.keep", lambda: _default_keep(config, lineage), unset="auto")
+    return Plan(settings.config, sources, start, lineage, context_length, data, order, settings.resolved)
+
+
+class _Settings:
+    """A config whose unset settings are filled in one by one."""
+
+    def __init__(self, config: TrainConfig, resolved: Row) -> None:
+        self.config = config
+        self.resolved = dict(resolved)
+
+    def settle(self, key: str, default: Callable[[], Any], unset: object = None) -> Any:
+        """The setting as it was given; else as it was when the run began; else its default."""
+        given = operator.attrgetter(key)(self.config)
+        if given != unset:
+            return given
+        if key not in self.resolved:
+            self.resolved[key] = default()
+        self.config = with_settings(self.config, {key: self.resolved[key]})
+        return self.resolved[key]
+
+
+def _summed(counts: Sequence[dict[str, int]]) -> dict[str, int]:
+    return dict(sum(map(collections.Counter, counts), collections.Counter[str]()))
 
 
 def _data_keys(config: TrainConfig, sources: Sequence[Source], data: Sequence[Data]) -> list[str]:
@@ -146,13 +209,35 @@ def _data_keys(config: TrainConfig, sources: Sequence[Source], data: Sequence[Da
     ]
 
 
-def _learning_rates(config: TrainConfig, for_size: float, factor: float, lineage: Lineage) -> tuple[float, float]:
-    """The run's peak rate, and its Codex's as if that had trained whole weights."""
-    given = config.optim.learning_rate
-    if OBJECTIVES[config.objective].is_supervised:
-        codex = lineage.codex_learning_rate or for_size * min(1, 10 * factor)  # the tenth allows for a smaller batch
-        default = codex / 10
+def _seen_before(lineage: Lineage, data_keys: Sequence[str]) -> list[Seen]:
+    seen = [lineage.seen.get(key, Seen()) for key in data_keys]
+    if sequences := sum(each.sequences for each in seen):
+        say(f"  this model has been trained on {sequences:,} sequences of this data, so the run goes on from there")
+    return seen
+
+
+def _default_rate(config: TrainConfig, start: Start, lineage: Lineage, batch_tokens: float) -> float:
+    if lineage.is_untrained:
+        learning_rate = learning_rate_for_size(start.shape.non_embedding_parameters)
     else:
-        default = for_size * factor
-        codex = given / (_LORA_FACTOR if config.lora else 1) if given else default
-    return given or (min(_LORA_FACTOR * default, _HIGHEST_LORA_RATE) if config.lora else default), codex
+        scale = weight_scale(config.model or "")
+        if not scale:
+            say("  the model's weights cannot be read here yet, so this learning rate is for weights of a usual size")
+        learning_rate = defaults.fine_tuning_rate(start.shape, scale or _USUAL_WEIGHT_SCALE, batch_tokens)
+    if OBJECTIVES[config.objective].is_supervised and lineage.codex_learning_rate:
+        # The paper's rule is the floor: it is too slow after a Codex that was itself a gentle fine-tune.
+        learning_rate = max(learning_rate, lineage.codex_learning_rate / 10)
+    return defaults.lora_rate(learning_rate, config.lora.scaling_alpha) if config.lora else learning_rate
+
+
+def _codex_rate(config: TrainConfig, lineage: Lineage, learning_rate: float) -> float | None:
+    """Of the Codex that this model is or descends from, as if that had trained all its weights."""
+    if OBJECTIVES[config.objective].is_supervised:
+        return lineage.codex_learning_rate
+    return learning_rate / defaults.LORA_FACTOR if config.lora else learning_rate
+
+
+def _default_keep(config: TrainConfig, lineage: Lineage) -> str:
+    """A fine-tune at a learning rate that we chose must not end worse than it began."""
+    is_our_rate = config.optim.learning_rate is None and not lineage.is_untrained
+    return "heldout_loss" if is_our_rate or OBJECTIVES[config.objective].is_supervised else "last"

@@ -6,7 +6,7 @@ from pathlib import Path
 from codexlab.io.files import atomic
 from codexlab.io.jsonl import Row
 from codexlab.models.adapters import save_adapter
-from codexlab.models.loading import load_model, save_model
+from codexlab.models.loading import end_tokens, load_model, save_model
 from codexlab.tokenizer.chat import ChatTemplate
 from codexlab.tokenizer.loading import locate_pretrained
 from codexlab.train.card import model_card
@@ -19,17 +19,17 @@ def save_result(plan: Plan, counts: Row, folder: Path) -> None:
     model = start.model
     if start.adapter:
         base = locate_pretrained(plan.config.model or "")
+        base = os.path.abspath(base) if os.path.isdir(base) else base
         with atomic(folder / ADAPTER) as partial:
-            save_adapter(start.adapter, os.path.abspath(base) if os.path.isdir(base) else base, partial)
+            save_adapter(start.adapter, base, start.base_digest, partial)
             start.codec.tokenizer.save_pretrained(partial)
             _describe(plan, counts, partial)
         model = load_model(folder / ADAPTER)  # merged in fp32: in bf16, much of a small change would be rounded away
     if start.is_chat:  # so that other tools stop where the template's turns do
-        ends = model.generation_config.eos_token_id
-        ends = [ends] if isinstance(ends, int) else ends or []
-        model.generation_config.eos_token_id = list(dict.fromkeys([*ends, ChatTemplate(start.codec).end_of_turn]))
+        ends = [*end_tokens(model), ChatTemplate(start.codec).end_of_turn]
+        model.generation_config.eos_token_id = list(dict.fromkeys(ends))
     with atomic(folder / "model") as partial:
-        save_model(model, start.codec, partial)
+        save_model(model, start.codec, partial, trained_from=plan.config.model)
         _describe(plan, counts, partial)
 
 

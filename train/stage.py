@@ -71,9 +71,11 @@ def train_model(
     from codexlab.train.plan import make_plan
 
     launch = read_launch(config)
+    config = dataclasses.replace(config, batch_size=launch.config.batch_size)  # the launcher may have set it
     if dry_run:
-        plan = make_plan(launch.config, sources, with_weights=False)
-        return Result(folder, {"dry_run": True, **plan.estimate(devices or int(os.environ.get("WORLD_SIZE", "1")))})
+        devices = devices or int(os.environ.get("WORLD_SIZE", "1"))
+        plan = make_plan(launch.config, sources, devices, with_weights=False)
+        return Result(folder, {"dry_run": True, **plan.estimate(devices)})
     from codexlab.distributed.accelerator import on_main_process, start_accelerator
     from codexlab.train.loop import Trainer
 
@@ -81,11 +83,11 @@ def train_model(
     with contextlib.ExitStack() as stack:
         outputs: list[Output] = []  # the main process's alone
 
-        def claim() -> tuple[Result | None, int]:
+        def claim() -> tuple[Result | None, Row]:
             inputs, reads = _inputs(config, sources)
             output = Output(folder, "train", _FILES, config, inputs, overwrite, reads, _reusable(config))
             outputs.append(stack.enter_context(output))
-            return output.reused, output.revision
+            return output.reused, output.resolved
 
         def pushed(result: Result) -> Result:
             if accelerator.is_main_process:  # the others do not wait: it may outlast a collective's time limit
@@ -93,21 +95,22 @@ def train_model(
             return result
 
         on_main_process(accelerator, upload.prepare)
-        reused, revision = on_main_process(accelerator, claim)
+        reused, resolved = on_main_process(accelerator, claim)
         if reused:
             return pushed(reused)
         try:
             spill = folder if launch.shards_weights else None
-            plan = make_plan(launch.config, sources, spill=spill, revision=revision)
+            plan = make_plan(launch.config, sources, accelerator.num_processes, resolved, spill=spill)
         except CodexlabError:
             on_main_process(accelerator, stack.close)  # puts the old model back before the launcher ends all ranks
             raise
-        pinned = on_main_process(accelerator, lambda: _pin_learning_rates(plan, outputs[0]))
-        plan = dataclasses.replace(plan, **pinned)
+        on_main_process(accelerator, lambda: outputs[0].pin(plan.resolved))
         trainer = Trainer(accelerator, plan, folder, launch.zero)
         on_main_process(accelerator, lambda: outputs[0].commit())
         counts = _train(accelerator, trainer, plan, folder)
-        return pushed(on_main_process(accelerator, lambda: outputs[0].finish(counts)))
+        result = on_main_process(accelerator, lambda: outputs[0].finish(counts))
+        on_main_process(accelerator, trainer.checkpoints.tidy)  # only now, so that a crash before costs no training
+        return pushed(result)
 
 
 def _inputs(config: TrainConfig, sources: list[Source]) -> tuple[dict[str, str], list[StrPath]]:
@@ -135,14 +138,7 @@ def _reusable(config: TrainConfig) -> list[Reusable]:
     if config.optim.schedule != "wsd":
         return []
     settings = tuple(result_settings(config).keys() - {"tokens", "epochs"})
-    return [
-        Reusable(CHECKPOINT_FILES, settings, "tokens"),
-        Reusable(count="epochs", unset=1 if config.tokens is None else math.inf),
-    ]
-
-
-def _pin_learning_rates(plan: "Plan", output: Output) -> Row:
-    return {name: output.pin(name, getattr(plan, name)) for name in ("learning_rate", "codex_learning_rate")}
+    return [Reusable(CHECKPOINT_FILES, settings, "tokens"), Reusable(count="epochs")]
 
 
 def _train(accelerator: Any, trainer: "Trainer", plan: "Plan", folder: Path) -> Row:
@@ -151,7 +147,8 @@ def _train(accelerator: Any, trainer: "Trainer", plan: "Plan", folder: Path) -> 
     state = trainer.state
     counts = plan.counts()
     say(
-        f"  {plan.order.steps:,} steps, {counts['passes_planned']:.3g} passes over the data, "
+        f"  {plan.order.steps:,} steps of {plan.order.batch_size:,} sequences, "
+        f"{counts['passes_planned']:.3g} passes over the data, "
         f"peak learning rate {plan.learning_rate:.2g}, "
         f"on {accelerator.num_processes} x {accelerator.device.type} ({trainer.engine.name})"
     )
@@ -179,6 +176,8 @@ def _train(accelerator: Any, trainer: "Trainer", plan: "Plan", folder: Path) -> 
         **{f"{name}_before": before.get(name) for name in measures},
         **{name: kept.get(name) for name in measures},
     }
+    if preview := trainer.preview():
+        counts["preview"] = preview
     trainer.put_kept_weights()
     if accelerator.is_main_process:
         save_result(plan, counts, folder)

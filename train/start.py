@@ -12,13 +12,15 @@ from typing import Any
 import torch
 
 from codexlab.io.errors import require
-from codexlab.io.progress import is_main_process, say
+from codexlab.io.progress import is_main_process
 from codexlab.io.text import read_limited
 from codexlab.models.adapters import add_lora
-from codexlab.models.embeddings import grow_embeddings
-from codexlab.models.loading import fresh_model, load_model, resolve_precision, weightless_model
+from codexlab.models.embeddings import grow_embeddings, has_twin_row
+from codexlab.models.loading import end_tokens, fresh_model, load_model, resolve_precision, weightless_model
+from codexlab.models.multimodal import freeze_towers
+from codexlab.models.weight_files import weights_digest
 from codexlab.outputs.token_shards import PackedTokens
-from codexlab.tokenizer.chat import PLAIN_TEMPLATE
+from codexlab.tokenizer.chat import PLAIN_TEMPLATE, ChatTemplate, ensure_chat_template, set_template_defaults
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.infilling import with_sentinels
 from codexlab.tokenizer.loading import load_tokenizer
@@ -39,13 +41,24 @@ class Start:
     codec: Codec
     embeddings_added: int
     is_chat: bool
+    chat_tokens: list[int]  # those of the chat template whose embeddings are trained beside the adapters
+    base_digest: str  # of the frozen weights, under LoRA
 
 
-def starting_point(config: TrainConfig, sources: Sequence[Source], with_weights: bool, spill: Path | None) -> Start:
-    """With `spill`, a folder, the weights stay in files until ZeRO-3 takes each process's share of them."""
+def starting_point(
+    config: TrainConfig,
+    sources: Sequence[Source],
+    with_weights: bool,
+    spill: Path | None,
+    chat_tokens: list[int] | None,
+) -> Start:
+    """With `spill`, a folder, the weights stay in files until ZeRO-3 takes each process's share of them.
+
+    `chat_tokens` are given for a run that is being resumed.
+    """
     own = Codec(load_tokenizer(config.model)) if config.model else None
     codec = _codec(config, own, sources)
-    is_chat = config.chat or any(isinstance(each, ExampleSet) and each.has_conversations for each in sources)
+    is_chat = config.chat or any(isinstance(each, ExampleSet) and each.survey.has_conversations for each in sources)
     _set_chat_template(codec, config, is_chat)
     new_tokens: list[int] = []
     if config.fresh:
@@ -58,10 +71,29 @@ def starting_point(config: TrainConfig, sources: Sequence[Source], with_weights:
         dtype = "auto" if spill else "bfloat16" if is_halved else "float32"
         model = load_model(config.model, dtype) if with_weights else weightless_model(config.model)
         new_tokens = grow_embeddings(model, own, codec, in_fp32=bool(spill))
+    freeze_towers(model)
     shape = Shape.of(model)
-    adapter = add_lora(model, config.lora, new_tokens, config.seed) if config.lora else None
+    if chat_tokens is None:
+        chat_tokens = _untrained_chat_tokens(model, codec, config) if config.lora and is_chat else []
+    trained_tokens = sorted({*new_tokens, *chat_tokens})
+    adapter = add_lora(model, config.lora, trained_tokens, config.seed) if config.lora else None
+    base_digest = weights_digest(config.model or "") if config.lora and with_weights and is_main_process() else ""
     trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
-    return Start(model, adapter, dataclasses.replace(shape, trained=trained), codec, len(new_tokens), is_chat)
+    shape = dataclasses.replace(shape, trained=trained)
+    return Start(model, adapter, shape, codec, len(new_tokens), is_chat, chat_tokens, base_digest)
+
+
+def _untrained_chat_tokens(model: Any, codec: Codec, config: TrainConfig) -> list[int]:
+    """A base model has never written its template's tokens, and no adapter can tell their frozen rows apart.
+
+    An instruction-tuned model's stay frozen where they can, since servers load only adapters that hold no such rows.
+    """
+    template = ChatTemplate(codec)
+    tokens = template.own_tokens()
+    is_new_to_the_model = config.chat_template or template.end_of_turn not in end_tokens(model)
+    if is_new_to_the_model and tokens != [codec.eos]:
+        return tokens
+    return tokens if has_twin_row(model, template.end_of_turn) else []
 
 
 def _codec(config: TrainConfig, own: Codec | None, sources: Sequence[Source]) -> Codec:
@@ -91,12 +123,13 @@ def chat_template_text(config: TrainConfig) -> str | None:
 
 
 def _set_chat_template(codec: Codec, config: TrainConfig, is_chat: bool) -> None:
-    require(is_chat or not config.chat_template, "chat_template is for conversations. Pass --chat, or leave it out.")
+    for key in ("chat_template", "chat_template_kwargs"):
+        require(is_chat or not getattr(config, key), f"{key} is for conversations. Pass --chat, or leave it out.")
     if template := chat_template_text(config):
         codec.tokenizer.chat_template = template
-    elif is_chat and not codec.tokenizer.chat_template:
-        say("  this model has no chat template, so it gets a plain one. Ask it with --chat afterwards")
-        codec.tokenizer.chat_template = "{{ bos_token }}" * len(codec.bos) + PLAIN_TEMPLATE
+    elif is_chat:
+        ensure_chat_template(codec)
+    set_template_defaults(codec, config.chat_template_kwargs)
 
 
 @contextlib.contextmanager

@@ -10,24 +10,24 @@ from codexlab.io.jsonl import Row
 from codexlab.train.batches import IDLE, collate, deal
 from codexlab.train.data import Split
 from codexlab.train.engine import Engine
-from codexlab.train.objectives import OBJECTIVES
+from codexlab.train.live_sampler import LiveSampler
 from codexlab.train.pass_at_k import PassAtK
 from codexlab.train.plan import Plan
 
 
 class Validation:
-    def __init__(self, accelerator: Any, plan: Plan) -> None:
+    def __init__(self, accelerator: Any, plan: Plan, sampling: LiveSampler) -> None:
         config = plan.config
         self._accelerator = accelerator
         self._plan = plan
-        self._pass_at_k = PassAtK(accelerator, config.pass_at_k, plan.start) if config.pass_at_k else None
+        self._pass_at_k = PassAtK(accelerator, config.pass_at_k, plan.start, sampling) if config.pass_at_k else None
         self._every = config.validation.every_steps or math.ceil(plan.order.steps / 10)
         self._pass_at_k_every = (config.pass_at_k and config.pass_at_k.every_steps) or self._every
         keep = config.validation.keep
         self._criterion = None  # the key of the measurement that chooses the model; without one, the last is kept
         if keep == "pass_at_k" and config.pass_at_k:
             self._criterion = f"pass@{config.pass_at_k.k[0]}"
-        elif keep == "heldout_loss" or (keep == "auto" and OBJECTIVES[config.objective].is_supervised):
+        elif keep == "heldout_loss":
             self._criterion = "heldout_loss"
 
     def measure(self, engine: Engine, step: int) -> Row | None:

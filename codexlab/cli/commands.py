@@ -17,6 +17,7 @@ from codexlab.eval.studies.temperature import temperature_curves
 from codexlab.io.errors import CodexlabError, exit_status, printable, require, suggest
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import is_main_process
+from codexlab.models.export.stage import describe_export
 from codexlab.outputs.command import Command
 from codexlab.outputs.folder import Result
 from codexlab.recipes.summary import describe_run
@@ -27,6 +28,7 @@ from codexlab.report.tables import Table, breakdown_table, comparison_table, cor
 from codexlab.report.views import View
 from codexlab.sampling.temperatures import temperature_folders
 from codexlab.train.command import TRAIN
+from codexlab.train.measuring import describe_loss
 
 
 def _describe_scores(result: Result) -> str:
@@ -81,6 +83,8 @@ COMMANDS = {
     "problems export": Command(codexlab.export_problems),
     "problems show": Command(codexlab.show_problems, describe_shown),
     "train": TRAIN,
+    "loss": Command(codexlab.measure_loss, describe_loss),
+    "export": Command(codexlab.export_model, describe_export),
     "scaling run": Command(codexlab.run_scaling, _describe_fit, packaged="scaling"),
     "scaling fit": Command(codexlab.fit_scaling, _describe_fit),
     **_with_views({"scaling evaluate": codexlab.evaluate_scaling}),

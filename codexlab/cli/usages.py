@@ -23,6 +23,8 @@ USAGES = {
     ),
     "problems export": Usage("runs/problems --to sft --out runs/sft", "chat tokenizer push_to_hub"),
     "problems show": Usage("runs/problems"),
+    "loss": Usage("runs/mine my-repo"),
+    "export": Usage("runs/mine --to gguf --out runs/gguf"),
     "scaling run": Usage(
         "cpu --out runs/scaling",
         "sizes token_budgets tokens_per_parameter compute_budgets seeds sources data rate_factors dry_run",

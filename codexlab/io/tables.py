@@ -1,6 +1,7 @@
-"""Rows from a file that may be Parquet or JSON."""
+"""Rows from a file that may be Parquet, CSV or JSON."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,12 +9,24 @@ from typing import Any
 from codexlab.io.errors import CodexlabError, first_line, printable, require
 from codexlab.io.json_limits import LONGEST_ROW
 from codexlab.io.jsonl import Row, read_jsonl
+from codexlab.io.spreadsheets import read_csv_texts
 
 _BATCH_BYTES = 2**26
 
 
 def read_table(path: Path) -> Iterator[tuple[str, Row]]:
-    return _parquet_rows(path) if path.suffix.lower() == ".parquet" else read_jsonl(path)
+    if path.suffix.lower() == ".parquet":
+        return _parquet_rows(path)
+    if re.search(r"\.[ct]sv(\.(gz|bz2|xz|zst))?$", path.name.lower()):
+        return read_csv_texts(path)
+    return read_jsonl(path)
+
+
+def without_nulls(value: Any) -> Any:
+    """Parquet and Arrow give each object every key that any object in its column has, with null for its value."""
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(without_nulls, value)) if isinstance(value, list) else value
 
 
 @contextlib.contextmanager

@@ -1,30 +1,40 @@
 """LoRA (Hu et al. 2021), through peft."""
 
 import contextlib
+import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from codexlab.io.errors import CodexlabError, first_line
+from codexlab.io.errors import CodexlabError, first_line, require
+from codexlab.io.files import read_json, write_json
+from codexlab.io.jsonl import Row
+from codexlab.models.multimodal import is_multimodal, text_modules
 from codexlab.models.settings import LoraConfig
+from codexlab.models.weight_files import share_weights, weights_digest
 
-ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
+_BASE_WEIGHTS = "base_weights.json"  # peft would warn of a key of ours in its own config
+ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors", _BASE_WEIGHTS)
 
 
-def add_lora(model: Any, config: LoraConfig, new_tokens: Sequence[int], seed: int) -> Any:
-    """Freeze the model and put fp32 adapters into it. Returns peft's wrapper, which only saving needs."""
+def add_lora(model: Any, config: LoraConfig, trained_tokens: Sequence[int], seed: int) -> Any:
+    """Freeze the model and put fp32 adapters into it. Returns peft's wrapper, which only saving needs.
+
+    The embeddings of `trained_tokens` are trained too.
+    """
     import peft
     import torch
 
     settings = peft.LoraConfig(
         task_type="CAUSAL_LM",
         r=config.rank,
-        lora_alpha=config.alpha or 2 * config.rank,
+        lora_alpha=config.scaling_alpha,
         lora_dropout=config.dropout,
         target_modules=list(config.modules) or "all-linear",
-        trainable_token_indices=_rows_by_table(model, new_tokens) if new_tokens else None,
+        exclude_modules=_towers_pattern(model),
+        trainable_token_indices=_rows_by_table(model, trained_tokens, config.modules) or None,
     )
     with torch.random.fork_rng(devices=[]), _quiet():
         torch.manual_seed(seed)
@@ -34,28 +44,97 @@ def add_lora(model: Any, config: LoraConfig, new_tokens: Sequence[int], seed: in
             raise CodexlabError(f"Cannot add LoRA: {first_line(error)} Check lora.modules.") from None
 
 
-def _rows_by_table(model: Any, tokens: Sequence[int]) -> dict[str, list[int]]:
-    """A head that is tied to the embeddings follows them by itself."""
+def _towers_pattern(model: Any) -> str | None:
+    """It matches every module outside the text model, whose layers often have the same names."""
+    if not is_multimodal(model.config):
+        return None
+    names = text_modules(model).keys()
+    roots = [name for name in names if name.rpartition(".")[0] not in names]
+    return rf"(?!({'|'.join(map(re.escape, roots))})(\.|$)).*"
+
+
+def _rows_by_table(model: Any, tokens: Sequence[int], adapted: Sequence[str]) -> dict[str, list[int]]:
+    """A head that is tied to the embeddings follows them by itself, and a table with an adapter needs no more."""
     embeddings = model.get_input_embeddings()
     head = model.get_output_embeddings()
-    tables = [embeddings] if head.weight is embeddings.weight else [embeddings, head]
-    return {name: list(tokens) for name, module in model.named_modules() if module in tables}
+    names = [name for name, module in model.named_modules() if module in (embeddings, head)]
+    without_adapter = [name for name in names if not any(f".{name}".endswith(f".{suffix}") for suffix in adapted)]
+    if head.weight is embeddings.weight:
+        require(
+            not tokens or without_adapter == names,
+            "Some tokens' embeddings must be trained, which peft cannot do beside an adapter on tied embeddings. "
+            f"Leave {' and '.join(names)} out of lora.modules.",
+        )
+        without_adapter = [name for name in names if model.get_submodule(name) is embeddings]
+    return {name: list(tokens) for name in without_adapter if tokens}
 
 
-def save_adapter(wrapper: Any, base: str, folder: Path) -> None:
+def save_adapter(wrapper: Any, base: str, base_digest: str, folder: Path) -> None:
     wrapper.active_peft_config.base_model_name_or_path = base
     with _quiet():
         wrapper.save_pretrained(str(folder), save_embedding_layers=False)
+    write_json(folder / _BASE_WEIGHTS, {"digest": base_digest})
+    share_weights(folder)
+
+
+def require_own_base(location: str, base: str) -> None:
+    """On other weights an adapter merges without an error, and gives a model that nobody trained."""
+    from transformers.utils import cached_file
+
+    record = cached_file(location, _BASE_WEIGHTS, _raise_exceptions_for_missing_entries=False)
+    require(
+        record is None or read_json(Path(record)).get("digest") == weights_digest(base),
+        f"The adapter in {location} was trained on other weights than {base} now holds. Use the merged model/ beside "
+        "it, or set base_model_name_or_path in its adapter_config.json to a copy of the original weights.",
+    )
+
+
+def adapter_shapes(location: str) -> Row:
+    """The shape of each tensor that the adapter stores."""
+    import peft
+
+    return {key: tuple(tensor.shape) for key, tensor in peft.load_peft_weights(location, device="cpu").items()}
+
+
+def embedding_rows(model: Any, shapes: Row) -> int | None:
+    """How many rows the embeddings had when the adapter was trained, if any of its tensors shows that."""
+    tables = (model.get_input_embeddings(), model.get_output_embeddings())
+    names = [name for name, module in model.named_modules() if module in tables]
+    axes = {"weight": 0, "base_layer.weight": 0, "lora_B.weight": 0, "lora_embedding_A": 1}
+    for name in names:
+        for suffix, axis in axes.items():
+            if shape := shapes.get(f"base_model.model.{name}.{suffix}"):
+                return int(shape[axis])
+    return None
 
 
 def merge_adapter(model: Any, location: str) -> Any:
+    """The result has the logits of peft's unmerged model."""
     import peft
+    import torch
 
+    embeddings = model.get_input_embeddings()
+    head = model.get_output_embeddings()
+    was_tied = head.weight is embeddings.weight
     with _quiet():
         wrapper = peft.PeftModel.from_pretrained(model, location, torch_device="cpu")
+        if was_tied:  # or an adapter on one of the two tables would be merged into both
+            head.weight = torch.nn.Parameter(head.weight.detach().clone())
         merged = wrapper.merge_and_unload().requires_grad_()
     vars(merged).pop("peft_config", None)
+    if was_tied:
+        _tie_if_equal(merged)
     return merged
+
+
+def _tie_if_equal(model: Any) -> None:
+    embeddings = model.get_input_embeddings()
+    head = model.get_output_embeddings()
+    are_equal = head.weight.equal(embeddings.weight)
+    if are_equal:
+        head.weight = embeddings.weight
+    for config in (model.config, model.config.get_text_config()):
+        config.tie_word_embeddings = are_equal
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Growing a model's embeddings to fit an extended tokenizer."""
+"""A model's embeddings: growing them to fit an extended tokenizer, and finding untrained rows."""
 
 from typing import Any
 
@@ -6,6 +6,9 @@ import torch
 
 from codexlab.io.errors import require
 from codexlab.tokenizer.codec import Codec
+
+_ROWS_AT_ONCE = 4096
+_TWIN_DISTANCE = 0.05  # as a share of the distance to a typical row
 
 
 def grow_embeddings(model: Any, old: Codec, new: Codec, in_fp32: bool = False) -> list[int]:
@@ -34,3 +37,14 @@ def grow_embeddings(model: Any, old: Codec, new: Codec, in_fp32: bool = False) -
             for table in tables:
                 table[token] = table[parts].mean(dim=0)
     return sorted(added)
+
+
+def has_twin_row(model: Any, token: int) -> bool:
+    """Whether the head can hardly tell this token from another, as happens to tokens that training never met."""
+    head = model.get_output_embeddings().weight.detach()
+    if head.is_meta:
+        return False
+    row = head[token].float()
+    distances = torch.cat([(block.float() - row).norm(dim=1) for block in head.split(_ROWS_AT_ONCE)])
+    distances[token] = torch.inf
+    return bool(distances.min() <= _TWIN_DISTANCE * distances.median())

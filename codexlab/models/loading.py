@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import shutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,8 +11,10 @@ from typing import Any
 from codexlab.distributed.devices import host_memory_gib, usable_gpus
 from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.files import StrPath
-from codexlab.models.adapters import merge_adapter
+from codexlab.models.adapters import adapter_shapes, embedding_rows, merge_adapter, require_own_base
+from codexlab.models.multimodal import is_multimodal
 from codexlab.models.settings import FreshModelConfig, Precision
+from codexlab.models.weight_files import share_weights, stored_tensors
 from codexlab.outputs.fingerprints import digest, pretrained_digest
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import (
@@ -22,7 +25,11 @@ from codexlab.tokenizer.loading import (
     tokenizer_files_in,
 )
 
+_LONGEST_CAUSE = 400  # characters
+_DRAFT_HEAD = "mtp."  # tensors for multi-token prediction, which servers use and transformers does not load
+_PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
 _SAVED = (
+    *_PROCESSOR_FILES,
     "config.json",
     "generation_config.json",
     "model.safetensors",
@@ -56,16 +63,21 @@ def model_fingerprint(name: StrPath) -> str:
 def load_model(name: StrPath, dtype: str = "float32") -> Any:
     """Load in `dtype`, whatever the checkpoint was saved in: small updates vanish in bf16 weights.
 
-    An adapter is merged into its base model.
+    An adapter is merged into its base model. A multimodal model is loaded whole.
     """
-    from transformers import AutoModelForCausalLM
-
     quiet_transformers()
     location = locate_pretrained(name)
     if base := adapter_base(location):
-        return _with_adapter(load_model(base, "float32" if dtype == "auto" else dtype), base, location)
+        return _load_with_adapter(base, location, "float32" if dtype == "auto" else dtype)
+    return _load_pretrained(location, dtype)
+
+
+def _load_pretrained(location: str, dtype: str, text_only: bool = False) -> Any:
+    from transformers import AutoConfig
+
     try:
-        model, report = AutoModelForCausalLM.from_pretrained(
+        auto_class = _auto_class(AutoConfig.from_pretrained(location, trust_remote_code=False), text_only)
+        model, report = auto_class.from_pretrained(
             location, dtype=dtype, trust_remote_code=False, output_loading_info=True
         )
     except Exception as error:  # the Hub client, safetensors and transformers each raise their own
@@ -75,30 +87,50 @@ def load_model(name: StrPath, dtype: str = "float32") -> Any:
     return model
 
 
-def _with_adapter(model: Any, base: str, location: str) -> Any:
-    old, new = (Codec(load_tokenizer(each)) for each in (base, location))
-    if len(new.token_bytes) > len(old.token_bytes):
-        from codexlab.models.embeddings import grow_embeddings
+def _auto_class(config: Any, text_only: bool = False) -> Any:
+    from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
-        grow_embeddings(model, old, new)
+    return AutoModelForImageTextToText if is_multimodal(config) and not text_only else AutoModelForCausalLM
+
+
+def _load_with_adapter(base: str, location: str, dtype: str) -> Any:
+    from codexlab.models.embeddings import grow_embeddings
+
     try:
+        shapes = adapter_shapes(location)
+        if adapter_base(locate_pretrained(base)):
+            model = load_model(base, dtype)
+        else:
+            # AutoModelForCausalLM takes the text model out of some wrappers, and an adapter may have its names.
+            text_only = not any("language_model" in key for key in shapes)
+            model = _load_pretrained(locate_pretrained(base), dtype, text_only)
+        require_own_base(location, base)
+        old, new = (Codec(load_tokenizer(each)) for each in (base, location))
+        if len(new.token_bytes) > len(old.token_bytes):
+            grow_embeddings(model, old, new)
+        if rows := embedding_rows(model, shapes):  # its trainer may have padded them, or cut their padding off
+            model.resize_token_embeddings(rows, mean_resizing=False)
         return merge_adapter(model, location)
+    except CodexlabError:
+        raise
     except Exception as error:  # peft, safetensors and torch each raise their own
-        raise CodexlabError(f"Cannot merge the adapter in {location} into {base}: {first_line(error)}") from None
+        cause = " ".join(str(error).split())[:_LONGEST_CAUSE]  # torch gives it below a first line that says nothing
+        raise CodexlabError(f"Cannot merge the adapter in {location} into {base}: {cause}") from None
 
 
 def weightless_model(name: StrPath) -> Any:
     """The model's shapes, from its config alone."""
     import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
+    from transformers import AutoConfig
 
     quiet_transformers()
     location = locate_pretrained(name)
     if base := adapter_base(location):
         return weightless_model(base)
     try:
+        config = AutoConfig.from_pretrained(location, trust_remote_code=False)
         with torch.device("meta"):
-            return AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(location, trust_remote_code=False))
+            return _auto_class(config).from_config(config)
     except Exception as error:
         raise _cannot_load(location, error) from None
 
@@ -138,11 +170,42 @@ def random_model(config: FreshModelConfig, vocabulary: int, device: str, ids: Ma
         return AutoModelForCausalLM.from_config(architecture, dtype=torch.float32)
 
 
-def save_model(model: Any, codec: Codec, folder: Path) -> None:
+def save_model(model: Any, codec: Codec, folder: Path, trained_from: str | None = None) -> None:
+    """What the checkpoint `trained_from` holds beside the model, such as its image processor, is saved too."""
     quiet_transformers()
+    origin = _checkpoint_behind(trained_from) if trained_from else None
+    tensors = model.state_dict()
+    if origin:
+        tensors |= {key: tensor for key, tensor in stored_tensors(origin) if key.startswith(_DRAFT_HEAD)}
     with contextlib.redirect_stdout(sys.stderr):  # this imports DeepSpeed if it is installed, which prints
-        model.save_pretrained(folder)
+        model.save_pretrained(folder, state_dict=tensors)
+    share_weights(folder)
     codec.tokenizer.save_pretrained(folder)
+    if origin and is_multimodal(model.config):
+        _copy_processor(origin, folder)
+
+
+def _checkpoint_behind(name: StrPath) -> str:
+    location = locate_pretrained(name)
+    base = adapter_base(location)
+    return _checkpoint_behind(base) if base else location
+
+
+def _copy_processor(origin: str, folder: Path) -> None:
+    from transformers.utils import cached_file
+
+    for name in _PROCESSOR_FILES:
+        if file := cached_file(origin, name, _raise_exceptions_for_missing_entries=False):
+            shutil.copyfile(file, folder / name)
+
+
+def end_tokens(model: Any) -> list[int]:
+    """The tokens that its configs say end a text."""
+    tokens: list[int] = []
+    for holder in (getattr(model, "generation_config", None), model.config, model.config.get_text_config()):
+        listed = getattr(holder, "eos_token_id", None)
+        tokens += [listed] if isinstance(listed, int) else listed or []
+    return list(dict.fromkeys(tokens))
 
 
 def context_limit(model: Any) -> int | None:

@@ -59,3 +59,7 @@ class LoraConfig:
         require_at_most(self, 10**4, "rank")
         require_positive(self, "alpha")
         require(0 <= self.dropout < 1, f"dropout must be at least 0 and below 1, not {self.dropout}.")
+
+    @property
+    def scaling_alpha(self) -> float:
+        return self.alpha or 2 * self.rank

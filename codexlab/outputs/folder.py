@@ -7,10 +7,9 @@ import json
 import math
 import os
 import time
-import typing
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from codexlab.io.errors import CodexlabError, DiskFullError, first_line, is_disk_full, require
 from codexlab.io.files import StrPath, remove, write_json
@@ -18,12 +17,11 @@ from codexlab.io.jsonl import Row
 from codexlab.io.progress import say, warn
 from codexlab.outputs.contents import changed_files, damaged_files, describe_damage, list_contents
 from codexlab.outputs.manifest import MANIFEST, STARTED, earlier_record
+from codexlab.outputs.migrations import migrated
 from codexlab.outputs.own_files import OwnFiles
 from codexlab.outputs.upgrades import REVISION, faults_fixed_since
 from codexlab.outputs.version import FORMAT_VERSION, library_versions
 from codexlab.settings.identity import as_stored, changed_settings, result_settings
-
-T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,13 +47,11 @@ class Reusable:
         files: Their names, or globs.
         settings: The only settings that they depend on, beside the inputs.
         count: The setting that may rise without --overwrite, since that only adds to them.
-        unset: What that setting comes to when it is None.
     """
 
     files: tuple[str, ...] = ()
     settings: tuple[str, ...] = ()
     count: str = ""
-    unset: float = math.inf
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,17 +149,14 @@ class Output:
             ) from None
 
     @property
-    def revision(self) -> int:
-        """That which the work was started under."""
-        return int(self._record["revision"])
+    def resolved(self) -> Row:
+        """What unset settings came to when the work began, by dotted key. Empty for new work."""
+        return dict(self._record.get("resolved", {}))
 
-    def pin(self, name: str, value: T) -> T:
-        """What an unset setting came to when the run started: it holds, whatever a later release makes of it."""
-        pinned = self._record.setdefault("resolved", {})
-        if name not in pinned:
-            pinned[name] = value
-            write_json(self.path / STARTED, self._started())
-        return typing.cast(T, pinned[name])
+    def pin(self, resolved: Row) -> None:
+        """Store what unset settings have come to. They then hold, whatever a later release would make of them."""
+        self._record["resolved"] = resolved
+        write_json(self.path / STARTED, self._started())
 
     def redo(self) -> None:
         """Write the files again, although the folder could be reused."""
@@ -224,7 +217,10 @@ class Output:
             self._require_overwrite("has a damaged record of how it was made")
             self._begin(self._own.existing())
             return
-        settings = changed_settings(earlier["config"], self._config) if self._config else {}
+        self._earlier = earlier = migrated(self.path, earlier)
+        settings = (
+            changed_settings(earlier["config"], earlier.get("resolved", {}), self._config) if self._config else {}
+        )
         inputs = self._changed_inputs(earlier)
         self._would_replace_whole = bool(settings or inputs) and "counts" in earlier and "retry" not in earlier
         if self._downloads and self._downloads.input in inputs:
@@ -246,8 +242,8 @@ class Output:
 
     def _replace(self, settings: dict[str, tuple[Any, Any]], inputs: list[str]) -> None:
         assert self._earlier
-        unset = {each.count: each.unset for each in self._reusable}
-        raised = {key for key, (old, new) in settings.items() if key in unset and (new or 0) > (old or unset[key])}
+        counts = {each.count for each in self._reusable}
+        raised = {key for key, (old, new) in settings.items() if key in counts and (new or 0) > (old or math.inf)}
         is_finished = "counts" in self._earlier
         if (inputs or settings.keys() - raised) and (is_finished or self._own.state()):
             changes = [f"{key} was {json.dumps(old)}, now {json.dumps(new)}" for key, (old, new) in settings.items()]
@@ -261,6 +257,9 @@ class Output:
                 kept.update(each.files)
         if kept:
             self._inherit(self._earlier)
+        if settings.keys() - raised:  # the amount of work is asked for anew, so an earlier default does not limit it
+            for count in counts:
+                self._record.get("resolved", {}).pop(count, None)
         if kept and is_finished:
             kept -= self._damage(self._earlier)
         self._begin([path for path in self._own.existing() if not self._is_among(path, kept)])
@@ -278,6 +277,7 @@ class Output:
             self._begin(stale)
         elif (faults := faults_fixed_since(self.path, earlier)) and self._overwrite:
             self._record["revision"] = REVISION
+            self._record.pop("resolved", None)
             self._begin(self._own.existing())
         else:
             for fault in faults:

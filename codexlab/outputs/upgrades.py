@@ -9,9 +9,9 @@ from codexlab.io.files import read_json
 from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.io.secrets import without_stored_secrets
 
-# Raised with every fix that would change a stored result, and every change to what an unset setting means. A folder
-# keeps the revision that it was started under; the first release's, which store none, have 0.
-REVISION = 5
+# Raised with every fix that would change a stored result, and every change to what an unset setting means, which
+# `migrations` then undoes for older folders. A folder keeps the revision that it was started under, or else 0.
+REVISION = 6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +68,23 @@ def _dropped_or_pooled_rows(folder: Path, manifest: Row) -> bool:
     return len({point["tokens"] for point in points}) > 1
 
 
+def _never_left_warm_up(folder: Path, manifest: Row) -> bool:
+    warmup_steps = manifest.get("resolved", {}).get("optim.warmup_steps", 0)
+    return manifest["stage"] == "train" and bool(manifest["counts"]["steps"] < warmup_steps)
+
+
+def _merged_into_tied_weights(folder: Path, manifest: Row) -> bool:
+    modules = (manifest["config"].get("lora") or {}).get("modules", ()) if manifest["stage"] == "train" else ()
+    adapts_a_table = any(re.search("lm_head|embed_(tokens|in|out)|wte", module) for module in modules)
+    return adapts_a_table and bool(read_json(folder / "model/config.json").get("tie_word_embeddings"))
+
+
+def _trained_on_a_reasoning_template(folder: Path, manifest: Row) -> bool:
+    template = folder / "model/chat_template.jinja"
+    is_tuned = manifest["stage"] == "train" and manifest["config"]["objective"] == "codex-s" and template.is_file()
+    return is_tuned and re.search(rb"</think>|<\|channel", template.read_bytes()) is not None
+
+
 FIXES = [
     Fix(1, _lacks_a_download, "did not try a failed download again, so it may lack what a server failed to send"),
     Fix(1, _holds_a_secret, "stored a URL's password or token in manifest.json, and perhaps in dropped.jsonl"),
@@ -76,6 +93,9 @@ FIXES = [
     Fix(3, _graded_a_contest, "took an answer such as 2.0 for 2 as wrong, so its scores may be too low"),
     Fix(4, _trained_experts, "trained a mixture of experts without its auxiliary loss"),
     Fix(5, _dropped_or_pooled_rows, "dropped or pooled runs that had different budgets"),
+    Fix(6, _never_left_warm_up, "spent every step in its default warm-up, so the model learnt little"),
+    Fix(6, _merged_into_tied_weights, "merged the adapter into tied embeddings, so model/ differs from adapter/"),
+    Fix(6, _trained_on_a_reasoning_template, "left the start of a chat's replies, or their reasoning, out of the loss"),
 ]
 
 

@@ -31,11 +31,12 @@ class Example:
     masked: tuple[range, ...] = ()  # places in `target` that are read but not learnt: a conversation's later prompts
 
     @classmethod
-    def where(cls, ids: Sequence[int], is_target: Sequence[bool]) -> "Example":
-        """The first token has nothing to be predicted from."""
-        first = is_target.index(True, 1)
-        runs = [[*run] for _, run in itertools.groupby(range(len(ids) - first), lambda at: is_target[first + at])]
-        return cls(tuple(ids[:first]), tuple(ids[first:]), tuple(range(run[0], run[-1] + 1) for run in runs[1::2]))
+    def from_parts(cls, parts: Sequence[tuple[int, ...]]) -> "Example":
+        """The reverse of `parts`."""
+        context, *rest = parts
+        ends = list(itertools.accumulate(map(len, rest)))
+        masked = tuple(range(start, stop) for start, stop in zip(ends[::2], ends[1::2], strict=False))
+        return cls(context, tuple(itertools.chain.from_iterable(rest)), masked)
 
     @property
     def target_tokens(self) -> int:

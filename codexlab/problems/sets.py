@@ -1,11 +1,12 @@
 """From what a user gives as `--problems` (a benchmark's name, a file or a stage's folder) to problems."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from codexlab.io.errors import CodexlabError, require, suggest
@@ -32,6 +33,7 @@ class ProblemSet:
     problems: list[Problem]
     total: int  # before any limit, so that a slice can be labelled as one
     source: StrPath  # as it was given
+    skipped: dict[str, int] = dataclasses.field(default_factory=dict)  # rows that were not read, by the reason
 
     def fingerprint(self) -> str:
         return self._fingerprint
@@ -106,17 +108,29 @@ def load_problems(source: StrPath, limit: int | None = None) -> list[Problem]:
     return load_problem_set(source, limit).problems
 
 
-def load_problem_set(source: StrPath, limit: int | None = None) -> ProblemSet:
+def load_problem_set(
+    source: StrPath, limit: int | None = None, skip: Callable[[Row], str | None] = lambda row: None
+) -> ProblemSet:
+    """`skip` gives the reason for a row that is not to be read."""
     require(limit is None or limit >= 1, "limit must be at least 1.")
     name, path, rows, subset = locate_problems(source)
-    problems = list(with_cases_spilled(problems_from(rows)))
-    require(problems, f"{path} holds no problems.")
+    skipped: collections.Counter[str] = collections.Counter()
+
+    def wanted_rows() -> Iterator[tuple[str, Row]]:
+        for place, row in rows:
+            if reason := skip(row):
+                skipped[reason] += 1
+            else:
+                yield place, row
+
+    problems = list(with_cases_spilled(problems_from(wanted_rows())))
+    require(problems, f"{path} holds no problems" + (f" but those left out: {dict(skipped)}." if skipped else "."))
     if subset:
         known = {label for problem in problems for label in (problem.subset, problem.split)} - {""}
         require(subset in known, f"{name} has no subset '{subset}'. {suggest(subset, known) if known else ''}")
         name = f"{name} ({subset})"
         problems = [each for each in problems if subset in (each.subset, each.split)]
-    return ProblemSet(name, path, problems[:limit], len(problems), source)
+    return ProblemSet(name, path, problems[:limit], len(problems), source, dict(skipped))
 
 
 def recorded_problems(folder: Path, manifest: Row | None) -> ProblemSet:

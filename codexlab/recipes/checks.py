@@ -21,7 +21,8 @@ from codexlab.tokenizer.loading import load_tokenizer, locate_pretrained
 
 def check_inputs(recipe: Recipe, out: Path) -> None:
     usable_gpus()
-    for section in (recipe.problems.tracing, recipe.filter, recipe.evaluation):
+    running_code = () if recipe.ends_with_codex else (recipe.problems.tracing, recipe.filter, recipe.evaluation)
+    for section in running_code:
         choose_isolation(sandboxed(recipe, section).isolation)
     projects = find_projects(recipe.problems.projects)
     check_files(recipe.problems.files)

@@ -112,7 +112,8 @@ class Recipe:
         codex_s: Training on the problems' solutions.
         codex_d: Training on the problems' docstrings.
         evaluation: Which models are scored, on what.
-        skip: Leave out codex, with its corpus and tokenizer, or codex-d. Without codex, Codex-S starts from model.
+        skip: Stages to leave out. Without codex and its corpus, Codex-S starts from model. Without codex-s, the run
+            ends with Codex, measured on the held-out files. Without tokenizer, no whitespace runs are added.
         processes: Processes that train and sample. By default one for each GPU, or one on a CPU.
         isolation: The isolation of every stage that runs code.
         workers: Programs that run at once, in every stage that runs code.
@@ -134,7 +135,7 @@ class Recipe:
     codex_s: TrainingSettings = TrainingSettings()
     codex_d: TrainingSettings = TrainingSettings()
     evaluation: EvaluationPlan = EvaluationPlan()
-    skip: tuple[Literal["codex", "codex-d"], ...] = ()
+    skip: tuple[Literal["tokenizer", "codex", "codex-s", "codex-d"], ...] = ()
     processes: int | None = ignored_on_reuse(None)
     isolation: Isolation | None = None
     workers: int | None = ignored_on_reuse(None)
@@ -149,10 +150,17 @@ class Recipe:
             "This recipe needs a corpus. Pass --sources FOLDER, or a list such as '[a, b.parquet]'.",
         )
         require(
-            self.problems.projects or self.problems.files or self.problems.chains,
+            self.problems.projects or self.problems.files or self.problems.chains or self.ends_with_codex,
             "This recipe needs training problems. Pass --problems.projects FOLDER to trace a project's tests, "
             "or --problems.files FILE for problems in HumanEval's form.",
         )
+        if self.ends_with_codex:
+            require("codex" not in self.skip, "skip leaves nothing to train. Take codex or codex-s out of it.")
+            require(self.corpus.heldout_fraction, "This recipe measures held-out files. Raise corpus.heldout_fraction.")
+            require(
+                self.problems == ProblemSources() and self.rounds == 1,
+                "This recipe skips codex-s, so it takes no problems or rounds. Take codex-s out of skip.",
+            )
         require(
             not self.evaluation.server,
             "A recipe scores the models that it trains, so its evaluation takes no server. Use `evaluate`.",
@@ -164,6 +172,10 @@ class Recipe:
         require_at_least(self, 1, "rounds", "processes", "workers")
         require_at_most(self, 1000, "rounds")
         require_at_most(self, MOST_WORKERS, "processes", "workers")
+
+    @property
+    def ends_with_codex(self) -> bool:
+        return "codex-s" in self.skip
 
     @property
     def filter_model(self) -> str | None:

@@ -25,6 +25,7 @@ from codexlab.outputs.folder import Output, Result
 from codexlab.problems.chains import make_chains
 from codexlab.problems.problem import HELDOUT
 from codexlab.problems.sets import folder_names, load_problem_set
+from codexlab.recipes import repository
 from codexlab.recipes.base_model import save_fresh_model
 from codexlab.recipes.checks import check_inputs
 from codexlab.recipes.config import Recipe, load_recipe
@@ -43,7 +44,7 @@ from codexlab.recipes.summary import summarise
 from codexlab.report.outputs import find_finished
 from codexlab.report.page import REPORT_FILES, write_page
 from codexlab.sampling.config import temperatures
-from codexlab.settings.identity import as_stored, shared_settings
+from codexlab.settings.identity import as_stored, shared_settings, with_settings
 from codexlab.tokenizer.training import train_tokenizer
 from codexlab.tokenizer.whitespace import extend_tokenizer
 from codexlab.train.config import TrainConfig, TrainingSettings
@@ -65,6 +66,7 @@ def run_recipe(config: Recipe | StrPath, out: StrPath, *, overwrite: bool = Fals
     """
     recipe = config if isinstance(config, Recipe) else load_recipe(config)
     with Output(out, "run", [*REPORT_FILES, SUMMARY], recipe, {}, overwrite) as output:
+        recipe = with_settings(recipe, output.resolved)  # the defaults of the release that began this folder
         check_inputs(recipe, output.path)
         say(recipe.description.strip() or "Running the recipe")
         run = _Run(recipe, output, overwrite)
@@ -94,31 +96,46 @@ class _Run:
         recipe = self._recipe
         if "codex" not in recipe.skip:
             self._codex()
+        if recipe.ends_with_codex:
+            self._heldout_files()
+            return []
         codex = list(self.models)[-1]
-        self._announce("4/7", "Problems")
+        self._announce(4, "Problems")
         problems = self._problems()
         kept = self._first_filter(problems, codex)
-        self._announce("6/7", "Codex-S" if "codex-d" in recipe.skip else "Codex-S and Codex-D")
+        self._announce(6, "Codex-S" if "codex-d" in recipe.skip else "Codex-S and Codex-D")
         self._train("codex-s", "codex-s", recipe.codex_s, codex, kept)
         if "codex-d" not in recipe.skip:
             self._train("codex-d", "codex-d", recipe.codex_d, codex, kept)
         self._later_rounds(problems)
-        self._announce("7/7", "Evaluation")
+        self._announce(7, "Evaluation")
         return self._evaluate_all(problems)
 
     def _codex(self) -> None:
         recipe = self._recipe
-        self._announce("1/7", "Corpus")
+        self._announce(1, "Corpus")
         corpus = self._stage("corpus", build_corpus, recipe.sources, config=screened(recipe, recipe.corpus))
-        self._announce("2/7", "Tokenizer")
-        base = recipe.model or self._stage("vocabulary", train_tokenizer, corpus, config=recipe.vocabulary)
-        tokenizer = self._stage("tokenizer", extend_tokenizer, base, config=recipe.tokenizer, corpus=corpus)
+        require(
+            self.counts["corpus"]["heldout_files"] or not recipe.ends_with_codex,
+            f"Only one Python file is left after filtering ({corpus / 'dropped.jsonl'} lists the others), so none can "
+            "be held out to measure the model on. Add sources.",
+        )
+        self._announce(2, "Tokenizer")
+        tokenizer = recipe.model or self._stage("vocabulary", train_tokenizer, corpus, config=recipe.vocabulary)
+        if "tokenizer" not in recipe.skip:
+            tokenizer = self._stage("tokenizer", extend_tokenizer, tokenizer, config=recipe.tokenizer, corpus=corpus)
         packing = PackConfig(**shared_settings(recipe.corpus, ExecutorConfig))
         tokens = self._stage("tokens", pack_corpus, corpus, config=packing, tokenizer=tokenizer)
-        self._announce("3/7", "Codex")
+        self._announce(3, "Codex")
         if recipe.fresh:
             self._stage("base", save_fresh_model, tokenizer, config=recipe.fresh)
         self._train("codex", "codex", recipe.codex, "base", tokens)
+
+    def _heldout_files(self) -> None:
+        self._announce(4, "Held-out files")
+        inputs = (self.models["base"], self.models["codex"], self._out / "corpus")
+        context_length = self.counts["codex"]["context_length"]
+        self._stage(repository.FOLDER, repository.measure_heldout_files, *inputs, context_length=context_length)
 
     def _problems(self) -> Path:
         recipe = self._recipe
@@ -137,14 +154,14 @@ class _Run:
         recipe = self._recipe
         limit = recipe.problems.limit
         if recipe.unfiltered:
-            self._announce("5/7", "Filter: the first round has none")
+            self._announce(5, "Filter: the first round has none")
             pool = load_problem_set(problems, limit)
             kept = self._stage("unfiltered", choose_problems, pool, [], config=LoopConfig())
             counts = self.counts["unfiltered"]
             require(counts["kept"], "Codex-S has nothing to train on: all the problems are held out.")
             found = {"sampled": None, "solved": None}
         else:
-            self._announce("5/7", "Filter")
+            self._announce(5, "Filter")
             kept = self._filter("filter", 1, problems, recipe.filter_model or self.models[codex], limit)
             counts = self.counts["filter"]
             require(counts["kept"], f"Codex-S has nothing to train on. {_WEAK_FILTER}")
@@ -161,7 +178,7 @@ class _Run:
         of_others = bool(recipe.filter_model)  # what a stronger model has mastered, this one may yet have to learn
         pool = load_problem_set(problems, recipe.problems.limit) if recipe.rounds > 1 else None
         for number in range(2, recipe.rounds + 1):
-            self._announce("6/7", f"Round {number} of {recipe.rounds}")
+            self._announce(6, f"Round {number} of {recipe.rounds}")
             name = f"round-{number}"
             latest = self.rounds[-1]["model"]
             chosen = self._stage(f"{name}/problems", choose_problems, pool, filters[of_others:], config=recipe.loop)
@@ -234,5 +251,6 @@ class _Run:
             self._output.commit()  # the earlier report no longer tells what the folder holds
         return result.out
 
-    def _announce(self, place: str, title: str) -> None:
-        say(f"[{place}] {title} ({tqdm.format_interval(time.monotonic() - self._began)} elapsed)")
+    def _announce(self, stage: int, title: str) -> None:
+        stages = 4 if self._recipe.ends_with_codex else 7
+        say(f"[{stage}/{stages}] {title} ({tqdm.format_interval(time.monotonic() - self._began)} elapsed)")

@@ -50,6 +50,7 @@ def filter_settings(recipe: Recipe, round_number: int) -> FilterConfig:
     settings = shared_settings(sandboxed(recipe, recipe.filter), FilterConfig)
     if round_number > 1:
         settings |= {"server": None, "tokenizer": None, "samples_per_request": 1, "chat": recipe.codex_s.chat}
+        settings["chat_template_kwargs"] = None  # the model was saved with its own
         settings["seed"] += round_number - 1
     return FilterConfig(**settings)
 

@@ -9,6 +9,7 @@ from codexlab.io.errors import printable
 from codexlab.io.jsonl import Row
 from codexlab.outputs.folder import Result
 from codexlab.recipes.config import Recipe
+from codexlab.recipes.repository import describe_repository_run
 from codexlab.report.arms import finding_table
 from codexlab.report.page import REPORT
 
@@ -34,13 +35,14 @@ def summarise(recipe: Recipe, counts: dict[str, Row], models: Mapping[str, str])
 
 
 def _sizes(recipe: Recipe, counts: dict[str, Row], scores: list[Row]) -> Iterator[tuple[str, str, str]]:
-    yield "non-embedding parameters", f"{counts['codex-s']['non_embedding_parameters']:,}", "12M to 12B"
+    trained = counts["codex" if recipe.ends_with_codex else "codex-s"]
+    yield "non-embedding parameters", f"{trained['non_embedding_parameters']:,}", "12M to 12B"
     if codex := counts.get("codex"):
         corpus = counts["corpus"]
         yield "corpus", f"{(corpus['train_bytes'] + corpus['heldout_bytes']) / 1e6:,.1f} MB", "159 GB"
         yield "Codex's training tokens", f"{codex['tokens']:,}", "100 billion"
         yield "context, in tokens", f"{codex['context_length']:,}", "2,048 (GPT-3's)"
-        yield "warm-up steps", f"{recipe.codex.optim.warmup_steps:,}", "175"
+        yield "warm-up steps", f"{codex.get('warmup_steps', recipe.codex.optim.warmup_steps):,}", "175"
     if first := counts.get("filter") or counts.get("round-2/filter"):
         yield "problems given to the filter", f"{first['candidates']:,}", "about 50,000"
         yield "filter's samples a problem", f"{recipe.filter.n:,}", "100"
@@ -50,6 +52,8 @@ def _sizes(recipe: Recipe, counts: dict[str, Row], scores: list[Row]) -> Iterato
 
 
 def describe_run(result: Result) -> str:
+    if not result.counts["rounds"]:
+        return describe_repository_run(result)
     finding = result.counts["finding"]
     blocks = []
     if finding:

@@ -13,6 +13,7 @@ from codexlab.report.tables import Table, corpus_table, training_table
 from codexlab.report.views import Part, Section, View
 from codexlab.train.files import METRICS
 
+HELDOUT_FILES = "held-out files"  # a recipe's stage
 _MOST_POINTS = 200
 _RUNS_A_FIGURE = 7
 
@@ -41,9 +42,10 @@ def _loss_figure(run: Finished) -> Figure:
     counts = run.counts
     series = [Series("training", *_losses(run, "loss"), "line")]
     series += [Series("held out", *heldout, "joined")] if (heldout := _losses(run, "heldout_loss"))[0] else []
+    batch_size = run.manifest["config"]["batch_size"] or counts["batch_size"]
     protocol = (
         f"{counts['objective']}, {counts['non_embedding_parameters']:,} non-embedding parameters, "
-        f"{run.manifest['config']['batch_size']:,} sequences a step of up to {counts['context_length']:,} tokens, "
+        f"{batch_size:,} sequences a step of up to {counts['context_length']:,} tokens, "
         f"in {counts['precision']}. The model of step {counts['step_kept']:,} was kept."
     )
     return Figure(f"Loss of {run.name}", protocol, "step", "nats a token", series)
@@ -89,6 +91,16 @@ def _saving_figure(counts: Row) -> Figure | None:
     return Figure("Tokens for the same code", protocol, "", "tokens", series)
 
 
+def heldout_files_table(counts: Row) -> Table:
+    rows = [
+        [name, f"{figures['bits_per_byte']:.3f}", f"{figures['next_line_exact_match']:.1%}"]
+        for name, figures in counts.items()
+    ]
+    measured = counts["after"]
+    note = f"On {measured['lines']:,} lines of code, in {measured['files']:,} files that were not trained on."
+    return Table(["", "bits per byte", "exact match of the next line"], rows, [note])
+
+
 _PROBLEMS = View(
     "Problems",
     "10,000 contest problems and about 40,000 traced functions, filtered by 100 samples each.",
@@ -101,5 +113,6 @@ DATA = {
     "tokenizer extend": View(
         "Whitespace tokens", "About 30% fewer tokens than GPT-3's.", _saving_table, _saving_figure
     ),
+    HELDOUT_FILES: View("Held-out files", "The loss on a held-out split of the corpus.", heldout_files_table),
     **dict.fromkeys(STAGES, _PROBLEMS),
 }

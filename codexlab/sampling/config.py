@@ -1,6 +1,7 @@
 """What to sample."""
 
 import dataclasses
+from typing import Any
 
 from codexlab.io.errors import require
 from codexlab.models.settings import Precision
@@ -20,6 +21,8 @@ class SamplingConfig:
         stops: A sample is cut before the first of these. By default the problem's own: for a function, the paper's.
         one_shot: Repeat one of the statement's examples at the end of the prompt, as the paper does for APPS.
         chat: Ask through the model's chat template, or a server's /chat/completions, and take the code from the reply.
+        chat_template_kwargs: Arguments for the chat template, such as '{enable_thinking: false}'. By default those
+            that the model was trained with.
         seed: With the task's id and the sample's number, it fixes each sample's random draws.
         precision: auto is bf16 on a GPU that has it, else fp32.
         memory_gb: Memory for the batch, beside the model's. By default 4 on a CPU, and 60% of what a GPU has free.
@@ -39,6 +42,7 @@ class SamplingConfig:
     stops: tuple[str, ...] | None = None
     one_shot: bool = False
     chat: bool = False
+    chat_template_kwargs: dict[str, Any] | None = None
     seed: int = 0
     precision: Precision = "auto"
     memory_gb: float | None = ignored_on_reuse(None)
@@ -60,6 +64,7 @@ class SamplingConfig:
         require_positive(self, "top_p", "memory_gb", "request_seconds")
         require(self.top_p <= 1, f"top_p must be at most 1, not {self.top_p}.")
         require(all(self.stops or ()), "stops cannot hold an empty string.")
+        require(self.chat or not self.chat_template_kwargs, "chat_template_kwargs needs --chat.")
         require(self.server or not self.tokenizer, "tokenizer is for a served model. Pass --server, or leave it out.")
         require(self.server or self.samples_per_request == 1, "samples_per_request is for a served model.")
         require(not self.server or self.precision == "auto", "precision is the server's choice. Leave it out.")

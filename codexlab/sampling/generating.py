@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath
@@ -27,6 +28,8 @@ class GenerateConfig:
         max_new_tokens: The most tokens to write.
         stops: End before the first of these texts. By default, only at the end of the text.
         chat: Put the prompt to the model as a user's message, through its chat template.
+        chat_template_kwargs: Arguments for that template, such as '{enable_thinking: false}'. By default those that
+            the model was trained with.
         seed: Fixes the random draws.
         precision: auto is bf16 on a GPU that has it, else fp32.
     """
@@ -36,6 +39,7 @@ class GenerateConfig:
     max_new_tokens: int = 300
     stops: tuple[str, ...] = ()
     chat: bool = False
+    chat_template_kwargs: dict[str, Any] | None = None
     seed: int = 0
     precision: Precision = "auto"
 

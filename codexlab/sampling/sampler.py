@@ -14,7 +14,7 @@ from codexlab.models.kernels.activations import fuse_gelus
 from codexlab.models.kernels.allocator import keep_freed_memory
 from codexlab.models.kernels.logits import unround_logits
 from codexlab.models.kernels.packed_weights import pack_weights
-from codexlab.models.loading import context_limit, load_model, resolve_precision
+from codexlab.models.loading import context_limit, end_tokens, load_model, resolve_precision
 from codexlab.models.settings import Precision
 from codexlab.problems.sample import Completion
 from codexlab.sampling import shared_prefix
@@ -23,7 +23,7 @@ from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.decoder import Decoder, PlainDecoder
 from codexlab.sampling.request import Request
 from codexlab.sampling.scheduler import Capacity, Scheduler
-from codexlab.tokenizer.chat import ChatTemplate
+from codexlab.tokenizer.chat import ChatTemplate, set_template_defaults
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.infilling import find_sentinels
 from codexlab.tokenizer.loading import load_tokenizer
@@ -62,7 +62,9 @@ class Sampler:
 
     @classmethod
     def load(cls, name: StrPath, config: SamplingConfig) -> "Sampler":
-        return cls(load_for_inference(name, config.precision), Codec(load_tokenizer(name)), config)
+        codec = Codec(load_tokenizer(name))
+        set_template_defaults(codec, config.chat_template_kwargs)
+        return cls(load_for_inference(name, config.precision), codec, config)
 
     @torch.inference_mode()
     def complete(
@@ -99,14 +101,11 @@ class Sampler:
         return Scheduler(decoder, self.codec, self._end_ids(), config, capacity)
 
     def _end_ids(self) -> set[int]:
-        ids = {self.codec.eos}
+        ids = {*self.codec.ending_tokens(self._config.chat), *end_tokens(self._model)}
         if self._config.chat:
             ids.add(ChatTemplate(self.codec).end_of_turn)
         if sentinels := find_sentinels(self.codec):
             ids.add(sentinels.end)
-        for holder in (self._model.config, getattr(self._model, "generation_config", None)):
-            listed = getattr(holder, "eos_token_id", None)
-            ids.update([listed] if isinstance(listed, int) else listed or [])
         return ids
 
     def _bytes_per_token(self) -> int:

@@ -90,7 +90,7 @@ class SharedPrefixDecoder:
         return self._forward(ids[:, None], positions[:, None], attend)
 
     def _forward(self, ids: Tensor, positions: Tensor, attend: Any) -> Tensor:
-        config = self._model.config
+        config = self._model.config.get_text_config()
         usual = config._attn_implementation
         config._attn_implementation = _NAME
         try:
@@ -104,7 +104,7 @@ class SharedPrefixDecoder:
 
 def fits(model: Any, longest_sequence: int) -> bool:
     """Whether this decoder gives the model's own logits: its config is read, then the two are compared."""
-    config = model.config
+    config = model.config.get_text_config()
     masked = ("sliding_window", "attention_chunk_size", "window_size")
     windows = [] if gpt_neo.attention_layers(model) else [getattr(config, name, None) for name in masked]
     rotary = str(getattr(config, "rope_parameters", ""))

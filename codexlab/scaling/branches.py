@@ -7,6 +7,7 @@ from pathlib import Path
 
 from codexlab.io.files import atomic, link_or_copy
 from codexlab.outputs.folder import Result
+from codexlab.scaling.ladder import batch_size_of
 from codexlab.train.config import TrainConfig
 from codexlab.train.schedule import last_stable_step
 
@@ -22,7 +23,7 @@ def trunks(runs: Mapping[Path, TrainConfig]) -> list[Trunk]:
 
 
 def steps_of(config: TrainConfig) -> int:
-    return max(1, round((config.tokens or 0) / config.context_length / config.batch_size))
+    return max(1, round((config.tokens or 0) / config.context_length / batch_size_of(config)))
 
 
 def own_steps(trunk: Trunk) -> dict[Path, int]:

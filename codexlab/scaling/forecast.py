@@ -18,7 +18,7 @@ from codexlab.outputs.manifest import read_manifest
 from codexlab.problems.prompts import Example
 from codexlab.scaling.branches import Trunk, own_steps, steps_of
 from codexlab.scaling.climbing import lanes, placements
-from codexlab.scaling.ladder import measure_shape
+from codexlab.scaling.ladder import batch_size_of, measure_shape
 from codexlab.scaling.placement import GPUs, step_flops
 from codexlab.train.batches import collate
 from codexlab.train.config import OptimConfig, TrainConfig
@@ -47,18 +47,18 @@ def forecast(trunks: Sequence[Trunk], vocabulary: int, gpus: GPUs | None, proces
             assert config.fresh
             shape = measure_shape(config.fresh, vocabulary)
             flops = step_flops(shape, config)
-            micro_batches = max(1, config.batch_size / where.devices / config.micro_batch_size)
+            micro_batches = max(1, batch_size_of(config) / where.devices / config.micro_batch_size)
             if gpus:
                 rate = _GPU_UTILISATION * 1e12 * (config.device_tflops or _H100_TFLOPS) * where.devices
                 a_step = max(flops / rate, _GPU_SECONDS_A_LAYER * (shape.layers + 2) * micro_batches)
             elif flops / micro_batches <= _MOST_TIMED_FLOPS:
                 unseeded = dataclasses.replace(config.fresh, seed=0)  # so that a size is timed once
-                rows = min(config.batch_size, config.micro_batch_size)
+                rows = min(batch_size_of(config), config.micro_batch_size)
                 a_step = micro_batches * timed(unseeded, rows, config.precision == "bf16")
             else:
                 a_step = flops / (_CPU_UTILISATION * matmul_rate(_CPU, torch.float32) / len(busy))
             # A measurement has no backward pass, so it takes a third.
-            measured = _measurements(config, steps) * config.validation.max_sequences / config.batch_size / 3
+            measured = _measurements(config, steps) * config.validation.max_sequences / batch_size_of(config) / 3
             is_finished = read_manifest(folder) is not None
             seconds = 0.0 if is_finished else a_step * (steps + measured)
             busy[lane] += seconds if where.devices == 1 else 0

@@ -10,12 +10,16 @@ from codexlab.io.errors import require
 from codexlab.models.loading import random_model
 from codexlab.models.settings import FreshModelConfig
 from codexlab.settings.checks import require_at_least, require_at_most, require_positive
-from codexlab.train.config import TrainConfig, TrainingSettings
+from codexlab.settings.identity import with_settings
+from codexlab.train.config import OptimConfig, TrainConfig, TrainingSettings
 from codexlab.train.schedule import learning_rate_for_size
 
 if TYPE_CHECKING:  # it imports torch
     from codexlab.train.cost import Shape
 
+# A ladder leaves neither to `train`, whose choice would differ from one token budget to the next.
+_BATCH_SIZE = 32
+_WARMUP_STEPS = 175
 _REFERENCE_SIZE = 1e5
 
 
@@ -54,7 +58,7 @@ class LadderConfig:
     learning_rate: float | None = None
     rate_exponent: float = 0.25
     rate_factors: tuple[float, ...] = (1.0,)
-    training: TrainingSettings = TrainingSettings()
+    training: TrainingSettings = TrainingSettings(batch_size=_BATCH_SIZE, optim=OptimConfig(warmup_steps=_WARMUP_STEPS))
 
     def __post_init__(self) -> None:
         budgets = [name for name in ("tokens_per_parameter", "compute_budgets", "token_budgets") if getattr(self, name)]
@@ -74,6 +78,15 @@ class LadderConfig:
             self.training.tokens is self.training.epochs is self.training.optim.learning_rate is None,
             "training cannot set tokens, epochs or optim.learning_rate. Use token_budgets and learning_rate.",
         )
+        if self.training.batch_size is None:
+            object.__setattr__(self, "training", with_settings(self.training, {"batch_size": _BATCH_SIZE}))
+        if self.training.optim.warmup_steps is None:
+            object.__setattr__(self, "training", with_settings(self.training, {"optim.warmup_steps": _WARMUP_STEPS}))
+
+
+def batch_size_of(settings: TrainingSettings) -> int:
+    assert settings.batch_size, "a ladder always sets it"
+    return settings.batch_size
 
 
 def shape_for(size: int, ladder: LadderConfig) -> FreshModelConfig:
@@ -104,7 +117,7 @@ def _budgets(ladder: LadderConfig, fresh: FreshModelConfig, vocabulary: int) -> 
     size = measure_shape(fresh, vocabulary).size(ladder.embeddings)
     tokens = [ratio * size for ratio in ladder.tokens_per_parameter]
     tokens += [compute / (6 * size) for compute in ladder.compute_budgets]
-    step = ladder.training.batch_size * ladder.training.context_length
+    step = batch_size_of(ladder.training) * ladder.training.context_length
     require(
         min(tokens) >= step,
         f"{size:,} parameters would get {min(tokens):,.0f} tokens, less than one step of {step:,}. "

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from codexlab.distributed.devices import usable_gpus
 from codexlab.io.errors import CodexlabError
 from codexlab.problems.prompts import Example
+from codexlab.scaling.ladder import batch_size_of
 from codexlab.train.config import TrainConfig
 
 if TYPE_CHECKING:  # it imports torch
@@ -47,11 +48,11 @@ def gpus_here(most: int | None) -> GPUs | None:
 
 
 def step_flops(shape: "Shape", config: TrainConfig) -> float:
-    return config.batch_size * shape.flops([Example((0,), (0,) * config.context_length)])
+    return batch_size_of(config) * shape.flops([Example((0,), (0,) * config.context_length)])
 
 
 def place(shape: "Shape", config: TrainConfig, gpus: GPUs) -> Placement:
-    is_small = step_flops(shape, config) / gpus.count < _FLOPS_WORTH_A_GPU or config.batch_size < gpus.count
+    is_small = step_flops(shape, config) / gpus.count < _FLOPS_WORTH_A_GPU or batch_size_of(config) < gpus.count
     choices = [(1, 0)] if is_small or gpus.count == 1 else []
     choices += [(gpus.count, stage) for stage in range(4) if gpus.count > 1]
     for savings in _SAVINGS:

@@ -57,6 +57,8 @@ def convert(annotation: Any, value: Any, key: str, default: Any = None) -> Any:
         return value
     if typing.get_origin(wanted) is tuple:
         return tuple(convert(typing.get_args(wanted)[0], item, key) for item in _as_list(value, key))
+    if typing.get_origin(wanted) is dict:
+        return _as_mapping(value, key)
     converted = _convert_scalar(wanted, value)
     require(converted is not None, f"{key} must be {_WORDS[wanted]}, not {brief(value)}.")
     return converted
@@ -71,6 +73,17 @@ def _as_list(value: Any, key: str) -> list[Any]:
         except yaml.YAMLError:
             raise CodexlabError(f"{key} must be a list such as [a, b], not {brief(value)}.") from None
     return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _as_mapping(value: Any, key: str) -> dict[str, Any]:
+    refusal = CodexlabError(f"{key} must be a mapping such as '{{name: false}}', not {brief(value)}.")
+    try:
+        mapping = parse_yaml(value) if isinstance(value, str) else value
+    except yaml.YAMLError:
+        raise refusal from None
+    if not isinstance(mapping, dict):
+        raise refusal
+    return {str(name): item for name, item in mapping.items()}
 
 
 def _convert_scalar(wanted: type, value: Any) -> Any:

@@ -5,6 +5,7 @@ import collections
 import dataclasses
 import inspect
 import json
+import os
 import re
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,7 +15,7 @@ from codexlab.io.errors import CodexlabError
 from codexlab.io.progress import warn
 from codexlab.settings.conversion import NUMBER, alternatives, convert, list_type
 from codexlab.settings.help import Usage, short_help
-from codexlab.settings.loading import load_config, packaged_configs
+from codexlab.settings.loading import load_config, packaged_configs, read_config
 from codexlab.settings.suggestions import likeliest_key
 
 _CONFIG_FILE = "config_file"
@@ -29,7 +30,8 @@ def parse_arguments(
     function: Callable[..., object], packaged: str, prog: str, arguments: Sequence[str], usage: Usage
 ) -> tuple[dict[str, Any], bool]:
     """The function's keyword arguments, and whether --json was given."""
-    parser, flags = _parser(function, packaged, prog)
+    wants_help = {"-h", "--help", "--help_all"} & set(arguments)
+    parser, flags = _parser(function, packaged, prog, _chosen_config(packaged, arguments) if wants_help else {})
     if {"-h", "--help"} & set(arguments):
         print(short_help(parser, usage))
         parser.exit()
@@ -42,6 +44,16 @@ def parse_arguments(
     given = vars(parser.parse_intermixed_args(arguments))
     as_json = given.pop("json")
     return _keywords(function, packaged, given), as_json
+
+
+def _chosen_config(packaged: str, arguments: Sequence[str]) -> dict[str, Any]:
+    """The values of the config that the command line names, since they are the defaults of its flags."""
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        is_flags_value = before.startswith("--") and "=" not in before and not before.startswith("--help")
+        is_file = argument.endswith((".yaml", ".yml")) and os.path.isfile(argument)
+        if packaged and not is_flags_value and (is_file or argument in packaged_configs(packaged)):
+            return read_config(argument, packaged)
+    return {}
 
 
 def _check_flags(given: Sequence[str], flags: Mapping[str, Any]) -> None:
@@ -67,7 +79,7 @@ def _keywords(function: Callable[..., object], packaged: str, given: dict[str, A
 
 
 def _parser(
-    function: Callable[..., object], packaged: str, prog: str
+    function: Callable[..., object], packaged: str, prog: str, chosen: Mapping[str, Any]
 ) -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     description = (inspect.getdoc(function) or "").partition("\nArgs:")[0]
     parser = _Parser(
@@ -85,7 +97,7 @@ def _parser(
             if packaged:
                 names = ", ".join(packaged_configs(packaged))
                 parser.add_argument(_CONFIG_FILE, metavar="CONFIG", help=f"A YAML file, or one of: {names}.")
-            for setting in _settings(alternatives(annotations[name])[0], "", None):
+            for setting in _settings(alternatives(annotations[name])[0], "", None, chosen):
                 flags |= _add_flag(parser, *setting)
         elif positional:
             many = any(typing.get_origin(option) is Sequence for option in alternatives(annotations[name]))
@@ -106,17 +118,36 @@ def _documented(thing: Any) -> dict[str, str]:
     return entries
 
 
-def _settings(cls: type, prefix: str, section: Any) -> Iterator[tuple[str, Any, Any, str]]:
+def _settings(
+    cls: type, prefix: str, section: Any, chosen: Mapping[str, Any], unset_section: str = ""
+) -> Iterator[tuple[str, Any, Any, str]]:
+    """Each key with its annotation, default and help. `chosen` holds a config file's values for this section."""
     annotations = typing.get_type_hints(cls)
     helps = _documented(cls)
     for field in dataclasses.fields(cls):
+        key = prefix + field.name
+        annotation = annotations[field.name]
         default = getattr(section, field.name, field.default)
-        wanted = alternatives(annotations[field.name])[0]
-        is_section = isinstance(wanted, type) and dataclasses.is_dataclass(wanted)
-        if not is_section or type(None) in alternatives(annotations[field.name]):
-            yield prefix + field.name, annotations[field.name], default, helps[field.name]
-        if is_section:
-            yield from _settings(wanted, f"{prefix}{field.name}.", default)
+        text = helps[field.name]
+        wanted = alternatives(annotation)[0]
+        if isinstance(wanted, type) and dataclasses.is_dataclass(wanted):
+            if type(None) in alternatives(annotation):
+                yield key, annotation, None, text
+            values = chosen.get(field.name)
+            is_off = default is None and values is None
+            inner = values if isinstance(values, dict) else {}
+            yield from _settings(wanted, f"{key}.", default, inner, unset_section or (key if is_off else ""))
+        elif field.name in chosen:
+            yield key, annotation, convert(annotation, chosen[field.name], key), text
+        elif unset_section and _is_worth_showing(default):
+            text += f" With any key of {unset_section} set, this one is {json.dumps(default)} unless given."
+            yield key, annotation, None, f"{text} Default: {unset_section} is off."
+        else:
+            yield key, annotation, default, text
+
+
+def _is_worth_showing(default: Any) -> bool:
+    return default not in (None, (), dataclasses.MISSING) and default is not False
 
 
 def _add_flag(parser: argparse.ArgumentParser, name: str, annotation: Any, default: Any, text: str) -> dict[str, Any]:
@@ -125,7 +156,7 @@ def _add_flag(parser: argparse.ArgumentParser, name: str, annotation: Any, defau
     options: dict[str, Any] = {"metavar": name.rpartition(".")[2].upper()}
     if default is inspect.Parameter.empty:
         options["required"] = True
-    elif default not in (None, (), dataclasses.MISSING) and default is not False:
+    elif _is_worth_showing(default):
         text += f" Default: {json.dumps(default)}."
     if typing.get_origin(wanted) is Literal:
         options["metavar"] = "|".join(typing.get_args(wanted))

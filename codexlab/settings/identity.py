@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import json
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -41,10 +42,30 @@ def shared_settings(config: object, cls: type) -> Row:
     return {field.name: getattr(config, field.name) for field in dataclasses.fields(cls)}
 
 
-def changed_settings(stored: Row, config: Any) -> dict[str, tuple[Any, Any]]:
-    """The old and the new value by dotted key. A setting that `stored` does not mention had its default."""
+def with_settings(config: T, settings: Row) -> T:
+    """A copy of the config with these values, by dotted key."""
+    for key, value in settings.items():
+        name, _, rest = key.partition(".")
+        replacement = with_settings(getattr(config, name), {rest: value}) if rest else value
+        config = dataclasses.replace(config, **{name: replacement})  # type: ignore[type-var]
+    return config
+
+
+def changed_settings(stored: Row, resolved: Row, config: Any) -> dict[str, tuple[Any, Any]]:
+    """The old and the new value by dotted key.
+
+    A setting that `stored` does not mention had its default. `resolved` holds what the unset ones came to, and to
+    spell out such a value is no change.
+    """
     old, new = (as_stored(each) for each in (_with_defaults(stored, config, None), result_settings(config)))
-    return dict(_differences(old, new, ""))
+    changed = {}
+    for key, (old_value, new_value) in _differences(old, new, ""):
+        came_to = resolved.get(key) if old_value is None else None
+        if came_to is None:
+            changed[key] = (old_value, new_value)
+        elif not math.isclose(came_to, new_value):
+            changed[key] = (came_to, new_value)
+    return changed
 
 
 def as_stored(value: Any) -> Any:

@@ -10,7 +10,7 @@ codex:
   micro_batch_size: 8
   tokens: 100000000000
   epochs: 4              # ours: keeps a small corpus from being repeated until the tokens are spent
-  optim: {learning_rate: 6e-4}
+  optim: {learning_rate: 6e-4, warmup_steps: 175}
   validation: {every_steps: 1000}
 
 filter: {n: 100, temperature: 0.8}
@@ -21,6 +21,7 @@ codex_s: &fine_tuning
   batch_size: 32
   micro_batch_size: 8
   epochs: 10
+  optim: {learning_rate: 6e-5, warmup_steps: 175}
 codex_d: *fine_tuning
 
 evaluation:

@@ -33,6 +33,7 @@ filter: {n: 8, max_new_tokens: 64}
 
 codex_s:
   batch_size: 4
+  epochs: 1
   optim: {learning_rate: 2e-4, warmup_steps: 3}
   validation: {every_steps: 100, keep: last}
 codex_d:

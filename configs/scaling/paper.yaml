@@ -7,3 +7,4 @@ token_budgets: [100e9]
 training:
   batch_size: 256
   micro_batch_size: 4
+  optim: {warmup_steps: 175}

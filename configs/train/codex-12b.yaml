@@ -4,4 +4,4 @@ tokens: 100e9
 batch_size: 1024
 micro_batch_size: 2
 gradient_checkpointing: true
-optim: {learning_rate: 1e-4}
+optim: {learning_rate: 1e-4, warmup_steps: 175}

@@ -4,4 +4,4 @@ tokens: 100e9
 batch_size: 512
 micro_batch_size: 4
 gradient_checkpointing: true
-optim: {learning_rate: 1.6e-4}
+optim: {learning_rate: 1.6e-4, warmup_steps: 175}

@@ -3,4 +3,4 @@ fresh: {layers: 6, width: 768, heads: 12}
 tokens: 100e9
 batch_size: 256
 micro_batch_size: 16
-optim: {learning_rate: 7.9e-4}
+optim: {learning_rate: 7.9e-4, warmup_steps: 175}

@@ -1,6 +1,4 @@
-# accelerate launch -m codexlab.train codex-s --model CODEX --data PROBLEMS --out DIR
-# The rate is a tenth of Codex's, and training stops when the validation loss plateaus.
+# accelerate launch -m codexlab.train codex-s --model MODEL --data EXAMPLES_OR_PROBLEMS --out DIR
+# The batch size, the length, the warm-up and the learning rate are worked out from the model and the data.
 objective: codex-s
-batch_size: 32
 micro_batch_size: 8
-epochs: 10

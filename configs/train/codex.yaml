@@ -1,5 +1,4 @@
 # accelerate launch -m codexlab.train codex --model MODEL --data PACKED_TOKENS --out DIR
-# The optimiser, the schedule and the rate for the model's size are the paper's by default.
+# The batch size, the length, the warm-up and the learning rate are worked out from the model and the data.
 objective: codex
-batch_size: 256   # half a million tokens at a context of 2,048
 micro_batch_size: 4

@@ -178,7 +178,7 @@ def _check(counts: Row, funnel: Funnel, config: CorpusConfig) -> None:
     if funnel.unreached:
         warn(f"{len(funnel.unreached):,} of them failed for a reason that may pass. The same command tries them again.")
     if config.heldout_fraction and not counts["heldout_files"]:
-        warn("no file fell in the held-out split, so there will be no held-out loss. Raise heldout_fraction.")
+        warn("only one file is left, so none is held out and there will be no held-out loss.")
 
 
 def _assemble(scanned: list[Path], written: list[Path], out: Path) -> None:

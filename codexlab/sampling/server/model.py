@@ -43,6 +43,8 @@ class ServedModel:
         self._client = Client(config)
         listed = self._client.served_models()
         self._fields, reply = self._fullest_request(listed, config.chat)
+        if config.chat_template_kwargs:
+            self._fields["chat_template_kwargs"] = config.chat_template_kwargs
         served = next((each for each in listed if name in (each.get("id"), *(each.get("aliases") or ()))), None)
         if served is None and len(listed) == 1:
             (served,) = listed
@@ -53,6 +55,8 @@ class ServedModel:
             warn(_OLLAMA)
         self._has_chat_template = config.chat
         self._codec = None if config.chat else self._matching_codec(config.tokenizer)
+        if self._codec and kind in ("vllm", "sglang"):  # they leave special tokens out of the text, and go on
+            self._fields["stop_token_ids"] = sorted(self._codec.ending_tokens(is_chat=False))
         context = (served or {}).get("max_model_len")
         tempers = bool(set(temperatures(config)) - {0, 1}) and self._tempers_logprobs(kind, config.chat)
         if tempers:
@@ -122,7 +126,10 @@ class ServedModel:
         return None
 
     def _writes_on_demand(self, codec: Codec) -> bool:
-        ordinary = [token for token, text in enumerate(codec.token_bytes) if text and text.isascii()]
+        # A server may hide a marker such as <tool_call>, or stop at it.
+        markers = {token for token, added in codec.tokenizer.added_tokens_decoder.items() if added.content.strip()}
+        pieces = enumerate(codec.token_bytes)
+        ordinary = [token for token, text in pieces if text and text.isascii() and token not in markers]
         body = {**self._fields, "prompt": [*codec.bos, *codec.encode(_PROBE)], "max_tokens": 1, "temperature": 0}
         try:
             # The last token tells a tokenizer from the one that it extends.

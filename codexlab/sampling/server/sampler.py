@@ -25,6 +25,8 @@ _QUEUED_FOR_EACH_THREAD = 8
 # llama.cpp and Ollama run a few at once, and the rest would time out in their queue.
 _SAMPLES_IN_FLIGHT = {"vllm": 512, "sglang": 512, "llamacpp": 64, "ollama": 64, None: 256}
 _TOO_LONG = re.compile(r"context (length|size|window)|max(imum)?.model.len|too long", re.IGNORECASE)
+# A server sends these as text where its tokenizer does not mark them as special. No code spells them.
+_SEPARATOR = re.compile(r"<\|(file_sep(arator)?|repo_name|fim_\w+|endoftext)\|>|<(file_sep|fim_\w+)>")
 _STATED_CONTEXT = re.compile(r"context length (?:is|of) (\d{1,12})")
 
 
@@ -183,11 +185,13 @@ def _completion(start: str, opening: list[Token], reply: Reply, stops: Sequence[
     """Cut at the first stop, which the server may have missed or not known, and count no token after it."""
     text = start + reply.text
     tokens = reply.tokens
+    if separator := _SEPARATOR.search(text):
+        stops = [*stops, separator[0]]
     end = min((text.index(stop) for stop in stops if stop in text), default=None)
     reason: FinishReason = "stop"
     if end is None and reply.finish_reason == "length":
         reason = "length"
-    elif end is None and reply.stop is None:
+    elif (end is None and reply.stop is None) or (separator and end == separator.start()):
         reason = "eos"
     if end is not None:
         written = itertools.accumulate((token.text for token in tokens), initial=start)

@@ -1,0 +1,1 @@
+"""A model in the form that llama.cpp and Ollama load."""

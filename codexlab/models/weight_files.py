@@ -1,0 +1,68 @@
+"""What a checkpoint's files tell without building the model."""
+
+import re
+import statistics
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from codexlab.io.files import StrPath
+from codexlab.outputs.fingerprints import digest, file_digest
+from codexlab.tokenizer.loading import adapter_base, locate_pretrained
+
+_IN_A_BLOCK = re.compile(r"\.\d+\.")
+_NOT_TEXT = re.compile("vis(ion|ual)|audio")
+_ROWS_MEASURED = 256  # of each matrix
+
+
+def weight_files(location: str, stem: str = "model") -> list[Path]:
+    """Of a folder, or of a model on the Hub as far as it has been downloaded."""
+    folder = Path(location)
+    if not folder.is_dir():
+        from huggingface_hub import try_to_load_from_cache
+
+        config = try_to_load_from_cache(location, "config.json" if stem == "model" else "adapter_config.json")
+        if not isinstance(config, str):
+            return []
+        folder = Path(config).parent
+    return sorted(folder.glob(f"{stem}*.safetensors")) or sorted(folder.glob(f"*{stem}*.bin"))
+
+
+def weights_digest(name: StrPath) -> str:
+    """It is the same for a copy in another place, and after a config, a tokenizer or a card is edited."""
+    location = locate_pretrained(name)
+    if base := adapter_base(location):
+        return digest([weights_digest(base), *map(file_digest, weight_files(location, "adapter_model"))])
+    return digest([file_digest(file) for file in weight_files(location)])
+
+
+def weight_scale(name: StrPath) -> float | None:
+    """The median root mean square of the matrices in the text model's blocks; None if they are not on this machine."""
+    location = locate_pretrained(name)
+    if base := adapter_base(location):
+        return weight_scale(base)
+    scales = []
+    for key, tensor in stored_tensors(location):
+        is_matrix = tensor.dim() >= 2 and key.endswith(("weight", "_proj")) and tensor.is_floating_point()
+        if is_matrix and tensor.itemsize > 1 and _IN_A_BLOCK.search(key) and not _NOT_TEXT.search(key):
+            rows = tensor.flatten(0, -2)[:_ROWS_MEASURED]
+            scales.append(float(rows.float().square().mean().sqrt()))
+    return statistics.median(scales) if scales else None
+
+
+def stored_tensors(location: str) -> Iterator[tuple[str, Any]]:
+    """By their names in the files. They are mapped into memory, so only what is used is read."""
+    import torch
+    from safetensors.torch import load_file
+
+    for file in weight_files(location):
+        if file.suffix == ".safetensors":
+            yield from load_file(file).items()
+        else:
+            yield from torch.load(file, map_location="cpu", weights_only=True).items()
+
+
+def share_weights(folder: Path) -> None:
+    """safetensors writes for the owner alone, and a server often runs as another user. The folder shows the umask."""
+    for file in folder.glob("*.safetensors"):
+        file.chmod(folder.stat().st_mode & 0o666)

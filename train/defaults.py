@@ -1,0 +1,80 @@
+"""What the settings that were left unset come to, from the model and the amount of data.
+
+docs/training.md gives these rules in words, and scripts/check_defaults.py compares them with a grid.
+"""
+
+import math
+
+from codexlab.train.config import TrainConfig
+from codexlab.train.cost import Shape
+from codexlab.train.schedule import learning_rate_for_size
+
+_PAPER_BATCH_TOKENS = 2**19
+_PAPER_WARMUP_STEPS = 175
+_TOKENS_WORTH_ONE_PASS = 20_000_000
+_FEWEST_STEPS = 24
+_MOST_PASSES = 10
+_HELDOUT_TOKENS_TO_CHOOSE_BY = 2000
+
+# The learning rate as a share of a typical weight, at this batch and this width.
+_RELATIVE_RATE = 7e-4
+_REFERENCE_BATCH_TOKENS = 256
+_REFERENCE_WIDTH = 576
+LORA_FACTOR = 15
+_REFERENCE_LORA_ALPHA = 32
+_HIGHEST_LORA_RATE = 3e-3
+
+
+def default_batch_size(tokens: float, mean_length: float, devices: int) -> int:
+    """A step's tokens and the number of steps both grow as the square root of the data."""
+    batch_tokens = min(4 * math.sqrt(tokens), _PAPER_BATCH_TOKENS)
+    sequences = max(1, batch_tokens / mean_length)
+    power_of_two: int = 2 ** math.floor(math.log2(sequences))
+    return max(power_of_two, devices)
+
+
+def default_epochs(config: TrainConfig, sequences: float, mean_length: float, batch_size: int) -> int | None:
+    """A second pass still lowers a fine-tune's held-out loss. A handful of examples needs more, for enough steps."""
+    if config.tokens is not None:
+        return None
+    if config.fresh or sequences * mean_length > _TOKENS_WORTH_ONE_PASS:
+        return 1
+    passes_for_enough_steps = math.ceil(_FEWEST_STEPS * batch_size / sequences)
+    return min(max(2, passes_for_enough_steps), _MOST_PASSES)
+
+
+def default_warmup_steps(steps: int) -> int:
+    return min(math.ceil(steps / 10), steps - 1, _PAPER_WARMUP_STEPS)
+
+
+def default_validation_interval(config: TrainConfig, steps: int, heldout_tokens: int) -> int | None:
+    """None is a tenth of the run.
+
+    A fine-tune of the default length is too short to overfit much, and gains most from its decay. So it is measured
+    too seldom to stop early, and only at its end if a choice by so few held-out tokens would be a choice by noise.
+    """
+    if config.fresh or config.tokens is not None or config.epochs is not None:
+        return None
+    return steps if heldout_tokens < _HELDOUT_TOKENS_TO_CHOOSE_BY else math.ceil(steps / 4)
+
+
+def fine_tuning_rate(shape: Shape, weight_scale: float, batch_tokens: float) -> float:
+    """For all the weights of a trained model.
+
+    Adam moves each weight by about the learning rate, whatever the gradient's size. So what a model can bear follows
+    the size of its weights, which differs tenfold between families. A wider layer adds up more of those moves, and a
+    larger batch makes them less noisy.
+    """
+    for_batch = math.cbrt(batch_tokens / _REFERENCE_BATCH_TOKENS)
+    for_width = math.sqrt(_REFERENCE_WIDTH / shape.width)
+    learning_rate = _RELATIVE_RATE * weight_scale * for_batch * for_width
+    return _rounded(min(learning_rate, learning_rate_for_size(shape.non_embedding_parameters)))
+
+
+def lora_rate(whole_weights_rate: float, alpha: float) -> float:
+    for_alpha = math.sqrt(_REFERENCE_LORA_ALPHA / alpha)
+    return _rounded(min(LORA_FACTOR * whole_weights_rate * for_alpha, _HIGHEST_LORA_RATE))
+
+
+def _rounded(learning_rate: float) -> float:
+    return float(f"{learning_rate:.2g}")
