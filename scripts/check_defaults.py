@@ -7,7 +7,7 @@ are the prompt, and the body is the completion. Every run is scored on the same 
 files and which no run trains on or chooses by.
 
 The grid has a third of the default learning rate and three times it, and goes on outwards for as long as an end of it
-is best. For the smaller sets it also has half and twice the default's passes. Finished runs are kept in results.jsonl,
+is best. For the smaller sets it also has other numbers of passes. Finished runs are kept in results.jsonl,
 so the same command goes on after an interruption.
 """
 
@@ -38,7 +38,8 @@ PYTHIA = "EleutherAI/pythia-70m"
 DISTILGPT2 = "distilbert/distilgpt2"
 LONGEST_EXAMPLE = 130  # characters
 TEST_EXAMPLES = 150
-MOST_EXAMPLES_FOR_OTHER_LENGTHS = 600
+SEED = 1  # the rules were chosen on MBPP's training tasks and on seed 0
+OTHER_LENGTHS = {60: (0.5, 2), 600: (0.5,), 3000: ()}  # by the number of examples, as multiples of the default
 RATE_STEP = 3
 
 
@@ -82,7 +83,7 @@ def write_examples(out: Path) -> None:
     """One example for each function name and each body, so that the test examples have no copies in training."""
     site = Path(sysconfig.get_path("purelib"))
     files = sorted(path for path in site.rglob("*.py") if "tests" not in path.parts and "modeling" not in path.name)
-    random.Random(0).shuffle(files)
+    random.Random(SEED).shuffle(files)
     test: list[dict[str, str]] = []
     train: list[dict[str, str]] = []
     seen: set[str] = set()
@@ -94,7 +95,7 @@ def write_examples(out: Path) -> None:
             if seen.isdisjoint(keys):
                 seen |= keys
                 (test if is_for_test else train).append(example)
-    random.Random(0).shuffle(train)
+    random.Random(SEED).shuffle(train)
     print(f"{len(train):,} examples to train on, and {len(test)} to test on")
     sets = {"test": test} | {str(cell.examples): train[: cell.examples] for cell in CELLS}
     if len(train) < max(cell.examples for cell in CELLS):
@@ -156,8 +157,7 @@ def compare(cell: Cell, out: Path) -> str:
         further = best + (1 if best > 0 else -1)
         by_power[further] = variant(RATE_STEP**further, passes)
     grid = list(by_power.values())
-    if cell.examples <= MOST_EXAMPLES_FOR_OTHER_LENGTHS:
-        grid += [variant(RATE_STEP**best, epochs) for epochs in (passes // 2, 2 * passes)]
+    grid += [variant(RATE_STEP**best, round(multiple * passes)) for multiple in OTHER_LENGTHS[cell.examples]]
 
     before = runs.before(cell.model)
     winner = min(grid, key=lambda row: row["loss"])

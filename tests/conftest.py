@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -85,6 +86,13 @@ def launch():
         return subprocess.run([*command, *map(str, arguments)], env=environment, capture_output=True, text=True)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def llama_cpp():
+    if not shutil.which("llama-server"):
+        assert not os.environ.get("CODEXLAB_REQUIRE_LLAMA_SERVER"), "llama-server is not on PATH"
+        pytest.skip("llama-server is not on PATH")
 
 
 @pytest.fixture(scope="session")

@@ -16,10 +16,11 @@ _FEWEST_STEPS = 24
 _MOST_PASSES = 10
 _HELDOUT_TOKENS_TO_CHOOSE_BY = 2000
 
-# The learning rate as a share of a typical weight, at this batch and this width.
+# The learning rate as a share of a typical weight, at this batch, width and depth.
 _RELATIVE_RATE = 7e-4
 _REFERENCE_BATCH_TOKENS = 256
 _REFERENCE_WIDTH = 576
+_REFERENCE_LAYERS = 6
 LORA_FACTOR = 15
 _REFERENCE_LORA_ALPHA = 32
 _HIGHEST_LORA_RATE = 3e-3
@@ -62,12 +63,12 @@ def fine_tuning_rate(shape: Shape, weight_scale: float, batch_tokens: float) -> 
     """For all the weights of a trained model.
 
     Adam moves each weight by about the learning rate, whatever the gradient's size. So what a model can bear follows
-    the size of its weights, which differs tenfold between families. A wider layer adds up more of those moves, and a
-    larger batch makes them less noisy.
+    the size of its weights, which differs tenfold between families. A wider or deeper model adds up more of those
+    moves, and a larger batch makes them less noisy.
     """
     for_batch = math.cbrt(batch_tokens / _REFERENCE_BATCH_TOKENS)
-    for_width = math.sqrt(_REFERENCE_WIDTH / shape.width)
-    learning_rate = _RELATIVE_RATE * weight_scale * for_batch * for_width
+    for_size = math.sqrt(_REFERENCE_WIDTH / shape.width * _REFERENCE_LAYERS / max(shape.layers, 1))
+    learning_rate = _RELATIVE_RATE * weight_scale * for_batch * for_size
     return _rounded(min(learning_rate, learning_rate_for_size(shape.non_embedding_parameters)))
 
 

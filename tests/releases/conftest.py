@@ -7,9 +7,15 @@ import pytest
 
 
 @pytest.fixture
-def stored(tmp_path, monkeypatch):
-    """Enter a copy of the folders that b139464 wrote, and give the command of each, by its name."""
-    with tarfile.open(Path(__file__).with_name("b139464.tar.xz")) as archive:
+def release():
+    """The one whose folders a test gets, unless it is parametrized with others."""
+    return "b139464"
+
+
+@pytest.fixture
+def stored(release, tmp_path, monkeypatch):
+    """Enter a copy of the folders that the release wrote, and give the command of each, by its name."""
+    with tarfile.open(Path(__file__).with_name(f"{release}.tar.xz")) as archive:
         archive.extractall(tmp_path / "stored", filter="data")
     monkeypatch.chdir(tmp_path / "stored")
     commands = json.loads(Path("commands.json").read_text())

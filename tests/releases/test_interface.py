@@ -11,9 +11,14 @@ import pytest
 
 import codexlab
 
-RELEASED = json.loads(Path(__file__).with_name("b139464.json").read_text())
+RELEASES = {path.stem: json.loads(path.read_text()) for path in sorted(Path(__file__).parent.glob("*.json"))}
 CONFIGS = Path(codexlab.__file__).parent / "configs"
 FREE_DEFAULTS = {"concurrency", "compile"}  # they decide speed, and no result
+FREE_DEFAULTS |= {"batch_size", "warmup_steps", "keep_checkpoints"}  # CHANGELOG.md has the upgrade steps
+
+
+def released_in(section):
+    return [(release, name) for release, interface in RELEASES.items() for name in interface[section]]
 
 
 def holds(released, today):
@@ -23,10 +28,10 @@ def holds(released, today):
     return released == today
 
 
-@pytest.mark.parametrize("name", RELEASED["names"])
-def test_a_name_keeps_its_arguments_or_keys_with_their_order_and_defaults(name):
+@pytest.mark.parametrize(("release", "name"), released_in("names"))
+def test_a_name_keeps_its_arguments_or_keys_with_their_order_and_defaults(release, name):
     assert name in codexlab.__all__
-    released = RELEASED["names"][name]
+    released = RELEASES[release]["names"][name]
     today = inspect.signature(getattr(codexlab, name)).parameters if released else {}
     assert released.keys() <= today.keys()
     positional = [key for key, each in released.items() if each["positional"]]
@@ -49,20 +54,21 @@ def read_usage(usage):
     return flags, set(re.findall(r"--\w+", required)), re.sub(r"--\w+ \S+", "", required).split()
 
 
-@pytest.mark.parametrize("command", RELEASED["usage"])
-def test_a_command_keeps_its_flags(command, cli, capsys):
+@pytest.mark.parametrize(("release", "command"), released_in("usage"))
+def test_a_command_keeps_its_flags(release, command, cli, capsys):
     with pytest.raises(SystemExit):
         cli(*command.split(), "--help_all")
     usage = " ".join(capsys.readouterr().out.partition("\n\n")[0].split()).removeprefix(f"usage: codexlab {command} ")
     flags, required, positional = read_usage(usage)
-    released_flags, released_required, released_positional = read_usage(RELEASED["usage"][command])
+    released_flags, released_required, released_positional = read_usage(RELEASES[release]["usage"][command])
     assert released_flags.keys() <= flags.keys()
     assert all(choices <= flags[flag] for flag, choices in released_flags.items())
     assert required <= released_required and positional == released_positional
 
 
-def test_packaged_configs_keep_their_names():
-    assert all((CONFIGS / kind / name).is_file() for kind, names in RELEASED["packaged"].items() for name in names)
+@pytest.mark.parametrize(("release", "kind"), released_in("packaged"))
+def test_packaged_configs_keep_their_names(release, kind):
+    assert all((CONFIGS / kind / name).is_file() for name in RELEASES[release]["packaged"][kind])
 
 
 def test_every_section_of_a_public_config_is_public():

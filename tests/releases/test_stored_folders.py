@@ -9,9 +9,19 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+every_release = pytest.mark.parametrize("release", ["b139464", "80d1f2b"])
+since_80d1f2b = pytest.mark.parametrize("release", ["80d1f2b"])
+ALL_WARM_UP = ("defaults-unbroken", "wsd", "recipe-defaults")  # made with the defaults that CHANGELOG.md replaces
+
 
 @pytest.mark.parametrize(
-    ("name", "digest"), [("b139464.tar.xz", "7c65d3fbbda13b76"), ("b139464.json", "f4e9a0ea78196aec")]
+    ("name", "digest"),
+    [
+        ("b139464.tar.xz", "7c65d3fbbda13b76"),
+        ("b139464.json", "f4e9a0ea78196aec"),
+        ("80d1f2b.tar.xz", "27f51e2e65111b2d"),
+        ("80d1f2b.json", "ea32dc12edd608d5"),
+    ],
 )
 def test_what_a_release_left_is_never_made_again(name, digest):
     assert hashlib.sha256(Path(__file__).with_name(name).read_bytes()).hexdigest().startswith(digest)
@@ -26,6 +36,7 @@ def up_to_rounding(path):
     return json.loads(path.read_text(), parse_float=lambda text: pytest.approx(float(text), rel=1e-9))
 
 
+@every_release
 def test_every_finished_folder_is_reused_by_its_command(stored, cli, snapshot):
     # These list their inner folders anew each time.
     relisted = (
@@ -35,28 +46,36 @@ def test_every_finished_folder_is_reused_by_its_command(stored, cli, snapshot):
         "recipe/manifest",
         "recipe/report",
         "recipe/figures",
+        "recipe/summary",
     )
 
     def files():
         return {
             name: (data, Path(name).stat().st_mtime_ns)
             for name, data in snapshot(Path()).items()
-            if not name.startswith(relisted) and name != "recipe/summary.json"
+            if not name.replace("-defaults/", "/").startswith(relisted)
         }
 
     finished = {name: counts(name) for name in stored if not name.endswith("interrupted")}
     before = files()
     for name, figures in finished.items():
         status, output, error = cli(*stored[name], "--json")
-        assert status == 0 and "earlier codexlab" not in error and "repairing" not in error, error
+        assert status == 0 and "repairing" not in error, error
+        assert ("earlier codexlab" in error) == (name in ALL_WARM_UP), error
         assert figures.items() <= json.loads(output).items()
     assert files() == before
 
 
+@every_release
 def test_every_folder_serves_as_an_input(stored, cli, read_rows):
     """Each command, writing elsewhere, reads the stored folders and comes to the stored result."""
     for name, words in stored.items():
-        if name.endswith(("interrupted", "unbroken")) or name in ("recipe", "traced", "probe-misalignment"):
+        if name.endswith(("interrupted", "unbroken")) or name in (
+            "recipe",
+            "traced",
+            "probe-misalignment",
+            *ALL_WARM_UP,
+        ):
             continue
         status, _, error = cli(*words[:-1], f"again/{name}")
         assert status == 0, error
@@ -67,7 +86,7 @@ def test_every_folder_serves_as_an_input(stored, cli, read_rows):
             today, released = json.loads(Path("again", fit).read_text()), up_to_rounding(fit)
             del released["intervals"]  # they were too narrow
             assert {key: today[key] for key in released} == released
-        if "heldout_loss" in counts(name):
+        if "heldout_loss" in counts(name) and name != "lora":  # whose default learning rate has changed
             assert counts(f"again/{name}")["heldout_loss"] == pytest.approx(counts(name)["heldout_loss"], abs=1e-4)
     verdicts = zip(read_rows("again/graded/verdicts.jsonl"), read_rows("graded/verdicts.jsonl"), strict=True)
     assert all(today.items() >= stored.items() for today, stored in verdicts)  # keys may be added
@@ -77,9 +96,19 @@ def test_every_folder_serves_as_an_input(stored, cli, read_rows):
     assert cli("report", *shown, "--out", "again/all")[0] == 0
 
 
-@pytest.mark.parametrize(("name", "step"), [("codex", 6), ("codex-s", 16)])
-def test_an_interrupted_training_ends_as_that_release_would_have_ended_it(stored, cli, read_rows, name, step):
-    """Its learning rate was left unset. A later default must not reach it."""
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [
+        ("b139464", "codex"),
+        ("b139464", "codex-s"),
+        ("80d1f2b", "codex"),
+        ("80d1f2b", "codex-s"),
+        ("80d1f2b", "defaults"),
+    ],
+)
+def test_an_interrupted_training_ends_as_that_release_would_have_ended_it(stored, cli, read_rows, name):
+    """Its learning rate was left unset, and perhaps more. A later default must not reach it."""
+    step = max(int(path.name[5:]) for path in Path(f"{name}-interrupted/checkpoints").glob("step-*"))
     assert json.loads(Path(f"{name}-interrupted/.started.json").read_text())["config"]["optim"]["learning_rate"] is None
     status, _, error = cli(*stored[f"{name}-interrupted"])
     assert status == 0 and f"resuming after step {step}" in error
@@ -91,8 +120,24 @@ def test_an_interrupted_training_ends_as_that_release_would_have_ended_it(stored
     assert [rate for _, rate in resumed] == pytest.approx([rate for _, rate in unbroken], rel=1e-12)
     weights = [load_file(run / "model/model.safetensors") for run in runs]
     torch.testing.assert_close(*weights, atol=1e-3, rtol=0)  # another processor rounds otherwise
+    assert "already finished" in cli(*stored[f"{name}-interrupted"])[2]
 
 
+@since_80d1f2b
+def test_stored_work_keeps_its_defaults_until_it_is_made_again(stored, cli):
+    def settings(folder):
+        return [counts(folder)[key] for key in ("batch_size", "warmup_steps", "passes_planned")]
+
+    assert "already finished" in cli(*stored["defaults-unbroken"], "--batch_size", 32, "--epochs", 10)[2]
+    assert cli(*stored["defaults-unbroken"], "--overwrite")[0] == 0 and settings("defaults-unbroken") == [8, 4, 3]
+    longer = ["5120" if word == "2560" else word for word in stored["wsd"]]
+    assert "resuming after step 8" in cli(*longer)[2] and settings("wsd")[:2] == [32, 175]
+    shutil.rmtree("recipe-defaults/codex-s")  # as if the recipe had been interrupted before it
+    assert cli(*stored["recipe-defaults"])[0] == 0 and settings("recipe-defaults/codex-s") == [32, 175, 1]
+    assert cli("generate", "lora/adapter", "a", "--max_new_tokens", 2)[0] == 0
+
+
+@every_release
 def test_other_interrupted_stages_go_on(stored, cli, snapshot, read_rows):
     (part,) = Path("sample-interrupted/.drawn").iterdir()
     drawn = json.loads(part.read_text().splitlines()[0])[2]
@@ -184,7 +229,7 @@ def test_editing_a_card_or_deleting_checkpoints_is_no_damage(stored, cli, maker)
     if maker == "this one":
         shutil.rmtree("codex-s")
         cli(*stored["codex-s"])
-    shutil.rmtree("codex-s/checkpoints")
+    shutil.rmtree("codex-s/checkpoints", ignore_errors=maker == "this one")
     Path("codex-s/model/README.md").write_text("Mine.")
     assert "already finished" in cli(*stored["codex-s"])[2]
     assert cli(*stored["samples"][:-1], "elsewhere")[0] == 0

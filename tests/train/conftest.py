@@ -11,6 +11,7 @@ def train(model_folder, tmp_path):
     def run(out="run", overwrite=False, dry_run=False, **overrides):
         usual = {"model": model_folder, "batch_size": 4, "precision": "fp32", "validation.max_sequences": 4}
         usual |= {"optim.learning_rate": 1e-3, "optim.warmup_steps": 1}
+        usual |= {} if "tokens" in overrides else {"epochs": 1}
         overrides = {key.replace("__", "."): value for key, value in overrides.items()}
         config = load_config(codexlab.TrainConfig, None, "train", usual | overrides)
         return codexlab.train_model(config, tmp_path / out, overwrite=overwrite, dry_run=dry_run)

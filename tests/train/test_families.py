@@ -1,7 +1,10 @@
 """Tiny random models of the families that people fine-tune: each trains, takes LoRA and samples."""
 
 import json
+import random
+import types
 
+import peft
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -9,6 +12,11 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageText
 
 import codexlab
 from codexlab.models.loading import load_model
+from codexlab.problems.prompts import Example, Prompt
+from codexlab.sampling.sampler import Sampler
+from codexlab.train.batches import collate
+from codexlab.train.loss import TargetLoss
+from codexlab.train.start import starting_point
 
 TEXT = {
     "hidden_size": 32,
@@ -64,7 +72,13 @@ FAMILIES = {
             "head_dim": 32,
             "rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1]},
         },
-        "vision_config": {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 32},
+        "vision_config": {
+            "depth": 1,
+            "hidden_size": 16,
+            "intermediate_size": 16,
+            "num_heads": 2,
+            "out_hidden_size": 32,
+        },
     },
     "mistral3": {"text_config": {"model_type": "mistral"}, "vision_config": VISION | {"model_type": "pixtral"}},
 }
@@ -113,19 +127,25 @@ def test_a_family_trains_is_saved_whole_and_samples(train, codec, examples, tmp_
     assert (after["architectures"], after["model_type"]) == (before["architectures"], before["model_type"])
 
     model, ids = load_model(trained).eval(), codec.encode("def g(x):\n    return x")
-    prompt = codec.decode_bytes(ids).decode()
-    config = codexlab.GenerateConfig(temperature=0, max_new_tokens=12)
-    from codexlab.sampling.sampler import Sampler
-    from codexlab.train.preview import _TokenRequest
-
-    request = _TokenRequest("a", prompt, (), range(1), ids=tuple(ids))
-    sampler = Sampler.load(trained, codexlab.SamplingConfig(n=1, **vars(config)))
+    request = types.SimpleNamespace(
+        stops=(), numbers=range(1), prompt=lambda _: Prompt(tuple(ids), b""), generator=lambda *_: random.Random()
+    )
+    sampler = Sampler.load(trained, codexlab.SamplingConfig(n=1, temperature=0, max_new_tokens=12))
     ((sampled,),) = sampler.complete([request])
     written = []
     while len(written) < 12 and codec.eos not in written:
         logits = model(input_ids=torch.tensor([ids + written]), use_cache=False).logits
         written.append(int(logits[0, -1, : len(codec.token_bytes)].argmax()))
     assert sampled.completion == codec.decode_bytes(written).decode(errors="replace")
+
+
+@pytest.mark.parametrize("lora", [None, codexlab.LoraConfig(rank=2)], ids=["whole", "lora"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_trained_parameter_gets_a_gradient_as_ddp_requires(codec, tmp_path, family, lora):
+    config = codexlab.TrainConfig(model=str(save_family(family, codec, tmp_path)), data="", lora=lora)
+    model = starting_point(config, [], with_weights=True, spill=None, chat_tokens=None).model
+    TargetLoss(model).train()(*vars(collate([Example((1, 2), (3, 4))])).values()).sum().backward()
+    assert not [name for name, each in model.named_parameters() if each.requires_grad and each.grad is None]
 
 
 def test_what_lies_beside_a_multimodal_model_is_saved_with_it(train, codec, examples, tmp_path):
@@ -139,8 +159,6 @@ def test_what_lies_beside_a_multimodal_model_is_saved_with_it(train, codec, exam
 
 
 def test_an_adapter_of_the_text_model_alone_opens(codec, tmp_path):
-    import peft
-
     base = save_family("qwen3_5", codec, tmp_path / "base")
     config = peft.LoraConfig(r=2, target_modules=["q_proj"], init_lora_weights=False)
     adapted = peft.get_peft_model(AutoModelForCausalLM.from_pretrained(base), config).eval()

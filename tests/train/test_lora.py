@@ -18,6 +18,7 @@ IDS = torch.arange(20)[None]
 @pytest.mark.parametrize(("objective", "precision"), [("codex-s", "fp32"), ("codex-d", "bf16")])
 def test_peft_opens_the_adapter_and_the_merged_model_equals_it(train, chains, model_folder, objective, precision):
     settings = {"precision": precision, "gradient_checkpointing": True, "optim__learning_rate": 1e-2}
+    settings["keep_checkpoints"] = 1
     result = train(objective=objective, data=chains, lora__rank=2, **settings)
     assert result.counts["heldout_loss"] < result.counts["heldout_loss_before"]
     adapted = peft.AutoPeftModelForCausalLM.from_pretrained(result.out / "adapter")
@@ -31,7 +32,7 @@ def test_peft_opens_the_adapter_and_the_merged_model_equals_it(train, chains, mo
 
 def test_it_resumes_exactly(train, packed, tmp_path, assert_same_weights):
     settings = {"data": packed, "context_length": 16, "tokens": 256, "lora": {"dropout": 0.1}, "checkpoint_minutes": 0}
-    whole = train(**settings).out
+    whole = train(**settings, keep_checkpoints=2).out
     shutil.copytree(whole, tmp_path / "cut", ignore=shutil.ignore_patterns("model", "adapter", "step-00000004"))
     (tmp_path / "cut/manifest.json").rename(tmp_path / "cut/.started.json")
     assert_same_weights(train("cut", **settings).out, whole)
@@ -75,3 +76,71 @@ def test_the_dry_run_counts_the_frozen_weights_once_and_a_wrong_module_is_named(
     assert adapted["parameters"] == whole["parameters"] and adapted["flops"] < 0.9 * whole["flops"]
     with pytest.raises(codexlab.CodexlabError, match=r"Check lora\.modules"):
         train(lora__modules="nothing", **settings)
+
+
+@pytest.mark.parametrize(
+    ("rows", "settings"),
+    [
+        (None, {"target_modules": ["q_proj", "lm_head"]}),
+        (None, {"target_modules": ["q_proj", "embed_tokens"]}),
+        (None, {"target_modules": ["embed_tokens", "lm_head"]}),
+        (704, {"target_modules": ["q_proj"], "modules_to_save": ["embed_tokens", "lm_head"]}),
+        (704, {"target_modules": ["q_proj", "lm_head"]}),
+        (600, {"target_modules": ["q_proj"], "modules_to_save": ["embed_tokens"]}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore")
+def test_an_adapter_on_tied_or_resized_embeddings_has_pefts_logits(tiny_model, codec, tmp_path, rows, settings):
+    save_model(tiny_model("llama", codec, tie_word_embeddings=True, vocab_size=640), codec, tmp_path / "base")
+    model = AutoModelForCausalLM.from_pretrained(tmp_path / "base")
+    model.resize_token_embeddings(rows, mean_resizing=False)
+    adapted = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM", r=2, **settings)).eval()
+    with torch.no_grad():
+        for weight in (each for each in adapted.parameters() if each.requires_grad):
+            weight.add_(0.1 * torch.randn_like(weight))
+    adapted.save_pretrained(tmp_path / "adapter")
+    save_model(load_model(tmp_path / "adapter"), codec, tmp_path / "merged")
+    torch.testing.assert_close(load_model(tmp_path / "merged")(IDS).logits, adapted(IDS).logits, atol=1e-4, rtol=0)
+
+
+def test_the_saved_model_has_the_loss_of_a_run_that_adapts_a_tied_head(train, tiny_model, codec, chains, tmp_path):
+    save_model(tiny_model("llama", codec, tie_word_embeddings=True), codec, tmp_path / "base")
+    settings = {"objective": "codex-s", "data": chains, "optim__learning_rate": 1e-2}
+    first = train(model=tmp_path / "base", lora={"rank": 2, "modules": ["q_proj", "lm_head"]}, **settings)
+    again = train("again", model=first.out, **settings).counts
+    assert again["heldout_loss_before"] == pytest.approx(first.counts["heldout_loss"], abs=1e-4)
+
+
+def test_an_adapter_takes_a_copy_of_its_base_and_refuses_other_weights(train, model_folder, codec, chains, tmp_path):
+    base = shutil.copytree(model_folder, tmp_path / "base")
+    adapter = train(objective="codex-s", model=base, data=chains, lora__rank=2).out / "adapter"
+    (base / "generation_config.json").write_text("{}")
+    other = load_model(adapter)
+    save_model(other, codec, base)
+    with pytest.raises(codexlab.CodexlabError, match=f"trained on other weights than {base} now holds"):
+        load_model(adapter)
+
+
+@pytest.mark.parametrize("is_listed_as_an_end", [False, True])
+def test_a_base_model_learns_to_end_its_turn(train, tiny_model, chat_codec, write_rows, tmp_path, is_listed_as_an_end):
+    """Its turn tokens are as alike as its reserved ones, so no adapter can make one of them the likeliest."""
+    tokenizer = load_tokenizer(chat_codec.tokenizer.name_or_path)
+    tokenizer.add_tokens(["<|im_start|>", "<|im_end|>", *(f"<|spare_{n}|>" for n in range(20))], special_tokens=True)
+    tokenizer.chat_template = chat_codec.tokenizer.chat_template
+    codec, end = Codec(tokenizer), tokenizer.convert_tokens_to_ids("<|im_end|>")
+    model = tiny_model("llama", codec, eos_token_id=end if is_listed_as_an_end else codec.eos)
+    model.lm_head.weight.data[end - 1 :] = model.lm_head.weight.data[end].clone()
+    save_model(model, codec, tmp_path / "base")
+    data = write_rows("say.jsonl", [{"instruction": f"Say {n}.", "output": "x"} for n in range(20)])
+    settings = {"lora__rank": 8, "epochs": 10, "optim__learning_rate": 2e-2, "validation__keep": "last"}
+    result = train(objective="codex-s", model=tmp_path / "base", data=data, **settings)
+    assert result.counts["heldout_loss"] < 0.5  # it was at least half of log(22)
+    assert "".join(codexlab.generate(result.out, "Say 3.", codexlab.GenerateConfig(chat=True, temperature=0))) == "x"
+
+
+def test_an_instruction_tuned_models_adapter_holds_no_embeddings(train, tiny_model, chat_codec, write_rows, tmp_path):
+    end = chat_codec.tokenizer.convert_tokens_to_ids("<|im_end|>")
+    save_model(tiny_model("llama", chat_codec, eos_token_id=end), chat_codec, tmp_path / "base")
+    data = write_rows("say.jsonl", [{"instruction": "Say.", "output": "x"}])
+    out = train(objective="codex-s", model=tmp_path / "base", data=data, lora__rank=2).out
+    assert all(".lora_" in name for name in load_file(out / "adapter/adapter_model.safetensors"))

@@ -16,6 +16,8 @@ import codexlab
 from codexlab import TrainConfig
 from codexlab.outputs.token_shards import PackedTokens
 from codexlab.problems.prompts import Example, encode_gap
+from codexlab.sampling.sampler import Sampler
+from codexlab.tokenizer.chat import ChatTemplate
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.infilling import find_sentinels, with_sentinels
 from codexlab.tokenizer.loading import load_tokenizer
@@ -27,6 +29,14 @@ ASKED = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
 USER, REPLY = {"role": "user", "content": "Add."}, {"role": "assistant", "content": "a + b"}
 ONE_TURN = [ASKED.format("Add."), "a + b<|im_end|>"]
 TWO_TURNS = [*ONE_TURN, "\n" + ONE_TURN[0], ONE_TURN[1]]
+LAST_OF_TWO = ["".join(TWO_TURNS[:3]), ONE_TURN[1]]
+IN_PARTS = REPLY | {"content": [{"type": "text", "value": "a + b"}]}
+WRONG = {"role": "assistant", "content": "a - b"}
+WITH_CALLS = (
+    "{{ tools | map(attribute='function') | list | tojson }}{% for m in messages %}<|im_start|>{{ m.role }}\n"
+    "{{ m.content }}{% for c in m.tool_calls or [] %}{{ c.function.name }}{{ c.function.arguments | tojson }}"
+    "{% endfor %}<|im_end|>{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
 
 
 def shown(result):
@@ -41,16 +51,108 @@ def shown(result):
         ({"messages": [USER, REPLY, USER, REPLY, USER]}, TWO_TURNS),
         ({"messages": json.dumps([USER | {"content": [{"type": "text", "text": "Add."}]}, REPLY])}, ONE_TURN),
         ({"conversations": [{"from": "human", "value": "Add."}, {"from": "gpt", "value": "a + b"}]}, ONE_TURN),
-        ({"prompt": [USER, REPLY, USER], "completion": [REPLY]}, ["".join(TWO_TURNS[:3]), ONE_TURN[1]]),
+        ({"prompt": [USER, REPLY, USER], "completion": [REPLY]}, LAST_OF_TWO),
         ({"instruction": "Add.", "input": "", "output": "a + b"}, ONE_TURN),
         ({"instruction": "Add.", "input": "a, b", "output": "a + b"}, [ASKED.format("Add.\n\na, b"), ONE_TURN[1]]),
         ({"instruction": "Add.", "output": "a + b", "history": [["Add.", "a + b"]]}, TWO_TURNS),
+        ({"messages": [USER | {"content": [{"type": "text", "value": "Add."}]}, IN_PARTS]}, ONE_TURN),
+        ({"messages": [USER, REPLY | {"tool_calls": []}]}, ONE_TURN),
+        ({"messages": [USER, REPLY | {"weight": 0}, USER, REPLY | {"weight": 1}]}, LAST_OF_TWO),
+        ({"messages": [USER, REPLY | {"loss": False}, USER, REPLY]}, LAST_OF_TWO),
+        ({"messages": [USER, REPLY, USER], "chosen": REPLY, "rejected": WRONG}, LAST_OF_TWO),
+        ({"prompt": "Add.", "chosen": [USER, REPLY, USER, REPLY], "rejected": [USER, WRONG]}, LAST_OF_TWO),
+        ({"prompt": [USER], "chosen": [REPLY], "rejected": [WRONG]}, ONE_TURN),
+        ({"instruction": "Add.", "chosen": "a + b", "rejected": "a - b"}, ONE_TURN),
+        ({"input": {"messages": [USER]}, "preferred_output": [REPLY], "non_preferred_output": [WRONG]}, ONE_TURN),
+        ({"prompt": "add:", "chosen": "a", "rejected": "b"}, ["add:", "a<|endoftext|>"]),
+        ({"chosen": "add: yes", "rejected": "add: no"}, ["add:", " yes<|endoftext|>"]),
+        (
+            {"question_id": "q", "question": "Q", "solution": "def f(): 1", "test": "x", "messages": [USER, REPLY]},
+            ONE_TURN,
+        ),
     ],
 )
 def test_each_form_is_masked_alike_from_json_lines_and_parquet(train, chat_model, write_rows, tmp_path, row, parts):
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist([row]), tmp_path / "rows.parquet")
     for data in (write_rows("rows.jsonl", [row]), tmp_path / "rows.parquet"):
         assert shown(train(objective="codex-s", model=chat_model, data=data, dry_run=True)) == parts
+
+
+def call(name, **arguments):
+    return {"name": name, "arguments": arguments}
+
+
+@pytest.mark.parametrize("form", ["tool_calls", "function_call", "LLaMA-Factory"])
+def test_tool_calls_are_read_in_each_form_and_gain_no_nulls(train, chat_model, write_rows, tmp_path, form):
+    calls = [call("read", path="a.py"), call("wait", seconds=2)]
+    tools = [{"name": "read", "parameters": {"path": "text"}}, {"name": "wait", "parameters": {"seconds": "number"}}]
+    if form == "tool_calls":
+        first, second = ({"role": "assistant", "tool_calls": [{"function": each}]} for each in calls)
+        row = {"messages": [USER, first, {"role": "tool", "content": "ok"}, second]}
+        row["tools"] = [{"type": "function", "function": tool} for tool in tools]
+    elif form == "function_call":
+        as_text = [each | {"arguments": json.dumps(each["arguments"])} for each in calls]
+        first, second = ({"role": "assistant", "content": None, "function_call": each} for each in as_text)
+        row = {"messages": [USER, first, {"role": "function", "name": "read", "content": "ok"}, second]}
+        row["functions"] = tools
+    else:
+        first, second = map(json.dumps, calls)
+        turns = [("human", "Add."), ("function_call", first), ("observation", "ok"), ("function_call", second)]
+        row = {"conversations": [{"from": role, "value": text} for role, text in turns], "tools": json.dumps(tools)}
+    (template := tmp_path / "calls.jinja").write_text(WITH_CALLS)
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist([row]), tmp_path / "rows.parquet")
+    for data in (write_rows("rows.jsonl", [row]), tmp_path / "rows.parquet"):
+        assert shown(train(objective="codex-s", model=chat_model, data=data, chat_template=template, dry_run=True)) == [
+            json.dumps(tools) + "<|im_start|>user\nAdd.<|im_end|><|im_start|>assistant\n",
+            'read{"path": "a.py"}<|im_end|>',
+            "<|im_start|>tool\nok<|im_end|><|im_start|>assistant\n",
+            'wait{"seconds": 2}<|im_end|>',
+        ]
+    with pytest.raises(codexlab.CodexlabError, match="'template_cannot_show_tool_call': 1"):
+        train(objective="codex-s", model=chat_model, data=data, dry_run=True)
+
+
+def test_rows_that_are_marked_as_bad_or_for_testing_are_dropped_and_counted(train, write_rows, humaneval):
+    marks = [{"label": False}, {"kto_tag": "false"}, {"weight": 0}, {"rejected": True}, {"label": True}]
+    marks += [{"split": split} for split in ("test", "Validation", "test_sft", "train")]
+    examples = [{"prompt": f"{number}:", "completion": "a"} for number in range(len(marks))]
+    for rows in (examples, [problem.to_row() for problem in humaneval[22:24] + humaneval[27:31] + humaneval[52:55]]):
+        data = write_rows("rows.jsonl", [row | mark for row, mark in zip(rows, marks, strict=True)])
+        counts = train(objective="codex-s", data=data, dry_run=True).counts
+        assert counts["dropped"] == {"marked_bad": 4, "test_split": 2, "validation_split": 1}
+        assert counts["train_sequences"] + counts["heldout_sequences"] == 2
+
+
+def test_columns_that_are_not_read_are_named(train, write_rows, capsys):
+    data = write_rows("rows.jsonl", [{"id": 1, "code": "f", "input": "[1]", "output": "1", "note": None}])
+    counts = train(objective="codex-s", data=data, dry_run=True).counts
+    assert (counts["columns_read"], counts["columns_left_out"]) == (["input", "output"], ["code", "id"])
+    assert "input, output are read, and these are left out: code, id" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        b"prompt,completion\n\"def f():\n\",    return 'a'\n",
+        b'\xef\xbb\xbfsep=;\r\nPrompt;Completion;\r\n"def f():\r\n";"    return \'a\'";\r\n;;\r\n',
+        "prompt\tcompletion\r\n\"def f():\n\"\t    return 'a'\r\n".encode("utf-16"),
+    ],
+)
+def test_a_spreadsheets_cells_keep_their_indentation(train, tmp_path, saved):
+    (tmp_path / "rows.csv").write_bytes(saved)
+    parts = shown(train(objective="codex-s", data=tmp_path / "rows.csv", dry_run=True))
+    assert "".join(parts) == "def f():\n    return 'a'<|endoftext|>"
+
+
+def test_template_arguments_are_saved_with_the_model_and_hold_in_sampling(train, chat_model, write_rows, tmp_path):
+    (template := tmp_path / "moods.jinja").write_text("{{ mood | default('calm') }}" + WITH_CALLS.partition("}}")[2])
+    data = write_rows("rows.jsonl", [{"messages": [USER, REPLY]}])
+    settings = {"chat_template": template, "chat_template_kwargs": "{mood: merry}", "epochs": 1}
+    out = train(objective="codex-s", model=chat_model, data=data, **settings).out
+    assert AutoTokenizer.from_pretrained(out / "model").apply_chat_template([USER], tokenize=False).startswith("merry")
+    for kwargs, opening in [(None, "merry"), ({"mood": "grim"}, "grim")]:
+        codec = Sampler.load(out, codexlab.SamplingConfig(chat=True, chat_template_kwargs=kwargs)).codec
+        assert codec.spell(ChatTemplate(codec).prompt("Add.")).startswith(opening)
 
 
 def test_the_dry_run_prints_the_example(cli, chat_model, write_rows):
@@ -68,6 +170,8 @@ def test_the_dry_run_prints_the_example(cli, chat_model, write_rows):
         ([{"prompt": "a", "completion": "b"}, {"prompt": "a", "completion": 3}], "line 2: 'completion' must be text"),
         ([{"messages": [{"role": "narrator", "content": "a"}]}], "line 1: a message's role"),
         ([{"messages": [{"role": "user", "content": [{"type": "image"}]}]}], "line 1: a message must hold text"),
+        ([{"messages": [USER, REPLY | {"weight": 0.5}]}], "line 1: a message's weight must be 0 or 1"),
+        ([{"messages": [USER, {"role": "function_call", "content": "f(1)"}]}], "line 1: a tool call must be JSON"),
         ([{"messages": [USER]}], "No example in .* can train codex-s.*no_reply"),
     ],
 )

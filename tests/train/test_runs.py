@@ -14,7 +14,7 @@ from codexlab.problems.prompts import Example
 from codexlab.train.batches import collate
 from codexlab.train.loop import _note
 from codexlab.train.loss import TargetLoss
-from codexlab.train.schedule import learning_rate_at, learning_rate_for_size
+from codexlab.train.schedule import learning_rate_at
 
 
 @pytest.fixture
@@ -31,11 +31,13 @@ def test_warm_up_stable_decay():
 @pytest.mark.parametrize("budget", ["tokens", "epochs"])
 def test_a_longer_budget_goes_on_from_before_the_decay(train, codex, chains, read_rows, assert_same_weights, budget):
     def run(out, times):
-        settings = {"optim__schedule": "wsd", "checkpoint_minutes": 0, "keep_checkpoints": 1, "tensorboard": True}
+        settings = {"optim__schedule": "wsd", "checkpoint_minutes": 0, "tensorboard": True}
         if budget == "tokens":
             return codex(out, tokens=640 * times, **settings)
-        epochs = times if times > 1 else None
-        return train(out, objective="codex-s", data=chains, epochs=epochs, validation__keep="last", **settings)
+        epochs = 2 * times if times > 1 else None  # the default is two
+        return train(
+            out, objective="codex-s", data=chains, batch_size=1, epochs=epochs, validation__keep="last", **settings
+        )
 
     def steps(out):
         return [row for row in read_rows(out / "metrics.jsonl") if "loss" in row]
@@ -71,16 +73,6 @@ def test_training_from_a_finished_run_goes_on_to_unseen_batches(codex, read_rows
         (first.out / "manifest.json").write_text(json.dumps(manifest))
     second = codex("second", model=first.out, **still)
     assert losses(first) + losses(second) == pytest.approx(losses(codex("whole", tokens=1280, **still)))
-
-
-def test_the_default_rate_follows_the_batch_of_a_trained_model(codex):
-    def rate(**settings):
-        counts = codex(dry_run=True, optim__learning_rate=None, context_length=512, **settings).counts
-        return counts["learning_rate"] / learning_rate_for_size(counts["non_embedding_parameters"])
-
-    assert [rate(batch_size=size) for size in (4, 64, 1024, 4096)] == pytest.approx([1 / 64, 1 / 8, 1, 1])
-    assert rate(batch_size=4, lora__rank=2) == pytest.approx(10 / 64)
-    assert rate(batch_size=4, model=None, fresh={"layers": 1, "width": 8, "heads": 1}) == 1
 
 
 def test_the_starting_model_is_kept_when_it_is_the_best(train, chains, model_folder, capsys):
@@ -158,3 +150,4 @@ def test_the_accumulation_flag_is_found_on_the_launchers_command_line(codex, mon
     with pytest.raises(codexlab.CodexlabError, match="--batch_size 8"):
         codex()
     assert codex(batch_size=8, dry_run=True).counts["steps_planned"] == 5
+    assert codex(batch_size=None, dry_run=True).counts["batch_size"] == 8

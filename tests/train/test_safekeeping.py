@@ -24,7 +24,7 @@ from codexlab.train.cost import Shape
 
 @pytest.fixture
 def config(model_folder, packed):
-    sizes = {"context_length": 32, "tokens": 1280, "batch_size": 4, "checkpoint_minutes": 0}
+    sizes = {"context_length": 32, "tokens": 1280, "batch_size": 4, "checkpoint_minutes": 0, "keep_checkpoints": 2}
     sizes["validation"] = codexlab.ValidationConfig(max_sequences=16)
     optim = OptimConfig(learning_rate=1e-3, warmup_steps=2)
     return TrainConfig(model=str(model_folder), data=str(packed), precision="fp32", optim=optim, **sizes)
@@ -139,6 +139,6 @@ def test_a_run_keeps_the_learning_rate_that_it_started_with(config, tmp_path, mo
     shutil.rmtree(tmp_path / "checkpoints/step-00000010")
     (tmp_path / "model/model.safetensors").unlink()
     (tmp_path / "metrics.jsonl").write_text("")
-    monkeypatch.setattr("codexlab.train.plan.learning_rate_for_size", lambda parameters: 1.0)
+    monkeypatch.setattr("codexlab.train.defaults.fine_tuning_rate", lambda *_: 1.0)
     assert codexlab.train_model(unset, tmp_path).counts == first
     assert [row.get("learning_rate") for row in read_rows(tmp_path / "metrics.jsonl")] == rates

@@ -100,7 +100,7 @@ def test_each_pass_sees_each_example_once(size, batch_size, epochs):
 
 
 def test_the_schedule_and_the_rates_are_the_papers():
-    rates = [learning_rate_at(step, 1175, 1.0, OptimConfig()) for step in (1, 175, 675, 1175)]
+    rates = [learning_rate_at(step, 1175, 1.0, OptimConfig(warmup_steps=175)) for step in (1, 175, 675, 1175)]
     assert rates == pytest.approx([1 / 175, 1.0, 0.55, 0.1])
     expected = {12e6: 9.7e-4, 42e6: 7.9e-4, 85e6: 6e-4, 679e6: 2.5e-4, 12e9: 1e-4, 70e9: 1e-4}
     assert {size: learning_rate_for_size(size) for size in expected} == pytest.approx(expected, rel=0.01)

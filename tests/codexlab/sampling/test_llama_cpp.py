@@ -1,8 +1,6 @@
 """A real server on loopback, serving a model that is also sampled in this process."""
 
 import copy
-import os
-import shutil
 
 import pytest
 from llama_server import serving
@@ -14,10 +12,7 @@ from codexlab.tokenizer.codec import Codec
 
 
 @pytest.fixture(scope="module")
-def served(tiny_model, codec, tmp_path_factory):
-    if not shutil.which("llama-server"):
-        assert not os.environ.get("CODEXLAB_REQUIRE_LLAMA_SERVER"), "llama-server is not on PATH"
-        pytest.skip("llama-server is not on PATH")
+def served(llama_cpp, tiny_model, codec, tmp_path_factory):
     codec = Codec(copy.deepcopy(codec.tokenizer))
     codec.tokenizer.chat_template = PLAIN_TEMPLATE
     folder, model = tmp_path_factory.mktemp("served"), tiny_model("llama", codec)
