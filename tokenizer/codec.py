@@ -18,6 +18,8 @@ _LONE_SURROGATE = "A text holds a lone surrogate, which no tokenizer can encode.
 # Code models put these between the files and the parts of a document, and not every tokenizer marks them as special.
 _SEPARATOR_NAMES = r"fim[_\u2581-]\w+|file_sep(arator)?|repo_?name|filename|gh_stars|endoftext"
 _SEPARATOR = re.compile(rf"<[|\uff5c]?({_SEPARATOR_NAMES})[|\uff5c]?>")
+# Those that can be looked for in a text. Real code spells others, such as <filename>.
+UNMISTAKABLE_SEPARATOR = re.compile(r"<\|(file_sep(arator)?|repo_name|fim_\w+|endoftext)\|>|<(file_sep|fim_\w+)>")
 _CONTROL = re.compile(rf"<\|[^|\s]+\|>|{_SEPARATOR.pattern}")
 _ROUND_TRIP_PROBE = "def f(x):\n    if x:\n\treturn ' '.join(x) , Y\n"
 

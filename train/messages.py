@@ -65,7 +65,7 @@ def _read_message(given: Row, place: str) -> tuple[Row, bool]:
     """The message, and whether its role was that of a tool call."""
     message = {key: value for key, value in given.items() if value is not None}
     named = message.pop("role", None) or message.pop("from", None)
-    name = str(named).lower()
+    name = str(named).strip().lower()
     require(name in _ROLES, f"{place}: a message's role must be system, user, assistant or tool, not {brief(named)}.")
     calls = object_list(message.pop("tool_calls", None), place)
     calls += object_list(message.pop("function_call", None), place)

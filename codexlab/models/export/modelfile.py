@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from codexlab.io.errors import CodexlabError
 from codexlab.tokenizer.chat import ChatTemplate
-from codexlab.tokenizer.codec import Codec
+from codexlab.tokenizer.codec import UNMISTAKABLE_SEPARATOR, Codec
 from codexlab.tokenizer.infilling import find_sentinels
 from codexlab.tokenizer.messages import Conversation
 from codexlab.tokenizer.rendering import Renderer
@@ -17,7 +17,8 @@ _MARK = "zqmarkqz"
 
 def modelfile(gguf_name: str, codec: Codec, ends: Sequence[int], context_length: int | None) -> str:
     has_chat = bool(codec.tokenizer.chat_template)
-    stops = {*ends, *codec.ending_tokens(is_chat=True), *([ChatTemplate(codec).end_of_turn] if has_chat else [])}
+    separators = [token for token, text in codec.special_tokens.items() if UNMISTAKABLE_SEPARATOR.fullmatch(text)]
+    stops = {codec.eos, *ends, *separators, *([ChatTemplate(codec).end_of_turn] if has_chat else [])}
     template = _chat_template(codec) if has_chat else "{{ .Prompt }}"
     if sentinels := find_sentinels(codec):
         prefix, suffix, middle = (_text(codec.spell([token])) for token in sentinels.around([], []))

@@ -98,7 +98,8 @@ def _write_special_tokens(writer: gguf.GGUFWriter, codec: Codec, ends: Sequence[
     writer.add_bos_token_id(codec.eos if codec.tokenizer.bos_token_id is None else codec.tokenizer.bos_token_id)
     writer.add_add_bos_token(bool(codec.bos))
     writer.add_eos_token_id(codec.eos)
-    other_ends = [token for token in ends if token != codec.eos]
+    file_separators = [token for token, text in codec.special_tokens.items() if "file_sep" in text]
+    other_ends = [token for token in (*ends, *file_separators) if token != codec.eos]
     if codec.tokenizer.chat_template:
         writer.add_chat_template(codec.tokenizer.get_chat_template())
         other_ends.insert(0, ChatTemplate(codec).end_of_turn)

@@ -17,7 +17,7 @@ from codexlab.sampling.config import SamplingConfig, temperatures
 from codexlab.sampling.request import Request
 from codexlab.sampling.server.client import Client, Refused
 from codexlab.sampling.server.replies import Reply, Token
-from codexlab.tokenizer.codec import Codec
+from codexlab.tokenizer.codec import UNMISTAKABLE_SEPARATOR, Codec
 
 _MOST_STOPS = 4  # OpenAI's limit; the others are found here
 _MOST_BIASED_TOKENS = 1024  # vLLM's limit
@@ -25,8 +25,6 @@ _QUEUED_FOR_EACH_THREAD = 8
 # llama.cpp and Ollama run a few at once, and the rest would time out in their queue.
 _SAMPLES_IN_FLIGHT = {"vllm": 512, "sglang": 512, "llamacpp": 64, "ollama": 64, None: 256}
 _TOO_LONG = re.compile(r"context (length|size|window)|max(imum)?.model.len|too long", re.IGNORECASE)
-# A server sends these as text where its tokenizer does not mark them as special. No code spells them.
-_SEPARATOR = re.compile(r"<\|(file_sep(arator)?|repo_name|fim_\w+|endoftext)\|>|<(file_sep|fim_\w+)>")
 _STATED_CONTEXT = re.compile(r"context length (?:is|of) (\d{1,12})")
 
 
@@ -185,7 +183,7 @@ def _completion(start: str, opening: list[Token], reply: Reply, stops: Sequence[
     """Cut at the first stop, which the server may have missed or not known, and count no token after it."""
     text = start + reply.text
     tokens = reply.tokens
-    if separator := _SEPARATOR.search(text):
+    if separator := UNMISTAKABLE_SEPARATOR.search(text):  # sent as text where it is not marked as special
         stops = [*stops, separator[0]]
     end = min((text.index(stop) for stop in stops if stop in text), default=None)
     reason: FinishReason = "stop"
