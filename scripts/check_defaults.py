@@ -38,7 +38,7 @@ PYTHIA = "EleutherAI/pythia-70m"
 DISTILGPT2 = "distilbert/distilgpt2"
 LONGEST_EXAMPLE = 130  # characters
 TEST_EXAMPLES = 150
-SEED = 1  # the rules were chosen on MBPP's training tasks and on seed 0
+SEED = 2  # the rules were chosen on other data, and on the sets of 60 of seeds 0 and 1
 OTHER_LENGTHS = {60: (0.5, 2), 600: (0.5,), 3000: ()}  # by the number of examples, as multiples of the default
 RATE_STEP = 3
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from codexlab.models.multimodal import text_parameters
+from codexlab.models.multimodal import text_modules, text_parameters
 from codexlab.problems.prompts import Example
 from codexlab.train.config import TrainConfig
 
@@ -19,6 +19,7 @@ class Shape:
     width: int
     vocabulary: int
     trained: int  # of the parameters; under LoRA, the adapters'
+    has_dropout: bool
 
     @classmethod
     def of(cls, model: Any) -> "Shape":
@@ -30,7 +31,8 @@ class Shape:
         total = sum(parameter.numel() for parameter in parameters)
         inner = sum(parameter.numel() for parameter in parameters if id(parameter) not in embeddings)
         layers = getattr(model.config.get_text_config(), "num_hidden_layers", 0)
-        return cls(total, inner, layers, head.weight.shape[1], head.weight.shape[0], total)
+        has_dropout = any(isinstance(module, torch.nn.Dropout) and module.p for module in text_modules(model).values())
+        return cls(total, inner, layers, head.weight.shape[1], head.weight.shape[0], total, has_dropout)
 
     def size(self, embeddings: bool) -> int:
         return self.parameters if embeddings else self.non_embedding_parameters

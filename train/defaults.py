@@ -3,10 +3,13 @@
 docs/training.md gives these rules in words, and scripts/check_defaults.py compares them with a grid.
 """
 
+import collections
 import math
+import random
 
 from codexlab.train.config import TrainConfig
 from codexlab.train.cost import Shape
+from codexlab.train.data import Split
 from codexlab.train.schedule import learning_rate_for_size
 
 _PAPER_BATCH_TOKENS = 2**19
@@ -16,12 +19,15 @@ _FEWEST_STEPS = 24
 _MOST_PASSES = 10
 _HELDOUT_TOKENS_TO_CHOOSE_BY = 2000
 
-# The learning rate as a share of a typical weight, at this batch, width and depth.
-_RELATIVE_RATE = 7e-4
+# The learning rate as a share of a typical weight, at this batch and this depth.
+_RELATIVE_RATE = 2.5e-4
 _REFERENCE_BATCH_TOKENS = 256
-_REFERENCE_WIDTH = 576
 _REFERENCE_LAYERS = 6
-LORA_FACTOR = 15
+_DROPOUT_FACTOR = 3
+_MOST_REPETITION_FACTOR = 4
+_SAMPLED_TARGETS = 48
+_SAMPLED_TOKENS = 24  # of each
+LORA_FACTOR = 20
 _REFERENCE_LORA_ALPHA = 32
 _HIGHEST_LORA_RATE = 3e-3
 
@@ -59,16 +65,32 @@ def default_validation_interval(config: TrainConfig, steps: int, heldout_tokens:
     return steps if heldout_tokens < _HELDOUT_TOKENS_TO_CHOOSE_BY else math.ceil(steps / 4)
 
 
-def fine_tuning_rate(shape: Shape, weight_scale: float, batch_tokens: float) -> float:
+def repetition(split: Split) -> float:
+    """How alike the targets are: in pieces of a few of them, the share of token triples that another piece has too."""
+    generator = random.Random(0)
+    counts: collections.Counter[tuple[int, ...]] = collections.Counter()
+    for number in split.spread(_SAMPLED_TARGETS):
+        target = split.example(number).parts()[1]
+        start = generator.randint(0, max(0, len(target) - _SAMPLED_TOKENS))
+        piece = target[start : start + _SAMPLED_TOKENS]
+        counts.update({piece[at : at + 3] for at in range(len(piece) - 2)})
+    return sum(count for count in counts.values() if count > 1) / max(counts.total(), 1)
+
+
+def fine_tuning_rate(shape: Shape, weight_scale: float, batch_tokens: float, repeated_share: float) -> float:
     """For all the weights of a trained model.
 
     Adam moves each weight by about the learning rate, whatever the gradient's size. So what a model can bear follows
-    the size of its weights, which differs tenfold between families. A wider or deeper model adds up more of those
-    moves, and a larger batch makes them less noisy.
+    the size of its weights, which differs tenfold between families.
     """
-    for_batch = math.cbrt(batch_tokens / _REFERENCE_BATCH_TOKENS)
-    for_size = math.sqrt(_REFERENCE_WIDTH / shape.width * _REFERENCE_LAYERS / max(shape.layers, 1))
-    learning_rate = _RELATIVE_RATE * weight_scale * for_batch * for_size
+    learning_rate = _RELATIVE_RATE * weight_scale
+    # A deeper model adds up more of those moves.
+    learning_rate *= math.sqrt(_REFERENCE_LAYERS / max(shape.layers, 1))
+    # The moves are less noisy in a larger batch, and where the examples all teach the same pattern.
+    learning_rate *= math.cbrt(batch_tokens / _REFERENCE_BATCH_TOKENS)
+    learning_rate /= max(1 - repeated_share, 1 / _MOST_REPETITION_FACTOR)
+    if shape.has_dropout:  # such a model is slower to fit that noise
+        learning_rate *= _DROPOUT_FACTOR
     return _rounded(min(learning_rate, learning_rate_for_size(shape.non_embedding_parameters)))
 
 

@@ -17,7 +17,7 @@ from codexlab.problems.prompts import Example
 from codexlab.settings.identity import with_settings
 from codexlab.train import defaults
 from codexlab.train.config import TrainConfig
-from codexlab.train.data import Data, data_of
+from codexlab.train.data import Data, Split, data_of
 from codexlab.train.encoding import Encoder
 from codexlab.train.examples import ExampleSet
 from codexlab.train.lineage import Lineage, data_key, read_lineage
@@ -166,7 +166,9 @@ def make_plan(
     if order.steps <= warmup_steps:
         warn(f"all {order.steps} steps are warm-up, so the learning rate never decays. Lower optim.warmup_steps.")
     batch_tokens = batch_size * mean_length
-    learning_rate = settings.settle("optim.learning_rate", lambda: _default_rate(config, start, lineage, batch_tokens))
+    learning_rate = settings.settle(
+        "optim.learning_rate", lambda: _default_rate(config, start, lineage, splits[0], batch_tokens)
+    )
     settings.resolved.setdefault("codex_learning_rate", _codex_rate(config, lineage, learning_rate))
 
     # What is measured, and which model is kept.
@@ -216,14 +218,16 @@ def _seen_before(lineage: Lineage, data_keys: Sequence[str]) -> list[Seen]:
     return seen
 
 
-def _default_rate(config: TrainConfig, start: Start, lineage: Lineage, batch_tokens: float) -> float:
+def _default_rate(config: TrainConfig, start: Start, lineage: Lineage, split: Split, batch_tokens: float) -> float:
     if lineage.is_untrained:
         learning_rate = learning_rate_for_size(start.shape.non_embedding_parameters)
     else:
         scale = weight_scale(config.model or "")
         if not scale:
             say("  the model's weights cannot be read here yet, so this learning rate is for weights of a usual size")
-        learning_rate = defaults.fine_tuning_rate(start.shape, scale or _USUAL_WEIGHT_SCALE, batch_tokens)
+        learning_rate = defaults.fine_tuning_rate(
+            start.shape, scale or _USUAL_WEIGHT_SCALE, batch_tokens, defaults.repetition(split)
+        )
     if OBJECTIVES[config.objective].is_supervised and lineage.codex_learning_rate:
         # The paper's rule is the floor: it is too slow after a Codex that was itself a gentle fine-tune.
         learning_rate = max(learning_rate, lineage.codex_learning_rate / 10)

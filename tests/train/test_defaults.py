@@ -2,7 +2,9 @@
 
 import json
 import os
+import random
 import stat
+import string
 import sys
 import types
 
@@ -62,8 +64,19 @@ def test_the_learning_rate_follows_the_size_of_the_weights(plan, examples, tiny_
     small = rate("small")
     assert rate("large") == pytest.approx(10 * small, rel=0.06)
     assert rate("small", "--batch_size", 32) == pytest.approx(2 * small, rel=0.06)
-    assert rate("small", "--lora.rank", 16) == pytest.approx(15 * small, rel=0.06)
-    assert rate("small", "--lora.rank", 64) == pytest.approx(7.5 * small, rel=0.06)
+    assert rate("small", "--lora.rank", 16) == pytest.approx(20 * small, rel=0.06)
+    assert rate("small", "--lora.rank", 64) == pytest.approx(10 * small, rel=0.06)
+
+
+def test_the_learning_rate_is_higher_for_one_pattern_and_for_dropout(plan, write_rows, tiny_model, codec, tmp_path):
+    generator = random.Random(0)
+    texts = ["".join(generator.choices(string.punctuation, k=20)) for _ in range(60)]
+    varied = write_rows("varied.jsonl", [{"prompt": f"{n}", "completion": text} for n, text in enumerate(texts)])
+    alike = write_rows("alike.jsonl", [{"prompt": f"{n}", "completion": texts[0]} for n in range(60)])
+    save_model(tiny_model("gpt2", codec, initializer_range=0.05, resid_pdrop=0.1), codec, tmp_path / "dropout")
+    usual = plan(varied)["learning_rate"]
+    assert plan(alike)["learning_rate"] == pytest.approx(4 * usual, rel=0.1)
+    assert plan(varied, model=tmp_path / "dropout")["learning_rate"] == pytest.approx(3 * usual, rel=0.1)
 
 
 def test_a_fresh_model_has_the_papers_rate_and_its_configs_spell_out_the_rest(cli, packed):
