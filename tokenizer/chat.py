@@ -17,7 +17,7 @@ from codexlab.io.errors import CodexlabError, require
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import say
 from codexlab.tokenizer.codec import UNMERGED, Codec
-from codexlab.tokenizer.messages import Conversation, split_reasoning, with_reasoning
+from codexlab.tokenizer.messages import Conversation, split_reasoning, with_call_details, with_reasoning
 from codexlab.tokenizer.rendering import Renderer
 
 # For a model that has none. It needs no new token.
@@ -75,7 +75,7 @@ class ChatTemplate:
         turns = conversation.learnt_turns()
         if not turns:
             return
-        messages = list(map(self._prepared, conversation.messages[: turns[-1] + 1]))
+        messages = list(map(self._prepared, with_call_details(conversation.messages[: turns[-1] + 1])))
         conversation = dataclasses.replace(conversation, messages=messages, tools=self._quoted(conversation.tools))
         not_shown = self._renderer.cannot_show(conversation)
         if needed := sorted(not_shown - {"tools"}, key=lambda kind: kind != "tool_call"):

@@ -42,3 +42,17 @@ def split_reasoning(reply: Row) -> tuple[str, Row]:
 def with_reasoning(reply: Row, reasoning: str) -> Row:
     """Under every name that a template reads it by."""
     return reply | dict.fromkeys(REASONING_KEYS, reasoning) if reasoning else reply
+
+
+def with_call_details(messages: Sequence[Row]) -> list[Row]:
+    """Templates read a call's type, and the name of the call that a result answers. Older forms state neither."""
+    detailed = []
+    waiting: list[Row] = []
+    for message in messages:
+        if message["role"] != "tool":
+            waiting = [{"type": "function"} | call for call in message.get("tool_calls", ())]
+            message = message | {"tool_calls": list(waiting)} if waiting else message
+        elif waiting and "tool_call_id" not in message:
+            message = {"name": waiting.pop(0)["function"]["name"]} | message
+        detailed.append(message)
+    return detailed

@@ -42,7 +42,7 @@ class Pair:
 
 
 @dataclasses.dataclass
-class _Survey:
+class Survey:
     fingerprint: str = ""
     has_conversations: bool = False
     columns_read: set[str] = dataclasses.field(default_factory=set)
@@ -65,9 +65,9 @@ class ExampleSet:
         return self.survey.fingerprint
 
     @functools.cached_property
-    def survey(self) -> _Survey:
+    def survey(self) -> Survey:
         """It reads every row, so that a bad one is named before any work."""
-        survey = _Survey()
+        survey = Survey()
         content = hashlib.sha256()
         for place, row in self.rows():
             if reason_to_skip(row):
@@ -146,8 +146,7 @@ class _Reader:
         )
 
     def _continuation(self, prompt: str, completion: str) -> Pair | Conversation:
-        is_text = isinstance(self._row[prompt], str) and isinstance(self._row[completion], str)
-        if is_text and not _has(self._row, "system"):
+        if isinstance(self._row[prompt], str) and isinstance(self._row[completion], str):
             return Pair(self._take(prompt), self._take(completion))
         replies = self._reply(completion)
         return self._conversation([*self._messages(prompt, "user"), *replies], learnt=len(replies))

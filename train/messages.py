@@ -39,7 +39,6 @@ def read_messages(column: Any, place: str) -> list[Row]:
             previous["tool_calls"] = [*previous.get("tool_calls", []), *message["tool_calls"]]
         else:
             messages.append(message)
-    _pair_results_with_calls(messages)
     return messages
 
 
@@ -123,7 +122,7 @@ def _read_call(call: Row, place: str) -> Row:
     if isinstance(function["arguments"], str):  # OpenAI stores them as JSON, and templates expect an object
         with contextlib.suppress(ValueError):
             function["arguments"] = parse_json(function["arguments"])
-    return {"type": "function"} | call | {"function": function}
+    return call | {"function": function}
 
 
 def _is_learnt(message: Row, place: str) -> bool:
@@ -132,13 +131,3 @@ def _is_learnt(message: Row, place: str) -> bool:
         require(truth is not None, f"{place}: a message's {key} must be 0 or 1, not {brief(message[key])}.")
     is_masked = marks.pop("masked", False)
     return all(marks.values()) and not is_masked
-
-
-def _pair_results_with_calls(messages: list[Row]) -> None:
-    """Some templates show which call a result answers, by its name, and the older forms say so by order alone."""
-    waiting: list[Row] = []
-    for message in messages:
-        if message["role"] != "tool":
-            waiting = list(message.get("tool_calls", ()))
-        elif waiting and not message.keys() & {"tool_call_id", "name"}:
-            message["name"] = waiting.pop(0)["function"]["name"]

@@ -29,7 +29,7 @@ def save_result(plan: Plan, counts: Row, folder: Path) -> None:
         ends = [*end_tokens(model), ChatTemplate(start.codec).end_of_turn]
         model.generation_config.eos_token_id = list(dict.fromkeys(ends))
     with atomic(folder / "model") as partial:
-        save_model(model, start.codec, partial, trained_from=plan.config.model)
+        save_model(model, start.codec, partial, start.companions)
         _describe(plan, counts, partial)
 
 

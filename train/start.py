@@ -14,7 +14,8 @@ import torch
 from codexlab.io.errors import require
 from codexlab.io.progress import is_main_process
 from codexlab.io.text import read_limited
-from codexlab.models.adapters import add_lora
+from codexlab.models.adapters import adapts_head, add_lora
+from codexlab.models.companions import Companions, read_companions
 from codexlab.models.embeddings import grow_embeddings, has_twin_row
 from codexlab.models.loading import end_tokens, fresh_model, load_model, resolve_precision, weightless_model
 from codexlab.models.multimodal import freeze_towers
@@ -43,6 +44,7 @@ class Start:
     is_chat: bool
     chat_tokens: list[int]  # those of the chat template whose embeddings are trained beside the adapters
     base_digest: str  # of the frozen weights, under LoRA
+    companions: Companions
 
 
 def starting_point(
@@ -74,13 +76,20 @@ def starting_point(
     freeze_towers(model)
     shape = Shape.of(model)
     if chat_tokens is None:
-        chat_tokens = _untrained_chat_tokens(model, codec, config) if config.lora and is_chat else []
+        has_frozen_head = config.lora and not adapts_head(model, config.lora)
+        chat_tokens = _untrained_chat_tokens(model, codec, config) if is_chat and has_frozen_head else []
     trained_tokens = sorted({*new_tokens, *chat_tokens})
     adapter = add_lora(model, config.lora, trained_tokens, config.seed) if config.lora else None
-    base_digest = weights_digest(config.model or "") if config.lora and with_weights and is_main_process() else ""
     trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
     shape = dataclasses.replace(shape, trained=trained)
-    return Start(model, adapter, shape, codec, len(new_tokens), is_chat, chat_tokens, base_digest)
+
+    # What saving needs of the starting model's files is read now, since they may change or go during the run.
+    base_digest = ""
+    companions = Companions()
+    if config.model and with_weights and is_main_process():
+        base_digest = weights_digest(config.model) if config.lora else ""
+        companions = read_companions(config.model, model.config)
+    return Start(model, adapter, shape, codec, len(new_tokens), is_chat, chat_tokens, base_digest, companions)
 
 
 def _untrained_chat_tokens(model: Any, codec: Codec, config: TrainConfig) -> list[int]:

@@ -44,6 +44,15 @@ def add_lora(model: Any, config: LoraConfig, trained_tokens: Sequence[int], seed
             raise CodexlabError(f"Cannot add LoRA: {first_line(error)} Check lora.modules.") from None
 
 
+def adapts_head(model: Any, config: LoraConfig) -> bool:
+    head = model.get_output_embeddings()
+    return any(module is head and _is_among(name, config.modules) for name, module in model.named_modules())
+
+
+def _is_among(module_name: str, suffixes: Sequence[str]) -> bool:
+    return any(f".{module_name}".endswith(f".{suffix}") for suffix in suffixes)
+
+
 def _towers_pattern(model: Any) -> str | None:
     """It matches every module outside the text model, whose layers often have the same names."""
     if not is_multimodal(model.config):
@@ -58,7 +67,7 @@ def _rows_by_table(model: Any, tokens: Sequence[int], adapted: Sequence[str]) ->
     embeddings = model.get_input_embeddings()
     head = model.get_output_embeddings()
     names = [name for name, module in model.named_modules() if module in (embeddings, head)]
-    without_adapter = [name for name in names if not any(f".{name}".endswith(f".{suffix}") for suffix in adapted)]
+    without_adapter = [name for name in names if not _is_among(name, adapted)]
     if head.weight is embeddings.weight:
         require(
             not tokens or without_adapter == names,

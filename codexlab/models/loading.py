@@ -2,7 +2,6 @@
 
 import contextlib
 import inspect
-import shutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,9 +11,10 @@ from codexlab.distributed.devices import host_memory_gib, usable_gpus
 from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.files import StrPath
 from codexlab.models.adapters import adapter_shapes, embedding_rows, merge_adapter, require_own_base
+from codexlab.models.companions import PROCESSOR_FILES, Companions
 from codexlab.models.multimodal import is_multimodal
 from codexlab.models.settings import FreshModelConfig, Precision
-from codexlab.models.weight_files import share_weights, stored_tensors
+from codexlab.models.weight_files import share_weights
 from codexlab.outputs.fingerprints import digest, pretrained_digest
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import (
@@ -26,10 +26,8 @@ from codexlab.tokenizer.loading import (
 )
 
 _LONGEST_CAUSE = 400  # characters
-_DRAFT_HEAD = "mtp."  # tensors for multi-token prediction, which servers use and transformers does not load
-_PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
 _SAVED = (
-    *_PROCESSOR_FILES,
+    *PROCESSOR_FILES,
     "config.json",
     "generation_config.json",
     "model.safetensors",
@@ -170,33 +168,15 @@ def random_model(config: FreshModelConfig, vocabulary: int, device: str, ids: Ma
         return AutoModelForCausalLM.from_config(architecture, dtype=torch.float32)
 
 
-def save_model(model: Any, codec: Codec, folder: Path, trained_from: str | None = None) -> None:
-    """What the checkpoint `trained_from` holds beside the model, such as its image processor, is saved too."""
+def save_model(model: Any, codec: Codec, folder: Path, companions: Companions | None = None) -> None:
     quiet_transformers()
-    origin = _checkpoint_behind(trained_from) if trained_from else None
-    tensors = model.state_dict()
-    if origin:
-        tensors |= {key: tensor for key, tensor in stored_tensors(origin) if key.startswith(_DRAFT_HEAD)}
+    companions = companions or Companions()
     with contextlib.redirect_stdout(sys.stderr):  # this imports DeepSpeed if it is installed, which prints
-        model.save_pretrained(folder, state_dict=tensors)
+        model.save_pretrained(folder, state_dict=model.state_dict() | companions.tensors)
     share_weights(folder)
     codec.tokenizer.save_pretrained(folder)
-    if origin and is_multimodal(model.config):
-        _copy_processor(origin, folder)
-
-
-def _checkpoint_behind(name: StrPath) -> str:
-    location = locate_pretrained(name)
-    base = adapter_base(location)
-    return _checkpoint_behind(base) if base else location
-
-
-def _copy_processor(origin: str, folder: Path) -> None:
-    from transformers.utils import cached_file
-
-    for name in _PROCESSOR_FILES:
-        if file := cached_file(origin, name, _raise_exceptions_for_missing_entries=False):
-            shutil.copyfile(file, folder / name)
+    for name, content in companions.files.items():
+        (folder / name).write_bytes(content)
 
 
 def end_tokens(model: Any) -> list[int]:

@@ -2,6 +2,7 @@
 
 import re
 import statistics
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,7 @@ def stored_tensors(location: str) -> Iterator[tuple[str, Any]]:
         if file.suffix == ".safetensors":
             yield from load_file(file).items()
         else:
-            yield from torch.load(file, map_location="cpu", weights_only=True).items()
+            yield from torch.load(file, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(file)).items()
 
 
 def share_weights(folder: Path) -> None:
