@@ -120,7 +120,7 @@ def peer(name: str, plan: Plan, steps: int, folder: Path) -> Timings:
 
 def measure(name: str, config: codexlab.TrainConfig, steps: int, folder: Path) -> dict[str, float]:
     with contextlib.redirect_stdout(sys.stderr), silenced():
-        plan = make_plan(config, open_sources(config), devices=1)
+        plan = make_plan(config, open_sources(config))
         run = (plan, steps + 2, folder)
         ends, tokens, first_loss = ours(*run) if name == "codexlab" else peer(name, *run)
     rate = (tokens[-1] - tokens[1]) / (ends[-1] - ends[1])

@@ -19,7 +19,7 @@ class Shape:
     width: int
     vocabulary: int
     trained: int  # of the parameters; under LoRA, the adapters'
-    has_dropout: bool
+    has_dropout: bool = False
 
     @classmethod
     def of(cls, model: Any) -> "Shape":

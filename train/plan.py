@@ -132,7 +132,7 @@ class Plan:
 def make_plan(
     config: TrainConfig,
     sources: Sequence[Source],
-    devices: int,
+    devices: int = 1,
     resolved: Row | None = None,
     with_weights: bool = True,
     spill: Path | None = None,

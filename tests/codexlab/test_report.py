@@ -107,6 +107,7 @@ def test_a_reproduction_of_every_study_ends_in_one_page(model_folder, corpus, tm
     page = (out / "report" / "report.html").read_text()
     titles = set(re.findall("<h2[^>]*>(.*?)</h2>", page))
     assert titles == {view.title for view in VIEWS.values()} - {
+        "Held-out files",
         "Problems",
         "Whitespace tokens",
         "Pass rate against size",

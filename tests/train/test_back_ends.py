@@ -16,6 +16,7 @@ from codexlab import OptimConfig, TrainConfig, ValidationConfig
 from codexlab.problems.sets import load_problem_set
 from codexlab.settings.loading import PACKAGED
 from codexlab.train.data import data_of
+from codexlab.train.encoding import Encoder
 
 # One launch does several runs, since starting takes longer than they do.
 DRIVER = """
@@ -172,7 +173,9 @@ def test_two_processes_reach_the_weights_of_one(launched, launcher, name, config
     assert_same_weights(folder / "corpus", launched / "corpus-alone")
 
     model, loss = AutoModelForCausalLM.from_pretrained(folder / "whole" / "model"), 0
-    heldout = data_of("", load_problem_set(config.data), codec, config, 512).heldout
+    heldout = data_of(
+        "", load_problem_set(config.data), Encoder(codec, config.objective, False, 512), config.validation.fraction
+    ).heldout
     for example in map(heldout.example, range(heldout.size)):
         labels = torch.tensor([(-100,) * len(example.context) + example.target])
         loss += model(torch.tensor([example.context + example.target]), labels=labels).loss.item() * len(example.target)

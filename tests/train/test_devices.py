@@ -127,5 +127,5 @@ def test_a_long_codex_run_compiles_once_by_default(
 
 def test_the_estimate_for_ddp_counts_its_gradient_buckets(model_folder):
     shape = Shape(2**30, 2**30, 1, 1, 1, 2**30)
-    config = codexlab.TrainConfig(model=str(model_folder), data="tokens")
+    config = codexlab.TrainConfig(model=str(model_folder), data="tokens", batch_size=32)
     assert [shape.memory_gib(config, 1, devices, False)["one device or DDP"] for devices in (1, 8)] == [16, 20]

@@ -55,8 +55,8 @@ class ServedModel:
             warn(_OLLAMA)
         self._has_chat_template = config.chat
         self._codec = None if config.chat else self._matching_codec(config.tokenizer)
-        if self._codec and kind in ("vllm", "sglang"):  # they leave special tokens out of the text, and go on
-            self._fields["stop_token_ids"] = sorted(self._codec.ending_tokens(is_chat=False))
+        if self._codec:
+            self._stop_at_separators(self._codec)
         context = (served or {}).get("max_model_len")
         tempers = bool(set(temperatures(config)) - {0, 1}) and self._tempers_logprobs(kind, config.chat)
         if tempers:
@@ -97,6 +97,19 @@ class ServedModel:
         if "top_k" not in fields:
             warn("the server refuses top_k, so a default of its own may narrow the nucleus. Check its settings.")
         return fields, reply
+
+    def _stop_at_separators(self, codec: Codec) -> None:
+        """vLLM and SGLang would leave a special token out of the text, and go on after it."""
+        separators = sorted(codec.ending_tokens(is_chat=False) - {codec.eos})
+        if not separators:
+            return
+        fields = self._fields | {"stop_token_ids": separators}
+        try:
+            self._client.complete({**fields, "prompt": _PROBE, "max_tokens": 1}, retries=1)
+        except Refused:
+            warn("the server refuses stop_token_ids, so a sample may go on after a special token that it hides.")
+        else:
+            self._fields = fields
 
     def _tempers_logprobs(self, kind: str | None, is_chat: bool) -> bool:
         """Whether the likeliest token's log-probability moves with the temperature, as it does by default in SGLang."""

@@ -13,6 +13,7 @@ import time
 import pytest
 
 import codexlab
+from codexlab.tokenizer.loading import load_tokenizer
 
 # The fields of vLLM's CompletionRequest that codexlab may send.
 VLLM_FIELDS = {"model", "prompt", "max_tokens", "temperature", "top_p", "seed", "stop", "logprobs", "logit_bias"}
@@ -337,3 +338,12 @@ def test_ctrl_c_does_not_wait_for_the_requests_that_are_out(server, problems, tm
         finally:
             may_answer.set()
             process.kill()
+
+
+def test_a_code_models_separators_are_stops_and_never_the_probes_token(server, sample, code_tokenizer, tmp_path):
+    tokenizer = load_tokenizer(code_tokenizer)
+    tokenizer.add_tokens(["<|file_sep|>", "<tool_call>"])
+    tokenizer.save_pretrained(tmp_path / "tokenizer")
+    server.known_fields = VLLM_FIELDS | {"stop_token_ids"}
+    assert {row["completion"] for row in sample(tokenizer=str(tmp_path / "tokenizer"))} == {BODY}
+    assert server.bodies[-1]["stop_token_ids"] == [tokenizer.convert_tokens_to_ids("<|file_sep|>")]

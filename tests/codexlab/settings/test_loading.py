@@ -53,4 +53,4 @@ def test_packaged_training_configs_have_the_papers_optimiser():
         optim = config.optim
         assert config.objective == ("codex" if is_sized else name)
         assert (optim.beta1, optim.beta2, optim.epsilon, optim.weight_decay) == (0.9, 0.95, 1e-8, 0.1)
-        assert optim.warmup_steps == 175
+        assert optim.warmup_steps == (175 if is_sized else None)
