@@ -54,9 +54,8 @@ class Cell:
 CELLS = [
     Cell(SMOLLM, 3000, lora=True),
     *(Cell(model, 60, lora) for model in (SMOLLM, PYTHIA, DISTILGPT2) for lora in (False, True)),
-    Cell(SMOLLM, 600, lora=False),
+    Cell(DISTILGPT2, 600, lora=False),
     Cell(PYTHIA, 600, lora=True),
-    Cell(DISTILGPT2, 600, lora=True),
     Cell(PYTHIA, 3000, lora=False),
 ]
 

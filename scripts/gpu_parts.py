@@ -188,7 +188,7 @@ def sampling_vllm(bench: Bench) -> Row:
 
 def _training(bench: Bench, name: str) -> tuple[codexlab.TrainConfig, Row]:
     """The first steps of a long run, with the default settings."""
-    sizes = bench.size({"tokens": 10**9}, {"tokens": 10**4, "context_length": 32, "batch_size": 8})
+    sizes = bench.size({"tokens": 10**9, "batch_size": 32}, {"tokens": 10**4, "context_length": 32, "batch_size": 8})
     config = codexlab.TrainConfig(model=bench.model, data=bench.tokens, precision="bf16", **sizes)
     figures: Row = bench_training.measure(name, config, bench.size(10, 2), bench.folder / name)
     card = torch.cuda.get_device_name() if DEVICE.type == "cuda" else ""
