@@ -20,7 +20,7 @@ from codexlab.outputs.fingerprints import unit_hash
 from codexlab.outputs.token_shards import PackedTokens, TokenStream
 from codexlab.problems.prompts import Example
 from codexlab.problems.sets import ProblemSet
-from codexlab.train.encoding import Encoder
+from codexlab.train.encoding import RowEncoder
 from codexlab.train.examples import ExampleSet
 from codexlab.train.objectives import code_window
 from codexlab.train.sources import Source
@@ -53,7 +53,7 @@ class Data:
     first_row: Sequence[Example] = ()  # its sequences
 
 
-def data_of(name: str, source: Source, encoder: Encoder, heldout_fraction: float) -> Data:
+def data_of(name: str, source: Source, encoder: RowEncoder, heldout_fraction: float) -> Data:
     if isinstance(source, PackedTokens):
         return corpus_data(source, encoder.context_length)
     if isinstance(source, ExampleSet) and (left_out := source.survey.columns_left_out):
@@ -75,7 +75,7 @@ def corpus_data(packed: PackedTokens, context_length: int) -> Data:
     return Data(windows(packed.split("train")), windows(packed.split("heldout")))
 
 
-def _supervised_data(name: str, source: ProblemSet | ExampleSet, encoder: Encoder, heldout_fraction: float) -> Data:
+def _supervised_data(name: str, source: ProblemSet | ExampleSet, encoder: RowEncoder, heldout_fraction: float) -> Data:
     dropped = collections.Counter(source.skipped if isinstance(source, ProblemSet) else {})
     left_out: collections.Counter[str] = collections.Counter()
     kept = _ExampleFile()

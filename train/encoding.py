@@ -26,7 +26,7 @@ class EncodedRow:
 
 
 @dataclasses.dataclass
-class Encoder:
+class RowEncoder:
     codec: Codec
     objective: ObjectiveName
     as_chat: bool  # problems and texts go through the chat template too

@@ -25,7 +25,7 @@ from codexlab.tokenizer.chat import ensure_chat_template
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer
 from codexlab.train.data import corpus_data, data_of
-from codexlab.train.encoding import Encoder
+from codexlab.train.encoding import RowEncoder
 from codexlab.train.examples import ExampleSet
 from codexlab.train.sources import Source, open_source
 
@@ -159,7 +159,7 @@ def _sequences(
         source = _with_every_split(name, source)
         if chat or (isinstance(source, ExampleSet) and source.survey.has_conversations):
             ensure_chat_template(codec)
-        split = data_of(name, source, Encoder(codec, "codex-s", chat, context_length), heldout_fraction=0).train
+        split = data_of(name, source, RowEncoder(codec, "codex-s", chat, context_length), heldout_fraction=0).train
     return map(split.example, split.spread(limit or split.size))
 
 

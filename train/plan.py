@@ -18,7 +18,7 @@ from codexlab.settings.identity import with_settings
 from codexlab.train import defaults
 from codexlab.train.config import TrainConfig
 from codexlab.train.data import Data, Split, data_of
-from codexlab.train.encoding import Encoder
+from codexlab.train.encoding import RowEncoder
 from codexlab.train.examples import ExampleSet
 from codexlab.train.lineage import Lineage, data_key, read_lineage
 from codexlab.train.objectives import OBJECTIVES, fill_in_the_middle
@@ -144,7 +144,7 @@ def make_plan(
     context_length = min(config.context_length, context_limit(start.model) or config.context_length)
     if context_length < config.context_length:
         say(f"  the context is {context_length} tokens, the most that this model reads")
-    encoder = Encoder(start.codec, config.objective, config.chat, context_length)
+    encoder = RowEncoder(start.codec, config.objective, config.chat, context_length)
     named = zip(config.data_names, sources, strict=True)
     data = [data_of(name, source, encoder, config.validation.fraction) for name, source in named]
     lineage = read_lineage(config.model)

@@ -80,9 +80,12 @@ def _merged_into_tied_weights(folder: Path, manifest: Row) -> bool:
 
 
 def _trained_on_a_reasoning_template(folder: Path, manifest: Row) -> bool:
+    card = folder / "model/README.md"
     template = folder / "model/chat_template.jinja"
-    is_tuned = manifest["stage"] == "train" and manifest["config"]["objective"] == "codex-s" and template.is_file()
-    return is_tuned and re.search(rb"</think>|<\|channel", template.read_bytes()) is not None
+    if manifest["stage"] != "train" or not (card.is_file() and template.is_file()):
+        return False
+    was_trained_on_chats = b"through its chat template" in card.read_bytes()
+    return was_trained_on_chats and re.search(rb"</think>|<\|channel", template.read_bytes()) is not None
 
 
 FIXES = [

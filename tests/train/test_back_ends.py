@@ -16,7 +16,7 @@ from codexlab import OptimConfig, TrainConfig, ValidationConfig
 from codexlab.problems.sets import load_problem_set
 from codexlab.settings.loading import PACKAGED
 from codexlab.train.data import data_of
-from codexlab.train.encoding import Encoder
+from codexlab.train.encoding import RowEncoder
 
 # One launch does several runs, since starting takes longer than they do.
 DRIVER = """
@@ -174,7 +174,7 @@ def test_two_processes_reach_the_weights_of_one(launched, launcher, name, config
 
     model, loss = AutoModelForCausalLM.from_pretrained(folder / "whole" / "model"), 0
     heldout = data_of(
-        "", load_problem_set(config.data), Encoder(codec, config.objective, False, 512), config.validation.fraction
+        "", load_problem_set(config.data), RowEncoder(codec, config.objective, False, 512), config.validation.fraction
     ).heldout
     for example in map(heldout.example, range(heldout.size)):
         labels = torch.tensor([(-100,) * len(example.context) + example.target])
