@@ -9,6 +9,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from codexlab.models.loading import load_model
+
 every_release = pytest.mark.parametrize("release", ["b139464", "80d1f2b"])
 since_80d1f2b = pytest.mark.parametrize("release", ["80d1f2b"])
 ALL_WARM_UP = ("defaults-unbroken", "wsd", "recipe-defaults")  # made with the defaults that CHANGELOG.md replaces
@@ -132,9 +134,16 @@ def test_stored_work_keeps_its_defaults_until_it_is_made_again(stored, cli):
     assert cli(*stored["defaults-unbroken"], "--overwrite")[0] == 0 and settings("defaults-unbroken") == [8, 4, 3]
     longer = ["5120" if word == "2560" else word for word in stored["wsd"]]
     assert "resuming after step 8" in cli(*longer)[2] and settings("wsd")[:2] == [32, 175]
-    shutil.rmtree("recipe-defaults/codex-s")  # as if the recipe had been interrupted before it
+    for stage in ("codex-s", "eval"):  # as if the recipe had been interrupted before them
+        shutil.rmtree(f"recipe-defaults/{stage}")
     assert cli(*stored["recipe-defaults"])[0] == 0 and settings("recipe-defaults/codex-s") == [32, 175, 1]
-    assert cli("generate", "lora/adapter", "a", "--max_new_tokens", 2)[0] == 0
+
+
+@since_80d1f2b
+def test_an_adapter_that_records_no_base_weights_opens(stored):
+    file = Path("lora/adapter/adapter_config.json")
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"base_model_name_or_path": "codex/model"}))  # it moved
+    torch.testing.assert_close(load_model("lora/adapter").state_dict(), load_model("lora/model").state_dict())
 
 
 @every_release
