@@ -6,9 +6,9 @@ The examples are short documented functions from the installed packages: the sig
 are the prompt, and the body is the completion. Every run is scored on the same test examples, which come from other
 files and which no run trains on or chooses by.
 
-The grid has a third of the default learning rate and three times it, and goes on outwards for as long as an end of it
-is best. For the smaller sets it also has other numbers of passes. Finished runs are kept in results.jsonl,
-so the same command goes on after an interruption.
+The grid has a third of the default learning rate and three times it. For the smaller sets it goes on outwards for as
+long as an end of it is best, and also has other numbers of passes. Finished runs are kept in results.jsonl, so the same
+command goes on after an interruption.
 """
 
 import argparse
@@ -41,6 +41,7 @@ TEST_EXAMPLES = 150
 SEED = 2  # the rules were chosen on other data, and on the sets of 60 of seeds 0 and 1
 OTHER_LENGTHS = {60: (0.5, 2), 600: (0.5,), 3000: ()}  # by the number of examples, as multiples of the default
 RATE_STEP = 3
+MOST_EXAMPLES_FOR_MORE_RATES = 600
 
 
 @dataclasses.dataclass(frozen=True)
@@ -152,7 +153,10 @@ def compare(cell: Cell, out: Path) -> str:
         return runs.run(cell, settings | {"validation.keep": "last", "validation.every_steps": 10**6})
 
     by_power = {0: default, -1: variant(1 / RATE_STEP, passes), 1: variant(RATE_STEP, passes)}
-    while (best := min(by_power, key=lambda power: by_power[power]["loss"])) in (min(by_power), max(by_power)):
+    while True:
+        best = min(by_power, key=lambda power: by_power[power]["loss"])
+        if min(by_power) < best < max(by_power) or cell.examples > MOST_EXAMPLES_FOR_MORE_RATES:
+            break
         further = best + (1 if best > 0 else -1)
         by_power[further] = variant(RATE_STEP**further, passes)
     grid = list(by_power.values())
