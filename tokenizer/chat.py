@@ -92,11 +92,9 @@ class ChatTemplate:
 
     def own_tokens(self) -> list[int]:
         """The added tokens that the template writes."""
-        tokenizer = self._codec.tokenizer
         probed = {token for part in next(self.encode(_PROBE)).parts for token in part}
-        source = str(tokenizer.chat_template)
-        added = {token: each.content for token, each in tokenizer.added_tokens_decoder.items() if each.content.strip()}
-        return sorted(token for token, text in added.items() if token in probed or text in source)
+        source = str(self._codec.tokenizer.chat_template)
+        return sorted(token for token, text in self._codec.markers.items() if token in probed or text in source)
 
     def _sequence(self, conversation: Conversation, turns: Sequence[int]) -> _Texts:
         """The first of these replies, and as many more as the template writes straight after it.

@@ -106,6 +106,12 @@ class Codec(Encoder):
         pieces = (self.token_bytes[token] or self.special_tokens.get(token, "").encode() for token in ids)
         return b"".join(pieces).decode(errors="replace")
 
+    @functools.cached_property
+    def markers(self) -> dict[int, str]:
+        """The added tokens, special or not, with their spellings. Runs of whitespace are text, and are left out."""
+        added = self.tokenizer.added_tokens_decoder
+        return {number: token.content for number, token in added.items() if token.content.strip()}
+
     def ending_tokens(self, is_chat: bool) -> set[int]:
         """Those after which a model is no longer writing what it was asked for.
 

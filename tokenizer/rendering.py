@@ -16,10 +16,10 @@ from codexlab.io.jsonl import Row
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.messages import Conversation, split_reasoning, with_reasoning
 
-_MARK = "zqmarkqz"  # it comes through any escaping unchanged
+MARK = "zqmarkqz"  # it comes through any escaping unchanged
 _REQUEST = {"role": "user", "content": "Question"}
-_REPLY = {"role": "assistant", "content": _MARK}
-_CALL: Row = {"id": "call00001", "type": "function", "function": {"name": _MARK, "arguments": {"key": "value"}}}
+_REPLY = {"role": "assistant", "content": MARK}
+_CALL: Row = {"id": "call00001", "type": "function", "function": {"name": MARK, "arguments": {"key": "value"}}}
 # What opens reasoning, what closes it, and the two as they are written around it. The first are the usual ones.
 _REASONING_MARKS = [
     ("<think>", "</think>", "<think>\n", "\n</think>\n\n"),
@@ -37,8 +37,7 @@ class Renderer:
     def __init__(self, codec: Codec) -> None:
         self._tokenizer = codec.tokenizer
         self._source = str(codec.tokenizer.chat_template)
-        added = codec.tokenizer.added_tokens_decoder.values()
-        self._delimiters = sorted((token.content for token in added if token.content.strip()), key=len, reverse=True)
+        self._delimiters = sorted(codec.markers.values(), key=len, reverse=True)
         in_use = (marks for marks in _REASONING_MARKS if marks[1] in self._source)
         self._opens, self._closes, self._before_reasoning, self._after_reasoning = next(in_use, _REASONING_MARKS[0])
 
@@ -89,7 +88,7 @@ class Renderer:
         marks: dict[str, str] = {}  # the kind that each stands for
 
         def mark(kind: str) -> str:
-            text = f"{_MARK}{len(marks)}x"
+            text = f"{MARK}{len(marks)}x"
             marks[text] = kind
             return text
 
@@ -108,13 +107,13 @@ class Renderer:
         if not marks:
             return set()
         text = self._render(marked, Conversation(marked, tools or None, template_kwargs=conversation.template_kwargs))
-        shown = {f"{_MARK}{piece.partition('x')[0]}x" for piece in text.split(_MARK)[1:]}
+        shown = {f"{MARK}{piece.partition('x')[0]}x" for piece in text.split(MARK)[1:]}
         return {kind for text, kind in marks.items() if text not in shown}
 
     def _answer(self, context: Sequence[Row], answer: Row, conversation: Conversation) -> str:
         """A reply that has no reasoning, from its first word or tool call on."""
         text = self._render([*context, answer], conversation)
-        opening = self._render([*context, _REPLY], conversation).partition(_MARK)[0]
+        opening = self._render([*context, _REPLY], conversation).partition(MARK)[0]
         return text[len(os.path.commonprefix([opening, text])) :]
 
     def _ended(self, written: str, is_call: bool) -> str:
@@ -130,7 +129,7 @@ class Renderer:
     @functools.cached_property
     def _closing(self) -> tuple[str, str]:
         """The token that ends a reply, if there is one, and what the template writes after it."""
-        _, mark, closing = self._render([_REQUEST, _REPLY]).partition(_MARK)
+        _, mark, closing = self._render([_REQUEST, _REPLY]).partition(MARK)
         require(mark, "The chat template leaves the assistant's text out.")
         ends = sorted((delimiter for delimiter in self._delimiters if delimiter in closing), key=closing.index)
         if not ends:
@@ -142,7 +141,7 @@ class Renderer:
 
     @functools.cached_property
     def _after_reply(self) -> str:
-        return self._render([_REQUEST, _REPLY, _REQUEST]).partition(_MARK)[2]
+        return self._render([_REQUEST, _REPLY, _REQUEST]).partition(MARK)[2]
 
     @functools.cached_property
     def _after_call(self) -> str:
@@ -154,14 +153,14 @@ class Renderer:
     def _gap(self) -> str:
         """What stands between the prompt and a reply's first word, such as a space."""
         prompt = self._render([_REQUEST], add_generation_prompt=True)
-        opening = self._render([_REQUEST, _REPLY]).partition(_MARK)[0]
+        opening = self._render([_REQUEST, _REPLY]).partition(MARK)[0]
         return opening.removeprefix(prompt) if opening.startswith(prompt) else ""
 
     @functools.cached_property
     def _reads_reasoning(self) -> bool:
         if self._opens != _REASONING_MARKS[0][0]:
             return True
-        reply = with_reasoning({"role": "assistant", "content": ""}, _MARK)
+        reply = with_reasoning({"role": "assistant", "content": ""}, MARK)
         call = _CALL | {"function": {"name": "name", "arguments": {}}}
         return self._shows_mark(reply | {"content": "Answer"}) or self._shows_mark(reply | {"tool_calls": [call]})
 
@@ -173,7 +172,7 @@ class Renderer:
 
     def _shows_mark(self, reply: Row) -> bool:
         try:
-            return _MARK in self._render([_REQUEST, reply])
+            return MARK in self._render([_REQUEST, reply])
         except CodexlabError:
             return False
 
@@ -181,10 +180,10 @@ class Renderer:
     def _takes_parts(self) -> bool:
         """Some multimodal models' templates read a message only as a list of typed parts."""
         with contextlib.suppress(CodexlabError):
-            if _MARK in self._apply([{"role": "user", "content": _MARK}], {}):
+            if MARK in self._apply([{"role": "user", "content": MARK}], {}):
                 return False
         with contextlib.suppress(CodexlabError):
-            return _MARK in self._apply([_in_parts({"role": "user", "content": _MARK})], {})
+            return MARK in self._apply([_in_parts({"role": "user", "content": MARK})], {})
         return False
 
     def _render(self, messages: Sequence[Row], conversation: Conversation | None = None, **options: bool) -> str:

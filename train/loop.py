@@ -56,7 +56,7 @@ class Trainer:
         self._sampler = LiveSampler(plan.start, accelerator.device)
         self._validation = Validation(accelerator, plan, self._sampler)
         self._preview = choose_preview(plan, shards_weights=bool(zero and zero["stage"] == 3))
-        # An engine may shard or round these, and they are saved as they came.
+        # A multimodal model's towers. An engine may shard or round them, and they must be saved as they came.
         self._frozen = {} if config.lora else _frozen_weights(model)
         self._has_one_length = not OBJECTIVES[config.objective].is_supervised
         self.kernels = Kernels(

@@ -49,6 +49,12 @@ def adapts_head(model: Any, config: LoraConfig) -> bool:
     return any(module is head and _is_among(name, config.modules) for name, module in model.named_modules())
 
 
+def _table_names(model: Any) -> list[str]:
+    """Of the embeddings and the head."""
+    tables = (model.get_input_embeddings(), model.get_output_embeddings())
+    return [name for name, module in model.named_modules() if module in tables]
+
+
 def _is_among(module_name: str, suffixes: Sequence[str]) -> bool:
     return any(f".{module_name}".endswith(f".{suffix}") for suffix in suffixes)
 
@@ -66,7 +72,7 @@ def _rows_by_table(model: Any, tokens: Sequence[int], adapted: Sequence[str]) ->
     """A head that is tied to the embeddings follows them by itself, and a table with an adapter needs no more."""
     embeddings = model.get_input_embeddings()
     head = model.get_output_embeddings()
-    names = [name for name, module in model.named_modules() if module in (embeddings, head)]
+    names = _table_names(model)
     without_adapter = [name for name in names if not _is_among(name, adapted)]
     if head.weight is embeddings.weight:
         require(
@@ -107,10 +113,8 @@ def adapter_shapes(location: str) -> Row:
 
 def embedding_rows(model: Any, shapes: Row) -> int | None:
     """How many rows the embeddings had when the adapter was trained, if any of its tensors shows that."""
-    tables = (model.get_input_embeddings(), model.get_output_embeddings())
-    names = [name for name, module in model.named_modules() if module in tables]
     axes = {"weight": 0, "base_layer.weight": 0, "lora_B.weight": 0, "lora_embedding_A": 1}
-    for name in names:
+    for name in _table_names(model):
         for suffix, axis in axes.items():
             if shape := shapes.get(f"base_model.model.{name}.{suffix}"):
                 return int(shape[axis])

@@ -9,10 +9,9 @@ from codexlab.tokenizer.chat import ChatTemplate
 from codexlab.tokenizer.codec import UNMISTAKABLE_SEPARATOR, Codec
 from codexlab.tokenizer.infilling import find_sentinels
 from codexlab.tokenizer.messages import Conversation
-from codexlab.tokenizer.rendering import Renderer
+from codexlab.tokenizer.rendering import MARK, Renderer
 
 _LONGEST_CONTEXT = 8192  # Ollama sets memory aside for all of it
-_MARK = "zqmarkqz"
 
 
 def modelfile(gguf_name: str, codec: Codec, ends: Sequence[int], context_length: int | None) -> str:
@@ -62,9 +61,9 @@ def _chat_template(codec: Codec) -> str:
 
 def _between(codec: Codec, *roles: str) -> list[str]:
     """The prompt's text before, between and after messages of these roles."""
-    messages = [{"role": role, "content": _MARK} for role in roles]
+    messages = [{"role": role, "content": MARK} for role in roles]
     prompt = Renderer(codec).prompt(messages, Conversation(messages))
-    return prompt.removeprefix(codec.spell(codec.bos)).split(_MARK)  # Ollama adds the first token itself
+    return prompt.removeprefix(codec.spell(codec.bos)).split(MARK)  # Ollama adds the first token itself
 
 
 def _text(text: str) -> str:

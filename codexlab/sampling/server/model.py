@@ -140,9 +140,8 @@ class ServedModel:
 
     def _writes_on_demand(self, codec: Codec) -> bool:
         # A server may hide a marker such as <tool_call>, or stop at it.
-        markers = {token for token, added in codec.tokenizer.added_tokens_decoder.items() if added.content.strip()}
         pieces = enumerate(codec.token_bytes)
-        ordinary = [token for token, text in pieces if text and text.isascii() and token not in markers]
+        ordinary = [token for token, text in pieces if text and text.isascii() and token not in codec.markers]
         body = {**self._fields, "prompt": [*codec.bos, *codec.encode(_PROBE)], "max_tokens": 1, "temperature": 0}
         try:
             # The last token tells a tokenizer from the one that it extends.
