@@ -15,6 +15,14 @@ from codexlab.sandbox.inside import SPARE_TMP
 
 _INSIDE = Path(__file__).resolve().parent / "inside"
 _BOOTSTRAP = f"import sys; sys.path.append({str(_INSIDE.parent)!r}); from inside.worker import main; main()"
+# As on a contest's judge, recursion may go as deep as memory allows. The kernel lays a stack out when a program starts.
+_WITH_LARGEST_STACK = """
+import os, resource, sys
+largest = resource.getrlimit(resource.RLIMIT_STACK)[1]
+resource.setrlimit(resource.RLIMIT_STACK, ({wanted} or largest, largest))
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+_GVISOR_STACK_BYTES = 2**27  # its most. It takes no limit to mean 8 MiB
 _SYSTEM = (
     *("/bin", "/usr/bin", "/lib*", "/usr/lib*", "/usr/local/lib", "/usr/share/zoneinfo"),
     *("/etc/ld.so.cache", "/etc/alternatives", "/nix/store"),
@@ -79,7 +87,9 @@ def environment(hash_seed: int) -> dict[str, str]:
 
 
 def worker_command(isolation: str, readable: list[str], variables: dict[str, str], folder: Path) -> list[str]:
-    python = [sys.executable, "-S", "-P", "-c", _BOOTSTRAP]
+    run = [sys.executable, "-S", "-P", "-c"]
+    wanted = _GVISOR_STACK_BYTES if isolation == "gvisor" else None
+    python = [*run, _WITH_LARGEST_STACK.format(wanted=wanted), *run, _BOOTSTRAP]
     if isolation == "bubblewrap":
         return [*_bubblewrap(readable), *python]
     if isolation == "gvisor":

@@ -125,6 +125,9 @@ class _Instrumenter:
             for owner, field in _blocks(each):
                 setattr(owner, field, self.block(getattr(owner, field), stays_outermost, depth + 1))
             result.append(each)
+            if depth == 0 and _binds_shared_name(each):
+                self._place = {"lineno": each.lineno, "col_offset": 0}
+                result.append(self._tell("share"))
         return result
 
     def _counted(self, statement: ast.stmt, is_outermost: bool) -> list[ast.stmt]:
@@ -166,6 +169,11 @@ class _Instrumenter:
 
     def _of_tally(self, name: str) -> ast.expr:
         return ast.Attribute(ast.Name(TALLY, ast.Load(), **self._place), name, ast.Load(), **self._place)
+
+
+def _binds_shared_name(statement: ast.stmt) -> bool:
+    is_future = getattr(statement, "module", "") == "__future__"  # nothing may stand between two of these
+    return isinstance(statement, ast.Import | ast.ImportFrom | ast.ClassDef) and not is_future
 
 
 def _is_call(statement: ast.stmt) -> bool:

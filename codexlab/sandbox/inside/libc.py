@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 _MFD_CLOEXEC = 1
+_THREAD_ATTRIBUTES_BYTES = 128  # more than any pthread_attr_t
 _LIBC = ctypes.CDLL(None, use_errno=True)
 # Looked up once, instead of in every forked child.
 _FUNCTIONS = {
@@ -24,6 +25,14 @@ def call(name: str, *arguments: Any) -> int:
 
 def prctl(option: int, second: Any = 0, third: Any = 0) -> int:
     return call("prctl", option, second, third, 0, 0)
+
+
+def set_thread_stack(size: int) -> None:
+    """For every thread that is started later, by Python or by a library."""
+    attributes = ctypes.create_string_buffer(_THREAD_ATTRIBUTES_BYTES)
+    _LIBC.pthread_attr_init(attributes)
+    _LIBC.pthread_attr_setstacksize(attributes, ctypes.c_size_t(size))
+    _LIBC.pthread_setattr_default_np(attributes)
 
 
 def memory_file() -> int:

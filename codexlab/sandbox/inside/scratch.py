@@ -13,11 +13,12 @@ _NEW_MOUNT_NAMESPACE = 0x20000
 
 
 class Scratch:
-    """Programs cannot set file times, so a folder whose time is still zero is untouched and need not be renewed."""
+    """A folder that is untouched need not be renewed. Its time starts at zero, so any change shows."""
 
     def __init__(self, folders: list[str]) -> None:
         self.folders = folders
         self._exists = False
+        self._as_new: object = None
 
     def prepare(self) -> bool:
         """Make sure that the folders are as new; return whether they had to be made."""
@@ -28,13 +29,19 @@ class Scratch:
         self._exists = True
         for folder in self.folders:
             os.utime(folder, ns=(0, 0))
+        self._as_new = self._state()
         return True
 
     def is_touched(self) -> bool:
         try:
-            return any(os.stat(folder).st_mtime_ns for folder in self.folders)
-        except FileNotFoundError:
+            return self._state() != self._as_new
+        except OSError:
             return True
+
+    def _state(self) -> object:
+        """With the names too, since a program can set the time back."""
+        statuses = {folder: os.stat(folder) for folder in self.folders}
+        return [(status.st_mtime_ns or os.listdir(folder), status.st_mode) for folder, status in statuses.items()]
 
     def discard(self) -> None:
         if self._exists:
@@ -110,6 +117,7 @@ class FolderScratch(Scratch):
         waiting = [root]
         hoisted = 0
         os.mkdir(trash)
+        os.chmod(root, 0o700)
         while waiting:
             folder = waiting.pop()
             for entry in list(os.scandir(folder)):

@@ -28,11 +28,14 @@ _REFUSED: Numbers = {
     "removexattr": (197, 14), "lremovexattr": (198, 15), "fremovexattr": (199, 16),
 }
 # These report success and do nothing, so that honest programs still run. The first two keep every descendant in one
-# process group, which one signal ends; the others change what Landlock does not guard.
+# process group, which one signal ends; the others could reach the host's processes and files.
 _IGNORED: Numbers = {
     "setsid": (112, 157), "setpgid": (109, 154), "setpriority": (141, 140), "sched_setaffinity": (203, 122),
-    "chmod": (90, None), "fchmod": (91, 52), "fchmodat": (268, 53),
     "chown": (92, None), "fchown": (93, 55), "lchown": (94, None), "fchownat": (260, 54),
+}
+# Ignored too where the host's files could be changed with them. See `metadata`.
+_METADATA: Numbers = {
+    "chmod": (90, None), "fchmod": (91, 52), "fchmodat": (268, 53),
     "utime": (132, None), "utimes": (235, None), "futimesat": (261, None), "utimensat": (280, 88),
 }
 _INSPECTED: Numbers = {
@@ -74,11 +77,12 @@ def _fail(number: int) -> bytes:
     return _step(_RETURN, _FAIL_WITH | number)
 
 
-def build(unix_sockets: bool, signals_near: int | None = None) -> bytes:
+def build(unix_sockets: bool, sets_metadata: bool, signals_near: int | None = None) -> bytes:
     """Assemble the filter.
 
     Args:
         unix_sockets: Allow them, where no socket of the host can be named.
+        sets_metadata: Allow chmod and utime, where they can change no file of the host.
         signals_near: Where the kernel cannot scope signals, allow only those to this process id and the next few.
     """
     machine = os.uname().machine
@@ -88,6 +92,11 @@ def build(unix_sockets: bool, signals_near: int | None = None) -> bytes:
     allow = _step(_RETURN, _ALLOW)
     refuse = _fail(errno.EPERM)
     rules = dict.fromkeys(_REFUSED, refuse) | dict.fromkeys(_IGNORED, _fail(0))
+    if not sets_metadata:
+        rules |= dict.fromkeys(_METADATA, _fail(0))
+        # `touch` sets a path's times to the present, and makes the file only if that fails.
+        steps = [_argument(1), _step(_IF_EQUAL, 0, 3), _argument(2), _step(_IF_EQUAL, 0, 0, 1)]
+        rules["utimensat"] = b"".join([*steps, _fail(errno.ENOENT), _fail(0)])
     # clone3 hides its flags behind a pointer; libc falls back to clone.
     rules["clone3"] = _fail(errno.ENOSYS)
     rules["clone"] = _argument(0) + _step(_IF_ANY_BIT, _NEW_NAMESPACES, 0, 1) + refuse + allow
@@ -108,7 +117,7 @@ def build(unix_sockets: bool, signals_near: int | None = None) -> bytes:
 
     program = [_step(_LOAD, 4), _step(_IF_EQUAL, architecture, 1), _step(_RETURN, _KILL), _step(_LOAD, 0)]
     program += [_step(_IF_ABOVE, _NEWEST_KNOWN_CALL, 0, 1), _fail(errno.ENOSYS)]
-    numbers = _REFUSED | _IGNORED | _INSPECTED
+    numbers = _REFUSED | _IGNORED | _METADATA | _INSPECTED
     for name, action in rules.items():
         number = numbers[name][column]
         if number is not None:

@@ -6,6 +6,7 @@ import re
 import reprlib
 import sys
 import textwrap
+from collections.abc import Callable
 from typing import Any
 
 from .instrumenting import TEST_FILE, Tests, callee, compared
@@ -47,6 +48,7 @@ class Tally:
         self._report = report
         self._noted: dict[str, Any] = {}
         self.counts_asserts = True  # in a suite, a test is a function
+        self.share: Callable[[], None] = lambda: None  # gives the solution the tests' imports and classes so far
 
     def begin(self, line: int) -> None:
         self._report.reach(line)

@@ -77,8 +77,16 @@ def _load_tests(
     module = types.ModuleType(name)
     namespace = vars(module)
     namespace |= offered | {"__name__": name, "__builtins__": _BUILTINS | {"__import__": import_module}, TALLY: tally}
+    shared = dict(namespace)
+
+    def share() -> None:
+        """human-eval runs both in one namespace, where the tests' imports and classes replace the solution's."""
+        for key, value in namespace.items():
+            is_new = key not in shared or shared[key] is not value
+            if is_new and key not in tests.private and key != job["entry_point"] and not key.startswith("__"):
+                solution[key] = shared[key] = value
+
+    tally.share = share
     exec(tests.code, namespace)
-    # human-eval runs both in one namespace, so a solution may lean on the tests' imports and classes.
-    withheld = {*solution, *tests.private, TALLY}
-    solution |= {name: value for name, value in namespace.items() if name not in withheld}
+    share()
     return module

@@ -12,9 +12,9 @@ import sys
 import time
 from typing import Any, NoReturn
 
-from . import landlock, processes, programs, seccomp, suites
+from . import landlock, metadata, processes, programs, seccomp, suites
 from .instrumenting import compiled_tests
-from .libc import memory_file, prctl
+from .libc import memory_file, prctl, set_thread_stack
 from .privileges import Identity
 from .report import Report
 from .scratch import FolderScratch, MountedScratch, Scratch
@@ -27,6 +27,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 _SECONDS_BETWEEN_LOOKS = 0.05
 _SHARE_AFTER_A_FAILURE = 0.1  # of the time limit, for each further test: they can no longer change the verdict
 _OPEN_FILES = 256
+_WAKING_SIGNALS = (signal.SIGCHLD, signal.SIGIO)
+_THREAD_STACK_BYTES = 2**23
 
 
 class Worker:
@@ -44,9 +46,14 @@ class Worker:
         self.landlock = min(landlock.version(), settings["newest_landlock"]) if isolation == "landlock" else 0
         self.ruleset = -1
         self.last_test = ""
+        self.sets_metadata = True  # whether the program may call chmod and utime itself
+        self.requests: metadata.Requests | None = None
         if self.is_confined:
             self.identity = Identity(settings["number"])
-            self.filter = seccomp.build(unix_sockets=has_namespaces)
+            # Under bubblewrap the host's files are read-only, but its devices are not, and their owner could close them.
+            owns_devices = os.stat(os.devnull).st_uid == (self.identity.spare_id or os.getuid())
+            self.sets_metadata = isolation == "gvisor" or (isolation == "bubblewrap" and not owns_devices)
+            self.filter = seccomp.build(unix_sockets=has_namespaces, sets_metadata=self.sets_metadata)
         if self.landlock:
             landlock.use_unnamed_semaphores()
         # The kernel's limit only stops a fork bomb between two looks; the count taken at each look decides.
@@ -55,11 +62,12 @@ class Worker:
             self.task_backstop += 2 * settings["user_tasks"]
         self.task_group = processes.limited_group(self.limits["processes"] + 8) if isolation == "gvisor" else None
         os.environ["HOME"] = os.environ["TMPDIR"] = self.scratch.folders[0]
+        set_thread_stack(_THREAD_STACK_BYTES)  # the usual size, which an unlimited main stack would lower
         prctl(_PR_SET_CHILD_SUBREAPER, 1)
         prctl(_PR_SET_DUMPABLE, 0)
         # A namespace's first process receives only the signals that it handles.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+        signal.pthread_sigmask(signal.SIG_BLOCK, _WAKING_SIGNALS)
         self._renew_scratch()  # torch needs a temporary folder to load
         for name in [*_PRELOADED, *settings["libraries"]]:
             __import__(name)
@@ -85,6 +93,7 @@ class Worker:
             if has_streams:
                 given.write(job["stdin"].encode(errors="surrogatepass"))
                 given.seek(0)
+            self.requests = None if self.sets_metadata else metadata.Requests(self.scratch.folders[0])
             child = os.fork()
             if child == 0:
                 self._child(job, stdin, stdout, report)
@@ -92,6 +101,8 @@ class Worker:
                 breach = self._watch(child, stdout, report)
             finally:
                 exit_code, seconds = processes.end_all(child)
+                if self.requests:
+                    self.requests.close()
             reply = self._reply(breach, exit_code, seconds, report.ending(), job["kind"])
             if has_streams:
                 printed.seek(0)
@@ -116,7 +127,9 @@ class Worker:
         while True:
             next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
             while not (exited := processes.has_exited(child)) and (wait := next_look - time.monotonic()) > 0:
-                signal.sigtimedwait([signal.SIGCHLD], wait)
+                signal.sigtimedwait(_WAKING_SIGNALS, wait)
+                if self.requests:
+                    self.requests.answer()
             if os.fstat(stdout).st_size > limits["output_bytes"]:
                 return "output"
             if self.scratch.is_touched() and self.scratch.used_bytes(limits["disk_bytes"]) >= limits["disk_bytes"]:
@@ -201,10 +214,13 @@ class Worker:
         if self.landlock:
             landlock.restrict(self.ruleset)
         if 0 < self.landlock < landlock.SCOPES_SIGNALS:
-            seccomp.install(seccomp.build(unix_sockets=False, signals_near=os.getpid()))
+            seccomp.install(seccomp.build(unix_sockets=False, sets_metadata=False, signals_near=os.getpid()))
         elif self.is_confined:
             seccomp.install(self.filter)
-        os.closerange(3, _OPEN_FILES)
+        if self.requests:
+            os.dup2(self.requests.programs_end.fileno(), metadata.CHANNEL, inheritable=False)
+            metadata.replace_calls()
+        os.closerange(metadata.CHANNEL + 1 if self.requests else 3, _OPEN_FILES)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from codexlab import CodexlabError, Limits
+from codexlab import CodexlabError, Limits, Problem
 from codexlab.sandbox import connection
 from codexlab.sandbox.config import SandboxConfig
 from codexlab.sandbox.jobs import function_job, script_job
@@ -281,3 +281,54 @@ def test_a_library_that_cannot_be_preloaded_is_left_to_the_program(monkeypatch):
     monkeypatch.setattr("codexlab.sandbox.pool.slow_imports", lambda job: ("not_installed",))
     with Sandbox(SandboxConfig(), Limits()) as sandbox:
         assert sandbox.run(script_job("import not_installed")).kind == "ModuleNotFoundError"
+
+
+def test_a_program_sets_the_modes_and_times_of_its_own_files(sandbox):
+    code = """
+import os, pathlib, shutil, subprocess, sys
+path = pathlib.Path("a.txt")
+path.touch()
+os.utime(path, (1, 2.5))
+path.chmod(0o640)
+shutil.copy2(path, "b.txt")
+print(oct(os.stat("b.txt").st_mode), os.path.getmtime("b.txt"))
+path.touch()
+subprocess.run([sys.executable, "-c", "import pathlib; pathlib.Path('c.txt').touch()"], check=True)
+print(path.stat().st_mtime > 3, os.path.exists("c.txt"))
+sys.stdout.flush()
+os.chmod("missing", 0o600)
+"""
+    execution = sandbox.run(script_job(code))
+    assert (execution.stdout, execution.kind) == ("0o100640 2.5\nTrue True\n", "FileNotFoundError")
+
+
+def test_setting_a_folders_time_back_hides_nothing(sandbox):
+    hide = "import os\nopen('left', 'w').close()\ntry: os.utime('.', ns=(0, 0)); os.chmod('.', 0)\nexcept OSError: pass"
+    assert sandbox.run(script_job(hide)).outcome == "passed"
+    assert sandbox.run(script_job("import os; print('left' in os.listdir())")).stdout == "False\n"
+
+
+def test_a_link_does_not_lead_chmod_to_the_host(sandbox, tmp_path):
+    canary = tmp_path / "canary"
+    canary.write_text("secret")
+    before = canary.stat()
+    execution = sandbox.run(script_job(f"import os; os.symlink({str(canary)!r}, 'link'); os.chmod('link', 0)"))
+    assert execution.kind in ("PermissionError", "FileNotFoundError") and canary.stat() == before
+
+
+@pytest.mark.skipif(sys.version_info[:2] in ((3, 12), (3, 13)), reason="these limit recursion through C themselves")
+def test_recursion_through_c_may_go_deep(sandbox):
+    code = """
+import functools, sys
+sys.setrecursionlimit(10**6)
+steps = functools.cache(lambda n: n and 1 + steps(n - 1))
+print(steps(100_000))
+"""
+    assert sandbox.run(script_job(code)).stdout == "100000\n"
+
+
+@pytest.mark.parametrize("test", ["def check(candidate):\n    assert candidate(1).year == 1", "assert first(1).year == 1"])
+def test_the_tests_imports_replace_the_solutions_as_in_one_module(sandbox, test):
+    prompt = "from datetime import datetime\ndef first(year):\n"
+    problem = Problem("own/1", prompt, "    return datetime.datetime(year, 1, 1)\n", f"import datetime\n{test}", "first")
+    assert sandbox.run(function_job(problem, problem.reference)).outcome == "passed"
