@@ -4,7 +4,7 @@ import ast
 import re
 import textwrap
 
-from codexlab.eval.code_blocks import code_blocks, parsed, without_trailing_prose
+from codexlab.eval.code_blocks import code_blocks, opens_as_reply, parsed, without_trailing_prose
 from codexlab.eval.demonstrations import with_helpers, without_demonstrations
 from codexlab.problems.functions import opening_line, source_lines
 from codexlab.problems.problem import Problem, last_function
@@ -13,11 +13,18 @@ from codexlab.problems.prompts import body_indent
 _FUTURE = re.compile(r"^from __future__ import .*\n", re.MULTILINE)
 
 
+def is_reply(text: str, program: str) -> bool:
+    """Of a sample that is not marked as one. `program` is what it would give as a completion."""
+    return opens_as_reply(text) and not parsed(program)
+
+
 def program_from_reply(reply: str, problem: Problem) -> str:
     """Take the last block that defines the function, else the longest, with what it needs from the others."""
     blocks = code_blocks(reply)
+    if blocks == [""]:
+        return problem.program("")
     name = re.escape(problem.method or problem.entry_point)
-    definition = re.compile(rf"^[ \t]*(?:async\s+)?def\s+{name}\s*\(", re.MULTILINE)
+    definition = re.compile(rf"^[ \t]*(?:(?:async\s+)?def\s+{name}\s*\(|class\s+{name}\s*[(:])", re.MULTILINE)
     defining = [block for block in blocks if problem.entry_point and definition.search(block)]
     code = defining[-1] if defining else max(blocks, key=len)
     signatures = [*definition.finditer(problem.prompt)] if problem.cases is None else []

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from codexlab.problems.problem import parse_quietly
 
-_THINKING = re.compile(r"\A.*</think(?:ing)?>", re.DOTALL)
+_REASONING = re.compile(r"\A.*(?:</(?:\w+:)?think(?:ing)?>|\[/THINK\]|<\|channel\|>final<\|message\|>)", re.DOTALL)
+_OPENS_REASONING = re.compile(r"\s*(?:<(?:\w+:)?think(?:ing)?>|\[THINK\]|<\|channel\|>analysis)")
 _END_TOKEN = re.compile(r"(?:<\|(?:im_end|eot_id|endoftext|end_of_text|end|EOT)\|>|</s>|<end_of_turn>|<eos>)(?=\s|<|$)")
 _TAGS = r"(?:answer|code|python|solution|begin|done)"
 _TAG = re.compile(rf"^[ \t]*(?:</?{_TAGS}>|\[/?(?:PYTHON|CODE|BEGIN|DONE)\])|(?:</{_TAGS}>|\[/PYTHON\])[ \t]*$", re.M)
@@ -19,7 +20,9 @@ _MOST_ATTEMPTS = 20
 
 def code_blocks(reply: str) -> list[str]:
     """The fenced blocks, or else the stretches of code between its prose."""
-    text = _THINKING.sub("", reply.replace("\r\n", "\n"))
+    text = _REASONING.sub("", reply.replace("\r\n", "\n"))
+    if _OPENS_REASONING.match(text):  # and never leaves it, so any code there is only a draft
+        return [""]
     text = _TAG.sub("", _END_TOKEN.split(text)[0])
     blocks = [] if _is_code(text) else list(_fenced(text.split("\n")))
     in_python = [code for language, code in blocks if language in _PYTHON or (not language and _is_code(code))]
@@ -27,6 +30,13 @@ def code_blocks(reply: str) -> list[str]:
         return fenced
     is_bare = _is_code(without_trailing_prose(text)) or re.match(r"\n*(\t|  )", text)
     return [text] if is_bare else list(_unfenced(text)) or [text]
+
+
+def opens_as_reply(text: str) -> bool:
+    """Whether it starts with reasoning, or with a code block that only words precede."""
+    before, fence, _ = text.partition("```")
+    is_body = re.match(r"\n*(\t|  )\s*\S", before)
+    return bool(_OPENS_REASONING.match(text)) or bool(fence and not is_body and not _is_code(before))
 
 
 def _fenced(lines: list[str]) -> Iterator[tuple[str, str]]:

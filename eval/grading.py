@@ -3,7 +3,7 @@
 import dataclasses
 from pathlib import Path
 
-from codexlab.eval.samples import check_samples, read_samples
+from codexlab.eval.samples import answers_functions, check_samples, read_samples
 from codexlab.eval.scores import SCORES, Tally, score
 from codexlab.eval.verdicts import GRADING_FILES, RunningConfig, forget_cache, write_verdicts
 from codexlab.io.errors import require
@@ -13,9 +13,10 @@ from codexlab.outputs.fingerprints import file_digest
 from codexlab.outputs.folder import Output, Result
 from codexlab.outputs.manifest import read_manifest
 from codexlab.problems.sample import SAMPLES, VERDICTS
-from codexlab.problems.sets import ProblemSet, load_problem_set, stage_file
+from codexlab.problems.sets import ProblemSet, function_form, load_problem_set, stage_file
+from codexlab.sampling.asking import for_problems, in_trained_form, redraw_if_outdated, settled
 from codexlab.sampling.config import SamplingConfig
-from codexlab.sampling.sources import open_model
+from codexlab.sampling.sources import open_model, same_model
 from codexlab.sampling.stage import DRAWN, write_samples
 from codexlab.sampling.temperatures import at_each_temperature
 from codexlab.sandbox.answers import Rule
@@ -30,7 +31,7 @@ class GradeConfig(RunningConfig):
         k: The k of each pass@k, such as [1, 10, 100].
         rule: How a contest's answers are compared. any_case takes YES for Yes. lenient is APPS's own grader's rule,
             for comparison with published scores.
-        extract_code: Treat each sample as a chat reply, and take the program from its code blocks.
+        extract_code: Treat every sample as a chat reply. By default, those that are no program and open a code block.
         stop_at_first_failure: Run no test after the first that fails. It gives the same scores sooner, and
             tests_passed then counts only those before it.
     """
@@ -75,8 +76,8 @@ def grade(
     """
     config = config or GradeConfig()
     path = stage_file(samples, SAMPLES)
-    chosen = load_problem_set(problems)
-    total = check_samples(path, chosen.problems, config.extract_code)
+    chosen = load_problem_set((answers_functions(path) and function_form(problems)) or problems)
+    total = check_samples(path, chosen.problems)
     inputs = {"samples": file_digest(path), "problems": chosen.fingerprint()}
     files = [*GRADING_FILES, SCORES]
     reads = [path, chosen.path]
@@ -110,16 +111,19 @@ def evaluate(
         overwrite: Replace output that was made from other settings or inputs.
     """
     config = config or EvaluateConfig()
-    chosen = load_problem_set(problems, limit)
-    source = open_model(model, config)
+    chosen = load_problem_set(in_trained_form(problems, [model], config), limit)
+    source = open_model(model, for_problems(config, chosen.problems))
     inputs = {"model": source.fingerprint, "problems": chosen.fingerprint()}
     files = [*DRAWN.files, *GRADING_FILES, SCORES]
     reads = [chosen.path]
 
     def at_one_temperature(out: StrPath, config: EvaluateConfig) -> Result:
-        with Output(out, "evaluate", files, config, inputs, overwrite, reads, [DRAWN]) as output:
+        same = same_model(source, out, overwrite)
+        with Output(out, "evaluate", files, config, inputs, overwrite, reads, [DRAWN], also_valid=same) as output:
+            redraw_if_outdated(config, source.habits, chosen.problems, output)
             if output.reused:
                 return output.reused
+            config = settled(config, source.habits, chosen.problems, output)
             choose_isolation(config.isolation)  # fails now rather than after the sampling
             drawn = write_samples(source, chosen.problems, config, output.path)
             scores = _grade(output.path / SAMPLES, drawn["samples"], chosen, config, drawn["sampling"], output.path)

@@ -18,8 +18,9 @@ from codexlab.problems.dataset import DATASET_FILES, made_with, write_dataset
 from codexlab.problems.problem import Problem
 from codexlab.problems.sample import SAMPLES, VERDICTS
 from codexlab.problems.sets import load_problem_set
+from codexlab.sampling.asking import for_problems, in_trained_form, settled
 from codexlab.sampling.config import SamplingConfig, temperatures
-from codexlab.sampling.sources import Source, open_model
+from codexlab.sampling.sources import Source, open_model, same_model
 from codexlab.sampling.stage import DRAWN, write_samples
 from codexlab.sandbox.selftest import choose_isolation
 from codexlab.settings.checks import require_at_least, require_at_most, require_fraction
@@ -94,22 +95,25 @@ def filter_problems(
         overwrite: Replace output that was made from other settings or inputs. Samples that still apply are kept.
     """
     config = config or FilterConfig()
-    chosen = load_problem_set(problems, limit)
-    source = open_model(model, config)
+    chosen = load_problem_set(in_trained_form(problems, [model], config), limit)
+    source = open_model(model, for_problems(config, chosen.problems))
     inputs = {"model": source.fingerprint, "problems": chosen.fingerprint()}
     files = [*DATASET_FILES, PASS_RATES, _SOLUTIONS, *DRAWN.files, *GRADING_FILES]
-    with Output(out, "problems filter", files, config, inputs, overwrite, [chosen.path], [DRAWN, _GRADED]) as output:
+    stage = "problems filter"
+    same = same_model(source, out, overwrite)
+    with Output(
+        out, stage, files, config, inputs, overwrite, [chosen.path], [DRAWN, _GRADED], also_valid=same
+    ) as output:
         if output.reused:
             return output.reused
+        config = settled(config, source.habits, chosen.problems, output)
         choose_isolation(config.isolation)  # fails now rather than after the sampling
         run = _Filter(chosen.problems, config, output.path)
         drawn = run.sample_and_grade(source)
         rates = run.pass_rates()
         write_jsonl(output.path / PASS_RATES, rates.values())
         decided = list(run.decide(rates))
-        counts = write_dataset(
-            output.path, decided, "problems filter", earlier=[*filter(None, [made_with(chosen.path)])]
-        )
+        counts = write_dataset(output.path, decided, stage, earlier=[*filter(None, [made_with(chosen.path)])])
         if config.export_solutions:
             kept = [each for each in decided if isinstance(each, Problem)]
             write_jsonl(output.path / _SOLUTIONS, (each.to_row() for each in run.solutions(kept)))
@@ -152,7 +156,7 @@ class _Filter:
         self._problems = problems
         self._config = config
         self._folder = folder
-        self._reruns = Reruns(config, range(1, config.reruns + 1), are_replies=config.chat)
+        self._reruns = Reruns(config, range(1, config.reruns + 1), are_replies=bool(config.chat))
 
     def sample_and_grade(self, source: Source) -> Row:
         problems = self._problems

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from codexlab.eval.chat import program_from_reply
+from codexlab.eval.chat import is_reply, program_from_reply
 from codexlab.io.errors import require
 from codexlab.io.jsonl import Row, as_object, list_field, read_values, task_id_field, text_field
-from codexlab.io.progress import warn
+from codexlab.problems.forms.mbpp import AS_FUNCTION
 from codexlab.problems.index import ProblemIndex
 from codexlab.problems.problem import Problem
-from codexlab.problems.sample import IS_REPLY, Sample
+from codexlab.problems.sample import IS_REPLY, STARTS_IN_REASONING, Sample
 
 _DEFINED = re.compile(r"^def\s+(\w+)", re.MULTILINE)
 
@@ -25,9 +25,20 @@ def read_samples(path: Path, problems: Sequence[Problem], extract_code: bool = F
 def sample_of(problem: Problem, row: Row, place: str = "", extract_code: bool = False) -> Sample:
     is_whole = row.get("solution") is not None
     text = text_field(row, "solution" if is_whole else "completion", place)
-    if extract_code or row.get(IS_REPLY) is True:
-        return Sample(problem, program_from_reply(text, problem), row, place)
-    return Sample(problem, text if is_whole else problem.program(text), row, place)
+    repeats_prompt = bool(problem.prompt.strip()) and text.lstrip().startswith(problem.prompt.strip())
+    program = text if is_whole or (repeats_prompt and problem.suffix is None) else problem.program(text)
+    if not (extract_code or row.get(IS_REPLY) is True or is_reply(text, program)):
+        return Sample(problem, program, row, place)
+    # A server may have taken the reasoning out, so only a reply that was cut off can be known to be still in it.
+    if row.get(STARTS_IN_REASONING) and row.get("finish_reason") == "length":
+        text = f"<think>{text}"
+    return Sample(problem, program_from_reply(text, problem), row, place, is_reply=True)
+
+
+def answers_functions(path: Path) -> bool:
+    """Whether the samples are marked as bodies for MBPP's function form."""
+    _, first = next(read_values(path), ("", None))
+    return isinstance(first, dict) and AS_FUNCTION.items() <= first.items()
 
 
 def _rows(path: Path, problems: Sequence[Problem], index: ProblemIndex) -> Iterator[tuple[str, Row]]:
@@ -39,6 +50,9 @@ def _rows(path: Path, problems: Sequence[Problem], index: ProblemIndex) -> Itera
         elif "filtered_resps" in as_object(value, place) and not {"completion", "solution"} & value.keys():
             first_filter = first_filter or value.get("filter")  # the log repeats each problem for each filter
             rows = _logged_rows(value, place, index) if value.get("filter") == first_filter else []
+        elif "task_id" not in value and "completions" in value:  # MultiPL-E
+            name = text_field(value, "name", place)
+            rows = [{"task_id": name, "completion": text} for text in list_field(value, "completions", place)]
         else:
             rows = [value]
         yield from ((place, row) for row in rows)
@@ -84,18 +98,8 @@ class _ListsByPosition:
         require(self._has_matched or not self._first_mismatch, self._first_mismatch)
 
 
-def check_samples(path: Path, problems: Sequence[Problem], extract_code: bool) -> int:
+def check_samples(path: Path, problems: Sequence[Problem]) -> int:
     """Read the whole file, so that a bad line is named before any work starts. Return the number of samples."""
-    total = repeats = fenced = 0
-    for sample in read_samples(path, problems):
-        total += 1
-        prompt = sample.problem.prompt.strip()
-        completion = sample.row.get("completion")
-        repeats += bool(prompt) and isinstance(completion, str) and completion.lstrip().startswith(prompt)
-        fenced += "```python" in sample.code
+    total = sum(1 for _ in read_samples(path, problems))
     require(total, f"{path} holds no samples.")
-    if repeats and not extract_code:
-        warn(f"{repeats} of {total} completions repeat their prompt. Whole programs belong under the key 'solution'.")
-    if fenced > total / 10 and not extract_code:
-        warn(f"{fenced} of {total} samples hold Markdown code blocks. For chat replies, pass --extract_code.")
     return total

@@ -40,6 +40,7 @@ class Tally:
         self.failures: collections.Counter[str] = collections.Counter()
         self.empty = 0  # of the samples that did not pass
         self.cut_off = 0
+        self.replies = 0
         for verdict in verdicts:
             task_id = verdict.problem.task_id
             outcome = verdict.row["outcome"]
@@ -47,6 +48,7 @@ class Tally:
             if verdict.row.get("passed_examples"):
                 self.after_examples[task_id].add(outcome)
             self.outcomes[outcome] += 1
+            self.replies += verdict.is_reply
             if outcome != "passed":
                 self.failures[verdict.row["failure"]] += 1
                 self.empty += verdict.is_empty
@@ -83,10 +85,10 @@ def score(tally: Tally, problems: ProblemSet, ks: Sequence[int], protocol: Row) 
     notes += _unfinished_notes(tally, graded[0], protocol)
     if protocol.get("prompts") == "text":
         notes.append("The server tokenized the prompts, so their last tokens may be unusual ones, which moves scores.")
-    if protocol.get("server_kind") == "ollama":
-        notes.append("Unless its Modelfile says otherwise, Ollama applied a top-k of 40, a penalty and a template.")
-    if protocol.get("has_chat_template") and not protocol.get("chat") and graded[0].suffix is None:
-        notes.append("This model has a chat template, but was given bare prompts. Pass --chat to ask through it.")
+    if tally.replies and not protocol.get("extract_code"):
+        notes.append(f"{tally.replies:,} of the samples are chat replies, and their code was taken from them.")
+    if test_sets := protocol.get("trained_on_test_sets"):
+        notes.append(f"This model was trained on, or chosen by, test problems of {', '.join(test_sets)}.")
     return {
         **_figures(tally, [problem.task_id for problem in graded], usable, has_cases),
         "benchmark": problems.name,
@@ -109,7 +111,7 @@ def _unfinished_notes(tally: Tally, problem: Problem, protocol: Row) -> Iterator
     if tally.empty >= MANY * total:
         advice = "The model may not know this form of prompt."
         if mbpp_number(problem.task_id) and not problem.signature:
-            advice = "Codex-S writes after a signature: score it on mbpp-function, or on FILE:test-function."
+            advice += " One that writes after a signature needs mbpp-function, or FILE:test-function."
         yield f"{tally.empty:,} of {total:,} samples are empty. {advice}"
     if tally.cut_off >= MANY * total:
         limit = f" at {protocol['max_new_tokens']:,} new tokens" if "max_new_tokens" in protocol else ""

@@ -13,8 +13,9 @@ from codexlab.outputs.folder import Output, Result
 from codexlab.problems.problem import Problem
 from codexlab.problems.sample import SAMPLES, VERDICTS, Sample
 from codexlab.problems.sets import PROBLEMS
+from codexlab.sampling.asking import for_problems, settled
 from codexlab.sampling.config import SamplingConfig, require_one_temperature
-from codexlab.sampling.sources import open_model
+from codexlab.sampling.sources import open_model, same_model
 from codexlab.sampling.stage import DRAWN, write_samples
 from codexlab.sandbox.selftest import choose_isolation
 
@@ -48,14 +49,16 @@ def run_trial(
     also_depends_on: object = None,
 ) -> Result:
     """`summarise` gets the verdicts if the config is a TrialConfig, and otherwise samples that have not been run."""
-    source = open_model(model, config)
+    source = open_model(model, for_problems(config, problems))
     summary = f"{stage.split()[-1]}.json"
     rows = digest([also_depends_on, *(digest(problem.to_row()) for problem in problems)])
     inputs = {"model": source.fingerprint, "problems": rows}
     files = [PROBLEMS, *DRAWN.files, *GRADING_FILES, summary]
-    with Output(out, stage, files, config, inputs, overwrite, reads, [DRAWN]) as output:
+    same = same_model(source, out, overwrite)
+    with Output(out, stage, files, config, inputs, overwrite, reads, [DRAWN], also_valid=same) as output:
         if output.reused:
             return output.reused
+        config = settled(config, source.habits, problems, output)
         if isinstance(config, TrialConfig):
             choose_isolation(config.isolation)  # fails now rather than after the sampling
         folder = output.path

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from typing import Any, Self, get_args
 
-from codexlab.eval.chat import program_from_reply
 from codexlab.eval.rollouts import program_from_rollout
+from codexlab.eval.samples import sample_of
 from codexlab.eval.verdict import Verdict
 from codexlab.io.errors import brief, require
 from codexlab.io.files import StrPath
@@ -85,7 +85,7 @@ class Verifier:
             require(is_pair, f"Sample {number} must be a task id and a text, not {brief(sample)}.")
             task_id, text = sample
             problem = self._index.find(task_id, f"Sample {number}")
-            programs.append((problem, program_from_reply(text, problem) if self._extracts else problem.program(text)))
+            programs.append((problem, sample_of(problem, {"completion": text}, extract_code=self._extracts).code))
         return self._verdicts(programs, self._goes_on)
 
     def reward(

@@ -38,7 +38,8 @@ def locate_pretrained(name: StrPath) -> str:
         looks_like_path = text.startswith((".", "/", "~")) or text.count("/") > 1 or folder.exists()
         require(not looks_like_path, f"{text} is not a folder. Give a model's folder or its name on the Hub.")
         return text
-    require(not is_unfinished(folder), f"{folder} is unfinished. Run the command that makes it again.")
+    last_model = f" Its last finished model is {folder / 'model'}." if (folder / "model").is_dir() else ""
+    require(not is_unfinished(folder), f"{folder} is unfinished. Run the command that makes it again.{last_model}")
     manifest = read_manifest(folder) or {}
     has_model = (folder / "model").is_dir() or "model" in manifest.get("files", ())
     if has_model and not (folder / "config.json").exists():

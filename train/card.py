@@ -2,6 +2,7 @@
 
 import collections
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 from codexlab.io.jsonl import Row
@@ -49,6 +50,7 @@ def model_card(plan: Plan, counts: Row) -> str:
         f"It is not OpenAI's model. {objective.title}: {objective.purpose}"
         + " It is asked through its chat template."
         * plan.start.is_chat,
+        *_test_sets_warning(plan.test_sets),
         table(["figure", "value"], figures),
         "## Data",
         *map(_data, config.data_names, plan.sources, plan.data),
@@ -58,6 +60,12 @@ def model_card(plan: Plan, counts: Row) -> str:
         _LIMITS.format(**counts),
     ]
     return "\n\n".join(sections) + "\n"
+
+
+def _test_sets_warning(names: Sequence[str]) -> list[str]:
+    listed = ", ".join(map(code, names))
+    warning = f"**It was trained on, or chosen by, test problems of {listed}. Its scores on them are too high.**"
+    return [warning] if names else []
 
 
 def _short(path: str) -> str:
@@ -74,6 +82,8 @@ def _data(name: str, source: Source, data: Data) -> str:
     if isinstance(source, PackedTokens):
         return f"Packed source files, {text}"
     text += "".join(f" Left out as {reason.replace('_', ' ')}: {count:,}." for reason, count in data.dropped.items())
+    if data.redacted:
+        text += f" With a key redacted: {data.redacted:,}."
     if not isinstance(source, ProblemSet):
         return f"Examples, {text}"
     licences = collections.Counter(problem.license or "unknown" for problem in source.problems)

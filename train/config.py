@@ -84,7 +84,7 @@ class PassAtKConfig:
         n: Samples for each problem.
         k: The k of each pass@k. The first is the one that can choose the best model.
         temperature: 0 is greedy.
-        max_new_tokens: The most tokens in a sample.
+        max_new_tokens: The most tokens in a sample. By default, as for `evaluate`.
         isolation: As for `grade`.
     """
 
@@ -94,7 +94,7 @@ class PassAtKConfig:
     n: int = 4
     k: tuple[int, ...] = (1,)
     temperature: float = 0.2
-    max_new_tokens: int = 300
+    max_new_tokens: int | None = None
     isolation: Isolation = ignored_on_reuse("auto")
 
     def __post_init__(self) -> None:
@@ -131,6 +131,8 @@ class TrainingSettings:
         keep_checkpoints: How many of the latest checkpoints stay on disk, also after the run. By default two while it
             runs, and afterwards only the one that a wsd run is made longer from.
         device_tflops: The peak that flops_utilisation is a share of. By default a device's measured matmul rate.
+        test_splits: Also train on benchmarks' test problems, or keep the model that is best on them. Its card and its
+            scores then say so.
         seed: Fixes the order of the data, and dropout.
         wandb_project: Also send the metrics to this Weights & Biases project.
         tensorboard: Also write the metrics for TensorBoard, to tensorboard/ in the run's folder.
@@ -155,6 +157,7 @@ class TrainingSettings:
     checkpoint_minutes: float = ignored_on_reuse(10.0)
     keep_checkpoints: int | None = ignored_on_reuse(None)
     device_tflops: float | None = ignored_on_reuse(None)
+    test_splits: bool = False
     seed: int = 0
     wandb_project: str | None = ignored_on_reuse(None)
     tensorboard: bool = ignored_on_reuse(False)

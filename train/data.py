@@ -20,9 +20,11 @@ from codexlab.outputs.fingerprints import unit_hash
 from codexlab.outputs.token_shards import PackedTokens, TokenStream
 from codexlab.problems.prompts import Example
 from codexlab.problems.sets import ProblemSet
+from codexlab.screening.secrets import PLACEHOLDER
 from codexlab.train.encoding import RowEncoder
 from codexlab.train.examples import ExampleSet
 from codexlab.train.objectives import code_window
+from codexlab.train.screening import TEST_SET, imported_test_sets
 from codexlab.train.sources import Source
 
 _WHY_LEFT_OUT = {
@@ -51,6 +53,8 @@ class Data:
     dropped: dict[str, int] = dataclasses.field(default_factory=dict)  # rows, by the reason
     left_out_of_chats: dict[str, int] = dataclasses.field(default_factory=dict)  # rows that are kept without a part
     first_row: Sequence[Example] = ()  # its sequences
+    redacted: int = 0  # rows that have lost a key
+    test_sets: Sequence[str] = ()  # that rows are from
 
 
 def data_of(name: str, source: Source, encoder: RowEncoder, heldout_fraction: float) -> Data:
@@ -81,27 +85,37 @@ def _supervised_data(name: str, source: ProblemSet | ExampleSet, encoder: RowEnc
     kept = _ExampleFile()
     hashes = array.array("d")  # of each sequence's prompt
     first_row: Sequence[Example] = ()
+    redacted = 0
+    test_sets = dict.fromkeys(imported_test_sets(source))
     with Progress("tokenizing", None, "examples") as progress:
         for row in encoder.rows(source):
             progress.advance()
             if row.dropped:
                 dropped[row.dropped] += 1
             left_out.update(row.left_out)
+            redacted += row.is_redacted
+            test_sets |= {row.test_set: None} if row.test_set else {}
             for sequence in row.sequences:
                 hashes.append(unit_hash("validation", row.prompt))
                 kept.add(sequence)
             first_row = first_row or row.sequences
     noun = "problem" if isinstance(source, ProblemSet) else "example"
-    require(hashes, f"No {noun} in {name} can train {encoder.objective}. Dropped: {dict(dropped)}.")
+    advice = " --test_splits trains on test problems too, and the model's scores then say so." * (TEST_SET in dropped)
+    require(hashes, f"No {noun} in {name} can train {encoder.objective}. Dropped: {dict(dropped)}.{advice}")
+    if redacted:
+        warn(f"{redacted:,} {noun}s in {name} hold a key or a token, which is replaced by {PLACEHOLDER}.")
     if dropped:
-        warn(f"{dropped.total()} of the {dropped.total() + len(hashes)} in {name} are left out: {dict(dropped)}")
+        warn(
+            f"{dropped.total()} of the {dropped.total() + len(hashes)} in {name} are left out: {dict(dropped)}.{advice}"
+        )
     for kind, count in left_out.items():
         warn(f"{count:,} chats in {name} are trained on without their {kind.replace('_', ' ')}: {_WHY_LEFT_OUT[kind]}.")
     # By prompt, so that two solutions of one problem never fall on both sides.
     prompts = np.unique(hashes)
     held = min(math.ceil(heldout_fraction * len(prompts)), len(prompts) - 1)
     heldout, train = np.split(np.argsort(hashes, kind="stable"), [np.count_nonzero(hashes < prompts[held])])
-    return Data(kept.split(train), kept.split(heldout), dict(dropped), dict(left_out), first_row)
+    splits = kept.split(train), kept.split(heldout)
+    return Data(*splits, dict(dropped), dict(left_out), first_row, redacted, list(test_sets))
 
 
 class _ExampleFile:

@@ -15,6 +15,7 @@ from codexlab.tokenizer.messages import Conversation
 from codexlab.train.examples import ExampleSet, Pair
 from codexlab.train.messages import text_message
 from codexlab.train.objectives import OBJECTIVES, ObjectiveName
+from codexlab.train.screening import Item, TrainingScreen
 
 
 @dataclasses.dataclass
@@ -23,6 +24,8 @@ class EncodedRow:
     sequences: list[Example] = dataclasses.field(default_factory=list)
     dropped: str = ""  # why the row, or a part of a chat, gives no sequence
     left_out: set[str] = dataclasses.field(default_factory=set)  # the kinds of thing that a chat's sequences lack
+    is_redacted: bool = False
+    test_set: str = ""  # the one that it is from
 
 
 @dataclasses.dataclass
@@ -31,19 +34,25 @@ class RowEncoder:
     objective: ObjectiveName
     as_chat: bool  # problems and texts go through the chat template too
     context_length: int
+    screen: TrainingScreen
 
     def rows(self, source: ProblemSet | ExampleSet) -> Iterator[EncodedRow]:
-        if isinstance(source, ProblemSet):
-            yield from map(self._problem, source.problems)
-            return
-        for place, example in source:
+        for screened in self.screen.items(source):
             try:
-                if isinstance(example, str):
-                    yield EncodedRow(dropped=example)
-                else:
-                    yield self._pair(example) if isinstance(example, Pair) else self._conversation(example)
+                row = self._row(screened.item)
             except CodexlabError as error:
-                raise CodexlabError(f"{place}: {error}") from None
+                raise CodexlabError(f"{screened.place}: {error}".removeprefix(": ")) from None
+            if row.sequences:
+                row.is_redacted = screened.is_redacted
+                row.test_set = screened.test_set
+            yield row
+
+    def _row(self, item: Item | str) -> EncodedRow:
+        if isinstance(item, str):
+            return EncodedRow(dropped=item)
+        if isinstance(item, Problem):
+            return self._problem(item)
+        return self._pair(item) if isinstance(item, Pair) else self._conversation(item)
 
     def _problem(self, problem: Problem) -> EncodedRow:
         prompt_and_target = OBJECTIVES[self.objective].prompt_and_target

@@ -4,8 +4,7 @@ from pathlib import Path
 
 METRICS = "metrics.jsonl"
 ADAPTER = "adapter"
-LINEAGE = "codexlab.json"  # this and the card are in model/ and adapter/
-CARD = "README.md"
+CARD = "README.md"  # in model/ and adapter/
 TENSORBOARD = "tensorboard"
 CHECKPOINTS = "checkpoints"
 WANDB_RUN = f"{CHECKPOINTS}/wandb.json"  # there, so that it lasts as long as the run can be resumed

@@ -3,12 +3,12 @@
 import dataclasses
 from pathlib import Path
 
-from codexlab.io.files import read_json, write_json
+from codexlab.io.files import write_json
 from codexlab.io.jsonl import Row
+from codexlab.models.provenance import LINEAGE, lineage_of
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.manifest import read_manifest
 from codexlab.tokenizer.loading import locate_pretrained
-from codexlab.train.files import LINEAGE
 from codexlab.train.order import Seen
 
 
@@ -17,12 +17,12 @@ class Lineage:
     codex_learning_rate: float | None = None
     seen: dict[str, Seen] = dataclasses.field(default_factory=dict)  # by `data_key`
     is_untrained: bool = False
+    test_sets: tuple[str, ...] = ()  # that it, or a model that it descends from, was trained on or chosen by
 
-    def write(self, folder: Path, objective: str) -> None:
+    def write(self, folder: Path, objective: str, is_chat: bool) -> None:
         seen = {key: vars(each) for key, each in self.seen.items()}
-        write_json(
-            folder / LINEAGE, {"objective": objective, "codex_learning_rate": self.codex_learning_rate, "seen": seen}
-        )
+        how = {"objective": objective, "chat": is_chat, "codex_learning_rate": self.codex_learning_rate}
+        write_json(folder / LINEAGE, how | {"seen": seen, "test_sets": self.test_sets})
 
 
 def data_key(fingerprint: str, sequences: int, objective: str) -> str:
@@ -35,11 +35,11 @@ def read_lineage(model: str | None) -> Lineage:
         return Lineage(is_untrained=True)
     folder = Path(locate_pretrained(model))
     manifest = (read_manifest(folder.parent) if folder.name == "model" and folder.is_dir() else None) or {}
-    if not (folder / LINEAGE).is_file():
+    if not (stored := lineage_of(model)):
         return Lineage(is_untrained=manifest.get("stage") == "fresh model")
-    stored = read_json(folder / LINEAGE)
     seen = stored["seen"] if "seen" in stored else _seen_by_manifest(manifest)
-    return Lineage(stored["codex_learning_rate"], {key: Seen(**each) for key, each in seen.items()})
+    test_sets = tuple(stored.get("test_sets", ()))
+    return Lineage(stored["codex_learning_rate"], {key: Seen(**each) for key, each in seen.items()}, False, test_sets)
 
 
 def _seen_by_manifest(manifest: Row) -> Row:

@@ -27,6 +27,7 @@ from codexlab.tokenizer.loading import load_tokenizer
 from codexlab.train.data import corpus_data, data_of
 from codexlab.train.encoding import RowEncoder
 from codexlab.train.examples import ExampleSet
+from codexlab.train.screening import TrainingScreen
 from codexlab.train.sources import Source, open_source
 
 if TYPE_CHECKING:  # it imports torch
@@ -159,7 +160,8 @@ def _sequences(
         source = _with_every_split(name, source)
         if chat or (isinstance(source, ExampleSet) and source.survey.has_conversations):
             ensure_chat_template(codec)
-        split = data_of(name, source, RowEncoder(codec, "codex-s", chat, context_length), heldout_fraction=0).train
+        screen = TrainingScreen([source], keeps_test_sets=True, changes_data=False)  # nothing is learnt here
+        split = data_of(name, source, RowEncoder(codec, "codex-s", chat, context_length, screen), 0).train
     return map(split.example, split.spread(limit or split.size))
 
 

@@ -9,6 +9,7 @@ from codexlab.eval.pass_at_k import pass_at_k
 from codexlab.eval.verifier import Verifier
 from codexlab.io.jsonl import Row
 from codexlab.problems.sets import load_problem_set
+from codexlab.sampling.asking import default_new_tokens
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.stage import request_for
 from codexlab.train.config import PassAtKConfig
@@ -24,8 +25,9 @@ class PassAtK:
         self._sampler = sampler
         self._problems = load_problem_set(config.problems, config.limit).problems
         is_chat = start.is_chat and self._problems[0].suffix is None
+        new_tokens = config.max_new_tokens or default_new_tokens(self._problems, is_chat)
         self._sampling = SamplingConfig(
-            n=config.n, temperature=config.temperature, max_new_tokens=config.max_new_tokens, chat=is_chat
+            n=config.n, temperature=config.temperature, max_new_tokens=new_tokens, chat=is_chat
         )
         first_request = request_for(self._problems[0], self._sampling, range(1))
         first_request.prompt(start.codec)  # fails before anything is replaced

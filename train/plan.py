@@ -8,12 +8,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from codexlab.io.errors import require
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import say, warn
 from codexlab.models.loading import context_limit, resolve_precision
 from codexlab.models.weight_files import weight_scale
 from codexlab.outputs.token_shards import PackedTokens
 from codexlab.problems.prompts import Example
+from codexlab.problems.sets import load_problem_set
 from codexlab.settings.identity import with_settings
 from codexlab.train import defaults
 from codexlab.train.config import TrainConfig
@@ -24,6 +26,7 @@ from codexlab.train.lineage import Lineage, data_key, read_lineage
 from codexlab.train.objectives import OBJECTIVES, fill_in_the_middle
 from codexlab.train.order import Draw, Order, Seen, source_shares
 from codexlab.train.schedule import learning_rate_for_size
+from codexlab.train.screening import TrainingScreen
 from codexlab.train.sources import Source
 from codexlab.train.start import Start, starting_point
 
@@ -40,6 +43,7 @@ class Plan:
     data: Sequence[Data]  # for each source
     order: Order
     resolved: Row  # all that was worked out, which the run stores so that it holds on resuming
+    test_sets: tuple[str, ...]  # that the model will have been trained on or chosen by, in this run or before
 
     @property
     def learning_rate(self) -> float:
@@ -55,7 +59,7 @@ class Plan:
 
     def lineage_after(self, step: int) -> Lineage:
         seen = zip(_data_keys(self.config, self.sources, self.data), self.order.seen_after(step), strict=True)
-        return Lineage(self.resolved["codex_learning_rate"], self.lineage.seen | dict(seen))
+        return Lineage(self.resolved["codex_learning_rate"], self.lineage.seen | dict(seen), False, self.test_sets)
 
     def counts(self) -> Row:
         shape = self.start.shape
@@ -73,6 +77,8 @@ class Plan:
             "heldout_sequences": sum(data.heldout.size for data in self.data),
             "dropped": _summed([data.dropped for data in self.data]),
             "left_out_of_chats": _summed([data.left_out_of_chats for data in self.data]),
+            "redacted": sum(data.redacted for data in self.data),
+            **({"trained_on_test_sets": list(self.test_sets)} if self.test_sets else {}),
             **self._columns(),
             **({"mix": dict(zip(self.config.data_names, mix, strict=True))} if len(mix) > 1 else {}),
             "batch_size": self.order.batch_size,
@@ -144,7 +150,9 @@ def make_plan(
     context_length = min(config.context_length, context_limit(start.model) or config.context_length)
     if context_length < config.context_length:
         say(f"  the context is {context_length} tokens, the most that this model reads")
-    encoder = RowEncoder(start.codec, config.objective, config.chat, context_length)
+    screens_data = settings.resolved.setdefault("screens_data", True)
+    screen = TrainingScreen(sources, config.test_splits, changes_data=screens_data)
+    encoder = RowEncoder(start.codec, config.objective, config.chat, context_length, screen)
     named = zip(config.data_names, sources, strict=True)
     data = [data_of(name, source, encoder, config.validation.fraction) for name, source in named]
     lineage = read_lineage(config.model)
@@ -177,7 +185,25 @@ def make_plan(
         "validation.every_steps", lambda: defaults.default_validation_interval(config, order.steps, heldout_tokens)
     )
     settings.settle("validation.keep", lambda: _default_keep(config, lineage), unset="auto")
-    return Plan(settings.config, sources, start, lineage, context_length, data, order, settings.resolved)
+    if "pass_at_k.max_new_tokens" in settings.resolved:  # an earlier release's
+        settings.settle("pass_at_k.max_new_tokens", lambda: None)
+    chosen_by = _test_sets_that_choose(config)
+    require(
+        config.test_splits or not (chosen_by and screens_data),
+        f"validation.keep would choose the model on test problems of {', '.join(chosen_by)}, so its score on them "
+        "would be too high. Give held-out problems as pass_at_k.problems, or pass --test_splits.",
+    )
+    test_sets = [*lineage.test_sets, *(name for each in data for name in each.test_sets), *chosen_by]
+    fixed = settings.config, sources, start, lineage, context_length, data, order
+    return Plan(*fixed, settings.resolved, tuple(dict.fromkeys(test_sets)))
+
+
+def _test_sets_that_choose(config: TrainConfig) -> list[str]:
+    if not (config.pass_at_k and config.validation.keep == "pass_at_k"):
+        return []
+    chosen = load_problem_set(config.pass_at_k.problems, config.pass_at_k.limit)
+    screened = TrainingScreen([], keeps_test_sets=True).items(chosen)
+    return list(dict.fromkeys(each.test_set for each in screened if each.test_set))
 
 
 class _Settings:

@@ -34,5 +34,5 @@ def save_result(plan: Plan, counts: Row, folder: Path) -> None:
 
 
 def _describe(plan: Plan, counts: Row, folder: Path) -> None:
-    plan.lineage_after(counts["step_kept"]).write(folder, plan.config.objective)
+    plan.lineage_after(counts["step_kept"]).write(folder, plan.config.objective, plan.start.is_chat)
     (folder / CARD).write_text(model_card(plan, counts), encoding="utf-8", errors="backslashreplace")

@@ -13,16 +13,16 @@ from codexlab.io.jsonl import Row
 from codexlab.io.progress import say, warn
 from codexlab.models.adapters import ADAPTER_FILES
 from codexlab.models.loading import MODEL_FILES, model_fingerprint, resolve_precision
+from codexlab.models.provenance import LINEAGE
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result, Reusable
 from codexlab.outputs.hub import Upload
-from codexlab.problems.registry import benchmark_named
 from codexlab.problems.sets import load_problem_set
 from codexlab.sandbox.selftest import choose_isolation
 from codexlab.settings.identity import result_settings
 from codexlab.tokenizer.loading import locate_pretrained, tokenizer_files_in
 from codexlab.train.config import TrainConfig
-from codexlab.train.files import ADAPTER, CARD, CHECKPOINT_FILES, CHECKPOINTS, LINEAGE, METRICS
+from codexlab.train.files import ADAPTER, CARD, CHECKPOINT_FILES, CHECKPOINTS, METRICS
 from codexlab.train.metrics import Metrics
 from codexlab.train.sources import Source, open_sources
 
@@ -31,14 +31,13 @@ if TYPE_CHECKING:  # they import torch
     from codexlab.train.plan import Plan
 
 _WEIGHTS = ("model*.safetensors", "model.safetensors.index.json")
-_FILES = (
+_MODEL_FILES = (
     *MODEL_FILES,
     *(f"{folder}/{name}" for folder in ("model", ADAPTER) for name in (LINEAGE, CARD)),
     *(f"{ADAPTER}/{name}" for name in ADAPTER_FILES),
     *tokenizer_files_in(ADAPTER),
-    METRICS,
-    *CHECKPOINT_FILES,
 )
+_FILES = (*_MODEL_FILES, METRICS, *CHECKPOINT_FILES)
 
 
 def train_model(
@@ -128,8 +127,6 @@ def _inputs(config: TrainConfig, sources: list[Source]) -> tuple[dict[str, str],
     if config.pass_at_k:
         choose_isolation(config.pass_at_k.isolation)  # fails now rather than after the model is loaded
         inputs["pass_at_k"] = load_problem_set(config.pass_at_k.problems, config.pass_at_k.limit).fingerprint()
-        if config.validation.keep == "pass_at_k" and benchmark_named(config.pass_at_k.problems.partition(":")[0]):
-            warn("the model is chosen on a benchmark's test problems, so its score on them will be too high.")
     return inputs, reads
 
 
@@ -138,7 +135,7 @@ def _reusable(config: TrainConfig) -> list[Reusable]:
     if config.optim.schedule != "wsd":
         return []
     settings = tuple(result_settings(config).keys() - {"tokens", "epochs"})
-    return [Reusable(CHECKPOINT_FILES, settings, "tokens"), Reusable(count="epochs")]
+    return [Reusable(CHECKPOINT_FILES, settings, "tokens", results=_MODEL_FILES), Reusable(count="epochs")]
 
 
 def _train(accelerator: Any, trainer: "Trainer", plan: "Plan", folder: Path) -> Row:

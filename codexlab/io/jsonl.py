@@ -14,6 +14,7 @@ from codexlab.io.text import open_text
 
 Row = dict[str, Any]
 READ_AT_ONCE = 2**16
+_KEYED_ROWS = re.compile(r'\s*\{\s*"[^"]*"\s*:\s*\{')
 _AFTER_ITEM = re.compile(r"\s*([,\]])")
 
 
@@ -34,6 +35,20 @@ def read_values(path: Path) -> Iterator[tuple[str, Any]]:
         is_array = file.read(READ_AT_ONCE).lstrip().startswith("[")
     with open_text(path) as file:
         yield from _array_items(file, path) if is_array else _lines(file, path)
+
+
+def read_keyed_rows(path: Path) -> Iterator[tuple[str, Row]]:
+    """As `read_jsonl`, but the file may also be one object of rows, whose keys are then their task ids."""
+    with open_text(path) as file:
+        is_keyed = _KEYED_ROWS.match(file.read(READ_AT_ONCE))
+    whole = None
+    if is_keyed:
+        with open_text(path) as file, contextlib.suppress(ValueError):  # or its first column holds an object
+            whole = parse_json(file.read(LONGEST_ROW))
+    if not (whole and all(isinstance(row, dict) for row in whole.values())):
+        yield from read_jsonl(path)
+        return
+    yield from ((f"{path}, key {brief(key)}", {"task_id": key} | row) for key, row in whole.items())
 
 
 def _lines(file: TextIO, path: Path) -> Iterator[tuple[str, Any]]:

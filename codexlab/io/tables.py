@@ -8,7 +8,7 @@ from typing import Any
 
 from codexlab.io.errors import CodexlabError, first_line, printable, require
 from codexlab.io.json_limits import LONGEST_ROW
-from codexlab.io.jsonl import Row, read_jsonl
+from codexlab.io.jsonl import Row, read_jsonl, read_keyed_rows
 from codexlab.io.spreadsheets import read_csv_texts
 
 _BATCH_BYTES = 2**26
@@ -19,7 +19,7 @@ def read_table(path: Path) -> Iterator[tuple[str, Row]]:
         return _parquet_rows(path)
     if re.search(r"\.[ct]sv(\.(gz|bz2|xz|zst))?$", path.name.lower()):
         return read_csv_texts(path)
-    return read_jsonl(path)
+    return read_keyed_rows(path) if re.search(r"\.json(\.\w+)?$", path.name.lower()) else read_jsonl(path)
 
 
 def without_nulls(value: Any) -> Any:

@@ -7,11 +7,10 @@ from pathlib import Path
 
 from codexlab.io.errors import require
 from codexlab.io.jsonl import Row
-from codexlab.outputs.fingerprints import file_digest
+from codexlab.outputs.fingerprints import file_digest, file_digests
 from codexlab.outputs.manifest import read_manifest
 from codexlab.outputs.unlisted_contents import fault_of_form, faults_by_counts
 
-_BYTES_BY_CONTENT = 2**30  # a folder's other files go by size: hashing hundreds of gigabytes would delay every resume
 # People edit these on purpose, so they need only be there and, if they are JSON, be valid.
 _EDITABLE: tuple[str, ...] = ("README.md", "chat_template.jinja", "config.json")
 _EDITABLE += ("adapter_config.json", "generation_config.json", "tokenizer_config.json")
@@ -24,14 +23,11 @@ def is_result(name: str) -> bool:
 
 
 def list_contents(folder: Path, files: Iterable[Path]) -> dict[str, Row]:
-    """The manifest's `contents`: by its path in the folder, each file's size and, smallest first, its digest."""
-    contents = {}
-    allowance = _BYTES_BY_CONTENT
-    for size, path in sorted((path.stat().st_size, path) for path in files):
-        allowance -= size
-        contents[str(path.relative_to(folder))] = {"bytes": size} | (
-            {"sha256": file_digest(path)} if allowance >= 0 else {}
-        )
+    """The manifest's `contents`: by its path in the folder, each file's size and digest."""
+    contents = {
+        str(path.relative_to(folder)): {"bytes": path.stat().st_size, "sha256": sha256}
+        for path, sha256 in file_digests(list(files)).items()
+    }
     return dict(sorted(contents.items()))
 
 
@@ -40,7 +36,8 @@ def damaged_files(folder: Path, manifest: Row, under: str = ".") -> dict[str, st
     if "contents" not in manifest:
         names = [name for name in manifest["files"] if is_result(name) and Path(name).is_relative_to(under)]
         return dict(fault for name in names for fault in faults_by_counts(folder, name, manifest))
-    listed = (name for name in manifest["contents"] if Path(name).is_relative_to(under) and name not in _OPTIONAL)
+    listed = [name for name in manifest["contents"] if Path(name).is_relative_to(under) and name not in _OPTIONAL]
+    file_digests([folder / name for name in listed if "sha256" in manifest["contents"][name]])  # all at once
     faults = {name: _fault(folder / name, manifest["contents"][name]) for name in listed}
     return {name: fault for name, fault in faults.items() if fault}
 

@@ -7,7 +7,7 @@ import json
 import math
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,10 +16,11 @@ from codexlab.io.files import StrPath, remove, write_json
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import say, warn
 from codexlab.outputs.contents import changed_files, damaged_files, describe_damage, list_contents
+from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.manifest import MANIFEST, STARTED, earlier_record
-from codexlab.outputs.migrations import migrated
+from codexlab.outputs.migrations import NOT_COMPARED, migrated
 from codexlab.outputs.own_files import OwnFiles
-from codexlab.outputs.upgrades import REVISION, faults_fixed_since
+from codexlab.outputs.upgrades import REVISION, SCORING_STAGES, faults_fixed_since
 from codexlab.outputs.version import FORMAT_VERSION, library_versions
 from codexlab.settings.identity import as_stored, changed_settings, result_settings
 
@@ -47,11 +48,13 @@ class Reusable:
         files: Their names, or globs.
         settings: The only settings that they depend on, beside the inputs.
         count: The setting that may rise without --overwrite, since that only adds to them.
+        results: Finished files that such a rise replaces. They stay until then, and a copy stays for good.
     """
 
     files: tuple[str, ...] = ()
     settings: tuple[str, ...] = ()
     count: str = ""
+    results: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +85,7 @@ class Output:
         reads: Paths that the stage reads, which it must not replace.
         reusable: Those of the files that can outlive a change of settings.
         downloads: The input that is fetched, if there is one.
-        older_fingerprints: By input, what an earlier release would have stored for it, if that differs.
+        also_valid: By input, whether a stored fingerprint that differs from today's, or None, stands for the same.
     """
 
     def __init__(
@@ -97,7 +100,7 @@ class Output:
         reusable: Sequence[Reusable] = (),
         *,
         downloads: Downloads | None = None,
-        older_fingerprints: Mapping[str, str] | None = None,
+        also_valid: Mapping[str, Callable[[str | None], bool]] | None = None,
     ) -> None:
         self.path = Path(out)
         self.reused: Result | None = None
@@ -106,7 +109,7 @@ class Output:
         self._overwrite = overwrite
         self._reusable = reusable
         self._downloads = downloads
-        self._older_fingerprints = older_fingerprints or {}
+        self._also_valid = also_valid or {}
         self._record: Row = {
             "stage": stage,
             "config": as_stored(result_settings(config)) if config else {},
@@ -153,6 +156,11 @@ class Output:
         """What unset settings came to when the work began, by dotted key. Empty for new work."""
         return dict(self._record.get("resolved", {}))
 
+    @property
+    def revision(self) -> int:
+        """Of the codexlab that began the work."""
+        return int(self._record["revision"])
+
     def pin(self, resolved: Row) -> None:
         """Store what unset settings have come to. They then hold, whatever a later release would make of them."""
         self._record["resolved"] = resolved
@@ -163,6 +171,25 @@ class Output:
         if self.reused:
             self.reused = None
             self._begin(self._own.existing())
+
+    def supersede(self, fault: str, keeps_reusable: bool = False) -> None:
+        """Make a finished result again, since a later release has fixed a fault in it. The old one is kept."""
+        assert self._earlier
+        kept = [name for reusable in self._reusable for name in reusable.files] if keeps_reusable else []
+        stale = [path for path in self._own.existing() if not self._is_among(path, kept)]
+        old = [path for path in self._own.results() if not self._is_among(path, kept)]
+        copy = self._own.keep_earlier(old, self._label(f"revision-{self._earlier.get('revision', 0)}"))
+        warn(f"{self.path} is from an earlier codexlab, which {fault}. It is made again, and the old one is in {copy}.")
+        self._record["revision"] = REVISION
+        if not keeps_reusable:
+            self._record.pop("resolved", None)
+        self.reused = None
+        self._begin(stale)
+
+    def _label(self, words: str) -> str:
+        """With a digest, so that no other earlier result is ever copied over it."""
+        assert self._earlier
+        return f"{words}-{digest([self._earlier['inputs'], self._earlier['counts']])[:6]}"
 
     def commit(self) -> None:
         """The inputs are all checked, so what is being replaced can go now rather than at the end."""
@@ -237,8 +264,8 @@ class Output:
     def _changed_inputs(self, earlier: Row) -> list[str]:
         old = earlier["inputs"]
         new = self._record["inputs"]
-        changed = (name for name in old | new if old.get(name) != new.get(name))
-        return [name for name in changed if (name, old.get(name)) not in self._older_fingerprints.items()]
+        changed = (name for name in old | new if old.get(name) not in (new.get(name), NOT_COMPARED))
+        return [name for name in changed if not (name in self._also_valid and self._also_valid[name](old.get(name)))]
 
     def _replace(self, settings: dict[str, tuple[Any, Any]], inputs: list[str]) -> None:
         assert self._earlier
@@ -254,7 +281,9 @@ class Output:
             changed = settings.keys() - (raised & {each.count})
             sections = {key.partition(".")[0] for key in changed}
             if sections.isdisjoint(each.settings):
-                kept.update(each.files)
+                kept.update(each.files, each.results)
+        if is_finished and raised and not self._overwrite:
+            self._keep_results({key: settings[key][0] for key in raised})
         if kept:
             self._inherit(self._earlier)
         if settings.keys() - raised:  # the amount of work is asked for anew, so an earlier default does not limit it
@@ -263,6 +292,12 @@ class Output:
         if kept and is_finished:
             kept -= self._damage(self._earlier)
         self._begin([path for path in self._own.existing() if not self._is_among(path, kept)])
+
+    def _keep_results(self, counts_before: dict[str, Any]) -> None:
+        patterns = [name for reusable in self._reusable for name in reusable.results]
+        if results := [path for path in self._own.results() if self._is_among(path, patterns)]:
+            label = self._label("-".join(f"{key}-{count}" for key, count in sorted(counts_before.items())))
+            say(f"  the finished result is kept in {self._own.keep_earlier(results, label)}")
 
     def _is_among(self, path: Path, patterns: Iterable[str]) -> bool:
         return any(fnmatch.fnmatchcase(self._own.name_of(path), pattern) for pattern in patterns)
@@ -275,7 +310,9 @@ class Output:
         elif damaged := self._damage(earlier):
             stale = [path for path in self._own.existing() if not damaged.isdisjoint(self._names_of(path))]
             self._begin(stale)
-        elif (faults := faults_fixed_since(self.path, earlier)) and self._overwrite:
+        elif (faults := faults_fixed_since(self.path, earlier)) and earlier["stage"] in SCORING_STAGES:
+            self.supersede("; and which ".join(faults), keeps_reusable=True)
+        elif faults and self._overwrite:
             self._record["revision"] = REVISION
             self._record.pop("resolved", None)
             self._begin(self._own.existing())

@@ -7,25 +7,59 @@ before, and the work goes on with the old value.
 
 import contextlib
 import copy
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from codexlab.io.errors import CodexlabError
 from codexlab.io.jsonl import Row, read_jsonl
 
+NOT_COMPARED = "not compared"  # in place of a fingerprint that can no longer be worked out
 _ORDER_SKIPS_SEEN_DATA = 4  # the revisions since which each is so
 _TRAINING_DEFAULTS_FOLLOW_THE_DATA = 6
+_SCREENS_AND_ASKS_BY_DEFAULT = 7
+_ONCE_DOWNLOADED = re.compile(r"(mbpp[\w+-]*|humaneval(\+|plus))(:test)?", re.IGNORECASE)
 
 
 def migrated(folder: Path, record: Row) -> Row:
-    if "config" not in record or record.get("revision", 0) >= _TRAINING_DEFAULTS_FOLLOW_THE_DATA:
+    if "config" not in record:
         return record
+    revision = record.get("revision", 0)
     record = copy.deepcopy(record)
-    if record["stage"] == "train":
+    if revision < _TRAINING_DEFAULTS_FOLLOW_THE_DATA and record["stage"] == "train":
         _keep_training_defaults(folder, record)
-    elif record["stage"] == "run":
+    if revision < _TRAINING_DEFAULTS_FOLLOW_THE_DATA and record["stage"] == "run":
         for section in ("codex", "codex_s", "codex_d"):
             _keep_section_defaults(record["config"][section], record.setdefault("resolved", {}), f"{section}.")
+    if revision < _SCREENS_AND_ASKS_BY_DEFAULT:
+        _keep_sampling_defaults(record)
+        _keep_screening(record)
     return record
+
+
+def _keep_sampling_defaults(record: Row) -> None:
+    if record["stage"] == "describe":  # whose own have not changed
+        return
+    for prefix, settings in _sections(record["config"], ""):
+        if "max_new_tokens" in settings:
+            _move_default(settings, "max_new_tokens", 300, record.setdefault("resolved", {}), prefix)
+        if "max_new_tokens" in settings and "top_p" in settings:
+            settings.setdefault("chat", False)
+            _move_default(settings, "chat", False, record["resolved"], prefix)
+
+
+def _sections(settings: Row, prefix: str) -> Iterator[tuple[str, Row]]:
+    yield prefix, settings
+    for name, value in settings.items():
+        if isinstance(value, dict) and name != "chat_template_kwargs":
+            yield from _sections(value, f"{prefix}{name}.")
+
+
+def _keep_screening(record: Row) -> None:
+    if record["stage"] == "train":  # other examples would come in another order
+        record.setdefault("resolved", {}).setdefault("screens_data", False)
+    if any(map(_ONCE_DOWNLOADED.fullmatch, record["config"].get("benchmarks", ()))):
+        record["inputs"]["benchmarks"] = NOT_COMPARED
 
 
 def _keep_training_defaults(folder: Path, record: Row) -> None:

@@ -8,13 +8,14 @@ import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from codexlab.io.files import files_under, move, partial_name, remove, write_json
+from codexlab.io.files import atomic, files_under, link_or_copy, move, partial_name, remove, write_json
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import warn
 from codexlab.outputs.contents import is_result
 from codexlab.outputs.fingerprints import file_digest
 from codexlab.outputs.manifest import MANIFEST, REPLACED, STARTED, is_unfinished
 
+EARLIER = "earlier"
 _CHANGED = ".changed"
 _SHARD_SUFFIXES = (".bin", ".parquet")  # nobody edits these
 
@@ -105,6 +106,17 @@ class OwnFiles:
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(path, copy)
                 warn(f"{path} has changed since it was written. It is kept as {copy}.")
+
+    def keep_earlier(self, paths: Iterable[Path], label: str) -> Path:
+        """Copy results that are about to be superseded to a folder that no command touches again."""
+        folder = self._folder / EARLIER / label
+        with atomic(folder) as partial:
+            for file in (file for path in paths for file in files_under(path)):
+                copy = partial / self.name_of(file)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                # Weights are never changed in place, so they can be shared.
+                (link_or_copy if file.suffix == ".safetensors" else shutil.copyfile)(file, copy)
+        return folder
 
     def _matching(self, patterns: Iterable[str]) -> list[Path]:
         return sorted({path for pattern in patterns for path in self._folder.glob(pattern)})

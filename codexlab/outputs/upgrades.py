@@ -7,11 +7,14 @@ from pathlib import Path
 
 from codexlab.io.files import read_json
 from codexlab.io.jsonl import Row, read_jsonl
-from codexlab.io.secrets import without_stored_secrets
+from codexlab.io.secrets import without_login_or_query
 
 # Raised with every fix that would change a stored result, and every change to what an unset setting means, which
 # `migrations` then undoes for older folders. A folder keeps the revision that it was started under, or else 0.
-REVISION = 6
+REVISION = 7
+SCORING_STAGES = ("grade", "evaluate")  # these grade again by themselves, since that takes only minutes
+_CHANGES_METADATA = re.compile(r"\b(touch|chmod|utime|copy2|copytree|copystat|copymode)\(")
+_OF_A_REBOUND_NAME = re.compile(r"(module|type object) '\w+' has no attribute|'module' object is not callable")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +40,9 @@ def lacks_a_dependency(notes: Iterable[str]) -> bool:
 
 def _holds_a_secret(folder: Path, manifest: Row) -> bool:
     # A recipe's and a ladder's own manifests are written anew each time.
-    return manifest["stage"] == "corpus build" and bool(without_stored_secrets(manifest) != manifest)
+    return manifest["stage"] == "corpus build" and any(
+        without_login_or_query(source) != source for source in manifest["counts"]["sources"]
+    )
 
 
 def _holds_a_host_path(folder: Path, manifest: Row) -> bool:
@@ -55,6 +60,31 @@ def _extracted_code(folder: Path, manifest: Row) -> bool:
 
 def _graded_a_contest(folder: Path, manifest: Row) -> bool:
     return manifest["stage"] in ("grade", "evaluate") and bool(manifest["counts"]["failures"].get("wrong_answer"))
+
+
+def _verdicts_show(test: Callable[[Row, str], object]) -> Callable[[Path, Row], bool]:
+    """`test` is given each verdict, and its sample's text."""
+
+    def affects(folder: Path, manifest: Row) -> bool:
+        rows = read_jsonl(folder / "verdicts.jsonl") if manifest["stage"] in SCORING_STAGES else ()
+        return any(test(row, str(row.get("solution") or row.get("completion"))) for _, row in rows)
+
+    return affects
+
+
+def _failed_in_the_sandbox(verdict: Row, text: str) -> object:
+    reason = f"{verdict.get('result')} {verdict.get('detail')}"
+    may_lack_a_file = verdict.get("failure") == "FileNotFoundError" or _CHANGES_METADATA.search(text)
+    return not verdict["passed"] and (may_lack_a_file or "signal 11" in reason or _OF_A_REBOUND_NAME.search(reason))
+
+
+def _failed_as_a_reply(verdict: Row, text: str) -> object:
+    is_unparsed = verdict.get("failure") in ("SyntaxError", "IndentationError")
+    return is_unparsed and not verdict.get("chat") and re.match(r"(?s)(\S.*\n|\s*)```", text)
+
+
+def _passed_in_reasoning(verdict: Row, text: str) -> object:
+    return verdict["passed"] and text.lstrip().startswith("<think") and "</think" not in text
 
 
 def _trained_experts(folder: Path, manifest: Row) -> bool:
@@ -99,6 +129,9 @@ FIXES = [
     Fix(6, _never_left_warm_up, "spent every step in its default warm-up, so the model learnt little"),
     Fix(6, _merged_into_tied_weights, "merged the adapter into tied embeddings, so model/ differs from adapter/"),
     Fix(6, _trained_on_a_reasoning_template, "left the start of a chat's replies, or their reasoning, out of the loss"),
+    Fix(7, _verdicts_show(_failed_in_the_sandbox), "failed right code that touches files, recurses or shares imports"),
+    Fix(7, _verdicts_show(_failed_as_a_reply), "ran chat replies as they stood, unless told to take their code"),
+    Fix(7, _verdicts_show(_passed_in_reasoning), "took code from reasoning that never ended"),
 ]
 
 

@@ -12,7 +12,8 @@ class Candidate:
     problem: Problem
     alternatives: tuple[Problem, ...] = ()  # the same with other solutions, to try in turn
     decoys: tuple[tuple[str, str], ...] = ()  # programs that must fail, each with the reason to give if it passes
-    project: str = ""  # what is held out as a whole; by default, the problem itself
+    examples_test: str = ""  # the examples that were added to its docstring, which must hold as its tests do
+    is_redacted: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

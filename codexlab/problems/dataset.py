@@ -35,12 +35,17 @@ def write_dataset(
     screened_against: Sequence[str] = (),
     earlier: Sequence[Row] = (),
     own_sources: Collection[str] = (),
+    test_sets: Collection[str] = (),
 ) -> Row:
-    """`earlier` holds the counts of the stages that made the candidates. Beside `own_sources` there are libraries."""
+    """`earlier` holds the counts of the stages that made the candidates. Beside `own_sources` there are libraries.
+
+    `test_sets` names the test splits that the candidates were knowingly taken from.
+    """
     splits: collections.Counter[str] = collections.Counter()
     sources: collections.Counter[tuple[str, str]] = collections.Counter()
     own: collections.Counter[str] = collections.Counter()
     quality = Quality()
+    projects: dict[str, set[str]] = {TRAIN: set(), HELDOUT: set()}
 
     def counted() -> Iterator[Problem | Dropped]:
         for each in candidates:
@@ -49,6 +54,7 @@ def write_dataset(
             if isinstance(each, Problem):
                 quality.add(each)
                 splits[each.split or TRAIN] += 1
+                projects[each.split or TRAIN].add(each.project)
                 sources[origin_of(each)] += 1
             yield each
 
@@ -64,6 +70,10 @@ def write_dataset(
         "funnel": [*steps, {"stage": stage, **counts}],
         **quality.counts(),
     }
+    if divided := projects[TRAIN] & projects[HELDOUT]:
+        counts["projects_in_both_splits"] = len(divided)
+    if held := list(dict.fromkeys([*test_sets, *(name for each in earlier for name in each.get("test_sets", []))])):
+        counts["test_sets"] = held
     with atomic(folder / SPLITS) as partial:
         partial.mkdir()
         for split in counts["splits"] or [TRAIN]:
@@ -125,6 +135,11 @@ def card_header(folder: Path, splits: Collection[str]) -> str:
     return f"---\nlicense: other\ntags: [code]\nconfigs:\n{config}---"
 
 
+def test_sets_warning(names: Sequence[str]) -> list[str]:
+    held = ", ".join(map(code, names))
+    return [f"**It holds test problems of {held}. Do not score a model on what it was trained on.**"] if names else []
+
+
 def sources_sections(sources: collections.Counter[tuple[str, str]]) -> list[str]:
     licences: collections.Counter[str] = collections.Counter()
     for (_, licence), count in sources.items():
@@ -152,11 +167,15 @@ def _card(folder: Path, counts: Row, sources: collections.Counter[tuple[str, str
         ["## Quality", table(["", "measured"], quality_rows(counts["quality"])), QUALITY] if "quality" in counts else []
     )
     screened = ", ".join(map(code, counts["screened_against"])) or "no benchmark"
+    split_by = "No project is in both splits; a contest problem counts as a project of its own."
+    if divided := counts.get("projects_in_both_splits"):
+        split_by = f"{divided:,} of its projects are in both splits, since their corpus was split by file."
     sections = [
         card_header(folder, counts["splits"] or [TRAIN]),
         "# Python problems with tests",
-        f"{counts['kept']:,} problems in HumanEval's form, made by codexlab and screened against {screened}. "
-        "No project is in both splits; a contest problem counts as a project of its own.",
+        f"{counts['kept']:,} problems in HumanEval's form, made by codexlab and screened against {screened}.",
+        split_by,
+        *test_sets_warning(counts.get("test_sets", [])),
         table(["split", "problems"], [[name, f"{count:,}"] for name, count in counts["splits"].items()]),
         *quality,
         "## Funnel",

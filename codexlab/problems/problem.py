@@ -70,6 +70,11 @@ class Problem:
         return named[1].removesuffix(method) if named and self.source else ""
 
     @property
+    def project(self) -> str:
+        """What is held out as a whole: its project, in any version, or else the problem itself."""
+        return self.source.partition(" ")[0] if self.origin or self.original else self.task_id
+
+    @property
     def body_indent(self) -> str:
         """Empty where the solution is a whole program."""
         last_line = self.prompt.rstrip().rpartition("\n")[2] if self.cases is None else ""

@@ -93,6 +93,16 @@ def _shared_length(first: Sequence[int], second: Sequence[int]) -> int:
     return next((index for index in range(shortest) if first[index] != second[index]), shortest)
 
 
+def last_word_end(prompt: str) -> int:
+    """Where a token ends, whatever follows, under every common tokenizer.
+
+    No later place is safe. Some join closing quotes to the newline, some the newline to the indentation, and some the
+    indentation's last space to the next word.
+    """
+    word = re.match(r"(?s).*[A-Za-z0-9](?=[\s!-/:-@[-^`{-~])", prompt)
+    return word.end() if word else len(prompt)
+
+
 def one_shot_prompt(problem: Problem) -> str:
     """The paper's hint for APPS: one of the statement's examples again, at the end of its docstring."""
     if not problem.examples:
@@ -109,6 +119,8 @@ def chat_request(problem: Problem) -> str:
     """The problem as a user would put it to a chat model."""
     if problem.body_indent:
         wanted = f"the method `{problem.method}`" if problem.method else f"the function `{problem.entry_point}`"
+        if not problem.method and re.search(rf"(?m)^class {problem.entry_point}\b", problem.prompt):
+            wanted = f"the class `{problem.entry_point}`"
         return f"Complete {wanted}.\n\n{_fenced(problem.prompt)}"
     with contextlib.suppress(SyntaxError, ValueError):
         tree = parse_quietly(problem.prompt)
@@ -121,7 +133,7 @@ def chat_reply(problem: Problem, completion: str) -> str:
     """The function with its signature; not its docstring or the header, which the request holds."""
     name = re.escape(problem.method or problem.entry_point)
     header = problem.signature or problem.prompt
-    signatures = [*re.finditer(rf"^[ \t]*(?:async +)?def +{name}\b", header, re.MULTILINE)]
+    signatures = [*re.finditer(rf"^[ \t]*(?:(?:async +)?def|class) +{name}\b", header, re.MULTILINE)]
     if not (problem.body_indent and signatures):
         return _fenced(completion)
     owner = f"class {problem.entry_point}:\n" if problem.method else ""

@@ -56,9 +56,13 @@ class Benchmark:
         yield from self.converted((f"{self.title}, row {number}", row) for number, row in enumerate(rows, start=1))
 
 
+def has_function_form(row: Row) -> bool:
+    return is_mbpp(row) or is_mbpp_plus(row)
+
+
 def in_function_form(rows: Rows) -> Rows:
     for place, row in rows:
-        require(_form_of(row).candidate is mbpp_candidate, f"{place}: only MBPP's rows have a function form.")
+        require(has_function_form(row), f"{place}: only MBPP's rows have a function form.")
         yield place, row | AS_FUNCTION
 
 
@@ -143,6 +147,7 @@ def problems_from(rows: Iterable[tuple[str, Row]]) -> Iterator[Problem]:
 
 def _unrun_tests(row: Row, form: Form, problem: Problem) -> Iterator[str]:
     read = form.tests if problem.cases is None else set(form.tests) - {"test"}
+    read = {*read, "tests"} if row.get("tests") == problem.test else read
     named = (key for key in row if key not in read and _NAMES_TESTS.search(key))
     return (key for key in named if isinstance(row[key], str | list | dict) and row[key] not in ("", "[]", [], {}))
 
@@ -157,6 +162,11 @@ def candidate_from(row: Row, place: str, options: ImportOptions) -> Candidate | 
     if form.is_test(row, place, options) and not options.keeps_test_splits:
         return Dropped(made.task_id if isinstance(made, Dropped) else made.problem.task_id, "test_split")
     return made
+
+
+def is_test_row(row: Row, place: str, options: ImportOptions) -> bool:
+    form = _form_of(row)
+    return form.candidate is not None and form.is_test(row, place, options)
 
 
 def is_published_problem(row: Row) -> bool:

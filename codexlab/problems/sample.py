@@ -11,6 +11,7 @@ from codexlab.problems.problem import Problem, parse_quietly
 SAMPLES = "samples.jsonl"
 VERDICTS = "verdicts.jsonl"
 IS_REPLY = "chat"  # a sample with this key is a chat reply, which holds its program
+STARTS_IN_REASONING = "starts_in_reasoning"  # and one with this key had its <think> written by the template
 FinishReason = Literal["stop", "eos", "length", "prompt_too_long"]
 
 
@@ -34,6 +35,7 @@ class Sample:
     code: str  # the whole program
     row: Row
     place: str = ""  # in its file
+    is_reply: bool = False  # the program was taken from a chat reply
 
     @property
     def is_empty(self) -> bool:

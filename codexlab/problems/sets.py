@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -17,13 +18,22 @@ from codexlab.outputs.contents import require_intact
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.manifest import is_unfinished
 from codexlab.problems.forms.apps import apps_folder_rows
+from codexlab.problems.forms.conversion import ImportOptions
 from codexlab.problems.problem import Problem
-from codexlab.problems.registry import BENCHMARKS, benchmark_named, in_function_form, problems_from
+from codexlab.problems.registry import (
+    BENCHMARKS,
+    benchmark_named,
+    has_function_form,
+    in_function_form,
+    is_test_row,
+    problems_from,
+)
 from codexlab.problems.spilling import with_cases_spilled
 
 PROBLEMS = "problems.jsonl"
 DROPPED = "dropped.jsonl"
 _FUNCTION_FORM = "function"
+_PROGRAM_FORM = "program"  # MBPP's own, which this asks for even of a Codex-S
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +44,7 @@ class ProblemSet:
     total: int  # before any limit, so that a slice can be labelled as one
     source: StrPath  # as it was given
     skipped: dict[str, int] = dataclasses.field(default_factory=dict)  # rows that were not read, by the reason
+    test_split: frozenset[str] = frozenset()  # the task ids of those that were published for testing
 
     def fingerprint(self) -> str:
         return self._fingerprint
@@ -86,7 +97,25 @@ def locate_problems(source: StrPath) -> tuple[str, Path, Iterator[tuple[str, Row
             rows = read_table(path)
     if subset.rpartition("-")[2] == _FUNCTION_FORM:  # as in mbpp.jsonl:test-function
         return f"{name}, as functions", path, in_function_form(rows), subset.rpartition("-")[0]
-    return name, path, rows, subset
+    return name, path, rows, re.sub(rf"(^|-){_PROGRAM_FORM}$", "", subset)
+
+
+def function_form(source: StrPath) -> str | None:
+    """The name of the same problems as functions, if they are MBPP's and no form is asked for."""
+    _, _, rows, subset = locate_problems(source)
+    text = os.fspath(source)
+    if text.endswith((_FUNCTION_FORM, _PROGRAM_FORM)) and not Path(text).exists():
+        return None
+    location = text.removesuffix(f":{subset}")
+    benchmark = benchmark_named(location) if isinstance(source, str) else None
+    is_mbpp = benchmark.title.startswith("MBPP") if benchmark else has_function_form(next(rows, ("", {}))[1])
+    return f"{location}:{'-'.join(filter(None, [subset, _FUNCTION_FORM]))}" if is_mbpp else None
+
+
+def is_test_split(name: str, path: Path) -> bool:
+    """Only MBPP's rows say so themselves; the others are published in files and folders that are named for it."""
+    is_named = re.search(r"(^|[-_.])test([-_.]|$)", name.lower()) or path.resolve().parent.name == "test"
+    return bool(is_named) or any(name == each.title for each in BENCHMARKS.values())
 
 
 def folder_names(sources: Iterable[str]) -> dict[str, str]:
@@ -115,6 +144,8 @@ def load_problem_set(
     require(limit is None or limit >= 1, "limit must be at least 1.")
     name, path, rows, subset = locate_problems(source)
     skipped: collections.Counter[str] = collections.Counter()
+    options = ImportOptions(name, is_test_split(name, path), False, max_solutions=0, max_cases=0)
+    are_tests = []
 
     def wanted_rows() -> Iterator[tuple[str, Row]]:
         for place, row in rows:
@@ -122,15 +153,17 @@ def load_problem_set(
                 skipped[reason] += 1
             else:
                 yield place, row
+                are_tests.append(is_test_row(row, place, options))
 
     problems = list(with_cases_spilled(problems_from(wanted_rows())))
     require(problems, f"{path} holds no problems" + (f" but those left out: {dict(skipped)}." if skipped else "."))
+    test_split = frozenset(problem.task_id for problem in itertools.compress(problems, are_tests))
     if subset:
         known = {label for problem in problems for label in (problem.subset, problem.split)} - {""}
         require(subset in known, f"{name} has no subset '{subset}'. {suggest(subset, known) if known else ''}")
         name = f"{name} ({subset})"
         problems = [each for each in problems if subset in (each.subset, each.split)]
-    return ProblemSet(name, path, problems[:limit], len(problems), source, dict(skipped))
+    return ProblemSet(name, path, problems[:limit], len(problems), source, dict(skipped), test_split)
 
 
 def recorded_problems(folder: Path, manifest: Row | None) -> ProblemSet:

@@ -2,6 +2,7 @@
 
 import ast
 import symtable
+import sys
 import warnings
 from collections.abc import Iterable, Iterator
 
@@ -17,11 +18,26 @@ def global_names(statement: ast.AST) -> set[str]:
     text = "\n".join(["from __future__ import annotations", *map(ast.unparse, body)])
     names: set[str] = set()
     with warnings.catch_warnings(action="ignore"):
+        if sys.version_info >= (3, 12):
+            text = ast.unparse(_AsGenerators().visit(ast.parse(text)))
         tables = [symtable.symtable(text, "<source>", "exec")]
     for table in tables:
         tables += [each for each in table.get_children() if each.get_type() != "annotation"]
         names |= {symbol.get_name() for symbol in table.get_symbols() if symbol.is_global() and symbol.is_referenced()}
     return names
+
+
+class _AsGenerators(ast.NodeTransformer):
+    """Since Python 3.12, only a generator's variables have a scope of their own in the symbol table."""
+
+    def visit_ListComp(self, node: ast.ListComp | ast.SetComp) -> ast.AST:
+        return self.generic_visit(ast.GeneratorExp(node.elt, node.generators))
+
+    visit_SetComp = visit_ListComp
+
+    def visit_DictComp(self, node: ast.DictComp) -> ast.AST:
+        entry = ast.Tuple([part for part in (node.key, node.value) if part], ast.Load())
+        return self.generic_visit(ast.GeneratorExp(entry, node.generators))
 
 
 def local_names(statement: ast.AST) -> set[str]:

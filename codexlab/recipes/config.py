@@ -43,6 +43,10 @@ class ProblemSources:
     def __post_init__(self) -> None:
         require_at_least(self, 1, "limit")
 
+    @property
+    def may_hold_out(self) -> bool:
+        return bool(self.files or (self.projects and self.tracing.heldout_fraction))
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FilterPlan(FilterConfig):

@@ -43,6 +43,7 @@ from codexlab.recipes.sections import (
 from codexlab.recipes.summary import summarise
 from codexlab.report.outputs import find_finished
 from codexlab.report.page import REPORT_FILES, write_page
+from codexlab.sampling.asking import in_trained_form
 from codexlab.sampling.config import temperatures
 from codexlab.settings.identity import as_stored, shared_settings, with_settings
 from codexlab.tokenizer.training import train_tokenizer
@@ -66,7 +67,10 @@ def run_recipe(config: Recipe | StrPath, out: StrPath, *, overwrite: bool = Fals
     """
     recipe = config if isinstance(config, Recipe) else load_recipe(config)
     with Output(out, "run", [*REPORT_FILES, SUMMARY], recipe, {}, overwrite) as output:
-        recipe = with_settings(recipe, output.resolved)  # the defaults of the release that began this folder
+        # The training defaults of the release that began this folder. Samples' own folders remember theirs.
+        recipe = with_settings(
+            recipe, {key: value for key, value in output.resolved.items() if key.startswith("codex")}
+        )
         check_inputs(recipe, output.path)
         say(recipe.description.strip() or "Running the recipe")
         run = _Run(recipe, output, overwrite)
@@ -94,14 +98,21 @@ class _Run:
 
     def all_stages(self) -> list[Scored]:
         recipe = self._recipe
+        problems = None
         if "codex" not in recipe.skip:
+            if recipe.problems.may_hold_out:
+                say("The problems come first, so that their held-out projects stay out of the corpus")
+                problems = self._problems()
             self._codex()
         if recipe.ends_with_codex:
             self._heldout_files()
             return []
         codex = list(self.models)[-1]
         self._announce(4, "Problems")
-        problems = self._problems()
+        problems = problems or self._problems()
+        for name in ("traced", "chains", "problems"):  # the report lists them in the recipe's order
+            if name in self.counts:
+                self.counts[name] = self.counts.pop(name)
         kept = self._first_filter(problems, codex)
         self._announce(6, "Codex-S" if "codex-d" in recipe.skip else "Codex-S and Codex-D")
         self._train("codex-s", "codex-s", recipe.codex_s, codex, kept)
@@ -114,7 +125,9 @@ class _Run:
     def _codex(self) -> None:
         recipe = self._recipe
         self._announce(1, "Corpus")
-        corpus = self._stage("corpus", build_corpus, recipe.sources, config=screened(recipe, recipe.corpus))
+        heldout = tuple(str(self._out / name) for name in ("traced", "problems") if name in self.counts)
+        settings = screened(recipe, recipe.corpus)
+        corpus = self._stage("corpus", build_corpus, recipe.sources, config=settings, without_heldout=heldout)
         require(
             self.counts["corpus"]["heldout_files"] or not recipe.ends_with_codex,
             f"Only one Python file is left after filtering ({corpus / 'dropped.jsonl'} lists the others), so none can "
@@ -232,6 +245,7 @@ class _Run:
     def _evaluate(self, folder: str, problems: StrPath, models: list[str], title: str = "") -> Scored:
         plan = sandboxed(self._recipe, self._recipe.evaluation)
         settings = EvaluateConfig(**shared_settings(plan, EvaluateConfig))
+        problems = in_trained_form(problems, [self.models[name] for name in models], settings)
         score = on_devices(evaluate, self._recipe.processes, on_every_rank=False)
         folders: dict[float, dict[str, Path]] = collections.defaultdict(dict)
         for name in models:

@@ -3,13 +3,13 @@
 import dataclasses
 from typing import TypeVar
 
-from codexlab.data_pipeline.decontamination import DecontaminationConfig
 from codexlab.data_pipeline.problems.importing import ImportConfig
 from codexlab.eval.pass_rate_filter import FilterConfig
 from codexlab.problems.chains import ChainsConfig
 from codexlab.problems.problem import HELDOUT
 from codexlab.recipes.config import Recipe
 from codexlab.sandbox.config import SandboxConfig
+from codexlab.screening.benchmarks import DecontaminationConfig
 from codexlab.settings.identity import shared_settings
 from codexlab.train.config import TrainingSettings
 

@@ -73,6 +73,7 @@ def scores_table(named_scores: Sequence[tuple[str, Row]]) -> Table:
             f"{scores['benchmark']}, {scores['problems']:,} of {scores['problems_in_benchmark']:,}",
             f"{scores['samples']:,}",
             str(scores["protocol"].get("temperature", "?")),
+            {True: "chat", False: "bare"}.get(scores["protocol"].get("chat"), "?"),
             *(score_estimate(scores, column) for column in columns),
         ]
         for name, scores in named_scores
@@ -82,7 +83,7 @@ def scores_table(named_scores: Sequence[tuple[str, Row]]) -> Table:
         for note in scores["notes"]:
             noted[note].append(name)
     notes = [note if len(runs) == len(named_scores) else f"{', '.join(runs)}: {note}" for note, runs in noted.items()]
-    return Table(["model", "problems", "samples", "T", *columns], rows, [BRACKETS, *notes])
+    return Table(["model", "problems", "samples", "T", "prompt", *columns], rows, [BRACKETS, *notes])
 
 
 def breakdown_table(scores: Row) -> Table | None:

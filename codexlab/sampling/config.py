@@ -8,6 +8,8 @@ from codexlab.models.settings import Precision
 from codexlab.settings.checks import MOST_WORKERS, require_at_least, require_at_most, require_positive
 from codexlab.settings.identity import ignored_on_reuse
 
+FUNCTION_TOKENS = 300
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SamplingConfig:
@@ -17,10 +19,13 @@ class SamplingConfig:
         n: Samples for each problem. Raising it later keeps those already drawn.
         temperature: 0 is greedy. With several, such as 0.2,0.8, each has its own folder under --out.
         top_p: The nucleus: the most likely tokens that together hold this much probability.
-        max_new_tokens: The most tokens in a sample, not counting the prompt.
+        max_new_tokens: The most tokens in a sample, not counting the prompt. By default 300 for a function as in
+            HumanEval, 768 for MBPP's programs and projects' functions, and 2,048 for a contest; 768 more in a chat; and
+            16,384 for a model that reasons.
         stops: A sample is cut before the first of these. By default the problem's own: for a function, the paper's.
         one_shot: Repeat one of the statement's examples at the end of the prompt, as the paper does for APPS.
         chat: Ask through the model's chat template, or a server's /chat/completions, and take the code from the reply.
+            By default, as the model was trained.
         chat_template_kwargs: Arguments for the chat template, such as '{enable_thinking: false}'. By default those
             that the model was trained with.
         seed: With the task's id and the sample's number, it fixes each sample's random draws.
@@ -38,10 +43,10 @@ class SamplingConfig:
     n: int = 100
     temperature: float | tuple[float, ...] = 0.8
     top_p: float = 0.95
-    max_new_tokens: int = 300
+    max_new_tokens: int | None = None
     stops: tuple[str, ...] | None = None
     one_shot: bool = False
-    chat: bool = False
+    chat: bool | None = None
     chat_template_kwargs: dict[str, Any] | None = None
     seed: int = 0
     precision: Precision = "auto"
@@ -64,10 +69,14 @@ class SamplingConfig:
         require_positive(self, "top_p", "memory_gb", "request_seconds")
         require(self.top_p <= 1, f"top_p must be at most 1, not {self.top_p}.")
         require(all(self.stops or ()), "stops cannot hold an empty string.")
-        require(self.chat or not self.chat_template_kwargs, "chat_template_kwargs needs --chat.")
+        require(self.chat is not False or not self.chat_template_kwargs, "chat_template_kwargs needs --chat.")
         require(self.server or not self.tokenizer, "tokenizer is for a served model. Pass --server, or leave it out.")
         require(self.server or self.samples_per_request == 1, "samples_per_request is for a served model.")
         require(not self.server or self.precision == "auto", "precision is the server's choice. Leave it out.")
+
+    @property
+    def new_tokens(self) -> int:
+        return self.max_new_tokens or FUNCTION_TOKENS
 
 
 def require_one_temperature(config: SamplingConfig) -> None:

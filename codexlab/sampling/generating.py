@@ -1,21 +1,24 @@
 """`generate`: one completion, shown as it is written."""
 
 import dataclasses
+import difflib
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from codexlab.io.errors import require
+from codexlab.io.errors import brief, require
 from codexlab.io.files import StrPath
 from codexlab.io.progress import say
 from codexlab.io.text import read_limited
 from codexlab.models.settings import Precision
-from codexlab.sampling.config import SamplingConfig
+from codexlab.sampling.config import FUNCTION_TOKENS, SamplingConfig
 from codexlab.sampling.request import Request
 
 _LONGEST_PROMPT = 10**7  # characters
+_PATH = re.compile(r"(~|\.{0,2})/[\w./-]+|[\w./-]+\.(py[iw]?|ipynb|txt|md|jsonl?|prompt)", re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,7 +39,7 @@ class GenerateConfig:
 
     temperature: float = 0.2
     top_p: float = 0.95
-    max_new_tokens: int = 300
+    max_new_tokens: int = FUNCTION_TOKENS
     stops: tuple[str, ...] = ()
     chat: bool = False
     chat_template_kwargs: dict[str, Any] | None = None
@@ -64,7 +67,7 @@ def generate(
     require(prompt is not None or not sys.stdin.isatty(), "Give a prompt: a text, a file, or standard input.")
     text = sys.stdin.read(_LONGEST_PROMPT).removeprefix("\ufeff") if prompt in (None, "-") else _text_of(prompt or "")
     after = None if suffix is None else _text_of(suffix)
-    request = Request("generate", text, sampling.stops or (), range(1), after, sampling.chat)
+    request = Request("generate", text, sampling.stops or (), range(1), after, bool(sampling.chat))
     from codexlab.sampling.sampler import Sampler
 
     sampler = Sampler.load(model, sampling)
@@ -74,5 +77,19 @@ def generate(
 
 
 def _text_of(given: StrPath) -> str:
-    is_file = isinstance(given, os.PathLike) or os.path.isfile(given)
-    return read_limited(Path(given), _LONGEST_PROMPT) if is_file else os.fspath(given)
+    if isinstance(given, os.PathLike) or os.path.isfile(given):
+        return read_limited(Path(given), _LONGEST_PROMPT)
+    require(
+        not _is_meant_as_path(given),
+        f"There is no file at {brief(given)}. To complete that very text, give it on standard input.",
+    )
+    return given
+
+
+def _is_meant_as_path(text: str) -> bool:
+    if _PATH.fullmatch(text):
+        return True
+    folder, name = os.path.split(text)
+    if "\n" in text or "." not in name or not os.path.isdir(folder or "."):
+        return False
+    return bool(folder or difflib.get_close_matches(name, os.listdir(), cutoff=0.85))

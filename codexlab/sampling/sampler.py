@@ -81,7 +81,7 @@ class Sampler:
         config = self._config
         context = context_limit(model) or sys.maxsize
         longest_prompt = max((len(request.prompt(self.codec).ids) for request in requests), default=0)
-        longest = min(context, longest_prompt + config.max_new_tokens)
+        longest = min(context, longest_prompt + config.new_tokens)
         token_bytes = self._bytes_per_token()
         memory = self._memory_bytes()
         logit_bytes = _BYTES_A_LOGIT[model.device.type] * len(self.codec.token_bytes)
@@ -92,7 +92,7 @@ class Sampler:
             rows = max(1, min(int(0.3 * memory / logit_bytes), most_rows))
             samples = rows * _SAMPLES_A_ROW  # only this decoder can keep a fork waiting
             slots = int((0.8 * memory - rows * logit_bytes) / token_bytes)
-            decoder = shared_prefix.SharedPrefixDecoder(model, rows, Cache(slots, min(config.max_new_tokens, context)))
+            decoder = shared_prefix.SharedPrefixDecoder(model, rows, Cache(slots, min(config.new_tokens, context)))
         else:
             # Each row holds the prompt, and two copies while they are reordered.
             rows = samples = max(1, min(int(0.8 * memory / (2 * longest * token_bytes + logit_bytes)), most_rows))
@@ -101,7 +101,7 @@ class Sampler:
         return Scheduler(decoder, self.codec, self._end_ids(), config, capacity)
 
     def _end_ids(self) -> set[int]:
-        ids = {*self.codec.ending_tokens(self._config.chat), *end_tokens(self._model)}
+        ids = {*self.codec.ending_tokens(bool(self._config.chat)), *end_tokens(self._model)}
         if self._config.chat:
             ids.add(ChatTemplate(self.codec).end_of_turn)
         if sentinels := find_sentinels(self.codec):

@@ -109,7 +109,7 @@ class Scheduler:
         any_stop = re.compile(b"|".join(map(re.escape, stops)) or b"(?!)")
         longest_stop = max(map(len, stops), default=0)
         prompt = request.prompt(self._codec)
-        most_tokens = min(self._config.max_new_tokens, self._capacity.context - len(prompt.ids))
+        most_tokens = min(self._config.new_tokens, self._capacity.context - len(prompt.ids))
         return _Job(position, request, prompt, stops, any_stop, longest_stop, most_tokens, request.numbers)
 
     def _admit(

@@ -1,17 +1,24 @@
 """Where samples come from: a model in this process, or one behind a server."""
 
+import os
+from collections.abc import Callable
+from pathlib import Path
 from typing import Protocol
 
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
 from codexlab.models.loading import model_fingerprint, resolve_precision
 from codexlab.sampling.config import SamplingConfig
+from codexlab.sampling.habits import Habits, habits_of
 from codexlab.sampling.request import Completer
-from codexlab.tokenizer.loading import load_tokenizer
 
 
 class Source(Protocol):
     fingerprint: str
+    habits: Habits
+
+    def is_same(self, fingerprint: str | None, folder: Path, exactly: bool) -> bool:
+        """Whether another fingerprint, which that folder has stored, is of this model too."""
 
     def protocol(self, config: SamplingConfig) -> Row:
         """What a reader of the scores must know about the model, beside the settings."""
@@ -20,13 +27,16 @@ class Source(Protocol):
 
 
 class LocalModel:
-    def __init__(self, name: StrPath) -> None:
+    def __init__(self, name: StrPath, config: SamplingConfig) -> None:
         self._name = name
         self.fingerprint = model_fingerprint(name)
+        self.habits = habits_of(os.fspath(name), config)
+
+    def is_same(self, fingerprint: str | None, folder: Path, exactly: bool) -> bool:
+        return False
 
     def protocol(self, config: SamplingConfig) -> Row:
-        protocol = {"model": str(self._name), "precision": resolve_precision(config.precision)}
-        return protocol | {"has_chat_template": bool(load_tokenizer(self._name).chat_template)}
+        return {"model": str(self._name), "precision": resolve_precision(config.precision), **self.habits.protocol()}
 
     def sampler(self, config: SamplingConfig) -> Completer:
         from codexlab.sampling.sampler import Sampler
@@ -36,7 +46,12 @@ class LocalModel:
 
 def open_model(name: StrPath, config: SamplingConfig) -> Source:
     if not config.server:
-        return LocalModel(name)
+        return LocalModel(name, config)
     from codexlab.sampling.server.model import ServedModel
 
     return ServedModel(str(name), config)
+
+
+def same_model(source: Source, out: StrPath, overwrite: bool) -> dict[str, Callable[[str | None], bool]]:
+    """For an output's `also_valid`. With `overwrite`, any doubt means that the samples are drawn again."""
+    return {"model": lambda stored: source.is_same(stored, Path(out), exactly=overwrite)}

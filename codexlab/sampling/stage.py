@@ -12,13 +12,15 @@ from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.io.progress import Progress, warn
 from codexlab.outputs.folder import Output, Result, Reusable
+from codexlab.problems.forms.mbpp import AS_FUNCTION, mbpp_number
 from codexlab.problems.problem import Problem
 from codexlab.problems.prompts import chat_request, one_shot_prompt
-from codexlab.problems.sample import IS_REPLY, SAMPLES
+from codexlab.problems.sample import IS_REPLY, SAMPLES, STARTS_IN_REASONING
 from codexlab.problems.sets import load_problem_set
+from codexlab.sampling.asking import for_problems, in_trained_form, redraw_if_outdated, settled
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.request import Request
-from codexlab.sampling.sources import Source, open_model
+from codexlab.sampling.sources import Source, open_model, same_model
 from codexlab.sampling.store import PARTS, Store, add_part
 from codexlab.sampling.temperatures import at_each_temperature
 from codexlab.settings.identity import result_settings
@@ -47,15 +49,18 @@ def sample(
         overwrite: Replace output that was made from other settings or inputs.
     """
     config = config or SamplingConfig()
-    chosen = load_problem_set(problems, limit)
-    source = open_model(model, config)
+    chosen = load_problem_set(in_trained_form(problems, [model], config), limit)
+    source = open_model(model, for_problems(config, chosen.problems))
     inputs = {"model": source.fingerprint, "problems": chosen.fingerprint()}
     reads = [chosen.path]
 
     def at_one_temperature(out: StrPath, config: SamplingConfig) -> Result:
-        with Output(out, "sample", DRAWN.files, config, inputs, overwrite, reads, [DRAWN]) as output:
+        same = same_model(source, out, overwrite)
+        with Output(out, "sample", DRAWN.files, config, inputs, overwrite, reads, [DRAWN], also_valid=same) as output:
+            redraw_if_outdated(config, source.habits, chosen.problems, output)
             if output.reused:
                 return output.reused
+            config = settled(config, source.habits, chosen.problems, output)
             drawn = write_samples(source, chosen.problems, config, output.path)
             return output.finish(drawn, problems_from=chosen.origin(output.path))
 
@@ -78,7 +83,8 @@ def write_samples(
     ]
     ways = 1 if config.server else world_size()
     shares = [dict(missing[rank::ways]) if rank < ways else {} for rank in range(world_size())]
-    scatter([functools.partial(_draw, source if share else None, share, config, folder) for share in shares])
+    marks = _marks(source, problems, config)
+    scatter([functools.partial(_draw, source if share else None, share, config, marks, folder) for share in shares])
     Store(folder, task_ids, is_even=not wanted).merge()
 
     reasons: collections.Counter[str] = collections.Counter()
@@ -105,7 +111,7 @@ def request_for(problem: Problem, config: SamplingConfig, numbers: range) -> Req
     if config.one_shot:
         problem = dataclasses.replace(problem, prompt=one_shot_prompt(problem))
     text = chat_request(problem) if config.chat else problem.prompt
-    return Request(problem.task_id, text, _stops(problem, config), numbers, problem.suffix, config.chat)
+    return Request(problem.task_id, text, _stops(problem, config), numbers, problem.suffix, bool(config.chat))
 
 
 def _stops(problem: Problem, config: SamplingConfig) -> tuple[str, ...]:
@@ -113,14 +119,20 @@ def _stops(problem: Problem, config: SamplingConfig) -> tuple[str, ...]:
     return usual if config.stops is None else config.stops
 
 
-def _draw(source: Source | None, requests: dict[int, Request], config: SamplingConfig, folder: Path) -> None:
+def _marks(source: Source, problems: Sequence[Problem], config: SamplingConfig) -> Row:
+    """What a grader must know of each sample, beside its text."""
+    if config.chat:
+        return {IS_REPLY: True} | ({STARTS_IN_REASONING: True} if source.habits.starts_in_reasoning else {})
+    return AS_FUNCTION if all(mbpp_number(problem.task_id) and problem.signature for problem in problems) else {}
+
+
+def _draw(source: Source | None, requests: dict[int, Request], config: SamplingConfig, mark: Row, folder: Path) -> None:
     if source is None:
         return
     sampler = source.sampler(config)
     label = "sampling" if config.server or world_size() == 1 else f"sampling (each of {world_size()} processes)"
     with Progress(label, sum(len(request.numbers) for request in requests.values()), "samples") as progress:
         drawn = zip(sampler.complete(list(requests.values()), progress.advance), requests.items(), strict=True)
-        mark = {IS_REPLY: True} if config.chat else {}
         batches = (
             (position, request.numbers.start, [{"task_id": request.name, **vars(each), **mark} for each in completions])
             for completions, (position, request) in drawn

@@ -5,8 +5,9 @@ import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from codexlab.io.files import atomic, link_or_copy
+from codexlab.io.files import atomic, link_or_copy, remove
 from codexlab.outputs.folder import Result
+from codexlab.outputs.own_files import EARLIER
 from codexlab.scaling.ladder import batch_size_of
 from codexlab.train.config import TrainConfig
 from codexlab.train.schedule import last_stable_step
@@ -44,6 +45,7 @@ def train_trunk(trunk: Trunk, train: Callable[..., Result], overwrite: bool) -> 
             with atomic(folder) as partial:
                 shutil.copytree(shorter, partial, copy_function=_copy)
         shorter = train(config, out=folder, overwrite=overwrite).out
+        remove(shorter / EARLIER)  # the model that it was copied from has its own folder
 
 
 def _copy(source: str, target: str) -> None:

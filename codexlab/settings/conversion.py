@@ -56,7 +56,7 @@ def convert(annotation: Any, value: Any, key: str, default: Any = None) -> Any:
         )
         return value
     if typing.get_origin(wanted) is tuple:
-        return tuple(convert(typing.get_args(wanted)[0], item, key) for item in _as_list(value, key))
+        return tuple(convert(typing.get_args(wanted)[0], item, key) for item in as_list(value, key))
     if typing.get_origin(wanted) is dict:
         return _as_mapping(value, key)
     converted = _convert_scalar(wanted, value)
@@ -64,7 +64,7 @@ def convert(annotation: Any, value: Any, key: str, default: Any = None) -> Any:
     return converted
 
 
-def _as_list(value: Any, key: str) -> list[Any]:
+def as_list(value: Any, key: str) -> list[Any]:
     if isinstance(value, str) and re.fullmatch(f"{NUMBER}(, ?{NUMBER})+", value):
         value = f"[{value}]"
     if isinstance(value, str) and value.startswith("["):

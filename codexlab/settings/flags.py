@@ -1,7 +1,6 @@
 """A typed, documented function's command line: its signature gives the flags, its docstrings the help."""
 
 import argparse
-import collections
 import dataclasses
 import inspect
 import json
@@ -11,9 +10,8 @@ import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NoReturn
 
-from codexlab.io.errors import CodexlabError
-from codexlab.io.progress import warn
-from codexlab.settings.conversion import NUMBER, alternatives, convert, list_type
+from codexlab.io.errors import CodexlabError, brief
+from codexlab.settings.conversion import NUMBER, alternatives, as_list, convert, list_type
 from codexlab.settings.help import Usage, short_help
 from codexlab.settings.loading import load_config, packaged_configs, read_config
 from codexlab.settings.suggestions import likeliest_key
@@ -57,13 +55,23 @@ def _chosen_config(packaged: str, arguments: Sequence[str]) -> dict[str, Any]:
 
 
 def _check_flags(given: Sequence[str], flags: Mapping[str, Any]) -> None:
-    for flag, times in collections.Counter(given).items():
+    for flag in given:
         if flag not in flags:
             meant = likeliest_key(flag[2:], [each[2:] for each in flags])
             advice = f"Did you mean '--{meant}'?" if meant else "--help_all lists the flags."
             raise CodexlabError(f"Unknown flag {flag}. {advice}")
-        if times > 1 and typing.get_origin(flags[flag]) is tuple:
-            warn(f"only the last {flag} counts. To give several, write {flag} '[first, second]'.")
+
+
+class _Repeatable(argparse.Action):
+    """A flag that is given again adds to a list, and overrides a number or a choice. No name is silently dropped."""
+
+    def __call__(self, parser: Any, given: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        earlier = getattr(given, self.dest, None)
+        if earlier is not None and typing.get_origin(self.const) is tuple:
+            value = tuple(dict.fromkeys([*as_list(earlier, self.dest), *as_list(value, self.dest)]))
+        elif earlier not in (None, value) and self.const is str:
+            raise CodexlabError(f"{flag} takes one value, and is given both {brief(earlier)} and {brief(value)}.")
+        setattr(given, self.dest, value)
 
 
 def _keywords(function: Callable[..., object], packaged: str, given: dict[str, Any]) -> dict[str, Any]:
@@ -162,8 +170,10 @@ def _add_flag(parser: argparse.ArgumentParser, name: str, annotation: Any, defau
         options["metavar"] = "|".join(typing.get_args(wanted))
     elif wanted is bool:
         options = {"metavar": "true|false"}
-    parser.add_argument(*([f"-{name}"] if len(name) == 1 else []), f"--{name}", dest=name, help=text, **options)
-    return {f"--{name}": list_type(annotation) or wanted}
+    kind = list_type(annotation) or wanted
+    spellings = [f"-{name}", f"--{name}"] if len(name) == 1 else [f"--{name}"]
+    parser.add_argument(*spellings, dest=name, help=text, action=_Repeatable, const=kind, **options)
+    return {f"--{name}": kind}
 
 
 def _join_numbers(arguments: Sequence[str], flags: Mapping[str, Any]) -> list[str]:

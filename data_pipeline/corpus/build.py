@@ -11,23 +11,26 @@ import numpy as np
 from codexlab.data_pipeline.corpus import duplicates, minhash
 from codexlab.data_pipeline.corpus.config import CorpusConfig
 from codexlab.data_pipeline.corpus.funnel import DROPPED, Funnel, counts_digest, is_final
-from codexlab.data_pipeline.corpus.scan import KEY, KEYS, SIGNATURES, scan_shard
+from codexlab.data_pipeline.corpus.scan import HELDOUT_PROJECTS, INDEX, KEY, KEYS, SIGNATURES, scan_shard
 from codexlab.data_pipeline.corpus.sources.documents import Part, Reading
 from codexlab.data_pipeline.corpus.sources.planning import local_sources, plan_shards
 from codexlab.data_pipeline.corpus.split import hold_out
 from codexlab.data_pipeline.corpus.write import FATES, write_shard
-from codexlab.data_pipeline.decontamination import Benchmarks
 from codexlab.distributed.executors.running import Runner
 from codexlab.distributed.executors.task import Task, forget_tasks, task_folder
 from codexlab.io.errors import CodexlabError, require
-from codexlab.io.files import StrPath, as_names, atomic, link_or_copy, remove
+from codexlab.io.files import StrPath, as_names, atomic, link_or_copy, remove, write_json
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import warn
-from codexlab.io.secrets import without_url_secrets
-from codexlab.outputs.corpus_files import CORPUS_FILES, SPLITS
-from codexlab.outputs.fingerprints import digest
+from codexlab.io.secrets import without_login_or_query
+from codexlab.outputs.corpus_files import CORPUS_FILES, SPLITS, Corpus
+from codexlab.outputs.fingerprints import adopt_digest, digest
 from codexlab.outputs.folder import Downloads, Output, Result
+from codexlab.outputs.manifest import read_manifest
 from codexlab.outputs.version import installed_version
+from codexlab.problems.problem import HELDOUT
+from codexlab.screening.benchmarks import Benchmarks
+from codexlab.screening.heldout import HeldOut, source_digest
 from codexlab.settings.identity import result_settings
 
 # Tasks' folders there are named by their content, so an interrupted run's can be used whatever has changed since.
@@ -36,7 +39,12 @@ FILES_FOR_EACH_BAND_TASK = 100_000
 
 
 def build_corpus(
-    sources: Sequence[StrPath] | StrPath, out: StrPath, config: CorpusConfig | None = None, *, overwrite: bool = False
+    sources: Sequence[StrPath] | StrPath,
+    out: StrPath,
+    config: CorpusConfig | None = None,
+    *,
+    without_heldout: tuple[str, ...] = (),
+    overwrite: bool = False,
 ) -> Result:
     """Filter Python files as the paper does; remove duplicates, benchmark problems and secrets; hold some out.
 
@@ -46,12 +54,14 @@ def build_corpus(
             this Python's standard library; builtin:pypi and builtin:releases for pinned projects; builtin:chains.
         out: The folder for train/, heldout/ and dropped.jsonl.
         config: The steps' thresholds, and where shards run.
+        without_heldout: Folders of problems. Their held-out projects, and whatever holds a held-out problem, are
+            dropped.
         overwrite: Replace output that was made from other settings or inputs.
     """
     config = config or CorpusConfig()
     names = as_names(sources)
     require(names, "Give at least one source.")
-    benchmarks = Benchmarks(config)
+    benchmarks = Benchmarks.of(config)
     # Size is judged on the decoded text, which CRLF and other encodings can make several times smaller.
     most_bytes = min(4 * config.max_bytes, sys.maxsize)
     reading = Reading(most_bytes, bool(config.licenses), max(1, int(config.shard_mb * 1e6)))
@@ -60,18 +70,27 @@ def build_corpus(
         "sources": digest([[part.stamp for part in shard] for shard in shards]),
         "benchmarks": benchmarks.fingerprint,
     }
+    heldout = HeldOut.of(as_names(without_heldout))
+    also_valid = {}
+    if heldout.problems:
+        benchmarks.add(HELDOUT, heldout.problems)
+        inputs["heldout"] = heldout.fingerprint()
+        also_valid["heldout"] = lambda stored: stored is None and not _holds_any(Path(out), heldout, config)
     parts = [part for shard in shards for part in shard]
-    asked_for = digest([without_url_secrets(part.source) or part.stamp for part in parts])
+    asked_for = digest([without_login_or_query(part.source) or part.stamp for part in parts])
     downloads = Downloads("sources", asked_for, [part.failure for part in parts if part.failure])
     files = [*CORPUS_FILES, DROPPED]
-    reads: list[StrPath] = [*local_sources(names), *benchmarks.paths]
-    with Output(out, "corpus build", files, config, inputs, overwrite, reads, downloads=downloads) as output:
+    reads: list[StrPath] = [*local_sources(names), *benchmarks.paths, *heldout.paths]
+    stage = "corpus build"
+    with Output(
+        out, stage, files, config, inputs, overwrite, reads, downloads=downloads, also_valid=also_valid
+    ) as output:
         if output.reused:
             return output.reused
         work = output.path.resolve() / _WORK
         with Runner(config, work) as runner:
             build = _Build(config, work, runner)
-            scanned = build.scan(shards, benchmarks)
+            scanned = build.scan(shards, benchmarks, heldout)
             written, split_by = build.write(scanned)
         funnel = Funnel.of([*scanned, *written])
         counts = {"sources": names, **funnel.summary(), "heldout_by": split_by}
@@ -87,19 +106,35 @@ def build_corpus(
         return result
 
 
+def _holds_any(folder: Path, heldout: HeldOut, config: CorpusConfig) -> bool:
+    """A corpus that was built without regard to them may be free of them all the same."""
+    if not read_manifest(folder):
+        return True
+    problems = Benchmarks(share=config.contamination_share, always=())
+    problems.add(HELDOUT, heldout.problems)
+    return any(
+        problems.held_by_texts(texts) or not heldout.projects_by_file.keys().isdisjoint(map(source_digest, texts))
+        for texts in Corpus(folder).batches("train")
+    )
+
+
 class _Build:
     def __init__(self, config: CorpusConfig, work: Path, runner: Runner) -> None:
         self._config = config
         self._work = work
         self._runner = runner
 
-    def scan(self, shards: list[list[Part]], benchmarks: Benchmarks) -> list[Path]:
-        index = self._here(lambda folder: benchmarks.index().save(folder / "index"), benchmarks.fingerprint)
+    def scan(self, shards: list[list[Part]], benchmarks: Benchmarks, heldout: HeldOut) -> list[Path]:
+        def save(folder: Path) -> None:
+            benchmarks.index().save(folder / INDEX)
+            write_json(folder / HELDOUT_PROJECTS, heldout.projects_by_file)
+
+        index = self._here(save, [benchmarks.names, benchmarks.fingerprint, heldout.fingerprint()])
         settings = result_settings(self._config) | {"heldout_fraction": None, "rensa": installed_version("rensa")}
         tasks = [
             Task(
                 task_folder(self._work, "scan", [part.stamp for part in shard], settings, index.name),
-                functools.partial(scan_shard, shard, self._config, index / "index"),
+                functools.partial(scan_shard, shard, self._config, index),
             )
             for shard in shards
         ]
@@ -189,6 +224,7 @@ def _assemble(scanned: list[Path], written: list[Path], out: Path) -> None:
             for number, source in enumerate(each / split for each in written if (each / split).exists()):
                 target = partial / f"{number:0{digits}d}.parquet"
                 link_or_copy(source, target)  # not a move: the task must stay done until the manifest is written
+                adopt_digest(source, target)
     with atomic(out / DROPPED) as partial:
         _concatenate((folder / DROPPED for pair in zip(scanned, written, strict=True) for folder in pair), partial)
 

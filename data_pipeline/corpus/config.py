@@ -3,10 +3,11 @@
 import dataclasses
 
 from codexlab.data_pipeline.corpus.filters import FilterRules
-from codexlab.data_pipeline.corpus.licenses import check_identifiers
-from codexlab.data_pipeline.decontamination import DecontaminationConfig
 from codexlab.distributed.executors.config import ExecutorConfig
 from codexlab.io.errors import require
+from codexlab.screening.benchmarks import DecontaminationConfig
+from codexlab.screening.licenses import check_identifiers
+from codexlab.screening.secrets import MIN_SECRET_LENGTH
 from codexlab.settings.checks import require_at_least, require_fraction, require_positive
 
 
@@ -24,7 +25,7 @@ class CorpusConfig(ExecutorConfig, DecontaminationConfig, FilterRules):
     """
 
     licenses: tuple[str, ...] = ()
-    min_secret_length: int | None = 16
+    min_secret_length: int | None = MIN_SECRET_LENGTH
     near_duplicate_jaccard: float | None = 0.7
     heldout_fraction: float = 0.02
     shard_mb: float = 16

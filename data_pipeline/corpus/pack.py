@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 import itertools
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from codexlab.distributed.executors.task import Task, forget_tasks, task_folder
 from codexlab.io.files import StrPath, atomic, link_or_copy, write_json
 from codexlab.io.jsonl import Row
 from codexlab.outputs.corpus_files import SPLITS, Corpus, shard_batches
-from codexlab.outputs.fingerprints import pretrained_digest
+from codexlab.outputs.fingerprints import adopt_digest, pretrained_digest, store_digest
 from codexlab.outputs.folder import Output, Result
 from codexlab.outputs.token_shards import STAGE, TokenStream, token_dtype
 from codexlab.tokenizer.codec import Codec, Encoder
@@ -62,8 +63,9 @@ def pack_corpus(
         for split in SPLITS:
             (folder / split).mkdir(exist_ok=True)
             counts[f"{split}_tokens"] = len(TokenStream([each for each in shards if each.parent.name == split], dtype))
+        result = output.finish(counts)
         forget_tasks(folder / _WORK)
-        return output.finish(counts)
+        return result
 
 
 def _pack_all(shards: dict[Path, Path], codec: Codec, dtype: str, config: PackConfig, work: Path, inputs: Row) -> None:
@@ -86,14 +88,19 @@ def _pack_all(shards: dict[Path, Path], codec: Codec, dtype: str, config: PackCo
         packed.parent.mkdir(exist_ok=True)
         with atomic(packed) as partial:
             link_or_copy(task.folder / _TOKENS, partial)
+        adopt_digest(task.folder / _TOKENS, packed)
 
 
 def _pack_shard(tokenizer: Path, bos: list[int], eos: int, dtype: str, shard: Path, folder: Path) -> None:
     encoder = _encoder(tokenizer)
+    written = hashlib.sha256()
     with (folder / _TOKENS).open("wb") as file:
         for texts in shard_batches(shard):
             documents = ([*bos, *ids, eos] for ids in encoder.encode_batch(texts))
-            file.write(np.fromiter(itertools.chain.from_iterable(documents), dtype).tobytes())
+            data = np.fromiter(itertools.chain.from_iterable(documents), dtype).tobytes()
+            file.write(data)
+            written.update(data)
+    store_digest(folder / _TOKENS, written.hexdigest())
 
 
 @functools.lru_cache(maxsize=1)

@@ -12,17 +12,21 @@ import numpy as np
 from codexlab.data_pipeline.corpus.config import CorpusConfig
 from codexlab.data_pipeline.corpus.filters import rejection
 from codexlab.data_pipeline.corpus.funnel import DROPPED, Funnel
-from codexlab.data_pipeline.corpus.licenses import license_rejection
 from codexlab.data_pipeline.corpus.minhash import signatures
-from codexlab.data_pipeline.corpus.redaction import redact
 from codexlab.data_pipeline.corpus.sources.documents import Document, Part
 from codexlab.data_pipeline.corpus.sources.planning import part_documents
-from codexlab.data_pipeline.decontamination import BenchmarkIndex
 from codexlab.io.batching import batches_by_size
+from codexlab.io.files import read_json
+from codexlab.screening.heldout import source_digest
+from codexlab.screening.index import BenchmarkIndex
+from codexlab.screening.licenses import license_rejection
+from codexlab.screening.secrets import redact
 from codexlab.tokenizer.code_tokens import tokenize
 
 TEXTS = "texts.arrow"
 KEYS = "keys.bin"
+INDEX = "index"
+HELDOUT_PROJECTS = "heldout_projects.json"
 SIGNATURES = "signatures.bin"
 COLUMNS = ("content", "repo", "path")
 KEY = np.dtype([("digest", ">u8", 2), ("repo", ">u8"), ("bytes", ">u4")])
@@ -30,10 +34,12 @@ _TOKENIZED_AT_ONCE = 2**18  # characters: few, so that the arrays stay in the ca
 _REDACTED_AT_ONCE = 2**22  # many, since each call builds RE2's automaton anew
 
 
-def scan_shard(parts: list[Part], config: CorpusConfig, benchmarks: Path, folder: Path) -> None:
+def scan_shard(parts: list[Part], config: CorpusConfig, kept_out: Path, folder: Path) -> None:
+    """`kept_out` is the folder of the benchmarks' index and of the held-out projects' digests."""
     import pyarrow
 
-    index = BenchmarkIndex.load(benchmarks)
+    index = BenchmarkIndex.load(kept_out / INDEX)
+    heldout = read_json(kept_out / HELDOUT_PROJECTS)
     funnel = Funnel()
     schema = pyarrow.schema([(name, pyarrow.string()) for name in COLUMNS])
     options = pyarrow.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
@@ -42,15 +48,15 @@ def scan_shard(parts: list[Part], config: CorpusConfig, benchmarks: Path, folder
         keys, signed, stored = (files.enter_context((folder / name).open("wb")) for name in (KEYS, SIGNATURES, TEXTS))
         table = files.enter_context(pyarrow.ipc.new_stream(stored, schema, options=options))
         documents = (document for part in parts for document in part_documents(part))
-        passing = _passing(documents, config, funnel, dropped)
+        passing = _passing(documents, config, heldout, funnel, dropped)
         if config.min_secret_length:
             passing = _redacted(passing, config.min_secret_length, funnel)
         for batch in _batches(passing, _TOKENIZED_AT_ONCE):
             encoded = [document.content.encode() for document in batch]
             tokens = tokenize(encoded)
             leaks = index.found_in(tokens, config.contamination_share)
-            for row, task_id in leaks.items():
-                funnel.drop(dropped, batch[row].repo, batch[row].path, len(encoded[row]), "benchmark", task_id)
+            for row, match in leaks.items():
+                funnel.drop(dropped, batch[row].repo, batch[row].path, len(encoded[row]), "benchmark", match.task_id)
             kept = [row for row in range(len(batch)) if row not in leaks]
             keys.writelines(_key(encoded[row], batch[row].repo) for row in kept)
             if config.near_duplicate_jaccard:
@@ -61,13 +67,15 @@ def scan_shard(parts: list[Part], config: CorpusConfig, benchmarks: Path, folder
 
 
 def _passing(
-    documents: Iterable[Document], config: CorpusConfig, funnel: Funnel, dropped: TextIO
+    documents: Iterable[Document], config: CorpusConfig, heldout: dict[str, str], funnel: Funnel, dropped: TextIO
 ) -> Iterator[Document]:
     for document in documents:
         reason = document.unusable or rejection(document.content, config)
         detail = document.detail
         if not reason and config.licenses:
             reason, detail = license_rejection(document.content, document.license, config.licenses) or (None, "")
+        if not reason and heldout and (project := heldout.get(source_digest(document.content))):
+            reason, detail = "heldout_project", project
         if reason:
             size = document.size or len(document.content.encode(errors="replace"))
             funnel.drop(dropped, document.repo, document.path, size, reason, detail)

@@ -11,6 +11,7 @@ from codexlab.data_pipeline.corpus.funnel import DROPPED, Funnel
 from codexlab.data_pipeline.corpus.scan import TEXTS
 from codexlab.io.batching import batches_by_size
 from codexlab.outputs.corpus_files import SPLITS
+from codexlab.outputs.fingerprints import store_digest
 
 FATES = (*SPLITS, "exact_duplicate", "near_duplicate")
 _ROW_GROUP_BYTES = 4 * 2**20
@@ -43,6 +44,8 @@ def write_shard(scanned: Path, fates: bytes, folder: Path) -> None:
                 writers[fate].write_table(rows)
                 for size in sizes:
                     funnel.add(fate, size)
+    for split in writers:
+        store_digest(folder / split)
     funnel.save(folder)
 
 

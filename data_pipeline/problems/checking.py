@@ -1,11 +1,14 @@
-"""One shard's task: find each candidate's reference, and see that its tests can fail."""
+"""One shard's task: find each candidate's reference, and see that its tests can fail and always hold."""
 
 import contextlib
 import dataclasses
+import datetime
 import pickle
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from codexlab.data_pipeline.problems.set_order import with_sets_reversed
+from codexlab.data_pipeline.problems.steps import IN_SANDBOX, LOAD
 from codexlab.io.files import write_jsonl
 from codexlab.io.jsonl import read_jsonl
 from codexlab.problems.candidate import Candidate, Dropped
@@ -17,12 +20,35 @@ from codexlab.sandbox.pool import Sandbox
 _CHECKED = "checked.jsonl"  # not a pickle, which names classes that a later release may have moved
 
 
-def check_shard(shard: Path, config: SandboxConfig, limits: Limits, seeds: Sequence[int], folder: Path) -> None:
+@dataclasses.dataclass(frozen=True)
+class _Elsewhere:
+    """Conditions under which a function's tests must hold too."""
+
+    seed: int  # of `random` and of hashes
+    moment: str
+    time_zone: str  # in POSIX's form, which needs no database
+
+    def sandbox(self, config: SandboxConfig, limits: Limits) -> Sandbox:
+        timestamp = int(datetime.datetime.fromisoformat(self.moment).timestamp())
+        setup = f"{LOAD}from in_sandbox import clock\nclock.travel({timestamp}, {self.time_zone!r})"
+        return Sandbox(config, limits, [IN_SANDBOX], self.seed, setup)
+
+
+# They differ in every field of the date and the time, in the weekday, and in the side of Greenwich.
+_ELSEWHERE = (
+    _Elsewhere(2, "2071-08-15T23:47:53Z", "EAST-12:45SUMMER,M9.5.0,M4.1.0"),
+    _Elsewhere(3, "1996-02-06T04:12:19Z", "WEST9:30SUMMER,M3.2.0,M11.1.0"),
+)
+
+
+def check_shard(shard: Path, config: SandboxConfig, limits: Limits, seed: int, folder: Path) -> None:
     """`shard` is our own pickle of text; it holds no object that came from the sandbox."""
     with contextlib.ExitStack() as stack:
-        sandboxes = {seed: stack.enter_context(Sandbox(config, limits, hash_seed=seed)) for seed in seeds}
+        here = stack.enter_context(Sandbox(config, limits, hash_seed=seed))
+        elsewhere = {place: stack.enter_context(place.sandbox(config, limits)) for place in _ELSEWHERE}
+        checker = _Checker(here, seed, elsewhere)
         checked = [
-            each if isinstance(each, Dropped) else _check(each, sandboxes) for each in pickle.loads(shard.read_bytes())
+            each if isinstance(each, Dropped) else checker.check(each) for each in pickle.loads(shard.read_bytes())
         ]
     write_candidates(folder, checked)
 
@@ -36,27 +62,48 @@ def write_candidates(folder: Path, candidates: Iterable[Candidate | Dropped]) ->
 
 def read_candidates(folder: Path) -> Iterator[Candidate | Dropped]:
     for _, row in read_jsonl(folder / _CHECKED):
-        yield (
-            Candidate(Problem.from_fields(row["problem"]), project=row["project"])
-            if "problem" in row
-            else Dropped(**row)
-        )
+        if "problem" in row:
+            problem = Problem.from_fields(row["problem"])
+            yield Candidate(problem, examples_test=row["examples_test"], is_redacted=row["is_redacted"])
+        else:
+            yield Dropped(**row)
 
 
-def _check(candidate: Candidate, sandboxes: dict[int, Sandbox]) -> Candidate | Dropped:
-    def failure(problem: Problem, code: str, seeds: Sequence[int]) -> str:
-        for seed in seeds:
-            if found := judge_program(sandboxes[seed], problem, code, seed).execution.failure:
-                return found
-        return ""
+@dataclasses.dataclass(frozen=True)
+class _Checker:
+    here: Sandbox
+    seed: int
+    elsewhere: dict[_Elsewhere, Sandbox]
 
-    seeds = list(sandboxes)
-    failures = []
-    for problem in [candidate.problem, *candidate.alternatives]:
-        failures.append(failure(problem, problem.reference, seeds))
-        if not failures[-1]:
-            passing = (reason for reason, code in candidate.decoys if not failure(problem, code, seeds[:1]))
-            reason = next(passing, None)
-            unable = Dropped.of(problem, reason or "", "its tests pass with a body that does nothing")
-            return unable if reason else Candidate(problem, project=candidate.project)
-    return Dropped.of(candidate.problem, "reference_fails", failures[0])
+    def check(self, candidate: Candidate) -> Candidate | Dropped:
+        faults = []
+        for problem in [candidate.problem, *candidate.alternatives]:
+            if fault := self._fault(problem, candidate):
+                faults.append(fault)
+                continue
+            for reason, decoy in candidate.decoys:
+                if not self._failure(problem, decoy):
+                    return Dropped.of(problem, reason, "its tests pass with a body that does nothing")
+            return Candidate(problem, is_redacted=candidate.is_redacted)
+        return Dropped.of(candidate.problem, *faults[0])
+
+    def _fault(self, problem: Problem, candidate: Candidate) -> tuple[str, str] | None:
+        """Why this is no reference for its tests: the reason and the detail."""
+        if failure := self._failure(problem, problem.reference):
+            if candidate.is_redacted:
+                return "secret", "its tests fail once a key or a personal value is taken out"
+            return "reference_fails", failure
+        if problem.cases is not None:  # a judge has run these on other days and machines
+            return None
+        with_examples = [dataclasses.replace(problem, test=candidate.examples_test)] if candidate.examples_test else []
+        backwards = with_sets_reversed(problem.reference)
+        for tested in [problem, *with_examples]:
+            if backwards and (failure := self._failure(tested, backwards)):
+                return "not_deterministic", f"with its sets in another order, {failure}"
+            for place, sandbox in self.elsewhere.items():
+                if failure := judge_program(sandbox, tested, problem.reference, place.seed).execution.failure:
+                    return "not_deterministic", f"on another date, in another time zone and with other seeds, {failure}"
+        return None
+
+    def _failure(self, problem: Problem, code: str) -> str | None:
+        return judge_program(self.here, problem, code, self.seed).execution.failure

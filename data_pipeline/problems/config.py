@@ -2,7 +2,6 @@
 
 import dataclasses
 
-from codexlab.data_pipeline.corpus.licenses import check_identifiers
 from codexlab.data_pipeline.problems.assembly import DatasetConfig
 from codexlab.io.errors import require
 from codexlab.sandbox.config import Limits
@@ -23,7 +22,6 @@ class MineConfig(DatasetConfig):
         max_prompt_characters: The longest header, signature and docstring.
         max_solution_characters: The longest body.
         numpy: Keep problems that need NumPy.
-        licenses: Keep only functions under these SPDX identifiers, such as [MIT, BSD-3-Clause]. By default, all.
         describe_by_examples: Give a function with no docstring one of three calls, which are then not its tests.
         describe_with: A Codex-D, to write the docstring of a function that has none: as `describe` takes its model.
         server: The URL of an OpenAI-compatible completions server that serves that model.
@@ -38,7 +36,6 @@ class MineConfig(DatasetConfig):
     max_prompt_characters: int = 4000
     max_solution_characters: int = 2000
     numpy: bool = True
-    licenses: tuple[str, ...] = ()
     describe_by_examples: bool = False
     describe_with: str | None = None
     # What these two turn out to name is part of the model's fingerprint.
@@ -53,7 +50,6 @@ class MineConfig(DatasetConfig):
         require_at_least(self, 0, "max_added_examples")
         require_fraction(self, "min_coverage", "min_mutation_score")
         require(self.describe_with or not self.server, "server is for describe_with. Name the model there.")
-        check_identifiers(self.licenses)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

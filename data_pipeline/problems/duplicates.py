@@ -38,7 +38,13 @@ def _keys(problem: Problem) -> Iterator[str]:
 
 def body_shape(function: ast.FunctionDef) -> tuple[str, int]:
     """Its code with the variables renamed, which changes the tree; and its number of nodes."""
-    body = ast.Module(function.body[ast.get_docstring(function) is not None :], [])
+    body = plain_body(function)
+    return ast.dump(body), sum(1 for _ in ast.walk(body))
+
+
+def plain_body(function: ast.FunctionDef) -> ast.Module:
+    """Without docstrings and annotations, and with its variables named v0, v1 and so on."""
+    body = ast.Module(_WithoutHints().visit(function).body, [])
     nodes = list(ast.walk(body))
     variables = {each.arg: f"v{n}" for n, each in enumerate(function.args.args)}
     variables[function.name] = "f"
@@ -48,4 +54,18 @@ def body_shape(function: ast.FunctionDef) -> tuple[str, int]:
     for node in nodes:
         if isinstance(node, ast.Name):
             node.id = variables.get(node.id, node.id)
-    return ast.dump(body), len(nodes)
+    return body
+
+
+class _WithoutHints(ast.NodeTransformer):
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        node.body = node.body[ast.get_docstring(node) is not None :]
+        node.returns = None
+        return self.generic_visit(node)
+
+    def visit_arg(self, node: ast.arg) -> ast.AST:
+        node.annotation = None
+        return node
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST | None:
+        return node.value and ast.copy_location(ast.Assign([node.target], node.value), node)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from codexlab.io.jsonl import Row
 from codexlab.problems.problem import Problem
-from codexlab.problems.prompts import chat_reply, chat_request
+from codexlab.problems.prompts import chat_reply, chat_request, last_word_end
 
 Encode = Callable[[str], list[int]]
 _FURTHEST_BACK = 64  # characters
@@ -46,25 +46,24 @@ class Rows:
         if self.as_chat:
             return _asking(problem), [_answering(problem, each) for each in completions]
         texts = [problem.prompt + re.sub(r"\A(?:[ \t]*\n)+", "", each) for each in completions]
-        end = self._boundary(len(problem.prompt), texts)
+        end = self._boundary(problem.prompt, texts)
         return texts[0][:end], [text[end:] for text in texts]
 
-    def _boundary(self, start: int, texts: list[str]) -> int:
-        """A trainer tokenizes the prompt alone too, so it must end where a token of the whole text does.
-
-        Most tokenizers join a word to the space before it, and the rest of an indentation to the newline or to nothing.
-        """
+    def _boundary(self, prompt: str, texts: list[str]) -> int:
+        """A trainer tokenizes the prompt alone too, so it must end where a token of the whole text does."""
+        if not (encode := self.encode):
+            return last_word_end(prompt)
+        start = len(prompt)
         indent = min((re.match(r"[ \t]*", text[start:])[0] for text in texts), key=len)  # type: ignore[index]
         shared = indent if all(text.startswith(indent, start) for text in texts) else ""
+        # Most tokenizers join a word to the space before it.
         usual = start + max(len(shared) - 1, 0)
-        if not (encode := self.encode):
-            return usual
         wholes = [encode(text) for text in texts]
         for end in (usual, *range(start + len(shared), max(start - _FURTHEST_BACK, 0), -1)):
             ids = encode(texts[0][:end])
             if all(whole[: len(ids)] == ids for whole in wholes):
                 return end
-        return usual
+        return last_word_end(prompt)
 
 
 def _asking(problem: Problem) -> list[Row]:

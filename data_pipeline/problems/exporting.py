@@ -14,6 +14,7 @@ from codexlab.io.files import StrPath, atomic, atomic_text
 from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.io.markdown import code, table
 from codexlab.io.progress import warn
+from codexlab.io.secrets import without_url_secrets
 from codexlab.outputs.fingerprints import file_digest
 from codexlab.outputs.folder import Output, Result
 from codexlab.outputs.hub import Upload
@@ -23,13 +24,18 @@ from codexlab.problems.dataset import (
     SPLIT_FILES,
     SPLITS,
     card_header,
+    made_with,
     origin_of,
     sources_sections,
     storable,
+    test_sets_warning,
 )
 from codexlab.problems.problem import HELDOUT, TRAIN, Problem
 from codexlab.problems.sample import IS_REPLY, VERDICTS
-from codexlab.problems.sets import load_problem_set, stage_file
+from codexlab.problems.sets import ProblemSet, load_problem_set, stage_file
+from codexlab.screening.benchmarks import Benchmarks
+from codexlab.screening.licenses import check_identifiers
+from codexlab.screening.screen import Screen, redacted_text
 from codexlab.settings.checks import require_at_least
 from codexlab.tokenizer.loading import load_tokenizer
 
@@ -41,6 +47,7 @@ _HOLDS = {
     "preference": "a `prompt` with a sample that passed its tests and one that failed, for TRL's `DPOTrainer`",
 }
 _CHARACTERS_AT_ONCE = 2**23
+_FIRST_SCREENED_REVISION = 7
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -51,18 +58,24 @@ class ExportConfig:
         to: sft gives prompt and completion; chat, messages; rl, prompts with task ids; preference, pairs of a passing
             and a failing sample from a filter's folder.
         chat: Write prompts and completions as lists of messages, for a model with a chat template. verl needs this.
-        tokenizer: End each prompt between two of this model's tokens. By default, where most tokenizers have a break.
+        tokenizer: End each prompt between two of this model's tokens. By default at its last word, where all common
+            tokenizers have a break.
         max_pairs: The most pairs of one problem. No sample is in two.
+        test_splits: Also export benchmarks' test problems. The card then says so.
+        licenses: Export only problems under these SPDX identifiers, such as [MIT, BSD-3-Clause]. By default, all.
     """
 
     to: Kind = "sft"
     chat: bool = False
     tokenizer: str | None = None
     max_pairs: int = 1
+    test_splits: bool = False
+    licenses: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         require(self.to in _HOLDS, f"to must be one of {', '.join(_HOLDS)}, not {self.to!r}.")
         require_at_least(self, 1, "max_pairs")
+        check_identifiers(self.licenses)
 
 
 def export_problems(
@@ -98,11 +111,51 @@ def export_problems(
         inputs["verdicts"] = file_digest(reads[-1])
     rows = Rows(config.chat, _encoder(config.tokenizer) if config.tokenizer else None)
     with Output(out, "problems export", [*SPLIT_FILES, CARD], config, inputs, overwrite, reads) as output:
+        screened = _screened(chosen, config)
+        if output.reused and output.revision < _FIRST_SCREENED_REVISION:  # before it could be uploaded again
+            _require_nothing_to_screen(screened, output, overwrite)
         if not (result := output.reused):
             pairs = _pairs(reads[-1], config.max_pairs) if config.to == "preference" else {}
-            result = output.finish(_Export(config, rows, pairs).write(chosen.problems, output.path))
+            result = output.finish(_Export(config, rows, pairs).write(screened, output.path))
         upload.push(output.path, [*SPLIT_FILES, CARD], replaces=SPLIT_FILES)
         return result
+
+
+@dataclasses.dataclass(frozen=True)
+class _Screened:
+    problems: list[Problem]
+    dropped: collections.Counter[str]
+    test_sets: list[str]  # that are kept on purpose
+
+
+def _screened(chosen: ProblemSet, config: ExportConfig) -> _Screened:
+    """Nothing is run here, so a problem with a secret is dropped: redacting it might break its tests."""
+    benchmarks = Benchmarks()
+    screen = Screen(Benchmarks(always=()), config.licenses)
+    screened = _Screened([], collections.Counter(), list((made_with(chosen.path) or {}).get("test_sets", [])))
+    for problem in chosen.problems:
+        match = benchmarks.held_by_problem(problem)
+        test_set = match.benchmark if match else chosen.name if problem.task_id in chosen.test_split else ""
+        if test_set and not config.test_splits:
+            screened.dropped["test_set"] += 1
+        elif rejection := screen.rejection(problem):
+            screened.dropped[rejection.reason] += 1
+        else:
+            source = without_url_secrets(problem.source) if problem.origin else problem.source
+            screened.problems.append(dataclasses.replace(problem, source=source))
+            if test_set and test_set not in screened.test_sets:
+                screened.test_sets.append(test_set)
+    return screened
+
+
+def _require_nothing_to_screen(screened: _Screened, output: Output, overwrite: bool) -> None:
+    if screened.dropped:
+        require(
+            overwrite,
+            f"{output.path} is from an earlier codexlab, and holds problems that are now left out "
+            f"({dict(screened.dropped)}). Pass --overwrite to make it again.",
+        )
+        output.redo()
 
 
 def _encoder(name: str) -> Encode:
@@ -118,7 +171,7 @@ def _pairs(verdicts: Path, most: int) -> dict[str, list[tuple[str, str]]]:
         is_wrong = row.get("failure") in ("AssertionError", "wrong_answer") and row.get("finish_reason") != "length"
         texts = groups[row["task_id"]]["passing" if row["passed"] else "wrong" if is_wrong else "broken"]
         text = row["completion"].rstrip() + "\n"
-        if text.strip() and len(texts) < most and text not in texts:
+        if text.strip() and redacted_text(text) == text and len(texts) < most and text not in texts:
             texts.append(text)
     return {
         task_id: list(zip(each["passing"], dict.fromkeys(each["wrong"] + each["broken"]), strict=False))
@@ -132,7 +185,12 @@ class _Export:
     rows: Rows
     pairs: dict[str, list[tuple[str, str]]]
 
-    def write(self, problems: Sequence[Problem], folder: Path) -> Row:
+    def write(self, screened: _Screened, folder: Path) -> Row:
+        problems = screened.problems
+        if dropped := dict(screened.dropped):
+            advice = " --test_splits exports test problems too." if "test_set" in dropped else ""
+            require(problems, f"Every problem is left out: {dropped}.{advice}")
+            warn(f"{screened.dropped.total():,} problems are left out: {dropped}.{advice}")
         usable = [each for each in problems if self._is_usable(each)]
         lacking = "a passing and a failing sample" if self.config.to == "preference" else "a solution"
         require(usable, f"No problem has {lacking}, so there is nothing to export as {self.config.to}.")
@@ -146,8 +204,9 @@ class _Export:
                     rows = itertools.chain.from_iterable(map(self._rows_of, members))
                     splits[split] = _write_parquet(partial / f"{split}.parquet", rows)
         with atomic_text(folder / CARD) as card:
-            card.write(self._card(folder, splits, usable))
-        return {"to": self.config.to, "rows": sum(splits.values()), "splits": splits, "problems_left_out": left_out}
+            card.write(self._card(folder, splits, usable, screened.test_sets))
+        counts = {"to": self.config.to, "rows": sum(splits.values()), "splits": splits, "problems_left_out": left_out}
+        return counts | {"screened_out": dropped}
 
     def _is_usable(self, problem: Problem) -> bool:
         if self.config.to == "preference":
@@ -163,11 +222,12 @@ class _Export:
             row | {"task_id": problem.task_id, "source": problem.source, "license": problem.license} for row in made
         ]
 
-    def _card(self, folder: Path, splits: dict[str, int], problems: Sequence[Problem]) -> str:
+    def _card(self, folder: Path, splits: dict[str, int], problems: Sequence[Problem], test_sets: list[str]) -> str:
         sections = [
             card_header(folder, splits),
             f"# Python problems, exported as {code(self.config.to)}",
             f"Made by codexlab from {len(problems):,} problems. Each row has {_HOLDS[self.config.to]}.",
+            *test_sets_warning(test_sets),
             table(["split", "rows"], [[name, f"{count:,}"] for name, count in splits.items()]),
             *sources_sections(collections.Counter(map(origin_of, problems))),
             "## Limits",

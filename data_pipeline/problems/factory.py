@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from codexlab.data_pipeline.decontamination import Benchmarks
 from codexlab.data_pipeline.problems.assembly import WORK, assemble
 from codexlab.data_pipeline.problems.checking import read_candidates
 from codexlab.data_pipeline.problems.codebases import corpus_codebases, recorded_codebase
@@ -28,14 +27,18 @@ from codexlab.outputs.fingerprints import digest, file_digest
 from codexlab.outputs.folder import Downloads, Output, Result
 from codexlab.problems.candidate import Candidate, Dropped
 from codexlab.problems.dataset import DATASET_FILES
+from codexlab.problems.problem import HELDOUT
 from codexlab.problems.sets import PROBLEMS
+from codexlab.sampling.sources import same_model
 from codexlab.sandbox.config import Limits
 from codexlab.sandbox.selftest import choose_isolation
+from codexlab.screening.benchmarks import Benchmarks
+from codexlab.screening.heldout import HELDOUT_FILES
 from codexlab.settings.identity import result_settings
 
 _SHOWN = ("project", "ran", "found_in", "commands", "calls", "seconds", "notes", "dependencies", "problems")
 _RECORDED = ".recorded"  # named by content, so it outlives other settings and other lists of projects
-_HASH_SEEDS = (1, 2, 3)  # the answers were found under 0, so one that depends on hash order fails
+_HASH_SEED = 1  # the answers were found under 0, so one that depends on hash order fails
 _LIMITS = Limits(cpu_seconds=1)  # well within any grader's
 
 
@@ -73,17 +76,18 @@ def mine_problems(
 
 
 def _build(stage: str, found: list[Project], out: StrPath, config: MineConfig, overwrite: bool) -> Result:
-    benchmarks = Benchmarks(config)
+    benchmarks = Benchmarks.of(config)
     describer = Describer(config.describe_with, config) if config.describe_with else None
     inputs = {"projects": digest([each.stamp for each in found]), "benchmarks": benchmarks.fingerprint}
     versions = [each.versions for each in found]
     inputs |= {"versions": digest(versions)} if any(versions) else {}
-    inputs |= {"model": describer.fingerprint} if describer else {}
+    inputs |= {"model": describer.source.fingerprint} if describer else {}
     asked_for = digest([each.asked_for if each.is_fetched else each.stamp for each in found])
     downloads = Downloads("projects", asked_for, [f"{each.name}: {each.failure}" for each in found if each.may_pass])
     reads: list[StrPath] = [*(each.location for each in found if each.location.startswith("/")), *benchmarks.paths]
-    files = [*DATASET_FILES, PROJECTS]
-    with Output(out, stage, files, config, inputs, overwrite, reads, downloads=downloads) as output:
+    files = [*DATASET_FILES, PROJECTS, HELDOUT_FILES]
+    same = same_model(describer.source, out, overwrite) if describer else {}
+    with Output(out, stage, files, config, inputs, overwrite, reads, downloads=downloads, also_valid=same) as output:
         if output.reused and not output.reused.counts["projects_not_run"]:
             return output.reused
         output.redo()
@@ -103,18 +107,30 @@ def _build(stage: str, found: list[Project], out: StrPath, config: MineConfig, o
             lifted = list(dict.fromkeys(each.folder for each in itertools.chain(*lifting)))
             candidates = _candidates(lifted, config, describer, runner, folder / WORK)
             own = set().union(*sources)
-            counts = assemble(candidates, benchmarks, config, _LIMITS, _HASH_SEEDS, runner, folder, stage, own)
+            counts = assemble(candidates, benchmarks, config, _LIMITS, _HASH_SEED, runner, folder, stage, own)
         kept = collections.Counter(row.get("source") for _, row in read_jsonl(folder / PROBLEMS))
         for summary, names in zip(summaries, sources, strict=True):
             summary["problems"] = sum(kept[name] for name in names)
         write_jsonl(folder / PROJECTS, ({key: each.get(key) for key in _SHOWN} for each in summaries))
+        _write_heldout_files(folder, summaries, sources)
         forget_failures(recorded)
         forget_tasks(folder / _RECORDED, keep=[task.folder for task in recorded])
         forget_tasks(folder / WORK)
         if not counts["kept"]:
             warn(f"no function became a problem. `codexlab problems show {out}` says why.")
         counts["calls_recorded"] = sum(each["calls"] for each in summaries)
+        if left_out := sum(summary.get("calls_left_out", 0) for summary in summaries):
+            counts["calls_with_private_values"] = left_out
         return output.finish(counts | {"projects_not_run": sum(not each["ran"] for each in summaries)})
+
+
+def _write_heldout_files(folder: Path, summaries: list[Row], sources: list[set[str]]) -> None:
+    """So that a corpus can leave them out."""
+    held = {row.get("source") for _, row in read_jsonl(folder / PROBLEMS) if row.get("split") == HELDOUT}
+    projects = [summary for summary, names in zip(summaries, sources, strict=True) if names and names <= held]
+    rows = [{"project": each["project"], "digest": file} for each in projects for file in each.get("file_digests", ())]
+    if rows:
+        write_jsonl(folder / HELDOUT_FILES, rows)
 
 
 def _lifting(project: Project, recorded: Task, config: MineConfig, work: Path) -> list[Task]:

@@ -1,30 +1,28 @@
 """`problems import`."""
 
 import dataclasses
-import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
-from codexlab.data_pipeline.decontamination import Benchmarks
 from codexlab.data_pipeline.problems.assembly import WORK, DatasetConfig, assemble
 from codexlab.distributed.executors.running import Runner
 from codexlab.distributed.executors.task import forget_tasks
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath, as_names
 from codexlab.io.json_limits import long_integers
-from codexlab.io.jsonl import read_jsonl
 from codexlab.io.progress import warn
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result
 from codexlab.problems.candidate import Candidate, Dropped
 from codexlab.problems.dataset import DATASET_FILES, made_with
 from codexlab.problems.forms.conversion import ImportOptions
-from codexlab.problems.forms.mbpp import ALSO_IN_MBPP_PLUS, mbpp_number
-from codexlab.problems.problem import TaskIds
-from codexlab.problems.registry import BENCHMARKS, candidate_from
-from codexlab.problems.sets import PROBLEMS, locate_problems
+from codexlab.problems.forms.humaneval import humaneval_problem
+from codexlab.problems.problem import HELDOUT, TRAIN, TaskIds
+from codexlab.problems.registry import candidate_from, is_published_problem, is_test_row
+from codexlab.problems.sets import is_test_split, locate_problems
 from codexlab.sandbox.config import Limits
 from codexlab.sandbox.selftest import choose_isolation
+from codexlab.screening.benchmarks import Benchmarks
+from codexlab.screening.screen import redacted_problem, redacted_text
 from codexlab.settings.checks import require_at_least
 
 
@@ -63,36 +61,28 @@ def import_problems(
     """
     config = config or ImportConfig()
     names = as_names(files)
-    benchmarks = Benchmarks(config)
+    benchmarks = Benchmarks.of(config, config.test_splits)
     fingerprint, with_unset_columns = check_files(names)
     inputs = {"files": fingerprint, "benchmarks": benchmarks.fingerprint}
-    older = {"files": with_unset_columns}
+    older = {"files": lambda stored: stored == with_unset_columns}
     reads = [*(locate_problems(name)[1] for name in names), *benchmarks.paths]
     stage = "problems import"
-    with Output(out, stage, DATASET_FILES, config, inputs, overwrite, reads, older_fingerprints=older) as output:
+    with Output(out, stage, DATASET_FILES, config, inputs, overwrite, reads, also_valid=older) as output:
         if output.reused:
             return output.reused
         choose_isolation(config.isolation)
         folder = output.path.resolve()
-        candidates = _candidates(names, config)
+        test_sets: list[str] = []  # filled as the candidates are read
+        candidates = _candidates(names, config, test_sets)
         earlier = [counts for name in names if (counts := made_with(locate_problems(name)[1]))]
         with Runner(config, folder / WORK) as runner:
             counts = assemble(
-                candidates, benchmarks, config, config.limits, (0,), runner, folder, stage, earlier=earlier
+                candidates, benchmarks, config, config.limits, 0, runner, folder, stage, (), earlier, test_sets
             )
         forget_tasks(folder / WORK)
         if left_out := counts["dropped"].get("test_split"):
             warn(f"{left_out:,} rows are from a benchmark's test split, and are left out. --test_splits imports them.")
-        _warn_of_mbpp_plus(folder)
         return output.finish(counts)
-
-
-def _warn_of_mbpp_plus(folder: Path) -> None:
-    if count := sum(mbpp_number(row["task_id"]) in ALSO_IN_MBPP_PLUS for _, row in read_jsonl(folder / PROBLEMS)):
-        warn(
-            f"{count:,} of these problems lie outside MBPP's test split, but MBPP+ scores on them. "
-            "If you will use MBPP+, leave them out with --benchmarks '[humaneval, mbpp+]'."
-        )
 
 
 def check_files(names: Sequence[str]) -> tuple[str, str]:
@@ -103,7 +93,7 @@ def check_files(names: Sequence[str]) -> tuple[str, str]:
     fingerprint = older = ""
     for source in names:
         name, path, rows, subset = locate_problems(source)
-        fingerprint, older = (digest([each, subset, _is_test_split(name, path)]) for each in (fingerprint, older))
+        fingerprint, older = (digest([each, subset, is_test_split(name, path)]) for each in (fingerprint, older))
         before = fingerprint
         options = ImportOptions(name, False, True, max_solutions=0, max_cases=1)  # converting solutions takes time
         for place, row in rows:
@@ -117,18 +107,30 @@ def check_files(names: Sequence[str]) -> tuple[str, str]:
     return fingerprint, older
 
 
-def _is_test_split(name: str, path: Path) -> bool:
-    """Only MBPP's rows say so themselves; the others are published in files and folders that are named for it."""
-    is_named = re.search(r"(^|[-_.])test([-_.]|$)", name.lower()) or path.resolve().parent.name == "test"
-    return bool(is_named) or any(name == each.title for each in BENCHMARKS.values())
+def _splits_by_project(names: Sequence[str]) -> dict[str, str]:
+    """A project that one file holds out is held out of all. Not so one that a stage has itself split by file."""
+    splits: dict[str, str] = {}
+    for source in names:
+        _, path, rows, _ = locate_problems(source)
+        marked: dict[str, set[str]] = {TRAIN: set(), HELDOUT: set()}
+        for place, row in rows:
+            if row.get("split") in (TRAIN, HELDOUT) and row.get("source") and not is_published_problem(row):
+                marked[row["split"]].add(humaneval_problem(row, place).project)
+        counts = made_with(path) or {}
+        stages = {step["stage"] for step in counts.get("funnel", ())}
+        is_split_by_file = "projects_in_both_splits" in counts or (stages and "problems import" not in stages)
+        held = marked[HELDOUT] - marked[TRAIN] if is_split_by_file else marked[HELDOUT]
+        splits = dict.fromkeys(marked[TRAIN], TRAIN) | splits | dict.fromkeys(held, HELDOUT)
+    return splits
 
 
-def _candidates(names: Sequence[str], config: ImportConfig) -> Iterator[Candidate | Dropped]:
+def _candidates(names: Sequence[str], config: ImportConfig, test_sets: list[str]) -> Iterator[Candidate | Dropped]:
     task_ids = TaskIds()
+    splits = _splits_by_project(names)
     for source in names:
         name, path, rows, subset = locate_problems(source)
         options = ImportOptions(
-            name, _is_test_split(name, path), config.test_splits, config.max_solutions, config.max_cases
+            name, is_test_split(name, path), config.test_splits, config.max_solutions, config.max_cases
         )
         has_subset = not subset
         for place, row in rows:
@@ -137,11 +139,18 @@ def _candidates(names: Sequence[str], config: ImportConfig) -> Iterator[Candidat
                 yield made
             elif not subset or subset in (made.problem.subset, made.problem.split):
                 has_subset = True
-                yield _renamed(made, task_ids)
+                if is_test_row(row, place, options) and name not in test_sets:
+                    test_sets.append(name)
+                yield _prepared(made, task_ids, splits)
         require(has_subset, f"{name} has no problem to import in a subset '{subset}'.")
 
 
-def _renamed(candidate: Candidate, task_ids: TaskIds) -> Candidate:
-    task_id = task_ids.claim(candidate.problem.task_id)
-    problem, *others = (dataclasses.replace(p, task_id=task_id) for p in [candidate.problem, *candidate.alternatives])
-    return dataclasses.replace(candidate, problem=problem, alternatives=tuple(others))
+def _prepared(candidate: Candidate, task_ids: TaskIds, splits: dict[str, str]) -> Candidate:
+    """With an id of its own, in its project's split, and redacted."""
+    first = candidate.problem
+    split = HELDOUT if first.split == HELDOUT else splits.get(first.project, first.split)
+    task_id = task_ids.claim(first.task_id)
+    given = [dataclasses.replace(problem, task_id=task_id, split=split) for problem in [first, *candidate.alternatives]]
+    problem, *others = map(redacted_problem, given)
+    decoys = tuple((reason, redacted_text(program)) for reason, program in candidate.decoys)
+    return Candidate(problem, tuple(others), decoys, is_redacted=problem != given[0])

@@ -21,7 +21,7 @@ from codexlab.data_pipeline.corpus.sources.retries import TransientError, is_tra
 from codexlab.data_pipeline.corpus.sources.trees import Member, safe_path
 from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.jsonl import Row, read_jsonl, text_field
-from codexlab.io.secrets import without_secrets, without_url_secrets
+from codexlab.io.secrets import without_login_or_query, without_secrets, without_url_secrets
 from codexlab.outputs.corpus_files import Corpus
 from codexlab.outputs.fingerprints import digest, files_digest
 from codexlab.outputs.manifest import earlier_record, visible_files
@@ -116,7 +116,7 @@ def find_projects(names: Iterable[str], runs_tests: bool = True, versions_from: 
     for name, has_tests in listed.items():
         project = _find(name)
         is_run = runs_tests and has_tests and not (project.is_corpus or name == STDLIB or name.endswith(".py"))
-        known: Row = {"asked_for": without_url_secrets(name), "versions": versions.get(project.name, ())}
+        known: Row = {"asked_for": without_login_or_query(name), "versions": versions.get(project.name, ())}
         found.append(dataclasses.replace(project, runs_tests=is_run, **known))
     return found
 
@@ -175,16 +175,17 @@ def _look_up(name: str) -> Project:
     from codexlab.data_pipeline.corpus.sources import downloads
 
     wanted = downloads.requirement(name.removeprefix("pypi:")) if name.startswith("pypi:") else None
-    shown = without_url_secrets(name).partition("?")[0]
+    location = without_login_or_query(name).partition("?")[0]
+    shown = without_url_secrets(location)
     try:
         if wanted:
             pinned = f"pypi:{downloads.pinned_release(wanted)}"
             return Project(pinned, pinned, pinned)
         stamp = downloads.url_stamp(name) if is_archive_url(name) else git.commit_of(*git.url_and_ref(name))
-        return Project(shown, name, f"{shown} {stamp}")
+        return Project(shown, name, f"{location} {stamp}")
     except Exception as error:  # git and the HTTP client raise their own
         return Project(
-            shown, name, f"{shown} is unreachable", without_secrets(first_line(error), name), is_transient(error)
+            shown, name, f"{location} is unreachable", without_secrets(first_line(error), name), is_transient(error)
         )
 
 

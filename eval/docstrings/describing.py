@@ -20,8 +20,8 @@ from codexlab.problems.problem import Problem
 from codexlab.problems.prompts import docstring_prompt
 from codexlab.problems.sample import SAMPLES
 from codexlab.problems.sets import load_problem_set
-from codexlab.sampling.config import SamplingConfig, require_one_temperature
-from codexlab.sampling.sources import open_model
+from codexlab.sampling.config import FUNCTION_TOKENS, SamplingConfig, require_one_temperature
+from codexlab.sampling.sources import open_model, same_model
 from codexlab.sampling.stage import DRAWN, write_samples
 
 DOCSTRINGS = "docstrings.jsonl"
@@ -36,9 +36,13 @@ class DescribeConfig(SamplingConfig):
         n: Docstrings for each function. Raising it later keeps those already drawn.
         temperature: 0 is greedy.
         stops: A docstring is cut before the first of these. By default, its closing quotes.
+        max_new_tokens: The most tokens in a docstring.
+        chat: It stays false, since Codex-D continues code.
     """
 
     n: int = 10
+    max_new_tokens: int = FUNCTION_TOKENS
+    chat: bool = False
     temperature: float = 0.8
 
     def __post_init__(self) -> None:
@@ -83,7 +87,8 @@ def describe(
     inputs |= {"file": digest(file.source)} if file else {}
     files = [*DRAWN.files, DOCSTRINGS, DOCUMENTED, NEW_SHEET]
     reads = [chosen.path if chosen else problems]
-    with Output(out, "describe", files, config, inputs, overwrite, reads, [DRAWN]) as output:
+    same = same_model(source, out, overwrite)
+    with Output(out, "describe", files, config, inputs, overwrite, reads, [DRAWN], also_valid=same) as output:
         if output.reused:
             return output.reused
         folder = output.path

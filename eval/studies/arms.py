@@ -15,6 +15,7 @@ from codexlab.io.jsonl import Row
 from codexlab.io.progress import say
 from codexlab.outputs.folder import Output, Result
 from codexlab.problems.sets import folder_names, load_problem_set
+from codexlab.sampling.asking import in_trained_form
 from codexlab.sampling.config import require_one_temperature
 from codexlab.sampling.sources import open_model
 
@@ -51,9 +52,11 @@ def study_arms(
         require(name in arms, f"against names '{name}', which is no arm. {suggest(name, arms)}")
     sets = folder_names(as_names(problems))
     require(arms and sets, "Give at least one model and one set of problems.")
+    every_model = [model for repeats in arms.values() for model in repeats]
+    sets = {folder: str(in_trained_form(source, every_model, config)) for folder, source in sets.items()}
     for source in sets.values():  # a mistake shows now, and not after hours of sampling
         load_problem_set(source, limit)
-    for model in (model for repeats in arms.values() for model in repeats):
+    for model in every_model:
         open_model(model, config)
     # Each evaluation guards its own folder; the rest is quick to redo.
     with Output(out, "study arms", [ARMS], config, {}, overwrite=True) as output:

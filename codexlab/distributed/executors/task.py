@@ -8,6 +8,7 @@ from pathlib import Path
 
 from codexlab.io.files import publish, remove, remove_if_empty
 from codexlab.outputs.fingerprints import digest
+from codexlab.outputs.upgrades import REVISION
 from codexlab.outputs.version import VERSION
 
 # A task's folder and files, and a cluster job's folder.
@@ -16,7 +17,7 @@ _OWN_NAME = re.compile(r"([a-z]+-)?[0-9a-f]{24}(\..+)?|job-\w{8}")
 
 def task_folder(work: Path, step: str, *identity: object) -> Path:
     """`identity` is all that decides its content, so that it can be used again whatever else has changed."""
-    return work / f"{step}-{digest([VERSION, *identity])[:24]}"
+    return work / f"{step}-{digest([VERSION, REVISION, *identity])[:24]}"
 
 
 def forget_tasks(work: Path, keep: Iterable[Path] = (), suffix: str = "") -> None:

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from codexlab.problems.functions import opening_line
 from codexlab.problems.problem import PAPER_STOPS, as_docstring, parse_quietly
-from codexlab.problems.syntax import annotations, global_names, import_lines
+from codexlab.problems.syntax import annotations, global_names, import_lines, local_names
 
 # Contest sites import all of these beforehand. The first that has a name gives it.
 _PROVIDED = (
@@ -27,10 +27,11 @@ _PROVIDED = (
 )
 _MODULES = (*_PROVIDED, "re", "sys", "datetime")
 _INDENT = "    "
+Answer = ast.FunctionDef | ast.ClassDef
 
 
 def as_function(code: str, name: str, statement: str, provided: str, test: str) -> tuple[str, str] | None:
-    """The prompt and the body; None if the code defines no such function.
+    """The prompt and the body; None if the code defines no such function or class.
 
     What the tests use stays in the header, as does whatever the solution needs of `provided`. The solution's other
     definitions move into the body, so that the prompt gives nothing away.
@@ -42,32 +43,67 @@ def as_function(code: str, name: str, statement: str, provided: str, test: str) 
 
 
 def _convert(code: str, name: str, statement: str, provided: str, test: str) -> tuple[str, str] | None:
-    code = _without_class(code, name)
+    code = code if name == "Solution" else _without_class(code, name)
     statements = parse_quietly(code).body
     lines = code.split("\n")
-    function = next(
-        (each for each in statements[::-1] if isinstance(each, ast.FunctionDef) and each.name == name), None
-    )
-    if function is None:
+    named = [each for each in statements if isinstance(each, ast.FunctionDef | ast.ClassDef) and each.name == name]
+    if not named:
         return None
-    tested = global_names(parse_quietly(test)) - {name}
-    hinted = {node.id for each in annotations(function) for node in ast.walk(each) if isinstance(node, ast.Name)}
-    header = []
-    inner = []
-    for each in statements:
-        if isinstance(each, ast.Import | ast.ImportFrom) or getattr(each, "name", "") in tested | hinted:
-            header.append(_source(lines, each))
-        elif each is not function and not _is_demonstration(each, function):
-            inner.append(textwrap.indent(_source(lines, each), _INDENT))
+    function = named[-1]
+    others = [each for each in statements if each is not function and not _is_demonstration(each, function)]
+    outer = _needed_outside(others, function, test)
+    header = [_source(lines, each) for each in others if each in outer]
+    inner = [_indented(lines, each) for each in others if each not in outer]
     decorators = "".join(f"@{ast.unparse(each)}\n" for each in function.decorator_list)
-    returns = f" -> {ast.unparse(function.returns)}" if function.returns else ""
-    signature = f"{decorators}def {name}({ast.unparse(function.args)}){returns}:\n"
+    signature = decorators + _first_line(function)
     body = "\n\n".join([*inner, _body(lines, function)]).rstrip() + "\n"
     if any(stop in body for stop in PAPER_STOPS):
         body = re.sub(r"^#", f"{_INDENT}#", body, flags=re.M)
     needed = _needed("\n".join([*header, signature + body, test]), provided)
     parts = [text for text in ["\n".join([*needed[0], *header]), *needed[1], signature] if text]
     return "\n\n\n".join(parts) + _docstring(statement), body
+
+
+def _first_line(definition: Answer) -> str:
+    if isinstance(definition, ast.ClassDef):
+        bases = ", ".join(map(ast.unparse, [*definition.bases, *definition.keywords]))
+        return f"class {definition.name}({bases}):\n" if bases else f"class {definition.name}:\n"
+    returns = f" -> {ast.unparse(definition.returns)}" if definition.returns else ""
+    return f"def {definition.name}({ast.unparse(definition.args)}){returns}:\n"
+
+
+def _needed_outside(others: list[ast.stmt], answer: Answer, test: str) -> set[ast.stmt]:
+    """Imports; what the tests, the signature or a `global` names; and all that these need in turn."""
+    if isinstance(answer, ast.ClassDef):  # whose methods could not see into its body
+        return set(others)
+    in_signature = [*annotations(answer), *answer.decorator_list, answer.args]
+    wanted = {node.id for part in in_signature for node in ast.walk(part) if isinstance(node, ast.Name)}
+    declared = (node for each in [answer, *others] for node in ast.walk(each) if isinstance(node, ast.Global))
+    wanted |= {name for node in declared for name in node.names}
+    tests = parse_quietly(test)
+    imported = (node for node in ast.walk(tests) if isinstance(node, ast.ImportFrom) and node.module == "solution")
+    wanted |= {alias.name for node in imported for alias in node.names}
+    # A variable of the tests' own may share its name with one of the solution's.
+    wanted |= global_names(tests) - {
+        name for each in tests.body if isinstance(each, ast.Assign) for name in _bound(each)
+    }
+    outer: set[ast.stmt] = {each for each in others if isinstance(each, ast.Import | ast.ImportFrom)}
+    while more := [each for each in others if each not in outer and _bound(each) & wanted]:
+        outer.update(more)
+        wanted.update(*map(_used, more))
+    return outer
+
+
+def _bound(statement: ast.stmt) -> set[str]:
+    return {statement.name} if hasattr(statement, "name") else local_names(statement)
+
+
+def _indented(lines: list[str], statement: ast.stmt) -> str:
+    """Indenting a text that spans lines would change it."""
+    docstrings = {node.value for node in ast.walk(statement) if isinstance(node, ast.Expr)}
+    texts = (node for node in ast.walk(statement) if isinstance(node, ast.Constant) and node not in docstrings)
+    spans_lines = any(isinstance(node.value, str) and node.end_lineno != node.lineno for node in texts)
+    return textwrap.indent(ast.unparse(statement) if spans_lines else _source(lines, statement), _INDENT)
 
 
 def _docstring(statement: str) -> str:
@@ -85,7 +121,7 @@ def _reindented(lines: list[str], old: int, new: str) -> str:
     return "\n".join(re.sub(rf"^[ \t]{{{old}}}(?=.*\S)", new, line).rstrip() for line in lines)
 
 
-def _body(lines: list[str], function: ast.FunctionDef) -> str:
+def _body(lines: list[str], function: Answer) -> str:
     statements = function.body[len(function.body) > 1 and ast.get_docstring(function) is not None :]
     start = opening_line(statements[0]) - 1
     depth = statements[0].col_offset
@@ -96,11 +132,12 @@ def _body(lines: list[str], function: ast.FunctionDef) -> str:
     return _reindented(lines[start : function.end_lineno], depth, _INDENT)
 
 
-def _is_demonstration(statement: ast.stmt, function: ast.FunctionDef) -> bool:
+def _is_demonstration(statement: ast.stmt, function: Answer) -> bool:
     """Top-level code that runs the solution, or sets an argument for that. In the body it would hide the real one."""
     name = function.name
     targets = set(map(ast.unparse, getattr(statement, "targets", [])))
-    if targets and targets <= {each.arg for each in function.args.args}:
+    parameters = function.args.args if isinstance(function, ast.FunctionDef) else []
+    if targets and targets <= {each.arg for each in parameters}:
         return True
     is_definition = isinstance(statement, ast.FunctionDef | ast.ClassDef)
     return getattr(statement, "name", "") == name or (
@@ -155,6 +192,6 @@ def _used(tree: ast.AST) -> set[str]:
 def _providers() -> dict[str, str]:
     def public(module: str) -> Iterable[str]:
         loaded = importlib.import_module(module)
-        return getattr(loaded, "__all__", dir(loaded))
+        return getattr(loaded, "__all__", [name for name in dir(loaded) if not name.startswith("_")])
 
     return {name: module for module in reversed(_PROVIDED) for name in public(module)}

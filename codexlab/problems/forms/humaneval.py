@@ -33,6 +33,12 @@ def humaneval_rows() -> Iterator[tuple[str, Row]]:
 def humaneval_problem(row: Row, place: str) -> Problem:
     if "prompt" not in row and "complete_prompt" in row:  # BigCodeBench
         row = row | {"prompt": row["complete_prompt"]}
+    if row.get("task_id") is None and "name" in row:  # MultiPL-E
+        row = row | {"task_id": row["name"]}
+    if row.get("stops") is None and "stop_tokens" in row:
+        row = row | {"stops": row["stop_tokens"]}
+    if row.get("test") is None and isinstance(row.get("tests"), str):
+        row = row | {"test": row["tests"]}
     if "prompt" not in row:
         columns = ", ".join(list(row)[:12])
         raise CodexlabError(f"{place}: these columns are of no known form: {columns} (the key 'prompt' is missing).")

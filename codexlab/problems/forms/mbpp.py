@@ -17,18 +17,6 @@ from codexlab.problems.problem import PAPER_STOPS, Problem, as_docstring, split_
 STOPS = ("\nclass", "\nassert", '\n"""', "\nprint", "\nif", "\n```")
 AS_FUNCTION = {"prompt_form": "function"}  # added to a row, it asks for that form
 _LAST_ID_OF_SPLIT = {"prompt": 10, "test": 510, "validation": 600}
-# The tasks outside the test split on which MBPP+ scores.
-# fmt: off
-ALSO_IN_MBPP_PLUS = frozenset({
-    2, 3, 4, 6, 7, 8, 9, 554, 555, 556, 557, 558, 559, 560, 562, 563, 564, 565, 566, 567, 568, 569, 572, 573, 576, 577,
-    578, 579, 580, 581, 583, 585, 586, 587, 588, 589, 590, 591, 592, 593, 594, 596, 597, 598, 599, 600, 602, 603, 604,
-    605, 606, 607, 608, 610, 611, 612, 614, 615, 616, 618, 619, 620, 622, 623, 624, 626, 628, 629, 630, 631, 632, 633,
-    635, 637, 638, 639, 641, 643, 644, 720, 721, 722, 723, 724, 725, 726, 728, 730, 731, 732, 733, 734, 735, 736, 737,
-    739, 740, 741, 742, 743, 744, 745, 748, 749, 750, 751, 752, 753, 754, 755, 757, 758, 759, 760, 762, 763, 764, 765,
-    766, 767, 769, 770, 771, 772, 773, 775, 777, 778, 780, 781, 782, 784, 785, 786, 787, 788, 790, 791, 792, 793, 794,
-    796, 797, 798, 799, 800, 801, 803, 804, 805, 806, 807, 808, 809,
-})
-# fmt: on
 
 
 def mbpp_number(task_id: str) -> int | None:
@@ -80,9 +68,12 @@ def mbpp_problem(row: Row, place: str) -> Problem:
 
 
 def mbpp_function_problem(row: Row, place: str) -> Problem:
-    problem = mbpp_problem(row, place)
+    return after_signature(mbpp_problem(row, place), _docstring(row, place), place)
+
+
+def after_signature(problem: Problem, statement: str, place: str) -> Problem:
     name = problem.entry_point
-    made = as_function(problem.canonical_solution, name, _docstring(row, place), "", problem.test)
+    made = as_function(problem.canonical_solution, name, statement, "", problem.test)
     if made is None:
         raise CodexlabError(f"{place}: 'code' is not valid Python 3, so it gives no signature for {name}.")
     prompt, body = made

@@ -12,7 +12,15 @@ from codexlab.io.json_limits import long_integers
 from codexlab.io.jsonl import Row, list_field, task_id_field, text_field
 from codexlab.problems.candidate import Candidate, Dropped
 from codexlab.problems.forms.conversion import ImportOptions, function_candidate
-from codexlab.problems.forms.mbpp import STOPS, is_mbpp, is_mbpp_test, mbpp_number, mbpp_problem
+from codexlab.problems.forms.mbpp import (
+    AS_FUNCTION,
+    STOPS,
+    after_signature,
+    is_mbpp,
+    is_mbpp_test,
+    mbpp_number,
+    mbpp_problem,
+)
 from codexlab.problems.problem import Problem, parse_quietly
 
 _TIME_FACTOR = 20  # it has some 100 tests a problem, and a few of them are large
@@ -65,6 +73,8 @@ def is_mbpp_plus_test(row: Row, place: str, options: ImportOptions) -> bool:
 
 def mbpp_plus_problem(row: Row, place: str) -> Problem:
     problem = _native_problem(row, place) if "plus_input" in row else _problem_in_mbpp_form(row, place)
+    if AS_FUNCTION.items() <= row.items():
+        problem = after_signature(problem, problem.prompt.strip().strip('"'), place)
     return dataclasses.replace(problem, source="MBPP+", license="Apache-2.0", subset="", time_factor=_TIME_FACTOR)
 
 

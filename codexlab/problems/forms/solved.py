@@ -32,8 +32,8 @@ def solved_problem(row: Row, place: str) -> Problem:
     solution = "\n".join(re.findall(r"(?ms)^```python\n(.*?)^```", solution)[:1]) or solution
     test = _tests(row, place)
     name = str(row.get("entry_point") or _tested_function(solution, test))
-    require(name.isidentifier(), f"{place}: the tests call no function that the solution defines.")
-    signature = re.findall(rf"(?m)^def +{name}\(.*", solution)[:1] or [f"def {name}"]
+    require(name.isidentifier(), f"{place}: the tests use no function or class that the solution defines.")
+    signature = re.findall(rf"(?m)^(?:def +{name}\(|class +{name}\b).*", solution)[:1] or [f"def {name}"]
     prompt = as_docstring(f"{_statement(row, place, name)}\n\nDefine: {signature[0]}")
     return Problem(_task_id(row, place), prompt, solution.rstrip() + "\n", test, name, stops=STOPS)
 
@@ -74,8 +74,11 @@ def _tests(row: Row, place: str) -> str:
 
 
 def _tested_function(solution: str, test: str) -> str:
-    """The one that the tests call most."""
+    """The one that the tests call most; if they call none, the longest of the classes that they name."""
     defined = re.findall(r"(?m)^def +(\w+)", solution)
     calls = {name: len(re.findall(rf"\b{name}\(", test)) for name in reversed(defined)}
     most = max(calls, key=calls.__getitem__, default="")
-    return most if calls.get(most) or "candidate" in test else ""
+    if calls.get(most) or (most and "candidate" in test):
+        return most
+    classes = {found[1]: len(found[0]) for found in re.finditer(r"(?m)^class +(\w+).*(?:\n(?![^\s#]).*)*", solution)}
+    return max((name for name in classes if re.search(rf"\b{name}\b", test)), key=classes.__getitem__, default="")

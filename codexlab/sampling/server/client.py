@@ -16,6 +16,7 @@ from codexlab.io.json_limits import parse_json
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import warn
 from codexlab.sampling.config import SamplingConfig
+from codexlab.sampling.server import ollama
 from codexlab.sampling.server.replies import Reply, read_replies
 from codexlab.settings.checks import MOST_WORKERS
 
@@ -60,6 +61,25 @@ class Client:
         self._longest_wait = config.request_seconds
         self._announced_until = 0.0
         self._closed = threading.Event()
+        self._is_ollama = False
+        self._ollama_context: int | None = None
+
+    def speak_ollama(self, context: int | None = None) -> None:
+        """From now on, completions go through its own API."""
+        self._is_ollama = True
+        self._ollama_context = context
+
+    def ask_ollama(self, path: str, body: Row) -> Row:
+        return self._retrying(lambda: self._call("POST", self._ollama_url(path), body), self._retries)
+
+    def _ollama_url(self, path: str) -> str:
+        return f"{self.url.removesuffix('/v1')}/api/{path}"
+
+    def _completion(self, body: Row) -> Row:
+        if self._is_ollama:
+            path, request = ollama.native_request(body, self._ollama_context)
+            return ollama.as_completion(self._call("POST", self._ollama_url(path), request))
+        return self._call("POST", f"{self.url}/{'chat/completions' if 'messages' in body else 'completions'}", body)
 
     def close(self) -> None:
         """No thread sends another request."""
@@ -67,7 +87,7 @@ class Client:
 
     def served_models(self) -> list[Row]:
         try:
-            listed = self._retrying(lambda: self._call("GET", "models", None), self._retries).get("data")
+            listed = self._retrying(lambda: self._call("GET", f"{self.url}/models", None), self._retries).get("data")
         except Refused as refusal:
             if refusal.status in (404, 405):
                 return []
@@ -76,9 +96,7 @@ class Client:
 
     def complete(self, body: Row, retries: int | None = None) -> list[Reply]:
         def attempt() -> list[Reply]:
-            replies = read_replies(
-                self._call("POST", "chat/completions" if "messages" in body else "completions", body)
-            )
+            replies = read_replies(self._completion(body))
             for reply in replies:
                 if reply.finish_reason in ("abort", "error"):
                     cause = f"{self.url} broke a sample off, with finish_reason '{reply.finish_reason}'"
@@ -112,8 +130,7 @@ class Client:
             warn(f"waiting {seconds:,.0f} seconds to try again: {fault.error}")
         self._closed.wait(seconds)
 
-    def _call(self, method: str, path: str, body: Row | None) -> Row:
-        url = f"{self.url}/{path}"
+    def _call(self, method: str, url: str, body: Row | None) -> Row:
         try:
             response = self._pool.request(method, url, json=body)
         except urllib3.exceptions.HTTPError as cause:

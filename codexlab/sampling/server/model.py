@@ -1,14 +1,20 @@
 """Finding out, before any work, what a server serves and which requests it takes."""
 
 import contextlib
+import dataclasses
 from pathlib import Path
 
 from codexlab.io.errors import CodexlabError, require
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import warn
+from codexlab.io.secrets import without_url_secrets
 from codexlab.outputs.fingerprints import digest, pretrained_digest
+from codexlab.outputs.manifest import read_manifest
 from codexlab.sampling.config import SamplingConfig, temperatures
+from codexlab.sampling.habits import Habits, habits_of, is_named_as_base, is_named_for_chat
+from codexlab.sampling.server import ollama
 from codexlab.sampling.server.client import Client, Refused
+from codexlab.sampling.server.identity import Identity
 from codexlab.sampling.server.replies import Reply
 from codexlab.sampling.server.sampler import ServerSampler, Traits, prompt_field
 from codexlab.tokenizer.codec import Codec
@@ -26,11 +32,7 @@ _DIALECTS: list[Row] = [
 ]
 _PROBE = "def probe():\n    return"
 _KINDS = ("vllm", "sglang", "llamacpp")  # each names itself as its models' owner
-_OLLAMA = (
-    "Ollama ignores what is asked of top_k (40) and repeat_penalty (1.1), and wraps each prompt in the model's "
-    "template. Serve a Modelfile with PARAMETER top_k 0, PARAMETER repeat_penalty 1 and, without --chat, "
-    "TEMPLATE {{ .Prompt }}."
-)
+_TOKENS_TO_SHOW_REASONING = 8
 _TEMPERED = (
     "this server's log-probabilities are taken after the temperature, so they are stored as null. For SGLang, start "
     "it with SGLANG_RETURN_ORIGINAL_LOGPROB=1."
@@ -42,43 +44,88 @@ class ServedModel:
         self._name = name
         self._client = Client(config)
         listed = self._client.served_models()
-        self._fields, reply = self._fullest_request(listed, config.chat)
+        served = _entry_of(name, listed)
+        self._served = {key: served.get(key) for key in ("id", "root", "meta")}
+        kind = _kind(listed)
+        shown = self._use_ollamas_own_api(config) if kind == "ollama" else {}
+        self.habits = self._habits(config, shown)
+        is_chat = (self.habits.is_chat or bool(config.chat_template_kwargs)) if config.chat is None else config.chat
+        self._fields, reply = self._fullest_request(listed, is_chat)
+        if reply.system_fingerprint == "fp_ollama":  # a model of a user's namespace, which its listing does not tell
+            kind = "ollama"
+            shown = self._use_ollamas_own_api(config)
         if config.chat_template_kwargs:
             self._fields["chat_template_kwargs"] = config.chat_template_kwargs
-        served = next((each for each in listed if name in (each.get("id"), *(each.get("aliases") or ()))), None)
-        if served is None and len(listed) == 1:
-            (served,) = listed
-            warn(f"the server calls its one model {served.get('id')!r}; it is taken to be '{name}'")
-        self._served = {key: (served or {}).get(key) for key in ("id", "root", "meta")}
-        kind = _kind(listed, reply)
-        if kind == "ollama":
-            warn(_OLLAMA)
-        self._has_chat_template = config.chat
-        self._codec = None if config.chat else self._matching_codec(config.tokenizer)
+        if is_chat and config.max_new_tokens is None and not self.habits.reasons:
+            self.habits = dataclasses.replace(self.habits, reasons=self._shows_reasoning())
+        self._codec = None if is_chat else self._matching_codec(config.tokenizer, kind)
         if self._codec:
             self._stop_at_separators(self._codec)
-        context = (served or {}).get("max_model_len")
-        tempers = bool(set(temperatures(config)) - {0, 1}) and self._tempers_logprobs(kind, config.chat)
+        context = served.get("max_model_len") or ollama.longest_context(shown)
+        tempers = bool(set(temperatures(config)) - {0, 1}) and self._tempers_logprobs(kind, is_chat)
         if tempers:
             warn(_TEMPERED)
         self._traits = Traits(kind, self._fields, self._codec, context if isinstance(context, int) else None, tempers)
         weights = pretrained_digest(locate_pretrained(name)) if Path(name).is_dir() else name
-        self.fingerprint = digest([weights, self._served, self._codec and self._codec.specification()])
+        listing = digest([weights, self._served, self._codec and self._codec.specification()])
+        self._identity = Identity.probed(self._client, self._fields, is_chat, listing)
+        self.fingerprint = self._identity.fingerprint()
+
+    def is_same(self, fingerprint: str | None, folder: Path, exactly: bool) -> bool:
+        if fingerprint != self._identity.listing:
+            return self._identity.is_same(fingerprint or "", exactly)
+        # Up to 80d1f2b the listing was all that was stored, beside a finished folder's URL.
+        sampling = (read_manifest(folder) or {}).get("counts", {}).get("sampling", {})
+        is_same_url = without_url_secrets(sampling.get("server", self._client.url)) == without_url_secrets(
+            self._client.url
+        )
+        return is_same_url and not exactly and self._traits.kind != "ollama"
 
     def protocol(self, config: SamplingConfig) -> Row:
         return {
             "model": self._name,
             "precision": "the server's",
-            "server": self._client.url,
+            "server": without_url_secrets(self._client.url),
             "server_kind": self._traits.kind,
             "served_model": self._served["id"],
             "samples_per_request": config.samples_per_request,
             "prompts": "messages" if config.chat else "token ids" if self._codec else "text",
-            "has_chat_template": self._has_chat_template,
+            **self.habits.protocol(),
         }
 
     def sampler(self, config: SamplingConfig) -> ServerSampler:
         return ServerSampler(self._traits, config)
+
+    def _use_ollamas_own_api(self, config: SamplingConfig) -> Row:
+        """Return what it shows of the model."""
+        unknown = set(config.chat_template_kwargs or ()) - {"enable_thinking"}
+        require(not unknown, f"Of chat_template_kwargs, Ollama takes only enable_thinking, not {', '.join(unknown)}.")
+        self._client.speak_ollama()
+        try:
+            return self._client.ask_ollama("show", {"model": self._name})
+        except CodexlabError as error:
+            raise CodexlabError(
+                "This is Ollama, which applies a top-k and a repeat penalty unless its own API is used, and that "
+                f"does not answer: {error}"
+            ) from None
+
+    def _habits(self, config: SamplingConfig, shown: Row) -> Habits:
+        """From the model's files if they can be found; else from its name, and from Ollama's template."""
+        for name in dict.fromkeys(filter(None, [config.tokenizer, self._served["root"], self._name])):
+            with contextlib.suppress(CodexlabError):
+                # A server has its own template, which may know arguments that this one does not.
+                habits = habits_of(name, dataclasses.replace(config, chat_template_kwargs=None))
+                is_told_not_to = (config.chat_template_kwargs or {}).get("enable_thinking") is False
+                return (
+                    dataclasses.replace(habits, reasons=False, starts_in_reasoning=False) if is_told_not_to else habits
+                )
+        has_turns = ".Messages" in str(shown.get("template")) or "RENDERER" in str(shown.get("modelfile"))
+        return Habits(is_chat=is_named_for_chat(self._name) or (has_turns and not is_named_as_base(self._name)))
+
+    def _shows_reasoning(self) -> bool:
+        body = {**self._fields, **prompt_field(_PROBE, True), "max_tokens": _TOKENS_TO_SHOW_REASONING, "temperature": 0}
+        reply = self._client.complete(body)[0]
+        return reply.has_reasoning or "<think" in reply.text
 
     def _fullest_request(self, listed: list[Row], is_chat: bool) -> tuple[Row, Reply]:
         """The fields that every request carries, as many as this server accepts, and its reply to them."""
@@ -121,8 +168,11 @@ class ServedModel:
                 return abs(logprobs[0] - logprobs[1]) > 0.2  # beyond rounding in half precision
         return kind == "sglang"
 
-    def _matching_codec(self, tokenizer: str | None) -> Codec | None:
+    def _matching_codec(self, tokenizer: str | None, kind: str | None) -> Codec | None:
         """The tokenizer, if the server has the same one and lets it end each prompt as local sampling does."""
+        if kind == "ollama":
+            require(not tokenizer, "Cannot use --tokenizer: Ollama takes no token ids. Leave it out.")
+            return None
         try:
             codec = Codec(load_tokenizer(tokenizer or self._name))
         except CodexlabError:
@@ -130,7 +180,6 @@ class ServedModel:
                 raise
             fault = f"no tokenizer was found for '{self._name}' (see --tokenizer)"
         else:
-            self._has_chat_template = bool(codec.tokenizer.chat_template)
             if self._writes_on_demand(codec):
                 return codec
             fault = f"the server takes no token ids or logit_bias, or '{tokenizer or self._name}' is not its tokenizer"
@@ -154,8 +203,18 @@ class ServedModel:
             return False
 
 
-def _kind(listed: list[Row], reply: Reply) -> str | None:
+def _entry_of(name: str, listed: list[Row]) -> Row:
+    """Some servers answer to any name, with whatever they have loaded."""
+    for entry in listed:
+        if {name, f"{name}:latest"} & {entry.get("id"), *(entry.get("aliases") or ())}:
+            return entry
+    names = ", ".join(repr(entry.get("id")) for entry in listed[:10])
+    require(not listed, f"The server has no model '{name}'. It serves: {names}. Give its tokenizer as --tokenizer.")
+    return {}
+
+
+def _kind(listed: list[Row]) -> str | None:
     owners = [each.get("owned_by") for each in listed]
-    if reply.system_fingerprint == "fp_ollama" or "library" in owners:  # Ollama's namespace
+    if "library" in owners:  # Ollama's namespace
         return "ollama"
     return next((kind for kind in _KINDS if kind in owners), None)

@@ -5,6 +5,7 @@ from typing import Any
 
 from codexlab.io.errors import CodexlabError
 from codexlab.io.jsonl import Row
+from codexlab.tokenizer.messages import REASONING_KEYS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Reply:
     stop: object  # the stop string, or None for the end of text; `...` if the server does not say
     prompt_tokens: int = 0
     system_fingerprint: object = None
+    has_reasoning: bool = False  # which the server has taken out of the text
 
 
 def read_replies(body: Row) -> list[Reply]:
@@ -47,6 +49,7 @@ def _reply(choice: Row, body: Row, is_alone: bool) -> Reply:
         None if isinstance(stop, int) else stop,
         _count(usage.get("prompt_tokens")),
         body.get("system_fingerprint"),
+        any(map(choice.get("message", {}).get, REASONING_KEYS)),
     )
 
 

@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 import random
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.pool import AsyncResult, ThreadPool
 
@@ -22,6 +23,7 @@ from codexlab.tokenizer.codec import UNMISTAKABLE_SEPARATOR, Codec
 _MOST_STOPS = 4  # OpenAI's limit; the others are found here
 _MOST_BIASED_TOKENS = 1024  # vLLM's limit
 _QUEUED_FOR_EACH_THREAD = 8
+_OLLAMA_PROMPT_TOKENS = 4096  # it sets memory aside for the whole context that is asked for
 # llama.cpp and Ollama run a few at once, and the rest would time out in their queue.
 _SAMPLES_IN_FLIGHT = {"vllm": 512, "sglang": 512, "llamacpp": 64, "ollama": 64, None: 256}
 _TOO_LONG = re.compile(r"context (length|size|window)|max(imum)?.model.len|too long", re.IGNORECASE)
@@ -53,6 +55,8 @@ class ServerSampler:
     def __init__(self, traits: Traits, config: SamplingConfig) -> None:
         (self._temperature,) = temperatures(config)
         self._client = Client(config)
+        if traits.kind == "ollama":
+            self._client.speak_ollama(min(config.new_tokens + _OLLAMA_PROMPT_TOKENS, traits.context or sys.maxsize))
         self._traits = traits
         self._codec = traits.codec
         self._config = config
@@ -134,10 +138,12 @@ class ServerSampler:
         return openings
 
     def _continue(self, opening: _Opening, stops: Sequence[str], generator: random.Random) -> list[Reply]:
-        budget = self._config.max_new_tokens - len(opening.tokens)
+        budget = self._config.new_tokens - len(opening.tokens)
         if budget <= 0:
             return [Reply("", [], 0, "length", None)] * opening.samples
-        body = prompt_field(opening.prompt, self._config.chat) | ({"stop": list(stops[:_MOST_STOPS])} if stops else {})
+        body = prompt_field(opening.prompt, bool(self._config.chat)) | (
+            {"stop": list(stops[:_MOST_STOPS])} if stops else {}
+        )
         budgets: list[int | None] = [budget]
         while True:
             tried = budgets.pop(0)

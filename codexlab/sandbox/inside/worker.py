@@ -50,7 +50,7 @@ class Worker:
         self.requests: metadata.Requests | None = None
         if self.is_confined:
             self.identity = Identity(settings["number"])
-            # Under bubblewrap the host's files are read-only, but its devices are not, and their owner could close them.
+            # Under bubblewrap the host's files are read-only. Its devices are not, and their owner could close them.
             owns_devices = os.stat(os.devnull).st_uid == (self.identity.spare_id or os.getuid())
             self.sets_metadata = isolation == "gvisor" or (isolation == "bubblewrap" and not owns_devices)
             self.filter = seccomp.build(unix_sockets=has_namespaces, sets_metadata=self.sets_metadata)

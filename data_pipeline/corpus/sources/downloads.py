@@ -26,7 +26,7 @@ from codexlab.data_pipeline.corpus.sources.retries import TransientError, is_tra
 from codexlab.io.errors import CodexlabError, require
 from codexlab.io.files import remove
 from codexlab.io.scratch import scratch_folder
-from codexlab.io.secrets import with_login_escaped
+from codexlab.io.secrets import with_login_escaped, without_url_secrets
 
 logging.getLogger("unearth").setLevel(logging.ERROR)  # it warns of each index that lacks a project
 
@@ -67,8 +67,9 @@ def url_stamp(url: str) -> str:
 
 
 def url_part(url: str, reading: Reading) -> Part:
-    name = Link(with_login_escaped(url)).redacted.partition("?")[0]
-    stamp = f"{name} {url_stamp(url)}"
+    location = Link(with_login_escaped(url)).redacted.partition("?")[0]
+    name = without_url_secrets(location)
+    stamp = f"{location} {url_stamp(url)}"
     return Part(
         name, stamp, reading.part_bytes // 4, functools.partial(_read, url, ARCHIVE_SUFFIX.sub("", name), reading)
     )

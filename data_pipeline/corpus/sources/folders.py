@@ -6,10 +6,10 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from codexlab.data_pipeline.corpus.licenses import LICENSE_BYTES, identify, is_license_file
 from codexlab.data_pipeline.corpus.sources.documents import Document, Part, Reading, decoded, storable
 from codexlab.data_pipeline.corpus.sources.stamps import Stamper
 from codexlab.outputs.fingerprints import digest
+from codexlab.screening.licenses import LICENSE_BYTES, identify, is_license_file
 
 _PROJECT_MARKS = (".git", "pyproject.toml", "setup.py", "setup.cfg")
 _SMALLEST_FILE = 1024  # what opening a file costs, in bytes of work

@@ -14,7 +14,7 @@ from codexlab.data_pipeline.corpus.sources.retries import TransientError, tells_
 from codexlab.data_pipeline.corpus.sources.trees import Member, tree_documents
 from codexlab.io.errors import CodexlabError, require, tells_of_full_disk
 from codexlab.io.scratch import scratch_folder
-from codexlab.io.secrets import with_login_escaped, without_url_secrets
+from codexlab.io.secrets import with_login_escaped, without_login_or_query, without_url_secrets
 
 _LONGEST_SECONDS = 3600
 
@@ -39,9 +39,10 @@ def commit_of(url: str, ref: str) -> str:
 
 def git_part(source: str, reading: Reading) -> Part:
     url, ref = url_and_ref(source)
-    repo = without_url_secrets(url).rstrip("/").removesuffix(".git")
-    commit = commit_of(url, ref)
-    return Part(repo, f"{repo} {commit}", reading.part_bytes // 4, functools.partial(_read, url, ref, repo, reading))
+    location = without_login_or_query(url).rstrip("/").removesuffix(".git")
+    repo = without_url_secrets(location)
+    stamp = f"{location} {commit_of(url, ref)}"
+    return Part(repo, stamp, reading.part_bytes // 4, functools.partial(_read, url, ref, repo, reading))
 
 
 def _environment() -> dict[str, str]:

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 
-from codexlab.data_pipeline.corpus.licenses import LICENSE_BYTES, identify, is_license_file
 from codexlab.data_pipeline.corpus.sources.documents import Document, Reading, decoded, is_python, storable
 from codexlab.io.errors import CodexlabError
+from codexlab.screening.licenses import LICENSE_BYTES, identify, is_license_file
 
 
 @dataclasses.dataclass(frozen=True)

@@ -18,6 +18,7 @@ from codexlab.io.jsonl import Row
 from codexlab.problems.candidate import Unsuitable
 from codexlab.problems.functions import Definition as AnyFunction
 from codexlab.problems.functions import opening_line
+from codexlab.screening.licenses import all_of, license_rejection
 
 _NOT_THEIR_OWN = {"overload", "setter", "deleter"}  # what these mark shares another function's name
 
@@ -35,6 +36,7 @@ class Draft:
     builders: list[str]
     docstrings: dict[str, str]
     stored: dict[str, str] | None  # for a plain constructor, the known types of its parameters
+    license: str  # of all the code in it
 
     @classmethod
     def from_fields(cls, fields: Row) -> "Draft":
@@ -50,8 +52,7 @@ def draft_rows(codebase: Codebase, config: MineConfig, mines: bool) -> Iterator[
     for name, file in codebase.recordings.files.items():
         if not ((file.in_project and mines) or name in modules):
             continue
-        source, licence = codebase.origin_of(file)
-        labels = {"source": source, "license": licence, "is_own": file.in_project, "split": codebase.split}
+        labels = {"source": codebase.origin_of(file)[0], "is_own": file.in_project, "split": codebase.split}
         try:
             module = drafter.names.module(name)
         except Unsuitable as unsuitable:
@@ -59,7 +60,7 @@ def draft_rows(codebase: Codebase, config: MineConfig, mines: bool) -> Iterator[
             continue
         for qualified, (top, function) in _functions(module, codebase).items():
             if (file.in_project and mines) or (name, qualified) in called:
-                yield labels | {"function": f"{name}.{qualified}"} | drafter.row(top, function, qualified, licence)
+                yield labels | {"function": f"{name}.{qualified}"} | drafter.row(top, function, qualified)
 
 
 def _functions(module: Module, codebase: Codebase) -> dict[str, tuple[Definition, AnyFunction]]:
@@ -87,10 +88,13 @@ class _Drafter:
         self.names = Names(codebase.recordings.files)
         self._known = KnownCalls(codebase.recordings, self.names)
         self._config = config
+        self._codebase = codebase
+        self._licenses: dict[str, str] = {}  # by module
 
-    def row(self, top: Definition, function: AnyFunction, name: str, licence: str) -> Row:
+    def row(self, top: Definition, function: AnyFunction, name: str) -> Row:
         try:
-            drafts = self._drafts(top, screened(function, name, licence, self._config), name)
+            self._allowed_license([top.module])
+            drafts = self._drafts(top, screened(function, name, self._config), name)
         except Unsuitable as unsuitable:
             return {"unsuitable": unsuitable.args}
         except Exception as error:  # however odd one function's text is, it must not end the run
@@ -149,4 +153,13 @@ class _Drafter:
             builders=builders,
             docstrings={key: text for key, text in header.docstrings().items() if key != name},
             stored=header.constructor.hints() if header.constructor else None,
+            license=self._allowed_license(header.modules()),
         )
+
+    def _allowed_license(self, modules: list[Module]) -> str:
+        for file in (module.file for module in modules if module.file.module not in self._licenses):
+            self._licenses[file.module] = self._codebase.license_of(file)
+        licence = all_of(self._licenses[module.file.module] for module in modules)
+        if self._config.licenses and license_rejection("", licence, self._config.licenses):
+            raise Unsuitable("license", licence)
+        return licence

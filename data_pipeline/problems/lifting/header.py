@@ -99,6 +99,11 @@ class Header:
             found |= {f"{self._has.names[owner]}.{each.name}": ast.get_docstring(each) or "" for each in methods}
         return {name: text for name, text in found.items() if text}
 
+    def modules(self) -> list[Module]:
+        """Those that it has taken code from, the function's own first."""
+        definitions = (meaning for meaning in self._has.meanings.values() if isinstance(meaning, Definition))
+        return list(dict.fromkeys(definition.module for definition in definitions))
+
     def program(self) -> str:
         has = self._has
         imports = [(each.module, each.name, name) for name, each in has.meanings.items() if type(each) is Standard]

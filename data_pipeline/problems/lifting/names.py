@@ -37,9 +37,12 @@ class Module:
         self.postpones_annotations = any(getattr(each, "module", "") == "__future__" for each in self.body)
         self.pieces: dict[object, typing.Any] = {}  # what has been worked out about its statements
         self.bindings: dict[str, list[ast.stmt]] = {}
-        for statement in _unnested(self.body):
-            for name in dict.fromkeys(() if is_overload(statement) else bound_names(statement)):
-                self.bindings.setdefault(name, []).append(statement)
+        try:
+            for statement in _unnested(self.body):
+                for name in dict.fromkeys(() if is_overload(statement) else bound_names(statement)):
+                    self.bindings.setdefault(name, []).append(statement)
+        except RecursionError:
+            raise Unsuitable("unreadable_source", f"{file.module}: it is nested too deeply") from None
 
     def defined_at(self, name: str, line: int) -> ast.stmt | None:
         found = [each for each in self.bindings.get(name, []) if isinstance(each, _DEFINITIONS)]
@@ -236,14 +239,16 @@ def _unnested(statements: list[ast.stmt]) -> Iterator[ast.stmt]:
 
 def bound_names(node: ast.AST) -> Iterator[str]:
     """The module-level names that a statement binds or changes."""
-    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-        yield node.name
-    elif isinstance(node, ast.alias):
-        yield node.asname or node.name.partition(".")[0]
-    elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-        yield node.id
-    elif (changed := changed_name(node)) and not isinstance(node, ast.Attribute):
-        yield changed
-    elif not isinstance(node, ast.comprehension | ast.Lambda):
-        for child in ast.iter_child_nodes(node):
-            yield from bound_names(child)
+    waiting = [node]  # with no recursion: a sum of a thousand terms is a tree of that depth
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            yield node.name
+        elif isinstance(node, ast.alias):
+            yield node.asname or node.name.partition(".")[0]
+        elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            yield node.id
+        elif (changed := changed_name(node)) and not isinstance(node, ast.Attribute):
+            yield changed
+        elif not isinstance(node, ast.comprehension | ast.Lambda):
+            waiting += reversed(list(ast.iter_child_nodes(node)))

@@ -3,7 +3,6 @@
 import ast
 import re
 
-from codexlab.data_pipeline.corpus.licenses import license_rejection
 from codexlab.data_pipeline.problems.config import MineConfig
 from codexlab.data_pipeline.problems.lifting.classes import is_abstract, is_special
 from codexlab.data_pipeline.problems.strengthening.fairness import describes, require_enough_words
@@ -14,10 +13,8 @@ from codexlab.problems.functions import Definition
 _UNFAIR = re.compile(r"__(init\w*|new|post_init|repr|hash|del|exit|enter|\w*state|reduce\w*|\w*attr\w*|getnew\w+)__")
 
 
-def screened(function: Definition, name: str, licence: str, config: MineConfig) -> ast.FunctionDef:
+def screened(function: Definition, name: str, config: MineConfig) -> ast.FunctionDef:
     docstring = ast.get_docstring(function)
-    if config.licenses and license_rejection("", licence, config.licenses):
-        raise Unsuitable("license", licence)
     for part in name.split("."):
         if part.startswith("_") and (not is_special(part) or _UNFAIR.fullmatch(part)):
             raise Unsuitable("private", part)

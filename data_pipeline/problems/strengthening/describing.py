@@ -22,17 +22,18 @@ class Describer:
     def __init__(self, model: str, config: MineConfig) -> None:
         served: Row = {"server": config.server, "tokenizer": config.tokenizer}
         self._config = DescribeConfig(n=4, temperature=0.6, max_new_tokens=128, **served)
-        self._source = open_model(model, self._config)
-        self.fingerprint = self._source.fingerprint
+        self.source = open_model(model, self._config)
         self.name = Path(model).resolve().name if Path(model).exists() else model  # a path would tell of the host
 
     def docstrings(self, problems: Sequence[Problem], work: Path) -> Iterator[tuple[str, str]]:
         """By task id, the likeliest that describes the function and does not copy it."""
         prompts = list(map(docstring_request, problems))
         bodies = {each.task_id: each.canonical_solution for each in problems}
-        folder = task_folder(work, "describe", self.fingerprint, [[each.task_id, each.prompt] for each in prompts])
+        folder = task_folder(
+            work, "describe", self.source.fingerprint, [[each.task_id, each.prompt] for each in prompts]
+        )
         folder.mkdir(exist_ok=True)
-        write_samples(self._source, prompts, self._config, folder)
+        write_samples(self.source, prompts, self._config, folder)
         for task_id, rows in itertools.groupby(
             (row for _, row in read_jsonl(folder / SAMPLES)), lambda row: row["task_id"]
         ):

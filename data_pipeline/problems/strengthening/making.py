@@ -40,26 +40,28 @@ def _make(row: Row, config: MineConfig, sandbox: Sandbox) -> Candidate | Dropped
     failures = []
     for draft in map(Draft.from_fields, row["drafts"]):
         try:
-            problem = trials.measured(_problem(row, draft, config, sandbox), sandbox)
+            problem, examples_test = _problem(row, draft, config, sandbox)
+            problem = trials.measured(problem, sandbox)
         except Unsuitable as unsuitable:
             failures.append(unsuitable.args)
         except (SyntaxError, ValueError, LookupError, TypeError, RecursionError) as error:  # no reply is trusted
             failures.append(("unusual_layout", f"{type(error).__name__}: {error}"[:200]))
         else:
-            return _if_strong(problem, config)
+            return _if_strong(problem, examples_test, config)
     reason, detail = failures[0]
     return Dropped(row["task_id"], reason, detail, row["source"])
 
 
-def _if_strong(problem: Problem, config: MineConfig) -> Candidate | Dropped:
+def _if_strong(problem: Problem, examples_test: str, config: MineConfig) -> Candidate | Dropped:
     if (coverage := problem.coverage or 0) < config.min_coverage:
         return Dropped.of(problem, "low_coverage", f"its tests run {coverage:.0%} of its statements")
     if (score := problem.mutation_score or 0) < config.min_mutation_score:
         return Dropped.of(problem, "low_mutation_score", f"its tests catch {score:.0%} of {problem.mutants} faults")
-    return Candidate(problem, project=problem.source.partition(" ")[0])
+    return Candidate(problem, examples_test=examples_test)
 
 
-def _problem(row: Row, draft: Draft, config: MineConfig, sandbox: Sandbox) -> Problem:
+def _problem(row: Row, draft: Draft, config: MineConfig, sandbox: Sandbox) -> tuple[Problem, str]:
+    """With the examples that were added to its docstring, as a test."""
     entry_point = draft.name.partition(".")[0]
     if trials.uses_numpy(draft.lifted.program) and not config.numpy:
         raise Unsuitable("needs_other_modules", "numpy")
@@ -76,8 +78,7 @@ def _problem(row: Row, draft: Draft, config: MineConfig, sandbox: Sandbox) -> Pr
     choosing.require_reach(cases, fair, lines - refusing_lines(function), facts)
     tests = choosing.choose_tests(fair, examples, config)
 
-    statements = [line for each in tests for line in each.statements(entry_point)]
-    test = render_check(statements, defined=re.findall(r"(?m)^class (\w+)", draft.lifted.program))
+    test = _as_test(tests, entry_point, draft)
     shown = "\n".join(line for each in examples for line in [*each.setup, each.call, each.result])
     ran = {member for each in [*tests, *examples] for member in each.members}
     lifted = trimmed(with_examples(draft.lifted, docstring, examples), test + shown, ran, config.max_prompt_characters)
@@ -85,14 +86,14 @@ def _problem(row: Row, draft: Draft, config: MineConfig, sandbox: Sandbox) -> Pr
 
     signature, docstring = split_prompt(lifted.prompt, entry_point, is_method=bool(lifted.margin))
     is_generator = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in ast.walk(function))
-    return Problem(
+    problem = Problem(
         task_id=row["task_id"],
         prompt=lifted.prompt,
         canonical_solution=lifted.body,
         test=test,
         entry_point=entry_point,
         source=row["source"],
-        license=row["license"],
+        license=draft.license,
         signature=signature,
         docstring=docstring,
         stops=lifted.stops,
@@ -103,6 +104,12 @@ def _problem(row: Row, draft: Draft, config: MineConfig, sandbox: Sandbox) -> Pr
         added_examples=len(examples),
         requires=("numpy",) if trials.uses_numpy(lifted.program + test) else (),
     )
+    return problem, _as_test(examples, entry_point, draft) if examples else ""
+
+
+def _as_test(cases: list[Case], entry_point: str, draft: Draft) -> str:
+    statements = [line for case in cases for line in case.statements(entry_point)]
+    return render_check(statements, defined=re.findall(r"(?m)^class (\w+)", draft.lifted.program))
 
 
 def _examples(cases: list[Case], facts: choosing.Facts, origin: str, draft: Draft, config: MineConfig) -> list[Case]:

@@ -13,6 +13,7 @@ from codexlab.problems.candidate import Unsuitable
 from codexlab.problems.problem import Problem
 from codexlab.sandbox.config import Limits
 from codexlab.sandbox.pool import Sandbox
+from codexlab.screening.screen import redacted_text
 
 _LIMITS = Limits(cpu_seconds=6, memory_mb=512)
 _SETUP = f"""{LOAD}
@@ -45,6 +46,9 @@ def explore(draft: Draft, docstring: str, config: MineConfig, sandbox: Sandbox) 
         failure = str(reply["failure"]) or "every input that was tried raises an exception"
         kind, _, detail = failure.partition(": ")
         raise Unsuitable(_REASONS[kind], detail) if kind in _REASONS else Unsuitable("no_valid_input", failure)
+    cases = [case for case in cases if redacted_text(case.example) == case.example]
+    if all(case.raises for case in cases):
+        raise Unsuitable("secret", "each of its calls holds what could be a key or a personal value")
     if not reply["is_repeatable"]:
         raise Unsuitable("not_deterministic", "the same call gave another answer when it was made again")
     return cases, set(reply["lines"])

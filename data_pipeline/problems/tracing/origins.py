@@ -12,8 +12,8 @@ from typing import Any
 from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
 from packaging.utils import canonicalize_name
 
-from codexlab.data_pipeline.corpus.licenses import identify, is_license_file
 from codexlab.data_pipeline.problems.tracing.declarations import Declarations, dig, lines
+from codexlab.screening.licenses import identify, is_license_file
 
 UNKNOWN = "unknown"
 Origin = tuple[str, str]  # "NAME VERSION" and the licence

@@ -11,12 +11,13 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from codexlab.data_pipeline.corpus.sources.retries import is_transient
-from codexlab.data_pipeline.problems.codebases import file_rows
+from codexlab.data_pipeline.problems.codebases import file_rows, folder_licenses
 from codexlab.data_pipeline.problems.config import MineConfig, TraceConfig
 from codexlab.data_pipeline.problems.projects import STDLIB, Project, installed_path
 from codexlab.data_pipeline.problems.tracing.declarations import Declarations
 from codexlab.data_pipeline.problems.tracing.environment import Environment
 from codexlab.data_pipeline.problems.tracing.origins import PYTHON, library_origins, project_origin
+from codexlab.data_pipeline.problems.tracing.privacy import RecordingScreen
 from codexlab.data_pipeline.problems.tracing.recordings import CALLS, SUMMARY, read_recordings
 from codexlab.data_pipeline.problems.tracing.suites import ONLY_DOCTESTS, UNITTEST, Command, doctest_command, find_suite
 from codexlab.data_pipeline.problems.tracing.suites import pytest_command as default_command
@@ -31,8 +32,9 @@ from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.version import VERSION
 from codexlab.sandbox.connection import Execution
 from codexlab.sandbox.launch import module_path
+from codexlab.screening.screen import redacted_text
 
-_FORM = 2  # of what is stored
+_FORM = 3  # of what is stored
 
 
 def recording_task(project: Project, config: MineConfig, folder: Path) -> Task:
@@ -78,7 +80,8 @@ def _store(project: Project, tracing: TraceConfig | None, folder: Path) -> None:
         except Exception as error:  # whatever a project's files hold, they must not end the others' run
             if isinstance(error, SandboxError) or is_disk_full(error):
                 raise
-            summary["notes"].append(without_secrets(first_line(error), project.location))
+            summary["notes"].append(first_line(error))
+            summary["notes"][:] = [redacted_text(without_secrets(note, project.location)) for note in summary["notes"]]
             if is_transient(error):
                 summary["unreached"].append(summary["notes"][-1])
     write_json(folder / SUMMARY, summary | {"seconds": round(time.monotonic() - began, 1)})
@@ -87,6 +90,9 @@ def _store(project: Project, tracing: TraceConfig | None, folder: Path) -> None:
 def _lines(project: Project, tracing: TraceConfig | None, scratch: Path, summary: Row) -> Iterator[str]:
     top = project.module.partition(".")[0]
     source = installed_path(top) if top else project.fetch(scratch)
+    screen = RecordingScreen(source, runs_tests=bool(tracing))
+    summary["file_digests"] = screen.file_digests
+    summary["folder_licenses"] = folder_licenses(source, project.module)
     libraries = {top}
     built = None
     path = module_path()
@@ -99,29 +105,37 @@ def _lines(project: Project, tracing: TraceConfig | None, scratch: Path, summary
             built = environment.built
             path = [str(environment.packages)]
             summary["dependencies"] = environment.versions()
-        yield from _record(environment, None if top else source, project.module, summary, libraries)
+        yield from _record(environment, None if top else source, project.module, summary, libraries, screen)
+        summary["calls_left_out"] = screen.calls_left_out
+        summary["notes"][:] = map(screen.redacted, summary["notes"])
     summary["libraries"] = library_origins(libraries, path)
     if not top:
         is_url = ":" in project.name
         name = PurePosixPath(re.sub(r"(\.git)?/?(#.*)?$", "", project.name)).name if is_url else source.name
         name = name.removesuffix(".py") if source.is_file() else name
         summary["origin"] = PYTHON if project.name == STDLIB else project_origin(source, built, name)
-    yield from map(json.dumps, file_rows(source, project.module))
+    yield from screen.rows(map(json.dumps, file_rows(source, project.module)))
 
 
 def _record(
-    environment: Environment, source: Path | None, module: str, summary: Row, libraries: set[str]
+    environment: Environment,
+    source: Path | None,
+    module: str,
+    summary: Row,
+    libraries: set[str],
+    screen: RecordingScreen,
 ) -> Iterator[str]:
     notes = summary["notes"]
     for command, execution in _executions(environment, source, module, summary):
-        recordings = read_recordings(execution.stdout.splitlines())
+        lines = list(screen.rows(execution.stdout.splitlines()))
+        recordings = read_recordings(lines)
         libraries |= {module.partition(".")[0] for module, _, _ in recordings.functions}
         summary["calls"] += sum(map(len, recordings.functions.values()))
         if errors := recordings.errors:
             notes.append(f"{len(errors)} of its files could not be imported, such as: {errors[0][:200]!r}")
         if execution.outcome != "passed" and "NO_TESTS_COLLECTED" not in execution.message:
             notes.append(f"`{_shown(command)}` did not finish ({execution.message or 'out of time'!r})")
-        yield execution.stdout
+        yield from lines
 
 
 def _executions(

@@ -327,8 +327,12 @@ print(steps(100_000))
     assert sandbox.run(script_job(code)).stdout == "100000\n"
 
 
-@pytest.mark.parametrize("test", ["def check(candidate):\n    assert candidate(1).year == 1", "assert first(1).year == 1"])
+@pytest.mark.parametrize(
+    "test", ["def check(candidate):\n    assert candidate(1).year == 1", "assert first(1).year == 1"]
+)
 def test_the_tests_imports_replace_the_solutions_as_in_one_module(sandbox, test):
     prompt = "from datetime import datetime\ndef first(year):\n"
-    problem = Problem("own/1", prompt, "    return datetime.datetime(year, 1, 1)\n", f"import datetime\n{test}", "first")
+    problem = Problem(
+        "own/1", prompt, "    return datetime.datetime(year, 1, 1)\n", f"import datetime\n{test}", "first"
+    )
     assert sandbox.run(function_job(problem, problem.reference)).outcome == "passed"

@@ -8,8 +8,8 @@ import textwrap
 import pytest
 
 import codexlab
-from codexlab.data_pipeline.corpus.licenses import identify, license_rejection
-from codexlab.data_pipeline.corpus.redaction import redact
+from codexlab.screening.licenses import identify, license_rejection
+from codexlab.screening.secrets import redact
 
 
 def test_benchmark_problems_are_found_however_they_are_laid_out(build, write_rows, humaneval, real_files):

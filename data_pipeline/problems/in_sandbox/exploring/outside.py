@@ -1,4 +1,7 @@
-"""Clocks, chance, files and the like. A function may name them, but no test may lead it to one."""
+"""Clocks, chance, files and the like. A function may name them, but no test may lead it to one.
+
+This only steers the search for inputs. What it misses of the clock fails when the problem is verified on other dates.
+"""
 
 import ast
 import builtins
@@ -33,13 +36,6 @@ def is_outside(path: str) -> bool:
     return bool(_OUTSIDE_WORLD.fullmatch(path)) and not _HARMLESS.fullmatch(path)
 
 
-def _clock_methods(tree: ast.Module) -> set[ast.expr]:
-    """Calls of `now` on a value, which any datetime allows, unless the program defines its own."""
-    nodes = list(ast.walk(tree))
-    names = {"now", "utcnow"} - {each.name for each in nodes if isinstance(each, ast.FunctionDef)}
-    return {each.func for each in nodes if isinstance(each, ast.Call) and getattr(each.func, "attr", "") in names}
-
-
 class Guards(ast.NodeTransformer):
     """Replaces each use of the outside world by a call that raises. `reached` tells even if that is caught."""
 
@@ -48,7 +44,6 @@ class Guards(ast.NodeTransformer):
         self.reached = ""
         self._origins: dict[str, str] = {}
         self._local = {getattr(each, "name", "") for each in tree.body}
-        self._clock_methods = _clock_methods(tree)
         for node in ast.walk(tree):
             for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else []:
                 first = alias.name.partition(".")[0]
@@ -103,9 +98,7 @@ class Guards(ast.NodeTransformer):
         is_global = root.id not in self._local and (root.id in self._origins or hasattr(builtins, root.id))
         dotted = ".".join([self._origins.get(root.id, root.id), *path])
         if not (is_global and is_outside(dotted)):
-            if node not in self._clock_methods:
-                return node
-            dotted = "datetime.now"
+            return node
         name = f"_outside_{len(self.names)}"
         self.names[name] = functools.partial(self._reach, dotted)
         call = ast.copy_location(ast.Call(ast.Name(name, ast.Load()), [], []), node)

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from codexlab.io.errors import CodexlabError
 
@@ -13,6 +13,10 @@ _FILE_NAME = re.compile(
 )
 _TAG = re.compile(r"SPDX-License-Identifier:[ \t]*([\w.+() -]*[\w+)])")
 _TAG_WITHIN = 2000
+_GNU_NOTICE = re.compile(
+    r"under (?:the terms of )?the gnu (lesser |library |affero )?general public license"
+    r"(?:.{0,80}?v(?:ersion )?(\d)( 1)?\b)?"
+)
 # Words that each licence's text has and the others' lack, in lower case and without punctuation.
 _PHRASES = {
     "MIT": "permission is hereby granted free of charge to any person obtaining a copy of this software",
@@ -47,13 +51,31 @@ def identify(texts: Sequence[bytes]) -> str:
     return " AND ".join(sorted(found)) or (_UNKNOWN if texts else "")
 
 
+def stated_license(text: str) -> str:
+    """By a source file's SPDX tag, or by the notice that the GNU licences and Mozilla's ask for at its top."""
+    if tag := _TAG.search(text, 0, _TAG_WITHIN):
+        return tag[1]
+    words = " ".join(re.findall("[a-z0-9]+", text[:_TAG_WITHIN].lower()))
+    if "subject to the terms of the mozilla public license v 2 0" in words:
+        return "MPL-2.0"
+    if notice := _GNU_NOTICE.search(words):
+        name = {"lesser ": "LGPL", "library ": "LGPL", "affero ": "AGPL"}.get(notice[1], "GPL")
+        return f"{name}-{notice[2] or 3}.{1 if notice[3] else 0}"
+    return ""
+
+
 def license_rejection(text: str, inherited: str, allowed: tuple[str, ...]) -> tuple[str, str] | None:
-    """The reason and the licence. A file's own SPDX tag comes before its repository's licence."""
-    tag = _TAG.search(text, 0, _TAG_WITHIN)
-    expression = tag[1] if tag else inherited
+    """The reason and the licence. A file's own comes before its repository's."""
+    expression = stated_license(text) or inherited
     if expression in ("", _UNKNOWN):
         return "license_unknown", ""
     return None if _allows(allowed, expression) else ("license", expression)
+
+
+def all_of(expressions: Iterable[str]) -> str:
+    """The licence of code that is put together from code under each of these."""
+    distinct = list(dict.fromkeys(expressions))
+    return " AND ".join(f"({text})" if " OR " in text and distinct[1:] else text for text in distinct)
 
 
 def check_identifiers(allowed: Sequence[str]) -> None:
