@@ -26,12 +26,27 @@ from codexlab.tokenizer.loading import load_tokenizer
 hypothesis.settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
 gc.set_threshold(50_000)  # each full collection walks all of torch and transformers
+MODEL_LIBRARIES = ("torch", "transformers", "datasets", "trl", "matplotlib", "huggingface_hub")
 LONGEST_FILES = ("test_recipes.py", "test_back_ends.py", "test_executors.py", "test_training.py", "test_stage.py")
 
 
 def pytest_collection_modifyitems(items):
     """The long files start first, so that neither worker is left to finish alone."""
     items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup():
+    """.ci/newest-python installs no library of models or datasets."""
+    try:
+        return (yield)
+    except ModuleNotFoundError as error:
+        if os.environ.get("CODEXLAB_WITHOUT_MODELS") and error.name in MODEL_LIBRARIES:
+            pytest.skip(f"it needs {error.name}")
+        raise
+
+
+pytest_runtest_call = pytest_runtest_setup
 
 
 @pytest.fixture

@@ -34,7 +34,7 @@ class RowEncoder:
     objective: ObjectiveName
     as_chat: bool  # problems and texts go through the chat template too
     context_length: int
-    screen: TrainingScreen
+    screen: TrainingScreen = dataclasses.field(default_factory=TrainingScreen)
 
     def rows(self, source: ProblemSet | ExampleSet) -> Iterator[EncodedRow]:
         for screened in self.screen.items(source):

@@ -160,7 +160,7 @@ def _sequences(
         source = _with_every_split(name, source)
         if chat or (isinstance(source, ExampleSet) and source.survey.has_conversations):
             ensure_chat_template(codec)
-        screen = TrainingScreen([source], keeps_test_sets=True, changes_data=False)  # nothing is learnt here
+        screen = TrainingScreen(changes_data=False)  # nothing is learnt here
         split = data_of(name, source, RowEncoder(codec, "codex-s", chat, context_length, screen), 0).train
     return map(split.example, split.spread(limit or split.size))
 

@@ -202,7 +202,7 @@ def _test_sets_that_choose(config: TrainConfig) -> list[str]:
     if not (config.pass_at_k and config.validation.keep == "pass_at_k"):
         return []
     chosen = load_problem_set(config.pass_at_k.problems, config.pass_at_k.limit)
-    screened = TrainingScreen([], keeps_test_sets=True).items(chosen)
+    screened = TrainingScreen(keeps_test_sets=True).items(chosen)
     return list(dict.fromkeys(each.test_set for each in screened if each.test_set))
 
 

@@ -29,7 +29,9 @@ class Screened:
 
 
 class TrainingScreen:
-    def __init__(self, sources: Sequence[Source], keeps_test_sets: bool, changes_data: bool = True) -> None:
+    def __init__(
+        self, sources: Sequence[Source] = (), keeps_test_sets: bool = False, changes_data: bool = True
+    ) -> None:
         """Without `changes_data` it only tells what it finds, as for a run that an earlier release began."""
         self._keeps_test_sets = keeps_test_sets or not changes_data
         self._changes_data = changes_data

@@ -77,6 +77,9 @@ def exit_status(action: Callable[[], object]) -> int:
     except OSError as error:
         print(f"error: {first_line(error)}", file=sys.stderr)
         return 1
+    except ModuleNotFoundError as error:  # as where only the verifier is installed
+        print(f"error: this needs {error.name}, which is not installed. `pip install .` installs all.", file=sys.stderr)
+        return 2
     except RecursionError:
         print("error: an input is nested too deeply to be read.", file=sys.stderr)
         return 2

@@ -3,21 +3,26 @@
 import dataclasses
 import os
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 from codexlab.io.files import StrPath
+from codexlab.io.jsonl import read_jsonl
 from codexlab.io.progress import say
 from codexlab.outputs.folder import Output
 from codexlab.problems.problem import Problem
+from codexlab.problems.sample import SAMPLES
 from codexlab.problems.sets import function_form
 from codexlab.sampling.config import FUNCTION_TOKENS, SamplingConfig
 from codexlab.sampling.habits import Habits, writes_function_bodies
+from codexlab.tokenizer.codec import UNMISTAKABLE_SEPARATOR
 
 Config = TypeVar("Config", bound=SamplingConfig)
 _PROGRAM_TOKENS = 768  # a whole program with tests of a function, or a function from a project
 _CONTEST_TOKENS = 2048
 _REPLY_TOKENS = 768  # more, for the signature again and the words around the code
 _REASONING_TOKENS = 16384
+_ENDS_AT_SEPARATORS = 7  # the first revision whose samples all do
 
 
 def in_trained_form(problems: StrPath, models: Iterable[StrPath], config: SamplingConfig) -> StrPath:
@@ -73,8 +78,14 @@ def redraw_if_outdated(config: SamplingConfig, habits: Habits, problems: Sequenc
     was_cut_off = output.reused.counts["finish_reasons"].get("length")
     if config.chat is None and is_chat and began.get("chat") is False:
         output.supersede("gave an instruction-tuned model bare prompts")
+    elif output.revision < _ENDS_AT_SEPARATORS and _runs_past_a_separator(output.path / SAMPLES):
+        output.supersede("let samples go on after a separator of files")
     elif config.max_new_tokens is None and was_cut_off and began.get("max_new_tokens", new_tokens) < new_tokens:
         output.supersede(f"cut samples off at {began['max_new_tokens']} tokens")
+
+
+def _runs_past_a_separator(samples: Path) -> bool:
+    return any(UNMISTAKABLE_SEPARATOR.search(row["completion"]) for _, row in read_jsonl(samples))
 
 
 def _is_chat(config: SamplingConfig, habits: Habits, problems: Sequence[Problem]) -> bool:

@@ -63,13 +63,13 @@ def _check_flags(given: Sequence[str], flags: Mapping[str, Any]) -> None:
 
 
 class _Repeatable(argparse.Action):
-    """A flag that is given again adds to a list, and overrides a number or a choice. No name is silently dropped."""
+    """A flag that is given again adds to a list, and otherwise overrides; but no set of problems is dropped unsaid."""
 
     def __call__(self, parser: Any, given: argparse.Namespace, value: Any, flag: str | None = None) -> None:
         earlier = getattr(given, self.dest, None)
         if earlier is not None and typing.get_origin(self.const) is tuple:
             value = tuple(dict.fromkeys([*as_list(earlier, self.dest), *as_list(value, self.dest)]))
-        elif earlier not in (None, value) and self.const is str:
+        elif earlier not in (None, value) and self.dest.endswith("problems"):
             raise CodexlabError(f"{flag} takes one value, and is given both {brief(earlier)} and {brief(value)}.")
         setattr(given, self.dest, value)
 

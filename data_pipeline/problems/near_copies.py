@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from codexlab.data_pipeline.corpus import minhash
 from codexlab.data_pipeline.problems.duplicates import plain_body
+from codexlab.problems import chains
 from codexlab.problems.problem import Problem, last_function, parse_quietly
 from codexlab.tokenizer.code_tokens import tokenize
 
@@ -79,7 +80,7 @@ def _sketch(problem: Problem) -> _Sketch:
     if nodes < _NODES_FOR_SAME_CODE:
         description = problem.docstring.partition(">>>")[0].lower()
         return _Sketch(problem.task_id, code, function.name, frozenset(re.findall(r"\w+", description)))
-    if nodes < _NODES_FOR_LIKE_CODE:
+    if nodes < _NODES_FOR_LIKE_CODE or problem.source == chains.SOURCE:  # which are alike by design
         return _Sketch(problem.task_id, code)
     # One more variable would renumber all that follow it.
     return _Sketch(problem.task_id, code, signature=_signature(re.sub(r"\bv\d+\b", "v", text)))

@@ -152,3 +152,21 @@ def test_the_files_that_the_architecture_page_names_exist():
     named = re.findall(r"`([\w/]+/\w+\.py)`", (root / "docs/architecture.md").read_text())
     assert len(named) > 25
     assert [name for name in named if not ((root / name).exists() or (root / "codexlab" / name).exists())] == []
+
+
+def test_a_flag_that_is_given_twice_drops_no_data(cli, write_rows, model_folder):
+    files = [write_rows(f"{name}.jsonl", [{"prompt": name, "completion": "x"}]) for name in "ab"]
+    flags = [word for file in files for word in ("--data", file)]
+    status, output, _ = cli("train", "codex-s", "--model", model_folder, *flags, "--dry_run", "--json")
+    assert status == 0 and json.loads(output)["data"] == list(map(str, files))
+    status, _, error = cli("grade", files[0], "--problems", "humaneval", "--problems", "mbpp", "--out", "o")
+    assert status == 2 and "takes one value" in error
+
+
+@pytest.mark.parametrize("prompt", ["missing.py", "./missing", "promtp.text"])
+def test_a_mistyped_file_is_not_completed_as_text(cli, model_folder, tmp_path, monkeypatch, prompt):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "prompt.text").write_text("x")
+    status, _, error = cli("generate", model_folder, prompt)
+    assert status == 2 and "There is no file" in error
+    assert cli("generate", model_folder, "os.path", "--max_new_tokens", 1)[0] == 0

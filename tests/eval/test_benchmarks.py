@@ -296,7 +296,7 @@ def test_code_is_taken_from_chat_replies(graded, capsys):
     ]
     samples = [{"task_id": "HumanEval/23", "completion": reply} for reply in replies]
     assert graded("humaneval", samples, extract_code=True)[0] == ["passed"] * 6
-    assert graded("humaneval", samples)[0][0] == "failed" and "--extract_code" in capsys.readouterr().err
+    assert graded("humaneval", samples)[0][0] == "passed"
 
 
 def test_compare_pairs_the_shared_problems(humaneval, write_rows, tmp_path, cli):

@@ -87,9 +87,11 @@ def test_a_problem_with_no_tests_never_passes(write_rows, humaneval, tmp_path, t
     assert result.counts["pass@1"] == 0
 
 
-def test_a_completion_that_repeats_its_prompt_draws_a_warning(write_rows, humaneval, tmp_path, capsys):
-    codexlab.grade(write_rows("samples.jsonl", strlen_samples(humaneval[23].reference, RIGHT)), tmp_path / "out")
-    assert "1 of 2 completions repeat their prompt" in capsys.readouterr().err
+def test_a_completion_that_repeats_its_prompt_is_a_whole_program(write_rows, humaneval, tmp_path):
+    prompt = f"from __future__ import annotations\n{humaneval[23].prompt}"
+    problems = write_rows("problems.jsonl", [humaneval[23].to_row() | {"prompt": prompt}])
+    samples = write_rows("samples.jsonl", strlen_samples(prompt + RIGHT, RIGHT))
+    assert codexlab.grade(samples, tmp_path / "out", problems=problems).counts["pass@1"] == 1
 
 
 def test_a_sandbox_that_cannot_start_gives_no_score(write_rows, tmp_path, monkeypatch, cli):

@@ -14,7 +14,13 @@ import codexlab
 RELEASES = {path.stem: json.loads(path.read_text()) for path in sorted(Path(__file__).parent.glob("*.json"))}
 CONFIGS = Path(codexlab.__file__).parent / "configs"
 FREE_DEFAULTS = {"concurrency", "compile"}  # they decide speed, and no result
-FREE_DEFAULTS |= {"batch_size", "warmup_steps", "keep_checkpoints"}  # CHANGELOG.md has the upgrade steps
+FREE_DEFAULTS |= {
+    "batch_size",
+    "warmup_steps",
+    "keep_checkpoints",
+    "max_new_tokens",
+    "chat",
+}  # CHANGELOG.md has the upgrade steps
 
 
 def released_in(section):

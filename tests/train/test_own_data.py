@@ -118,7 +118,7 @@ def test_rows_that_are_marked_as_bad_or_for_testing_are_dropped_and_counted(trai
     examples = [{"prompt": f"{number}:", "completion": "a"} for number in range(len(marks))]
     for rows in (examples, [problem.to_row() for problem in humaneval[22:24] + humaneval[27:31] + humaneval[52:55]]):
         data = write_rows("rows.jsonl", [row | mark for row, mark in zip(rows, marks, strict=True)])
-        counts = train(objective="codex-s", data=data, dry_run=True).counts
+        counts = train(objective="codex-s", data=data, dry_run=True, test_splits=True).counts
         assert counts["dropped"] == {"marked_bad": 4, "test_split": 2, "validation_split": 1}
         assert counts["train_sequences"] + counts["heldout_sequences"] == 2
 
@@ -206,18 +206,16 @@ def test_a_base_model_learns_to_chat_and_is_scored_through_its_new_template(trai
         "validation__patience": 9,
     }
     settings |= {"pass_at_k": {"problems": problems, "n": 1, "temperature": 0, "every_steps": 30, "max_new_tokens": 40}}
-    trained = train(objective="codex-s", data=problems, chat=True, **settings)
+    trained = train(objective="codex-s", data=problems, chat=True, test_splits=True, **settings)
     assert (trained.counts["pass@1_before"], trained.counts["pass@1"]) == (0, 1)
 
     sampling = {"n": 1, "temperature": 0, "max_new_tokens": 40}
-    config = codexlab.EvaluateConfig(chat=True, k=(1,), **sampling)
+    config = codexlab.EvaluateConfig(k=(1,), **sampling)
     asked = codexlab.evaluate(trained.out, tmp_path / "asked", config, problems=problems).counts
-    assert (asked["pass@1"], asked["finish_reasons"], asked["notes"]) == (1, {"eos": 1}, [])
+    assert (asked["pass@1"], asked["finish_reasons"], asked["protocol"]["chat"]) == (1, {"eos": 1}, True)
     assert codexlab.grade(tmp_path / "asked", tmp_path / "graded", problems=problems).counts["pass@1"] == 1
-    bare = codexlab.evaluate(trained.out, tmp_path / "bare", codexlab.EvaluateConfig(**sampling), problems=problems)
-    assert "Pass --chat" in bare.counts["notes"][-1]
     other = write_rows("other.jsonl", [problem | {"canonical_solution": "    return sum(1 for _ in string)\n"}])
-    config = codexlab.FilterConfig(chat=True, reruns=1, export_solutions=1, **sampling)
+    config = codexlab.FilterConfig(reruns=1, export_solutions=1, **sampling)
     solutions = codexlab.filter_problems(other, tmp_path / "filter", config, model=trained.out).out / "solutions.jsonl"
     assert codexlab.load_problems(solutions)[1].canonical_solution == "    return len(string)\n"
 

@@ -84,9 +84,8 @@ def _needed_outside(others: list[ast.stmt], answer: Answer, test: str) -> set[as
     imported = (node for node in ast.walk(tests) if isinstance(node, ast.ImportFrom) and node.module == "solution")
     wanted |= {alias.name for node in imported for alias in node.names}
     # A variable of the tests' own may share its name with one of the solution's.
-    wanted |= global_names(tests) - {
-        name for each in tests.body if isinstance(each, ast.Assign) for name in _bound(each)
-    }
+    tests_own = {name for each in tests.body if isinstance(each, ast.Assign) for name in _bound(each)}
+    wanted |= global_names(tests) - tests_own
     outer: set[ast.stmt] = {each for each in others if isinstance(each, ast.Import | ast.ImportFrom)}
     while more := [each for each in others if each not in outer and _bound(each) & wanted]:
         outer.update(more)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from codexlab.io.errors import CodexlabError, require
 from codexlab.io.jsonl import Row
-from codexlab.io.progress import warn
+from codexlab.io.progress import say, warn
 from codexlab.io.secrets import without_url_secrets
 from codexlab.outputs.fingerprints import digest, pretrained_digest
 from codexlab.outputs.manifest import read_manifest
@@ -83,7 +83,7 @@ class ServedModel:
 
     def protocol(self, config: SamplingConfig) -> Row:
         return {
-            "model": self._name,
+            "model": self._served["id"] or self._name,
             "precision": "the server's",
             "server": without_url_secrets(self._client.url),
             "server_kind": self._traits.kind,
@@ -208,6 +208,9 @@ def _entry_of(name: str, listed: list[Row]) -> Row:
     for entry in listed:
         if {name, f"{name}:latest"} & {entry.get("id"), *(entry.get("aliases") or ())}:
             return entry
+    if len(listed) == 1 and Path(name).is_dir():  # as for llama.cpp, which knows a model by its .gguf file
+        say(f"  {name} gives the tokenizer, and the samples are from the server's {listed[0].get('id')!r}")
+        return listed[0]
     names = ", ".join(repr(entry.get("id")) for entry in listed[:10])
     require(not listed, f"The server has no model '{name}'. It serves: {names}. Give its tokenizer as --tokenizer.")
     return {}

@@ -17,18 +17,20 @@ from codexlab.io.secrets import with_login_escaped, without_url_secrets
         ("https://me:12/ab@host.invalid/a.git", "https://host.invalid/a.git"),
         ("https://first.last:p@w/d@host.invalid/a.git", "https://host.invalid/a.git"),
         ("https://me:p/w@server/a.git", "https://server/a.git"),
-        ("https://me:pw@host.invalid/@scope.org/a.tgz", "https://host.invalid/@scope.org/a.tgz"),
+        ("https://me:pw@host.invalid/@scope.org/a.tgz", "https://host.invalid/~3462bd/a.tgz"),
+        ("http://127.0.0.1:80/@scope/a.tgz", "http://127.0.0.1:80/~68858f/a.tgz"),
+        ("https://github.com/me/lib/@scope/a.tgz", "https://github.com/me/lib/~68858f/a.tgz"),
         ("https://token@host.invalid/a.git", "https://host.invalid/a.git"),
         (
             "for url 'https://host.invalid/a.tgz?sig=a/b%3D&x=1#sha256=0'.",
             "for url 'https://host.invalid/a.tgz#sha256=0'.",
         ),
         ("https://host.invalid/a.tgz?token=abc: it failed", "https://host.invalid/a.tgz: it failed"),
-        *((url, url) for url in ("http://127.0.0.1:80/@scope/a.tgz", "http://localhost:80/a@1.tgz", "https://h/a@b")),
+        *((url, url) for url in ("http://localhost:8000/v1/models", "http://localhost:80/a@1.tgz", "https://h/a@b")),
     ],
 )
 def test_a_url_loses_its_secrets_and_nothing_else(text, shown):
-    assert without_url_secrets(text) == shown
+    assert without_url_secrets(text) == shown == without_url_secrets(shown)
 
 
 @given(password=st.text("abZ09/+=?#:!", min_size=1).filter(lambda each: each[0].isalpha()))

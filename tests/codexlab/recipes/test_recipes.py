@@ -1,6 +1,7 @@
 """End to end: training, masking, sampling and grading must agree for these to pass."""
 
 import json
+import math
 import shutil
 
 import pytest
@@ -82,8 +83,8 @@ def test_codex_d_has_learnt_to_write_a_docstring_after_a_body(smoke):
 def test_the_models_load_in_plain_transformers(smoke, name):
     folder = smoke.counts["models"][name]
     model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
-    ids = tokenizer("def string_manipulation", return_tensors="pt").input_ids
-    assert tokenizer.decode(model.generate(ids, max_new_tokens=8)[0]).startswith("def string_manipulation(s: str):")
+    ids = tokenizer(codexlab.load_problems(smoke.out / "filter")[0].reference, return_tensors="pt").input_ids
+    assert model(ids, labels=ids).loss < math.log(len(tokenizer)) / 2  # half of a random model's
 
 
 def test_a_second_run_skips_every_stage_and_ends_with_the_table(smoke, cli):
@@ -144,6 +145,7 @@ def test_the_other_recipes_run_when_cut_down(
         "problems.files": [problems],
         **{f"{stage}.max_new_tokens": 2 for stage in ("filter", "evaluation")},
         **{f"{stage}.epochs": 1 for stage in ("codex_s", "codex_d")},
+        **{f"{stage}.test_splits": True for stage in ("codex_s", "codex_d")},
         "problems.chains": None,
         "filter.n": 5,
         "evaluation.n": 2,

@@ -48,6 +48,10 @@ class Mock(http.server.ThreadingHTTPServer):
         logprobs = {"content": [{"token": reply, "logprob": -0.5}]}
         return 200, {"choices": [{"message": {"content": reply}, "logprobs": logprobs, "finish_reason": "stop"}]}
 
+    def ollama(self, body):
+        self.bodies.append(body)
+        return 200, {"response": self.answer, "done_reason": "stop", "eval_count": 9}
+
     def complete(self, body):
         self.bodies.append(body)
         if self.faults and (fault := self.faults(len(self.bodies))):
@@ -84,8 +88,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.answer(200, {"data": [{"id": "served", "owned_by": self.server.owner}]})
 
     def do_POST(self):
-        answer = {"/v1/completions": self.server.complete, "/v1/chat/completions": self.server.chat}[self.path]
-        status, body = answer(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        answers = {"/v1/completions": self.server.complete, "/v1/chat/completions": self.server.chat}
+        answers |= {"/api/generate": self.server.ollama, "/api/show": lambda body: (200, {})}
+        status, body = answers[self.path](json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
         if status != "hang up":
             self.answer(status, body)
 
@@ -298,11 +303,42 @@ def test_log_probabilities_after_the_temperature_are_not_kept(sglang, sample, ca
     assert ("SGLANG_RETURN_ORIGINAL_LOGPROB" in capsys.readouterr().err) == (logprob is None)
 
 
-def test_ollama_is_warned_of_and_noted_in_the_scores(server, problems, tmp_path, capsys):
+def test_ollama_is_asked_through_its_own_api(server, problems, tmp_path):
     server.owner, server.alter = "me", lambda body, reply: reply.update(system_fingerprint="fp_ollama")
     config = codexlab.EvaluateConfig(n=1, k=(1,), server=server.url)
-    notes = codexlab.evaluate("served", tmp_path / "out", config, problems=problems).counts["notes"]
-    assert "PARAMETER top_k 0" in capsys.readouterr().err and "top-k of 40" in notes[-1]
+    assert codexlab.evaluate("served", tmp_path / "out", config, problems=problems).counts["pass@1"] == 1
+    last = server.bodies[-1]
+    assert (last["raw"], last["options"]["top_k"], last["options"]["repeat_penalty"]) == (True, 0, 1)
+
+
+def test_a_name_that_is_not_listed_is_refused(server, sample):
+    with pytest.raises(codexlab.CodexlabError, match=r"no model 'another'\. It serves: 'served'"):
+        sample("another")
+
+
+def test_other_weights_under_the_same_name_are_another_model(server, codec, humaneval, problems, tmp_path):
+    def with_logprobs(shift):
+        def alter(body, reply):
+            logprobs = reply["choices"][0]["logprobs"]
+            logprobs["token_logprobs"] = [-len(body["prompt"]) / 10 - shift] * len(logprobs["tokens"])
+
+        return alter
+
+    def evaluate(mock, **options):
+        config = codexlab.EvaluateConfig(n=1, server=mock.url)
+        return codexlab.evaluate("served", tmp_path / "out", config, problems=problems, **options)
+
+    server.alter = with_logprobs(0)
+    assert evaluate(server).counts["pass@1"] == 1
+    with Mock(codec, humaneval[23]) as moved:
+        threading.Thread(target=moved.serve_forever, args=(0.01,), daemon=True).start()
+        moved.alter = with_logprobs(0.01)
+        assert evaluate(moved).reused
+        moved.alter, moved.answer = with_logprobs(0.2), "    return -1\n"
+        with pytest.raises(codexlab.CodexlabError, match="'model' changed"):
+            evaluate(moved)
+        assert evaluate(moved, overwrite=True).counts["pass@1"] == 0
+        moved.shutdown()
 
 
 @pytest.mark.parametrize(("retry_after", "least"), [("1.5", 1.5), ("soon", 0), ("-3", 0), ("nan", 0)])

@@ -40,7 +40,8 @@ def source(humaneval, tmp_path_factory):
 @pytest.fixture
 def exported(source, tmp_path):
     def export(**settings):
-        out = codexlab.export_problems(source, tmp_path / "out", ExportConfig(**settings), overwrite=True).out
+        config = ExportConfig(test_splits=True, **settings)
+        out = codexlab.export_problems(source, tmp_path / "out", config, overwrite=True).out
         return datasets.load_dataset(str(out), cache_dir=tmp_path / "cache")
 
     return export
@@ -69,8 +70,8 @@ def train(model_folder, tmp_path, caplog):
     return run
 
 
-def test_sft_rows_are_the_problems_and_train_on_the_solution_alone(exported, source, train, caplog):
-    splits = exported()
+def test_sft_rows_are_the_problems_and_train_on_the_solution_alone(exported, source, train, model_folder):
+    splits = exported(tokenizer=str(model_folder))
     problems = {each.task_id: each for each in codexlab.load_problems(source)}
     assert {name: len(rows) for name, rows in splits.items()} == {"train": 4, "heldout": 1}
     for row in splits["train"]:
@@ -121,6 +122,9 @@ def test_rl_prompts_train_with_the_verifier_as_the_reward(exported, source, trai
         assert trainer.state.log_history[0]["rewards/reward/mean"] == 0
         answers = exported(chat=chat)["train"]["completion"]
         assert verifier.reward(rows["prompt"], answers, task_id=rows["task_id"]) == [1.0] * 4
+        if not chat:  # it may end the docstring in other words
+            longer = [text.replace('"""', 'More.\n    """', 1) for text in answers[:3]]
+            assert verifier.reward(rows["prompt"][:3], longer, task_id=rows["task_id"][:3]) == [1.0] * 3
     truth = rows[0]["reward_model"]["ground_truth"]
     assert codexlab.compute_score(rows[0]["data_source"], "return string.swapcase()", truth) == 1
 
@@ -136,4 +140,4 @@ def test_what_cannot_be_exported_is_explained(humaneval, write_rows, tmp_path):
     unsolved = write_rows("problems.jsonl", [humaneval[0].to_row() | {"canonical_solution": ""}])
     for kind, message in {"sft": "No problem has a solution", "preference": "problems filter"}.items():
         with pytest.raises(CodexlabError, match=message):
-            codexlab.export_problems(unsolved, tmp_path / kind, ExportConfig(to=kind))
+            codexlab.export_problems(unsolved, tmp_path / kind, ExportConfig(to=kind, test_splits=True))

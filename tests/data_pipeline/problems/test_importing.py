@@ -162,17 +162,13 @@ def test_a_statement_with_a_program_and_its_tests(row, write_rows, tmp_path):
     assert [each.passed for each in verdicts] == [True, False]
 
 
-def test_tasks_of_mbpp_plus_draw_a_warning_and_are_screened_by_number(write_rows, read_rows, tmp_path, capsys):
+def test_tasks_of_mbpp_plus_are_screened_by_number_with_no_download(write_rows, read_rows, tmp_path):
     def task(number, text):
         code = f"def f{number}(x): return x + {number}"
         return {"task_id": number, "text": text, "code": code, "test_list": [f"assert f{number}(0) == {number}"]}
 
     path = write_rows("mbpp.jsonl", [task(602, "Add it."), task(601, "Add more.")])
-    assert codexlab.import_problems(path, tmp_path / "warned").counts["kept"] == 2
-    warning = capsys.readouterr().err
-    assert "1 of these problems lie outside MBPP's test split" in warning
-    assert "--benchmarks '[humaneval, mbpp+]'" in warning
-    plus = write_rows("plus.jsonl", [task(602, "In other words.") | {"test": "assert f602(1) == 603"}])
-    out = codexlab.import_problems(path, tmp_path / "screened", codexlab.ImportConfig(benchmarks=(str(plus),))).out
-    assert [(row["task_id"], row["reason"]) for row in read_rows(out / "dropped.jsonl")] == [("MBPP/602", "benchmark")]
-    assert "MBPP+" not in capsys.readouterr().err
+    for name, config in enumerate([codexlab.ImportConfig(), codexlab.ImportConfig(benchmarks=("humaneval", "mbpp+"))]):
+        (dropped,) = read_rows(codexlab.import_problems(path, tmp_path / str(name), config).out / "dropped.jsonl")
+        assert (dropped["task_id"], dropped["reason"]) == ("MBPP/602", "benchmark")
+    assert codexlab.import_problems(path, tmp_path / "all", codexlab.ImportConfig(test_splits=True)).counts["kept"] == 2

@@ -351,8 +351,9 @@ def test_merged_folders_keep_their_funnels_and_no_heldout_solution_is_in_a_train
     assert [step["kept"] for step in merged.counts["funnel"]] == [0, len(shelf), len(shelf)]
     assert merged.counts["quality"] == mined.counts["quality"]
 
+    trained = dataclasses.replace(shelf["Stack.pop"], source="another")
     held = [dataclasses.replace(shelf[name], split="heldout") for name in ("Stack.push", "postage")]
-    write_rows(tmp_path / "split.jsonl", [each.to_row() for each in [*held, shelf["Stack.pop"]]])
+    write_rows(tmp_path / "split.jsonl", [each.to_row() for each in [*held, trained]])
     out = codexlab.import_problems(tmp_path / "split.jsonl", tmp_path / "split").out
     (dropped,) = read_rows(out / "dropped.jsonl")
     assert list(dropped.values())[:3] == ["shelf.Stack.push", "solution_in_prompt", "shelf.Stack.pop"]
@@ -520,5 +521,6 @@ def test_no_test_or_example_has_the_standard_library_read_the_clock(tmp_path, re
     calls = kept["http_date"].docstring + kept["http_date"].test
     assert not re.search(r"(http_date|candidate)\((seconds=None)?\)", calls)
     rows = read_rows(out / "dropped.jsonl")
-    reached = {row["task_id"]: row["detail"] for row in rows if row["reason"] == "depends_on_environment"}
-    assert reached == {"clocked.days_since": "time.time", "clocked.years_since": "datetime.now"}
+    reasons = {row["task_id"]: row["reason"] for row in rows}
+    assert reasons["clocked.days_since"] == "depends_on_environment"
+    assert reasons["clocked.years_since"] == "not_deterministic"

@@ -190,7 +190,7 @@ def test_a_release_is_built_in_the_sandbox_and_tested_in_its_own_environment(
     result = trace()
     problems = {row["task_id"]: row for row in read_rows(result.out / "problems.jsonl")}
     origins = [(problems[name]["source"], problems[name]["license"]) for name in ("demo.up", "wheeled.twice")]
-    assert origins == [("demo 1.0", "MIT"), ("wheeled 2", "ISC")]
+    assert origins == [("demo 1.0", "MIT AND ISC"), ("wheeled 2", "ISC")]
     assert problems["demo.up"]["prompt"].startswith("def twice(x):")
     demo, absent = read_rows(result.out / "projects.jsonl")
     assert (demo["found_in"], demo["notes"], absent["ran"]) == ("tox", [], False)
