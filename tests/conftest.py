@@ -26,7 +26,7 @@ from codexlab.tokenizer.loading import load_tokenizer
 hypothesis.settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
 gc.set_threshold(50_000)  # each full collection walks all of torch and transformers
-MODEL_LIBRARIES = ("torch", "transformers", "datasets", "trl", "matplotlib", "huggingface_hub")
+MODEL_LIBRARIES = ("torch", "transformers", "trl")
 LONGEST_FILES = ("test_recipes.py", "test_back_ends.py", "test_executors.py", "test_training.py", "test_stage.py")
 
 
@@ -37,7 +37,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_setup():
-    """.ci/newest-python installs no library of models or datasets."""
+    """.ci/newest-python installs no library of models."""
     try:
         return (yield)
     except ModuleNotFoundError as error:

@@ -270,6 +270,7 @@ Sandbox(SandboxConfig(isolation={sandbox.isolation!r}), Limits()).run(script_job
 
 
 def test_a_slow_import_is_not_charged_to_the_program_and_leaves_no_state(sandbox):
+    pytest.importorskip("torch")
     code = "import numpy, torch\nprint(hasattr(torch, 'mark'), numpy.random.rand(), torch.rand(1))\ntorch.mark = 1"
     seconds = 3 if sandbox.isolation == "gvisor" else 0.9  # its clock also counts the wait for a core
     with Sandbox(SandboxConfig(isolation=sandbox.isolation), Limits(cpu_seconds=seconds)) as brief:

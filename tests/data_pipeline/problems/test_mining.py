@@ -522,5 +522,5 @@ def test_no_test_or_example_has_the_standard_library_read_the_clock(tmp_path, re
     assert not re.search(r"(http_date|candidate)\((seconds=None)?\)", calls)
     rows = read_rows(out / "dropped.jsonl")
     reasons = {row["task_id"]: row["reason"] for row in rows}
-    assert reasons["clocked.days_since"] == "depends_on_environment"
+    assert reasons["clocked.days_since"] in ("depends_on_environment", "not_deterministic")  # by Python's version
     assert reasons["clocked.years_since"] == "not_deterministic"
