@@ -5,7 +5,7 @@ import re
 import textwrap
 
 from codexlab.eval.code_blocks import code_blocks, opens_as_reply, parsed, without_trailing_prose
-from codexlab.eval.demonstrations import with_helpers, without_demonstrations
+from codexlab.eval.demonstrations import bound_by, with_helpers, without_demonstrations
 from codexlab.problems.functions import opening_line, source_lines
 from codexlab.problems.problem import Problem, last_function
 from codexlab.problems.prompts import body_indent
@@ -78,19 +78,24 @@ def _with_method(code: str, problem: Problem, start: int, margin: str) -> str:
     lines = source_lines(code)
     owners = [each for each in tree.body if isinstance(each, ast.ClassDef) and each.name == problem.entry_point]
     members = owners[-1].body if owners else [each for each in tree.body if _is_method(each, problem.method)]
+    # These follow the class, so a repeat of the prompt's own would no longer be the base or the default that it has.
+    given = {name for each in getattr(parsed(problem.prompt), "body", []) for name in bound_by(each)}
     others = [each for each in tree.body if each not in owners and each not in members]
+    others = [each for each in others if not (bound_by(each) and bound_by(each) <= given)]
 
-    def text_of(statement: ast.stmt, first_line: int) -> str:
-        return textwrap.dedent("".join(lines[first_line - 1 : statement.end_lineno])).rstrip() + "\n"
+    def text_of(statement: ast.stmt, first_line: int, indent: str) -> str:
+        text = "".join(lines[first_line - 1 : statement.end_lineno]).rstrip() + "\n"
+        # Left alone where it can be, since indenting changes a string that spans lines.
+        return text if body_indent(text) == indent else textwrap.indent(textwrap.dedent(text), indent)
 
     written = [each for each in members if getattr(each, "name", "") == problem.method][-1:]
     helpers = [each for each in members if isinstance(each, ast.FunctionDef) and each.name != problem.method]
     texts = [
-        *(text_of(each, each.lineno) for each in written),
-        *(text_of(each, opening_line(each)) for each in helpers),
+        *(text_of(each, each.lineno, margin) for each in written),
+        *(text_of(each, opening_line(each), margin) for each in helpers),
+        *(text_of(each, opening_line(each), "") for each in others),
     ]
-    rest = "".join(text_of(each, opening_line(each)) for each in others)
-    return problem.prompt[:start] + textwrap.indent("".join(texts), margin) + rest
+    return problem.prompt[:start] + "".join(texts)
 
 
 def _is_method(statement: ast.stmt, name: str) -> bool:

@@ -20,9 +20,9 @@ def without_demonstrations(code: str, entry_points: Collection[str]) -> str:
     lines = source_lines(code)
     for each in tree.body:
         is_showing = isinstance(each, ast.Assert) or not showing.isdisjoint(_used(each))
-        if not is_showing or isinstance(each, _IMPORTS) or not needed.isdisjoint(_bound(each)):
+        if not is_showing or isinstance(each, _IMPORTS) or not needed.isdisjoint(bound_by(each)):
             continue
-        showing |= _bound(each)
+        showing |= bound_by(each)
         if not isinstance(each, _DEFINITIONS) and each.col_offset == 0:
             span = slice(each.lineno - 1, each.end_lineno)
             lines[span] = [""] * len(lines[span])
@@ -33,18 +33,20 @@ def with_helpers(code: str, others: Iterable[str], defined: str = "") -> str:
     """With what it uses from other blocks, and neither it nor the program `defined` binds."""
     tree = parsed(code)
     own = [*(tree.body if tree else []), *getattr(parsed(defined), "body", [])]
-    known = {name for each in own for name in _bound(each)}
+    known = {name for each in own for name in bound_by(each)}
     offered = [(each, source_lines(block)) for block in others for each in getattr(parsed(block), "body", [])]
     offered = [(each, lines) for each, lines in offered if isinstance(each, (*_DEFINITIONS, *_IMPORTS, ast.Assign))]
-    offered = [(each, lines) for each, lines in offered if known.isdisjoint(_bound(each)) or isinstance(each, _IMPORTS)]
+    offered = [
+        (each, lines) for each, lines in offered if known.isdisjoint(bound_by(each)) or isinstance(each, _IMPORTS)
+    ]
     wanted = _reached(_free(tree) - known if tree else (), [each for each, _ in offered]) | {"*"}
-    taken = (lines[opening_line(each) - 1 : each.end_lineno] for each, lines in offered if wanted & _bound(each))
+    taken = (lines[opening_line(each) - 1 : each.end_lineno] for each, lines in offered if wanted & bound_by(each))
     return "".join("".join(lines).rstrip() + "\n" for lines in taken) + code
 
 
 def _reached(names: Iterable[str], statements: list[ast.stmt]) -> set[str]:
     reached = set(names)
-    waiting = [(_bound(each), _free(each)) for each in statements]
+    waiting = [(bound_by(each), _free(each)) for each in statements]
     while more := {name for bound, used in waiting if bound & reached for name in used} - reached:
         reached |= more
     return reached
@@ -69,7 +71,7 @@ def _stored(node: ast.AST) -> set[str]:
     return {each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
 
 
-def _bound(statement: ast.stmt) -> set[str]:
+def bound_by(statement: ast.stmt) -> set[str]:
     if isinstance(statement, _DEFINITIONS):
         return {statement.name}
     if isinstance(statement, _IMPORTS):

@@ -83,6 +83,10 @@ def _failed_as_a_reply(verdict: Row, text: str) -> object:
     return is_unparsed and not verdict.get("chat") and re.match(r"(?s)(\S.*\n|\s*)```", text)
 
 
+def _failed_with_other_classes(verdict: Row, text: str) -> object:
+    return not verdict["passed"] and "```" in text and len(re.findall(r"(?m)^class ", text)) > 1
+
+
 def _passed_in_reasoning(verdict: Row, text: str) -> object:
     return verdict["passed"] and text.lstrip().startswith("<think") and "</think" not in text
 
@@ -131,6 +135,7 @@ FIXES = [
     Fix(6, _trained_on_a_reasoning_template, "left the start of a chat's replies, or their reasoning, out of the loss"),
     Fix(7, _verdicts_show(_failed_in_the_sandbox), "failed right code that touches files, recurses or shares imports"),
     Fix(7, _verdicts_show(_failed_as_a_reply), "ran chat replies as they stood, unless told to take their code"),
+    Fix(7, _verdicts_show(_failed_with_other_classes), "failed a method whose reply repeated the prompt's classes"),
     Fix(7, _verdicts_show(_passed_in_reasoning), "took code from reasoning that never ended"),
 ]
 

@@ -17,6 +17,9 @@ _RUN_LENGTH = 6
 # Shorter texts, such as `return x + y`, are in countless files that have nothing to do with a benchmark.
 _FEWEST_WORDS = {"statement": 8, "description": 10, "solution": 14, "opening": 8}
 _FIRST_EXAMPLE = re.compile(r">>>|\b(?:for )?examples?\b|\bassert\b|-----", re.IGNORECASE)
+# "Write a function to find the area of a" is most of many a task that is not the benchmark's.
+_FORMULA = re.compile(r"\W*write a (python )?function", re.IGNORECASE)
+_WORDS_BEYOND_A_FORMULA = 16
 _SIEVE_BITS = 22
 
 
@@ -30,6 +33,7 @@ class HashedText(NamedTuple):
 
     match: Match
     runs: Hashes
+    counts_only_whole: bool = False
 
 
 def hashed_texts(benchmark: str, problem: Problem) -> Iterator[HashedText]:
@@ -42,21 +46,21 @@ def hashed_texts(benchmark: str, problem: Problem) -> Iterator[HashedText]:
     words, bounds = tokenize([text.encode(errors="replace") for text in texts.values()]).words()
     for kind, start, end in zip(texts, bounds, bounds[1:], strict=False):
         if end - start >= _FEWEST_WORDS[kind]:
-            yield HashedText(Match(benchmark, problem.task_id), np.unique(run_hashes(words[start:end], _RUN_LENGTH)))
+            runs = np.unique(run_hashes(words[start:end], _RUN_LENGTH))
+            is_mostly_formula = end - start < _WORDS_BEYOND_A_FORMULA and bool(_FORMULA.match(texts[kind]))
+            yield HashedText(Match(benchmark, problem.task_id), runs, is_mostly_formula)
 
 
 def write_texts(texts: Sequence[HashedText], path: Path) -> None:
-    runs = [text.runs for text in texts]
-    np.savez_compressed(
-        path, matches=[text.match for text in texts], sizes=[*map(len, runs)], runs=np.concatenate(runs)
-    )
+    matches, runs, whole = zip(*texts, strict=True)
+    np.savez_compressed(path, matches=matches, sizes=[*map(len, runs)], runs=np.concatenate(runs), whole=whole)
 
 
 @functools.cache
 def read_texts(path: Path) -> tuple[HashedText, ...]:
     with np.load(path) as arrays:
         runs = np.split(arrays["runs"], np.cumsum(arrays["sizes"])[:-1])
-        return tuple(map(HashedText, map(Match._make, arrays["matches"].tolist()), runs))
+        return tuple(map(HashedText, map(Match._make, arrays["matches"].tolist()), runs, arrays["whole"].tolist()))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +68,7 @@ class BenchmarkIndex:
     runs: Hashes  # sorted
     owners: NDArray[np.intp]  # the text that each run is from
     sizes: NDArray[np.intp]  # each text's number of runs
+    counts_only_whole: NDArray[np.bool_]  # of each text
     matches: NDArray[np.str_]  # each text's benchmark and task id
     sieve: NDArray[np.bool_]  # by a run's top bits: small enough to stay in the cache, unlike `runs`
 
@@ -75,7 +80,8 @@ class BenchmarkIndex:
         owners = np.repeat(np.arange(len(texts)), sizes)
         sieve = np.zeros(2**_SIEVE_BITS, np.bool_)
         sieve[top_bits(runs, _SIEVE_BITS)] = True
-        return cls(runs[order], owners[order], sizes, np.array([text.match for text in texts], np.str_), sieve)
+        whole = np.array([text.counts_only_whole for text in texts], np.bool_)
+        return cls(runs[order], owners[order], sizes, whole, np.array([text.match for text in texts], np.str_), sieve)
 
     def save(self, path: Path) -> None:
         with path.open("wb") as file:
@@ -104,6 +110,7 @@ class BenchmarkIndex:
             spans = zip(np.searchsorted(self.runs, held), np.searchsorted(self.runs, held, side="right"), strict=True)
             owners, counts = np.unique(np.concatenate([self.owners[a:b] for a, b in spans]), return_counts=True)
             shares = counts / self.sizes[owners]
+            shares[self.counts_only_whole[owners] & (shares < 1)] = 0
             if shares.max() >= share:
                 found[text] = Match(*self.matches[owners[shares.argmax()]].tolist())
         return found

@@ -21,7 +21,7 @@ _SOCIAL_SECURITY = r"\d{3}-\d\d-\d{4}"
 _INTERNATIONAL_PHONE = r"\+[1-9]\d{0,2}(?:[ -]\(?\d{2,4}\)?){2,3}[ -]\d{2,6}|(?<=[\"'])\+[1-9]\d{9,13}(?=[\"'])"
 _AMERICAN_PHONE = r"\(\d{3}\) ?\d{3}-\d{4}|\d{3}-\d{3}-\d{4}"
 _NUMBER_OF_A_PERSON = re.compile(_ALONE.format(f"{_SOCIAL_SECURITY}|{_INTERNATIONAL_PHONE}|{_AMERICAN_PHONE}"))
-_MADE_UP_DIGITS = re.compile(r"^1?555|^1?\d{3}555|23456|87654|(\d)\1{5}")
+_MADE_UP_DIGITS = re.compile(r"^1?555|^1?\d{3}555|23456|87654|^[01]+$|(\d)\1{5}")
 _HOME = re.compile(r"((?<![\w/.}])/(?:home|Users)/|\b[A-Z]:\\{1,2}Users\\{1,2})([A-Za-z][\w.-]+)")
 
 
@@ -43,8 +43,10 @@ def _in_line(text: str) -> str:
 def _email(found: re.Match[str]) -> str:
     name, domain = found.groups()
     is_example = _FOR_EXAMPLES.fullmatch(domain) and re.fullmatch(r"[A-Za-z]{1,8}\d?", name)
+    is_urls_login = re.search(r"://[^\s/]*$", found.string[max(0, found.start() - 80) : found.start()])
     is_matrix_product = domain.endswith((".dot", ".transpose", ".conj", ".weight", ".data"))
-    return found[0] if is_example or is_matrix_product or _NOBODY.fullmatch(name) else "user@example.com"
+    is_nobodys = is_example or is_urls_login or is_matrix_product or _NOBODY.fullmatch(name)
+    return found[0] if is_nobodys else "user@example.com"
 
 
 def _card(found: re.Match[str]) -> str:

@@ -75,3 +75,10 @@ def test_any_text_gives_a_program(parts):
 def test_a_reply_may_lean_on_the_prompts_imports(humaneval):
     program = program_from_reply("```python\ndef has_close_elements(a: List, b): pass\n```", humaneval[0])
     assert program == "from typing import List\n\n\ndef has_close_elements(a: List, b): pass\n"
+
+
+def test_a_reply_for_a_method_may_repeat_the_whole_prompt(verifier):
+    prompt = 'class Base:\n    pass\n\nclass Page(Base):\n    def text(self):\n        """Two lines."""\n'
+    body = '        return isinstance(self, Base) and """a\nb"""\n'
+    problem = Problem("page", prompt, body, "assert Page().text() == 'a\\nb'", "Page", kind="method")
+    assert verifier.submit(problem, program_from_reply(f"```python\n{problem.reference}```", problem)).result().passed

@@ -107,7 +107,8 @@ def _lines(project: Project, tracing: TraceConfig | None, scratch: Path, summary
             summary["dependencies"] = environment.versions()
         yield from _record(environment, None if top else source, project.module, summary, libraries, screen)
         summary["calls_left_out"] = screen.calls_left_out
-        summary["notes"][:] = map(screen.redacted, summary["notes"])
+        for texts in (summary["notes"], summary["commands"]):
+            texts[:] = map(screen.redacted, texts)
     summary["libraries"] = library_origins(libraries, path)
     if not top:
         is_url = ":" in project.name

@@ -175,3 +175,8 @@ def test_exports_hold_no_secret_and_no_test_problem_unless_asked(write_rows, tmp
     assert asked.counts["rows"] == 2 and "test problems of `HumanEval`" in (asked.out / "README.md").read_text()
     with pytest.raises(codexlab.CodexlabError, match="--test_splits"):
         codexlab.export_problems("humaneval", tmp_path / "c")
+
+
+def test_a_task_that_only_starts_as_one_of_mbpps_is_kept():
+    tasks = [f"Write a function to find the perimeter of a {shape}." for shape in ("square", "kite")]
+    assert Benchmarks().held_by_texts(tasks) == {0: ("MBPP", "MBPP/17")}
