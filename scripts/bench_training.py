@@ -162,6 +162,7 @@ def main() -> None:
         parser.error("the peers need a batch_size that is a multiple of micro_batch_size")
     shared = {name: getattr(given, name) for name in ("batch_size", "micro_batch_size", "precision")}
     shared |= {"epochs": 100, "optim": codexlab.OptimConfig(learning_rate=1e-5, warmup_steps=0)}
+    shared["test_splits"] = True  # HumanEval is only timed here, and no model is kept
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
