@@ -1,5 +1,6 @@
 """Reading samples as human-eval, EvalPlus and the two evaluation harnesses write them, each joined to its problem."""
 
+import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,9 +12,10 @@ from codexlab.io.jsonl import Row, as_object, list_field, read_values, task_id_f
 from codexlab.problems.forms.mbpp import AS_FUNCTION
 from codexlab.problems.index import ProblemIndex
 from codexlab.problems.problem import Problem
-from codexlab.problems.sample import IS_REPLY, STARTS_IN_REASONING, Sample
+from codexlab.problems.sample import IS_REPLY, STARTS_IN_REASONING, Completion, Sample
 
 _DEFINED = re.compile(r"^def\s+(\w+)", re.MULTILINE)
+_SAMPLERS_KEYS = {field.name for field in dataclasses.fields(Completion)}
 
 
 def read_samples(path: Path, problems: Sequence[Problem], extract_code: bool = False) -> Iterator[Sample]:
@@ -27,7 +29,9 @@ def sample_of(problem: Problem, row: Row, place: str = "", extract_code: bool = 
     text = text_field(row, "solution" if is_whole else "completion", place)
     repeats_prompt = bool(problem.prompt.strip()) and text.lstrip().startswith(problem.prompt.strip())
     program = text if is_whole or (repeats_prompt and problem.suffix is None) else problem.program(text)
-    if not (extract_code or row.get(IS_REPLY) is True or is_reply(text, program)):
+    # Our own replies are marked. The rest continue a bare prompt, and earn nothing for code that follows a fence.
+    is_ours = row.keys() >= _SAMPLERS_KEYS
+    if not (extract_code or row.get(IS_REPLY) is True or (not is_ours and is_reply(text, program))):
         return Sample(problem, program, row, place)
     # A server may have taken the reasoning out, so only a reply that was cut off can be known to be still in it.
     if row.get(STARTS_IN_REASONING) and row.get("finish_reason") == "length":

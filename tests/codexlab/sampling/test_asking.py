@@ -8,6 +8,7 @@ import pytest
 
 import codexlab
 from codexlab.problems.problem import Case
+from codexlab.problems.sample import Completion
 from codexlab.sampling.asking import default_new_tokens
 from codexlab.sampling.habits import habits_of
 
@@ -83,6 +84,9 @@ REPLY = "Here:\n```python\ndef strlen(string):\n    return len(string)\n```"
         ({"completion": f"<think>{REPLY}"}, False),
         ({"completion": REPLY, "chat": True, "starts_in_reasoning": True, "finish_reason": "length"}, False),
         ({"completion": f"    return -1\n{REPLY}"}, False),
+        ({"completion": REPLY, "finish_reason": "stop"}, True),
+        (vars(Completion(REPLY, 20, -2.0, -0.1, "stop")), False),  # drawn here, from a bare prompt
+        (vars(Completion(REPLY, 20, -2.0, -0.1, "stop")) | {"chat": True}, True),
     ],
 )
 def test_replies_are_told_from_completions(write_rows, tmp_path, sample, passes):
