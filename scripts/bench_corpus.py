@@ -1,6 +1,6 @@
 """Time `codexlab corpus build` beside a datatrove pipeline with the same rules and MinHash, on the same cores.
 
-    pip install --group bench
+    pip install --upgrade pip && pip install --group bench
     python scripts/bench_corpus.py FOLDER...            the .py files there; give at least 200 MB
     python scripts/bench_corpus.py FOLDER... --growth   time and memory at one and at ten times the input
 

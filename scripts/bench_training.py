@@ -1,6 +1,6 @@
 """Target tokens a second and peak memory: Codex beside transformers' Trainer, and the rest beside TRL's SFTTrainer.
 
-    pip install --group bench
+    pip install --upgrade pip && pip install --group bench
     python scripts/bench_training.py
     python scripts/bench_training.py --fresh 300M --precision bf16 --batch_size 32 --micro_batch_size 8 --steps 20
 
