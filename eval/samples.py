@@ -15,7 +15,7 @@ from codexlab.problems.problem import Problem
 from codexlab.problems.sample import IS_REPLY, STARTS_IN_REASONING, Completion, Sample
 
 _DEFINED = re.compile(r"^def\s+(\w+)", re.MULTILINE)
-_SAMPLERS_KEYS = {field.name for field in dataclasses.fields(Completion)}
+_COMPLETION_KEYS = {field.name for field in dataclasses.fields(Completion)}
 
 
 def read_samples(path: Path, problems: Sequence[Problem], extract_code: bool = False) -> Iterator[Sample]:
@@ -29,9 +29,7 @@ def sample_of(problem: Problem, row: Row, place: str = "", extract_code: bool = 
     text = text_field(row, "solution" if is_whole else "completion", place)
     repeats_prompt = bool(problem.prompt.strip()) and text.lstrip().startswith(problem.prompt.strip())
     program = text if is_whole or (repeats_prompt and problem.suffix is None) else problem.program(text)
-    # Our own replies are marked. The rest continue a bare prompt, and earn nothing for code that follows a fence.
-    is_ours = row.keys() >= _SAMPLERS_KEYS
-    if not (extract_code or row.get(IS_REPLY) is True or (not is_ours and is_reply(text, program))):
+    if not (extract_code or _holds_reply(row, text, program)):
         return Sample(problem, program, row, place)
     # A server may have taken the reasoning out, so only a reply that was cut off can be known to be still in it.
     if row.get(STARTS_IN_REASONING) and row.get("finish_reason") == "length":
@@ -43,6 +41,14 @@ def answers_functions(path: Path) -> bool:
     """Whether the samples are marked as bodies for MBPP's function form."""
     _, first = next(read_values(path), ("", None))
     return isinstance(first, dict) and AS_FUNCTION.items() <= first.items()
+
+
+def _holds_reply(row: Row, text: str, program: str) -> bool:
+    if row.get(IS_REPLY) is True:
+        return True
+    # Our sampler marks its replies, so an unmarked row of its own continues a bare prompt, whatever it looks like.
+    is_from_our_sampler = row.keys() >= _COMPLETION_KEYS
+    return not is_from_our_sampler and is_reply(text, program)
 
 
 def _rows(path: Path, problems: Sequence[Problem], index: ProblemIndex) -> Iterator[tuple[str, Row]]:
