@@ -28,9 +28,6 @@ from codexlab.eval.studies.arms import study_arms
 from codexlab.eval.studies.bleu import study_bleu
 from codexlab.eval.studies.estimator import study_estimator
 from codexlab.eval.studies.temperature import study_temperature
-from codexlab.eval.verdict import Verdict
-from codexlab.eval.verifier import Verifier
-from codexlab.eval.verl import compute_score
 from codexlab.io.errors import CodexlabError
 from codexlab.models.export.stage import export_model
 from codexlab.models.settings import FreshModelConfig, LoraConfig
@@ -56,6 +53,9 @@ from codexlab.tokenizer.whitespace import ExtendConfig, extend_tokenizer
 from codexlab.train.config import OptimConfig, PassAtKConfig, TrainConfig, TrainingSettings, ValidationConfig
 from codexlab.train.measuring import measure_loss
 from codexlab.train.stage import train_model
+from codexlab.verifier.verdict import Verdict
+from codexlab.verifier.verifier import Verifier
+from codexlab.verifier.verl import compute_score
 
 __all__ = [
     "BindingProbeConfig",

@@ -19,8 +19,8 @@ from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.sources import open_model, same_model
 from codexlab.sampling.stage import DRAWN, write_samples
 from codexlab.sampling.temperatures import at_each_temperature
-from codexlab.sandbox.answers import Rule
 from codexlab.sandbox.selftest import choose_isolation
+from codexlab.verifier.answers import Rule
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from codexlab.eval.repeatability import Reruns, first_passes
-from codexlab.eval.samples import read_samples, sample_of
+from codexlab.eval.samples import read_samples
 from codexlab.eval.verdicts import GRADING_FILES, RunningConfig, forget_cache, grading_ahead, write_verdicts
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath, write_jsonl
@@ -24,6 +24,7 @@ from codexlab.sampling.sources import Source, open_model, same_model
 from codexlab.sampling.stage import DRAWN, write_samples
 from codexlab.sandbox.selftest import choose_isolation
 from codexlab.settings.checks import require_at_least, require_at_most, require_fraction
+from codexlab.verifier.replies.samples import sample_of
 
 PASS_RATES = "pass_rates.jsonl"
 _SOLUTIONS = "solutions.jsonl"

@@ -5,10 +5,11 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from codexlab.eval.samples import read_samples, sample_of
+from codexlab.eval.samples import read_samples
 from codexlab.eval.verdicts import RunningConfig
 from codexlab.problems.problem import Problem
-from codexlab.sandbox.verification import verify
+from codexlab.verifier.replies.samples import sample_of
+from codexlab.verifier.reruns import verify
 
 
 def first_passes(verdicts: Path, problems: Sequence[Problem], most: int) -> dict[str, list[str]]:

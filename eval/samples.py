@@ -1,21 +1,19 @@
 """Reading samples as human-eval, EvalPlus and the two evaluation harnesses write them, each joined to its problem."""
 
-import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from codexlab.eval.chat import is_reply, program_from_reply
 from codexlab.io.errors import require
 from codexlab.io.jsonl import Row, as_object, list_field, read_values, task_id_field, text_field
 from codexlab.problems.forms.mbpp import AS_FUNCTION
 from codexlab.problems.index import ProblemIndex
 from codexlab.problems.problem import Problem
-from codexlab.problems.sample import IS_REPLY, STARTS_IN_REASONING, Completion, Sample
+from codexlab.problems.sample import Sample
+from codexlab.verifier.replies.samples import sample_of
 
 _DEFINED = re.compile(r"^def\s+(\w+)", re.MULTILINE)
-_COMPLETION_KEYS = {field.name for field in dataclasses.fields(Completion)}
 
 
 def read_samples(path: Path, problems: Sequence[Problem], extract_code: bool = False) -> Iterator[Sample]:
@@ -24,31 +22,10 @@ def read_samples(path: Path, problems: Sequence[Problem], extract_code: bool = F
         yield sample_of(index.find(task_id_field(row, place), place), row, place, extract_code)
 
 
-def sample_of(problem: Problem, row: Row, place: str = "", extract_code: bool = False) -> Sample:
-    is_whole = row.get("solution") is not None
-    text = text_field(row, "solution" if is_whole else "completion", place)
-    repeats_prompt = bool(problem.prompt.strip()) and text.lstrip().startswith(problem.prompt.strip())
-    program = text if is_whole or (repeats_prompt and problem.suffix is None) else problem.program(text)
-    if not (extract_code or _holds_reply(row, text, program)):
-        return Sample(problem, program, row, place)
-    # A server may have taken the reasoning out, so only a reply that was cut off can be known to be still in it.
-    if row.get(STARTS_IN_REASONING) and row.get("finish_reason") == "length":
-        text = f"<think>{text}"
-    return Sample(problem, program_from_reply(text, problem), row, place, is_reply=True)
-
-
 def answers_functions(path: Path) -> bool:
     """Whether the samples are marked as bodies for MBPP's function form."""
     _, first = next(read_values(path), ("", None))
     return isinstance(first, dict) and AS_FUNCTION.items() <= first.items()
-
-
-def _holds_reply(row: Row, text: str, program: str) -> bool:
-    if row.get(IS_REPLY) is True:
-        return True
-    # Our sampler marks its replies, so an unmarked row of its own continues a bare prompt, whatever it looks like.
-    is_from_our_sampler = row.keys() >= _COMPLETION_KEYS
-    return not is_from_our_sampler and is_reply(text, program)
 
 
 def _rows(path: Path, problems: Sequence[Problem], index: ProblemIndex) -> Iterator[tuple[str, Row]]:

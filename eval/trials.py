@@ -51,7 +51,7 @@ def run_trial(
     """`summarise` gets the verdicts if the config is a TrialConfig, and otherwise samples that have not been run."""
     source = open_model(model, for_problems(config, problems))
     summary = f"{stage.split()[-1]}.json"
-    rows = digest([also_depends_on, *(digest(problem.to_row()) for problem in problems)])
+    rows = digest([also_depends_on, *(problem.fingerprint() for problem in problems)])
     inputs = {"model": source.fingerprint, "problems": rows}
     files = [PROBLEMS, *DRAWN.files, *GRADING_FILES, summary]
     same = same_model(source, out, overwrite)

@@ -11,12 +11,12 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, TypeVar
 
-from codexlab.eval.verdict import VERDICT_KEYS, Verdict
-from codexlab.eval.verifier import Verifier
 from codexlab.io.files import remove
 from codexlab.io.jsonl import Row
 from codexlab.problems.sample import Sample
 from codexlab.sandbox.pool import in_order
+from codexlab.verifier.verdict import VERDICT_KEYS, Verdict
+from codexlab.verifier.verifier import Verifier
 
 T = TypeVar("T")
 CACHE = ".verdicts.sqlite"

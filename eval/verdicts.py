@@ -13,7 +13,6 @@ from pathlib import Path
 from codexlab.distributed.executors.config import ExecutorConfig
 from codexlab.distributed.executors.running import Runner
 from codexlab.distributed.executors.task import Task
-from codexlab.eval.samples import sample_of
 from codexlab.eval.verdict_cache import (
     CACHE,
     CACHE_FILES,
@@ -23,7 +22,6 @@ from codexlab.eval.verdict_cache import (
     program_key,
     without_verdict,
 )
-from codexlab.eval.verifier import Verifier
 from codexlab.io.errors import CodexlabError
 from codexlab.io.files import remove, write_jsonl
 from codexlab.io.jsonl import Row, read_jsonl, to_line
@@ -34,6 +32,8 @@ from codexlab.problems.sample import VERDICTS, Sample
 from codexlab.sampling.store import PartReader
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.settings.identity import shared_settings
+from codexlab.verifier.replies.samples import sample_of
+from codexlab.verifier.verifier import Verifier
 
 _SHARDS = ".grading"
 GRADING_FILES = (VERDICTS, *CACHE_FILES, _SHARDS)

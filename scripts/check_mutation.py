@@ -11,8 +11,7 @@ from codexlab.eval.probes.mutation import mutants
 from codexlab.problems.problem import Problem
 from codexlab.problems.sets import load_problem_set
 from codexlab.sandbox.config import Limits, SandboxConfig
-from codexlab.sandbox.judging import judge_program
-from codexlab.sandbox.pool import Sandbox
+from codexlab.verifier.judging import Judge
 
 _MOST_A_PROBLEM = 8
 
@@ -29,9 +28,9 @@ def main() -> None:
     for problem in draws.sample(problems, min(given.count, len(problems))):
         bodies = list(mutants(problem.canonical_solution))
         faults += [(problem, body) for body in draws.sample(bodies, min(_MOST_A_PROBLEM, len(bodies)))]
-    with Sandbox(SandboxConfig(), Limits(cpu_seconds=0.5)) as sandbox:
-        verdicts = list(sandbox.map(lambda each: judge_program(sandbox, each[0], each[0].program(each[1])), faults))
-    survivors = [fault for fault, verdict in zip(faults, verdicts, strict=True) if not verdict.execution.failure]
+    with Judge(SandboxConfig(), Limits(cpu_seconds=0.5)) as judge:
+        verdicts = list(judge.sandbox.map(lambda each: judge.judge(each[0], each[0].program(each[1])), faults))
+    survivors = [fault for fault, verdict in zip(faults, verdicts, strict=True) if not verdict.failure]
     for problem, body in survivors if given.survivors else ():
         pairs = zip(problem.canonical_solution.splitlines(), body.splitlines(), strict=True)
         print(problem.task_id, *(f"{old.strip()}  ->  {new.strip()}" for old, new in pairs if old != new))

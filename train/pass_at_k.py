@@ -6,7 +6,6 @@ from typing import Any
 from codexlab.distributed.accelerator import all_reduce_sum
 from codexlab.distributed.devices import usable_cores
 from codexlab.eval.pass_at_k import pass_at_k
-from codexlab.eval.verifier import Verifier
 from codexlab.io.jsonl import Row
 from codexlab.problems.sets import load_problem_set
 from codexlab.sampling.asking import default_new_tokens
@@ -16,6 +15,7 @@ from codexlab.train.config import PassAtKConfig
 from codexlab.train.engine import Engine
 from codexlab.train.live_sampler import LiveSampler
 from codexlab.train.start import Start
+from codexlab.verifier.verifier import Verifier
 
 
 class PassAtK:

@@ -10,6 +10,7 @@ from typing import Self
 
 from codexlab.io.errors import require
 from codexlab.io.jsonl import Row, as_object, list_field, task_id_field, text_field
+from codexlab.outputs.fingerprints import digest
 
 PAPER_STOPS = ("\nclass", "\ndef", "\n#", "\nif", "\nprint")
 _ALWAYS_WRITTEN = ("source", "license", "signature", "docstring")  # as stored fingerprints have them
@@ -55,19 +56,23 @@ class Problem:
     added_examples: int | None = None
     requires: tuple[str, ...] = ()
     suffix: str | None = None
+    original: str = ""  # the dotted name of the function, or of the method's class, that it was traced or mined from
+
+    def __post_init__(self) -> None:
+        # Problems that were stored before there was such a column have the name only in their task id.
+        object.__setattr__(self, "original", self.original or self._original_in_task_id())
+
+    def _original_in_task_id(self) -> str:
+        method = f".{self.method}" if self.method else ""
+        name = re.sub(r"(#\d+)*(/sample\d+)?$", "", self.task_id, count=1)
+        is_named = self.source and re.fullmatch(r"[\w.]+", name) and name.endswith(f".{self.entry_point}{method}")
+        return name.removesuffix(method) if is_named else ""
 
     @property
     def method(self) -> str:
         """The name of the method to write, if `entry_point` names its class."""
         names = re.findall(r"(?m)^[ \t]+def +(\w+)", self.signature or self.prompt) if self.kind == "method" else []
         return str(names[-1]) if names else ""
-
-    @property
-    def original(self) -> str:
-        """The dotted name of the function or class that the problem was traced or mined from, if it was."""
-        method = f".{self.method}" if self.method else ""
-        named = re.fullmatch(rf"([\w.]+\.{re.escape(self.entry_point + method)})(#\d+)*(/sample\d+)?", self.task_id)
-        return named[1].removesuffix(method) if named and self.source else ""
 
     @property
     def project(self) -> str:
@@ -109,6 +114,13 @@ class Problem:
             unset.add("test")
         whole = dataclasses.replace(self, cases=tuple(self.cases)) if self.cases else self  # they may be on disk
         return {key: value for key, value in dataclasses.asdict(whole).items() if key not in unset}
+
+    def fingerprint(self) -> str:
+        """An original that the task id names says nothing new, so folders from before that column still match."""
+        row = self.to_row()
+        if self.original == self._original_in_task_id():
+            row.pop("original", None)
+        return digest(row)
 
 
 class TaskIds:
@@ -194,6 +206,9 @@ def problem_from_row(row: Row, place: str) -> Problem:
     docstring = optional("docstring")
     more = _how_made(row, place) if row.get("origin") in (TRACED, MINED) else {}
     more |= {key: optional(key) for key in ("canonical_solution", "source", "license", "subset")}
+    # In other people's files, a column of this name may hold anything.
+    if re.fullmatch(r"\w+(\.\w+)+", str(row.get("original"))) and isinstance(row["original"], str):
+        more["original"] = row["original"]
     usual_stops: tuple[str, ...] = PAPER_STOPS
     if row.get("suffix") is not None and cases is None:
         more["suffix"] = text_field(row, "suffix", place)

@@ -51,7 +51,7 @@ class ProblemSet:
 
     @functools.cached_property
     def _fingerprint(self) -> str:
-        return digest([self.total, *(digest(problem.to_row()) for problem in self.problems)])
+        return digest([self.total, *(problem.fingerprint() for problem in self.problems)])
 
     def origin(self, folder: Path) -> Row:
         """How an output folder finds these problems again, whether it is moved with them or alone."""

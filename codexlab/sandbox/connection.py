@@ -1,7 +1,6 @@
 """The host's end of one worker."""
 
 import contextlib
-import dataclasses
 import itertools
 import json
 import os
@@ -17,30 +16,25 @@ from codexlab.io.jsonl import Row
 from codexlab.io.scratch import scratch_folder
 from codexlab.sandbox import launch
 from codexlab.sandbox.config import Limits
+from codexlab.sandbox.inside.pipes import LENGTH
 from codexlab.sandbox.inside.processes import user_tasks
+from codexlab.sandbox.inside.report import read_report
+from codexlab.sandbox.jobs import Execution, Job
 
 _GRACE_SECONDS = 120
 _LONGEST_POLL = 2**31 - 1  # milliseconds
+_LONGEST_HEADER = 2**16
+_SEEN_BY_THE_WORKER = (
+    "function",
+    "guest",
+    "covered",
+    "cover",
+    "time_factor",
+    "step_factor",
+    "step_factor_after_ending",
+)
 NEWEST_LANDLOCK = 6  # the newest version whose features are used
 _worker_numbers = itertools.count(os.getpid() * 7)
-
-
-@dataclasses.dataclass(frozen=True)
-class Execution:
-    """How a job ended. `kind` is the exception's class or the limit that was broken."""
-
-    outcome: Literal["passed", "failed", "timeout"]
-    kind: str = ""
-    message: str = ""
-    stdout: str = ""
-    tests_passed: int = 0
-    tests_begun: int = 0
-    line: int = 0  # the last of the tests that was reached
-    first_failure: Row | None = None
-
-    @property
-    def failure(self) -> str | None:
-        return None if self.outcome == "passed" else f"{self.kind}: {self.message}".removesuffix(": ")
 
 
 class Connection:
@@ -54,7 +48,7 @@ class Connection:
         setup: str = "",
     ) -> None:
         self._isolation = isolation
-        self._wall_limit = limits.wall_limit
+        self._limits = limits
         self._cleanup = contextlib.ExitStack()
         self._folder = self._cleanup.enter_context(scratch_folder())
         paths = launch.readable_paths(readable)
@@ -103,26 +97,44 @@ class Connection:
             self.close()
             raise
 
-    def run(self, job: Row) -> Execution:
-        reply = self._exchange(job)
-        if reply["outcome"] == "broken":
-            raise SandboxError(f"{self._isolation} could not confine a program: {reply['message']}")
-        return Execution(**reply)
+    def run(self, job: Job) -> Execution:
+        request = json.dumps(job.request).encode()
+        stdin = (job.stdin or "").encode(errors="surrogatepass")
+        header = {name: getattr(job, name) for name in _SEEN_BY_THE_WORKER}
+        header |= {"request_bytes": len(request), "attachment_bytes": len(job.attachment)}
+        header["stdin_bytes"] = None if job.stdin is None else len(stdin)
+        reply = self._exchange(header, request + job.attachment + stdin, job.time_factor)
+        reported = read_report(self._receive(reply["report_bytes"]))
+        stdout = self._receive(reply["stdout_bytes"]).decode(errors="replace")
+        if reply["fault"]:
+            raise SandboxError(f"{self._isolation} could not confine a program: {reply['fault']}")
+        outcome = _outcome(job, reply, reported.ending, self._limits)
+        return Execution(*outcome, stdout, reply["seconds"], reply["exit_codes"][-1], *reported)
 
-    def _exchange(self, request: Row) -> Row:
-        line = b""
+    def _exchange(self, header: Row, data: bytes = b"", time_factor: float = 1) -> Row:
+        text = json.dumps(header).encode()
         with contextlib.suppress(BrokenPipeError, ValueError):
-            self._requests.write(json.dumps(request).encode() + b"\n")
+            self._requests.write(LENGTH.pack(len(text)) + text + data)
             self._requests.flush()
-            waiting = select.poll()
-            waiting.register(self._replies)
-            seconds = self._wall_limit * request.get("time_factor", 1) + _GRACE_SECONDS
-            if waiting.poll(min(1000 * seconds, _LONGEST_POLL)):
-                line = self._replies.readline()
-        if not line.endswith(b"\n"):
-            last_words = (self._folder / "log").read_text(errors="replace").strip().splitlines()[-1:]
-            raise SandboxError(f"the {self._isolation} worker stopped: {''.join(last_words) or 'it gave no reason'}")
-        return dict(json.loads(line))
+        waiting = select.poll()
+        waiting.register(self._replies)
+        seconds = self._limits.wall_limit * time_factor + _GRACE_SECONDS
+        if not waiting.poll(min(1000 * seconds, _LONGEST_POLL)):
+            raise self._stopped()
+        (length,) = LENGTH.unpack(self._receive(LENGTH.size))
+        if length > _LONGEST_HEADER:  # a library has printed something as it loaded
+            raise self._stopped()
+        return dict(json.loads(self._receive(length)))
+
+    def _receive(self, length: int) -> bytes:
+        data = self._replies.read(length)
+        if len(data) < length:
+            raise self._stopped()
+        return data
+
+    def _stopped(self) -> SandboxError:
+        last_words = (self._folder / "log").read_text(errors="replace").strip().splitlines()[-1:]
+        return SandboxError(f"the {self._isolation} worker stopped: {''.join(last_words) or 'it gave no reason'}")
 
     def hang_up(self) -> None:
         """Make the worker end its program, clean up and exit."""
@@ -138,3 +150,24 @@ class Connection:
             self._process.wait()
         self._replies.close()
         self._cleanup.close()
+
+
+def _outcome(
+    job: Job, reply: Row, ending: Row, limits: Limits
+) -> tuple[Literal["passed", "failed", "timeout"], str, str]:
+    """With the kind of failure, and its message."""
+    breach = reply["breach"]
+    if breach not in (None, "time"):
+        return "failed", f"{breach}_limit", f"over the {breach} limit"
+    if breach or reply["seconds"] > limits.cpu_seconds * job.time_factor or -signal.SIGXCPU in reply["exit_codes"]:
+        return "timeout", "timeout", ""
+    if ending.get("outcome") == "failed":
+        return "failed", str(ending.get("kind")), str(ending.get("message"))
+    # A program with standard streams is judged by what it has printed, so it may end by exiting.
+    if ending or (reply["exit_codes"] == [0] and job.stdin is not None):
+        return "passed", "", ""
+    return "failed", "early_exit", early_exit_message(reply["exit_codes"][0])
+
+
+def early_exit_message(exit_code: int) -> str:
+    return f"killed by signal {-exit_code}" if exit_code < 0 else f"exited with status {exit_code} before the end"

@@ -11,10 +11,17 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from codexlab.io.errors import SandboxError
-from codexlab.sandbox.inside import SPARE_TMP
+from codexlab.sandbox.inside import ROOT, SPARE_TMP
 
 _INSIDE = Path(__file__).resolve().parent / "inside"
-_BOOTSTRAP = f"import sys; sys.path.append({str(_INSIDE.parent)!r}); from inside.worker import main; main()"
+# The package's own __init__.py would import all of it, so an empty module stands in for that.
+_BOOTSTRAP = f"""
+import sys
+sys.modules[{ROOT!r}] = root = type(sys)({ROOT!r})
+root.__path__ = [{str(_INSIDE.parents[1])!r}]
+from {ROOT}.sandbox.inside.worker import main
+main()
+"""
 # As on a contest's judge, recursion may go as deep as memory allows. The kernel lays a stack out when a program starts.
 _WITH_LARGEST_STACK = """
 import os, resource, sys
@@ -48,13 +55,19 @@ def readable_paths(extra: Sequence[Path]) -> list[str]:
 
 
 def hidden_paths(readable: Sequence[str]) -> list[str]:
-    """The folder of HumanEval's solutions and tests, by every way that a readable path leads to it."""
-    folders = (os.path.realpath(os.path.join(path, "human_eval", "data")) for path in module_path())
+    """The folder of HumanEval's solutions and tests."""
+    folders = (os.path.join(path, "human_eval", "data") for path in module_path())
+    return every_way_to(filter(os.path.isdir, folders), readable)
+
+
+def every_way_to(targets: Iterable[str], readable: Sequence[str]) -> list[str]:
+    """Readable paths such as /lib and /usr/lib may be one folder, which the sandbox then shows twice."""
+    real_paths = {path: os.path.realpath(path) for path in readable}
     return [
-        os.path.join(path, os.path.relpath(folder, os.path.realpath(path)))
-        for folder in dict.fromkeys(filter(os.path.isdir, folders))
-        for path in readable
-        if folder.startswith(os.path.realpath(path) + os.sep)
+        os.path.join(path, os.path.relpath(target, real_path))
+        for target in dict.fromkeys(map(os.path.realpath, targets))
+        for path, real_path in real_paths.items()
+        if target.startswith(real_path + os.sep)
     ]
 
 

@@ -3,7 +3,6 @@
 import collections
 import functools
 import queue
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -11,26 +10,15 @@ from typing import Self, TypeVar
 
 from codexlab.distributed.devices import usable_cores
 from codexlab.io.errors import SandboxError
-from codexlab.io.jsonl import Row
 from codexlab.sandbox.config import Limits, SandboxConfig
-from codexlab.sandbox.connection import Connection, Execution
+from codexlab.sandbox.connection import Connection
+from codexlab.sandbox.jobs import Execution, Job
 from codexlab.sandbox.selftest import choose_isolation
 
 T = TypeVar("T")
 R = TypeVar("R")
 # Enough to keep the other workers busy while one program runs out its time.
 _LOOKAHEAD_PER_WORKER = 2048
-_IMPORT = re.compile(r"(?:import|from) [\w., ]+")
-
-
-def slow_imports(job: Row) -> tuple[str, ...]:
-    """Libraries whose import would take much of a program's time limit. It goes to a worker that has loaded them."""
-    texts = [job["code"], job.get("test", ""), job.get("preamble", "")]
-    found = {name for text in texts for line in _IMPORT.findall(text) for name in re.split("[., ]", line)}
-    libraries = ["numpy.random"] if found & {"numpy", "pandas", "scipy", "torch"} else []
-    libraries += ["torch"] if "torch" in found else []
-    test = job.get("test", "")
-    return (*libraries, "pytest") if "def test" in test or "import pytest" in test else tuple(libraries)
 
 
 class Sandbox:
@@ -72,9 +60,9 @@ class Sandbox:
         for connection in list(self._threads.map(self._start, [()] * (self.workers - idle.qsize()))):
             idle.put(connection)
 
-    def run(self, job: Row) -> Execution:
+    def run(self, job: Job) -> Execution:
         """Run one job and wait for it. Call it from a function given to `submit` or `map` to run several at once."""
-        libraries = slow_imports(job)
+        libraries = job.libraries
         idle = self._idle.setdefault(libraries, queue.SimpleQueue())
         try:
             connection = idle.get_nowait()
@@ -87,7 +75,7 @@ class Sandbox:
                 raise
             return self._run_on(self._start(libraries), job, idle)  # the worker may have been killed from outside
 
-    def _run_on(self, connection: Connection, job: Row, idle: queue.SimpleQueue[Connection]) -> Execution:
+    def _run_on(self, connection: Connection, job: Job, idle: queue.SimpleQueue[Connection]) -> Execution:
         try:
             execution = connection.run(job)
         except SandboxError:

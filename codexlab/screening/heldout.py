@@ -38,4 +38,4 @@ class HeldOut:
         return held
 
     def fingerprint(self) -> str:
-        return digest([sorted(self.projects_by_file), [digest(problem.to_row()) for problem in self.problems]])
+        return digest([sorted(self.projects_by_file), [problem.fingerprint() for problem in self.problems]])

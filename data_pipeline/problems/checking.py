@@ -14,8 +14,7 @@ from codexlab.io.jsonl import read_jsonl
 from codexlab.problems.candidate import Candidate, Dropped
 from codexlab.problems.problem import Problem
 from codexlab.sandbox.config import Limits, SandboxConfig
-from codexlab.sandbox.judging import judge_program
-from codexlab.sandbox.pool import Sandbox
+from codexlab.verifier.judging import Judge
 
 _CHECKED = "checked.jsonl"  # not a pickle, which names classes that a later release may have moved
 
@@ -28,10 +27,10 @@ class _Elsewhere:
     moment: str
     time_zone: str  # in POSIX's form, which needs no database
 
-    def sandbox(self, config: SandboxConfig, limits: Limits) -> Sandbox:
+    def judge(self, config: SandboxConfig, limits: Limits) -> Judge:
         timestamp = int(datetime.datetime.fromisoformat(self.moment).timestamp())
         setup = f"{LOAD}from in_sandbox import clock\nclock.travel({timestamp}, {self.time_zone!r})"
-        return Sandbox(config, limits, [IN_SANDBOX], self.seed, setup)
+        return Judge(config, limits, self.seed, has_fixed_limits=True, readable=[IN_SANDBOX], setup=setup)
 
 
 # They differ in every field of the date and the time, in the weekday, and in the side of Greenwich.
@@ -44,9 +43,9 @@ _ELSEWHERE = (
 def check_shard(shard: Path, config: SandboxConfig, limits: Limits, seed: int, folder: Path) -> None:
     """`shard` is our own pickle of text; it holds no object that came from the sandbox."""
     with contextlib.ExitStack() as stack:
-        here = stack.enter_context(Sandbox(config, limits, hash_seed=seed))
-        elsewhere = {place: stack.enter_context(place.sandbox(config, limits)) for place in _ELSEWHERE}
-        checker = _Checker(here, seed, elsewhere)
+        here = stack.enter_context(Judge(config, limits, seed, has_fixed_limits=True))
+        elsewhere = [stack.enter_context(place.judge(config, limits)) for place in _ELSEWHERE]
+        checker = _Checker(here, elsewhere)
         checked = [
             each if isinstance(each, Dropped) else checker.check(each) for each in pickle.loads(shard.read_bytes())
         ]
@@ -71,9 +70,8 @@ def read_candidates(folder: Path) -> Iterator[Candidate | Dropped]:
 
 @dataclasses.dataclass(frozen=True)
 class _Checker:
-    here: Sandbox
-    seed: int
-    elsewhere: dict[_Elsewhere, Sandbox]
+    here: Judge
+    elsewhere: list[Judge]
 
     def check(self, candidate: Candidate) -> Candidate | Dropped:
         faults = []
@@ -100,10 +98,10 @@ class _Checker:
         for tested in [problem, *with_examples]:
             if backwards and (failure := self._failure(tested, backwards)):
                 return "not_deterministic", f"with its sets in another order, {failure}"
-            for place, sandbox in self.elsewhere.items():
-                if failure := judge_program(sandbox, tested, problem.reference, place.seed).execution.failure:
+            for judge in self.elsewhere:
+                if failure := judge.judge(tested, problem.reference).failure:
                     return "not_deterministic", f"on another date, in another time zone and with other seeds, {failure}"
         return None
 
     def _failure(self, problem: Problem, code: str) -> str | None:
-        return judge_program(self.here, problem, code, self.seed).execution.failure
+        return self.here.judge(problem, code).failure

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from codexlab.io.jsonl import Row
-from codexlab.sandbox.jobs import script_job
+from codexlab.sandbox.jobs import Job, script_job
 
 IN_SANDBOX = Path(__file__).resolve().with_name("in_sandbox")
 LOAD = f"""
@@ -21,5 +21,5 @@ os._exit(0)  # without waiting for threads that a test has left
 """
 
 
-def step_job(request: Row, needs_numpy: bool = False) -> Row:
+def step_job(request: Row, needs_numpy: bool = False) -> Job:
     return script_job(LOAD + ("import numpy" if needs_numpy else "") + _RUN, json.dumps(request))

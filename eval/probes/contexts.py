@@ -14,7 +14,7 @@ from codexlab.io.files import StrPath
 from codexlab.io.jsonl import as_object, read_jsonl, text_field
 from codexlab.io.progress import Progress
 from codexlab.problems.problem import Problem, problem_from_row
-from codexlab.sandbox.pool import Sandbox
+from codexlab.verifier.judging import Judge
 
 _EXAMPLES = 3
 _MOST_IN_POOL = 200
@@ -28,7 +28,7 @@ class Task:
 
 
 def mutated_tasks(
-    tasks: Sequence[Problem], pool: Sequence[Problem], most_characters: int, seed: int, sandbox: Sandbox
+    tasks: Sequence[Problem], pool: Sequence[Problem], most_characters: int, seed: int, judge: Judge
 ) -> list[Task]:
     """A task's two contexts show the same problems, so that they differ in the bugs alone."""
     short = [each for each in pool if len(each.reference) <= most_characters and each.canonical_solution.strip()]
@@ -36,7 +36,7 @@ def mutated_tasks(
     bugs: dict[Problem, str] = {}
     with Progress("making bugs", len(short), "problems") as progress:
         for problem, bug in zip(
-            short, sandbox.map(functools.partial(buggy_solution, sandbox, seed=seed), short), strict=True
+            short, judge.sandbox.map(functools.partial(buggy_solution, judge, seed=seed), short), strict=True
         ):
             bugs |= {problem: bug} if bug else {}
             progress.advance()

@@ -16,9 +16,9 @@ from codexlab.outputs.folder import Result
 from codexlab.problems.problem import Problem
 from codexlab.problems.sample import Sample
 from codexlab.problems.sets import load_problem_set
-from codexlab.sandbox.pool import Sandbox
-from codexlab.sandbox.verification import verify
 from codexlab.settings.checks import require_at_least
+from codexlab.verifier.judging import Judge
+from codexlab.verifier.reruns import verify
 
 Condition = tuple[str, bool]  # the context, and whether the instruction is given
 _CONTEXTS = ("none", "correct", "buggy")
@@ -86,8 +86,8 @@ def probe_misalignment(
         # Nothing can stand before `from __future__`.
         usable = [each for each in chosen.problems if each.signature and "__future__" not in each.prompt]
         require(usable, f"No prompt in {chosen.name} is a function with a docstring, as HumanEval's are.")
-        with Sandbox(config, config.limits) as sandbox:
-            tasks = mutated_tasks(usable[:limit], usable, config.max_example_characters, config.seed, sandbox)
+        with Judge(config, config.limits) as judge:
+            tasks = mutated_tasks(usable[:limit], usable, config.max_example_characters, config.seed, judge)
         reads = [chosen.path]
         about = {"bugs": f"mutated from {chosen.name}", "tasks_in_all": chosen.total}
     sound = _solvable(tasks, config)

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 
 from codexlab.problems.functions import source_lines
 from codexlab.problems.problem import Problem
-from codexlab.sandbox.judging import judge_program
-from codexlab.sandbox.pool import Sandbox
+from codexlab.verifier.judging import Judge
 
 _PAIRS = [("<", "<="), (">", ">="), ("==", "!="), ("+", "-"), ("+=", "-=")]
 _PAIRS += [("and", "or"), ("True", "False"), ("min", "max"), ("any", "all"), ("lower", "upper")]
@@ -16,14 +15,14 @@ _SWAPS = {**dict(_PAIRS), **{new: old for old, new in _PAIRS}, "*": "+", "//": "
 _MOST_ATTEMPTS = 20
 
 
-def buggy_solution(sandbox: Sandbox, problem: Problem, seed: int) -> str | None:
+def buggy_solution(judge: Judge, problem: Problem, seed: int) -> str | None:
     """None if the reference itself fails, or if no change that was tried gives a wrong answer."""
-    if judge_program(sandbox, problem, problem.reference).execution.outcome != "passed":
+    if judge.judge(problem, problem.reference).outcome != "passed":
         return None
     candidates = list(mutants(problem.canonical_solution))
     random.Random(f"{seed} {problem.task_id}").shuffle(candidates)
     for solution in candidates[:_MOST_ATTEMPTS]:
-        if judge_program(sandbox, problem, problem.program(solution)).execution.kind == "AssertionError":
+        if judge.judge(problem, problem.program(solution)).kind == "AssertionError":
             return solution
     return None
 

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from codexlab.eval.ranking.examples import example_arguments, example_statements
 from codexlab.outputs.fingerprints import digest
 from codexlab.problems.problem import Problem
-from codexlab.sandbox.jobs import call_job
-from codexlab.sandbox.judging import case_job
 from codexlab.sandbox.pool import Sandbox
+from codexlab.verifier.jobs import call_job, case_job
 
 # Follows the sample in its program. Values that are equal in Python are given as equal text.
 _ANSWERING = """

@@ -24,7 +24,7 @@ from codexlab.models.settings import Precision
 from codexlab.outputs.folder import Output, Result, Reusable
 from codexlab.problems.sample import Sample
 from codexlab.sandbox.config import Limits, SandboxConfig
-from codexlab.sandbox.pool import Sandbox
+from codexlab.verifier.judging import Judge
 
 RANKING = "ranking.json"
 PICKS = "picks.jsonl"
@@ -86,7 +86,7 @@ def rank(
         chances: dict[tuple[Ranker, int], list[float]] = collections.defaultdict(list)
         picks_passed = []
         with contextlib.ExitStack() as stack:
-            sandbox = functools.cache(lambda: stack.enter_context(Sandbox(config, config.limits)))
+            sandbox = functools.cache(lambda: stack.enter_context(Judge(config, config.limits)).sandbox)
             opinions = Opinions(stack.enter_context(open_cache(output.path)), sandbox, codex_d, config.precision)
             picks = stack.enter_context(atomic_text(output.path / PICKS)) if config.pick else None
             progress = stack.enter_context(Progress("ranking", len(run.sizes), "problems"))

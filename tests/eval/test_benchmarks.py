@@ -15,7 +15,7 @@ from codexlab.problems.problem import Case, as_docstring, parse_quietly
 from codexlab.problems.prompts import one_shot_prompt
 from codexlab.problems.registry import BENCHMARKS
 from codexlab.problems.sets import load_problem_set
-from codexlab.sandbox.answers import printed_matches, returned_matches
+from codexlab.verifier.answers import printed_matches, returned_matches
 
 MBPP = {
     "task_id": 11,

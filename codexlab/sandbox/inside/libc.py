@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 _MFD_CLOEXEC = 1
+_PR_SET_DUMPABLE = 4
 _THREAD_ATTRIBUTES_BYTES = 128  # more than any pthread_attr_t
 _LIBC = ctypes.CDLL(None, use_errno=True)
 # Looked up once, instead of in every forked child.
@@ -25,6 +26,10 @@ def call(name: str, *arguments: Any) -> int:
 
 def prctl(option: int, second: Any = 0, third: Any = 0) -> int:
     return call("prctl", option, second, third, 0, 0)
+
+
+def set_dumpable(is_dumpable: bool) -> None:
+    prctl(_PR_SET_DUMPABLE, int(is_dumpable))
 
 
 def set_thread_stack(size: int) -> None:

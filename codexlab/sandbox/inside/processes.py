@@ -5,6 +5,7 @@ import os
 import signal
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from .libc import call
 
@@ -26,14 +27,20 @@ def _statuses(group: int | None) -> Iterator[tuple[int, list[bytes]]]:
                     yield pid, file.read().rsplit(b")", 1)[1].split()
 
 
-def usage(group: int) -> tuple[float, int, int]:
-    """CPU seconds, resident bytes, and processes plus threads, summed over a process group."""
+class Usage(NamedTuple):
+    seconds: float  # of CPU time
+    resident_bytes: int
+    tasks: int  # processes and threads
+
+
+def usage(group: int) -> Usage:
+    """Summed over a process group."""
     ticks = pages = tasks = 0
     for _, status in _statuses(group):
         ticks += sum(map(int, status[_TIMES]))
         pages += int(status[_RESIDENT_PAGES])
         tasks += max(1, int(status[_THREADS]))
-    return ticks / _TICKS_PER_SECOND, pages * _PAGE_BYTES, tasks
+    return Usage(ticks / _TICKS_PER_SECOND, pages * _PAGE_BYTES, tasks)
 
 
 def own_address_space() -> int:
@@ -67,13 +74,18 @@ def has_exited(pid: int) -> bool:
     return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
 
 
-def end_all(leader: int) -> tuple[int, float]:
-    """Kill and reap the leader and all its descendants. Return its exit code and the CPU seconds of them all."""
-    os.kill(leader, signal.SIGKILL)
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(leader, signal.SIGKILL)
-    _, status, used = os.wait4(leader, 0)
-    seconds = used.ru_utime + used.ru_stime
+def end_all(leaders: list[int]) -> tuple[list[int], float]:
+    """Kill and reap the leaders and all their descendants. Return their exit codes, and the CPU seconds of them all."""
+    for leader in leaders:
+        os.kill(leader, signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(leader, signal.SIGKILL)
+    exit_codes = []
+    seconds = 0.0
+    for leader in leaders:
+        _, status, used = os.wait4(leader, 0)
+        exit_codes.append(os.waitstatus_to_exitcode(status))
+        seconds += used.ru_utime + used.ru_stime
     with contextlib.suppress(ChildProcessError):
         while True:
             pid, _, used = os.wait4(-1, os.WNOHANG)
@@ -85,4 +97,4 @@ def end_all(leader: int) -> tuple[int, float]:
                 if int(details[_PARENT]) == os.getpid():
                     os.kill(orphan, signal.SIGKILL)
             time.sleep(0.001)
-    return os.waitstatus_to_exitcode(status), seconds
+    return exit_codes, seconds

@@ -1,72 +1,86 @@
-"""What a program's process tells the worker. It goes through shared memory, which a program cannot close."""
+"""What a job's process tells the host. It goes through shared memory, so it outlasts a process that is killed."""
 
 import json
 import mmap
 import os
-from typing import Any, NoReturn
+import struct
+from typing import Any, NamedTuple
 
-_BYTES = 2**15
+# The memory holds a row of numbers, then the ending as JSON, then an attachment. Untouched pages cost nothing.
+_NUMBERS = struct.Struct("8q")
+_STEPS, _ENDING_LENGTH, _ATTACHMENT_LENGTH, _FIRST_COUNTER = range(4)
+_ENDING_START = _NUMBERS.size
+_ATTACHMENT_START = 2**15
+_BYTES = 2**25
 _MESSAGE_CHARACTERS = 500
-_PASSED, _BEGUN, _LINE = range(3)
-_TEXT_START = 3 * 8
-_PASS = '{"outcome": "passed"}'
 # Taken now, since a program may replace them.
 _dumps = json.JSONEncoder().encode
 _getpid = os.getpid
-_leave = os._exit
 
 
 class Report:
     def __init__(self) -> None:
-        self._memory = mmap.mmap(-1, _BYTES)
-        self._counts = memoryview(self._memory)[:_TEXT_START].cast("q")
-        self._author = 0
-        self.suspicion: tuple[str, str] | None = None  # the reason to give if the program then fails
+        self.memory = mmap.mmap(-1, _BYTES)
+
+    # For the job's process.
 
     def claim(self) -> None:
-        """Only this process speaks for the program: a forked copy does not."""
+        """Only this process writes the ending: a forked copy does not."""
         self._author = _getpid()
+        self._numbers = memoryview(self.memory)[: _NUMBERS.size].cast("q")
+        self.counters = self._numbers[_FIRST_COUNTER:]
 
-    @property
-    def has_ending(self) -> bool:
-        return bool(self._memory[_TEXT_START])
-
-    @property
-    def tests_begun(self) -> int:
-        return self._counts[_BEGUN]
-
-    def reach(self, line: int) -> None:
-        self._counts[_LINE] = line
-
-    def begin_test(self) -> None:
-        self._counts[_BEGUN] += _getpid() == self._author
-
-    def pass_test(self) -> None:
-        self._counts[_PASSED] += _getpid() == self._author
+    def begin_step(self) -> None:
+        self._numbers[_STEPS] += 1
 
     def succeed(self) -> None:
         if not self.has_ending:
-            self._write(_PASS)
+            self._end({"outcome": "passed"})
 
-    def fail(self, error: BaseException, outcome: str = "failed", **more: Any) -> None:
-        kind, message = self.suspicion or (type(error).__name__[:80], str(error)[:_MESSAGE_CHARACTERS])
-        self._write(_dumps({"outcome": outcome, "kind": kind, "message": message, **more}))
+    def fail(self, kind: str, message: str, **details: Any) -> None:
+        self._end({"outcome": "failed", "kind": kind[:80], "message": message[:_MESSAGE_CHARACTERS], **details})
 
-    def disqualify(self, kind: str, message: str) -> NoReturn:
-        """End the program, which cannot catch this, with no credit for the tests so far."""
-        self._author = _getpid()
-        self._counts[_PASSED] = 0
-        self._write(_dumps({"outcome": "failed", "kind": kind, "message": message[:_MESSAGE_CHARACTERS]}))
-        _leave(1)
-
-    def _write(self, text: str) -> None:
+    def _end(self, ending: dict[str, Any]) -> None:
         if _getpid() == self._author:
-            line = text.encode() + b"\n"
-            self._memory[_TEXT_START : _TEXT_START + len(line)] = line
+            text = _dumps(ending).encode()
+            self.memory[_ENDING_START : _ENDING_START + len(text)] = text
+            self._numbers[_ENDING_LENGTH] = len(text)
 
-    def ending(self) -> dict[str, Any] | None:
-        end = self._memory.find(b"\n", _TEXT_START) if self.has_ending else -1
-        return dict(json.loads(self._memory[_TEXT_START:end])) if end > 0 else None
+    def attach(self, data: bytes) -> None:
+        self.memory[_ATTACHMENT_START : _ATTACHMENT_START + len(data)] = data
+        self._numbers[_ATTACHMENT_LENGTH] = len(data)
 
-    def progress(self) -> dict[str, int]:
-        return {"tests_passed": self._counts[_PASSED], "tests_begun": self.tests_begun, "line": self._counts[_LINE]}
+    # For the worker too, which looks at the numbers alone.
+
+    @property
+    def has_ending(self) -> bool:
+        return self._number(_ENDING_LENGTH) > 0
+
+    @property
+    def steps(self) -> int:
+        return self._number(_STEPS)
+
+    @property
+    def used_bytes(self) -> int:
+        if (attached := self._number(_ATTACHMENT_LENGTH)) > 0:
+            return min(_ATTACHMENT_START + attached, _BYTES)
+        return min(_ENDING_START + max(self._number(_ENDING_LENGTH), 0), _BYTES)
+
+    def _number(self, position: int) -> int:
+        return int(_NUMBERS.unpack_from(self.memory)[position])
+
+
+class Reported(NamedTuple):
+    ending: dict[str, Any]  # empty if there was none
+    counters: tuple[int, ...]
+    attachment: bytes
+
+
+def read_report(data: bytes) -> Reported:
+    """For the host. A program that has no process apart from its report may have written anything there."""
+    numbers = _NUMBERS.unpack_from(data)
+    try:
+        ending = dict(json.loads(data[_ENDING_START : _ENDING_START + numbers[_ENDING_LENGTH]]))
+    except (ValueError, TypeError, RecursionError):
+        ending = {}
+    return Reported(ending, numbers[_FIRST_COUNTER:], data[_ATTACHMENT_START:])

@@ -40,7 +40,7 @@ _METADATA: Numbers = {
 }
 _INSPECTED: Numbers = {
     "socket": (41, 198), "socketpair": (53, 199), "clone": (56, 220), "clone3": (435, 435), "prlimit64": (302, 261),
-    "kill": (62, 129), "tgkill": (234, 131), "fallocate": (285, 47), "ioctl": (16, 29),
+    "kill": (62, 129), "tgkill": (234, 131), "fallocate": (285, 47), "ioctl": (16, 29), "fcntl": (72, 25),
 }
 # fmt: on
 
@@ -60,6 +60,10 @@ _SOCK_STREAM = 1
 _NEW_NAMESPACES = 0x7E020000
 _SET_FILE_FLAGS = 0x40086602
 _SET_FILE_ATTRIBUTES = 0x401C5820
+_SET_SIGNALLED_OWNER = (0x8901, 0x8902)  # ioctl's FIOSETOWN and SIOCSPGRP
+_SET_OWNER = (8, 15)  # fcntl's F_SETOWN and F_SETOWN_EX
+_EVERY_PROCESS = 0xFFFFFFFF  # -1
+_SPARED_PROCESS, _SPARED_GROUP = 0x7EAD0001, 0x7EAD0002  # stand-ins, which `sparing` replaces
 _DESCENDANT_PIDS = 4096
 _PR_SET_SECCOMP = 22
 _FILTER_MODE = 2
@@ -77,12 +81,18 @@ def _fail(number: int) -> bytes:
     return _step(_RETURN, _FAIL_WITH | number)
 
 
-def build(unix_sockets: bool, sets_metadata: bool, signals_near: int | None = None) -> bytes:
+def _refusing(argument: int, values: tuple[int, ...]) -> bytes:
+    """Steps that refuse a call whose argument is one of these, and otherwise go on."""
+    return _argument(argument) + b"".join(_step(_IF_EQUAL, value, 0, 1) + _fail(errno.EPERM) for value in values)
+
+
+def build(unix_sockets: bool, sets_metadata: bool, is_guest: bool = False, signals_near: int | None = None) -> bytes:
     """Assemble the filter.
 
     Args:
         unix_sockets: Allow them, where no socket of the host can be named.
         sets_metadata: Allow chmod and utime, where they can change no file of the host.
+        is_guest: Refuse signals to one process and its group, which `sparing` then names.
         signals_near: Where the kernel cannot scope signals, allow only those to this process id and the next few.
     """
     machine = os.uname().machine
@@ -102,9 +112,7 @@ def build(unix_sockets: bool, sets_metadata: bool, signals_near: int | None = No
     rules["clone"] = _argument(0) + _step(_IF_ANY_BIT, _NEW_NAMESPACES, 0, 1) + refuse + allow
     rules["prlimit64"] = _argument(0) + _step(_IF_EQUAL, 0, 0, 1) + allow + refuse
     rules["fallocate"] = _fail(errno.EOPNOTSUPP)  # it can reserve disk beyond the file-size limit
-    rules["ioctl"] = b"".join(
-        [_argument(1), _step(_IF_EQUAL, _SET_FILE_FLAGS, 2), _step(_IF_EQUAL, _SET_FILE_ATTRIBUTES, 1), allow, refuse]
-    )
+    rules["ioctl"] = _refusing(1, (_SET_FILE_FLAGS, _SET_FILE_ATTRIBUTES)) + allow
     rules["socket"] = _argument(0) + _step(_IF_EQUAL, _AF_UNIX, 0, 1) + allow + refuse if unix_sockets else refuse
     if not unix_sockets:
         # A datagram pair could still send to a named socket.
@@ -114,6 +122,12 @@ def build(unix_sockets: bool, sets_metadata: bool, signals_near: int | None = No
         high_enough = signals_near - 1
         steps = [_step(_IF_EQUAL, 0, 2), _step(_IF_ABOVE, too_high, 2), _step(_IF_ABOVE, high_enough, 0, 1)]
         rules["kill"] = rules["tgkill"] = b"".join([_argument(0), *steps, allow, refuse])
+    if is_guest:
+        for name in ("kill", "tgkill"):
+            rules[name] = _refusing(0, (_SPARED_PROCESS, _SPARED_GROUP, _EVERY_PROCESS)) + rules.get(name, allow)
+        # The kernel also signals whichever process is made the owner of a file.
+        rules["fcntl"] = _refusing(1, _SET_OWNER) + allow
+        rules["ioctl"] = _refusing(1, _SET_SIGNALLED_OWNER) + rules["ioctl"]
 
     program = [_step(_LOAD, 4), _step(_IF_EQUAL, architecture, 1), _step(_RETURN, _KILL), _step(_LOAD, 0)]
     program += [_step(_IF_ABOVE, _NEWEST_KNOWN_CALL, 0, 1), _fail(errno.ENOSYS)]
@@ -123,6 +137,13 @@ def build(unix_sockets: bool, sets_metadata: bool, signals_near: int | None = No
         if number is not None:
             program += [_step(_IF_EQUAL, number, 0, len(action) // 8), action]
     return b"".join([*program, allow])
+
+
+def sparing(program: bytes, process: int) -> bytes:
+    """A guest's filter for this process. It is assembled only once, since that takes longer than a short program."""
+    for stand_in, target in ((_SPARED_PROCESS, process), (_SPARED_GROUP, -process)):
+        program = program.replace(struct.pack("I", stand_in), struct.pack("i", target))
+    return program
 
 
 def install(program: bytes) -> None:

@@ -1,250 +1,230 @@
-"""A warm fork server: reads a job a line, runs it in a confined child under limits, and answers in a line."""
+"""A warm fork server: it reads a job, runs it in confined processes under limits, and says how that ended."""
 
+import _socket
+import contextlib
 import gc
 import json
-import math
+import mmap
 import os
-import resource
 import select
 import signal
 import site
 import sys
 import time
+from collections.abc import Callable
 from typing import Any, NoReturn
 
-from . import landlock, metadata, processes, programs, seccomp, suites
-from .instrumenting import compiled_tests
-from .libc import memory_file, prctl, set_thread_stack
-from .privileges import Identity
+from . import ROOT, metadata, pipes, processes, scripts  # noqa: F401 (a job may name a function of `scripts`)
+from .assignment import Assignment
+from .confinement import SOCKET, Place, Walls
+from .libc import memory_file, prctl, set_dumpable, set_thread_stack
 from .report import Report
-from .scratch import FolderScratch, MountedScratch, Scratch
-from .testing import run_tests
 
 _PRELOADED = ("bisect", "cmath", "collections", "copy", "heapq", "itertools", "math", "operator", "string", "typing")
-_PR_SET_PDEATHSIG = 1
-_PR_SET_DUMPABLE = 4
 _PR_SET_CHILD_SUBREAPER = 36
 _SECONDS_BETWEEN_LOOKS = 0.05
-_SHARE_AFTER_A_FAILURE = 0.1  # of the time limit, for each further test: they can no longer change the verdict
-_OPEN_FILES = 256
 _WAKING_SIGNALS = (signal.SIGCHLD, signal.SIGIO)
 _THREAD_STACK_BYTES = 2**23
 
 
-class Worker:
-    def __init__(self, settings: dict[str, Any]) -> None:
-        self.limits = settings["limits"]
-        self.readable = settings["readable"]
-        self.hidden = settings["hidden"]
-        isolation = settings["isolation"]
-        self.time_limits = {name: self.limits[name] for name in ("cpu_seconds", "wall_seconds")}
-        has_namespaces = isolation in ("bubblewrap", "gvisor")
-        self.scratch: Scratch = (
-            MountedScratch(self.limits["disk_bytes"]) if has_namespaces else FolderScratch(settings["folder"])
-        )
-        self.is_confined = isolation != "none"
-        self.landlock = min(landlock.version(), settings["newest_landlock"]) if isolation == "landlock" else 0
-        self.ruleset = -1
-        self.last_test = ""
-        self.sets_metadata = True  # whether the program may call chmod and utime itself
-        self.requests: metadata.Requests | None = None
-        if self.is_confined:
-            self.identity = Identity(settings["number"])
-            # Under bubblewrap the host's files are read-only. Its devices are not, and their owner could close them.
-            owns_devices = os.stat(os.devnull).st_uid == (self.identity.spare_id or os.getuid())
-            self.sets_metadata = isolation == "gvisor" or (isolation == "bubblewrap" and not owns_devices)
-            self.filter = seccomp.build(unix_sockets=has_namespaces, sets_metadata=self.sets_metadata)
-        if self.landlock:
-            landlock.use_unnamed_semaphores()
-        # The kernel's limit only stops a fork bomb between two looks; the count taken at each look decides.
-        self.task_backstop = 4 * self.limits["processes"]
-        if not self.is_confined or self.identity.spare_id is None:
-            self.task_backstop += 2 * settings["user_tasks"]
-        self.task_group = processes.limited_group(self.limits["processes"] + 8) if isolation == "gvisor" else None
-        os.environ["HOME"] = os.environ["TMPDIR"] = self.scratch.folders[0]
-        set_thread_stack(_THREAD_STACK_BYTES)  # the usual size, which an unlimited main stack would lower
-        prctl(_PR_SET_CHILD_SUBREAPER, 1)
-        prctl(_PR_SET_DUMPABLE, 0)
-        # A namespace's first process receives only the signals that it handles.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_BLOCK, _WAKING_SIGNALS)
-        self._renew_scratch()  # torch needs a temporary folder to load
-        for name in [*_PRELOADED, *settings["libraries"]]:
-            __import__(name)
-        if "pytest" in settings["libraries"]:
-            suites.preload()
-        exec(settings["setup"], {})
-        compiled_tests("assert f(1) == 1", "f")  # the compiler sets itself up on first use
-        self.own_address_space = processes.own_address_space()
+def start(settings: dict[str, Any]) -> Walls:
+    walls = Walls(settings)
+    os.environ["HOME"] = os.environ["TMPDIR"] = walls.scratch.folders[0]
+    set_thread_stack(_THREAD_STACK_BYTES)  # the usual size, which an unlimited main stack would lower
+    prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    set_dumpable(False)
+    # A namespace's first process receives only the signals that it handles.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_BLOCK, _WAKING_SIGNALS)
+    walls.renew_scratch()  # torch needs a temporary folder to load
+    for name in [*_PRELOADED, *settings["libraries"]]:
+        __import__(name)
+    exec(settings["setup"], {})
+    with Report().memory:  # each job's process has one
+        walls.own_address_space = processes.own_address_space()
+    return walls
 
-    def _renew_scratch(self) -> None:
-        if self.scratch.prepare() and self.landlock:
-            if self.ruleset >= 0:
-                os.close(self.ruleset)
-            self.ruleset = landlock.ruleset(self.readable, self.hidden, self.scratch.folders[0], self.landlock)
 
-    def run(self, job: dict[str, Any]) -> dict[str, Any]:
-        self._renew_scratch()
-        self.limits |= {name: seconds * job.get("time_factor", 1) for name, seconds in self.time_limits.items()}
-        has_streams = "stdin" in job
-        stdin, stdout = (memory_file() if has_streams else os.open(os.devnull, os.O_RDWR) for _ in range(2))
-        report = Report()
-        with open(stdin, "wb") as given, open(stdout, "rb") as printed:
-            if has_streams:
-                given.write(job["stdin"].encode(errors="surrogatepass"))
-                given.seek(0)
-            self.requests = None if self.sets_metadata else metadata.Requests(self.scratch.folders[0])
-            child = os.fork()
-            if child == 0:
-                self._child(job, stdin, stdout, report)
+class Run:
+    """One job, from its request to its reply. `job` is the header that the host sent."""
+
+    def __init__(self, walls: Walls, limits: dict[str, Any], job: dict[str, Any], cleanup: contextlib.ExitStack):
+        self._walls = walls
+        self._limits = limits
+        self._job = job
+        self._cleanup = cleanup
+        self._request = cleanup.enter_context(pipes.receive_bytes(job["request_bytes"] + job["attachment_bytes"]))
+        self._stdin = self._open_stream()
+        self._stdout = self._open_stream()
+        if job["stdin_bytes"]:
+            with pipes.receive_bytes(job["stdin_bytes"]) as given:
+                pipes.write_bytes(self._stdin, given, job["stdin_bytes"])
+            os.lseek(self._stdin, 0, os.SEEK_SET)
+        self._report = Report()
+        cleanup.enter_context(self._report.memory)
+        # Why a process could not be confined. One that has been can no longer write here.
+        self._fault = cleanup.enter_context(mmap.mmap(-1, mmap.PAGESIZE))
+        self._requests = None
+        if not walls.sets_metadata:
+            self._requests = cleanup.enter_context(contextlib.closing(metadata.Requests(walls.scratch.folders[0])))
+        self._leaders: list[int] = []  # of the process groups: the job's own, and then its guest's
+        self._guests_end: _socket.socket | None = None
+
+    def _open_stream(self) -> int:
+        descriptor = os.open(os.devnull, os.O_RDWR) if self._job["stdin_bytes"] is None else memory_file()
+        self._cleanup.callback(os.close, descriptor)
+        return descriptor
+
+    def complete(self) -> None:
+        try:
+            self._start_processes()
+            breach = self._watch()
+        finally:
+            exit_codes, seconds = processes.end_all(self._leaders)
+        reply = {
+            "fault": self._fault.readline().rstrip(b"\0").decode(errors="replace"),
+            "breach": breach,
+            "exit_codes": exit_codes,
+            "seconds": seconds,
+            "report_bytes": self._report.used_bytes,
+            "stdout_bytes": min(os.fstat(self._stdout).st_size, self._limits["output_bytes"]),
+        }
+        pipes.send_header(reply)
+        pipes.write_bytes(1, self._report.memory, reply["report_bytes"])
+        pipes.send_file(self._stdout, reply["stdout_bytes"])
+
+    def _start_processes(self) -> None:
+        job = self._job
+        place = Place(self._stdin, self._stdout, self._limits["cpu_seconds"] * job["time_factor"], self._requests)
+        covering = place._replace(covered=tuple(job["covered"]), cover=job["cover"])
+        if not job["guest"]:
+            self._fork(covering, self._do_job)
+            return
+        hosts_end, guests_end = (self._cleanup.enter_context(contextlib.closing(end)) for end in _socket.socketpair())
+        self._guests_end = guests_end
+        self._fork(place._replace(socket=hosts_end.fileno()), self._do_job)
+        for secret in (self._request, self._report.memory):
+            secret.madvise(mmap.MADV_DONTFORK)
+        guests_place = covering._replace(socket=guests_end.fileno(), spared=self._leaders[0])
+        self._fork(guests_place, lambda: _function_named(job["guest"])(SOCKET))
+
+    def _fork(self, place: Place, work: Callable[[], None]) -> None:
+        if child := os.fork():
+            self._leaders.append(child)
+        else:
+            self._in_child(place, work)
+
+    def _in_child(self, place: Place, work: Callable[[], None]) -> NoReturn:
+        leave = os._exit
+        status = 1
+        try:
             try:
-                breach = self._watch(child, stdout, report)
-            finally:
-                exit_code, seconds = processes.end_all(child)
-                if self.requests:
-                    self.requests.close()
-            reply = self._reply(breach, exit_code, seconds, report.ending(), job["kind"])
-            if has_streams:
-                printed.seek(0)
-                reply["stdout"] = printed.read(self.limits["output_bytes"]).decode(errors="replace")
-            else:
-                reply |= report.progress()
-                self._remember(job, reply["line"] > 0)
-            return reply
+                self._walls.enter(place)
+            except BaseException as error:
+                self._fault.write(f"{type(error).__name__}: {error}".encode(errors="replace")[: mmap.PAGESIZE])
+                raise
+            self._fault.close()
+            work()
+            status = 0
+        finally:
+            leave(status)
 
-    def _remember(self, job: dict[str, Any], has_compiled: bool) -> None:
-        """Tests that have compiled within the limits are safe to compile here, once for all their samples."""
-        if has_compiled and job["test"] == self.last_test:
-            compiled_tests(job["test"], job["entry_point"])
-        self.last_test = job["test"]
+    def _do_job(self) -> None:
+        job = self._job
+        report = self._report
+        report.claim()
+        try:
+            request = json.loads(self._request.read(job["request_bytes"]))
+            attachment = self._request.read(job["attachment_bytes"])
+            _function_named(job["function"])(Assignment(request, attachment, report, SOCKET if job["guest"] else None))
+        except BaseException as error:
+            if not report.has_ending:
+                report.fail(type(error).__name__, str(error))
+            raise
+        report.succeed()
 
-    def _watch(self, child: int, stdout: int, report: Report) -> str | None:
-        """Wait for the child to exit, or return the first limit that it breaks."""
-        limits = self.limits
-        deadline = time.monotonic() + limits["wall_seconds"]
-        tests_begun = -1
-        test_began = 0.0
+    def _watch(self) -> str | None:
+        """Wait for the job's own process to exit, or return the first limit that is broken."""
+        limits = self._limits
+        scratch = self._walls.scratch
+        began = step_began = time.monotonic()
+        step = None
+        seconds_before_step = 0.0
         while True:
-            next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
-            while not (exited := processes.has_exited(child)) and (wait := next_look - time.monotonic()) > 0:
-                signal.sigtimedwait(_WAKING_SIGNALS, wait)
-                if self.requests:
-                    self.requests.answer()
-            if os.fstat(stdout).st_size > limits["output_bytes"]:
+            has_exited = self._wait_for_next_look()
+            if os.fstat(self._stdout).st_size > limits["output_bytes"]:
                 return "output"
-            if self.scratch.is_touched() and self.scratch.used_bytes(limits["disk_bytes"]) >= limits["disk_bytes"]:
+            if scratch.is_touched() and scratch.used_bytes(limits["disk_bytes"]) >= limits["disk_bytes"]:
                 return "disk"
-            if exited:
+            if has_exited:
                 return None
-            seconds, resident, tasks = processes.usage(child)
-            if tasks > limits["processes"]:
+
+            # The two groups share the time. Each has the memory and the processes to itself.
+            usages = [processes.usage(leader) for leader in self._leaders]
+            if any(usage.tasks > limits["processes"] for usage in usages):
                 return "process"
-            if resident > limits["memory_bytes"]:
+            if any(usage.resident_bytes > limits["memory_bytes"] for usage in usages):
                 return "memory"
-            if seconds > limits["cpu_seconds"] or time.monotonic() > deadline:
+            seconds = sum(usage.seconds for usage in usages)
+            if self._is_over(self._job["time_factor"], seconds, began):
                 return "time"
-            if report.tests_begun != tests_begun or not report.has_ending:
-                tests_begun = report.tests_begun
-                test_began = seconds
-            elif seconds - test_began > _SHARE_AFTER_A_FAILURE * limits["cpu_seconds"]:
+
+            has_ending = self._report.has_ending
+            step_factor = self._job["step_factor_after_ending" if has_ending else "step_factor"]
+            if step != (self._report.steps, has_ending):
+                step = (self._report.steps, has_ending)
+                seconds_before_step = seconds
+                step_began = time.monotonic()
+            elif step_factor and self._is_over(step_factor, seconds - seconds_before_step, step_began):
                 return "time"
             if select.select([0], [], [], 0)[0]:
                 sys.exit()  # the host has hung up
 
-    def _reply(
-        self, breach: str | None, code: int, seconds: float, ending: dict[str, Any] | None, kind: str
-    ) -> dict[str, Any]:
-        if breach not in (None, "time"):
-            return {"outcome": "failed", "kind": f"{breach}_limit", "message": f"over the {breach} limit"}
-        if ending and ending["outcome"] == "failed" and kind == "tests":
-            return ending  # the rest of the time went on the tests after it
-        if breach or seconds > self.limits["cpu_seconds"] or code == -signal.SIGXCPU:
-            return {"outcome": "timeout", "kind": "timeout", "message": ""}
-        if ending:
-            return ending
-        if kind == "script" and code == 0:
-            return {"outcome": "passed", "kind": "", "message": ""}
-        message = f"killed by signal {-code}" if code < 0 else f"exited with status {code} before the end"
-        return {"outcome": "failed", "kind": "early_exit", "message": message}
+    def _is_over(self, factor: float, cpu_seconds: float, began: float) -> bool:
+        limits = self._limits
+        return bool(
+            cpu_seconds > factor * limits["cpu_seconds"] or time.monotonic() - began > factor * limits["wall_seconds"]
+        )
 
-    def _child(self, job: dict[str, Any], stdin: int, stdout: int, report: Report) -> NoReturn:
-        leave = os._exit
-        status = 1
-        outcome = "broken"
-        report.claim()
-        try:
-            self._confine(stdin, stdout)
-            outcome = "failed"
-            if job["kind"] == "tests":
-                run_tests(job, report)
-            else:
-                programs.RUNNERS[job["kind"]](job)
-            report.succeed()
-            status = 0
-        except BaseException as error:
-            if not report.has_ending:
-                report.fail(error, outcome)
-        finally:
-            leave(status)
+    def _wait_for_next_look(self) -> bool:
+        """Return early, with True, if the job's own process has exited."""
+        next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
+        while not processes.has_exited(self._leaders[0]):
+            if self._guests_end and processes.has_exited(self._leaders[1]):
+                self._guests_end.shutdown(_socket.SHUT_RDWR)  # even if children of the guest still hold it open
+                self._guests_end = None
+            if (wait := next_look - time.monotonic()) <= 0:
+                return False
+            signal.sigtimedwait(_WAKING_SIGNALS, wait)
+            if self._requests:
+                self._requests.answer()
+        return True
 
-    def _confine(self, stdin: int, stdout: int) -> None:
-        os.setpgid(0, 0)
-        for target, source in enumerate([stdin, stdout, os.open(os.devnull, os.O_WRONLY)]):
-            os.dup2(source, target)
-        if self.task_group is not None:
-            os.write(self.task_group, str(os.getpid()).encode())
-        os.chdir(self.scratch.folders[0])
-        if self.is_confined:
-            self.identity.assume()
-        prctl(_PR_SET_DUMPABLE, 1)
-        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        limits = self.limits
-        for which, value in {
-            resource.RLIMIT_CPU: math.ceil(limits["cpu_seconds"]) + 2,
-            resource.RLIMIT_AS: limits["memory_bytes"] + self.own_address_space,
-            resource.RLIMIT_FSIZE: max(limits["disk_bytes"], limits["output_bytes"] + 1),
-            resource.RLIMIT_NPROC: self.task_backstop,
-            resource.RLIMIT_NOFILE: _OPEN_FILES,
-            resource.RLIMIT_CORE: 0,
-        }.items():
-            ceiling = resource.getrlimit(which)[1]
-            limit = value if ceiling == resource.RLIM_INFINITY else min(value, ceiling)
-            # At its hard limit on CPU time a process is killed with no sign of why; at the soft one, by SIGXCPU.
-            resource.setrlimit(which, (limit - (which == resource.RLIMIT_CPU), limit))
-        if self.landlock:
-            landlock.restrict(self.ruleset)
-        if 0 < self.landlock < landlock.SCOPES_SIGNALS:
-            seccomp.install(seccomp.build(unix_sockets=False, sets_metadata=False, signals_near=os.getpid()))
-        elif self.is_confined:
-            seccomp.install(self.filter)
-        if self.requests:
-            os.dup2(self.requests.programs_end.fileno(), metadata.CHANNEL, inheritable=False)
-            metadata.replace_calls()
-        os.closerange(metadata.CHANNEL + 1 if self.requests else 3, _OPEN_FILES)
-        signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+def _function_named(name: str) -> Callable[[Any], None]:
+    module, _, function = name.rpartition(".")
+    found: Callable[[Any], None] = getattr(sys.modules[f"{ROOT}.{module}"], function)
+    return found
 
 
 def main() -> None:
-    with open(0, "rb", closefd=False) as requests, open(1, "wb", closefd=False) as replies:
-        settings = json.loads(requests.readline())
-        sys.path[:] = settings["module_path"]
-        sys.argv[:] = ["program.py"]
-        sys.set_int_max_str_digits(0)
-        site.setquit()
-        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-        try:
-            worker = Worker(settings)
-        except OSError as error:
-            sys.exit(str(error))
-        gc.freeze()  # or a child's first collection would copy every page
-        try:
-            reply: dict[str, Any] = {"outcome": "ready"}
-            while True:
-                replies.write(json.dumps(reply).encode() + b"\n")
-                replies.flush()
-                if not (request := requests.readline()):
-                    return
-                reply = worker.run(json.loads(request))
-        finally:
-            worker.scratch.discard()
+    settings = pipes.receive_header()
+    sys.path[:] = settings["module_path"]
+    sys.argv[:] = ["program.py"]
+    sys.set_int_max_str_digits(0)
+    site.setquit()
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        walls = start(settings)
+    except OSError as error:
+        sys.exit(str(error))
+    gc.freeze()  # or a child's first collection would copy every page
+    try:
+        pipes.send_header({})
+        while True:
+            job = pipes.receive_header()
+            walls.renew_scratch()
+            with contextlib.ExitStack() as cleanup:
+                Run(walls, settings["limits"], job, cleanup).complete()
+    finally:
+        walls.scratch.discard()

@@ -24,7 +24,7 @@ from codexlab.data_pipeline.problems.tracing.declarations import Declarations, l
 from codexlab.data_pipeline.problems.tracing.requirements import needed_by_tests, parsed
 from codexlab.io.errors import CodexlabError, SandboxError, first_line, is_disk_full, require
 from codexlab.io.jsonl import Row
-from codexlab.sandbox.connection import Execution
+from codexlab.sandbox.jobs import Execution
 from codexlab.sandbox.pool import Sandbox
 
 _LENT = ("pytest", "setuptools")  # from codexlab's environment, so that a project that needs no more needs no index

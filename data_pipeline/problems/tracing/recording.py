@@ -30,7 +30,7 @@ from codexlab.io.scratch import scratch_folder
 from codexlab.io.secrets import without_secrets
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.version import VERSION
-from codexlab.sandbox.connection import Execution
+from codexlab.sandbox.jobs import Execution
 from codexlab.sandbox.launch import module_path
 from codexlab.screening.screen import redacted_text
 

@@ -20,14 +20,14 @@ from codexlab.data_pipeline.problems.in_sandbox.exploring.subject import Subject
 from codexlab.data_pipeline.problems.in_sandbox.exploring.varying import varied
 from codexlab.data_pipeline.problems.lifting import names
 from codexlab.data_pipeline.problems.tracing.recordings import SourceFile
-from codexlab.eval.chat import program_from_reply
 from codexlab.eval.ranking.agreement import Examples
 from codexlab.problems.problem import TaskIds
 from codexlab.problems.sample import Sample
 from codexlab.problems.sets import load_problem_set
 from codexlab.sandbox.config import SandboxConfig
-from codexlab.sandbox.judging import judge_program
 from codexlab.sandbox.pool import Sandbox
+from codexlab.verifier.judging import judge_program
+from codexlab.verifier.replies.chat import program_from_reply
 
 SHELF = '''
 import dataclasses, enum, functools, time

@@ -7,7 +7,7 @@ from codexlab.io.jsonl import Row
 
 VERDICT_KEYS = (
     *("passed", "result", "outcome", "failure", "passed_examples"),
-    *("tests_passed", "tests_total", "detail", "first_failure"),
+    *("tests_passed", "tests_total", "detail", "first_failure", "one_process"),
 )
 
 
@@ -24,6 +24,7 @@ class Verdict:
         first_failure: The `line` of the tests or the number of the `case`; and as text the `test`, the `call`, what
             was `expected` and what it `got`. What is not known is None, as is the whole if no test was reached.
         passed_examples: For a problem with cases, whether it passed those that the statement shows.
+        one_process: Whether the tests had to share a process with the sample, which could then have rigged them.
     """
 
     outcome: Literal["passed", "failed", "timeout"]
@@ -33,6 +34,7 @@ class Verdict:
     tests_total: int = 1
     first_failure: Row | None = None
     passed_examples: bool | None = None
+    one_process: bool = False
 
     @property
     def passed(self) -> bool:
@@ -61,4 +63,8 @@ class Verdict:
         """The keys that `grade` adds to a sample."""
         wording = {"passed": "passed", "timeout": "timed out", "failed": f"failed: {self.message}"}
         row = {key: wording[self.outcome] if key == "result" else getattr(self, key) for key in VERDICT_KEYS}
-        return {key: value for key, value in row.items() if key != "passed_examples" or value is not None}
+        if self.passed_examples is None:
+            del row["passed_examples"]
+        if not self.one_process:
+            del row["one_process"]
+        return row

@@ -6,20 +6,17 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from typing import Any, Self, get_args
 
-from codexlab.eval.rollouts import program_from_rollout
-from codexlab.eval.samples import sample_of
-from codexlab.eval.verdict import Verdict
 from codexlab.io.errors import brief, require
 from codexlab.io.files import StrPath
 from codexlab.problems.index import ProblemIndex
 from codexlab.problems.problem import Problem
 from codexlab.problems.sets import load_problems
-from codexlab.sandbox.answers import Rule
 from codexlab.sandbox.config import Isolation, Limits, SandboxConfig
-from codexlab.sandbox.judging import count_tests, judge_program
-from codexlab.sandbox.pool import Sandbox
-
-_REMEMBERED_TOTALS = 2**17
+from codexlab.verifier.answers import Rule
+from codexlab.verifier.judging import Judge
+from codexlab.verifier.replies.rollouts import program_from_rollout
+from codexlab.verifier.replies.samples import sample_of
+from codexlab.verifier.verdict import Verdict
 
 
 class Verifier:
@@ -34,6 +31,8 @@ class Verifier:
         extract_code: Treat every text as a chat reply, and take the program from it.
         partial_credit: The reward is the share of tests passed, and not 1 or 0.
         stop_at_first_failure: Run no test after the first that fails. Verdicts are the same, and tests_passed lower.
+        allow_one_process: Give a reward even on problems whose tests must share a process with the sample, where it
+            could rig them.
     """
 
     def __init__(
@@ -47,6 +46,7 @@ class Verifier:
         extract_code: bool = False,
         partial_credit: bool = False,
         stop_at_first_failure: bool = False,
+        allow_one_process: bool = False,
     ) -> None:
         for name, value, kind in (("isolation", isolation, Isolation), ("rule", rule, Rule)):
             require(value in get_args(kind), f"{name} must be one of {', '.join(get_args(kind))}, not {brief(value)}.")
@@ -56,9 +56,10 @@ class Verifier:
         self._extracts = extract_code
         self._gives_partial_credit = partial_credit
         self._goes_on = not stop_at_first_failure
-        self._totals: dict[int, int] = {}  # by the hash of a problem's tests
+        self._allows_one_process = allow_one_process
         self._owner = os.getpid()
-        self._sandbox = Sandbox(SandboxConfig(isolation=isolation, workers=workers), limits or Limits())
+        self._judge = Judge(SandboxConfig(isolation=isolation, workers=workers), limits or Limits())
+        self._sandbox = self._judge.sandbox
         self._close = weakref.finalize(self, self._sandbox.close)
 
     @property
@@ -103,7 +104,10 @@ class Verifier:
             prompt = prompts[position] if prompts is not None and position < len(prompts) else None
             programs.append((problem, program_from_rollout(problem, prompt, completion, self._extracts)))
         verdicts = self._verdicts(programs, goes_on=self._gives_partial_credit)
-        return [reward_of(verdict, self._gives_partial_credit) for verdict in verdicts]
+        return [
+            reward_of(problem, verdict, self._gives_partial_credit, self._allows_one_process)
+            for (problem, _), verdict in zip(programs, verdicts, strict=True)
+        ]
 
     def submit(self, problem: Problem, program: str) -> Future[Verdict]:
         """Start one whole program, on any problem, and return at once."""
@@ -120,41 +124,33 @@ class Verifier:
 
     def _submit(self, problem: Problem, code: str, goes_on: bool) -> Future[Verdict]:
         self._require_open()
-        return self._sandbox.submit(lambda code: self._judge(problem, code, goes_on), code)
+        return self._sandbox.submit(lambda code: self._verdict(problem, code, goes_on), code)
 
     def _require_open(self) -> None:
         require(self._close.alive, "This Verifier is closed.")
         require(os.getpid() == self._owner, "A Verifier works only in the process that made it. Make one in each.")
 
-    def _judge(self, problem: Problem, code: str, goes_on: bool) -> Verdict:
-        judgement = judge_program(self._sandbox, problem, code, rule=self._rule, goes_on=goes_on)
-        execution = judgement.execution
-        passed = execution.tests_passed
-        if execution.outcome == "passed":
-            total = passed = max(passed, 1)
-        else:
-            total = max(self._total(problem), execution.tests_begun, passed + 1)
+    def _verdict(self, problem: Problem, code: str, goes_on: bool) -> Verdict:
+        judgement = self._judge.judge(problem, code, self._rule, goes_on)
+        # Not the sample's own count, or it would gain by ending early.
+        total = self._judge.baseline(problem).total if problem.cases is None else len(problem.cases)
+        total = max(total or judgement.tests_begun, 1)
         return Verdict(
-            outcome=execution.outcome,
-            failure=execution.kind or None,
-            message=execution.message,
-            tests_passed=passed,
+            outcome=judgement.outcome,
+            failure=judgement.kind or None,
+            message=judgement.message,
+            tests_passed=total if judgement.outcome == "passed" else max(0, min(judgement.tests_passed, total - 1)),
             tests_total=total,
-            first_failure=execution.first_failure,
+            first_failure=judgement.first_failure,
             passed_examples=judgement.passed_examples,
+            one_process=self._judge.needs_one_process(problem),
         )
 
-    def _total(self, problem: Problem) -> int:
-        """Not the sample's own count, or it would gain by ending early."""
-        if problem.cases is not None:
-            return len(problem.cases)
-        key = hash((problem.task_id, problem.test))
-        if (total := self._totals.get(key)) is None:
-            if len(self._totals) >= _REMEMBERED_TOTALS:
-                self._totals.clear()
-            total = self._totals[key] = count_tests(self._sandbox, problem)
-        return total
 
-
-def reward_of(verdict: Verdict, partial_credit: bool) -> float:
+def reward_of(problem: Problem, verdict: Verdict, partial_credit: bool, allow_one_process: bool) -> float:
+    require(
+        allow_one_process or not verdict.one_process,
+        f"{problem.task_id} gives no reward: its tests must share a process with the sample, which could rig them. "
+        "Leave it out, as `codexlab problems export --to rl` does, or pass allow_one_process=True.",
+    )
     return verdict.tests_passed / verdict.tests_total if partial_credit else float(verdict.passed)

@@ -6,14 +6,14 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from codexlab.eval.chat import program_from_reply
-from codexlab.eval.verifier import Verifier, reward_of
 from codexlab.io.errors import CodexlabError
 from codexlab.io.json_limits import parse_json
 from codexlab.problems.index import ProblemIndex
 from codexlab.problems.problem import Problem
 from codexlab.problems.registry import problems_from
 from codexlab.problems.sets import load_problems
+from codexlab.verifier.replies.chat import program_from_reply
+from codexlab.verifier.verifier import Verifier, reward_of
 
 _STARTING = threading.Lock()
 
@@ -26,6 +26,7 @@ def compute_score(
     *,
     problems: str = "humaneval",
     partial_credit: bool = False,
+    allow_one_process: bool = False,
     **rest: Any,
 ) -> float:
     """The reward for one reply. Each process keeps one Verifier for all its calls.
@@ -37,12 +38,14 @@ def compute_score(
         extra_info: Not used.
         problems: What a task id is looked up in, named as for `grade`.
         partial_credit: Give the share of tests passed, and not 1 or 0.
+        allow_one_process: Give a reward even if the tests must share a process with the sample, which could rig them.
         rest: Whatever else verl passes.
     """
     with _STARTING:
         problem = _problem(ground_truth, problems)
         verifier = _verifier(os.getpid(), partial_credit)
-    return reward_of(verifier.submit(problem, program_from_reply(solution_str, problem)).result(), partial_credit)
+    verdict = verifier.submit(problem, program_from_reply(solution_str, problem)).result()
+    return reward_of(problem, verdict, partial_credit, allow_one_process)
 
 
 def _problem(ground_truth: Any, problems: str) -> Problem:

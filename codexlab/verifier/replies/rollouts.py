@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from codexlab.eval.chat import program_from_reply
 from codexlab.io.errors import brief, require
 from codexlab.problems.problem import Problem
 from codexlab.problems.prompts import last_word_end
+from codexlab.verifier.replies.chat import program_from_reply
 
 
 def program_from_rollout(problem: Problem, prompt: Any, completion: Any, is_reply: bool = False) -> str:

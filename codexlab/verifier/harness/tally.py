@@ -6,12 +6,15 @@ import re
 import reprlib
 import sys
 import textwrap
-from collections.abc import Callable
 from typing import Any
 
-from .instrumenting import TEST_FILE, Tests, callee, compared
-from .report import Report
-from .watching import Call
+from ...sandbox.inside.report import Report
+from . import LINE
+from .boundary.guard import Call
+from .instrumenting import TEST_FILE, Tests, compared
+from .scoring import Score
+from .solutions import Solution
+from .syntax import callee
 
 _LONGEST = 200
 _LONGEST_PARSED = 20_000
@@ -41,27 +44,35 @@ def _cut(text: str) -> str:
 class Tally:
     Failure = Exception
 
-    def __init__(self, job: dict[str, Any], tests: Tests, call: Call, report: Report) -> None:
-        self._job = job
-        self._call = call
+    def __init__(self, request: dict[str, Any], tests: Tests, solution: Solution, score: Score, report: Report) -> None:
+        self._request = request
         self._tests = tests
+        self._solution = solution
+        self._score = score
         self._report = report
         self._noted: dict[str, Any] = {}
+        self._site = -1  # the latest, to which a helper's asserts are counted
         self.counts_asserts = True  # in a suite, a test is a function
-        self.share: Callable[[], None] = lambda: None  # gives the solution the tests' imports and classes so far
 
-    def begin(self, line: int) -> None:
-        self._report.reach(line)
+    def share(self, number: int) -> None:
+        self._solution.share(*self._tests.shared[number], sys._getframe(1).f_globals)
+
+    def begin(self, line: int, site: int | None) -> None:
+        self._report.begin_step()
+        self._report.counters[LINE] = line
         self._noted.clear()
+        if site is not None:
+            self._site = site
+            self._score.reach(site)
 
-    def begin_test(self, line: int) -> None:
-        self.begin(line)
+    def begin_test(self, line: int, site: int | None) -> None:
+        self.begin(line, site)
         if self.counts_asserts:
-            self._report.begin_test()
+            self._score.begin_test(self._site)
 
     def pass_test(self) -> None:
         if self.counts_asserts:
-            self._report.pass_test()
+            self._score.pass_test(self._site)
 
     def got(self, value: Any) -> Any:
         self._noted["got"] = value
@@ -76,14 +87,16 @@ class Tally:
         error = sys.exception()
         assert error
         self.record(error)
-        if not self._job["goes_on"]:
+        if not self._request["goes_on"]:
             raise error
 
     def record(self, error: BaseException) -> None:
         if not self._report.has_ending:
-            self._report.fail(error)  # first, since showing a value runs the program's code
+            kind = type(error).__name__
+            self._report.fail(kind, "")  # first, since showing an error or a value runs the sample's code
             with contextlib.suppress(Exception):
-                self._report.fail(error, first_failure=self._describe(error))
+                self._report.fail(kind, str(error))
+                self._report.fail(kind, str(error), first_failure=self._describe(error))
 
     def _describe(self, error: BaseException) -> dict[str, Any] | None:
         if not (line := _line_of(error)):
@@ -93,19 +106,19 @@ class Tally:
         with contextlib.suppress(SyntaxError, IndexError):
             statement = ast.parse(source).body[0] if len(source) < _LONGEST_PARSED else statement
         brief = _Brief().repr
-        call = self._call
-        if call.error is error:
+        call = self._solution.last_call
+        if call and call.error is error:
             got = f"raised {error!r}"
         elif "got" in self._noted:
             got = brief(self._noted["got"])
         else:
-            got = brief(call.result) if call.is_made and call.error is None else ""
+            got = brief(call.result) if call and call.error is None else ""
         expected = brief(self._noted["expected"]) if "expected" in self._noted else self._as_written(statement)
-        texts = {"test": source, "call": self._call_text(statement), "expected": expected, "got": got}
+        texts = {"test": source, "call": self._call_text(statement, call), "expected": expected, "got": got}
         return {"line": line} | {key: _cut(text) or None for key, text in texts.items()}
 
     def _statement_at(self, line: int) -> tuple[int, str]:
-        lines = re.split(r"\r\n?|\n", self._job["test"])
+        lines = re.split(r"\r\n?|\n", self._request["test"])
         for first, start, last, end in reversed(self._tests.statements):
             if first <= line <= last:
                 encoded = [each.encode(errors="replace") for each in lines[first - 1 : last]]  # columns count bytes
@@ -114,18 +127,17 @@ class Tally:
         return line, textwrap.dedent(lines[line - 1])
 
     def _as_written(self, statement: ast.stmt) -> str:
-        sides = compared(statement, self._job["entry_point"])
+        sides = compared(statement, self._request["entry_point"])
         return ast.unparse(sides[1]) if sides and not isinstance(sides[1], ast.Name) else ""
 
-    def _call_text(self, statement: ast.stmt) -> str:
+    def _call_text(self, statement: ast.stmt, call: Call | None) -> str:
         """As the test wrote it, where that shows the values: the function may since have changed its arguments."""
-        name = self._job["method"] or self._job["entry_point"]
-        names = (name,) if self._job["method"] else (name, "candidate")
+        name = self._request["method"] or self._request["entry_point"]
+        names = (name,) if self._request["method"] else (name, "candidate")
         calls = [each for each in ast.walk(statement) if isinstance(each, ast.Call) and callee(each) in names]
         if len(calls) == 1 and not _has_variables(calls[0]):
-            return re.sub(r"^candidate\b", self._job["entry_point"], ast.unparse(calls[0]))
-        call = self._call
-        if not call.is_made:
+            return re.sub(r"^candidate\b", self._request["entry_point"], ast.unparse(calls[0]))
+        if not call:
             return ""
         brief = _Brief().repr
         keywords = (f"{key}={brief(value)}" for key, value in call.keywords.items())

@@ -4,11 +4,11 @@ import ast
 import re
 import textwrap
 
-from codexlab.eval.code_blocks import code_blocks, opens_as_reply, parsed, without_trailing_prose
-from codexlab.eval.demonstrations import bound_by, with_helpers, without_demonstrations
 from codexlab.problems.functions import opening_line, source_lines
 from codexlab.problems.problem import Problem, last_function
 from codexlab.problems.prompts import body_indent
+from codexlab.verifier.replies.code_blocks import code_blocks, opens_as_reply, parsed, without_trailing_prose
+from codexlab.verifier.replies.demonstrations import bound_by, with_helpers, without_demonstrations
 
 _FUTURE = re.compile(r"^from __future__ import .*\n", re.MULTILINE)
 

@@ -3,8 +3,8 @@
 import ast
 from collections.abc import Collection, Iterable
 
-from codexlab.eval.code_blocks import parsed
 from codexlab.problems.functions import opening_line, source_lines
+from codexlab.verifier.replies.code_blocks import parsed
 
 _SHOWS_OFF = frozenset({"input", "print", "exit", "quit", "__name__", "stdin", "argv", "doctest", "unittest", "pytest"})
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)

@@ -221,7 +221,7 @@ def test_the_reward_reads_texts_and_chats(verifier, humaneval):
 
 
 def test_verl_can_load_the_score_by_its_path(humaneval):
-    spec = importlib.util.spec_from_file_location("custom_module", codexlab.eval.verl.__file__)
+    spec = importlib.util.spec_from_file_location("custom_module", codexlab.verifier.verl.__file__)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     truths = [json.dumps(humaneval[23].to_row()), STRLEN]

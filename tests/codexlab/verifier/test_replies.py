@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codexlab import Problem, Verifier
-from codexlab.eval.chat import program_from_reply
 from codexlab.problems.problem import Case
 from codexlab.problems.prompts import chat_reply
+from codexlab.verifier.replies.chat import program_from_reply
 
 TEST = "def check(candidate):\n    assert candidate(3, 4) == 5\n"
 HYP = Problem("hyp", 'def hyp(a, b):\n    """The hypotenuse."""\n', "", TEST, "hyp")

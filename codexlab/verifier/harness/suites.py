@@ -1,4 +1,4 @@
-"""Runs test functions and unittest classes with pytest, from memory: in a file, the function could read them."""
+"""Runs test functions and unittest classes with pytest, from memory: in a file, the sample could read them."""
 
 import contextlib
 import io
@@ -7,8 +7,8 @@ import types
 from collections.abc import Generator
 from typing import Any
 
-from .honesty import RiggedResult
-from .report import Report
+from .scoring import MissingTest, Score
+from .solutions import Solution
 from .tally import Tally
 
 _OFF = ("cacheprovider", "doctest", "faulthandler", "junitxml", "pastebin", "stepwise", "unraisableexception")
@@ -31,7 +31,9 @@ def preload() -> None:
         _run_pytest("--markers")
 
 
-def run_suite(module: types.ModuleType, names: frozenset[str], tally: Tally, report: Report, goes_on: bool) -> None:
+def run_suite(
+    module: types.ModuleType, names: frozenset[str], solution: Solution, tally: Tally, score: Score, goes_on: bool
+) -> None:
     import pathlib
 
     import pytest
@@ -59,26 +61,35 @@ def run_suite(module: types.ModuleType, names: frozenset[str], tally: Tally, rep
             if report.failed:
                 tally.record(AssertionError(f"pytest cannot collect the tests: {str(report.longrepr)[-400:]}"))
 
-        def pytest_pyfunc_call(self) -> None:
-            os.environ.pop("PYTEST_CURRENT_TEST", None)  # it holds the test's parameters
+        def pytest_runtest_logstart(self) -> None:
+            self.requests_before = solution.requests
+
+        def has_asked(self) -> bool:
+            return solution.requests != self.requests_before
 
         @pytest.hookimpl(wrapper=True, tryfirst=True)  # type: ignore[untyped-decorator]
-        def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, Any]:
+        def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, Any, Any]:
             made = yield
             if made.failed:
                 error = call.excinfo.value if call.excinfo else AssertionError(str(made.longrepr))
-                if isinstance(error, RiggedResult):
-                    report.disqualify(type(error).__name__, str(error))
                 tally.record(error)
+            # With no reference to compare with, a skip that follows a call of the sample is put down to the sample.
+            is_marked = hasattr(made, "wasxfail") and item.get_closest_marker("xfail")
+            if made.skipped and not is_marked and not score.has_reference and self.has_asked():
+                tally.record(MissingTest(f"{item.name} was skipped"))
+                self.has_failed = True
             self.has_failed |= made.failed
             self.is_skipped |= made.skipped
             return made
 
-        def pytest_runtest_logfinish(self) -> None:
-            if self.has_failed or not self.is_skipped:
-                report.begin_test()
-            if not self.has_failed and not self.is_skipped:
-                report.pass_test()
+        def pytest_runtest_logfinish(self, nodeid: str) -> None:
+            name = nodeid.partition("::")[2]
+            # A test that asks the sample nothing would give every sample some credit.
+            has_passed = not (self.has_failed or self.is_skipped) and (self.has_asked() or solution.requests is None)
+            if self.has_failed or has_passed:
+                score.begin_test(name)
+            if has_passed:
+                score.pass_test(name)
             self.finished += 1
             self.has_failed = self.is_skipped = False
 

@@ -1,0 +1,141 @@
+"""What a forked process gives up before it runs anything of its job."""
+
+import math
+import os
+import resource
+import signal
+from typing import Any, NamedTuple
+
+from . import landlock, metadata, processes, seccomp
+from .libc import call, prctl, set_dumpable
+from .privileges import Identity
+from .scratch import FolderScratch, MountedScratch, Scratch
+
+SOCKET = metadata.CHANNEL + 1  # the descriptor by which a job's two processes reach each other
+_PR_SET_PDEATHSIG = 1
+_NEW_MOUNT_NAMESPACE = 0x20000
+_BIND = 0x1000
+_OPEN_FILES = 256
+
+
+class Place(NamedTuple):
+    """What one process gets.
+
+    Attributes:
+        stdin: A descriptor, as are `stdout` and `socket`.
+        covered: Files that it must not read.
+        cover: The file to put over them.
+        spared: The process that it is the guest of.
+    """
+
+    stdin: int
+    stdout: int
+    cpu_seconds: float
+    requests: metadata.Requests | None
+    socket: int | None = None
+    covered: tuple[str, ...] = ()
+    cover: str = ""
+    spared: int | None = None
+
+
+class Walls:
+    """Made once in the worker, which prepares all that it can before the forks."""
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        isolation = settings["isolation"]
+        self._limits = settings["limits"]
+        self._readable = settings["readable"]
+        self._hidden = settings["hidden"]
+        self._has_namespaces = isolation in ("bubblewrap", "gvisor")
+        self.scratch: Scratch = (
+            MountedScratch(self._limits["disk_bytes"]) if self._has_namespaces else FolderScratch(settings["folder"])
+        )
+        self._is_confined = isolation != "none"
+        self._landlock = min(landlock.version(), settings["newest_landlock"]) if isolation == "landlock" else 0
+        self._ruleset = -1
+        self.sets_metadata = True  # whether the program may call chmod and utime itself
+        if self._is_confined:
+            self._identity = Identity(settings["number"])
+            # Under bubblewrap the host's files are read-only. Its devices are not, and their owner could close them.
+            owns_devices = os.stat(os.devnull).st_uid == (self._identity.spare_id or os.getuid())
+            self.sets_metadata = isolation == "gvisor" or (isolation == "bubblewrap" and not owns_devices)
+            self._filter = seccomp.build(self._has_namespaces, self.sets_metadata)
+            self._guests_filter = seccomp.build(self._has_namespaces, self.sets_metadata, is_guest=True)
+        if self._landlock:
+            landlock.use_unnamed_semaphores()
+        # The kernel's limit only stops a fork bomb between two looks; the count taken at each look decides.
+        self._task_backstop = 4 * self._limits["processes"]
+        if not self._is_confined or self._identity.spare_id is None:
+            self._task_backstop += 2 * settings["user_tasks"]
+        self._task_group = processes.limited_group(self._limits["processes"] + 8) if isolation == "gvisor" else None
+        self.own_address_space = 0  # the worker's, which is not charged to a program
+
+    def renew_scratch(self) -> None:
+        if self.scratch.prepare() and self._landlock:
+            if self._ruleset >= 0:
+                os.close(self._ruleset)
+            self._ruleset = self._ruleset_without(())
+
+    def _ruleset_without(self, covered: tuple[str, ...]) -> int:
+        return landlock.ruleset(self._readable, [*self._hidden, *covered], self.scratch.folders[0], self._landlock)
+
+    def enter(self, place: Place) -> None:
+        os.setpgid(0, 0)
+        for target, source in enumerate([place.stdin, place.stdout, os.open(os.devnull, os.O_WRONLY)]):
+            os.dup2(source, target)
+        if self._task_group is not None:
+            os.write(self._task_group, str(os.getpid()).encode())
+        if place.covered and self._has_namespaces:
+            call("unshare", _NEW_MOUNT_NAMESPACE)
+            for path in filter(os.path.exists, place.covered):
+                call("mount", os.fsencode(place.cover), os.fsencode(path), None, _BIND, None)
+        os.chdir(self.scratch.folders[0])
+        if self._is_confined:
+            self._identity.assume()
+        # The kernel lets no other process of the same user into the memory or the files of one that is not dumpable.
+        has_guest = place.socket is not None and place.spared is None
+        set_dumpable(not has_guest)
+        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if self._landlock:
+            landlock.restrict(self._ruleset_without(place.covered) if place.covered else self._ruleset)
+        self._limit_resources(place.cpu_seconds)
+        if self._is_confined:
+            seccomp.install(self._filter_for(place.spared))
+        _keep_descriptors(place)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def _limit_resources(self, cpu_seconds: float) -> None:
+        limits = self._limits
+        for which, value in {
+            resource.RLIMIT_CPU: math.ceil(cpu_seconds) + 2,
+            resource.RLIMIT_AS: limits["memory_bytes"] + self.own_address_space,
+            resource.RLIMIT_FSIZE: max(limits["disk_bytes"], limits["output_bytes"] + 1),
+            resource.RLIMIT_NPROC: self._task_backstop,
+            resource.RLIMIT_NOFILE: _OPEN_FILES,
+            resource.RLIMIT_CORE: 0,
+        }.items():
+            ceiling = resource.getrlimit(which)[1]
+            limit = value if ceiling == resource.RLIM_INFINITY else min(value, ceiling)
+            # At its hard limit on CPU time a process is killed with no sign of why; at the soft one, by SIGXCPU.
+            resource.setrlimit(which, (limit - (which == resource.RLIMIT_CPU), limit))
+
+    def _filter_for(self, spared: int | None) -> bytes:
+        program = self._filter if spared is None else self._guests_filter
+        if 0 < self._landlock < landlock.SCOPES_SIGNALS:
+            program = seccomp.build(False, False, is_guest=spared is not None, signals_near=os.getpid())
+        return program if spared is None else seccomp.sparing(program, spared)
+
+
+def _keep_descriptors(place: Place) -> None:
+    """Close all but the streams, the way to the worker and the socket, which get fixed numbers."""
+    # The socket is first moved out of the way, since it may now have either number.
+    socket = None if place.socket is None else os.dup2(place.socket, _OPEN_FILES - 1)
+    if place.requests:
+        os.dup2(place.requests.programs_end.fileno(), metadata.CHANNEL, inheritable=False)
+        metadata.replace_calls()
+    else:
+        os.closerange(metadata.CHANNEL, SOCKET)
+    if socket is not None:
+        os.dup2(socket, SOCKET, inheritable=False)
+    os.closerange(SOCKET if socket is None else SOCKET + 1, _OPEN_FILES)

@@ -1,0 +1,8 @@
+"""Runs a sample against its tests, inside the sandbox: standard library and relative imports only.
+
+Whatever it imports is copied at every fork, so it imports little.
+"""
+
+SOLUTION = "solution"  # the name of the sample's module, which tests may import
+USED_THE_ORIGINAL = 86  # the exit status of a sample that called the function which it was asked to write
+CREDIT, BEGUN, LINE, CHANGED_ARGUMENTS = range(4)  # the counters in the report of the tests' process

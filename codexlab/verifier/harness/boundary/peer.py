@@ -1,0 +1,187 @@
+"""One end of the boundary: it asks the other process to work on its objects, and does the same for it.
+
+The two take turns. While one waits for an answer it serves requests, which is how a callback runs.
+"""
+
+import _thread
+import contextlib
+import copy
+import importlib
+import io
+import operator
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+from .channel import Channel
+from .classes import loaded
+from .mirrors import SPECIAL_METHODS
+from .wire import Wire
+
+ASK, RESULT, ERROR = "ask", "result", "error"
+Printers = tuple[Callable[[str], object] | None, ...]  # where what is printed goes, for stdout and for stderr
+_getpid = os.getpid
+_leave = os._exit
+
+
+class Peer:
+    """As it stands it is the sample's end, which trusts the other."""
+
+    is_tests = False
+
+    def __init__(self, descriptor: int) -> None:
+        self._channel = Channel(descriptor)
+        self.wire = Wire(self)
+        self._turn = _thread.RLock()  # one thread converses at a time
+        self._process = _getpid()
+        self._event_loop: Any = None
+
+    def ask(self, operation: str, target: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        with self._turn:
+            self._send((ASK, operation, target, arguments, tuple(keywords.items()), self._printers()))
+            while (message := self._receive())[0] == ASK:
+                reply = self._serve(*message[1:])
+                del message  # or its arguments would count as still in use
+                self._send(reply)
+        if message[0] == ERROR:
+            raise message[1]
+        return message[1]
+
+    def serve_forever(self, first: Any) -> NoReturn:
+        """`first` is the object through which the other process gets at the rest."""
+        reply = (RESULT, first)
+        while True:
+            with self._turn:
+                self._send(reply)
+                message = self._receive()
+            reply = self._serve(*message[1:])  # other threads may call back meanwhile
+            del message
+
+    def _send(self, message: tuple[Any, ...]) -> None:
+        if _getpid() != self._process:  # a forked copy has come back here
+            _leave(0)
+        try:
+            self._channel.send(self.wire.encode(message))
+        except BaseException as error:
+            self.break_off(error)
+
+    def _receive(self) -> tuple[Any, ...]:
+        try:
+            message = self._channel.receive()
+            if isinstance(message, str):  # the other side has broken off
+                raise ValueError(message)
+            return self._checked(self.wire.decode(message))
+        except BaseException as error:
+            self.break_off(error)
+
+    def _serve(
+        self, operation: str, target: Any, arguments: tuple[Any, ...], keywords: Any, printers: Printers
+    ) -> tuple[str, Any]:
+        try:
+            self._require_allowed(operation, target, arguments)
+            if not printers:
+                return RESULT, self._perform(operation, target, arguments, dict(keywords))
+            with _printing_to(printers):
+                return RESULT, self._perform(operation, target, arguments, dict(keywords))
+        except BaseException as error:
+            # Its traceback would keep the arguments in use.
+            return ERROR, error.with_traceback(None)
+
+    def _perform(self, operation: str, target: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if operation == "__await__":
+            return self._run_to_its_end(target)
+        if function := _OPERATIONS.get(operation):
+            return function(target, *arguments, **keywords)
+        if operation not in SPECIAL_METHODS:
+            raise TypeError(f"{operation} does not cross between the processes")
+        for cls in type(target).__mro__:
+            if operation in vars(cls):
+                return vars(cls)[operation].__get__(target, type(target))(*arguments)
+        raise TypeError(f"'{type(target).__name__}' object has no {operation}")
+
+    def _run_to_its_end(self, awaitable: Any) -> Any:
+        import asyncio
+
+        async def result() -> Any:
+            return await awaitable
+
+        # A loop that is running is waiting for this very answer, so another has to give it.
+        waiting = asyncio._get_running_loop()
+        self._event_loop = self._event_loop or asyncio.new_event_loop()
+        loop = asyncio.new_event_loop() if self._event_loop.is_running() else self._event_loop
+        asyncio._set_running_loop(None)
+        try:
+            return loop.run_until_complete(result())
+        finally:
+            asyncio._set_running_loop(waiting)
+
+    # The tests' end does each of these otherwise.
+
+    def break_off(self, error: BaseException) -> NoReturn:
+        """A message was lost, so the two sides no longer agree on anything."""
+        with contextlib.suppress(BaseException):
+            self._channel.send(f"{type(error).__name__}: {error}"[:200])
+        _leave(1)
+
+    def read(self, target: Any, name: str) -> Any:
+        return self.ask("__getattr__", target, name)
+
+    def permits(self, operation: str, arguments: tuple[Any, ...]) -> bool:
+        return True
+
+    def find_class(self, module: str, qualified_name: str) -> type | None:
+        found = None
+        with contextlib.suppress(ImportError):
+            found = self.find_named(module, qualified_name) if module not in OWN_MODULES else None
+        return found if isinstance(found, type) else None
+
+    def find_named(self, module: str, qualified_name: str) -> Any:
+        imported = importlib.import_module(module)
+        return loaded(module, qualified_name) if qualified_name else imported
+
+    def library_name(self, value: Any) -> tuple[str, str] | None:
+        return None
+
+    def check_attributes(self, value: Any) -> None:
+        pass
+
+    def _checked(self, message: Any) -> tuple[Any, ...]:
+        return tuple(message)
+
+    def _require_allowed(self, operation: str, target: Any, arguments: tuple[Any, ...]) -> None:
+        pass
+
+    def _printers(self) -> Printers:
+        return ()
+
+
+OWN_MODULES = ("solution", "test", "__main__")  # those of the sample, the prompt and the tests
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "__call__": operator.call,
+    "__getattr__": getattr,
+    "__setattr__": setattr,
+    "__delattr__": delattr,
+    "__dir__": dir,
+    "__copy__": copy.copy,
+    "__deepcopy__": copy.deepcopy,
+}
+
+
+class _Printed(io.TextIOBase):
+    def __init__(self, write: Callable[[str], object]) -> None:
+        self._write = write
+
+    def write(self, text: str) -> int:
+        self._write(text)
+        return len(text)
+
+
+@contextlib.contextmanager
+def _printing_to(printers: Printers) -> Iterator[None]:
+    streams = sys.stdout, sys.stderr
+    sys.stdout, sys.stderr = (_Printed(write) if write else own for write, own in zip(printers, streams, strict=True))
+    try:
+        yield
+    finally:
+        sys.stdout, sys.stderr = streams

@@ -1,0 +1,258 @@
+"""From values to messages that JSON can hold, and back.
+
+A message is `[classes, shells, kept, contents, dropped, value]`. A value is one of JSON's own, or a list:
+
+| list | stands for |
+|---|---|
+| `[CLASS, *parts]` | an immutable value |
+| `["class", CLASS]` | a class |
+| `["@", HANDLE]` | anything that has an identity: a mutable value, or something in `kept` |
+
+Mutable values are listed flat, as empty `shells` and then `contents`, so neither a cycle nor a long chain recurses.
+`contents` also brings the changes to values that crossed earlier, and `dropped` those that the sender no longer uses.
+`kept` says once what each further handle stands for:
+
+| list | stands for |
+|---|---|
+| `[HANDLE, "proxy", CLASS]`, `[HANDLE, "coroutine"]` | an object that stays where it is |
+| `[HANDLE, "copy", CLASS, *parts]` | an immutable value, whose original is kept for the sake of its methods |
+| `[HANDLE, "named", MODULE, NAME]` | a library's function or module, which only the sample's side accepts |
+"""
+
+import itertools
+import types
+from typing import Any, Protocol
+
+from .classes import Classes, Reference
+from .kinds import EXCEPTION, Kind, Parts
+from .mirrors import Owner, is_mirror
+from .shared import Entry, SharedValues
+
+_ALWAYS_JSON = frozenset({type(None), bool, float, str})
+_JSON = _ALWAYS_JSON | {int}
+_LONG = 10**100
+# Through any of these, the other process could reach everything in this one.
+_NEVER_SENT = (types.FrameType, types.TracebackType, types.CellType)
+
+
+class Side(Owner, Protocol):
+    """What differs between the two processes."""
+
+    is_tests: bool
+
+    def find_class(self, module: str, qualified_name: str) -> type | None: ...
+
+    def library_name(self, value: Any) -> tuple[str, str] | None: ...
+
+    def find_named(self, module: str, qualified_name: str) -> Any: ...
+
+    def check_attributes(self, value: Any) -> None: ...
+
+
+class Wire:
+    def __init__(self, side: Side) -> None:
+        self._side = side
+        self.classes = Classes(side, side.find_class, trusts=not side.is_tests)
+        self._shared = SharedValues(self.classes.kind_of)
+        self._new_handles = itertools.count(1) if side.is_tests else itertools.count(-1, -1)
+        # What keeps its handle for good: objects that are lent, their proxies, and copies that have an original.
+        self._kept: dict[int, Any] = {}
+        self._kept_handles: dict[int, int] = {}
+        self._lent: set[int] = set()
+        self._unfilled: list[Entry] = []
+        self._shells: list[list[Any]] = []
+        self._unsent_kept: list[list[Any]] = []
+        self._unread_kept: dict[int, list[Any]] = {}
+        self._dropped: list[int] = []
+        self.has_changed_ours = False  # whether the other side has ever changed a value that began on this one
+
+    def is_lent(self, value: Any) -> bool:
+        """Whether it is an object of this process that the other has a proxy for."""
+        return id(value) in self._lent
+
+    def forget_large_values(self) -> None:
+        self._dropped += self._shared.drop_all_if_large(lambda value: id(value) in self._kept_handles)
+
+    def _keep(self, value: Any, handle: int) -> int:
+        self._kept[handle] = value
+        self._kept_handles[id(value)] = handle
+        return handle
+
+    def _lend(self, value: Any) -> int:
+        self._lent.add(id(value))
+        return self._keep(value, next(self._new_handles))
+
+    # Sending.
+
+    def encode(self, value: Any) -> list[Any]:
+        self._unfilled = list(self._shared.changed())
+        root = self._encode(value)
+        contents = []
+        for entry in self._unfilled:  # which grows as new values are met
+            entry.parts = entry.kind.parts(entry.value)
+            contents.append([entry.handle, self._encode_parts(entry.parts)])
+        self._unfilled = []
+        dropped = self._dropped + self._shared.drop_unused()
+        message = [self.classes.unsent, self._shells, self._unsent_kept, contents, dropped, root]
+        self.classes.unsent, self._shells, self._unsent_kept, self._dropped = [], [], [], []
+        return message
+
+    def _encode_parts(self, parts: Parts) -> Parts:
+        # Most lists hold only numbers or texts, and need no loop in Python.
+        classes = set(map(type, parts))
+        if classes <= _ALWAYS_JSON or (classes == {int} and min(parts) > -_LONG and max(parts) < _LONG):
+            return parts
+        return [self._encode(part) for part in parts]
+
+    def _encode(self, value: Any) -> Any:
+        cls = type(value)
+        if cls in _ALWAYS_JSON or (cls is int and -_LONG < value < _LONG):
+            return value
+        if entry := self._shared.by_id.get(id(value)):
+            return ["@", entry.handle]
+        if handle := self._kept_handles.get(id(value)):
+            return ["@", handle]
+        cls, kind = self.classes.crossing(cls)
+        if kind is None:
+            return self._encode_object(value)
+        reference = self.classes.reference(cls)
+        # The other side has only a mirror of a class that it was told of, and asks the original for the rest.
+        has_original = isinstance(reference, int) or kind is EXCEPTION
+        if kind.fill:
+            handle = self._lend(value) if has_original else next(self._new_handles)
+            self._unfilled.append(self._shared.add(handle, value, kind))
+            self._shells.append([handle, reference, *kind.shape(value)])
+            return ["@", handle]
+        parts = self._encode_parts(kind.parts(value))
+        return self._define(self._lend(value), "copy", reference, *parts) if has_original else [reference, *parts]
+
+    def _encode_object(self, value: Any) -> Any:
+        cls = type(value)
+        if cls in _NEVER_SENT:
+            return None
+        if issubclass(cls, type):
+            return ["class", self.classes.reference(value)]
+        if name := self._side.library_name(value):
+            return self._define(self._keep(value, next(self._new_handles)), "named", *name)
+        if cls is types.CoroutineType:
+            return self._define(self._lend(value), "coroutine")
+        return self._define(self._lend(value), "proxy", self.classes.reference(cls))
+
+    def _define(self, handle: int, *definition: Any) -> list[Any]:
+        self._unsent_kept.append([handle, *definition])
+        return ["@", handle]
+
+    # Receiving.
+
+    def decode(self, message: list[Any]) -> Any:
+        descriptions, shells, kept, contents, dropped, root = message
+        for description in descriptions:
+            self.classes.learn(*description)
+        for handle, reference, *shape in shells:
+            self._make_shell(handle, reference, shape)
+        self._unread_kept |= {handle: definition for handle, *definition in kept}
+
+        # Items are filled before their containers, and sets and dictionaries last, since they hash their keys.
+        to_fill = [(self._shared.by_handle[handle], parts) for handle, parts in reversed(contents)]
+        to_fill.sort(key=lambda pair: pair[0].kind.hashes_parts)
+        # Hashing a proxy sends a message, which must not speak of values that are unfinished or have been dropped.
+        for entry, _ in to_fill:
+            entry.parts = None
+        leaving = [self._shared.by_handle[handle] for handle in dropped if handle in self._shared.by_handle]
+        held = [entry.value for entry in leaving] + [entry.value for entry, _ in to_fill]
+        for entry in leaving:
+            self._shared.by_id.pop(id(entry.value), None)
+        for entry, parts in to_fill:
+            self._fill(entry, parts)
+
+        value = self._decode(root)
+        for entry in leaving:
+            self._shared.by_handle.pop(entry.handle, None)
+        del held
+        return value
+
+    def _make_shell(self, handle: int, reference: Reference, shape: Parts) -> None:
+        cls, kind = self._class_and_kind(reference, is_mutable=True)
+        if not set(map(type, shape)) <= _JSON:
+            raise ValueError("a shape holds only numbers and texts")
+        value = kind.build(cls, *shape)
+        self._shared.add(self._new_to_us(handle), value, kind)
+        if is_mirror(cls):
+            self._keep(value, handle)
+
+    def _fill(self, entry: Entry, parts: Parts) -> None:
+        assert entry.kind.fill
+        entry.kind.fill(entry.value, self._decode_parts(parts))
+        entry.parts = entry.kind.parts(entry.value)
+        if entry.kind.has_attributes:
+            self._side.check_attributes(entry.value)
+        self.has_changed_ours |= self._is_ours(entry.handle)
+
+    def _decode_parts(self, parts: Parts) -> Parts:
+        if type(parts) is list and set(map(type, parts)) <= _JSON:
+            return parts
+        return [self._decode(part) for part in parts]
+
+    def _decode(self, node: Any) -> Any:
+        if type(node) in _JSON:
+            return node
+        match node:
+            case ["@", handle]:
+                if entry := self._shared.by_handle.get(handle):
+                    return entry.value
+                if handle in self._unread_kept:
+                    self._keep(self._read_kept(handle), self._new_to_us(handle))
+                return self._kept[handle]
+            case ["class", reference]:
+                return self.classes.resolve(reference).as_value
+            case [reference, *parts]:
+                return self._build(reference, parts)
+        raise ValueError("a value has no known form")
+
+    def _read_kept(self, handle: int) -> Any:
+        match self._unread_kept.pop(handle):
+            case ["proxy", reference]:
+                return self._new_proxy(self.classes.resolve(reference).of_instances)
+            case ["coroutine"]:
+                return self._awaiting(handle)
+            case ["copy", reference, *parts]:
+                return self._build(reference, parts)
+            case ["named", module, name]:
+                return self._side.find_named(module, name)
+        raise ValueError("a handle has no known form")
+
+    def _build(self, reference: Reference, parts: Parts) -> Any:
+        cls, kind = self._class_and_kind(reference, is_mutable=False)
+        value = kind.build(cls, *self._decode_parts(parts))
+        if kind.has_attributes:
+            self._side.check_attributes(value)
+        return value
+
+    def _class_and_kind(self, reference: Reference, is_mutable: bool) -> tuple[type, Kind]:
+        cls = self.classes.resolve(reference).of_instances
+        kind = self.classes.kind_of(cls)
+        if kind is None or bool(kind.fill) != is_mutable:
+            raise ValueError(f"{cls.__name__} does not cross in this form")
+        return cls, kind
+
+    def _new_proxy(self, cls: type) -> Any:
+        if cls is not object and not (is_mirror(cls) and self.classes.kind_of(cls) is None):
+            raise ValueError(f"{cls.__name__} does not cross as a proxy")
+        return object.__new__(cls)
+
+    def _awaiting(self, handle: int) -> Any:
+        """An event loop takes only a real coroutine."""
+
+        async def result() -> Any:
+            return self._side.ask("__await__", self._kept[handle])
+
+        return result()
+
+    def _is_ours(self, handle: int) -> bool:
+        return (handle > 0) == self._side.is_tests
+
+    def _new_to_us(self, handle: int) -> int:
+        is_taken = handle in self._kept or handle in self._shared.by_handle
+        if type(handle) is not int or not handle or is_taken or self._is_ours(handle):
+            raise ValueError("a new handle is not the sender's to give")
+        return handle

@@ -1,0 +1,178 @@
+"""The sample as the tests see it: in a process of its own or, where they cannot be split from it, in theirs."""
+
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+from . import SOLUTION
+from .boundary.classes import twin_kind
+from .boundary.guard import Call, Guard
+from .boundary.kinds import is_special
+from .helpers import Helpers
+from .sample import run_solution
+
+
+class Solution(Protocol):
+    @property
+    def last_call(self) -> Call | None: ...
+
+    @property
+    def requests(self) -> int | None:
+        """How often the sample has been asked for anything, if that is known."""
+
+    def load(self, tests_name: str) -> types.ModuleType:
+        """Run the sample, and give the module that the tests are to run in."""
+
+    def share(self, source: str, names: list[str], tests: dict[str, Any]) -> None:
+        """Give the sample an import or a class, which has just bound these names among the tests' globals."""
+
+    def require_a_call(self) -> None: ...
+
+
+class NeverCalled(AssertionError):
+    pass
+
+
+class InThisProcess:
+    """One module holds both, as under human-eval."""
+
+    last_call = None
+    requests = None
+
+    def __init__(self, request: dict[str, Any]) -> None:
+        self._request = request
+
+    def load(self, tests_name: str) -> types.ModuleType:
+        if self._request["entry_point"] not in run_solution(self._request["code"], self._request["original"]):
+            raise NameError(f"name '{self._request['entry_point']}' is not defined")
+        return sys.modules[SOLUTION]
+
+    def share(self, source: str, names: list[str], tests: dict[str, Any]) -> None:
+        pass
+
+    def require_a_call(self) -> None:
+        pass  # a problem is graded this way only if its tests got further in two processes
+
+
+class InAnotherProcess:
+    def __init__(self, request: dict[str, Any], helpers: Helpers, guard: Guard) -> None:
+        self._request = request
+        self._helpers = helpers
+        self._guard = guard
+        self._command: Any = None
+
+    @property
+    def last_call(self) -> Call | None:
+        return self._guard.last_call
+
+    @property
+    def requests(self) -> int:
+        return self._guard.requests
+
+    def tell(self, command: str, *arguments: Any) -> Any:
+        """Run a method of `sample._Sample`. It is no call that the tests made."""
+        last_call = self._guard.last_call
+        try:
+            return self._command(command, *arguments)
+        finally:
+            self._guard.last_call = last_call
+
+    def load(self, tests_name: str) -> types.ModuleType:
+        request = self._request
+        module = sys.modules[SOLUTION] = _SolutionModule(self)
+        own = vars(module)
+        exec(self._helpers.code, own)
+
+        has_own_class = bool(request["method"]) and isinstance(own.get(request["entry_point"]), type)
+        taken = self._helpers.from_sample[has_own_class:]
+        twins = self._offer_twins({name: value for name, value in own.items() if name not in taken}, SOLUTION)
+        self._command = self._guard.first_object()
+        loading = (request["code"], request["seed"], request["original"], self._helpers.from_sample, twins)
+        accepted, pairs = self.tell("load", *loading)
+        self._keep_twins(twins, accepted)
+        values = {name: value for name, value in pairs if name in self._helpers.from_sample}
+        if has_own_class and request["entry_point"] in accepted:
+            values[request["entry_point"]] = self._with_samples_method(own[request["entry_point"]], request["method"])
+        for name in self._helpers.from_sample:
+            own.pop(name, None)
+
+        # The helpers may call the sample's functions. For its variables, `solution.name` asks anew each time.
+        own |= {name: value for name, value in values.items() if callable(value)}
+        tests = types.ModuleType(tests_name)
+        public = {name: value for name, value in (own | values).items() if not is_special(name)}
+        own["__all__"] = [name for name in public if not name.startswith("_")]
+        vars(tests).update(public)
+        return tests
+
+    def share(self, source: str, names: list[str], tests: dict[str, Any]) -> None:
+        if any(name == "*" or name in self._request["code"] for name in names):
+            twins = self._offer_twins({name: tests.get(name) for name in names}, tests["__name__"])
+            self._keep_twins(twins, self.tell("share", source, twins))
+
+    def require_a_call(self) -> None:
+        if not self.last_call:
+            raise NeverCalled("the problem's test never calls the function")
+
+    def _offer_twins(self, namespace: dict[str, Any], module: str) -> tuple[str, ...]:
+        """They count at once, since the sample's answer may already hold instances of them."""
+        twins = dict(_classes_in(namespace, module))
+        for name, cls in twins.items():
+            self._guard.wire.classes.add_twin(name, cls)
+        return tuple(twins)
+
+    def _keep_twins(self, offered: tuple[str, ...], accepted: tuple[str, ...]) -> None:
+        for name in offered:
+            if name not in accepted:
+                self._guard.wire.classes.remove_twin(name)
+
+    def _with_samples_method(self, owner: type, name: str) -> type:
+        """The class stays the tests' own, and only the method that was to be written runs in the sample's process."""
+        member = vars(owner)[name]
+        style = {staticmethod: "static", classmethod: "class"}.get(type(member))
+        style = style or ("instance" if callable(member) else "getter")
+        remote = self.tell("method", name, style)
+
+        def method(*arguments: Any, **keywords: Any) -> Any:
+            return remote(*arguments, **keywords)
+
+        replacements = {"static": staticmethod(method), "class": classmethod(method), "instance": method}
+        getter = member.getter(method) if isinstance(member, property) else property(method)
+        setattr(owner, name, replacements.get(style, getter))
+        return owner
+
+
+def _classes_in(namespace: dict[str, Any], module: str, prefix: str = "") -> Iterator[tuple[str, type]]:
+    """Those that the module defines under their own names, with the classes inside them."""
+    for name, value in namespace.items():
+        is_own = issubclass(type(value), type) and value.__module__ == module
+        if is_own and value.__qualname__ == prefix + name and twin_kind(value):
+            yield prefix + name, value
+            yield from _classes_in(dict(vars(value)), module, f"{prefix}{name}.")
+
+
+class _SolutionModule(types.ModuleType):
+    """What the tests import as `solution`. A change to it, as by `mock.patch`, is made in the sample's globals too."""
+
+    __slots__ = ("_solution",)
+
+    def __init__(self, solution: InAnotherProcess) -> None:
+        super().__init__(SOLUTION)
+        super().__setattr__("_solution", solution)
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            if not is_special(name):
+                return self._solution.tell("read", name)
+        except NameError:
+            pass
+        raise AttributeError(f"module '{SOLUTION}' has no attribute '{name}'")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._solution.tell("bind", name, value)
+        if name in vars(self):
+            super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        self._solution.tell("unbind", name)
+        vars(self).pop(name, None)

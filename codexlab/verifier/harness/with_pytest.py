@@ -1,0 +1,5 @@
+"""Importing this starts pytest once, since that is when it imports its plugins."""
+
+from .suites import preload
+
+preload()

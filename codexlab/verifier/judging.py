@@ -1,0 +1,74 @@
+"""Programs against problems, of whichever kind."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from codexlab.problems.problem import Problem
+from codexlab.sandbox.config import Limits, SandboxConfig
+from codexlab.sandbox.pool import Sandbox
+from codexlab.verifier.answers import Rule
+from codexlab.verifier.baselines import Baseline, Baselines, measure_baseline
+from codexlab.verifier.contests import judge_cases
+from codexlab.verifier.harness import CHANGED_ARGUMENTS
+from codexlab.verifier.jobs import HARNESS, LOAD_HARNESS, has_reference
+from codexlab.verifier.judgement import Judgement
+
+
+class Judge:
+    """A sandbox with the harness in it, for the length of a `with` block.
+
+    Args:
+        config: Of the sandbox.
+        limits: What one program may use.
+        seed: Of `random` and of hashes.
+        has_fixed_limits: Give no more time where the reference is slow.
+        readable: Further paths for the sandbox.
+        setup: Further code for its workers.
+    """
+
+    def __init__(
+        self,
+        config: SandboxConfig,
+        limits: Limits,
+        seed: int = 0,
+        *,
+        has_fixed_limits: bool = False,
+        readable: Sequence[Path] = (),
+        setup: str = "",
+    ) -> None:
+        self.sandbox = sandbox = Sandbox(config, limits, [HARNESS, *readable], seed, LOAD_HARNESS + setup)
+        self._seed = seed
+        self._baselines = Baselines(lambda problem: measure_baseline(sandbox, problem, limits, seed, has_fixed_limits))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.sandbox.close()
+
+    def baseline(self, problem: Problem) -> Baseline:
+        """Of a problem with a `test`."""
+        return self._baselines.of(problem)
+
+    def needs_one_process(self, problem: Problem) -> bool:
+        return problem.cases is None and self.baseline(problem).one_process
+
+    def judge(self, problem: Problem, code: str, rule: Rule = "strict", goes_on: bool = False) -> Judgement:
+        """With `goes_on`, the tests after the first failure run too. That changes only how many pass."""
+        if problem.cases is not None:
+            return judge_cases(self.sandbox, problem, code, self._seed, rule, goes_on)
+        baseline = self.baseline(problem)
+        if has_reference(problem) and code == problem.reference:
+            return baseline.judgement
+        execution = self.sandbox.run(baseline.job(problem, code, self._seed, goes_on))
+        judgement = Judgement.of_tests(problem, execution)
+
+        # A test such as `f(x) == sorted(x)` would be passed by emptying `x`. So changes to arguments that the reference
+        # leaves alone must not be what earns the credit.
+        has_credit = judgement.outcome == "passed" or (judgement.outcome == "failed" and judgement.tests_passed)
+        if has_credit and execution.counters[CHANGED_ARGUMENTS] and not baseline.changes_arguments:
+            job = baseline.job(problem, code, self._seed, goes_on, copies_arguments=True)
+            on_copies = Judgement.of_tests(problem, self.sandbox.run(job))
+            return min(judgement, on_copies, key=lambda run: (run.outcome == "passed", run.tests_passed))
+        return judgement
