@@ -24,15 +24,7 @@ from codexlab.sandbox.jobs import Execution, Job
 _GRACE_SECONDS = 120
 _LONGEST_POLL = 2**31 - 1  # milliseconds
 _LONGEST_HEADER = 2**16
-_SEEN_BY_THE_WORKER = (
-    "function",
-    "guest",
-    "covered",
-    "cover",
-    "time_factor",
-    "step_factor",
-    "step_factor_after_ending",
-)
+_NOT_FOR_THE_WORKER = ("request", "attachment", "stdin")  # which go as raw bytes
 NEWEST_LANDLOCK = 6  # the newest version whose features are used
 _worker_numbers = itertools.count(os.getpid() * 7)
 
@@ -100,7 +92,7 @@ class Connection:
     def run(self, job: Job) -> Execution:
         request = json.dumps(job.request).encode()
         stdin = (job.stdin or "").encode(errors="surrogatepass")
-        header = {name: getattr(job, name) for name in _SEEN_BY_THE_WORKER}
+        header = {name: value for name, value in vars(job).items() if name not in _NOT_FOR_THE_WORKER}
         header |= {"request_bytes": len(request), "attachment_bytes": len(job.attachment)}
         header["stdin_bytes"] = None if job.stdin is None else len(stdin)
         reply = self._exchange(header, request + job.attachment + stdin, job.time_factor)

@@ -20,6 +20,8 @@ class Job:
         stdin: With this, even if it is empty, the process has standard streams, and what it prints is kept.
         guest: The function of a second process, which is given only its end of a socket. The two share a folder, but
             the guest cannot read, trace or signal the first.
+        key: If the function returns True, the next job with a guest and this key may run in the same process. The
+            guest's process is always new.
         libraries: Modules that the worker loads beforehand.
         covered: Files that the guest, or else the only process, cannot read.
         cover: The file that it finds in their place, where the isolation can put one there.
@@ -33,6 +35,7 @@ class Job:
     attachment: bytes = b""
     stdin: str | None = None
     guest: str = ""
+    key: int = 0
     libraries: tuple[str, ...] = ()
     covered: tuple[str, ...] = ()
     cover: str = ""

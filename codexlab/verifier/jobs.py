@@ -65,6 +65,7 @@ def function_job(
         function=f"{_IN_HARNESS}.testing.run_tests",
         request=request,
         guest="" if one_process else f"{_IN_HARNESS}.sample.serve",
+        key=hash((problem.prompt, problem.canonical_solution, problem.test)),
         libraries=libraries,
         covered=original.covered if original else (),
         cover=str(HARNESS / "withheld.py"),

@@ -11,7 +11,7 @@ from .libc import call, prctl, set_dumpable
 from .privileges import Identity
 from .scratch import FolderScratch, MountedScratch, Scratch
 
-SOCKET = metadata.CHANNEL + 1  # the descriptor by which a job's two processes reach each other
+KEPT = metadata.CHANNEL + 1  # the number that a place's `descriptor` gets
 _PR_SET_PDEATHSIG = 1
 _NEW_MOUNT_NAMESPACE = 0x20000
 _BIND = 0x1000
@@ -22,7 +22,9 @@ class Place(NamedTuple):
     """What one process gets.
 
     Attributes:
-        stdin: A descriptor, as are `stdout` and `socket`.
+        stdin: A descriptor, as is `stdout`.
+        descriptor: One more that stays open.
+        has_guest: Whether it is to be closed to a guest.
         covered: Files that it must not read.
         cover: The file to put over them.
         spared: The process that it is the guest of.
@@ -32,7 +34,8 @@ class Place(NamedTuple):
     stdout: int
     cpu_seconds: float
     requests: metadata.Requests | None
-    socket: int | None = None
+    descriptor: int = -1
+    has_guest: bool = False
     covered: tuple[str, ...] = ()
     cover: str = ""
     spared: int | None = None
@@ -50,11 +53,11 @@ class Walls:
         self.scratch: Scratch = (
             MountedScratch(self._limits["disk_bytes"]) if self._has_namespaces else FolderScratch(settings["folder"])
         )
-        self._is_confined = isolation != "none"
+        self.is_confined = isolation != "none"
         self._landlock = min(landlock.version(), settings["newest_landlock"]) if isolation == "landlock" else 0
         self._ruleset = -1
         self.sets_metadata = True  # whether the program may call chmod and utime itself
-        if self._is_confined:
+        if self.is_confined:
             self._identity = Identity(settings["number"])
             # Under bubblewrap the host's files are read-only. Its devices are not, and their owner could close them.
             owns_devices = os.stat(os.devnull).st_uid == (self._identity.spare_id or os.getuid())
@@ -65,7 +68,7 @@ class Walls:
             landlock.use_unnamed_semaphores()
         # The kernel's limit only stops a fork bomb between two looks; the count taken at each look decides.
         self._task_backstop = 4 * self._limits["processes"]
-        if not self._is_confined or self._identity.spare_id is None:
+        if not self.is_confined or self._identity.spare_id is None:
             self._task_backstop += 2 * settings["user_tasks"]
         self._task_group = processes.limited_group(self._limits["processes"] + 8) if isolation == "gvisor" else None
         self.own_address_space = 0  # the worker's, which is not charged to a program
@@ -90,16 +93,15 @@ class Walls:
             for path in filter(os.path.exists, place.covered):
                 call("mount", os.fsencode(place.cover), os.fsencode(path), None, _BIND, None)
         os.chdir(self.scratch.folders[0])
-        if self._is_confined:
+        if self.is_confined:
             self._identity.assume()
         # The kernel lets no other process of the same user into the memory or the files of one that is not dumpable.
-        has_guest = place.socket is not None and place.spared is None
-        set_dumpable(not has_guest)
+        set_dumpable(not place.has_guest)
         prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         if self._landlock:
             landlock.restrict(self._ruleset_without(place.covered) if place.covered else self._ruleset)
         self._limit_resources(place.cpu_seconds)
-        if self._is_confined:
+        if self.is_confined:
             seccomp.install(self._filter_for(place.spared))
         _keep_descriptors(place)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
@@ -128,14 +130,12 @@ class Walls:
 
 
 def _keep_descriptors(place: Place) -> None:
-    """Close all but the streams, the way to the worker and the socket, which get fixed numbers."""
-    # The socket is first moved out of the way, since it may now have either number.
-    socket = None if place.socket is None else os.dup2(place.socket, _OPEN_FILES - 1)
+    """Close all but the streams, the way to the worker and the place's own, which get fixed numbers."""
+    own = os.dup2(place.descriptor, _OPEN_FILES - 1)  # out of the way first, since it may now have either number
     if place.requests:
         os.dup2(place.requests.programs_end.fileno(), metadata.CHANNEL, inheritable=False)
         metadata.replace_calls()
     else:
-        os.closerange(metadata.CHANNEL, SOCKET)
-    if socket is not None:
-        os.dup2(socket, SOCKET, inheritable=False)
-    os.closerange(SOCKET if socket is None else SOCKET + 1, _OPEN_FILES)
+        os.closerange(metadata.CHANNEL, KEPT)
+    os.dup2(own, KEPT, inheritable=False)
+    os.closerange(KEPT + 1, _OPEN_FILES)

@@ -10,25 +10,36 @@ import os
 import struct
 from typing import Any
 
+from .libc import memory_file
+
 LENGTH = struct.Struct("Q")
 
 
 def receive_header() -> dict[str, Any]:
-    with receive_bytes(LENGTH.size) as prefix:
-        (length,) = LENGTH.unpack(prefix)
-    with receive_bytes(length) as text:
-        return dict(json.loads(text[:]))
+    prefix = bytearray(LENGTH.size)
+    _fill(prefix)
+    text = bytearray(*LENGTH.unpack(prefix))
+    _fill(text)
+    return dict(json.loads(text))
 
 
-def receive_bytes(length: int) -> mmap.mmap:
-    memory = mmap.mmap(-1, length or 1, mmap.MAP_PRIVATE)
-    with memoryview(memory) as view:
+def receive_file(length: int) -> int:
+    """The descriptor of a file in memory that holds the next bytes."""
+    file = memory_file()
+    if length:
+        os.ftruncate(file, length)
+        with mmap.mmap(file, length) as memory:
+            _fill(memory)
+    return file
+
+
+def _fill(buffer: mmap.mmap | bytearray) -> None:
+    with memoryview(buffer) as view:
         received = 0
-        while received < length:
-            if not (count := os.readv(0, [view[received:length]])):
+        while received < len(view):
+            if not (count := os.readv(0, [view[received:]])):
                 raise SystemExit  # the host has hung up
             received += count
-    return memory
 
 
 def send_header(header: dict[str, Any]) -> None:

@@ -74,12 +74,28 @@ def has_exited(pid: int) -> bool:
     return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
 
 
+def end_group(leader: int) -> tuple[int, float]:
+    """As `end_all`, where the leader's descendants cannot leave its group. This process's other children live on."""
+    _kill_group(leader)
+    _, status, used = os.wait4(leader, 0)
+    seconds = used.ru_utime + used.ru_stime
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            used = os.wait4(-leader, 0)[2]
+            seconds += used.ru_utime + used.ru_stime
+    return os.waitstatus_to_exitcode(status), seconds
+
+
+def _kill_group(leader: int) -> None:
+    os.kill(leader, signal.SIGKILL)
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(leader, signal.SIGKILL)
+
+
 def end_all(leaders: list[int]) -> tuple[list[int], float]:
     """Kill and reap the leaders and all their descendants. Return their exit codes, and the CPU seconds of them all."""
     for leader in leaders:
-        os.kill(leader, signal.SIGKILL)
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(leader, signal.SIGKILL)
+        _kill_group(leader)
     exit_codes = []
     seconds = 0.0
     for leader in leaders:

@@ -52,6 +52,9 @@ class Report:
 
     # For the worker too, which looks at the numbers alone.
 
+    def clear(self) -> None:
+        self.memory[: _NUMBERS.size] = bytes(_NUMBERS.size)
+
     @property
     def has_ending(self) -> bool:
         return self._number(_ENDING_LENGTH) > 0

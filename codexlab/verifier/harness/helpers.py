@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from .syntax import names_bound_by
 
 _FILE = "<prompt>"
+_IMPORT = re.compile(r"from +([\w.]+) +import|import +([\w., ]+)")
 _EMPTY_BODY = f"\n{' ' * 64}pass\n"
 
 
@@ -21,11 +22,13 @@ class Helpers(NamedTuple):
         code: The prompt's finished statements, and the reference's imports. For a method, its class too.
         from_sample: The other names that the tests or those statements use, with the entry point.
         mentioned: Every name and attribute that they use.
+        imported: The packages that they import.
     """
 
     code: types.CodeType
     from_sample: tuple[str, ...]
     mentioned: frozenset[str]
+    imported: frozenset[str]
 
 
 def find_helpers(request: dict[str, Any], tests: types.CodeType) -> Helpers:
@@ -55,7 +58,7 @@ def find_helpers(request: dict[str, Any], tests: types.CodeType) -> Helpers:
     code = compile(ast.Module(given, []), _FILE, "exec", dont_inherit=True)
     mentioned = frozenset({*used_by_tests, *_names_in(code)})
     others = (written & mentioned) - vars(builtins).keys() - {entry_point}
-    return Helpers(code, (entry_point, *sorted(others)), mentioned)
+    return Helpers(code, (entry_point, *sorted(others)), mentioned, _imports_in(request["test"], ast.Module(given, [])))
 
 
 def _statements(reference: str, prompt: str) -> list[ast.stmt]:
@@ -72,3 +75,14 @@ def _names_in(code: types.CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from _names_in(constant)
+
+
+def _imports_in(tests: str, given: ast.Module) -> frozenset[str]:
+    """The tests are searched as text, since they may be long, and may hold code in a string."""
+    names = [name for module, listed in _IMPORT.findall(tests) for name in (module or listed).split(",")]
+    for node in ast.walk(given):
+        if isinstance(node, ast.ImportFrom):
+            names.append(node.module or "")
+        elif isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+    return frozenset(name.strip().partition(" ")[0].partition(".")[0] for name in names)

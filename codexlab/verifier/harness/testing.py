@@ -17,6 +17,11 @@ from .scoring import Counts, Score
 from .solutions import InAnotherProcess, InThisProcess, Solution
 from .tally import Tally
 
+# `random` is seeded for each run.
+_WITHOUT_STATE = frozenset(
+    "__future__ abc bisect cmath collections copy dataclasses datetime enum fractions functools heapq itertools json "
+    f"math numbers numpy operator random re statistics string typing {SOLUTION}".split()
+)
 _SUBTRACTIONS = ("__sub__", "__rsub__", "__isub__")  # with which tests measure how near a result is
 
 
@@ -24,31 +29,35 @@ class Prepared(NamedTuple):
     """What the reference's run leaves for the samples' runs. The last two are None unless it passed.
 
     Attributes:
+        leaves_no_trace: The tests and the prompt use no library that could remember a run.
         counts: The reference's tests.
         used: What the tests asked of the reference's own objects.
     """
 
     tests: Tests
     helpers: Helpers
+    leaves_no_trace: bool
     counts: Counts | None = None
     used: set[str] | None = None
 
     @classmethod
     def of(cls, request: dict[str, Any]) -> Self:
         tests = compile_tests(request["test"], request["entry_point"])
-        return cls(tests, find_helpers(request, tests.code))
+        helpers = find_helpers(request, tests.code)
+        return cls(tests, helpers, not tests.suite and helpers.imported <= _WITHOUT_STATE)
 
     def to_bytes(self) -> bytes:
-        return marshal.dumps((tuple(self.tests), tuple(self.helpers), self.counts, self.used))
+        return marshal.dumps((tuple(self.tests), tuple(self.helpers), *self[2:]))
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         """They were written by the same problem's tests' process, and no sample has had them."""
-        tests, helpers, counts, used = marshal.loads(data)
-        return cls(Tests(*tests), Helpers(*helpers), counts, used)
+        tests, helpers, *rest = marshal.loads(data)
+        return cls(Tests(*tests), Helpers(*helpers), *rest)
 
 
-def run_tests(assignment: Assignment) -> None:
+def run_tests(assignment: Assignment) -> bool:
+    """Return whether this process is as good as new, and so may run the same tests on the next sample."""
     request, attachment, report, socket = assignment
     prepared = Prepared.from_bytes(attachment) if attachment else Prepared.of(request)
     if request["is_reference"]:
@@ -65,6 +74,8 @@ def run_tests(assignment: Assignment) -> None:
     report.counters[CHANGED_ARGUMENTS] = bool(guard and guard.wire.has_changed_ours)
     if request["is_reference"] and not report.has_ending:
         report.attach(prepared._replace(counts=score.counts, used=guard.used if guard else set()).to_bytes())
+    was_out_of_reach = bool(guard and not guard.wire.has_lent and not guard.wire.has_changed_ours)
+    return was_out_of_reach and prepared.leaves_no_trace
 
 
 def _run(request: dict[str, Any], tests: Tests, solution: Solution, tally: Tally, score: Score, report: Report) -> None:

@@ -66,6 +66,10 @@ class Wire:
         self._dropped: list[int] = []
         self.has_changed_ours = False  # whether the other side has ever changed a value that began on this one
 
+    @property
+    def has_lent(self) -> bool:
+        return bool(self._lent)
+
     def is_lent(self, value: Any) -> bool:
         """Whether it is an object of this process that the other has a proxy for."""
         return id(value) in self._lent
