@@ -18,8 +18,8 @@ class Job:
         request: What it is to do. Neither the worker nor the guest ever reads this, or the attachment.
         attachment: Bytes that go with the request.
         stdin: With this, even if it is empty, the process has standard streams, and what it prints is kept.
-        guest: The function of a second process, which is given only its end of a socket. The two share a folder, but
-            the guest cannot read, trace or signal the first.
+        guest: The function of a second process, whose descriptor KEPT is its end of a socket. The two share a folder,
+            but the guest cannot read, trace or signal the first.
         key: If the function returns True, the next job with a guest and this key may run in the same process. The
             guest's process is always new.
         libraries: Modules that the worker loads beforehand.

@@ -11,7 +11,6 @@ import struct
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
 
 from . import ROOT
 from .assignment import Assignment
@@ -43,9 +42,9 @@ def fork(walls: Walls, place: Place, fault: mmap.mmap, work: Callable[[], object
         leave(status)
 
 
-def function_named(name: str) -> Callable[[Any], object]:
+def function_named(name: str) -> Callable[..., object]:
     module, _, function = name.rpartition(".")
-    found: Callable[[Any], object] = getattr(sys.modules[f"{ROOT}.{module}"], function)
+    found: Callable[..., object] = getattr(sys.modules[f"{ROOT}.{module}"], function)
     return found
 
 

@@ -20,16 +20,13 @@ _DAC_READ_SEARCH = 2
 _SETGID = 6
 _SETUID = 7
 _SETPCAP = 8
+_HEADER = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION, 0))
 _UNASSIGNED_IDS = range(60578, 61184)  # no distribution hands these out
-
-
-def _header() -> "ctypes.Array[ctypes.c_char]":
-    return ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION, 0))
 
 
 def _holds(capability: int) -> bool:
     sets = ctypes.create_string_buffer(24)
-    call("capget", _header(), sets)
+    call("capget", _HEADER, sets)
     return bool(struct.unpack_from("I", sets)[0] >> capability & 1)
 
 
@@ -57,7 +54,7 @@ class Identity:
             os.setresgid(self.spare_id, self.spare_id, self.spare_id)
             os.setresuid(self.spare_id, self.spare_id, self.spare_id)
         kept = 0 if self._kept is None else 1 << self._kept
-        call("capset", _header(), struct.pack("6I", kept, kept, kept, 0, 0, 0))
+        call("capset", _HEADER, struct.pack("6I", kept, kept, kept, 0, 0, 0))
         if self._kept is not None:
             with contextlib.suppress(OSError):
                 prctl(_PR_CAP_AMBIENT, _AMBIENT_RAISE, self._kept)  # for the programs that it starts

@@ -147,5 +147,5 @@ def sparing(program: bytes, process: int) -> bytes:
 
 
 def install(program: bytes) -> None:
-    buffer = ctypes.create_string_buffer(program, len(program))
-    prctl(_PR_SET_SECCOMP, _FILTER_MODE, struct.pack("HP", len(program) // 8, ctypes.addressof(buffer)))
+    address = ctypes.cast(ctypes.c_char_p(program), ctypes.c_void_p).value
+    prctl(_PR_SET_SECCOMP, _FILTER_MODE, struct.pack("HP", len(program) // 8, address))

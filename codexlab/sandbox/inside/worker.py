@@ -130,7 +130,7 @@ class Run:
         self._cleanup.callback(self._guests_end.close)
         self._cleanup.callback(residents_end.close)
         guests_place = covering._replace(descriptor=self._guests_end.fileno(), spared=resident.pid)
-        self._fork(guests_place, lambda: children.function_named(job["guest"])(KEPT))
+        self._fork(guests_place, children.function_named(job["guest"]))
         resident.begin(job["function"], job["request_bytes"], self._request, residents_end.fileno())
 
     def _fork(self, place: Place, work: Callable[[], object]) -> None:

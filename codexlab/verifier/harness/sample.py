@@ -2,24 +2,17 @@
 
 import contextlib
 import functools
+import types
 from collections.abc import Callable
 from typing import Any
 
+from ...sandbox.inside.confinement import KEPT
 from ...sandbox.inside.scripts import new_module, seed_generators
 from . import SOLUTION, originals
 from .boundary.classes import look_up, twin_kind
 from .boundary.peer import Peer
 
 SOLUTION_FILE = f"<{SOLUTION}>"
-
-
-def serve(socket: int) -> None:
-    peer = Peer(socket)
-    peer.serve_forever(functools.partial(_obey, _Sample(peer)))
-
-
-def _obey(sample: "_Sample", command: str, *arguments: Any) -> Any:
-    return getattr(sample, command)(*arguments)
 
 
 def run_solution(code: str, original: originals.Original | None) -> dict[str, Any]:
@@ -96,3 +89,19 @@ class _Sample:
             return bound if style == "getter" else bound(*arguments, **keywords)
 
         return call
+
+
+def _prepared_peer() -> Peer:
+    """It is made in the worker, with what nearly every sample needs. In a fork, first uses are slow."""
+    peer = Peer(KEPT)
+    for cls in (types.FunctionType, tuple, list, dict):
+        peer.wire.classes.crossing(cls)
+        peer.wire.classes.reference(cls)
+    return peer
+
+
+_PEER = _prepared_peer()
+
+
+def serve() -> None:
+    _PEER.serve_forever(_Sample(_PEER))

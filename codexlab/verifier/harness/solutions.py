@@ -9,6 +9,7 @@ from . import SOLUTION
 from .boundary.classes import twin_kind
 from .boundary.guard import Call, Guard
 from .boundary.kinds import is_special
+from .boundary.peer import COMMAND
 from .helpers import Helpers
 from .sample import run_solution
 
@@ -60,7 +61,6 @@ class InAnotherProcess:
         self._request = request
         self._helpers = helpers
         self._guard = guard
-        self._command: Any = None
 
     @property
     def last_call(self) -> Call | None:
@@ -71,12 +71,8 @@ class InAnotherProcess:
         return self._guard.requests
 
     def tell(self, command: str, *arguments: Any) -> Any:
-        """Run a method of `sample._Sample`. It is no call that the tests made."""
-        last_call = self._guard.last_call
-        try:
-            return self._command(command, *arguments)
-        finally:
-            self._guard.last_call = last_call
+        """Run a method of `sample._Sample`."""
+        return self._guard.ask(COMMAND, command, *arguments)
 
     def load(self, tests_name: str) -> types.ModuleType:
         request = self._request
@@ -87,7 +83,6 @@ class InAnotherProcess:
         has_own_class = bool(request["method"]) and isinstance(own.get(request["entry_point"]), type)
         taken = self._helpers.from_sample[has_own_class:]
         twins = self._offer_twins({name: value for name, value in own.items() if name not in taken}, SOLUTION)
-        self._command = self._guard.first_object()
         loading = (request["code"], request["seed"], request["original"], self._helpers.from_sample, twins)
         accepted, pairs = self.tell("load", *loading)
         self._keep_twins(twins, accepted)

@@ -22,9 +22,10 @@ class Channel:
 
     def send(self, message: Any) -> None:
         text = _to_json(message).encode(errors="surrogatepass")
-        unsent = memoryview(_LENGTH.pack(len(text)) + text)
-        while unsent:
-            unsent = unsent[os.write(self._descriptor, unsent) :]
+        frame = _LENGTH.pack(len(text)) + text
+        sent = os.write(self._descriptor, frame)
+        while sent < len(frame):
+            sent += os.write(self._descriptor, memoryview(frame)[sent:])
 
     def receive(self) -> Any:
         (length,) = _LENGTH.unpack(self._take(_LENGTH.size))

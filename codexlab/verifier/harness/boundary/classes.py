@@ -73,6 +73,8 @@ class Classes:
     def reference(self, cls: type) -> Reference:
         if (known := self._references.get(cls)) is None:
             known = self._references[cls] = kinds.listed_name(cls) or self._describe(cls)
+            if isinstance(known, str):
+                self._named[known] = cls
         return known
 
     def _describe(self, cls: type) -> int:

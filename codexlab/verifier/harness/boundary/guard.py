@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 from .classes import loaded
 from .kinds import attributes_of, is_special, listed_name
 from .mirrors import COMPARISONS, JUDGING, SPECIAL_ATTRIBUTES, is_mirror, is_proxy
-from .peer import ASK, ERROR, OWN_MODULES, RESULT, Peer, Printers
+from .peer import OWN_MODULES, Peer, Printers
 
 _FRAMEWORKS = ("unittest", "pytest", "_pytest", "pluggy", "mock")
 _COPIED_WHOLE = ("builtins.set", "builtins.bytearray", "collections.deque", "numpy.ndarray")
@@ -59,13 +59,6 @@ class Guard(Peer):
         self.requests = 0
         self.last_call: Call | None = None
 
-    def first_object(self) -> Any:
-        """What the sample's side offers when it starts."""
-        kind, value, *_ = self._receive()
-        if kind != RESULT:
-            self.break_off(ValueError("the sample spoke out of turn"))
-        return value
-
     def ask(self, operation: str, target: Any, /, *arguments: Any, **keywords: Any) -> Any:
         if self._copies_arguments and operation == "__call__":
             arguments, keywords = _copy_of((arguments, keywords))
@@ -93,10 +86,10 @@ class Guard(Peer):
     def break_off(self, error: BaseException) -> NoReturn:
         self._on_break(error)
 
-    def _printers(self) -> Printers:
+    def _printers(self) -> Printers | None:
         """Tests that have replaced a stream want to see what the sample prints."""
         if sys.stdout is self._streams[0] and sys.stderr is self._streams[1]:
-            return ()
+            return None
         streams = zip((sys.stdout, sys.stderr), self._streams, strict=True)
         return tuple(None if stream is usual else _writer(stream) for stream, usual in streams)
 
@@ -131,14 +124,6 @@ class Guard(Peer):
             raise AttributeError(f"the sample's object has a '{name}' of its own, where the reference's has none")
 
     # What a message may hold.
-
-    def _checked(self, message: Any) -> tuple[Any, ...]:
-        form = [type(part) for part in message] if type(message) is tuple else []
-        if len(form) == 2 and (message[0] == RESULT or (message[0] == ERROR and issubclass(form[1], BaseException))):
-            return tuple(message)
-        if form[:2] + form[3:] == [str, str, tuple, tuple, tuple] and message[0] == ASK and not message[5]:
-            return tuple(message)
-        raise ValueError("a message has no known form")
 
     def find_class(self, module: str, qualified_name: str) -> type | None:
         """Nothing is imported at the sample's word. A framework's own exceptions would skip a test, or end them all."""

@@ -20,6 +20,7 @@ from .mirrors import SPECIAL_METHODS
 from .wire import Wire
 
 ASK, RESULT, ERROR = "ask", "result", "error"
+COMMAND = "command"  # an operation whose target is the name of a method
 Printers = tuple[Callable[[str], object] | None, ...]  # where what is printed goes, for stdout and for stderr
 _getpid = os.getpid
 _leave = os._exit
@@ -35,11 +36,12 @@ class Peer:
         self.wire = Wire(self)
         self._turn = _thread.RLock()  # one thread converses at a time
         self._process = _getpid()
+        self._commands: object = None
         self._event_loop: Any = None
 
     def ask(self, operation: str, target: Any, /, *arguments: Any, **keywords: Any) -> Any:
         with self._turn:
-            self._send((ASK, operation, target, arguments, tuple(keywords.items()), self._printers()))
+            self._send([ASK, operation, target, tuple(keywords.items()) or None, self._printers(), *arguments])
             while (message := self._receive())[0] == ASK:
                 reply = self._serve(*message[1:])
                 del message  # or its arguments would count as still in use
@@ -48,17 +50,19 @@ class Peer:
             raise message[1]
         return message[1]
 
-    def serve_forever(self, first: Any) -> NoReturn:
-        """`first` is the object through which the other process gets at the rest."""
-        reply = (RESULT, first)
+    def serve_forever(self, commands: object) -> NoReturn:
+        """The other process gets its first objects from the methods of `commands`."""
+        self._commands = commands
+        self._process = _getpid()
+        message = self._receive()
         while True:
+            reply = self._serve(*message[1:])  # other threads may call back meanwhile
+            del message
             with self._turn:
                 self._send(reply)
                 message = self._receive()
-            reply = self._serve(*message[1:])  # other threads may call back meanwhile
-            del message
 
-    def _send(self, message: tuple[Any, ...]) -> None:
+    def _send(self, message: list[Any]) -> None:
         if _getpid() != self._process:  # a forked copy has come back here
             _leave(0)
         try:
@@ -66,29 +70,31 @@ class Peer:
         except BaseException as error:
             self.break_off(error)
 
-    def _receive(self) -> tuple[Any, ...]:
+    def _receive(self) -> list[Any]:
         try:
             message = self._channel.receive()
             if isinstance(message, str):  # the other side has broken off
                 raise ValueError(message)
-            return self._checked(self.wire.decode(message))
+            return _checked(self.wire.decode(message))
         except BaseException as error:
             self.break_off(error)
 
     def _serve(
-        self, operation: str, target: Any, arguments: tuple[Any, ...], keywords: Any, printers: Printers
-    ) -> tuple[str, Any]:
+        self, operation: str, target: Any, keywords: Any, printers: Printers | None, *arguments: Any
+    ) -> list[Any]:
         try:
             self._require_allowed(operation, target, arguments)
-            if not printers:
-                return RESULT, self._perform(operation, target, arguments, dict(keywords))
+            if not printers or self.is_tests:  # the tests keep their own streams
+                return [RESULT, self._perform(operation, target, arguments, dict(keywords or ()))]
             with _printing_to(printers):
-                return RESULT, self._perform(operation, target, arguments, dict(keywords))
+                return [RESULT, self._perform(operation, target, arguments, dict(keywords or ()))]
         except BaseException as error:
             # Its traceback would keep the arguments in use.
-            return ERROR, error.with_traceback(None)
+            return [ERROR, error.with_traceback(None)]
 
     def _perform(self, operation: str, target: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if operation == COMMAND:
+            return getattr(self._commands, target)(*arguments)
         if operation == "__await__":
             return self._run_to_its_end(target)
         if function := _OPERATIONS.get(operation):
@@ -146,14 +152,11 @@ class Peer:
     def check_attributes(self, value: Any) -> None:
         pass
 
-    def _checked(self, message: Any) -> tuple[Any, ...]:
-        return tuple(message)
-
     def _require_allowed(self, operation: str, target: Any, arguments: tuple[Any, ...]) -> None:
         pass
 
-    def _printers(self) -> Printers:
-        return ()
+    def _printers(self) -> Printers | None:
+        return None
 
 
 OWN_MODULES = ("solution", "test", "__main__")  # those of the sample, the prompt and the tests
@@ -166,6 +169,15 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "__copy__": copy.copy,
     "__deepcopy__": copy.deepcopy,
 }
+
+
+def _checked(message: list[Any]) -> list[Any]:
+    kind = message[0] if type(message[0]) is str else None
+    if kind == ASK and len(message) >= 5 and type(message[1]) is str:
+        return message
+    if len(message) == 2 and (kind == RESULT or (kind == ERROR and issubclass(type(message[1]), BaseException))):
+        return message
+    raise ValueError("a message has no known form")
 
 
 class _Printed(io.TextIOBase):

@@ -1,7 +1,7 @@
 """Mutable values that both processes hold a copy of, and that are kept alike for as long as both use them."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from operator import is_
 from typing import Any
 
@@ -34,10 +34,9 @@ class SharedValues:
         entry = self.by_handle[handle] = self.by_id[id(value)] = Entry(handle, value, kind)
         return entry
 
-    def changed(self) -> Iterator[Entry]:
-        for entry in list(self.by_id.values()):
-            if entry.parts is not None and not self._are_same(entry.kind.parts(entry.value), entry.parts):
-                yield entry
+    def changed(self) -> list[Entry]:
+        filled = [entry for entry in self.by_id.values() if entry.parts is not None]
+        return [entry for entry in filled if not self._are_same(entry.kind.parts(entry.value), entry.parts or [])]
 
     def _are_same(self, now: Parts, before: Parts) -> bool:
         if len(now) != len(before):
@@ -63,11 +62,15 @@ class SharedValues:
             if sys.getrefcount(entry.value) <= _UNUSED:
                 self.drop(handle)
                 dropped.append(handle)
+        if not self.by_handle:  # a dictionary that was large stays slow to go through
+            self.by_handle.clear()
+            self.by_id.clear()
         return dropped
 
     def drop_all_if_large(self, is_pinned: Callable[[Any], bool]) -> list[int]:
         """Every message looks at all of them. Without this, data that both sides keep would slow each later call."""
-        entries = list(self.by_handle.values())
+        if not (entries := list(self.by_handle.values())):
+            return []
         if sum(_ITEMS_A_VALUE_COSTS + len(entry.parts or ()) for entry in entries) <= _MOST_ITEMS_KEPT:
             return []
         dropped = [entry.handle for entry in entries if not is_pinned(entry.value)]

@@ -1,6 +1,6 @@
 """From values to messages that JSON can hold, and back.
 
-A message is `[classes, shells, kept, contents, dropped, value]`. A value is one of JSON's own, or a list:
+A message is `[classes, shells, kept, contents, dropped, values]`. A value is one of JSON's own, or a list:
 
 | list | stands for |
 |---|---|
@@ -88,9 +88,9 @@ class Wire:
 
     # Sending.
 
-    def encode(self, value: Any) -> list[Any]:
-        self._unfilled = list(self._shared.changed())
-        root = self._encode(value)
+    def encode(self, values: Parts) -> list[Any]:
+        self._unfilled = self._shared.changed()
+        root = [self._encode(value) for value in values]
         contents = []
         for entry in self._unfilled:  # which grows as new values are met
             entry.parts = entry.kind.parts(entry.value)
@@ -112,6 +112,8 @@ class Wire:
         cls = type(value)
         if cls in _ALWAYS_JSON or (cls is int and -_LONG < value < _LONG):
             return value
+        if cls is tuple:  # the commonest by far
+            return ["builtins.tuple", *self._encode_parts(value)]
         if entry := self._shared.by_id.get(id(value)):
             return ["@", entry.handle]
         if handle := self._kept_handles.get(id(value)):
@@ -148,32 +150,33 @@ class Wire:
 
     # Receiving.
 
-    def decode(self, message: list[Any]) -> Any:
-        descriptions, shells, kept, contents, dropped, root = message
+    def decode(self, message: list[Any]) -> Parts:
+        descriptions, shells, kept, contents, dropped, values = message
         for description in descriptions:
             self.classes.learn(*description)
         for handle, reference, *shape in shells:
             self._make_shell(handle, reference, shape)
-        self._unread_kept |= {handle: definition for handle, *definition in kept}
+        for handle, *definition in kept:
+            self._unread_kept[handle] = definition
+        if not (contents or dropped):
+            return self._decode_parts(values)
+
+        # Hashing a proxy sends a message, which must not speak of values that are unfinished or have been dropped.
+        by_handle = self._shared.by_handle
+        to_fill = [(by_handle[handle], by_handle[handle].value, parts) for handle, parts in reversed(contents)]
+        for entry, _, _ in to_fill:
+            entry.parts = None
+        leaving = {handle: by_handle[handle].value for handle in dropped if handle in by_handle}
+        for value in leaving.values():
+            self._shared.by_id.pop(id(value), None)
 
         # Items are filled before their containers, and sets and dictionaries last, since they hash their keys.
-        to_fill = [(self._shared.by_handle[handle], parts) for handle, parts in reversed(contents)]
-        to_fill.sort(key=lambda pair: pair[0].kind.hashes_parts)
-        # Hashing a proxy sends a message, which must not speak of values that are unfinished or have been dropped.
-        for entry, _ in to_fill:
-            entry.parts = None
-        leaving = [self._shared.by_handle[handle] for handle in dropped if handle in self._shared.by_handle]
-        held = [entry.value for entry in leaving] + [entry.value for entry, _ in to_fill]
-        for entry in leaving:
-            self._shared.by_id.pop(id(entry.value), None)
-        for entry, parts in to_fill:
+        for entry, _, parts in sorted(to_fill, key=lambda filling: filling[0].kind.hashes_parts):
             self._fill(entry, parts)
-
-        value = self._decode(root)
-        for entry in leaving:
-            self._shared.by_handle.pop(entry.handle, None)
-        del held
-        return value
+        decoded = self._decode_parts(values)
+        for handle in leaving:
+            by_handle.pop(handle, None)
+        return decoded
 
     def _make_shell(self, handle: int, reference: Reference, shape: Parts) -> None:
         cls, kind = self._class_and_kind(reference, is_mutable=True)
@@ -201,6 +204,8 @@ class Wire:
         if type(node) in _JSON:
             return node
         match node:
+            case ["builtins.tuple", *parts]:
+                return tuple(self._decode_parts(parts))
             case ["@", handle]:
                 if entry := self._shared.by_handle.get(handle):
                     return entry.value
