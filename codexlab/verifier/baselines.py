@@ -9,14 +9,15 @@ from concurrent.futures import Future
 
 from codexlab.problems.problem import Problem
 from codexlab.sandbox.config import Limits
-from codexlab.sandbox.jobs import Execution, Job
+from codexlab.sandbox.jobs import Job
 from codexlab.sandbox.pool import Sandbox
-from codexlab.verifier.harness import CHANGED_ARGUMENTS
+from codexlab.verifier.harness import ASSUMED, CHANGED_ARGUMENTS
 from codexlab.verifier.jobs import function_job, has_reference
 from codexlab.verifier.judgement import USES_ORIGINAL, Judgement
 
 TIMES_THE_REFERENCE = 4  # as in EvalPlus
 _LONGEST_REFERENCE = 20  # times the limit
+_BRIEF_SECONDS = 0.1
 _SHARES_FOR_ONE_TEST = 5  # of a problem's time, were it divided evenly among its tests
 _SHARE_AFTER_A_FAILURE = 0.1  # of a test's time: further tests can no longer change the verdict
 _KEEPS_THE_PAPERS_LIMIT = re.compile(r"(SingleLineInfilling/)?HumanEval/\d+(/L\d+)?")
@@ -34,6 +35,7 @@ class Baseline:
         needs_original: It passes only while libraries can call the function that the problem was made from.
         changes_arguments: It changes what the tests give it.
         reference_factor: Four times its time, as a multiple of the limit. 0 where the limit is fixed.
+        assumed: How many of its tests, the last ones, were counted and not run.
         prepared: For the tests' process, which alone reads it.
     """
 
@@ -42,6 +44,7 @@ class Baseline:
     needs_original: bool = False
     changes_arguments: bool = True
     reference_factor: float = 0
+    assumed: int = 0
     prepared: bytes = b""
 
     @property
@@ -49,6 +52,11 @@ class Baseline:
         """A loop's asserts can only be counted by running them."""
         judgement = self.judgement
         return judgement.tests_passed if judgement.outcome == "passed" else judgement.tests_begun
+
+    def settles(self, judgement: Judgement) -> bool:
+        """Whether a sample's result would stand if the reference had run all its tests."""
+        has_failed_early = judgement.tests_passed < self.total - self.assumed
+        return not self.assumed or judgement.outcome == "passed" or has_failed_early
 
     def job(self, problem: Problem, code: str, seed: int, goes_on: bool, copies_arguments: bool = False) -> Job:
         options = {"one_process": self.one_process, "needs_original": self.needs_original}
@@ -66,39 +74,71 @@ class Baseline:
         )
 
 
-def measure_baseline(sandbox: Sandbox, problem: Problem, limits: Limits, seed: int, has_fixed_limits: bool) -> Baseline:
-    has_fixed_limits |= bool(_KEEPS_THE_PAPERS_LIMIT.fullmatch(problem.task_id)) and problem.time_factor == 1
-    if not has_reference(problem):
-        stub = f"{problem.entry_point} = lambda *arguments, **keywords: None"
-        job = function_job(problem, stub, seed, goes_on=True)
-        return Baseline(Judgement.of_tests(problem, sandbox.run(job)))
+@dataclasses.dataclass(frozen=True)
+class ReferenceRunner:
+    sandbox: Sandbox
+    limits: Limits
+    seed: int
+    has_fixed_limits: bool
 
-    def run(time_factor: float, **options: bool) -> Execution:
-        job = function_job(problem, problem.reference, seed, is_reference=True, goes_on=True, **options)
-        job = dataclasses.replace(job, time_factor=time_factor, step_factor_after_ending=_SHARE_AFTER_A_FAILURE)
-        return sandbox.run(job)
+    def briefly(self, problem: Problem) -> Baseline:
+        """A few of EvalPlus's references take a minute, and most samples fail where those have taken no time yet."""
+        if problem.time_factor > 1 and has_reference(problem) and not self.has_fixed_limits:
+            brief = self._attempt(problem, reference_seconds=_BRIEF_SECONDS)
+            if brief.judgement.outcome == "passed":
+                return brief
+        return self.in_full(problem)
 
-    def attempt(one_process: bool, needs_original: bool = False) -> Baseline:
-        options = {"one_process": one_process, "needs_original": needs_original}
-        execution = run(problem.time_factor, **options)
-        # One that only waits gains nothing by more time.
-        was_busy = execution.seconds >= limits.cpu_seconds * problem.time_factor
-        if was_busy and not has_fixed_limits and problem.time_factor < _LONGEST_REFERENCE:
-            execution = run(_LONGEST_REFERENCE, **options)
+    def in_full(self, problem: Problem) -> Baseline:
+        if not has_reference(problem):
+            stub = f"{problem.entry_point} = lambda *arguments, **keywords: None"
+            job = function_job(problem, stub, self.seed, goes_on=True)
+            return Baseline(Judgement.of_tests(problem, self.sandbox.run(job)))
+        split = self._attempt(problem)
+        if split.judgement.outcome == "passed" or split.judgement.kind == "NeverCalled":
+            return split
+        together = self._attempt(problem, one_process=True, needs_original=split.needs_original)
+        return together if together.judgement.outcome == "passed" else split
+
+    def _attempt(
+        self,
+        problem: Problem,
+        one_process: bool = False,
+        needs_original: bool = False,
+        reference_seconds: float | None = None,
+    ) -> Baseline:
+        job = function_job(
+            problem,
+            problem.reference,
+            self.seed,
+            one_process=one_process,
+            needs_original=needs_original,
+            is_reference=True,
+            reference_seconds=reference_seconds,
+            goes_on=True,
+        )
+        job = dataclasses.replace(job, time_factor=problem.time_factor, step_factor_after_ending=_SHARE_AFTER_A_FAILURE)
+        execution = self.sandbox.run(job)
+        is_humaneval = _KEEPS_THE_PAPERS_LIMIT.fullmatch(problem.task_id) and problem.time_factor == 1
+        is_fixed = self.has_fixed_limits or is_humaneval
+        was_busy = execution.seconds >= self.limits.cpu_seconds * job.time_factor  # one that only waits gains nothing
+        if was_busy and not is_fixed and job.time_factor < _LONGEST_REFERENCE:
+            execution = self.sandbox.run(dataclasses.replace(job, time_factor=_LONGEST_REFERENCE))
+
         judgement = Judgement.of_tests(problem, execution)
         if judgement.kind == USES_ORIGINAL and not needs_original:
-            return attempt(one_process, needs_original=True)
+            return self._attempt(problem, one_process, True, reference_seconds)
         if judgement.outcome != "passed":
             return Baseline(judgement, needs_original=needs_original, prepared=execution.attachment)
-        factor = 0 if has_fixed_limits else TIMES_THE_REFERENCE * execution.seconds / limits.cpu_seconds
-        changes_arguments = bool(execution.counters[CHANGED_ARGUMENTS])
-        return Baseline(judgement, one_process, needs_original, changes_arguments, factor, execution.attachment)
-
-    split = attempt(one_process=False)
-    if split.judgement.outcome == "passed" or split.judgement.kind == "NeverCalled":
-        return split
-    together = attempt(one_process=True, needs_original=split.needs_original)
-    return together if together.judgement.outcome == "passed" else split
+        return Baseline(
+            judgement,
+            one_process=one_process,
+            needs_original=needs_original,
+            changes_arguments=bool(execution.counters[CHANGED_ARGUMENTS]),
+            reference_factor=0 if is_fixed else TIMES_THE_REFERENCE * execution.seconds / self.limits.cpu_seconds,
+            assumed=execution.counters[ASSUMED],
+            prepared=execution.attachment,
+        )
 
 
 class Baselines:

@@ -36,6 +36,7 @@ def function_job(
     one_process: bool = False,
     needs_original: bool = False,
     is_reference: bool = False,
+    reference_seconds: float | None = None,
     goes_on: bool = False,
     copies_arguments: bool = False,
 ) -> Job:
@@ -48,13 +49,14 @@ def function_job(
         one_process: Run the two together.
         needs_original: Leave the function that the problem was made from to libraries.
         is_reference: Leave in the attachment what the samples' runs are then compared with.
+        reference_seconds: After this long, only count the rest of the loop that the tests end with.
         goes_on: Run the tests after the first failure too, so that they are counted.
         copies_arguments: Give the sample copies of the tests' lists, so that they never see its changes.
     """
     request: Row = {key: getattr(problem, key) for key in ("prompt", "test", "entry_point", "method")}
     request |= {"code": code, "seed": seed, "reference": problem.reference if has_reference(problem) else ""}
     request |= {"is_reference": is_reference, "goes_on": goes_on, "copies_arguments": copies_arguments}
-    request["original"] = None
+    request |= {"reference_seconds": reference_seconds, "original": None}
     if original := installed_original(problem):
         sources = original.sources if needs_original else original.without_it
         request["original"] = (original.module, original.name, sources, needs_original)

@@ -26,6 +26,7 @@ class Judgement:
     tests_begun: int = 0
     first_failure: Row | None = None
     passed_examples: bool | None = None
+    one_process: bool = False
 
     @property
     def failure(self) -> str | None:

@@ -1,5 +1,6 @@
 """Programs against problems, of whichever kind."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
@@ -8,7 +9,7 @@ from codexlab.problems.problem import Problem
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.sandbox.pool import Sandbox
 from codexlab.verifier.answers import Rule
-from codexlab.verifier.baselines import Baseline, Baselines, measure_baseline
+from codexlab.verifier.baselines import Baseline, Baselines, ReferenceRunner
 from codexlab.verifier.contests import judge_cases
 from codexlab.verifier.harness import CHANGED_ARGUMENTS
 from codexlab.verifier.jobs import HARNESS, LOAD_HARNESS, has_reference
@@ -37,9 +38,11 @@ class Judge:
         readable: Sequence[Path] = (),
         setup: str = "",
     ) -> None:
-        self.sandbox = sandbox = Sandbox(config, limits, [HARNESS, *readable], seed, LOAD_HARNESS + setup)
+        self.sandbox = Sandbox(config, limits, [HARNESS, *readable], seed, LOAD_HARNESS + setup)
         self._seed = seed
-        self._baselines = Baselines(lambda problem: measure_baseline(sandbox, problem, limits, seed, has_fixed_limits))
+        references = ReferenceRunner(self.sandbox, limits, seed, has_fixed_limits)
+        self._brief_baselines = Baselines(references.briefly)
+        self._full_baselines = Baselines(references.in_full)
 
     def __enter__(self) -> Self:
         return self
@@ -48,8 +51,8 @@ class Judge:
         self.sandbox.close()
 
     def baseline(self, problem: Problem) -> Baseline:
-        """Of a problem with a `test`."""
-        return self._baselines.of(problem)
+        """Of a problem with a `test`. A slow reference may have run only the first of its tests."""
+        return self._brief_baselines.of(problem)
 
     def needs_one_process(self, problem: Problem) -> bool:
         return problem.cases is None and self.baseline(problem).one_process
@@ -59,7 +62,14 @@ class Judge:
         if problem.cases is not None:
             return judge_cases(self.sandbox, problem, code, self._seed, rule, goes_on)
         baseline = self.baseline(problem)
-        if has_reference(problem) and code == problem.reference:
+        judgement = self._judge_against(baseline, problem, code, goes_on)
+        if not baseline.settles(judgement):
+            baseline = self._full_baselines.of(problem)
+            judgement = self._judge_against(baseline, problem, code, goes_on)
+        return dataclasses.replace(judgement, one_process=baseline.one_process)
+
+    def _judge_against(self, baseline: Baseline, problem: Problem, code: str, goes_on: bool) -> Judgement:
+        if has_reference(problem) and code == problem.reference and not baseline.assumed:
             return baseline.judgement
         execution = self.sandbox.run(baseline.job(problem, code, self._seed, goes_on))
         judgement = Judgement.of_tests(problem, execution)

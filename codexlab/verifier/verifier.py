@@ -143,7 +143,7 @@ class Verifier:
             tests_total=total,
             first_failure=judgement.first_failure,
             passed_examples=judgement.passed_examples,
-            one_process=self._judge.needs_one_process(problem),
+            one_process=judgement.one_process,
         )
 
 

@@ -100,6 +100,7 @@ class _Context(NamedTuple):
     is_outermost: bool = True  # nothing in the tests could catch an exception from here
     has_sites: bool = True
     is_unconditional: bool = True
+    is_in_loop: bool = False
     is_over_result: bool = False
 
 
@@ -121,6 +122,9 @@ class _Instrumenter:
             inner = self._inside(statement, context)
             for owner, field in blocks_of(statement):
                 setattr(owner, field, self.block(getattr(owner, field), inner))
+            is_last_loop = isinstance(statement, ast.For) and statement is statements[-1]
+            if is_last_loop and context.is_outermost and not (context.is_in_loop or inner.is_over_result):
+                self._make_skippable(statement)
             result += [statement, *sharing]
         return result
 
@@ -149,11 +153,16 @@ class _Instrumenter:
             )
             return inner._replace(
                 is_unconditional=outer.is_unconditional and not jumps,
+                is_in_loop=True,
                 is_over_result=outer.is_over_result or mentions(runs_over, self._results),
             )
         if isinstance(statement, ast.With) and not _MAY_END_EARLY.search(" ".join(map(ast.unparse, statement.items))):
             return inner
         return inner._replace(is_unconditional=False)
+
+    def _make_skippable(self, loop: Any) -> None:
+        self._place = {"lineno": loop.lineno, "col_offset": loop.col_offset}
+        loop.body.insert(0, ast.If(self._call("skips_round"), [ast.Continue(**self._place)], [], **self._place))
 
     def _sharing(self, statement: ast.stmt) -> list[ast.stmt]:
         """human-eval runs sample and tests as one module, where the tests' imports and classes replace the sample's."""

@@ -1,7 +1,9 @@
 """Counts a sample's tests against those that the reference runs."""
 
+import time
+
 from ...sandbox.inside.report import Report
-from . import BEGUN, CREDIT
+from . import ASSUMED, BEGUN, CREDIT
 from .instrumenting import Tests
 
 Site = int | str  # a statement of the tests, or the name of a function of their suite
@@ -33,6 +35,15 @@ class Score:
     def pass_test(self, site: Site) -> None:
         self._add(site, _PASSED)
 
+    def assume(self, more: Counts) -> None:
+        """Count these as if they had run."""
+        for site, (reached, began, passed) in more.items():
+            counts = self.counts[site]
+            counts[:] = counts[_REACHED] + reached, counts[_BEGAN] + began, counts[_PASSED] + passed
+            self._counters[BEGUN] += began
+            self._counters[CREDIT] += passed
+            self._counters[ASSUMED] += passed
+
     def _add(self, site: Site, column: int) -> None:
         counts = self.counts.setdefault(site, [0, 0, 0])
         before = self._credit(site, counts)
@@ -61,3 +72,30 @@ class Score:
                 if got[_REACHED] < fewest:
                     times = f"{got[_REACHED]} times, and {wanted[_REACHED]} with the reference"
                     raise MissingTest(f"the test on line {tests.statements[site][0]} ran {times}")
+
+
+class Rounds:
+    """The loop that ends a slow reference's tests. If each round counts the same tests, the rest need not be run."""
+
+    def __init__(self, score: Score, seconds: float) -> None:
+        self._score = score
+        self._deadline = time.monotonic() + seconds
+        self._before: Counts | None = None
+        self._each_round: Counts | None = None
+        self._are_alike = True
+
+    def skips_next(self) -> bool:
+        counts = self._score.counts
+        if self._before is not None:
+            added = {site: _difference(now, self._before.get(site, [0, 0, 0])) for site, now in counts.items()}
+            self._are_alike &= self._each_round in (None, added)
+            self._each_round = added
+        self._before = {site: now.copy() for site, now in counts.items()}
+        if not (self._each_round and self._are_alike and time.monotonic() > self._deadline):
+            return False
+        self._score.assume(self._each_round)
+        return True
+
+
+def _difference(now: list[int], before: list[int]) -> list[int]:
+    return [count - earlier for count, earlier in zip(now, before, strict=True)]

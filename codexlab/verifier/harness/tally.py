@@ -12,7 +12,7 @@ from ...sandbox.inside.report import Report
 from . import LINE
 from .boundary.guard import Call
 from .instrumenting import TEST_FILE, Tests, compared
-from .scoring import Score
+from .scoring import Rounds, Score
 from .solutions import Solution
 from .syntax import callee
 
@@ -50,12 +50,17 @@ class Tally:
         self._solution = solution
         self._score = score
         self._report = report
+        seconds = request["reference_seconds"]
+        self._rounds = Rounds(score, seconds) if seconds else None
         self._noted: dict[str, Any] = {}
         self._site = -1  # the latest, to which a helper's asserts are counted
         self.counts_asserts = True  # in a suite, a test is a function
 
     def share(self, number: int) -> None:
         self._solution.share(*self._tests.shared[number], sys._getframe(1).f_globals)
+
+    def skips_round(self) -> bool:
+        return self._rounds is not None and self._rounds.skips_next()
 
     def begin(self, line: int, site: int | None) -> None:
         self._report.begin_step()
