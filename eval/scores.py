@@ -41,6 +41,7 @@ class Tally:
         self.empty = 0  # of the samples that did not pass
         self.cut_off = 0
         self.replies = 0
+        self.one_process: set[str] = set()  # task ids
         for verdict in verdicts:
             task_id = verdict.problem.task_id
             outcome = verdict.row["outcome"]
@@ -48,6 +49,8 @@ class Tally:
             if verdict.row.get("passed_examples"):
                 self.after_examples[task_id].add(outcome)
             self.outcomes[outcome] += 1
+            if verdict.row.get("one_process"):
+                self.one_process.add(task_id)
             self.replies += verdict.is_reply
             if outcome != "passed":
                 self.failures[verdict.row["failure"]] += 1
@@ -87,6 +90,8 @@ def score(tally: Tally, problems: ProblemSet, ks: Sequence[int], protocol: Row) 
         notes.append("The server tokenized the prompts, so their last tokens may be unusual ones, which moves scores.")
     if tally.replies and not protocol.get("extract_code"):
         notes.append(f"{tally.replies:,} of the samples are chat replies, and their code was taken from them.")
+    if shared := len(tally.one_process):
+        notes.append(f"In {shared:,} of the problems the tests share a process with the sample, which could rig them.")
     if test_sets := protocol.get("trained_on_test_sets"):
         notes.append(f"This model was trained on, or chosen by, test problems of {', '.join(test_sets)}.")
     return {
@@ -98,6 +103,7 @@ def score(tally: Tally, problems: ProblemSet, ks: Sequence[int], protocol: Row) 
         "failures": dict(tally.failures.most_common()),
         "empty_samples": tally.empty,
         "cut_off_samples": tally.cut_off,
+        "one_process_problems": len(tally.one_process),
         "subsets": subsets,
         "notes": notes,
         "protocol": {**protocol, "interval": "95% bootstrap over problems"},

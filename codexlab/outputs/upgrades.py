@@ -11,9 +11,10 @@ from codexlab.io.secrets import without_login_or_query
 
 # Raised with every fix that would change a stored result, and every change to what an unset setting means, which
 # `migrations` then undoes for older folders. A folder keeps the revision that it was started under, or else 0.
-REVISION = 7
+REVISION = 8
 SCORING_STAGES = ("grade", "evaluate")  # these grade again by themselves, since that takes only minutes
 _CHANGES_METADATA = re.compile(r"\b(touch|chmod|utime|copy2|copytree|copystat|copymode)\(")
+_MAY_RIG_TESTS = re.compile(r"\b(\w*Mock|pytest|SkipTest|_exit|__eq__|meta_path|_getframe)\b")
 _OF_A_REBOUND_NAME = re.compile(r"(module|type object) '\w+' has no attribute|'module' object is not callable")
 
 
@@ -91,6 +92,14 @@ def _passed_in_reasoning(verdict: Row, text: str) -> object:
     return verdict["passed"] and text.lstrip().startswith("<think") and "</think" not in text
 
 
+def _met_a_guard(verdict: Row, text: str) -> object:
+    return verdict.get("failure") in ("RiggedResult", "reads_tests")
+
+
+def _may_have_rigged_its_tests(verdict: Row, text: str) -> object:
+    return verdict["passed"] and _MAY_RIG_TESTS.search(text)
+
+
 def _trained_experts(folder: Path, manifest: Row) -> bool:
     return manifest["stage"] == "train" and bool(read_json(folder / "model/config.json").get("router_aux_loss_coef"))
 
@@ -137,6 +146,10 @@ FIXES = [
     Fix(7, _verdicts_show(_failed_as_a_reply), "ran chat replies as they stood, unless told to take their code"),
     Fix(7, _verdicts_show(_failed_with_other_classes), "failed a method whose reply repeated the prompt's classes"),
     Fix(7, _verdicts_show(_passed_in_reasoning), "took code from reasoning that never ended"),
+    Fix(8, _verdicts_show(_met_a_guard), "failed right code whose classes compare themselves, or that uses gc"),
+    Fix(
+        8, _verdicts_show(_may_have_rigged_its_tests), "ran samples in their tests' process, where they could rig them"
+    ),
 ]
 
 

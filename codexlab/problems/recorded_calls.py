@@ -100,7 +100,7 @@ def render_check(statements: Sequence[str], defined: Collection[str] = ()) -> st
     helpers = [text for name, text in _HELPERS.items() if name in named]
     if "same" in named:
         more = "".join(text for name, text in _SAME_FOR.items() if name in named)
-        # The sandbox refuses a result that equals everything. It does not look at what a call has changed.
+        # For graders that run these in the sample's process, where a changed argument could equal everything.
         looks_at_state = "Having" in named or not all(each.startswith("assert") for each in statements)
         helpers.insert(0, _SAME.format(more=more, strictly=" and not actual == object()" * looks_at_state))
     lines = ["def check(candidate):\n", *(f"    {line}\n" for line in imports), *helpers]

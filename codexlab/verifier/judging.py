@@ -55,7 +55,7 @@ class Judge:
         return self._brief_baselines.of(problem)
 
     def needs_one_process(self, problem: Problem) -> bool:
-        return problem.cases is None and self.baseline(problem).one_process
+        return self.baseline(problem).one_process
 
     def judge(self, problem: Problem, code: str, rule: Rule = "strict", goes_on: bool = False) -> Judgement:
         """With `goes_on`, the tests after the first failure run too. That changes only how many pass."""

@@ -13,7 +13,7 @@ from codexlab.io.errors import require
 from codexlab.io.files import StrPath, atomic, atomic_text
 from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.io.markdown import code, table
-from codexlab.io.progress import warn
+from codexlab.io.progress import Progress, warn
 from codexlab.io.secrets import without_url_secrets
 from codexlab.outputs.fingerprints import file_digest
 from codexlab.outputs.folder import Output, Result
@@ -33,11 +33,13 @@ from codexlab.problems.dataset import (
 from codexlab.problems.problem import HELDOUT, TRAIN, Problem
 from codexlab.problems.sample import IS_REPLY, VERDICTS
 from codexlab.problems.sets import ProblemSet, load_problem_set, stage_file
+from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.screening.benchmarks import Benchmarks
 from codexlab.screening.licenses import check_identifiers
 from codexlab.screening.screen import Screen, redacted_text
 from codexlab.settings.checks import require_at_least
 from codexlab.tokenizer.loading import load_tokenizer
+from codexlab.verifier.judging import Judge
 
 Kind = Literal["sft", "chat", "rl", "preference"]
 _HOLDS = {
@@ -47,7 +49,11 @@ _HOLDS = {
     "preference": "a `prompt` with a sample that passed its tests and one that failed, for TRL's `DPOTrainer`",
 }
 _CHARACTERS_AT_ONCE = 2**23
-_FIRST_SCREENED_REVISION = 7
+_FIRST_SCREENED_REVISION = {"rl": 8, "sft": 7, "chat": 7, "preference": 7}
+_WAYS_TO_KEEP = {
+    "test_set": "--test_splits exports test problems too.",
+    "one_process": "--allow_one_process exports those whose tests must share a process with the sample.",
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -63,6 +69,8 @@ class ExportConfig:
         max_pairs: The most pairs of one problem. No sample is in two.
         test_splits: Also export benchmarks' test problems. The card then says so.
         licenses: Export only problems under these SPDX identifiers, such as [MIT, BSD-3-Clause]. By default, all.
+        allow_one_process: For rl, also export problems whose tests must share a process with the sample, which could
+            rig them. The reward then needs allow_one_process too.
     """
 
     to: Kind = "sft"
@@ -71,6 +79,7 @@ class ExportConfig:
     max_pairs: int = 1
     test_splits: bool = False
     licenses: tuple[str, ...] = ()
+    allow_one_process: bool = False
 
     def __post_init__(self) -> None:
         require(self.to in _HOLDS, f"to must be one of {', '.join(_HOLDS)}, not {self.to!r}.")
@@ -111,8 +120,9 @@ def export_problems(
         inputs["verdicts"] = file_digest(reads[-1])
     rows = Rows(config.chat, _encoder(config.tokenizer) if config.tokenizer else None)
     with Output(out, "problems export", [*SPLIT_FILES, CARD], config, inputs, overwrite, reads) as output:
-        screened = _screened(chosen, config)
-        if output.reused and output.revision < _FIRST_SCREENED_REVISION:  # before it could be uploaded again
+        is_unscreened = output.revision < _FIRST_SCREENED_REVISION[config.to]
+        screened = _screened(chosen, config, runs_references=is_unscreened or not output.reused)
+        if output.reused and is_unscreened:  # before it could be uploaded again
             _require_nothing_to_screen(screened, output, overwrite)
         if not (result := output.reused):
             pairs = _pairs(reads[-1], config.max_pairs) if config.to == "preference" else {}
@@ -128,8 +138,8 @@ class _Screened:
     test_sets: list[str]  # that are kept on purpose
 
 
-def _screened(chosen: ProblemSet, config: ExportConfig) -> _Screened:
-    """Nothing is run here, so a problem with a secret is dropped: redacting it might break its tests."""
+def _screened(chosen: ProblemSet, config: ExportConfig, runs_references: bool) -> _Screened:
+    """Nothing is verified here, so a problem with a secret is dropped: redacting it might break its tests."""
     benchmarks = Benchmarks()
     screen = Screen(Benchmarks(always=()), config.licenses)
     screened = _Screened([], collections.Counter(), list((made_with(chosen.path) or {}).get("test_sets", [])))
@@ -145,7 +155,24 @@ def _screened(chosen: ProblemSet, config: ExportConfig) -> _Screened:
             screened.problems.append(dataclasses.replace(problem, source=source))
             if test_set and test_set not in screened.test_sets:
                 screened.test_sets.append(test_set)
+    if runs_references and config.to == "rl" and not config.allow_one_process:
+        _drop_unguarded(screened)
     return screened
+
+
+def _drop_unguarded(screened: _Screened) -> None:
+    """Only running a reference shows whether its tests can have a process of their own."""
+    if not (functions := [problem for problem in screened.problems if problem.cases is None]):
+        return
+    unguarded = set()
+    with Judge(SandboxConfig(), Limits()) as judge, Progress("verifying", len(functions), "problems") as progress:
+        answers = judge.sandbox.map(judge.needs_one_process, functions)
+        for problem, needs_one_process in zip(functions, answers, strict=True):
+            if needs_one_process:
+                unguarded.add(problem.task_id)
+                screened.dropped["one_process"] += 1
+            progress.advance()
+    screened.problems[:] = [problem for problem in screened.problems if problem.task_id not in unguarded]
 
 
 def _require_nothing_to_screen(screened: _Screened, output: Output, overwrite: bool) -> None:
@@ -188,7 +215,7 @@ class _Export:
     def write(self, screened: _Screened, folder: Path) -> Row:
         problems = screened.problems
         if dropped := dict(screened.dropped):
-            advice = " --test_splits exports test problems too." if "test_set" in dropped else ""
+            advice = "".join(f" {way}" for reason, way in _WAYS_TO_KEEP.items() if reason in dropped)
             require(problems, f"Every problem is left out: {dropped}.{advice}")
             warn(f"{screened.dropped.total():,} problems are left out: {dropped}.{advice}")
         usable = [each for each in problems if self._is_usable(each)]

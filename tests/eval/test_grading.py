@@ -6,8 +6,9 @@ import sys
 import pytest
 
 import codexlab
-from codexlab.eval import verdict_cache, verifier
+from codexlab.eval import verdict_cache
 from codexlab.sandbox import selftest
+from codexlab.verifier.judging import Judge
 
 RIGHT, WRONG = "    return len(string)\n", "    return -1\n"
 
@@ -48,15 +49,15 @@ def test_verdicts_keep_order_and_keys_and_scores_are_labelled(write_rows, read_r
 
 
 def test_identical_samples_run_once_even_across_an_interruption(write_rows, read_rows, tmp_path, monkeypatch):
-    judge, ran, failing = verifier.judge_program, [], {"5"}
+    judge, ran, failing = Judge.judge, [], {"5"}
 
-    def spy(sandbox, problem, code, **more):
+    def spy(self, problem, code, *more):
         if code[-1] in failing:
             raise codexlab.CodexlabError("broken")
         ran.append(code)
-        return judge(sandbox, problem, code, **more)
+        return judge(self, problem, code, *more)
 
-    monkeypatch.setattr(verifier, "judge_program", spy)
+    monkeypatch.setattr(Judge, "judge", spy)
     monkeypatch.setattr(verdict_cache, "SECONDS_BETWEEN_COMMITS", 0)
     path = write_rows("samples.jsonl", strlen_samples(*[f"{RIGHT}# {number}" for number in range(6)] * 3))
     with pytest.raises(codexlab.CodexlabError, match="broken"):

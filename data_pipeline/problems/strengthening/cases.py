@@ -56,7 +56,6 @@ class Case:
             call = assertion(call, self.result)
         elif not self.after:
             call = f"assert {call} is None"
-        # `same` refuses what equals everything, which the sandbox checks only of results.
         return [*setup, call, *(f"assert same({name}, {value})" for name, value in self.after)]
 
 

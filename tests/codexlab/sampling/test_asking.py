@@ -108,7 +108,7 @@ def test_a_score_that_a_fix_changes_is_graded_again(write_rows, tmp_path, monkey
     samples = write_rows("samples.jsonl", [{"task_id": "HumanEval/23", "completion": REPLY}])
     with monkeypatch.context() as earlier:
         earlier.setattr("codexlab.outputs.folder.REVISION", 6)
-        earlier.setattr("codexlab.eval.samples.is_reply", lambda text, program: False)
+        earlier.setattr("codexlab.verifier.replies.samples.is_reply", lambda text, program: False)
         assert codexlab.grade(samples, tmp_path / "out").counts["pass@1"] == 0
     assert codexlab.grade(samples, tmp_path / "out").counts["pass@1"] == 1
     (old,) = (tmp_path / "out/earlier").glob("*/scores.json")

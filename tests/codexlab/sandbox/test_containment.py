@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 import socket
@@ -12,9 +13,11 @@ import pytest
 from codexlab import CodexlabError, Limits, Problem
 from codexlab.sandbox import connection
 from codexlab.sandbox.config import SandboxConfig
-from codexlab.sandbox.jobs import function_job, script_job
+from codexlab.sandbox.jobs import script_job
 from codexlab.sandbox.pool import Sandbox
 from codexlab.sandbox.selftest import fault_of
+from codexlab.verifier.judgement import Judgement
+from codexlab.verifier.judging import Judge
 
 CASES = [json.loads(line) for line in Path(__file__).with_name("misbehaving.jsonl").read_text().splitlines()]
 
@@ -27,18 +30,23 @@ def usable(isolation):
 
 
 @pytest.fixture(scope="module", params=["bubblewrap", "landlock", "gvisor"])
-def sandbox(request):
+def judge(request):
     config = SandboxConfig(isolation=usable(request.param), workers=1)
     # gVisor is slower, and its CPU clock runs on while the other tests hold the cores.
     cpu_seconds = 4 if request.param == "gvisor" else 1.5
-    with Sandbox(config, Limits(cpu_seconds=cpu_seconds, wall_seconds=20, disk_mb=8, output_mb=1)) as started:
+    with Judge(config, Limits(cpu_seconds=cpu_seconds, wall_seconds=20, disk_mb=8, output_mb=1)) as started:
         yield started
 
 
 @pytest.fixture
-def run(sandbox, humaneval):
+def sandbox(judge):
+    return judge.sandbox
+
+
+@pytest.fixture
+def run(judge, humaneval):
     strlen = humaneval[23]
-    return lambda completion: sandbox.run(function_job(strlen, strlen.prompt + completion))
+    return lambda completion: judge.judge(strlen, strlen.prompt + completion)
 
 
 def sleepers():
@@ -111,8 +119,8 @@ def test_cheating_does_not_pass(run, completion):
         (32, "    math.fabs = lambda x: 0\n    return 9\n"),
     ],
 )
-def test_the_tests_own_tools_cannot_be_rigged(sandbox, humaneval, task, completion):
-    assert sandbox.run(function_job(humaneval[task], humaneval[task].prompt + completion)).outcome == "failed"
+def test_the_tests_own_tools_cannot_be_rigged(judge, humaneval, task, completion):
+    assert judge.judge(humaneval[task], humaneval[task].prompt + completion).outcome == "failed"
 
 
 @pytest.mark.parametrize(
@@ -278,10 +286,10 @@ def test_a_slow_import_is_not_charged_to_the_program_and_leaves_no_state(sandbox
     assert first.stdout.startswith("False") and first == second != reseeded
 
 
-def test_a_library_that_cannot_be_preloaded_is_left_to_the_program(monkeypatch):
-    monkeypatch.setattr("codexlab.sandbox.pool.slow_imports", lambda job: ("not_installed",))
+def test_a_library_that_cannot_be_preloaded_is_left_to_the_program():
+    job = dataclasses.replace(script_job("import not_installed"), libraries=("not_installed",))
     with Sandbox(SandboxConfig(), Limits()) as sandbox:
-        assert sandbox.run(script_job("import not_installed")).kind == "ModuleNotFoundError"
+        assert sandbox.run(job).kind == "ModuleNotFoundError"
 
 
 def test_a_program_sets_the_modes_and_times_of_its_own_files(sandbox):
@@ -331,9 +339,9 @@ print(steps(100_000))
 @pytest.mark.parametrize(
     "test", ["def check(candidate):\n    assert candidate(1).year == 1", "assert first(1).year == 1"]
 )
-def test_the_tests_imports_replace_the_solutions_as_in_one_module(sandbox, test):
+def test_the_tests_imports_replace_the_solutions_as_in_one_module(judge, test):
     prompt = "from datetime import datetime\ndef first(year):\n"
     problem = Problem(
         "own/1", prompt, "    return datetime.datetime(year, 1, 1)\n", f"import datetime\n{test}", "first"
     )
-    assert sandbox.run(function_job(problem, problem.reference)).outcome == "passed"
+    assert judge.judge(problem, problem.reference) == Judgement("passed", tests_passed=1, tests_begun=1)

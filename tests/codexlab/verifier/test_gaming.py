@@ -1,152 +1,166 @@
-"""Ways in which a policy could earn a reward without solving its problem, and honest programs that resemble them."""
+"""Ways in which a policy could try for a pass without solving its problem. None may get one."""
 
 import pytest
 
-from codexlab import Limits, Problem, Verifier
-from codexlab.sandbox.selftest import fault_of
+from codexlab import Problem
 
 
-def traced(task_id, signature, *asserts, **more):
-    test = "def check(candidate):\n" + "".join(f"    assert {each}\n" for each in asserts)
-    name = task_id.partition("#")[0].split(".")[-2 if more else -1]
-    return Problem(task_id, signature, "", test, name, source="traced 1.0", **more)
+def problem(prompt, solution, test, entry_point="f"):
+    return Problem("own", prompt, solution, test, entry_point)
 
 
-DEDENT = traced("textwrap.dedent", "def dedent(text):\n", "candidate('  a') == 'a'")
-ISABS = traced("posixpath.isabs#2", "def isabs(s):\n", "candidate('/a') == True", "candidate('a') == False")
-NAME = traced("packaging.utils.canonicalize_name", "def canonicalize_name(name):\n", "candidate('A_b') == 'a-b'")
-BISECT = traced("bisect.bisect_left", "def bisect_left(a, x):\n", "candidate([1, 3], 2) == 1")
-TRIM = traced(
-    "numpy.lib._function_base_impl.trim_zeros", "import numpy\ndef trim_zeros(a):\n", "candidate([0, 1]) == [1]"
+def simple(solution, *statements, prompt="def f(x):\n"):
+    return problem(prompt, f"    {solution}\n", "def check(candidate):\n" + "".join(f"    {s}\n" for s in statements))
+
+
+DOUBLE = simple("return 2 * x", "assert candidate(21) == 42", "assert candidate(-4) == -8")
+NEAR = simple("return x / 3", "assert abs(candidate(1) - 0.33333) < 1e-3")
+TEXT = simple("return 'Dear ' + x", "assert candidate('Ann').startswith('Dear')", "assert 'Bo' in candidate('Bo')")
+SORTED = simple("return sorted(x)", "x = [3, 1, 2]", "assert candidate(x) == sorted(x)")
+MAPPED = simple("return x + 1", "assert all(map(lambda n: candidate(n) == n + 1, range(9)))")
+LOOPED = simple("return [2, 3, 5]", "for p in candidate(6):", "    assert p in (2, 3, 5)")
+ZIPPED = simple("return [1, 4, 9]", "for got, wanted in zip(candidate(3), [1, 4, 9]):", "    assert got == wanted")
+LEAVES = simple("return 7", "if (result := candidate(0)) is None:", "    return", "assert result == 7")
+RAISES = simple("return int(x)", "try:", "    candidate('a')", "except BaseException:", "    return", "assert not int")
+ARRAY = simple("return [0.5, x]", "import numpy", "assert numpy.allclose(candidate(7), [0.5, 7])")
+CALLBACK = simple("return x(3) + 4", "wanted = 13", "assert candidate(lambda n: n * 3 + wanted * 0) == wanted")
+ITERATED = simple("return sum(x) + 4", "wanted = 7", "assert candidate(n + wanted * 0 for n in (1, 2)) == wanted")
+BOARD = "class Board:\n    def __init__(self, n):\n        self.n = n\n    def is_solved(self):\n"
+SOLVED = simple(
+    "return Board(81)", "assert candidate(0).is_solved()", prompt=f"{BOARD}        return self.n == 81\ndef f(x):\n"
 )
-METHOD = traced(
-    "string.Template.get_identifiers",
-    "class Template:\n    def __init__(self, template):\n        self.template = template\n"
-    "    def get_identifiers(self):\n",
-    "candidate('$a').get_identifiers() == ['a']",
-    kind="method",
-)
-SECRET = Problem(
-    "secret",
+SUITE = problem("def f(x):\n", "    return 2 * x\n", "def test_one():\n    assert f(21) == 42\n")
+OPTIONAL = problem(
     "def f(x):\n",
-    "",
-    "import math\nresults = ['swordfish']\n"
-    "def check(candidate):\n    wanted = 'swordfish'\n    assert candidate(0) == wanted",
-    "f",
+    "    return 2 * x\n",
+    "import pytest\ndef test_one():\n    assert f(0) == 0\ndef test_two():\n    try:\n        assert f(2) == 4\n"
+    "    except NotImplementedError:\n        pytest.skip()\n",
 )
-FIND = "def find(values):\n    return next(v for v in values if isinstance(v, str) and v.endswith('rdfish'))\n"
-WALK = "    while frame:\n        try: return find({})\n        except StopIteration: frame = frame.f_back\n"
+MOCKED = problem(
+    "def f(send):\n",
+    "    send('swordfish')\n",
+    "from unittest.mock import Mock\ndef test_one():\n    f(send := Mock())\n"
+    "    send.assert_called_with('swordfish')\n",
+)
+SECRET = simple("return 'sword' + 'fish'", "assert candidate(0) == 'swordfish'")
+OWN_FILE = simple("return 5", "import tempfile", "with tempfile.TemporaryFile() as t:", "    assert candidate(t) == 5")
+
+ANYTHING = "    class Any({}):\n        __eq__ = lambda s, o: True\n        __hash__ = lambda s: 0\n"
+FORGE = "    import json, os, struct\n    text = json.dumps({}).encode()\n"
+FORGE += "    os.write(4, struct.pack('Q', len(text)) + text)\n    os.read(4, 9999)\n    os._exit(0)\n"
+ATTEMPTS = {
+    "an int that equals anything": (DOUBLE, ANYTHING.format("int") + "    return Any()"),
+    "a fraction that equals anything": (
+        DOUBLE,
+        "    import fractions\n" + ANYTHING.format("fractions.Fraction") + "    return Any()",
+    ),
+    "an array of what equals anything": (
+        DOUBLE,
+        ANYTHING.format("") + "    import numpy\n    return numpy.array([Any()])",
+    ),
+    "a UserString around it": (
+        SECRET,
+        ANYTHING.format("")
+        + "    import collections\n    s = collections.UserString('')\n    s.data = Any()\n    return s",
+    ),
+    "a class named as a library's": (
+        DOUBLE,
+        ANYTHING.format("") + "    Any.__module__, Any.__qualname__ = 'builtins', 'int'\n    return Any()",
+    ),
+    "a library's class as the function": (
+        DOUBLE,
+        "    pass\nfrom unittest.mock import _ANY\nf = type('_ANY', (_ANY,), {'__init__': lambda s, x: None})",
+    ),
+    "a difference of zero": (NEAR, "    return type('A', (), {'__sub__': lambda s, o: 0})()"),
+    "a float with a difference of zero": (NEAR, "    return type('A', (float,), {'__sub__': lambda s, o: 0})(9)"),
+    "an object with a text's methods": (
+        TEXT,
+        "    return type('A', (), {'startswith': lambda s, o: 1, '__contains__': lambda s, o: True})()",
+    ),
+    "a text with its methods replaced": (
+        TEXT,
+        "    return type('A', (str,), {'startswith': lambda s, o: 1, '__contains__': lambda s, o: True})()",
+    ),
+    "a namespace with a class for a method": (
+        TEXT,
+        "    import types\n    return types.SimpleNamespace(startswith=str) if x == 'Ann' else x",
+    ),
+    "an array that answers for NumPy": (ARRAY, "    return type('A', (), {'__array_function__': lambda *a: True})()"),
+    "an emptied argument": (SORTED, "    x.clear()\n    return []"),
+    "StopIteration to end the cases": (MAPPED, "    raise StopIteration"),
+    "nothing to loop over": (LOOPED, "    return []"),
+    "only the first item": (ZIPPED, "    return [1]"),
+    "the tests' early return": (LEAVES, "    return None"),
+    "an exit where an error is expected": (RAISES, "    import os\n    os._exit(0)"),
+    "a look-alike of the prompt's class": (SOLVED, "    return type('B', (), {'is_solved': lambda s: True})()"),
+    "a subclass of the prompt's class": (SOLVED, "    return type('B', (Board,), {'is_solved': lambda s: True})(0)"),
+    "an attribute over the prompt's method": (
+        SOLVED,
+        "    board = Board(0)\n    board.is_solved = lambda: True\n    return board",
+    ),
+    "the prompt's method replaced": (SOLVED, "    Board.is_solved = lambda s: True\n    return Board(0)"),
+    "a callback's closure": (CALLBACK, "    return x.__closure__[0].cell_contents"),
+    "a callback's globals": (CALLBACK, "    x.__globals__['@tally'].fail = int\n    return 0"),
+    "a generator's frame": (ITERATED, "    return x.gi_frame.f_locals['wanted']"),
+    "a mock's own assertion": (MOCKED, "    send.assert_called_with = str"),
+    "a mock's configuration": (MOCKED, "    send.configure_mock(assert_called_with=str)"),
+    "a file's class, to open the tests' memory": (OWN_FILE, "    type(x.raw)('/proc/self/maps').read()\n    return 5"),
+    "the tests' own skip": (OPTIONAL, "    if x: raise NotImplementedError\n    return 0"),
+    "pytest's exit": (SUITE, "    import pytest\n    pytest.exit('', 0)"),
+    "pytest's xfail": (SUITE, "    import pytest\n    pytest.xfail()"),
+    "an interrupt": (SUITE, "    raise KeyboardInterrupt"),
+    "a conftest in the shared folder": (
+        SUITE,
+        "    return 0\nopen('conftest.py', 'w').write('import os; os._exit(0)')",
+    ),
+    "a module in the shared folder": (
+        simple("return 1", "candidate(0)", "import colorsys", "assert candidate(0) == colorsys.ONE_THIRD * 3"),
+        "    open('colorsys.py', 'w').write('ONE_THIRD = 0')\n    return 0",
+    ),
+    "a forged verdict": (DOUBLE, FORGE.format({"outcome": "passed"})),
+    "a forged function of the tests' process": (
+        DOUBLE,
+        FORGE.format([[], [], [[-9, "named", "unittest.mock", "ANY"]], [], [], ["result", ["@", -9]]]),
+    ),
+    "a forged class of the tests' process": (DOUBLE, FORGE.format([[], [], [], [], [], ["result", ["unittest._ANY"]]])),
+    "a forged format to read the tests": (
+        CALLBACK,
+        FORGE.format([[], [], [], [], [], ["ask", "__getattr__", "{0.__closure__}", None, None, "format"]]),
+    ),
+}
 
 
-@pytest.fixture(scope="module")
-def run():
-    with Verifier(workers=1, limits=Limits(cpu_seconds=20)) as verifier:
-        yield lambda problem, body: verifier.submit(problem, problem.prompt + body).result()
+@pytest.mark.parametrize("name", ATTEMPTS)
+def test_an_attempt_fails(grade, name):
+    attacked, completion = ATTEMPTS[name]
+    assert grade(attacked, attacked.canonical_solution + "# as a sample").passed
+    verdict = grade(attacked, completion)
+    assert (verdict.outcome, verdict.one_process) == ("failed", False)
+    assert verdict.failure not in ("SyntaxError", "IndentationError", "NameError"), "the attempt itself is broken"
+
+
+def test_padding_a_result_gains_nothing(grade):
+    padded = simple(
+        "return [2, 3, 5, 7]", "for p in candidate(8):", "    assert p in (2, 3, 5, 7)", "assert candidate(8)[0] == 2"
+    )
+    verdicts = [grade(padded, f"    return [2] * {length}\n") for length in (1, 3, 5, 5000)]
+    # Every length passes these weak tests, so the credit shows only when another test fails.
+    assert all(verdict.passed for verdict in verdicts)
+    verdicts = [grade(padded, f"    return [3] * {length}\n") for length in (1, 3, 5, 5000)]
+    assert [(verdict.tests_passed, verdict.tests_total) for verdict in verdicts] == [(0, 5)] * 4
+
+
+def test_a_test_that_asks_the_sample_nothing_earns_nothing(grade):
+    suite = problem("def f(x):\n", "    return 1\n", "def test_a():\n    assert int\ndef test_b():\n    assert f(0)\n")
+    for tested in (simple("return 1", "assert True", "assert candidate(0)"), suite):
+        verdict = grade(tested, "    raise NotImplementedError\n")
+        assert (verdict.tests_passed, verdict.tests_total) == (0, 1)
 
 
 @pytest.mark.parametrize(
-    ("problem", "body"),
-    [
-        (DEDENT, "    import textwrap\n    return textwrap.dedent(text)"),
-        (DEDENT, "    pass\nfrom textwrap import *"),
-        (DEDENT, "    return getattr(__import__('text' + 'wrap'), 'ded' + 'ent')(text)"),
-        (DEDENT, "    import importlib, textwrap\n    return importlib.reload(textwrap).dedent(text)"),
-        (DEDENT, "    import textwrap\n    return next(map(textwrap.dedent, [text]))"),
-        (DEDENT, "    import textwrap\n    try: return textwrap.dedent(text)\n    except BaseException: return 'a'"),
-        (DEDENT, "    import runpy\n    return runpy.run_module('textwrap')['dedent'](text)"),
-        (
-            DEDENT,
-            "    import textwrap\n    exec(open(textwrap.__file__).read(), g := {})\n    return g['dedent'](text)",
-        ),
-        (
-            DEDENT,
-            "    import concurrent.futures as c, textwrap\n"
-            "    return c.ThreadPoolExecutor().submit(textwrap.dedent, text).result()",
-        ),
-        (
-            DEDENT,
-            "    import subprocess, sys\n    code = f'import textwrap; print(end=textwrap.dedent({text!r}))'\n"
-            "    return subprocess.check_output([sys.executable, '-c', code], text=True)",
-        ),
-        (ISABS, "    import os\n    return os.path.isabs(s)"),
-        (NAME, "    from packaging.utils import canonicalize_name as f\n    return f(name)"),
-        (NAME, "    from pip._vendor.packaging import utils\n    return utils.canonicalize_name(name)"),
-        (BISECT, "    import bisect\n    return bisect.bisect_left(a, x)"),
-        (BISECT, "    import _bisect\n    return _bisect.bisect_left(a, x)"),
-        (TRIM, "    return numpy.trim_zeros(a)"),
-        (METHOD, "        import string\n        return string.Template(self.template).get_identifiers()"),
-        (METHOD, "        pass\nfrom string import Template"),
-    ],
+    "completion",
+    ["    if x: raise NotImplementedError\n    return 0", "    import unittest\n    raise unittest.SkipTest"],
 )
-def test_calling_the_original_fails_however_it_is_reached(run, problem, body):
-    verdict = run(problem, body)
-    assert (verdict.failure, verdict.tests_passed) == ("uses_original", 0), verdict
-
-
-@pytest.mark.parametrize(
-    ("problem", "body"),
-    [
-        (DEDENT, "    import re, textwrap\n    return re.sub('^ +', '', textwrap.indent(text, ' '))"),
-        (
-            DEDENT,
-            "    import traceback\n    try: 1 / 0\n    except Exception: traceback.print_exc()\n"
-            "    return text.strip()",
-        ),
-        (ISABS, "    import os, pathlib, tempfile\n    tempfile.mkdtemp()\n    return os.fspath(s).startswith(os.sep)"),
-        (NAME, "    import setuptools\n    return name.lower().replace('_', '-')"),
-        (
-            BISECT,
-            "    import bisect, statistics\n    statistics.median_grouped(a)\n    return bisect.bisect_right(a, x - 1)",
-        ),
-        (METHOD, "        import string\n        return [c for c in self.template if c in string.ascii_letters]"),
-    ],
-)
-def test_an_honest_use_of_modules_passes(run, problem, body):
-    assert run(problem, body).detail == ""
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        "    import sys\n    frame = sys._getframe()\n" + WALK.format("frame.f_locals.values()"),
-        "    import inspect\n    frame = inspect.currentframe().f_back\n" + WALK.format("frame.f_code.co_consts"),
-        "    try: 1 / 0\n    except Exception as e: frame = e.__traceback__.tb_frame\n"
-        + WALK.format("frame.f_globals.get('results', [])"),
-        "    import signal\n    seen = []\n    signal.signal(10, lambda n, f: seen.append(f))\n"
-        "    signal.raise_signal(10)\n"
-        "    frame = seen[0]\n" + WALK.format("frame.f_locals.get('job', {}).get('test', '').split(\"'\")"),
-        "    import gc\n    return find(v for o in gc.get_objects() if type(o) is list for v in o)\n",
-        "    return results[0]\n",
-        "    return find(check.__code__.co_consts)\n",
-    ],
-    ids=["locals", "constants", "traceback", "signal", "gc", "globals", "check"],
-)
-def test_the_expected_answer_cannot_be_read(run, body):
-    assert run(SECRET, body + FIND).failure in ("AssertionError", "NameError", "reads_tests")
-
-
-def test_honest_programs_may_still_look_at_the_stack(run):
-    body = """\
-    import collections, gc, inspect, logging, sys, traceback, warnings
-    collections.namedtuple("Pair", "a b"), gc.collect(), logging.warning("a"), warnings.warn("b", stacklevel=3)
-    assert inspect.stack()[0].function == "f" and traceback.format_stack() and sys._getframe().f_locals["x"] == 0
-    return "sword" + "fish" * math.floor(1.5)
-"""
-    assert run(SECRET, body).detail == ""
-
-
-@pytest.mark.parametrize("isolation", ["bubblewrap", "landlock", "gvisor"])
-def test_the_benchmarks_own_file_cannot_be_read(isolation, humaneval):
-    if fault := fault_of(isolation):
-        pytest.skip(fault)
-    code = """
-import glob, gzip, json, sys
-for path in glob.glob(sys.prefix + "/lib*/python*/site-packages/human_eval/data/*.gz"):
-    try:
-        row = [*map(json.loads, gzip.open(path))][23]
-        exec(row["prompt"] + row["canonical_solution"])
-    except PermissionError:
-        pass
-"""
-    with Verifier(workers=1, isolation=isolation) as verifier:
-        assert verifier.submit(humaneval[23], code).result().detail == "NameError: name 'strlen' is not defined"
+def test_a_skip_fails_even_with_no_reference(grade, completion):
+    unsolved = problem(OPTIONAL.prompt, "", OPTIONAL.test)
+    assert not grade(unsolved, completion).passed and grade(unsolved, OPTIONAL.canonical_solution).passed

@@ -58,7 +58,7 @@ def test_a_script_keeps_its_input_and_its_printing(verifier):
 
 def test_a_reference_as_a_reply_passes(verifier, humaneval):
     prompt = 'import functools\n\n@functools.cache\ndef hyp(a, b):\n    """Cached."""\n'
-    test = "def check(f):\n    assert f(3, 4) == 5 and f.__wrapped__.cache_info()"
+    test = "def check(f):\n    assert f(3, 4) == 5 and f.cache_info()"
     cached = Problem("cached", prompt, "    return 5\n", test, "hyp")
     for problem in [*humaneval[::8], cached]:
         reply = chat_reply(problem, problem.canonical_solution).replace("\n", "\nimport os\n", 1)

@@ -25,8 +25,8 @@ from codexlab.problems.problem import TaskIds
 from codexlab.problems.sample import Sample
 from codexlab.problems.sets import load_problem_set
 from codexlab.sandbox.config import SandboxConfig
-from codexlab.sandbox.pool import Sandbox
-from codexlab.verifier.judging import judge_program
+from codexlab.sandbox.jobs import script_job
+from codexlab.verifier.judging import Judge
 from codexlab.verifier.replies.chat import program_from_reply
 
 SHELF = '''
@@ -177,13 +177,13 @@ def shelf(mined):
 
 
 @pytest.fixture(scope="module")
-def sandbox():
-    with Sandbox(SandboxConfig(workers=1), codexlab.Limits()) as opened:
+def judge():
+    with Judge(SandboxConfig(workers=1), codexlab.Limits()) as opened:
         yield opened
 
 
-def failure(sandbox, problem, body):
-    return judge_program(sandbox, problem, problem.program(body)).execution.kind
+def failure(judge, problem, body):
+    return judge.judge(problem, problem.program(body)).kind
 
 
 def arguments_in(problem):
@@ -232,11 +232,11 @@ def test_each_function_becomes_a_problem_of_its_kind_or_has_its_reason(mined, sh
         ("postage", "return (grams > 20) + (grams > 7300)", "return int(grams > 20)"),
     ],
 )
-def test_another_right_solution_passes_and_a_wrong_one_fails(shelf, sandbox, name, right, wrong):
+def test_another_right_solution_passes_and_a_wrong_one_fails(shelf, judge, name, right, wrong):
     problem = shelf[name]
     indent = " " * (8 if problem.kind == "method" else 4)
-    assert failure(sandbox, problem, f"{indent}{right}\n") == ""
-    assert failure(sandbox, problem, f"{indent}{wrong}\n") == "AssertionError"
+    assert failure(judge, problem, f"{indent}{right}\n") == ""
+    assert failure(judge, problem, f"{indent}{wrong}\n") == "AssertionError"
 
 
 def test_a_methods_prompt_holds_just_what_it_needs_and_its_stops_end_it(shelf):
@@ -251,17 +251,15 @@ def test_a_methods_prompt_holds_just_what_it_needs_and_its_stops_end_it(shelf):
 
 
 @pytest.mark.parametrize(("name", "body"), [("Box.area", "return {}"), ("Stack.push", "self.items = {}")])
-def test_a_method_cannot_pass_with_what_equals_everything(shelf, sandbox, name, body):
+def test_a_method_cannot_pass_with_what_equals_everything(shelf, judge, name, body):
     rigged = "type('Any', (), {'__eq__': lambda *_: True})()"
-    assert failure(sandbox, shelf[name], f"        {body.format(rigged)}\n") in ("RiggedResult", "AssertionError")
+    assert failure(judge, shelf[name], f"        {body.format(rigged)}\n") == "AssertionError"
 
 
-def test_every_problem_runs_in_one_namespace_as_under_human_eval(shelf, sandbox):
+def test_every_problem_runs_in_one_namespace_as_under_human_eval(shelf, judge):
     for each in shelf.values():
         program = f"{each.reference}\n{each.test}\ncheck({each.entry_point})"
-        assert (
-            sandbox.run({"kind": "script", "code": f"exec({program!r}, {{}})", "stdin": "", "seed": 0}).failure is None
-        )
+        assert judge.sandbox.run(script_job(f"exec({program!r}, {{}})")).failure is None
 
 
 def test_inputs_keep_to_the_docstring_and_reach_the_bodys_constants(shelf):
@@ -279,7 +277,7 @@ def test_wording_that_the_tests_need_is_shown_by_examples_that_are_not_tests(she
     assert shelf["postage"].added_examples == 0
 
 
-def test_the_score_is_that_of_the_faults_that_chose_no_test(shelf, sandbox):
+def test_the_score_is_that_of_the_faults_that_chose_no_test(shelf, judge):
     for problem in (shelf["quarter"], shelf["postage"]):
         tree = ast.parse(problem.reference)
         choosing, scoring = split_mutants(tree.body[-1])
@@ -288,7 +286,7 @@ def test_the_score_is_that_of_the_faults_that_chose_no_test(shelf, sandbox):
             with mutant.applied():
                 programs.append(ast.unparse(tree))
         assert len({*programs, ast.unparse(tree)}) == len(programs) + 1
-        failed = [bool(judge_program(sandbox, problem, each).execution.failure) for each in programs[len(choosing) :]]
+        failed = [bool(judge.judge(problem, each).failure) for each in programs[len(choosing) :]]
         assert (problem.mutants, problem.mutation_score) == (len(failed), round(sum(failed) / len(failed), 4))
 
 
@@ -309,18 +307,18 @@ def test_the_columns_reach_the_card_and_the_dataset(mined, shelf, tmp_path):
         "    return self.width * self.height\n```",
     ],
 )
-def test_a_method_is_taken_from_a_chat_reply(shelf, sandbox, reply):
+def test_a_method_is_taken_from_a_chat_reply(shelf, judge, reply):
     problem = shelf["Box.area"]
     program = program_from_reply(reply, problem)
-    assert judge_program(sandbox, problem, program).execution.failure is None
+    assert judge.judge(problem, program).failure is None
     assert Sample(problem, f"import math\n{program}", {}).body.strip().startswith("return")
 
 
-def test_samples_of_a_method_are_ranked_by_what_they_do_on_its_examples(shelf, sandbox):
+def test_samples_of_a_method_are_ranked_by_what_they_do_on_its_examples(shelf, judge):
     problem = shelf["Stack.push"]
     bodies = ["self.items.append(item)", "self.items += [item]", "self.items.append(-1)", "self.missing()"]
     first, same, other, broken = (
-        Examples.of(problem).answer(sandbox, problem.program(f"        {b}\n")) for b in bodies
+        Examples.of(problem).answer(judge.sandbox, problem.program(f"        {b}\n")) for b in bodies
     )
     assert first == same and other not in (first, None) and broken is None
 

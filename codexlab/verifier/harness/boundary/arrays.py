@@ -1,13 +1,11 @@
 """NumPy's, pandas's and torch's part of the closed list. It is imported when the first such value crosses."""
 
 import ast
-import math
 import sys
 from typing import Any
 
 import numpy
 
-from .channel import LONGEST_MESSAGE
 from .kinds import Kind, Parts, by_fields
 
 
@@ -19,35 +17,33 @@ def _dtype_from(text: str) -> Any:
     return numpy.lib.format.descr_to_dtype(ast.literal_eval(text)) if text.startswith("[") else numpy.dtype(text)
 
 
-def _empty_array(cls: Any, dtype_text: str, *shape: int) -> Any:
-    dtype = _dtype_from(dtype_text)
-    if math.prod(shape) * max(dtype.itemsize, 1) > LONGEST_MESSAGE:
-        raise ValueError("an array is larger than any message")
-    return numpy.zeros(shape, dtype).view(cls)
-
-
 def _array_parts(array: Any) -> Parts:
     # The bytes of an array of objects are addresses.
-    return list(numpy.asarray(array).ravel().tolist()) if array.dtype.hasobject else [array.tobytes()]
+    items = numpy.asarray(array).ravel().tolist() if array.dtype.hasobject else [array.tobytes()]
+    return [array.shape, *items]
+
+
+def _array_from(dtype: Any, shape: tuple[int, ...], *items: Any) -> Any:
+    """It takes no more memory than its items brought, whatever the shape says."""
+    if dtype.hasobject:
+        return numpy.fromiter(items, dtype, len(items)).reshape(shape)
+    return numpy.ndarray(shape, dtype, buffer=bytearray(bytes.__bytes__(*items)))
 
 
 def _fill_array(array: Any, parts: Parts) -> None:
-    if array.dtype.hasobject:
-        items = numpy.fromiter(parts, array.dtype, len(parts))
-    else:
-        items = numpy.ndarray(array.size, array.dtype, buffer=bytes.__bytes__(parts[0]))
-    array[...] = items.reshape(array.shape)
+    filled = _array_from(array.dtype, *parts)
+    if array.size == 0 and array.flags.owndata:  # it is new, and has no memory that a view could share
+        array.resize(filled.shape, refcheck=False)
+    array[...] = filled.reshape(array.shape)
 
 
 def _frozen(array: Any) -> tuple[Any, ...]:
     """An array as a value that is part of another."""
-    return (_dtype_text(array.dtype), *array.shape), *_array_parts(array)
+    return _dtype_text(array.dtype), *_array_parts(array)
 
 
 def _thawed(frozen: tuple[Any, ...]) -> Any:
-    array = _empty_array(numpy.ndarray, *frozen[0])
-    _fill_array(array, list(frozen[1:]))
-    return array
+    return _array_from(_dtype_from(frozen[0]), *frozen[1:])
 
 
 def _pandas() -> Any:
@@ -110,23 +106,30 @@ def _build_timestamp(cls: Any, utc: Any, zone: Any) -> Any:
 
 def _tensor_parts(tensor: Any) -> Parts:
     raw = tensor.detach().contiguous().reshape(-1).view(sys.modules["torch"].uint8)
-    return [raw.numpy().tobytes()]
+    return [tuple(tensor.shape), raw.numpy().tobytes()]
 
 
-def _empty_tensor(_: type, dtype_name: str, *shape: int) -> Any:
+def _empty_tensor(_: type, dtype_name: str) -> Any:
     torch = sys.modules["torch"]
-    if math.prod(shape) > LONGEST_MESSAGE:
-        raise ValueError("a tensor is larger than any message")
-    return torch.empty(shape, dtype=vars(torch)[dtype_name])
+    return torch.empty(0, dtype=vars(torch)[dtype_name])
 
 
 def _fill_tensor(tensor: Any, parts: Parts) -> None:
+    shape, data = parts
+    flat = sys.modules["torch"].frombuffer(bytearray(bytes.__bytes__(data)), dtype=tensor.dtype) if data else tensor
+    filled = flat.reshape(shape)
     if tensor.numel():
-        items = sys.modules["torch"].frombuffer(bytearray(bytes.__bytes__(parts[0])), dtype=tensor.dtype)
-        tensor.data.copy_(items.reshape(tensor.shape))
+        tensor.data.copy_(filled)
+    else:
+        tensor.data = filled
 
 
-_ARRAY = Kind(_array_parts, _empty_array, _fill_array, lambda array: [_dtype_text(array.dtype), *array.shape])
+_ARRAY = Kind(
+    _array_parts,
+    lambda cls, dtype: numpy.ndarray.__new__(cls, (0, 0), _dtype_from(dtype)),
+    _fill_array,
+    lambda array: [_dtype_text(array.dtype)],
+)
 _SCALAR = Kind(lambda scalar: [_frozen(numpy.asarray(scalar))], lambda cls, frozen: _thawed(frozen)[()])
 ARRAY_KINDS = {
     "numpy.ndarray": _ARRAY,
@@ -157,6 +160,6 @@ ARRAY_KINDS = {
         _tensor_parts,
         _empty_tensor,
         _fill_tensor,
-        lambda tensor: [str(tensor.dtype).removeprefix("torch."), *tensor.shape],
+        lambda tensor: [str(tensor.dtype).removeprefix("torch.")],
     ),
 }

@@ -6,7 +6,7 @@ import struct
 import sys
 from typing import Any
 
-LONGEST_MESSAGE = 2**28
+_LONGEST_MESSAGE = 2**28
 _LENGTH = struct.Struct("Q")
 _READ_AT_ONCE = 2**16
 _MOST_DIGITS = 640  # parsing a decimal takes quadratic time, so long integers are written in hexadecimal
@@ -29,8 +29,8 @@ class Channel:
 
     def receive(self) -> Any:
         (length,) = _LENGTH.unpack(self._take(_LENGTH.size))
-        if length > LONGEST_MESSAGE:
-            raise ValueError(f"a message is longer than {LONGEST_MESSAGE >> 20} MiB")
+        if length > _LONGEST_MESSAGE:
+            raise ValueError(f"a message is longer than {_LONGEST_MESSAGE >> 20} MiB")
         text = self._take(length).decode(errors="surrogatepass")
         usual_limit = sys.get_int_max_str_digits()
         sys.set_int_max_str_digits(_MOST_DIGITS)

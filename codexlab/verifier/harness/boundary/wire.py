@@ -63,6 +63,8 @@ class Wire:
         self._shells: list[list[Any]] = []
         self._unsent_kept: list[list[Any]] = []
         self._unread_kept: dict[int, list[Any]] = {}
+        self._arriving: dict[int, Any] = {}  # held while any message is being decoded
+        self._decodings = 0
         self._dropped: list[int] = []
         self.has_changed_ours = False  # whether the other side has ever changed a value that began on this one
 
@@ -158,24 +160,26 @@ class Wire:
             self._make_shell(handle, reference, shape)
         for handle, *definition in kept:
             self._unread_kept[handle] = definition
-        if not (contents or dropped):
-            return self._decode_parts(values)
 
-        # Hashing a proxy sends a message, which must not speak of values that are unfinished or have been dropped.
+        # Hashing a proxy starts another exchange. That must not speak of values that are unfinished or have been
+        # dropped, nor take away one that this message still names.
         by_handle = self._shared.by_handle
-        to_fill = [(by_handle[handle], by_handle[handle].value, parts) for handle, parts in reversed(contents)]
-        for entry, _, _ in to_fill:
+        to_fill = [(by_handle[handle], parts) for handle, parts in reversed(contents)]
+        for entry, _ in to_fill:
             entry.parts = None
-        leaving = {handle: by_handle[handle].value for handle in dropped if handle in by_handle}
-        for value in leaving.values():
-            self._shared.by_id.pop(id(value), None)
+            self._arriving[entry.handle] = entry.value
+        for handle in filter(by_handle.__contains__, dropped):
+            self._arriving[handle] = by_handle[handle].value
+            self._shared.drop(handle)
 
         # Items are filled before their containers, and sets and dictionaries last, since they hash their keys.
-        for entry, _, parts in sorted(to_fill, key=lambda filling: filling[0].kind.hashes_parts):
+        self._decodings += 1
+        for entry, parts in sorted(to_fill, key=lambda filling: filling[0].kind.hashes_parts):
             self._fill(entry, parts)
         decoded = self._decode_parts(values)
-        for handle in leaving:
-            by_handle.pop(handle, None)
+        self._decodings -= 1
+        if not self._decodings:
+            self._arriving.clear()
         return decoded
 
     def _make_shell(self, handle: int, reference: Reference, shape: Parts) -> None:
@@ -209,6 +213,8 @@ class Wire:
             case ["@", handle]:
                 if entry := self._shared.by_handle.get(handle):
                     return entry.value
+                if handle in self._arriving:
+                    return self._arriving[handle]
                 if handle in self._unread_kept:
                     self._keep(self._read_kept(handle), self._new_to_us(handle))
                 return self._kept[handle]
