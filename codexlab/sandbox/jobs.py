@@ -27,7 +27,7 @@ class Job:
         cover: The file that it finds in their place, where the isolation can put one there.
         time_factor: Multiplies the time limits.
         step_factor: Multiplies them for each step, if the function reports its steps.
-        step_factor_after_ending: The same, for the steps that it takes after it has reported its ending.
+        factor_after_ending: Multiplies them for all that it does after it has reported its ending.
     """
 
     function: str
@@ -41,7 +41,7 @@ class Job:
     cover: str = ""
     time_factor: float = 1
     step_factor: float | None = None
-    step_factor_after_ending: float | None = None
+    factor_after_ending: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)

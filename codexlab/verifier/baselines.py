@@ -19,7 +19,7 @@ TIMES_THE_REFERENCE = 4  # as in EvalPlus
 _LONGEST_REFERENCE = 20  # times the limit
 _BRIEF_SECONDS = 0.1
 _SHARES_FOR_ONE_TEST = 5  # of a problem's time, were it divided evenly among its tests
-_SHARE_AFTER_A_FAILURE = 0.1  # of a test's time: further tests can no longer change the verdict
+_SHARE_AFTER_A_FAILURE = 1 / 3  # of one test's time, for all the rest: they can no longer change the verdict
 _KEEPS_THE_PAPERS_LIMIT = re.compile(r"(SingleLineInfilling/)?HumanEval/\d+(/L\d+)?")
 _REMEMBERED_BYTES = 2**25
 _BYTES_A_PROBLEM = 2048  # beside its texts
@@ -70,7 +70,7 @@ class Baseline:
             attachment=self.prepared,
             time_factor=time_factor,
             step_factor=step_factor,
-            step_factor_after_ending=_SHARE_AFTER_A_FAILURE * step_factor,
+            factor_after_ending=_SHARE_AFTER_A_FAILURE * step_factor,
         )
 
 
@@ -117,7 +117,7 @@ class ReferenceRunner:
             reference_seconds=reference_seconds,
             goes_on=True,
         )
-        job = dataclasses.replace(job, time_factor=problem.time_factor, step_factor_after_ending=_SHARE_AFTER_A_FAILURE)
+        job = dataclasses.replace(job, time_factor=problem.time_factor, factor_after_ending=_SHARE_AFTER_A_FAILURE)
         execution = self.sandbox.run(job)
         is_humaneval = _KEEPS_THE_PAPERS_LIMIT.fullmatch(problem.task_id) and problem.time_factor == 1
         is_fixed = self.has_fixed_limits or is_humaneval

@@ -139,12 +139,14 @@ def _restored(value: Any, examples: list[Any]) -> Any:
     """JSON has no tuples, sets or complex numbers. The task's own asserts show where they stood."""
     kinds = {type(each) for each in examples}
     if isinstance(value, list):
-        items = [_restored(item, _parts(examples)) for item in value]
+        parts = _parts(examples)
+        items = [_restored(item, parts) for item in value]
         with contextlib.suppress(TypeError):
             return tuple(items) if tuple in kinds else (set(items) or {}) if set in kinds else items
         return items
     if isinstance(value, dict):
-        return {key: _restored(item, _parts(examples)) for key, item in value.items()}
+        parts = _parts(examples)
+        return {key: _restored(item, parts) for key, item in value.items()}
     if kinds == {complex} or (isinstance(value, str) and kinds and kinds <= {int, float, complex}):
         with contextlib.suppress(ValueError, TypeError):
             return complex(value) if complex in kinds else float(value)

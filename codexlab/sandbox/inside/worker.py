@@ -177,10 +177,12 @@ class Run:
             if self._is_over(self._job["time_factor"], seconds, began):
                 return "time"
 
+            # All that follows the ending counts as one step.
             has_ending = self._report.has_ending
-            step_factor = self._job["step_factor_after_ending" if has_ending else "step_factor"]
-            if step != (self._report.steps, has_ending):
-                step = (self._report.steps, has_ending)
+            step_factor = self._job["factor_after_ending" if has_ending else "step_factor"]
+            current_step = "after the ending" if has_ending else self._report.steps
+            if step != current_step:
+                step = current_step
                 seconds_before_step = seconds
                 step_began = time.monotonic()
             elif step_factor and self._is_over(step_factor, seconds - seconds_before_step, step_began):
