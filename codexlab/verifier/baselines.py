@@ -17,10 +17,11 @@ from codexlab.verifier.judgement import USES_ORIGINAL, Judgement
 
 TIMES_THE_REFERENCE = 4  # as in EvalPlus
 _LONGEST_REFERENCE = 20  # times the limit
-_BRIEF_SECONDS = 0.1
+_BRIEF_SECONDS = 0.03
 _SHARES_FOR_ONE_TEST = 5  # of a problem's time, were it divided evenly among its tests
 _SHARE_AFTER_A_FAILURE = 1 / 3  # of one test's time, for all the rest: they can no longer change the verdict
 _KEEPS_THE_PAPERS_LIMIT = re.compile(r"(SingleLineInfilling/)?HumanEval/\d+(/L\d+)?")
+_DECIDE_A_BASELINE = ("task_id", "prompt", "reference", "test", "entry_point", "method", "original", "time_factor")
 _REMEMBERED_BYTES = 2**25
 _BYTES_A_PROBLEM = 2048  # beside its texts
 
@@ -55,7 +56,7 @@ class Baseline:
 
     def settles(self, judgement: Judgement) -> bool:
         """Whether a sample's result would stand if the reference had run all its tests."""
-        has_failed_early = judgement.tests_passed < self.total - self.assumed
+        has_failed_early = judgement.passed_in_a_row < self.total - self.assumed
         return not self.assumed or judgement.outcome == "passed" or has_failed_early
 
     def job(self, problem: Problem, code: str, seed: int, goes_on: bool, copies_arguments: bool = False) -> Job:
@@ -147,31 +148,32 @@ class Baselines:
     def __init__(self, measure: Callable[[Problem], Baseline]) -> None:
         self._measure = measure
         self._lock = threading.Lock()
-        self._futures: dict[Problem, Future[Baseline]] = {}
-        self._sizes: collections.OrderedDict[Problem, int] = collections.OrderedDict()  # the oldest first
+        self._futures: dict[object, Future[Baseline]] = {}
+        self._sizes: collections.OrderedDict[object, int] = collections.OrderedDict()  # the oldest first
         self._bytes = 0
 
     def of(self, problem: Problem) -> Baseline:
+        key = tuple(getattr(problem, name) for name in _DECIDE_A_BASELINE)
         with self._lock:
-            is_new = problem not in self._futures
-            future = self._futures.setdefault(problem, Future())
-            if problem in self._sizes:
-                self._sizes.move_to_end(problem)
+            is_new = key not in self._futures
+            future = self._futures.setdefault(key, Future())
+            if key in self._sizes:
+                self._sizes.move_to_end(key)
         if is_new:
             try:
-                future.set_result(self._measure(problem))
+                baseline = self._measure(problem)
             except BaseException as error:  # a broken sandbox, which the next caller may find mended
                 with self._lock:
-                    del self._futures[problem]
+                    del self._futures[key]
                 future.set_exception(error)
-            else:
-                self._remember(problem, future.result())
+                raise
+            future.set_result(baseline)
+            self._remember(key, _BYTES_A_PROBLEM + len(baseline.prepared) + len(problem.test) + len(problem.reference))
         return future.result()
 
-    def _remember(self, problem: Problem, baseline: Baseline) -> None:
-        size = _BYTES_A_PROBLEM + len(baseline.prepared) + len(problem.test) + len(problem.reference)
+    def _remember(self, key: object, size: int) -> None:
         with self._lock:
-            self._sizes[problem] = size
+            self._sizes[key] = size
             self._bytes += size
             while self._bytes > _REMEMBERED_BYTES and len(self._sizes) > 1:
                 oldest, freed = self._sizes.popitem(last=False)

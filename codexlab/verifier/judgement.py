@@ -8,7 +8,7 @@ from codexlab.problems.functions import source_lines
 from codexlab.problems.problem import Problem
 from codexlab.sandbox.connection import early_exit_message
 from codexlab.sandbox.jobs import Execution
-from codexlab.verifier.harness import BEGUN, CREDIT, LINE, USED_THE_ORIGINAL
+from codexlab.verifier.harness import BEGUN, CREDIT, LINE, PASSED_IN_A_ROW, USED_THE_ORIGINAL
 
 NOT_KNOWN: Row = dict.fromkeys(["line", "case", "test", "call", "expected", "got"])
 USES_ORIGINAL = "uses_original"
@@ -27,6 +27,7 @@ class Judgement:
     first_failure: Row | None = None
     passed_examples: bool | None = None
     one_process: bool = False
+    passed_in_a_row: int = dataclasses.field(default=0, compare=False)  # the tests before the first that did not pass
 
     @property
     def failure(self) -> str | None:
@@ -45,7 +46,9 @@ class Judgement:
         elif execution.ending.get("kind") == kind == "early_exit":
             message = early_exit_message(execution.exit_code)
         first_failure = None if outcome == "passed" else _failed_test(problem, execution)
-        return cls(outcome, kind, message, execution.counters[CREDIT], execution.counters[BEGUN], first_failure)
+        counters = execution.counters
+        counts = counters[CREDIT], counters[BEGUN]
+        return cls(outcome, kind, message, *counts, first_failure, passed_in_a_row=counters[PASSED_IN_A_ROW])
 
 
 def _failed_test(problem: Problem, execution: Execution) -> Row | None:

@@ -7,7 +7,7 @@ import struct
 from typing import Any, NamedTuple
 
 # The memory holds a row of numbers, then the ending as JSON, then an attachment. Untouched pages cost nothing.
-_NUMBERS = struct.Struct("8q")
+_NUMBERS = struct.Struct("16q")
 _STEPS, _ENDING_LENGTH, _ATTACHMENT_LENGTH, _FIRST_COUNTER = range(4)
 _ENDING_START = _NUMBERS.size
 _ATTACHMENT_START = 2**15

@@ -3,7 +3,7 @@
 import time
 
 from ...sandbox.inside.report import Report
-from . import ASSUMED, BEGUN, CREDIT
+from . import ASSUMED, BEGUN, CREDIT, PASSED_IN_A_ROW
 from .instrumenting import Tests
 
 Site = int | str  # a statement of the tests, or the name of a function of their suite
@@ -21,6 +21,7 @@ class Score:
     def __init__(self, tests: Tests, reference: Counts | None, report: Report) -> None:
         self._tests = tests
         self._reference = reference
+        self._report = report
         self._counters = report.counters
         self.has_reference = reference is not None
         self.counts: Counts = {}
@@ -34,6 +35,7 @@ class Score:
 
     def pass_test(self, site: Site) -> None:
         self._add(site, _PASSED)
+        self._counters[PASSED_IN_A_ROW] += not self._report.has_ending
 
     def assume(self, more: Counts) -> None:
         """Count these as if they had run."""
