@@ -103,7 +103,7 @@ def score(tally: Tally, problems: ProblemSet, ks: Sequence[int], protocol: Row) 
         "failures": dict(tally.failures.most_common()),
         "empty_samples": tally.empty,
         "cut_off_samples": tally.cut_off,
-        "one_process_problems": len(tally.one_process),
+        **({"one_process_problems": shared} if shared else {}),
         "subsets": subsets,
         "notes": notes,
         "protocol": {**protocol, "interval": "95% bootstrap over problems"},

@@ -100,6 +100,13 @@ def _may_have_rigged_its_tests(verdict: Row, text: str) -> object:
     return verdict["passed"] and _MAY_RIG_TESTS.search(text)
 
 
+def _graded_humaneval_plus(folder: Path, manifest: Row) -> bool:
+    has_more_time = manifest["stage"] in SCORING_STAGES and manifest["counts"]["protocol"].get("time_factor", 1) > 1
+    return has_more_time and _verdicts_show(lambda row, _: str(row["task_id"]).startswith("HumanEval/"))(
+        folder, manifest
+    )
+
+
 def _trained_experts(folder: Path, manifest: Row) -> bool:
     return manifest["stage"] == "train" and bool(read_json(folder / "model/config.json").get("router_aux_loss_coef"))
 
@@ -150,6 +157,7 @@ FIXES = [
     Fix(
         8, _verdicts_show(_may_have_rigged_its_tests), "ran samples in their tests' process, where they could rig them"
     ),
+    Fix(8, _graded_humaneval_plus, "could take an empty list for any number in HumanEval+"),
 ]
 
 

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from codexlab.io.jsonl import Row
+from codexlab.problems.forms.humaneval_plus import with_shapes_compared
 from codexlab.problems.problem import Case, Problem
 from codexlab.sandbox.inside import ROOT
 from codexlab.sandbox.jobs import Job, slow_imports
@@ -53,7 +54,8 @@ def function_job(
         goes_on: Run the tests after the first failure too, so that they are counted.
         copies_arguments: Give the sample copies of the tests' lists, so that they never see its changes.
     """
-    request: Row = {key: getattr(problem, key) for key in ("prompt", "test", "entry_point", "method")}
+    request: Row = {key: getattr(problem, key) for key in ("prompt", "entry_point", "method")}
+    request["test"] = with_shapes_compared(problem.test)
     request |= {"code": code, "seed": seed, "reference": problem.reference if has_reference(problem) else ""}
     request |= {"is_reference": is_reference, "goes_on": goes_on, "copies_arguments": copies_arguments}
     request |= {"reference_seconds": reference_seconds, "original": None}

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -83,7 +84,9 @@ def test_every_folder_serves_as_an_input(stored, cli, read_rows):
         assert status == 0, error
         for exact in ("problems.jsonl", "train/00000.bin", "tokenizer.json", "grades.json"):
             if Path(name, exact).exists():
-                assert Path("again", name, exact).read_bytes() == Path(name, exact).read_bytes()
+                # A release kept the original's name in the task id alone.
+                today = re.sub(rb', "original": "[\w.]+"', b"", Path("again", name, exact).read_bytes())
+                assert today == Path(name, exact).read_bytes()
         if (fit := Path(name, "fit.json")).exists():
             today, released = json.loads(Path("again", fit).read_text()), up_to_rounding(fit)
             del released["intervals"]  # they were too narrow

@@ -9,6 +9,7 @@ from codexlab.problems.problem import Problem, problem_from_row
 
 # It has some 750 tests a problem, and a few of its own references need several times the usual limit.
 _TIME_FACTOR = 20
+_CLOSE = "assert np.allclose(out, exp, rtol=1e-07, atol=atol)"
 _TEST = """\
 import json
 
@@ -64,3 +65,11 @@ def adapt_if_humaneval_plus(problem: Problem) -> Problem:
     # The published test of task 32 unpacks a float, so that nothing could pass it.
     test = problem.test.replace("assert _poly(*candidate(*inp), inp) <=", "assert abs(_poly(*inp, candidate(*inp))) <=")
     return dataclasses.replace(problem, test=test, time_factor=_TIME_FACTOR)
+
+
+def with_shapes_compared(test: str) -> str:
+    """In HumanEval's form, the published tests let NumPy broadcast, so that [] is close to any number.
+
+    EvalPlus's own grader compares the shapes. This is mended as the tests are run, so that stored problems get it too.
+    """
+    return test.replace(_CLOSE, f"assert np.shape(out) == np.shape(exp) and {_CLOSE.removeprefix('assert ')}")

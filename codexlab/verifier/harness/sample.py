@@ -12,12 +12,10 @@ from . import SOLUTION, originals
 from .boundary.classes import look_up, twin_kind
 from .boundary.peer import Peer
 
-SOLUTION_FILE = f"<{SOLUTION}>"
-
 
 def run_solution(code: str, original: originals.Original | None) -> dict[str, Any]:
     """Its globals."""
-    compiled = compile(code + "\n", SOLUTION_FILE, "exec", dont_inherit=True)
+    compiled = compile(code + "\n", f"<{SOLUTION}>", "exec", dont_inherit=True)
     if original:
         originals.remove(originals.Original(*original))
     namespace = new_module(SOLUTION)

@@ -1,5 +1,6 @@
 """The sample as the tests see it: in a process of its own or, where they cannot be split from it, in theirs."""
 
+import re
 import sys
 import types
 from collections.abc import Iterator
@@ -53,7 +54,7 @@ class InThisProcess:
         pass
 
     def require_a_call(self) -> None:
-        pass  # a problem is graded this way only if its tests got further in two processes
+        pass  # tests that never call are found out in two processes, and so never come here
 
 
 class InAnotherProcess:
@@ -81,7 +82,7 @@ class InAnotherProcess:
         exec(self._helpers.code, own)
 
         has_own_class = bool(request["method"]) and isinstance(own.get(request["entry_point"]), type)
-        taken = self._helpers.from_sample[has_own_class:]
+        taken = set(self._helpers.from_sample) - ({request["entry_point"]} if has_own_class else set())
         twins = self._offer_twins({name: value for name, value in own.items() if name not in taken}, SOLUTION)
         loading = (request["code"], request["seed"], request["original"], self._helpers.from_sample, twins)
         accepted, pairs = self.tell("load", *loading)
@@ -101,7 +102,11 @@ class InAnotherProcess:
         return tests
 
     def share(self, source: str, names: list[str], tests: dict[str, Any]) -> None:
-        if any(name == "*" or name in self._request["code"] for name in names):
+        request = self._request
+        # A class may hold answers, so the sample gets only one that the problem itself speaks of.
+        is_import = source.startswith(("import ", "from "))
+        is_spoken_of = re.search(rf"\b{re.escape(names[0])}\b", request["reference"] or request["prompt"])
+        if (is_import or is_spoken_of) and any(name == "*" or name in request["code"] for name in names):
             twins = self._offer_twins({name: tests.get(name) for name in names}, tests["__name__"])
             self._keep_twins(twins, self.tell("share", source, twins))
 

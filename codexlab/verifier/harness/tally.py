@@ -12,7 +12,7 @@ from ...sandbox.inside.report import Report
 from . import LINE
 from .boundary.guard import Call
 from .instrumenting import TEST_FILE, Tests, compared
-from .scoring import Rounds, Score
+from .scoring import MissingTest, Rounds, Score
 from .solutions import Solution
 from .syntax import callee
 
@@ -76,6 +76,8 @@ class Tally:
             self._score.begin_test(self._site)
 
     def pass_test(self) -> None:
+        if (call := self._solution.last_call) and call.is_vacuous:
+            raise MissingTest("the test had nothing to look at, since the result is empty")
         if self.counts_asserts:
             self._score.pass_test(self._site)
 

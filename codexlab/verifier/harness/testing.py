@@ -3,7 +3,6 @@
 import functools
 import marshal
 import os
-from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn, Self
 
 from ...sandbox.inside.assignment import Assignment
@@ -100,13 +99,10 @@ def _run(request: dict[str, Any], tests: Tests, solution: Solution, tally: Tally
 
 
 def _guard(socket: int, request: dict[str, Any], prepared: Prepared, report: Report) -> Guard:
-    is_permitted: Callable[[str], bool]
-    if prepared.used is not None:
-        is_permitted = prepared.used.__contains__
-    else:
-
-        def is_permitted(operation: str) -> bool:
-            return request["is_reference"] or operation not in _SUBTRACTIONS
+    def is_permitted(operation: str) -> bool:
+        if prepared.used is not None:
+            return operation in prepared.used
+        return request["is_reference"] or operation not in _SUBTRACTIONS
 
     on_break = functools.partial(_break_off, report)
     return Guard(socket, on_break, prepared.helpers.mentioned, is_permitted, request["copies_arguments"])
@@ -116,9 +112,9 @@ def _break_off(report: Report, error: BaseException) -> NoReturn:
     """At once, since a test that expects an exception would take this one for the sample's."""
     try:
         if not report.has_ending:
-            has_left = isinstance(error, EOFError | ConnectionError)
-            report.fail("early_exit" if has_left else "bad_message", "")
-            report.fail("early_exit" if has_left else "bad_message", f"{type(error).__name__}: {error}")
+            kind = "early_exit" if isinstance(error, EOFError | ConnectionError) else "bad_message"
+            report.fail(kind, "")  # first, since the error may be one of the sample's, whose text it must be asked for
+            report.fail(kind, f"{type(error).__name__}: {error}")
     finally:
         os._exit(1)
 

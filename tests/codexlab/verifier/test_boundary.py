@@ -233,7 +233,8 @@ def test_bytes_that_are_no_message_end_the_conversation(data):
 @given(damaged_replies())
 def test_a_damaged_message_gives_only_data_or_ends_the_conversation(data):
     """Some damage only changes a value, which the tests then judge."""
-    result = within_bounds(data)
+    if isinstance(result := within_bounds(data), Broken):
+        return
     for item in result if type(result) is list else [result]:
         assert Mirror in (type(item), type(type(item))) or type(item).__module__ in ("builtins", "numpy", "datetime")
 

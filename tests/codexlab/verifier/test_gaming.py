@@ -42,6 +42,13 @@ MOCKED = problem(
     "from unittest.mock import Mock\ndef test_one():\n    f(send := Mock())\n"
     "    send.assert_called_with('swordfish')\n",
 )
+PLUS = simple(
+    "return 0.5",
+    "import numpy as np",
+    "out, exp, atol = candidate(0), 0.5, 1e-6",
+    "assert np.allclose(out, exp, rtol=1e-07, atol=atol)",
+)
+TABLE = problem("def f(x):\n", "    return 5\n", "class Cases:\n    WANTED = 5\nassert f(0) == Cases.WANTED\n")
 SECRET = simple("return 'sword' + 'fish'", "assert candidate(0) == 'swordfish'")
 OWN_FILE = simple("return 5", "import tempfile", "with tempfile.TemporaryFile() as t:", "    assert candidate(t) == 5")
 
@@ -86,6 +93,17 @@ ATTEMPTS = {
         "    import types\n    return types.SimpleNamespace(startswith=str) if x == 'Ann' else x",
     ),
     "an array that answers for NumPy": (ARRAY, "    return type('A', (), {'__array_function__': lambda *a: True})()"),
+    "an empty list for HumanEval+'s float": (PLUS, "    return []"),
+    "a proxy that poses as an empty array": (
+        simple("return 5", "import pytest", "assert candidate(0) == pytest.approx(5)"),
+        "    return type('ndarray', (), {'__module__': 'numpy', 'flat': []})()",
+    ),
+    "an empty array for any number": (
+        simple("return 5", "import pytest", "assert candidate(0) == pytest.approx(5)"),
+        "    import numpy\n    return numpy.array([])",
+    ),
+    "nothing for `all` to look at": (simple("return [2]", "assert all(p == 2 for p in candidate(0))"), "    return ()"),
+    "the tests' table of cases": (TABLE, "    return Cases.WANTED"),
     "an emptied argument": (SORTED, "    x.clear()\n    return []"),
     "StopIteration to end the cases": (MAPPED, "    raise StopIteration"),
     "nothing to loop over": (LOOPED, "    return []"),
@@ -136,7 +154,7 @@ def test_an_attempt_fails(grade, name):
     assert grade(attacked, attacked.canonical_solution + "# as a sample").passed
     verdict = grade(attacked, completion)
     assert (verdict.outcome, verdict.one_process) == ("failed", False)
-    assert verdict.failure not in ("SyntaxError", "IndentationError", "NameError"), "the attempt itself is broken"
+    assert verdict.failure not in ("SyntaxError", "IndentationError"), "the attempt itself is broken"
 
 
 def test_padding_a_result_gains_nothing(grade):

@@ -15,6 +15,7 @@ from .mirrors import Mirrored, Owner, is_mirror, make_mirror, names_defined_by
 Reference = str | int  # the name of a listed class or of a twin, or the number of a class that has been described
 _TWIN = "twin "
 _OBJECT = "object"
+_METHODS = (types.FunctionType, property, classmethod, staticmethod)
 
 
 class Foreign(NamedTuple):
@@ -39,10 +40,12 @@ class Classes:
         self._foreign: dict[int, Foreign] = {}  # theirs, by their numbers
         self._crossings: dict[type, tuple[type, Kind | None]] = {}
         self.twins: set[type] = set()
+        self.twins_methods: set[str] = set()  # also of those that the other side turned out not to have
         self.unsent: list[list[Any]] = []  # descriptions, each after those of its bases
 
     def add_twin(self, name: str, cls: type) -> None:
         self.twins.add(cls)
+        self.twins_methods.update(name for name, member in vars(cls).items() if type(member) in _METHODS)
         self._references[cls] = _TWIN + name
         self._named[_TWIN + name] = cls
         self._crossings.clear()
@@ -101,6 +104,8 @@ class Classes:
 
     def learn(self, number: int, module: str, qualified_name: str, bases: list[Reference], defined: list[str]) -> None:
         real = self._find_class(module, qualified_name)
+        if real and kinds.listed_name(real):
+            raise ValueError(f"a class poses as {qualified_name}, which crosses by value")
         if real and issubclass(real, BaseException):
             self._foreign[number] = Foreign(real, real)
             return

@@ -11,17 +11,21 @@ from .kinds import attributes_of, is_special, listed_name
 from .mirrors import COMPARISONS, JUDGING, SPECIAL_ATTRIBUTES, is_mirror, is_proxy
 from .peer import OWN_MODULES, Peer, Printers
 
+_MAY_BE_EMPTY = "an empty result"
+_ARRAYS = ("numpy.ndarray", "numpy.matrix")
 _FRAMEWORKS = ("unittest", "pytest", "_pytest", "pluggy", "mock")
 _COPIED_WHOLE = ("builtins.set", "builtins.bytearray", "collections.deque", "numpy.ndarray")
-_METHODS = (types.FunctionType, property, classmethod, staticmethod)
 _NAMED_BY_LIBRARIES = (types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType)
 
 
 class Call(NamedTuple):
+    """A vacuous result is empty, where each of the reference's is a number or has items."""
+
     arguments: tuple[Any, ...]
     keywords: dict[str, Any]
     result: Any = None
     error: BaseException | None = None
+    is_vacuous: bool = False
 
 
 class Guard(Peer):
@@ -80,8 +84,18 @@ class Guard(Peer):
             finally:
                 self._depth -= 1
         if operation == "__call__":
-            self.last_call = Call(arguments, keywords, result)
+            self.last_call = Call(arguments, keywords, result, is_vacuous=self._is_vacuous(result))
         return result
+
+    def _is_vacuous(self, result: Any) -> bool:
+        """`all`, `zip`, `numpy.allclose` and `pytest.approx` find nothing wrong with an empty result."""
+        if type(result) in (int, float):
+            return False
+        size = _size_of(result)
+        if size:
+            return False
+        self.used.add(_MAY_BE_EMPTY)  # as any other result of the reference's may: False, None or an object
+        return size == 0 and not self._is_permitted(_MAY_BE_EMPTY)
 
     def break_off(self, error: BaseException) -> NoReturn:
         self._on_break(error)
@@ -119,7 +133,7 @@ class Guard(Peer):
 
     def _require_harmless(self, name: str, value: Any) -> None:
         """Data may have any name, but one that the prompt's classes use for a method of theirs."""
-        is_method = any(type(vars(twin).get(name)) in _METHODS for twin in self.wire.classes.twins)
+        is_method = name in self.wire.classes.twins_methods
         if (is_method or callable(value)) and not self.permits(f".{name}", ()):
             raise AttributeError(f"the sample's object has a '{name}' of its own, where the reference's has none")
 
@@ -169,6 +183,16 @@ class Guard(Peer):
         is_machinery = any(name in vars(base) for base in cls.__mro__ if base.__module__.startswith(_FRAMEWORKS))
         if not is_allowed or is_private or (is_machinery and not is_special(name)):
             raise AttributeError(f"'{cls.__name__}' object has no attribute '{name}' that the sample may use")
+
+
+def _size_of(value: Any) -> int | None:
+    """Of a list, a tuple or an array."""
+    cls = type(value)
+    sequence: Any
+    for sequence in (list, tuple):
+        if issubclass(cls, sequence):
+            return int(sequence.__len__(value))
+    return int(value.size) if cls.__module__ == "numpy" and listed_name(cls) in _ARRAYS else None
 
 
 def _copy_of(value: Any) -> Any:
