@@ -10,15 +10,17 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from codexlab.problems.functions import source_lines
+from codexlab.problems.functions import opening_line, source_lines
 from codexlab.problems.problem import Problem, parse_quietly
 from codexlab.sandbox import launch
 from codexlab.verifier.harness import USED_THE_ORIGINAL
 
 _OTHER_PYTHONS = ("/usr/lib*/python3*", "/usr/local/lib/python3*", f"{glob.escape(sys.base_prefix)}/lib*/python3*")
 _VENDOR_FOLDERS = ("_vendor", "vendor", "_vendored", "vendored", "extern", "_extern", "externals", "_externals")
-_REMEMBERED = 256
+_REMEMBERED_FUNCTIONS = 128
+_REMEMBERED_FILES = 512
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +40,12 @@ class Installed:
     without_it: tuple[tuple[str, str], ...]
 
 
+class _Body(NamedTuple):
+    first_line: int
+    last_line: int
+    replacement: str
+
+
 def installed_original(problem: Problem) -> Installed | None:
     module, _, name = problem.original.rpartition(".")
     if not module:
@@ -48,94 +56,95 @@ def installed_original(problem: Problem) -> Installed | None:
     return _installed(module, f"{name}.{problem.method}".rstrip("."), may_have_moved=not is_shared)
 
 
-@functools.lru_cache(_REMEMBERED)
+@functools.lru_cache(_REMEMBERED_FUNCTIONS)
 def _installed(module: str, name: str, may_have_moved: bool) -> Installed:
-    files = []
+    covered: list[str] = []
     sources = []
     without_it = []
-    for root in _roots():
-        found = list(_defining(_files_of(root, module), name))
-        if may_have_moved and not found:
-            found = list(_defining(_files_defining(root / module.partition(".")[0], name.rpartition(".")[2]), name))
-        for path, source, definitions in found:
-            files += [str(path), *map(str, path.parent.glob(f"__pycache__/{glob.escape(path.stem)}.*.pyc"))]
-            for importable in dict.fromkeys(launch.every_way_to([str(path)], launch.module_path())):
-                sources.append((importable, source))
-                without_it.append((importable, _without_bodies(source, definitions)))
-    covered = launch.every_way_to(files, _readable())
+    for path in _files_holding(module, name, may_have_moved):
+        covered += _ways_to(path)
+        for importable in dict.fromkeys(launch.every_way_to([str(path)], launch.module_path())):
+            source = _read(path)
+            lines = source_lines(source)
+            for body in reversed(_bodies_in(path)[name]):
+                lines[body.first_line - 1 : body.last_line] = [body.replacement]
+            sources.append((importable, source))
+            without_it.append((importable, "".join(lines)))
     return Installed(module, name, tuple(covered), tuple(sources), tuple(without_it))
 
 
-@functools.cache
-def _readable() -> list[str]:
-    return launch.readable_paths([])
+def _files_holding(module: str, name: str, may_have_moved: bool) -> Iterator[Path]:
+    package = module.partition(".")[0]
+    for root in _roots_by_package().get(package, []):
+        stem = root.joinpath(*module.split("."))
+        usual = filter(os.path.isfile, (stem.with_name(f"{stem.name}.py"), stem / "__init__.py"))
+        found = [path for path in usual if name in _bodies_in(path)]
+        if may_have_moved and not found:
+            candidates = _files_by_function(root / package).get(name.rpartition(".")[2], [])
+            found = [path for path in candidates if name in _bodies_in(path)]
+        yield from found
 
 
 @functools.cache
-def _roots() -> list[Path]:
-    """The folders that modules lie in: of this Python, of the system's others, and of packages that vendor others."""
+def _roots_by_package() -> dict[str, list[Path]]:
+    """The folders that each lies in: of this Python, of the system's others, and of packages that vendor it."""
     pythons = [Path(folder) for pattern in _OTHER_PYTHONS for folder in glob.glob(pattern)]
-    roots = [
-        *map(Path, launch.module_path()),
-        *pythons,
-        *(path for each in pythons for path in each.glob("*-packages")),
-    ]
-    roots = list(dict.fromkeys(root.resolve() for root in roots))
-    packages = [package for root in roots for package in root.glob("*/")]
-    vendored = (package / folder for package in packages for folder in _VENDOR_FOLDERS)
-    return [*roots, *filter(os.path.isdir, vendored)]
-
-
-def _files_of(root: Path, module: str) -> list[Path]:
-    path = root.joinpath(*module.split("."))
-    return [file for file in (path.with_name(f"{path.name}.py"), path / "__init__.py") if os.path.isfile(file)]
-
-
-def _files_defining(package: Path, function: str) -> list[Path]:
-    return _files_by_function(package).get(function, []) if os.path.isdir(package) else []
+    site_packages = [folder for python in pythons for folder in python.glob("*-packages")]
+    roots = list(dict.fromkeys(root.resolve() for root in [*map(Path, launch.module_path()), *pythons, *site_packages]))
+    vendored = [package / folder for root in roots for package in root.glob("*/") for folder in _VENDOR_FOLDERS]
+    by_package: dict[str, list[Path]] = {}
+    for root in [*roots, *filter(os.path.isdir, vendored)]:
+        for package in {entry.name.removesuffix(".py") for entry in root.glob("*")}:
+            by_package.setdefault(package, []).append(root)
+    return by_package
 
 
 @functools.lru_cache(8)
 def _files_by_function(package: Path) -> dict[str, list[Path]]:
     files: dict[str, list[Path]] = {}
-    for path in filter(os.path.isfile, package.rglob("*.py")):
-        for name in set(re.findall(rb"def +(\w+)", path.read_bytes())):
-            files.setdefault(name.decode(), []).append(path)
+    for path in package.rglob("*.py"):
+        for name in set(re.findall(r"def +(\w+)", _read(path))):
+            files.setdefault(name, []).append(path)
     return files
 
 
-def _defining(paths: list[Path], name: str) -> Iterator[tuple[Path, str, list[ast.stmt]]]:
-    for path in paths:
-        try:
-            source = importlib.util.decode_source(path.read_bytes())
-            tree = parse_quietly(source)
-        except (SyntaxError, ValueError, OSError):  # it is another Python's, or closed to us and so to the sample
-            continue
-        if definitions := list(_definitions(tree, name)):
-            yield path.resolve(), source, definitions
+@functools.lru_cache(_REMEMBERED_FILES)
+def _ways_to(path: Path) -> list[str]:
+    compiled = path.parent.glob(f"__pycache__/{glob.escape(path.stem)}.*.pyc")
+    return launch.every_way_to(map(str, [path, *compiled]), launch.readable_paths([]))
 
 
-def _definitions(owner: ast.AST, name: str) -> Iterator[ast.stmt]:
-    """There may be several, under `if` or `try`."""
-    first, _, rest = name.partition(".")
+def _read(path: Path) -> str:
+    try:
+        return importlib.util.decode_source(path.read_bytes())
+    except (SyntaxError, ValueError, OSError):  # then a sample cannot import it either
+        return ""
+
+
+@functools.lru_cache(_REMEMBERED_FILES)
+def _bodies_in(path: Path) -> dict[str, list[_Body]]:
+    """By the name of each function or method. It may have several, under `if` or `try`."""
+    source = _read(path)
+    try:
+        tree = parse_quietly(source)
+    except (SyntaxError, ValueError):  # it is for another Python
+        return {}
+    lines = source_lines(source)
+    bodies: dict[str, list[_Body]] = {}
+    for name, function in _functions_in(tree):
+        first = function.body[0]
+        before = lines[first.lineno - 1].encode()[: first.col_offset].decode()  # columns count bytes
+        docstring = ast.get_docstring(function, clean=False)  # some libraries build on it as they load
+        replacement = f"{before}{docstring!r}; __import__('os')._exit({USED_THE_ORIGINAL})\n"
+        bodies.setdefault(name, []).append(_Body(opening_line(first), function.end_lineno or 0, replacement))
+    return bodies
+
+
+def _functions_in(owner: ast.AST, prefix: str = "") -> Iterator[tuple[str, ast.FunctionDef | ast.AsyncFunctionDef]]:
     for node in ast.iter_child_nodes(owner):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-            yield from [node] if node.name == name else []
+            yield prefix + node.name, node
         elif isinstance(node, ast.ClassDef):
-            yield from _definitions(node, rest) if node.name == first and rest else []
+            yield from _functions_in(node, f"{prefix}{node.name}.")
         elif not isinstance(node, ast.expr):
-            yield from _definitions(node, name)
-
-
-def _without_bodies(source: str, definitions: list[ast.stmt]) -> str:
-    lines = source_lines(source)
-    for definition in reversed(definitions):
-        body = definition.body  # type: ignore[attr-defined]
-        first = min([body[0], *getattr(body[0], "decorator_list", [])], key=lambda node: node.lineno).lineno
-        before = lines[body[0].lineno - 1].encode()[: body[0].col_offset].decode()  # columns count bytes
-        # Libraries build on their docstrings as they load.
-        docstring = ast.get_docstring(definition, clean=False)  # type: ignore[arg-type]
-        lines[first - 1 : definition.end_lineno] = [
-            f"{before}{docstring!r}; __import__('os')._exit({USED_THE_ORIGINAL})\n"
-        ]
-    return "".join(lines)
+            yield from _functions_in(node, prefix)

@@ -55,7 +55,7 @@ class Walls:
         )
         self.is_confined = isolation != "none"
         self._landlock = min(landlock.version(), settings["newest_landlock"]) if isolation == "landlock" else 0
-        self._ruleset = -1
+        self._rulesets: dict[tuple[str, ...], int] = {}  # by the files that each covers
         self.sets_metadata = True  # whether the program may call chmod and utime itself
         if self.is_confined:
             self._identity = Identity(settings["number"])
@@ -73,14 +73,16 @@ class Walls:
         self._task_group = processes.limited_group(self._limits["processes"] + 8) if isolation == "gvisor" else None
         self.own_address_space = 0  # the worker's, which is not charged to a program
 
-    def renew_scratch(self) -> None:
-        if self.scratch.prepare() and self._landlock:
-            if self._ruleset >= 0:
-                os.close(self._ruleset)
-            self._ruleset = self._ruleset_without(())
-
-    def _ruleset_without(self, covered: tuple[str, ...]) -> int:
-        return landlock.ruleset(self._readable, [*self._hidden, *covered], self.scratch.folders[0], self._landlock)
+    def prepare(self, covered: tuple[str, ...] = ()) -> None:
+        """Before a job: an empty folder, and Landlock's rules, which are slow to make and so serve the next job too."""
+        is_renewed = self.scratch.prepare()
+        if not self._landlock:
+            return
+        for outdated in [key for key in self._rulesets if is_renewed or key not in ((), covered)]:
+            os.close(self._rulesets.pop(outdated))
+        for key in {(), covered} - self._rulesets.keys():
+            hidden = [*self._hidden, *key]
+            self._rulesets[key] = landlock.ruleset(self._readable, hidden, self.scratch.folders[0], self._landlock)
 
     def enter(self, place: Place) -> None:
         os.setpgid(0, 0)
@@ -99,7 +101,7 @@ class Walls:
         set_dumpable(not place.has_guest)
         prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         if self._landlock:
-            landlock.restrict(self._ruleset_without(place.covered) if place.covered else self._ruleset)
+            landlock.restrict(self._rulesets[place.covered])
         self._limit_resources(place.cpu_seconds)
         if self.is_confined:
             seccomp.install(self._filter_for(place.spared))

@@ -38,7 +38,7 @@ class Worker:
         # A namespace's first process receives only the signals that it handles.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_BLOCK, _WAKING_SIGNALS)
-        self.walls.renew_scratch()  # torch needs a temporary folder to load
+        self.walls.prepare()  # torch needs a temporary folder to load
         for name in [*_PRELOADED, *settings["libraries"]]:
             __import__(name)
         exec(settings["setup"], {})
@@ -50,7 +50,7 @@ class Worker:
         resident = self.resident
         if resident and (resident.key != _key(job) or self.walls.scratch.is_touched()):
             self.end_resident()
-        self.walls.renew_scratch()
+        self.walls.prepare(tuple(job["covered"]))
         with contextlib.ExitStack() as cleanup:
             Run(self, job, cleanup).complete()
 
