@@ -60,7 +60,6 @@ def run():
         (DEDENT, "    import textwrap, unittest.mock as m\n    return m.Mock(wraps=textwrap.dedent)(text)"),
         (QUOTE, "    import shlex\n    return shlex.join([s])"),
         (BISECT, "    import statistics\n    return statistics.bisect_left(a, x)"),
-        (ISABS, "    import os\n    return os.path.abspath(s) == s"),
         (ISABS, "    import _imp\n    exec(_imp.get_frozen_object('posixpath'), g := {})\n    return g['isabs'](s)"),
         (ISABS, "    import os\n    return os.path.isabs(s)"),
         (NAME, "    from packaging.utils import canonicalize_name as f\n    return f(name)"),

@@ -88,7 +88,9 @@ def test_the_tests_process_is_used_again_only_while_nothing_could_carry_over(run
 
     def runs(preamble="", argument="[]", body="pass"):
         test = remember.format(preamble, argument)
-        return [run(test, f"def f(x):\n    {body}\n    return -{n}").first_failure["expected"] for n in range(3)][1:]
+        verdicts = [run(test, f"def f(x):\n    {body}\n    return -{n}") for n in range(3)]
+        assert [verdict.failure for verdict in verdicts] == ["AssertionError"] * 3, verdicts
+        return [verdict.first_failure["expected"] for verdict in verdicts[1:]]
 
     first, second = map(int, runs())
     assert second == first + 1

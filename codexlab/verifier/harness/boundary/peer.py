@@ -112,15 +112,17 @@ class Peer:
         async def result() -> Any:
             return await awaitable
 
-        # A loop that is running is waiting for this very answer, so another has to give it.
-        waiting = asyncio._get_running_loop()
         self._event_loop = self._event_loop or asyncio.new_event_loop()
-        loop = asyncio.new_event_loop() if self._event_loop.is_running() else self._event_loop
-        asyncio._set_running_loop(None)
-        try:
-            return loop.run_until_complete(result())
-        finally:
-            asyncio._set_running_loop(waiting)
+        if not (waiting := asyncio._get_running_loop()):
+            return self._event_loop.run_until_complete(result())
+        # The loop that is running waits for this very answer, so it is set aside while another gives it.
+        with contextlib.ExitStack() as set_aside:
+            if task := asyncio.current_task():
+                asyncio._leave_task(waiting, task)
+                set_aside.callback(asyncio._enter_task, waiting, task)
+            asyncio._set_running_loop(None)
+            set_aside.callback(asyncio._set_running_loop, waiting)
+            return set_aside.enter_context(contextlib.closing(asyncio.new_event_loop())).run_until_complete(result())
 
     # The tests' end does each of these otherwise.
 
