@@ -4,7 +4,9 @@ import textwrap
 
 import pytest
 
-from codexlab import Problem
+from codexlab import Limits, Problem
+from codexlab.sandbox.config import SandboxConfig
+from codexlab.verifier.judging import Judge
 
 NODE = "class Node:\n    def __init__(self, value, next=None):\n        self.value, self.next = value, next\n"
 POINT = "from dataclasses import dataclass\n@dataclass(frozen=True, slots=True)\nclass Point:\n    x: int\n    y: int\n"
@@ -233,3 +235,11 @@ def test_a_method_runs_on_the_tests_own_object(grade, decorator, signature, body
     verdict = grade(problem, f"        {body}\n# as a sample")
     assert (verdict.detail, verdict.one_process) == ("", False)
     assert not grade(problem, "        pass\n").passed
+
+
+def test_no_verdict_depends_on_when_garbage_is_collected():
+    with Judge(SandboxConfig(workers=1), Limits(cpu_seconds=20), setup="import gc; gc.set_threshold(1)") as judge:
+        for name in ("keeps an argument", "its own exception", "a decorator", "a set of its own objects"):
+            prompt, program, test = PROGRAMS[name]
+            baseline = judge.baseline(Problem(name, prompt, f"{program}\n", test, "f"))
+            assert (baseline.judgement.failure, baseline.one_process) == (None, False)

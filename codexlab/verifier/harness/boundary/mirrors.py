@@ -123,9 +123,10 @@ def make_mirror(name: str, module: str, bases: tuple[type, ...], mirrored: Mirro
         namespace["__await__"] = _await
     if mirrored.posing_as is types.FunctionType:
         namespace["__get__"] = _bind
-    # Past ABCMeta's constructor, which would read the class's attributes from the other process.
+    # ABCMeta's constructor would read attributes from the other process, so what it sets up comes from a blank class.
+    blank: Any = abc.ABCMeta(name, (), {})
     mirror = type.__new__(Mirror, name, bases, namespace)
-    type.__setattr__(mirror, "_abc_impl", vars(abc.ABCMeta(name, (), {}))["_abc_impl"])
+    type.__setattr__(mirror, "_abc_impl", blank._abc_impl)
     return mirror
 
 
