@@ -19,7 +19,9 @@ TIMES_THE_REFERENCE = 4  # as in EvalPlus
 _LONGEST_REFERENCE = 20  # times the limit
 _BRIEF_SECONDS = 0.03
 _SHARES_FOR_ONE_TEST = 5  # of a problem's time, were it divided evenly among its tests
-_SHARE_AFTER_A_FAILURE = 1 / 3  # of one test's time, for all the rest: they can no longer change the verdict
+# The tests after a failure cannot change the verdict, so together they get a small share of the time.
+_SHARE_AFTER_A_FAILURE = 0.1
+_MOST_AFTER_A_FAILURE = 1 / 3  # times the limit, however many tests there are
 _KEEPS_THE_PAPERS_LIMIT = re.compile(r"(SingleLineInfilling/)?HumanEval/\d+(/L\d+)?")
 _DECIDE_A_BASELINE = ("task_id", "prompt", "reference", "test", "entry_point", "method", "original", "time_factor")
 _REMEMBERED_BYTES = 2**25
@@ -66,12 +68,13 @@ class Baseline:
         # A problem of a thousand tests has more time in all, but an endless loop in one of them does not get it.
         one_tests_share = problem.time_factor * _SHARES_FOR_ONE_TEST / max(self.total, 1)
         step_factor = min(time_factor, max(1, one_tests_share, self.reference_factor))
+        after_a_failure = min(_SHARE_AFTER_A_FAILURE * problem.time_factor, _MOST_AFTER_A_FAILURE)
         return dataclasses.replace(
             job,
             attachment=self.prepared,
             time_factor=time_factor,
             step_factor=step_factor,
-            factor_after_ending=_SHARE_AFTER_A_FAILURE * step_factor,
+            factor_after_ending=max(after_a_failure, self.reference_factor / 2),
         )
 
 
@@ -118,7 +121,7 @@ class ReferenceRunner:
             reference_seconds=reference_seconds,
             goes_on=True,
         )
-        job = dataclasses.replace(job, time_factor=problem.time_factor, factor_after_ending=_SHARE_AFTER_A_FAILURE)
+        job = dataclasses.replace(job, time_factor=problem.time_factor, factor_after_ending=_MOST_AFTER_A_FAILURE)
         execution = self.sandbox.run(job)
         is_humaneval = _KEEPS_THE_PAPERS_LIMIT.fullmatch(problem.task_id) and problem.time_factor == 1
         is_fixed = self.has_fixed_limits or is_humaneval
