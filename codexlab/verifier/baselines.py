@@ -15,9 +15,9 @@ from codexlab.verifier.harness import ASSUMED, CHANGED_ARGUMENTS
 from codexlab.verifier.jobs import function_job, has_reference
 from codexlab.verifier.judgement import USES_ORIGINAL, Judgement
 
-TIMES_THE_REFERENCE = 4  # as in EvalPlus
+_TIMES_THE_REFERENCE = 4  # as in EvalPlus
 _LONGEST_REFERENCE = 20  # times the limit
-_BRIEF_SECONDS = 0.03
+_BRIEF_SECONDS = 0.03  # of a brief run, after which the remaining tests are only counted
 _SHARES_FOR_ONE_TEST = 5  # of a problem's time, were it divided evenly among its tests
 # The tests after a failure cannot change the verdict, so together they get a small share of the time.
 _SHARE_AFTER_A_FAILURE = 0.1
@@ -69,12 +69,13 @@ class Baseline:
         one_tests_share = problem.time_factor * _SHARES_FOR_ONE_TEST / max(self.total, 1)
         step_factor = min(time_factor, max(1, one_tests_share, self.reference_factor))
         after_a_failure = min(_SHARE_AFTER_A_FAILURE * problem.time_factor, _MOST_AFTER_A_FAILURE)
+        twice_the_reference = 2 * self.reference_factor / _TIMES_THE_REFERENCE
         return dataclasses.replace(
             job,
             attachment=self.prepared,
             time_factor=time_factor,
             step_factor=step_factor,
-            factor_after_ending=max(after_a_failure, self.reference_factor / 2),
+            factor_after_ending=max(after_a_failure, twice_the_reference),
         )
 
 
@@ -86,7 +87,7 @@ class ReferenceRunner:
     has_fixed_limits: bool
 
     def briefly(self, problem: Problem) -> Baseline:
-        """A few of EvalPlus's references take a minute, and most samples fail where those have taken no time yet."""
+        """Run only a slow reference's first tests. Some of EvalPlus's take a minute, and most samples fail early."""
         if problem.time_factor > 1 and has_reference(problem) and not self.has_fixed_limits:
             brief = self._attempt(problem, reference_seconds=_BRIEF_SECONDS)
             if brief.judgement.outcome == "passed":
@@ -131,7 +132,7 @@ class ReferenceRunner:
 
         judgement = Judgement.of_tests(problem, execution)
         if judgement.kind == USES_ORIGINAL and not needs_original:
-            return self._attempt(problem, one_process, True, reference_seconds)
+            return self._attempt(problem, one_process, needs_original=True, reference_seconds=reference_seconds)
         if judgement.outcome != "passed":
             return Baseline(judgement, needs_original=needs_original, prepared=execution.attachment)
         return Baseline(
@@ -139,7 +140,7 @@ class ReferenceRunner:
             one_process=one_process,
             needs_original=needs_original,
             changes_arguments=bool(execution.counters[CHANGED_ARGUMENTS]),
-            reference_factor=0 if is_fixed else TIMES_THE_REFERENCE * execution.seconds / self.limits.cpu_seconds,
+            reference_factor=0 if is_fixed else _TIMES_THE_REFERENCE * execution.seconds / self.limits.cpu_seconds,
             assumed=execution.counters[ASSUMED],
             prepared=execution.attachment,
         )

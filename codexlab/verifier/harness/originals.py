@@ -111,12 +111,14 @@ def _for_libraries(function: Callable[..., Any]) -> Callable[..., Any]:
         while caller.f_back and str(caller.f_globals.get("__name__")).partition(".")[0] in _CALLS_FOR_OTHERS:
             caller = caller.f_back
         file = caller.f_code.co_filename
-        is_library = file.startswith((*sys.path, "<frozen ")) and caller.f_back
-        # The boundary has uses of its own for some libraries, but `_perform` calls for the tests.
-        is_boundary = file.startswith(_OURS) and caller.f_code.co_name != "_perform"
-        return (
-            function(*arguments, **keywords) if is_boundary or (is_library and not file.startswith(_OURS)) else _used()
-        )
+        if file.startswith(_OURS):
+            # The boundary has uses of its own for some libraries, but `_perform` calls for the tests.
+            is_allowed = caller.f_code.co_name != "_perform"
+        else:
+            is_allowed = file.startswith((*sys.path, "<frozen ")) and caller.f_back is not None
+        if not is_allowed:
+            _used()
+        return function(*arguments, **keywords)
 
     return call
 

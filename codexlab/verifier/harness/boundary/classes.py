@@ -16,6 +16,8 @@ Reference = str | int  # the name of a listed class or of a twin, or the number 
 _TWIN = "twin "
 _OBJECT = "object"
 _METHODS = (types.FunctionType, property, classmethod, staticmethod)
+# Such as `function` and `generator`, which are not among the built-in names.
+_BUILT_IN_TYPES = {cls.__name__: cls for cls in vars(types).values() if isinstance(cls, type)}
 
 
 class Foreign(NamedTuple):
@@ -149,7 +151,7 @@ def twin_kind(cls: type) -> Kind | None:
 
 
 def look_up(namespace: dict[str, Any], qualified_name: str) -> Any:
-    """None if it is not there. It runs no code, as a module's `__getattr__` would be."""
+    """None if it is not there. It reads dictionaries only, so that no module's `__getattr__` runs."""
     *owners, name = qualified_name.split(".")
     for owner in owners:
         namespace = getattr(namespace.get(owner), "__dict__", {})
@@ -160,7 +162,3 @@ def loaded(module: str, qualified_name: str) -> Any:
     """What a module that is already loaded has under this name."""
     found = look_up(getattr(sys.modules.get(module), "__dict__", {}), qualified_name)
     return _BUILT_IN_TYPES.get(qualified_name) if found is None and module == "builtins" else found
-
-
-# Such as `function` and `generator`, which are not among the built-in names.
-_BUILT_IN_TYPES = {cls.__name__: cls for cls in vars(types).values() if isinstance(cls, type)}

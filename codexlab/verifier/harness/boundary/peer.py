@@ -124,7 +124,7 @@ class Peer:
             set_aside.callback(asyncio._set_running_loop, waiting)
             return set_aside.enter_context(contextlib.closing(asyncio.new_event_loop())).run_until_complete(result())
 
-    # The tests' end does each of these otherwise.
+    # `Guard`, the tests' end, overrides each of the methods below.
 
     def break_off(self, error: BaseException) -> NoReturn:
         """A message was lost, so the two sides no longer agree on anything."""
