@@ -35,8 +35,8 @@ from codexlab.io.files import write_jsonl
 from codexlab.io.progress import silenced
 from codexlab.models.kernels.matmul import matmul_rate
 from codexlab.problems.prompts import Example, chat_reply, chat_request
+from codexlab.train.data.sources import open_sources
 from codexlab.train.plan import Plan, make_plan
-from codexlab.train.sources import open_sources
 
 DEVICE = torch.device("cuda" if usable_gpus() else "cpu")
 PACKING = "SFTTrainer with packing"
@@ -55,7 +55,7 @@ def examples_of(plan: Plan, steps: range) -> list[Example]:
 
 def ours(plan: Plan, steps: int, folder: Path) -> Timings:
     from codexlab.distributed.accelerator import start_accelerator
-    from codexlab.train.loop import Trainer
+    from codexlab.train.trainer import Trainer
 
     trainer = Trainer(start_accelerator(), plan, folder)
     rows, ends = zip(*((trainer.step(), now()) for _ in range(steps)), strict=True)

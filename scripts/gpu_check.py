@@ -108,7 +108,7 @@ def main() -> int:
         parser.error(str(error))
     # Forking saves the imports, but CUDA does not survive it.
     context = multiprocessing.get_context("forkserver" if given.rehearse else "spawn")
-    context.set_forkserver_preload(["__main__", "codexlab.train.loop", "transformers.trainer"])
+    context.set_forkserver_preload(["__main__", "codexlab.train.trainer", "transformers.trainer"])
     given.out.mkdir(parents=True, exist_ok=True)
     parts: dict[str, Row] = {}
     with tempfile.TemporaryDirectory() as scratch:

@@ -27,8 +27,8 @@ from codexlab.sampling.decoder import Branch, Decoder, PlainDecoder
 from codexlab.sampling.sampler import load_for_inference
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer
-from codexlab.train.batches import collate
-from codexlab.train.loss import TargetLoss
+from codexlab.train.data.batches import collate
+from codexlab.train.losses import TargetLoss
 from codexlab.train.objectives import MASKED
 
 # Dense bf16, from NVIDIA's data sheets. The first name that fits counts.

@@ -11,10 +11,10 @@ from codexlab.outputs.token_shards import PackedTokens
 from codexlab.outputs.version import VERSION
 from codexlab.problems.sets import ProblemSet
 from codexlab.settings.identity import result_settings
-from codexlab.train.data import Data
+from codexlab.train.data.sources import Source
+from codexlab.train.data.splits import Data
 from codexlab.train.objectives import OBJECTIVES
 from codexlab.train.plan import Plan
-from codexlab.train.sources import Source
 
 _LIMITS = """\
 - What it writes may be wrong or insecure while looking right. Run its code only in a sandbox.

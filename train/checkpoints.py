@@ -15,7 +15,7 @@ from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.files import atomic, partial_name, read_json, remove, remove_if_empty, write_json
 from codexlab.outputs.version import FORMAT_VERSION
 from codexlab.train.config import TrainConfig
-from codexlab.train.engine import MOMENTS, Engine, Kind
+from codexlab.train.engines.engine import MOMENTS, Engine, Kind
 from codexlab.train.files import CHECKPOINTS, METRICS, STEP_GLOB, WANDB_RUN, checkpoint_path
 from codexlab.train.schedule import last_stable_step
 

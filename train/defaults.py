@@ -9,7 +9,7 @@ import random
 
 from codexlab.train.config import TrainConfig
 from codexlab.train.cost import Shape
-from codexlab.train.data import Split
+from codexlab.train.data.splits import Split
 from codexlab.train.schedule import learning_rate_for_size
 
 _PAPER_BATCH_TOKENS = 2**19

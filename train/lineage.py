@@ -9,7 +9,7 @@ from codexlab.models.provenance import LINEAGE, lineage_of
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.manifest import read_manifest
 from codexlab.tokenizer.loading import locate_pretrained
-from codexlab.train.order import Seen
+from codexlab.train.data.order import Seen
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,7 +10,7 @@ from codexlab.problems.sample import Completion
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.request import Request
 from codexlab.sampling.sampler import Sampler
-from codexlab.train.engine import Engine
+from codexlab.train.engines.engine import Engine
 from codexlab.train.start import Start
 
 

@@ -24,11 +24,11 @@ from codexlab.problems.sets import ProblemSet, load_problem_set
 from codexlab.tokenizer.chat import ensure_chat_template
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer
-from codexlab.train.data import corpus_data, data_of
-from codexlab.train.encoding import RowEncoder
-from codexlab.train.examples import ExampleSet
-from codexlab.train.screening import TrainingScreen
-from codexlab.train.sources import Source, open_source
+from codexlab.train.data.encoding import RowEncoder
+from codexlab.train.data.examples import ExampleSet
+from codexlab.train.data.screening import TrainingScreen
+from codexlab.train.data.sources import Source, open_source
+from codexlab.train.data.splits import corpus_data, data_of
 
 if TYPE_CHECKING:  # it imports torch
     from codexlab.sampling.scoring import Scorer

@@ -12,7 +12,7 @@ from codexlab.sampling.asking import default_new_tokens
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.stage import request_for
 from codexlab.train.config import PassAtKConfig
-from codexlab.train.engine import Engine
+from codexlab.train.engines.engine import Engine
 from codexlab.train.live_sampler import LiveSampler
 from codexlab.train.start import Start
 from codexlab.verifier.verifier import Verifier

@@ -19,15 +19,15 @@ from codexlab.problems.sets import load_problem_set
 from codexlab.settings.identity import with_settings
 from codexlab.train import defaults
 from codexlab.train.config import TrainConfig
-from codexlab.train.data import Data, Split, data_of
-from codexlab.train.encoding import RowEncoder
-from codexlab.train.examples import ExampleSet
+from codexlab.train.data.encoding import RowEncoder
+from codexlab.train.data.examples import ExampleSet
+from codexlab.train.data.order import Draw, Order, Seen, source_shares
+from codexlab.train.data.screening import TrainingScreen
+from codexlab.train.data.sources import Source
+from codexlab.train.data.splits import Data, Split, data_of
 from codexlab.train.lineage import Lineage, data_key, read_lineage
 from codexlab.train.objectives import OBJECTIVES, fill_in_the_middle
-from codexlab.train.order import Draw, Order, Seen, source_shares
 from codexlab.train.schedule import learning_rate_for_size
-from codexlab.train.screening import TrainingScreen
-from codexlab.train.sources import Source
 from codexlab.train.start import Start, starting_point
 
 _USUAL_WEIGHT_SCALE = 0.02

@@ -22,13 +22,13 @@ from codexlab.sandbox.selftest import choose_isolation
 from codexlab.settings.identity import result_settings
 from codexlab.tokenizer.loading import locate_pretrained, tokenizer_files_in
 from codexlab.train.config import TrainConfig
+from codexlab.train.data.sources import Source, open_sources
 from codexlab.train.files import ADAPTER, CARD, CHECKPOINT_FILES, CHECKPOINTS, METRICS
 from codexlab.train.metrics import Metrics
-from codexlab.train.sources import Source, open_sources
 
 if TYPE_CHECKING:  # they import torch
-    from codexlab.train.loop import Trainer
     from codexlab.train.plan import Plan
+    from codexlab.train.trainer import Trainer
 
 _WEIGHTS = ("model*.safetensors", "model.safetensors.index.json")
 _MODEL_FILES = (
@@ -76,7 +76,7 @@ def train_model(
         plan = make_plan(launch.config, sources, devices, with_weights=False)
         return Result(folder, {"dry_run": True, **plan.estimate(devices)})
     from codexlab.distributed.accelerator import on_main_process, start_accelerator
-    from codexlab.train.loop import Trainer
+    from codexlab.train.trainer import Trainer
 
     accelerator = start_accelerator()
     with contextlib.ExitStack() as stack:

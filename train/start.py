@@ -27,9 +27,9 @@ from codexlab.tokenizer.infilling import with_sentinels
 from codexlab.tokenizer.loading import load_tokenizer
 from codexlab.train.config import TrainConfig
 from codexlab.train.cost import Shape
-from codexlab.train.examples import ExampleSet
+from codexlab.train.data.examples import ExampleSet
+from codexlab.train.data.sources import Source
 from codexlab.train.objectives import OBJECTIVES
-from codexlab.train.sources import Source
 
 _LONGEST_TEMPLATE = 10**6
 

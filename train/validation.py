@@ -7,9 +7,9 @@ from typing import Any
 from codexlab.distributed.accelerator import all_reduce_sum
 from codexlab.io.errors import require
 from codexlab.io.jsonl import Row
-from codexlab.train.batches import IDLE, collate, deal
-from codexlab.train.data import Split
-from codexlab.train.engine import Engine
+from codexlab.train.data.batches import IDLE, collate, deal
+from codexlab.train.data.splits import Split
+from codexlab.train.engines.engine import Engine
 from codexlab.train.live_sampler import LiveSampler
 from codexlab.train.pass_at_k import PassAtK
 from codexlab.train.plan import Plan

@@ -20,9 +20,9 @@ from codexlab.scaling.branches import Trunk, own_steps, steps_of
 from codexlab.scaling.climbing import lanes, placements
 from codexlab.scaling.ladder import batch_size_of, measure_shape
 from codexlab.scaling.placement import GPUs, step_flops
-from codexlab.train.batches import collate
 from codexlab.train.config import OptimConfig, TrainConfig
-from codexlab.train.engine import DDPEngine
+from codexlab.train.data.batches import collate
+from codexlab.train.engines.engine import DDPEngine
 
 H100 = GPUs(1, 79.0)
 _H100_TFLOPS = 989

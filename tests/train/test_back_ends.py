@@ -15,8 +15,8 @@ import codexlab
 from codexlab import OptimConfig, TrainConfig, ValidationConfig
 from codexlab.problems.sets import load_problem_set
 from codexlab.settings.loading import PACKAGED
-from codexlab.train.data import data_of
-from codexlab.train.encoding import RowEncoder
+from codexlab.train.data.encoding import RowEncoder
+from codexlab.train.data.splits import data_of
 
 # One launch does several runs, since starting takes longer than they do.
 DRIVER = """

@@ -12,12 +12,12 @@ from codexlab.models.kernels import training
 from codexlab.models.kernels.head_loss import head_loss
 from codexlab.problems.prompts import Example
 from codexlab.sampling.sampler import load_for_inference
-from codexlab.train.batches import StaticShapes, collate
 from codexlab.train.cost import Shape
-from codexlab.train.loop import Trainer
-from codexlab.train.loss import TargetLoss
+from codexlab.train.data.batches import StaticShapes, collate
+from codexlab.train.data.sources import open_sources
+from codexlab.train.losses import TargetLoss
 from codexlab.train.plan import make_plan
-from codexlab.train.sources import open_sources
+from codexlab.train.trainer import Trainer
 
 UNEVEN = [Example((1, 2, 3), (4, 5)), Example((6,), (7, 8, 9, 10))]
 

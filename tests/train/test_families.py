@@ -14,8 +14,8 @@ import codexlab
 from codexlab.models.loading import load_model
 from codexlab.problems.prompts import Example, Prompt
 from codexlab.sampling.sampler import Sampler
-from codexlab.train.batches import collate
-from codexlab.train.loss import TargetLoss
+from codexlab.train.data.batches import collate
+from codexlab.train.losses import TargetLoss
 from codexlab.train.start import starting_point
 
 TEXT = {

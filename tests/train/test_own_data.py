@@ -21,9 +21,9 @@ from codexlab.tokenizer.chat import ChatTemplate
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.infilling import find_sentinels, with_sentinels
 from codexlab.tokenizer.loading import load_tokenizer
-from codexlab.train.data import Split
+from codexlab.train.data.order import Order, Seen
+from codexlab.train.data.splits import Split
 from codexlab.train.objectives import fill_in_the_middle
-from codexlab.train.order import Order, Seen
 
 ASKED = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
 USER, REPLY = {"role": "user", "content": "Add."}, {"role": "assistant", "content": "a + b"}

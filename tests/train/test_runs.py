@@ -11,10 +11,10 @@ import codexlab
 from codexlab import OptimConfig
 from codexlab.models.loading import save_model
 from codexlab.problems.prompts import Example
-from codexlab.train.batches import collate
-from codexlab.train.loop import _note
-from codexlab.train.loss import TargetLoss
+from codexlab.train.data.batches import collate
+from codexlab.train.losses import TargetLoss
 from codexlab.train.schedule import learning_rate_at
+from codexlab.train.trainer import _note
 
 
 @pytest.fixture

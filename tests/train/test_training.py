@@ -20,11 +20,11 @@ from codexlab.models.loading import save_model
 from codexlab.outputs.token_shards import PackedTokens
 from codexlab.problems.prompts import Example, encode_example
 from codexlab.problems.sets import load_problem_set
-from codexlab.train.batches import collate, micro_batches
-from codexlab.train.data import Split, corpus_data
-from codexlab.train.loss import TargetLoss
+from codexlab.train.data.batches import collate, micro_batches
+from codexlab.train.data.order import Order
+from codexlab.train.data.splits import Split, corpus_data
+from codexlab.train.losses import TargetLoss
 from codexlab.train.objectives import MASKED, OBJECTIVES, docstring_then_body
-from codexlab.train.order import Order
 from codexlab.train.schedule import learning_rate_at, learning_rate_for_size
 
 QUICK = {"batch_size": 4, "precision": "fp32", "optim": OptimConfig(learning_rate=1e-3, warmup_steps=2)}

@@ -15,8 +15,8 @@ from codexlab.sampling.request import Request
 from codexlab.sampling.sampler import Sampler
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer
-from codexlab.train.data import data_of
-from codexlab.train.encoding import RowEncoder
+from codexlab.train.data.encoding import RowEncoder
+from codexlab.train.data.splits import data_of
 from codexlab.train.objectives import body_then_docstring
 
 # Half of `make smoke`'s work, which still teaches the model.

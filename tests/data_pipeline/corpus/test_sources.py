@@ -281,7 +281,7 @@ def test_a_failure_that_may_pass_is_tried_again_and_never_kept(index, serve_inde
 
 def test_a_project_that_is_its_own_output_folder_keeps_its_files(tmp_path, unlike, snapshot):
     (tmp_path / "train").mkdir()
-    (tmp_path / "train/loop.py").write_text(unlike(0))
+    (tmp_path / "train/trainer.py").write_text(unlike(0))
     before = snapshot(tmp_path)
     with pytest.raises(codexlab.CodexlabError, match="already holds train"):
         codexlab.build_corpus(tmp_path, tmp_path, overwrite=True)

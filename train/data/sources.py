@@ -14,7 +14,7 @@ from codexlab.problems.problem import HELDOUT
 from codexlab.problems.registry import benchmark_named, is_published_problem
 from codexlab.problems.sets import PROBLEMS, ProblemSet, load_problem_set, locate_problems
 from codexlab.train.config import TrainConfig
-from codexlab.train.examples import ExampleSet, Rows, has_chat, is_example, reason_to_skip
+from codexlab.train.data.examples import ExampleSet, Rows, has_chat, is_example, reason_to_skip
 from codexlab.train.objectives import OBJECTIVES
 
 Source = PackedTokens | ProblemSet | ExampleSet

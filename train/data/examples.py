@@ -14,7 +14,7 @@ from codexlab.io.json_limits import parse_json
 from codexlab.io.jsonl import Row, as_object, text_field
 from codexlab.problems.problem import HELDOUT
 from codexlab.tokenizer.messages import Conversation
-from codexlab.train.messages import read_messages, read_tools, text_message, text_of, truth_of
+from codexlab.train.data.chats import read_messages, read_tools, text_message, text_of, truth_of
 
 Rows = Iterator[tuple[str, Row]]
 _CHATS = ("messages", "conversations", "conversation")

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 
 from codexlab.io.jsonl import Row
-from codexlab.train.batches import IDLE, Batch, collate
 from codexlab.train.config import OptimConfig
-from codexlab.train.engine import MOMENTS, Kind, adamw, trained_parameters
-from codexlab.train.loss import TargetLoss
+from codexlab.train.data.batches import IDLE, Batch, collate
+from codexlab.train.engines.engine import MOMENTS, Kind, adamw, trained_parameters
+from codexlab.train.losses import TargetLoss
 
 
 class ZeROEngine:

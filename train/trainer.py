@@ -19,16 +19,16 @@ from codexlab.models.kernels.matmul import allowing_tf32, matmul_rate
 from codexlab.models.kernels.training import Kernels, repays_compiling
 from codexlab.models.loading import context_limit, resolve_precision
 from codexlab.outputs.fingerprints import unit_hash
-from codexlab.train.batches import IDLE, Batch, StaticShapes, collate, deal
 from codexlab.train.checkpoints import Checkpoints
-from codexlab.train.engine import DDPEngine, Engine, trained_parameters
+from codexlab.train.data.batches import IDLE, Batch, StaticShapes, collate, deal
+from codexlab.train.engines.engine import DDPEngine, Engine, trained_parameters
+from codexlab.train.engines.zero import ZeROEngine
 from codexlab.train.live_sampler import LiveSampler
 from codexlab.train.objectives import OBJECTIVES
 from codexlab.train.plan import Plan
 from codexlab.train.preview import choose_preview
 from codexlab.train.schedule import learning_rate_at
 from codexlab.train.validation import Validation
-from codexlab.train.zero import ZeROEngine
 
 
 class _Work(NamedTuple):

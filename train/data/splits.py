@@ -21,11 +21,11 @@ from codexlab.outputs.token_shards import PackedTokens, TokenStream
 from codexlab.problems.prompts import Example
 from codexlab.problems.sets import ProblemSet
 from codexlab.screening.secrets import PLACEHOLDER
-from codexlab.train.encoding import RowEncoder
-from codexlab.train.examples import ExampleSet
+from codexlab.train.data.encoding import RowEncoder
+from codexlab.train.data.examples import ExampleSet
+from codexlab.train.data.screening import TEST_SET, imported_test_sets
+from codexlab.train.data.sources import Source
 from codexlab.train.objectives import code_window
-from codexlab.train.screening import TEST_SET, imported_test_sets
-from codexlab.train.sources import Source
 
 _WHY_LEFT_OUT = {
     "reasoning": "the chat template's prompt turns thinking off; see --chat_template_kwargs",

@@ -12,10 +12,10 @@ from codexlab.tokenizer.chat import CannotShow, ChatTemplate
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.infilling import require_sentinels
 from codexlab.tokenizer.messages import Conversation
-from codexlab.train.examples import ExampleSet, Pair
-from codexlab.train.messages import text_message
+from codexlab.train.data.chats import text_message
+from codexlab.train.data.examples import ExampleSet, Pair
+from codexlab.train.data.screening import Item, TrainingScreen
 from codexlab.train.objectives import OBJECTIVES, ObjectiveName
-from codexlab.train.screening import Item, TrainingScreen
 
 
 @dataclasses.dataclass

@@ -11,8 +11,8 @@ from codexlab.problems.sets import ProblemSet
 from codexlab.screening.benchmarks import Benchmarks
 from codexlab.screening.screen import whole_text, without_keys
 from codexlab.tokenizer.messages import Conversation
-from codexlab.train.examples import ExampleSet, Pair
-from codexlab.train.sources import Source
+from codexlab.train.data.examples import ExampleSet, Pair
+from codexlab.train.data.sources import Source
 
 Item = Problem | Pair | Conversation
 TEST_SET = "test_set"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from codexlab.train.config import TrainConfig
-from codexlab.train.data import Split
+from codexlab.train.data.splits import Split
 
 
 @dataclasses.dataclass(frozen=True)

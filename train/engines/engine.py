@@ -6,9 +6,9 @@ from typing import Any, Literal, Protocol
 
 import torch
 
-from codexlab.train.batches import Batch
 from codexlab.train.config import OptimConfig
-from codexlab.train.loss import TargetLoss
+from codexlab.train.data.batches import Batch
+from codexlab.train.losses import TargetLoss
 
 Kind = Literal["weights", "exp_avg", "exp_avg_sq"]
 MOMENTS: tuple[Kind, ...] = ("exp_avg", "exp_avg_sq")

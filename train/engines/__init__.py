@@ -1,0 +1,1 @@
+"""What holds the weights and the optimiser: one device, DDP or ZeRO."""
