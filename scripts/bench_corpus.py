@@ -22,8 +22,8 @@ from pathlib import Path
 from codexlab.data_pipeline.corpus import minhash
 from codexlab.data_pipeline.corpus.config import CorpusConfig
 from codexlab.data_pipeline.corpus.filters import rejection
-from codexlab.data_pipeline.corpus.sources.documents import Reading
-from codexlab.data_pipeline.corpus.sources.planning import part_documents, plan_shards
+from codexlab.data_pipeline.sources.documents import Reading
+from codexlab.data_pipeline.sources.planning import part_documents, plan_shards
 
 TOKEN = re.compile(r"(?m)^[ \t]+(?=\S)|\w+|\S")
 PEER_TASKS = 8  # for each worker

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from codexlab.data_pipeline.corpus.sources.planning import local_sources
 from codexlab.data_pipeline.problems.importing import check_files
-from codexlab.data_pipeline.problems.projects import find_projects
+from codexlab.data_pipeline.sources.planning import local_sources
+from codexlab.data_pipeline.sources.projects import find_projects
 from codexlab.distributed.devices import usable_gpus
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath

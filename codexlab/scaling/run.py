@@ -7,7 +7,7 @@ from pathlib import Path
 from codexlab.data_pipeline.corpus.build import build_corpus
 from codexlab.data_pipeline.corpus.config import CorpusConfig
 from codexlab.data_pipeline.corpus.pack import PackConfig, pack_corpus
-from codexlab.data_pipeline.corpus.sources.planning import local_sources
+from codexlab.data_pipeline.sources.planning import local_sources
 from codexlab.distributed.executors.config import ExecutorConfig
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath

@@ -12,10 +12,10 @@ from codexlab.data_pipeline.corpus import duplicates, minhash
 from codexlab.data_pipeline.corpus.config import CorpusConfig
 from codexlab.data_pipeline.corpus.funnel import DROPPED, Funnel, counts_digest, is_final
 from codexlab.data_pipeline.corpus.scan import HELDOUT_PROJECTS, INDEX, KEY, KEYS, SIGNATURES, scan_shard
-from codexlab.data_pipeline.corpus.sources.documents import Part, Reading
-from codexlab.data_pipeline.corpus.sources.planning import local_sources, plan_shards
 from codexlab.data_pipeline.corpus.split import hold_out
 from codexlab.data_pipeline.corpus.write import FATES, write_shard
+from codexlab.data_pipeline.sources.documents import Part, Reading
+from codexlab.data_pipeline.sources.planning import local_sources, plan_shards
 from codexlab.distributed.executors.running import Runner
 from codexlab.distributed.executors.task import Task, forget_tasks, task_folder
 from codexlab.io.errors import CodexlabError, require

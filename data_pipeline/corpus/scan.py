@@ -13,8 +13,8 @@ from codexlab.data_pipeline.corpus.config import CorpusConfig
 from codexlab.data_pipeline.corpus.filters import rejection
 from codexlab.data_pipeline.corpus.funnel import DROPPED, Funnel
 from codexlab.data_pipeline.corpus.minhash import signatures
-from codexlab.data_pipeline.corpus.sources.documents import Document, Part
-from codexlab.data_pipeline.corpus.sources.planning import part_documents
+from codexlab.data_pipeline.sources.documents import Document, Part
+from codexlab.data_pipeline.sources.planning import part_documents
 from codexlab.io.batching import batches_by_size
 from codexlab.io.files import read_json
 from codexlab.screening.heldout import source_digest

@@ -12,11 +12,11 @@ from codexlab.data_pipeline.problems.codebases import corpus_codebases, recorded
 from codexlab.data_pipeline.problems.config import MineConfig, TraceConfig
 from codexlab.data_pipeline.problems.lifting.layout import Lifted
 from codexlab.data_pipeline.problems.pooling import SOURCES, lift_codebases, making_tasks, pooled_rows
-from codexlab.data_pipeline.problems.projects import PROJECTS, Project, find_projects
 from codexlab.data_pipeline.problems.strengthening.describing import Describer
 from codexlab.data_pipeline.problems.strengthening.docstrings import BY_EXAMPLES, with_docstring
 from codexlab.data_pipeline.problems.tracing.recording import failures, forget_failures, recording_task, summary_of
 from codexlab.data_pipeline.problems.tracing.recordings import SUMMARY
+from codexlab.data_pipeline.sources.projects import PROJECTS, Project, find_projects
 from codexlab.distributed.executors.running import Runner
 from codexlab.distributed.executors.task import Task, forget_tasks, task_folder
 from codexlab.io.files import StrPath, as_names, read_json, write_jsonl

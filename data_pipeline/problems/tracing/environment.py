@@ -15,15 +15,15 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from codexlab.data_pipeline.corpus.sources.archives import archive_members
-from codexlab.data_pipeline.corpus.sources.retries import is_transient, tells_of_transient_failure
 from codexlab.data_pipeline.problems.config import TraceConfig
-from codexlab.data_pipeline.problems.projects import Project, unpack
 from codexlab.data_pipeline.problems.steps import IN_SANDBOX, step_job
 from codexlab.data_pipeline.problems.tracing.declarations import Declarations, lines
 from codexlab.data_pipeline.problems.tracing.requirements import needed_by_tests, parsed
+from codexlab.data_pipeline.sources.archives import archive_members
+from codexlab.data_pipeline.sources.projects import Project, unpack
 from codexlab.io.errors import CodexlabError, SandboxError, first_line, is_disk_full, require
 from codexlab.io.jsonl import Row
+from codexlab.io.retries import is_transient, tells_of_transient_failure
 from codexlab.sandbox.jobs import Execution
 from codexlab.sandbox.pool import Sandbox
 

@@ -10,10 +10,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from codexlab.data_pipeline.corpus.sources.retries import is_transient
 from codexlab.data_pipeline.problems.codebases import file_rows, folder_licenses
 from codexlab.data_pipeline.problems.config import MineConfig, TraceConfig
-from codexlab.data_pipeline.problems.projects import STDLIB, Project, installed_path
 from codexlab.data_pipeline.problems.tracing.declarations import Declarations
 from codexlab.data_pipeline.problems.tracing.environment import Environment
 from codexlab.data_pipeline.problems.tracing.origins import PYTHON, library_origins, project_origin
@@ -21,11 +19,13 @@ from codexlab.data_pipeline.problems.tracing.privacy import RecordingScreen
 from codexlab.data_pipeline.problems.tracing.recordings import CALLS, SUMMARY, read_recordings
 from codexlab.data_pipeline.problems.tracing.suites import ONLY_DOCTESTS, UNITTEST, Command, doctest_command, find_suite
 from codexlab.data_pipeline.problems.tracing.suites import pytest_command as default_command
+from codexlab.data_pipeline.sources.projects import STDLIB, Project, installed_path
 from codexlab.distributed.executors.task import Task
 from codexlab.io.errors import SandboxError, first_line, is_disk_full, printable
 from codexlab.io.files import read_json, remove, write_json
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import warn
+from codexlab.io.retries import is_transient
 from codexlab.io.scratch import scratch_folder
 from codexlab.io.secrets import without_secrets
 from codexlab.outputs.fingerprints import digest

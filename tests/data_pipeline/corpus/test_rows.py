@@ -5,7 +5,7 @@ import pyarrow.parquet as parquet
 import pytest
 
 import codexlab
-from codexlab.data_pipeline.corpus.sources.rows import row_document
+from codexlab.data_pipeline.sources.rows import row_document
 
 
 @pytest.mark.parametrize(

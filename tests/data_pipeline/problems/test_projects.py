@@ -8,12 +8,12 @@ import zipfile
 import pytest
 
 import codexlab
-from codexlab.data_pipeline.corpus.sources.planning import listed_sources
-from codexlab.data_pipeline.corpus.sources.trees import Member
-from codexlab.data_pipeline.problems.projects import find_projects, unpack
 from codexlab.data_pipeline.problems.tracing.declarations import Declarations
 from codexlab.data_pipeline.problems.tracing.requirements import needed_by_tests
 from codexlab.data_pipeline.problems.tracing.suites import find_suite
+from codexlab.data_pipeline.sources.planning import listed_sources
+from codexlab.data_pipeline.sources.projects import find_projects, unpack
+from codexlab.data_pipeline.sources.trees import Member
 
 WORKFLOW = """
 jobs:
@@ -124,7 +124,7 @@ def test_the_shipped_projects_are_pinned():
 
 
 def test_everything_names_each_project_once(monkeypatch):
-    monkeypatch.setattr("codexlab.data_pipeline.problems.projects._stamp", str)
+    monkeypatch.setattr("codexlab.data_pipeline.sources.projects._stamp", str)
     projects = find_projects(["builtin:everything"])
     releases = [each for each in projects if each.is_fetched]
     assert len({each.name.partition("==")[0] for each in releases}) == len(releases) > 150

@@ -14,13 +14,13 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from codexlab.data_pipeline.corpus.sources import git
-from codexlab.data_pipeline.corpus.sources.archives import ARCHIVE_SUFFIX, archive_members, is_archive_url
-from codexlab.data_pipeline.corpus.sources.planning import RELEASES, listed_sources
-from codexlab.data_pipeline.corpus.sources.retries import TransientError, is_transient
-from codexlab.data_pipeline.corpus.sources.trees import Member, safe_path
+from codexlab.data_pipeline.sources import git
+from codexlab.data_pipeline.sources.archives import ARCHIVE_SUFFIX, archive_members, is_archive_url
+from codexlab.data_pipeline.sources.planning import RELEASES, listed_sources
+from codexlab.data_pipeline.sources.trees import Member, safe_path
 from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.jsonl import Row, read_jsonl, text_field
+from codexlab.io.retries import TransientError, is_transient
 from codexlab.io.secrets import without_login_or_query, without_secrets, without_url_secrets
 from codexlab.outputs.corpus_files import Corpus
 from codexlab.outputs.fingerprints import digest, files_digest
@@ -67,7 +67,7 @@ class Project:
             return Path(self.location)
         folder = scratch / "source"
         if self.location.startswith("pypi:") or is_archive_url(self.location):
-            from codexlab.data_pipeline.corpus.sources.downloads import downloaded
+            from codexlab.data_pipeline.sources.downloads import downloaded
 
             with downloaded(self.location) as archive:
                 unpack(archive_members(archive, with_links=True), folder)
@@ -172,7 +172,7 @@ def _find(name: str) -> Project:
 
 
 def _look_up(name: str) -> Project:
-    from codexlab.data_pipeline.corpus.sources import downloads
+    from codexlab.data_pipeline.sources import downloads
 
     wanted = downloads.requirement(name.removeprefix("pypi:")) if name.startswith("pypi:") else None
     location = without_login_or_query(name).partition("?")[0]

@@ -4,7 +4,7 @@ import contextlib
 import json
 import re
 
-from codexlab.data_pipeline.corpus.sources.documents import Document, decoded, storable
+from codexlab.data_pipeline.sources.documents import Document, decoded, storable
 from codexlab.io.jsonl import Row
 from codexlab.io.python_source import normalised
 

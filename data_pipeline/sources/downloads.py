@@ -20,11 +20,11 @@ from unearth.auth import MultiDomainBasicAuth
 from unearth.fetchers import PyPIClient
 from unearth.preparer import download_link
 
-from codexlab.data_pipeline.corpus.sources.archives import ARCHIVE_SUFFIX, archive_documents
-from codexlab.data_pipeline.corpus.sources.documents import Document, Part, Reading
-from codexlab.data_pipeline.corpus.sources.retries import TransientError, is_transient_status, with_retries
+from codexlab.data_pipeline.sources.archives import ARCHIVE_SUFFIX, archive_documents
+from codexlab.data_pipeline.sources.documents import Document, Part, Reading
 from codexlab.io.errors import CodexlabError, require
 from codexlab.io.files import remove
+from codexlab.io.retries import TransientError, is_transient_status, with_retries
 from codexlab.io.scratch import scratch_folder
 from codexlab.io.secrets import with_login_escaped, without_url_secrets
 

@@ -9,10 +9,10 @@ import shutil
 import subprocess
 from collections.abc import Callable, Iterator
 
-from codexlab.data_pipeline.corpus.sources.documents import Document, Part, Reading
-from codexlab.data_pipeline.corpus.sources.retries import TransientError, tells_of_transient_failure, with_retries
-from codexlab.data_pipeline.corpus.sources.trees import Member, tree_documents
+from codexlab.data_pipeline.sources.documents import Document, Part, Reading
+from codexlab.data_pipeline.sources.trees import Member, tree_documents
 from codexlab.io.errors import CodexlabError, require, tells_of_full_disk
+from codexlab.io.retries import TransientError, tells_of_transient_failure, with_retries
 from codexlab.io.scratch import scratch_folder
 from codexlab.io.secrets import with_login_escaped, without_login_or_query, without_url_secrets
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from codexlab.data_pipeline.corpus.sources.documents import Document, Part, Reading
-from codexlab.data_pipeline.corpus.sources.retries import with_retries
-from codexlab.data_pipeline.corpus.sources.rows import row_document
-from codexlab.data_pipeline.corpus.sources.stamps import Stamper
+from codexlab.data_pipeline.sources.documents import Document, Part, Reading
+from codexlab.data_pipeline.sources.rows import row_document
+from codexlab.data_pipeline.sources.stamps import Stamper
 from codexlab.io.errors import CodexlabError, first_line, require
+from codexlab.io.retries import with_retries
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.manifest import visible_files
 

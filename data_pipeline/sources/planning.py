@@ -9,16 +9,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from codexlab.data_pipeline.corpus.sources.archives import ARCHIVE_SUFFIX, archive_documents, is_archive_url
-from codexlab.data_pipeline.corpus.sources.documents import Document, Part, Reading, is_python, storable
-from codexlab.data_pipeline.corpus.sources.folders import python_parts
-from codexlab.data_pipeline.corpus.sources.git import git_part, is_git_url
-from codexlab.data_pipeline.corpus.sources.hub import hub_parts
-from codexlab.data_pipeline.corpus.sources.retries import is_transient
-from codexlab.data_pipeline.corpus.sources.stamps import Stamper
-from codexlab.data_pipeline.corpus.sources.tables import TABLE_SUFFIX, table_parts
+from codexlab.data_pipeline.sources.archives import ARCHIVE_SUFFIX, archive_documents, is_archive_url
+from codexlab.data_pipeline.sources.documents import Document, Part, Reading, is_python, storable
+from codexlab.data_pipeline.sources.folders import python_parts
+from codexlab.data_pipeline.sources.git import git_part, is_git_url
+from codexlab.data_pipeline.sources.hub import hub_parts
+from codexlab.data_pipeline.sources.stamps import Stamper
+from codexlab.data_pipeline.sources.tables import TABLE_SUFFIX, table_parts
 from codexlab.io.errors import first_line, is_disk_full, require, suggest
 from codexlab.io.progress import warn
+from codexlab.io.retries import is_transient
 from codexlab.io.secrets import without_secrets, without_url_secrets
 from codexlab.io.text import read_limited
 from codexlab.outputs.contents import require_intact
@@ -112,12 +112,12 @@ def _parts(name: str, reading: Reading, out: Path | None) -> list[Part]:
     if name.startswith("hf:"):
         return hub_parts(name.removeprefix("hf:"), reading)
     if name.startswith("pypi:"):
-        from codexlab.data_pipeline.corpus.sources import downloads
+        from codexlab.data_pipeline.sources import downloads
 
         wanted = downloads.requirement(name.removeprefix("pypi:"))
         return _fetched(name, lambda: [downloads.release_part(wanted, reading)])
     if is_archive_url(name):
-        from codexlab.data_pipeline.corpus.sources import downloads
+        from codexlab.data_pipeline.sources import downloads
 
         return _fetched(name, lambda: [downloads.url_part(name, reading)])
     if is_git_url(name):

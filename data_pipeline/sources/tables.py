@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from codexlab.data_pipeline.corpus.sources.documents import Document, Part, Reading, storable
-from codexlab.data_pipeline.corpus.sources.rows import COLUMNS, row_document
+from codexlab.data_pipeline.sources.documents import Document, Part, Reading, storable
+from codexlab.data_pipeline.sources.rows import COLUMNS, row_document
 from codexlab.io.compression import is_compressed, open_binary
 from codexlab.io.errors import first_line
 from codexlab.io.json_limits import LONGEST_ROW

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 
-from codexlab.data_pipeline.corpus.sources.documents import Document, Reading, decoded, is_python, storable
+from codexlab.data_pipeline.sources.documents import Document, Reading, decoded, is_python, storable
 from codexlab.io.errors import CodexlabError
 from codexlab.screening.licenses import LICENSE_BYTES, identify, is_license_file
 

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from codexlab.data_pipeline.corpus.sources.documents import Document, Reading
-from codexlab.data_pipeline.corpus.sources.trees import Member, tree_documents
+from codexlab.data_pipeline.sources.documents import Document, Reading
+from codexlab.data_pipeline.sources.trees import Member, tree_documents
 from codexlab.io.compression import open_binary
 from codexlab.io.errors import CodexlabError, first_line, require
 
