@@ -6,10 +6,10 @@ The names in `__all__` are the public interface, and keep working in every later
 from codexlab.data_pipeline.corpus.build import build_corpus
 from codexlab.data_pipeline.corpus.config import CorpusConfig
 from codexlab.data_pipeline.corpus.pack import PackConfig, pack_corpus
-from codexlab.data_pipeline.problems.config import MineConfig, TraceConfig
-from codexlab.data_pipeline.problems.exporting import ExportConfig, export_problems
-from codexlab.data_pipeline.problems.factory import mine_problems, trace_problems
-from codexlab.data_pipeline.problems.importing import ImportConfig, import_problems
+from codexlab.data_pipeline.datasets.exporting import ExportConfig, export_problems
+from codexlab.data_pipeline.datasets.importing import ImportConfig, import_problems
+from codexlab.data_pipeline.factory.config import MineConfig, TraceConfig
+from codexlab.data_pipeline.factory.pipeline import mine_problems, trace_problems
 from codexlab.distributed.executors.config import SlurmConfig
 from codexlab.eval.comparison import compare
 from codexlab.eval.docstrings.describing import DescribeConfig, describe

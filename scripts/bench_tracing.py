@@ -10,10 +10,10 @@ import time
 from pathlib import Path
 
 import codexlab
-from codexlab.data_pipeline.problems.tracing.declarations import Declarations
-from codexlab.data_pipeline.problems.tracing.environment import Environment
-from codexlab.data_pipeline.problems.tracing.suites import find_suite
+from codexlab.data_pipeline.factory.record.suites import find_suite
 from codexlab.data_pipeline.sources.projects import find_projects
+from codexlab.environments.declarations import Declarations
+from codexlab.environments.environment import Environment
 
 
 def main(names: list[str]) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from codexlab.data_pipeline.problems.duplicates import body_shape
+from codexlab.data_pipeline.datasets.duplicates import body_shape
 from codexlab.eval.pass_at_k import paired_difference
 from codexlab.eval.scores import read_scores
 from codexlab.io.jsonl import read_jsonl

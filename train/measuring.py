@@ -14,13 +14,13 @@ from codexlab.io.errors import require
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import Progress, warn
-from codexlab.io.python_source import decode_source
 from codexlab.models.settings import Precision
 from codexlab.outputs.corpus_files import Corpus
 from codexlab.outputs.manifest import read_manifest, visible_files
 from codexlab.outputs.token_shards import PackedTokens
 from codexlab.problems.prompts import Example
 from codexlab.problems.sets import ProblemSet, load_problem_set
+from codexlab.pysource.decoding import decode_source
 from codexlab.tokenizer.chat import ensure_chat_template
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer

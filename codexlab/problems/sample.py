@@ -5,8 +5,8 @@ import dataclasses
 from typing import Literal
 
 from codexlab.io.jsonl import Row
-from codexlab.problems.functions import functions_in
 from codexlab.problems.problem import Problem, parse_quietly
+from codexlab.pysource.functions import functions_in
 
 SAMPLES = "samples.jsonl"
 VERDICTS = "verdicts.jsonl"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from codexlab.data_pipeline.problems.importing import check_files
+from codexlab.data_pipeline.datasets.importing import check_files
 from codexlab.data_pipeline.sources.planning import local_sources
 from codexlab.data_pipeline.sources.projects import find_projects
 from codexlab.distributed.devices import usable_gpus

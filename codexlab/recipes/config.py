@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from codexlab.data_pipeline.corpus.config import CorpusConfig
-from codexlab.data_pipeline.problems.config import TraceConfig
+from codexlab.data_pipeline.factory.config import TraceConfig
 from codexlab.eval.grading import EvaluateConfig
 from codexlab.eval.pass_rate_filter import FilterConfig
 from codexlab.io.errors import require

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from codexlab.data_pipeline.problems.duplicates import body_shape
+from codexlab.data_pipeline.datasets.duplicates import body_shape
 from codexlab.eval.pass_rate_filter import PASS_RATES, FilterConfig, with_solutions
 from codexlab.eval.repeatability import Reruns
 from codexlab.eval.samples import read_samples

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import TypeVar
 
-from codexlab.data_pipeline.problems.importing import ImportConfig
+from codexlab.data_pipeline.datasets.importing import ImportConfig
 from codexlab.eval.pass_rate_filter import FilterConfig
 from codexlab.problems.chains import ChainsConfig
 from codexlab.problems.problem import HELDOUT

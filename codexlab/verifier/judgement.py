@@ -4,8 +4,8 @@ import dataclasses
 from typing import Literal, Self
 
 from codexlab.io.jsonl import Row
-from codexlab.problems.functions import source_lines
 from codexlab.problems.problem import Problem
+from codexlab.pysource.functions import source_lines
 from codexlab.sandbox.connection import early_exit_message
 from codexlab.sandbox.jobs import Execution
 from codexlab.verifier.harness import BEGUN, CREDIT, LINE, PASSED_IN_A_ROW, USED_THE_ORIGINAL

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterator
 
-from codexlab.io.python_source import decode_source
+from codexlab.pysource.decoding import decode_source
 
 
 @dataclasses.dataclass(frozen=True)

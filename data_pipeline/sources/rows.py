@@ -6,7 +6,7 @@ import re
 
 from codexlab.data_pipeline.sources.documents import Document, decoded, storable
 from codexlab.io.jsonl import Row
-from codexlab.io.python_source import normalised
+from codexlab.pysource.decoding import normalised
 
 _TEXT = ("content", "code", "text")
 _REPO = ("repo", "repo_name", "max_stars_repo_name", "repository_name")

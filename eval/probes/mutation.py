@@ -5,8 +5,8 @@ import random
 import tokenize
 from collections.abc import Iterator
 
-from codexlab.problems.functions import source_lines
 from codexlab.problems.problem import Problem
+from codexlab.pysource.functions import source_lines
 from codexlab.verifier.judging import Judge
 
 _PAIRS = [("<", "<="), (">", ">="), ("==", "!="), ("+", "-"), ("+=", "-=")]

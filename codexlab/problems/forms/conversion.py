@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from codexlab.problems.candidate import Candidate, Dropped, bodies_that_do_nothing
 from codexlab.problems.forms.as_function import as_function
-from codexlab.problems.functions import source_lines
 from codexlab.problems.problem import Problem, parse_quietly, split_prompt
+from codexlab.pysource.functions import source_lines
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Collection, Iterable
 
-from codexlab.problems.functions import opening_line, source_lines
+from codexlab.pysource.functions import opening_line, source_lines
 from codexlab.verifier.replies.code_blocks import parsed
 
 _SHOWS_OFF = frozenset({"input", "print", "exit", "quit", "__name__", "stdin", "argv", "doctest", "unittest", "pytest"})

@@ -57,7 +57,7 @@ def test_they_are_left_out_of_an_export_for_rl(write_rows, tmp_path, monkeypatch
     assert exported("all", to="rl", allow_one_process=True)["rows"] == exported("sft")["rows"] == 2
     with monkeypatch.context() as earlier:
         earlier.setattr("codexlab.outputs.folder.REVISION", 7)
-        earlier.setattr("codexlab.data_pipeline.problems.exporting._drop_unguarded", lambda screened: None)
+        earlier.setattr("codexlab.data_pipeline.datasets.exporting._drop_unguarded", lambda screened: None)
         assert exported("old", to="rl")["rows"] == 2
     with pytest.raises(CodexlabError, match="one_process"):
         exported("old", to="rl")

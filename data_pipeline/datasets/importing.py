@@ -1,0 +1,156 @@
+"""`problems import`."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from codexlab.data_pipeline.datasets.assembly import WORK, DatasetConfig, assemble
+from codexlab.distributed.executors.running import Runner
+from codexlab.distributed.executors.task import forget_tasks
+from codexlab.io.errors import require
+from codexlab.io.files import StrPath, as_names
+from codexlab.io.json_limits import long_integers
+from codexlab.io.progress import warn
+from codexlab.outputs.fingerprints import digest
+from codexlab.outputs.folder import Output, Result
+from codexlab.problems.candidate import Candidate, Dropped
+from codexlab.problems.dataset import DATASET_FILES, made_with
+from codexlab.problems.forms.conversion import ImportOptions
+from codexlab.problems.forms.humaneval import humaneval_problem
+from codexlab.problems.problem import HELDOUT, TRAIN, TaskIds
+from codexlab.problems.registry import candidate_from, is_published_problem, is_test_row
+from codexlab.problems.sets import is_test_split, locate_problems
+from codexlab.sandbox.config import Limits
+from codexlab.sandbox.selftest import choose_isolation
+from codexlab.screening.benchmarks import Benchmarks
+from codexlab.screening.screen import redacted_problem, redacted_text
+from codexlab.settings.checks import require_at_least
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ImportConfig(DatasetConfig):
+    """How imported problems are screened and verified.
+
+    Attributes:
+        test_splits: Also import the rows of benchmarks' test splits. Never score a model on what it was trained on.
+        max_solutions: The most solutions of one problem to try. The first that passes is its reference.
+        max_cases: The most of a contest problem's cases to keep, from the start.
+        limits: What one reference solution may use.
+    """
+
+    test_splits: bool = False
+    max_solutions: int = 10
+    max_cases: int = 50
+    limits: Limits = Limits()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(self, 1, "max_solutions", "max_cases")
+
+
+def import_problems(
+    files: Sequence[StrPath] | StrPath, out: StrPath, config: ImportConfig | None = None, *, overwrite: bool = False
+) -> Result:
+    """Read contest problems or problems in HumanEval's form, and keep those with a solution that passes in the sandbox.
+
+    Args:
+        files: APPS, CodeContests, TACO, LeetCodeDataset, MBPP, KodCode or HumanEval-form rows as JSON Lines, JSON or
+            Parquet; APPS's folders; or stages' folders.
+        out: The folder for problems.jsonl, dropped.jsonl and the dataset.
+        config: How the references are run.
+        overwrite: Replace output that was made from other settings or inputs.
+    """
+    config = config or ImportConfig()
+    names = as_names(files)
+    benchmarks = Benchmarks.of(config, config.test_splits)
+    fingerprint, with_unset_columns = check_files(names)
+    inputs = {"files": fingerprint, "benchmarks": benchmarks.fingerprint}
+    older = {"files": lambda stored: stored == with_unset_columns}
+    reads = [*(locate_problems(name)[1] for name in names), *benchmarks.paths]
+    stage = "problems import"
+    with Output(out, stage, DATASET_FILES, config, inputs, overwrite, reads, also_valid=older) as output:
+        if output.reused:
+            return output.reused
+        choose_isolation(config.isolation)
+        folder = output.path.resolve()
+        test_sets: list[str] = []  # filled as the candidates are read
+        candidates = _candidates(names, config, test_sets)
+        earlier = [counts for name in names if (counts := made_with(locate_problems(name)[1]))]
+        with Runner(config, folder / WORK) as runner:
+            counts = assemble(
+                candidates, benchmarks, config, config.limits, 0, runner, folder, stage, (), earlier, test_sets
+            )
+        forget_tasks(folder / WORK)
+        if left_out := counts["dropped"].get("test_split"):
+            warn(f"{left_out:,} rows are from a benchmark's test split, and are left out. --test_splits imports them.")
+        return output.finish(counts)
+
+
+def check_files(names: Sequence[str]) -> tuple[str, str]:
+    """Read every row, so that a bad line is named before any work starts.
+
+    Return a fingerprint, and the first release's, in which columns that hold null count too.
+    """
+    fingerprint = older = ""
+    for source in names:
+        name, path, rows, subset = locate_problems(source)
+        fingerprint, older = (digest([each, subset, is_test_split(name, path)]) for each in (fingerprint, older))
+        before = fingerprint
+        options = ImportOptions(name, False, True, max_solutions=0, max_cases=1)  # converting solutions takes time
+        for place, row in rows:
+            candidate_from(row, place, options)
+            set_columns = {key: value for key, value in row.items() if value is not None}
+            with long_integers():
+                fingerprint = digest([fingerprint, repr(set_columns)])
+                older = digest([older, repr(row)])
+        # A stage may have kept nothing. Its funnel still counts where folders are merged.
+        require(fingerprint != before or made_with(path), f"{path} holds no problems.")
+    return fingerprint, older
+
+
+def _splits_by_project(names: Sequence[str]) -> dict[str, str]:
+    """A project that one file holds out is held out of all. Not so one that a stage has itself split by file."""
+    splits: dict[str, str] = {}
+    for source in names:
+        _, path, rows, _ = locate_problems(source)
+        marked: dict[str, set[str]] = {TRAIN: set(), HELDOUT: set()}
+        for place, row in rows:
+            if row.get("split") in (TRAIN, HELDOUT) and row.get("source") and not is_published_problem(row):
+                marked[row["split"]].add(humaneval_problem(row, place).project)
+        counts = made_with(path) or {}
+        stages = {step["stage"] for step in counts.get("funnel", ())}
+        is_split_by_file = "projects_in_both_splits" in counts or (stages and "problems import" not in stages)
+        held = marked[HELDOUT] - marked[TRAIN] if is_split_by_file else marked[HELDOUT]
+        splits = dict.fromkeys(marked[TRAIN], TRAIN) | splits | dict.fromkeys(held, HELDOUT)
+    return splits
+
+
+def _candidates(names: Sequence[str], config: ImportConfig, test_sets: list[str]) -> Iterator[Candidate | Dropped]:
+    task_ids = TaskIds()
+    splits = _splits_by_project(names)
+    for source in names:
+        name, path, rows, subset = locate_problems(source)
+        options = ImportOptions(
+            name, is_test_split(name, path), config.test_splits, config.max_solutions, config.max_cases
+        )
+        has_subset = not subset
+        for place, row in rows:
+            made = candidate_from(row, place, options)
+            if isinstance(made, Dropped):
+                yield made
+            elif not subset or subset in (made.problem.subset, made.problem.split):
+                has_subset = True
+                if is_test_row(row, place, options) and name not in test_sets:
+                    test_sets.append(name)
+                yield _prepared(made, task_ids, splits)
+        require(has_subset, f"{name} has no problem to import in a subset '{subset}'.")
+
+
+def _prepared(candidate: Candidate, task_ids: TaskIds, splits: dict[str, str]) -> Candidate:
+    """With an id of its own, in its project's split, and redacted."""
+    first = candidate.problem
+    split = HELDOUT if first.split == HELDOUT else splits.get(first.project, first.split)
+    task_id = task_ids.claim(first.task_id)
+    given = [dataclasses.replace(problem, task_id=task_id, split=split) for problem in [first, *candidate.alternatives]]
+    problem, *others = map(redacted_problem, given)
+    decoys = tuple((reason, redacted_text(program)) for reason, program in candidate.decoys)
+    return Candidate(problem, tuple(others), decoys, is_redacted=problem != given[0])

@@ -1,0 +1,69 @@
+"""The settings of `problems mine` and `problems trace`."""
+
+import dataclasses
+
+from codexlab.data_pipeline.datasets.assembly import DatasetConfig
+from codexlab.io.errors import require
+from codexlab.sandbox.config import Limits
+from codexlab.settings.checks import require_at_least, require_fraction
+from codexlab.settings.identity import ignored_on_reuse
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MineConfig(DatasetConfig):
+    """Which functions become problems.
+
+    Attributes:
+        min_tests: A function with fewer tests is dropped.
+        max_tests: The most tests to keep.
+        min_coverage: The least share of a solution's statements that its tests must run.
+        min_mutation_score: The least share of held-out faults that they must catch.
+        max_added_examples: The most examples to add to a docstring that leaves a format or an edge case open.
+        max_prompt_characters: The longest header, signature and docstring.
+        max_solution_characters: The longest body.
+        numpy: Keep problems that need NumPy.
+        describe_by_examples: Give a function with no docstring one of three calls, which are then not its tests.
+        describe_with: A Codex-D, to write the docstring of a function that has none: as `describe` takes its model.
+        server: The URL of an OpenAI-compatible completions server that serves that model.
+        tokenizer: The served model's tokenizer, if the model's name finds none.
+    """
+
+    min_tests: int = 3
+    max_tests: int = 10
+    min_coverage: float = 0.0
+    min_mutation_score: float = 0.0
+    max_added_examples: int = 3
+    max_prompt_characters: int = 4000
+    max_solution_characters: int = 2000
+    numpy: bool = True
+    describe_by_examples: bool = False
+    describe_with: str | None = None
+    # What these two turn out to name is part of the model's fingerprint.
+    server: str | None = ignored_on_reuse(None)
+    tokenizer: str | None = ignored_on_reuse(None)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(self, 2, "min_tests")
+        require_at_least(self, self.min_tests, "max_tests")
+        require_at_least(self, 1, "max_prompt_characters", "max_solution_characters")
+        require_at_least(self, 0, "max_added_examples")
+        require_fraction(self, "min_coverage", "min_mutation_score")
+        require(self.describe_with or not self.server, "server is for describe_with. Name the model there.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TraceConfig(MineConfig):
+    """How projects' tests are run, and which functions become problems.
+
+    Attributes:
+        mine: Also make problems from the project's functions that its tests never call.
+        versions_from: An earlier output folder, or its projects.jsonl. Each project gets the dependencies listed there.
+        limits: What a project's build, and each of its test commands, may use. What was recorded until then is kept.
+    """
+
+    mine: bool = True
+    versions_from: str | None = ignored_on_reuse(None)  # what it lists is an input
+    limits: Limits = Limits(
+        cpu_seconds=120, wall_seconds=300, memory_mb=4096, processes=256, disk_mb=1024, output_mb=256
+    )

@@ -1,0 +1,1 @@
+"""Step 3: find inputs for a draft, with the reference's answer to each."""

@@ -1,0 +1,98 @@
+"""What of a project's files and of its recorded calls may be stored."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from codexlab.io.batching import batches_by_size
+from codexlab.io.jsonl import Row
+from codexlab.outputs.manifest import visible_files
+from codexlab.pysource.decoding import decode_source
+from codexlab.screening.heldout import source_digest
+from codexlab.screening.personal import without_personal_values
+from codexlab.screening.screen import redacted_text
+from codexlab.screening.secrets import find_secrets, random_words, secrets_in, without
+
+_LARGEST_FILE = 2**22
+_CHARACTERS_AT_ONCE = 2**22
+_QUOTED = re.compile(r"""["']([^\s"']{4,200})(?=["'])""")
+_UNDER_A_SECRETS_NAME = re.compile(
+    r"""(?:passw(?:or)?d|pwd|secret|api_?key|credential|(?:api|auth|access)_token)\w*['"]?[=:] ?b?['"]([^\s'"]{4,})""",
+    re.IGNORECASE,
+)
+_NAMES_A_CARD = re.compile(r"card|^pan$|^cc", re.IGNORECASE)
+
+
+class RecordingScreen:
+    """Source files are redacted. A call that holds a secret or a personal value is left out whole.
+
+    A key need have no known form, and may come from any file or be worked out. So a recorded text that could be one is
+    kept only if the project's Python spells it out, and not as a secret.
+    """
+
+    def __init__(self, source: Path, runs_tests: bool) -> None:
+        self.file_digests: list[str] = []  # of all its Python, tests too
+        self.calls_left_out = 0
+        self._secrets: set[str] = set()
+        self._spelt_out: set[str] = set()
+        for texts in batches_by_size(_python_texts(source), len, _CHARACTERS_AT_ONCE):
+            self.file_digests += map(source_digest, texts)
+            self._secrets.update(*find_secrets(texts))
+            for text in texts if runs_tests else ():
+                self._spelt_out.update(random_words(text), _QUOTED.findall(text))
+
+    def rows(self, lines: Iterable[str]) -> Iterator[str]:
+        """The recorder ran beside the project's code, so a line may be anything."""
+        for batch in batches_by_size(lines, len, _CHARACTERS_AT_ONCE):
+            rows = list(_objects(batch))
+            texts = [str(row.get("text", "")) for row in rows]
+            for row, text, secrets in zip(rows, texts, find_secrets(texts), strict=True):
+                with contextlib.suppress(LookupError, TypeError, AttributeError):
+                    if screened := self._screened(row, text, secrets):
+                        yield json.dumps(screened)
+
+    def redacted(self, message: str) -> str:
+        return without(self._secrets | random_words(message), redacted_text(message))
+
+    def _screened(self, row: Row, text: str, secrets: set[str]) -> Row | None:
+        if "error" in row:
+            return {"error": self.redacted(str(row["error"]))}
+        if "text" in row:
+            facts = {
+                name: fact if self._allows(name, fact.get("value", "")) else fact | {"value": ""}
+                for name, fact in row["facts"].items()
+            }
+            return row | {"text": without_personal_values(without(self._secrets | secrets, text)), "facts": facts}
+        is_allowed = all(self._allows(name, value) for name, value in row["arguments"].items())
+        self.calls_left_out += not is_allowed
+        return {"function": row["function"], "arguments": row["arguments"]} if is_allowed else None
+
+    def _allows(self, name: str, value: str) -> bool:
+        """`value` is source text."""
+        if "'" not in value and '"' not in value and not _NAMES_A_CARD.search(name):
+            return True
+        assignment = f"{name}={value}"
+        could_be_keys = random_words(value) | set(_UNDER_A_SECRETS_NAME.findall(assignment))
+        return (
+            could_be_keys <= self._spelt_out
+            and not any(secret in value for secret in self._secrets)
+            and not secrets_in(assignment)
+            and without_personal_values(assignment) == assignment
+        )
+
+
+def _python_texts(source: Path) -> Iterator[str]:
+    paths = [source] if source.is_file() else visible_files(source, {"__pycache__", "site-packages", "node_modules"})
+    for path in paths:
+        with contextlib.suppress(OSError):
+            if path.suffix == ".py" and path.is_file() and path.stat().st_size < _LARGEST_FILE:
+                yield decode_source(path.read_bytes()) or ""
+
+
+def _objects(lines: Iterable[str]) -> Iterator[Row]:
+    for line in lines:
+        with contextlib.suppress(ValueError, RecursionError):
+            if isinstance(row := json.loads(line), dict):
+                yield row
