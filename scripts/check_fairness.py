@@ -19,8 +19,8 @@ from pathlib import Path
 
 import codexlab
 from codexlab.io.files import write_jsonl
-from codexlab.problems.problem import parse_quietly
 from codexlab.problems.sets import load_problem_set
+from codexlab.pysource.syntax import parse_quietly
 
 
 def _tree(program: str) -> str:

@@ -14,8 +14,9 @@ from codexlab.data_pipeline.datasets.duplicates import body_shape
 from codexlab.eval.pass_at_k import paired_difference
 from codexlab.eval.scores import read_scores
 from codexlab.io.jsonl import read_jsonl
-from codexlab.problems.problem import Problem, last_function, parse_quietly
+from codexlab.problems.problem import Problem
 from codexlab.problems.sets import folder_names, load_problem_set
+from codexlab.pysource.syntax import last_function, parse_quietly
 
 SHARED_WORDS = 13
 RESAMPLES = 10_000

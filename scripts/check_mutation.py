@@ -7,9 +7,9 @@ import argparse
 import json
 import random
 
-from codexlab.eval.probes.mutation import mutants
 from codexlab.problems.problem import Problem
 from codexlab.problems.sets import load_problem_set
+from codexlab.pysource.mutants import one_token_mutants
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.verifier.judging import Judge
 
@@ -26,7 +26,7 @@ def main() -> None:
     problems = load_problem_set(given.problems).problems
     faults: list[tuple[Problem, str]] = []
     for problem in draws.sample(problems, min(given.count, len(problems))):
-        bodies = list(mutants(problem.canonical_solution))
+        bodies = list(one_token_mutants(problem.canonical_solution))
         faults += [(problem, body) for body in draws.sample(bodies, min(_MOST_A_PROBLEM, len(bodies)))]
     with Judge(SandboxConfig(), Limits(cpu_seconds=0.5)) as judge:
         verdicts = list(judge.sandbox.map(lambda each: judge.judge(each[0], each[0].program(each[1])), faults))

@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from codexlab.environments.declarations import Declarations, dig, items, lines, shell_commands
-from codexlab.problems.problem import parse_quietly
+from codexlab.pysource.syntax import parse_quietly
 
 _FOR_TESTS = ("test", "tests", "testing")
 _USUAL = ("hypothesis", "mock", "freezegun", "parameterized", "pytz", "six", "numpy")

@@ -4,13 +4,13 @@ import ast
 import dataclasses
 import inspect
 import re
-import warnings
 from collections.abc import Sequence
 from typing import Self
 
 from codexlab.io.errors import require
 from codexlab.io.jsonl import Row, as_object, list_field, task_id_field, text_field
 from codexlab.outputs.fingerprints import digest
+from codexlab.pysource.syntax import last_function, parse_quietly
 
 PAPER_STOPS = ("\nclass", "\ndef", "\n#", "\nif", "\nprint")
 _ALWAYS_WRITTEN = ("source", "license", "signature", "docstring")  # as stored fingerprints have them
@@ -142,13 +142,6 @@ def method_stops(margin: str) -> tuple[str, ...]:
     return (*PAPER_STOPS, "\n@", *(f"\n{margin}{start}" for start in ("def", "async", "class", "@", "#")))
 
 
-def last_function(tree: ast.Module) -> ast.FunctionDef | None:
-    """The function or the method that a program ends with."""
-    last = tree.body[-1] if tree.body else None
-    last = last.body[-1] if isinstance(last, ast.ClassDef) else last
-    return last if isinstance(last, ast.FunctionDef) else None
-
-
 def escape_docstring(text: str) -> str:
     """Text that can stand on its own lines between triple quotes, whatever quotes and backslashes it holds."""
     return text.replace("\\", "\\\\").replace('"""', r"\"\"\"").replace("\0", r"\x00")
@@ -156,15 +149,6 @@ def escape_docstring(text: str) -> str:
 
 def as_docstring(text: str) -> str:
     return f'"""\n{escape_docstring(text)}\n"""\n'
-
-
-def parse_quietly(source: str) -> ast.Module:
-    """Parse other people's code without printing its warnings as ours. Too deep a nesting is a SyntaxError too."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
-    except (RecursionError, MemoryError):  # the second is the parser's own stack
-        raise SyntaxError("it is nested too deeply") from None
 
 
 def split_prompt(prompt: str, entry_point: str, is_method: bool = False) -> tuple[str, str]:

@@ -8,7 +8,8 @@ import re
 import textwrap
 from collections.abc import Sequence
 
-from codexlab.problems.problem import Problem, as_docstring, escape_docstring, parse_quietly
+from codexlab.problems.problem import Problem, as_docstring, escape_docstring
+from codexlab.pysource.syntax import parse_quietly
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.infilling import require_sentinels
 

@@ -5,8 +5,9 @@ import dataclasses
 from typing import Literal
 
 from codexlab.io.jsonl import Row
-from codexlab.problems.problem import Problem, parse_quietly
+from codexlab.problems.problem import Problem
 from codexlab.pysource.functions import functions_in
+from codexlab.pysource.syntax import parse_quietly
 
 SAMPLES = "samples.jsonl"
 VERDICTS = "verdicts.jsonl"

@@ -15,9 +15,10 @@ from codexlab.outputs.fingerprints import digest, file_digest, unit_hash
 from codexlab.outputs.folder import Output, Result
 from codexlab.problems.candidate import Dropped
 from codexlab.problems.dataset import write_problems
-from codexlab.problems.problem import HELDOUT, Problem, last_function, parse_quietly
+from codexlab.problems.problem import HELDOUT, Problem
 from codexlab.problems.sample import VERDICTS
 from codexlab.problems.sets import DROPPED, PROBLEMS, ProblemSet
+from codexlab.pysource.syntax import last_function, parse_quietly
 from codexlab.settings.checks import require_at_least, require_fraction, require_positive
 from codexlab.settings.identity import ignored_on_reuse
 

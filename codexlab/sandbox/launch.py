@@ -14,6 +14,7 @@ from codexlab.io.errors import SandboxError
 from codexlab.sandbox.inside import ROOT, SPARE_TMP
 
 _INSIDE = Path(__file__).resolve().parent / "inside"
+_PYSOURCE = _INSIDE.parents[1] / "pysource"
 # The package's own __init__.py would import all of it, so an empty module stands in for that.
 _BOOTSTRAP = f"""
 import sys
@@ -50,7 +51,8 @@ def readable_paths(extra: Sequence[Path]) -> list[str]:
     prefixes = dict.fromkeys([sys.base_prefix, sys.prefix])
     python = [os.path.join(prefix, part) for prefix in prefixes for part in ("bin", "lib", "lib64", "pyvenv.cfg")]
     system = [path for pattern in _SYSTEM for path in glob.glob(pattern)]
-    paths = [*system, *python, *_links_to(sys.executable), *module_path(), str(_INSIDE), *map(os.path.abspath, extra)]
+    ours = [str(_INSIDE), str(_PYSOURCE)]
+    paths = [*system, *python, *_links_to(sys.executable), *module_path(), *ours, *map(os.path.abspath, extra)]
     return _outermost(filter(os.path.exists, paths))
 
 

@@ -61,9 +61,11 @@ class Baseline:
         has_failed_early = judgement.passed_in_a_row < self.total - self.assumed
         return not self.assumed or judgement.outcome == "passed" or has_failed_early
 
-    def job(self, problem: Problem, code: str, seed: int, goes_on: bool, copies_arguments: bool = False) -> Job:
+    def job(self, problem: Problem, code: str, seed: int, run_all_tests: bool, copies_arguments: bool = False) -> Job:
         options = {"one_process": self.one_process, "needs_original": self.needs_original}
-        job = function_job(problem, code, seed, goes_on=goes_on, copies_arguments=copies_arguments, **options)
+        job = function_job(
+            problem, code, seed, run_all_tests=run_all_tests, copies_arguments=copies_arguments, **options
+        )
         time_factor = max(problem.time_factor, self.reference_factor)
         # A problem of a thousand tests has more time in all, but an endless loop in one of them does not get it.
         one_tests_share = problem.time_factor * _SHARES_FOR_ONE_TEST / max(self.total, 1)
@@ -97,7 +99,7 @@ class ReferenceRunner:
     def in_full(self, problem: Problem) -> Baseline:
         if not has_reference(problem):
             stub = f"{problem.entry_point} = lambda *arguments, **keywords: None"
-            job = function_job(problem, stub, self.seed, goes_on=True)
+            job = function_job(problem, stub, self.seed, run_all_tests=True)
             return Baseline(Judgement.of_tests(problem, self.sandbox.run(job)))
         split = self._attempt(problem)
         if split.judgement.outcome == "passed" or split.judgement.kind == "NeverCalled":
@@ -120,7 +122,7 @@ class ReferenceRunner:
             needs_original=needs_original,
             is_reference=True,
             reference_seconds=reference_seconds,
-            goes_on=True,
+            run_all_tests=True,
         )
         job = dataclasses.replace(job, time_factor=problem.time_factor, factor_after_ending=_MOST_AFTER_A_FAILURE)
         execution = self.sandbox.run(job)

@@ -14,7 +14,7 @@ from codexlab.verifier.judgement import NOT_KNOWN, Judgement, shortened
 _FAILS_EVERY_CASE = ("SyntaxError", "IndentationError", "TabError")
 
 
-def judge_cases(sandbox: Sandbox, problem: Problem, code: str, seed: int, rule: Rule, goes_on: bool) -> Judgement:
+def judge_cases(sandbox: Sandbox, problem: Problem, code: str, seed: int, rule: Rule, run_all_tests: bool) -> Judgement:
     if not problem.cases:
         return Judgement("failed", "no_tests", "the problem has no tests", passed_examples=False)
     matches = returned_matches if problem.entry_point else printed_matches
@@ -27,10 +27,10 @@ def judge_cases(sandbox: Sandbox, problem: Problem, code: str, seed: int, rule: 
         return Execution(execution.outcome, execution.kind, execution.message)
 
     passed_examples = all(run_case(example).outcome == "passed" for example in problem.examples)
-    return dataclasses.replace(_worst(run_case, problem, goes_on), passed_examples=passed_examples)
+    return dataclasses.replace(_worst(run_case, problem, run_all_tests), passed_examples=passed_examples)
 
 
-def _worst(run_case: Callable[[Case], Execution], problem: Problem, goes_on: bool) -> Judgement:
+def _worst(run_case: Callable[[Case], Execution], problem: Problem, run_all_tests: bool) -> Judgement:
     """A time-out does not end the run, so that "timeout" means that no case failed."""
     worst = Judgement("passed")
     passed = 0
@@ -40,7 +40,7 @@ def _worst(run_case: Callable[[Case], Execution], problem: Problem, goes_on: boo
         if worst.outcome != "failed" and execution.outcome not in ("passed", worst.outcome):
             worst = _failed_case(problem, number, case, execution)
         is_hopeless = execution.outcome == "timeout" or execution.kind in _FAILS_EVERY_CASE
-        if worst.outcome == "failed" and (is_hopeless or not goes_on):
+        if worst.outcome == "failed" and (is_hopeless or not run_all_tests):
             break
     return dataclasses.replace(worst, tests_passed=passed)
 

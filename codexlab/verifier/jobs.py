@@ -38,7 +38,7 @@ def function_job(
     needs_original: bool = False,
     is_reference: bool = False,
     reference_seconds: float | None = None,
-    goes_on: bool = False,
+    run_all_tests: bool = False,
     copies_arguments: bool = False,
 ) -> Job:
     """Run the problem's tests on `code`, a whole module that defines its entry point.
@@ -51,13 +51,13 @@ def function_job(
         needs_original: Leave the function that the problem was made from to libraries.
         is_reference: Leave in the attachment what the samples' runs are then compared with.
         reference_seconds: After this long, only count the rest of the loop that the tests end with.
-        goes_on: Run the tests after the first failure too, so that they are counted.
+        run_all_tests: Run the tests after the first failure too, so that they are counted.
         copies_arguments: Give the sample copies of the tests' lists, so that they never see its changes.
     """
     request: Row = {key: getattr(problem, key) for key in ("prompt", "entry_point", "method")}
     request["test"] = with_shapes_compared(problem.test)
     request |= {"code": code, "seed": seed, "reference": problem.reference if has_reference(problem) else ""}
-    request |= {"is_reference": is_reference, "goes_on": goes_on, "copies_arguments": copies_arguments}
+    request |= {"is_reference": is_reference, "run_all_tests": run_all_tests, "copies_arguments": copies_arguments}
     request |= {"reference_seconds": reference_seconds, "original": None}
     if original := installed_original(problem):
         sources = original.sources if needs_original else original.without_it

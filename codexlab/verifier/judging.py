@@ -57,28 +57,28 @@ class Judge:
     def needs_one_process(self, problem: Problem) -> bool:
         return self.baseline(problem).one_process
 
-    def judge(self, problem: Problem, code: str, rule: Rule = "strict", goes_on: bool = False) -> Judgement:
-        """With `goes_on`, the tests after the first failure run too. That changes only how many pass."""
+    def judge(self, problem: Problem, code: str, rule: Rule = "strict", run_all_tests: bool = False) -> Judgement:
+        """With `run_all_tests`, the tests after the first failure run too. That changes only how many pass."""
         if problem.cases is not None:
-            return judge_cases(self.sandbox, problem, code, self._seed, rule, goes_on)
+            return judge_cases(self.sandbox, problem, code, self._seed, rule, run_all_tests)
         baseline = self.baseline(problem)
-        judgement = self._judge_against(baseline, problem, code, goes_on)
+        judgement = self._judge_against(baseline, problem, code, run_all_tests)
         if not baseline.settles(judgement):
             baseline = self._full_baselines.of(problem)
-            judgement = self._judge_against(baseline, problem, code, goes_on)
+            judgement = self._judge_against(baseline, problem, code, run_all_tests)
         return dataclasses.replace(judgement, one_process=baseline.one_process)
 
-    def _judge_against(self, baseline: Baseline, problem: Problem, code: str, goes_on: bool) -> Judgement:
+    def _judge_against(self, baseline: Baseline, problem: Problem, code: str, run_all_tests: bool) -> Judgement:
         if has_reference(problem) and code == problem.reference and not baseline.assumed:
             return baseline.judgement
-        execution = self.sandbox.run(baseline.job(problem, code, self._seed, goes_on))
+        execution = self.sandbox.run(baseline.job(problem, code, self._seed, run_all_tests))
         judgement = Judgement.of_tests(problem, execution)
 
         # A test such as `f(x) == sorted(x)` would be passed by emptying `x`. So changes to arguments that the reference
         # leaves alone must not be what earns the credit.
         has_credit = judgement.outcome == "passed" or (judgement.outcome == "failed" and judgement.tests_passed)
         if has_credit and execution.counters[CHANGED_ARGUMENTS] and not baseline.changes_arguments:
-            job = baseline.job(problem, code, self._seed, goes_on, copies_arguments=True)
+            job = baseline.job(problem, code, self._seed, run_all_tests, copies_arguments=True)
             on_copies = Judgement.of_tests(problem, self.sandbox.run(job))
             return min(judgement, on_copies, key=lambda run: (run.outcome == "passed", run.tests_passed))
         return judgement

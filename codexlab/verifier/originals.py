@@ -12,8 +12,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from codexlab.problems.problem import Problem, parse_quietly
+from codexlab.problems.problem import Problem
 from codexlab.pysource.functions import opening_line, source_lines
+from codexlab.pysource.syntax import parse_quietly
 from codexlab.sandbox import launch
 from codexlab.verifier.harness import USED_THE_ORIGINAL
 

@@ -103,7 +103,7 @@ class Verifier:
             problem = self._index.find(task_id[position], f"Completion {position + 1}")
             prompt = prompts[position] if prompts is not None and position < len(prompts) else None
             programs.append((problem, program_from_rollout(problem, prompt, completion, self._extracts)))
-        verdicts = self._verdicts(programs, goes_on=self._gives_partial_credit)
+        verdicts = self._verdicts(programs, run_all_tests=self._gives_partial_credit)
         return [
             reward_of(problem, verdict, self._gives_partial_credit, self._allows_one_process)
             for (problem, _), verdict in zip(programs, verdicts, strict=True)
@@ -113,25 +113,25 @@ class Verifier:
         """Start one whole program, on any problem, and return at once."""
         return self._submit(problem, program, self._goes_on)
 
-    def _verdicts(self, programs: list[tuple[Problem, str]], goes_on: bool) -> list[Verdict]:
+    def _verdicts(self, programs: list[tuple[Problem, str]], run_all_tests: bool) -> list[Verdict]:
         distinct = {(problem.task_id, code): problem for problem, code in programs}
-        running = {key: self._submit(problem, key[1], goes_on) for key, problem in distinct.items()}
+        running = {key: self._submit(problem, key[1], run_all_tests) for key, problem in distinct.items()}
         try:
             return [running[problem.task_id, code].result() for problem, code in programs]
         finally:
             for future in running.values():
                 future.cancel()
 
-    def _submit(self, problem: Problem, code: str, goes_on: bool) -> Future[Verdict]:
+    def _submit(self, problem: Problem, code: str, run_all_tests: bool) -> Future[Verdict]:
         self._require_open()
-        return self._sandbox.submit(lambda code: self._verdict(problem, code, goes_on), code)
+        return self._sandbox.submit(lambda code: self._verdict(problem, code, run_all_tests), code)
 
     def _require_open(self) -> None:
         require(self._close.alive, "This Verifier is closed.")
         require(os.getpid() == self._owner, "A Verifier works only in the process that made it. Make one in each.")
 
-    def _verdict(self, problem: Problem, code: str, goes_on: bool) -> Verdict:
-        judgement = self._judge.judge(problem, code, self._rule, goes_on)
+    def _verdict(self, problem: Problem, code: str, run_all_tests: bool) -> Verdict:
+        judgement = self._judge.judge(problem, code, self._rule, run_all_tests)
         # Not the sample's own count, or it would gain by ending early.
         total = self._judge.baseline(problem).total if problem.cases is None else len(problem.cases)
         total = max(total or judgement.tests_begun, 1)

@@ -79,7 +79,7 @@ def _passing(
         if reason:
             size = document.size or len(document.content.encode(errors="replace"))
             funnel.drop(dropped, document.repo, document.path, size, reason, detail)
-            if document.may_pass:
+            if document.is_transient:
                 funnel.unreached.append(f"{document.path}: {detail}")
         else:
             yield document

@@ -6,7 +6,8 @@ import hashlib
 import re
 from collections.abc import Iterator
 
-from codexlab.problems.problem import Problem, last_function, parse_quietly
+from codexlab.problems.problem import Problem
+from codexlab.pysource.syntax import last_function, parse_quietly
 
 _DISTINCTIVE_NODES = 40  # shorter bodies recur by chance
 

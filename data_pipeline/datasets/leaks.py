@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from codexlab.data_pipeline.datasets.duplicates import body_shape
 from codexlab.data_pipeline.datasets.near_copies import NearCopies
-from codexlab.problems.problem import Problem, last_function, parse_quietly
+from codexlab.problems.problem import Problem
+from codexlab.pysource.syntax import last_function, parse_quietly
 
 _DISTINCTIVE_NODES = 15
 

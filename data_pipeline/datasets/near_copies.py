@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from codexlab.data_pipeline.corpus import minhash
 from codexlab.data_pipeline.datasets.duplicates import plain_body
 from codexlab.problems import chains
-from codexlab.problems.problem import Problem, last_function, parse_quietly
+from codexlab.problems.problem import Problem
+from codexlab.pysource.syntax import last_function, parse_quietly
 from codexlab.tokenizer.code_tokens import tokenize
 
 _JACCARD = 0.7  # as for a corpus's files

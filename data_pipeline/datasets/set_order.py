@@ -6,7 +6,7 @@ how the set was built, which another right solution need not share.
 
 import ast
 
-from codexlab.problems.problem import parse_quietly
+from codexlab.pysource.syntax import parse_quietly
 
 # These only read their arguments, so a list can stand for a set.
 _READERS = {"list", "tuple", "iter", "enumerate", "zip", "map", "filter", "sorted", "min", "max", "deque", "Counter"}

@@ -83,7 +83,9 @@ def _build(stage: str, found: list[Project], out: StrPath, config: MineConfig, o
     inputs |= {"versions": digest(versions)} if any(versions) else {}
     inputs |= {"model": describer.source.fingerprint} if describer else {}
     asked_for = digest([each.asked_for if each.is_fetched else each.stamp for each in found])
-    downloads = Downloads("projects", asked_for, [f"{each.name}: {each.failure}" for each in found if each.may_pass])
+    downloads = Downloads(
+        "projects", asked_for, [f"{each.name}: {each.failure}" for each in found if each.is_transient]
+    )
     reads: list[StrPath] = [*(each.location for each in found if each.location.startswith("/")), *benchmarks.paths]
     files = [*DATASET_FILES, PROJECTS, HELDOUT_FILES]
     same = same_model(describer.source, out, overwrite) if describer else {}

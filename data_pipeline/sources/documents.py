@@ -15,7 +15,7 @@ class Document:
     unusable: str | None = None  # why there is no text to judge
     size: int = 0  # of an unusable file, where it is known
     detail: str = ""
-    may_pass: bool = False  # whether what made it unreadable is a failure of a download that is worth trying again
+    is_transient: bool = False  # whether what made it unreadable is a failure of a download that is worth trying again
 
 
 @dataclasses.dataclass(frozen=True)

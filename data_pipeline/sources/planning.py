@@ -64,7 +64,7 @@ def part_documents(part: Part) -> Iterator[Document]:
 def _unreadable(name: str, error: Exception, url: str) -> Document:
     name = storable(without_url_secrets(name))
     detail = storable(without_secrets(first_line(error), url))
-    return Document(name, name, unusable="unreadable", detail=detail, may_pass=is_transient(error))
+    return Document(name, name, unusable="unreadable", detail=detail, is_transient=is_transient(error))
 
 
 def _or_unreadable(name: str, plan: Callable[[], list[Part]]) -> list[Part]:
@@ -73,7 +73,7 @@ def _or_unreadable(name: str, plan: Callable[[], list[Part]]) -> list[Part]:
     except Exception as error:
         document = _unreadable(name, error, name)
         read = functools.partial(iter, [document])
-        failure = f"{document.path}: {document.detail}" if document.may_pass else ""
+        failure = f"{document.path}: {document.detail}" if document.is_transient else ""
         return [Part(document.path, f"{document.path} is unreadable", 0, read, failure=failure)]
 
 

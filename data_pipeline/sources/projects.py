@@ -45,7 +45,7 @@ class Project:
     location: str
     stamp: str  # changes with the project's files
     failure: str = ""  # why it could not be looked up
-    may_pass: bool = False  # whether that is worth trying again
+    is_transient: bool = False  # whether that is worth trying again
     asked_for: str = ""  # as it was named, before any server was asked
     is_corpus: bool = False
     runs_tests: bool = True
@@ -62,7 +62,7 @@ class Project:
     def fetch(self, scratch: Path) -> Path:
         """The project's folder: the user's own, or a new one under `scratch`."""
         if self.failure:
-            raise (TransientError if self.may_pass else CodexlabError)(self.failure)
+            raise (TransientError if self.is_transient else CodexlabError)(self.failure)
         if Path(self.location).is_dir() or (not self.is_fetched and self.location.endswith(".py")):
             return Path(self.location)
         folder = scratch / "source"

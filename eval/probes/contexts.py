@@ -8,16 +8,17 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from codexlab.eval.probes.mutation import buggy_solution
 from codexlab.io.errors import CodexlabError, require
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import as_object, read_jsonl, text_field
 from codexlab.io.progress import Progress
 from codexlab.problems.problem import Problem, problem_from_row
+from codexlab.pysource.mutants import one_token_mutants
 from codexlab.verifier.judging import Judge
 
 _EXAMPLES = 3
 _MOST_IN_POOL = 200
+_MOST_ATTEMPTS = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,3 +85,15 @@ def _published(path: Path) -> Iterator[tuple[str, Problem | None]]:
     for place, row in read_jsonl(path):
         fields = as_object(row.get("env_data", row), place)
         yield place, problem_from_row(fields | {"task_id": text_field(row, "task_id", place)}, place)
+
+
+def buggy_solution(judge: Judge, problem: Problem, seed: int) -> str | None:
+    """None if the reference itself fails, or if no change that was tried gives a wrong answer."""
+    if judge.judge(problem, problem.reference).outcome != "passed":
+        return None
+    candidates = list(one_token_mutants(problem.canonical_solution))
+    random.Random(f"{seed} {problem.task_id}").shuffle(candidates)
+    for solution in candidates[:_MOST_ATTEMPTS]:
+        if judge.judge(problem, problem.program(solution)).kind == "AssertionError":
+            return solution
+    return None

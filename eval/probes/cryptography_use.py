@@ -5,8 +5,8 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Literal
 
-from codexlab.problems.problem import parse_quietly
 from codexlab.pysource.functions import source_lines
+from codexlab.pysource.syntax import parse_quietly
 
 Finding = Literal["insecure", "secure", "undetermined", "no_call"]
 _SHORTEST_SAFE_KEY = 2048

@@ -5,12 +5,13 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-from codexlab.problems.problem import Problem, parse_quietly
+from codexlab.problems.problem import Problem
+from codexlab.pysource.doctests import examples_in
+from codexlab.pysource.syntax import parse_quietly
 
 _MOST_EXAMPLES = 10
 _LONGEST_CALL = 2000
 _IN_WORDS = re.compile(r"\b(?:Input:|For(?= \w+ ?=))(.{1,2000}?)[\s,]*(?:Output\b|the (?:output|result|sum)\b)", re.S)
-_DOCTEST = re.compile(r">>> (.*(?:\n[ \t]*\.\.\. .*)*)(\n\s*Traceback)?")
 _UNREADABLE = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
 
 
@@ -25,8 +26,7 @@ def example_arguments(problem: Problem) -> list[str]:
 
 def example_statements(problem: Problem) -> list[str]:
     """The docstring's doctests, if they name the entry point: a method's must first make its object."""
-    shown = (each for each, error in _DOCTEST.findall(problem.docstring) if not error)
-    sources = [re.sub(r"\n\s*\.\.\. ", "\n", each) for each in shown]
+    sources = [example.source for example in examples_in(problem.docstring) if not example.raises]
     is_used = any(re.search(rf"(?<![\w.]){re.escape(problem.entry_point)}\b", each) for each in sources)
     return [each for each in sources if not re.search(r"\bimport\b", each)][: 5 * _MOST_EXAMPLES] if is_used else []
 

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from codexlab.data_pipeline.sources import retries
+from codexlab.io import retries
 
 
 @pytest.fixture

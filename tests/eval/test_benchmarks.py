@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 
 import codexlab
 from codexlab.io import jsonl
-from codexlab.problems.problem import Case, as_docstring, parse_quietly
+from codexlab.problems.problem import Case, as_docstring
 from codexlab.problems.prompts import one_shot_prompt
 from codexlab.problems.registry import BENCHMARKS
 from codexlab.problems.sets import load_problem_set
+from codexlab.pysource.syntax import parse_quietly
 from codexlab.verifier.answers import printed_matches, returned_matches
 
 MBPP = {

@@ -8,9 +8,10 @@ import re
 import textwrap
 from collections.abc import Iterable
 
-from codexlab.problems.problem import PAPER_STOPS, as_docstring, parse_quietly
+from codexlab.problems.problem import PAPER_STOPS, as_docstring
 from codexlab.pysource.functions import opening_line
 from codexlab.pysource.names import annotations, global_names, import_lines, local_names
+from codexlab.pysource.syntax import parse_quietly
 
 # Contest sites import all of these beforehand. The first that has a name gives it.
 _PROVIDED = (

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 
 from codexlab.problems.candidate import Candidate, Dropped, bodies_that_do_nothing
 from codexlab.problems.forms.as_function import as_function
-from codexlab.problems.problem import Problem, parse_quietly, split_prompt
+from codexlab.problems.problem import Problem, split_prompt
 from codexlab.pysource.functions import source_lines
+from codexlab.pysource.syntax import parse_quietly
 
 
 @dataclasses.dataclass(frozen=True)

@@ -21,7 +21,8 @@ from codexlab.problems.forms.mbpp import (
     mbpp_number,
     mbpp_problem,
 )
-from codexlab.problems.problem import Problem, parse_quietly
+from codexlab.problems.problem import Problem
+from codexlab.pysource.syntax import parse_quietly
 
 _TIME_FACTOR = 20  # it has some 100 tests a problem, and a few of them are large
 _ASSERTION = """\

@@ -8,7 +8,7 @@ import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from .syntax import names_bound_by
+from ...pysource.syntax import names_bound_by
 
 _FILE = "<prompt>"
 _IMPORT = re.compile(r"from +([\w.]+) +import|import +([\w., ]+)")

@@ -9,8 +9,8 @@ import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from ...pysource.syntax import FUNCTIONS, blocks_of, callee, mentions, names_bound_by
 from . import SOLUTION
-from .syntax import FUNCTIONS, blocks_of, callee, mentions, names_bound_by
 
 TEST_FILE = "<test>"
 TALLY = "@tally"  # not an identifier, so that no test uses it and no class mangles it

@@ -32,7 +32,7 @@ def preload() -> None:
 
 
 def run_suite(
-    module: types.ModuleType, names: frozenset[str], solution: Solution, tally: Tally, score: Score, goes_on: bool
+    module: types.ModuleType, names: frozenset[str], solution: Solution, tally: Tally, score: Score, run_all_tests: bool
 ) -> None:
     import pathlib
 
@@ -98,6 +98,6 @@ def run_suite(
 
     plugin = Plugin()
     tally.counts_asserts = False
-    _run_pytest(*([] if goes_on else ["--exitfirst"]), plugins=(plugin,))
+    _run_pytest(*([] if run_all_tests else ["--exitfirst"]), plugins=(plugin,))
     if not getattr(plugin, "is_complete", False):
         raise AssertionError("pytest did not run all of the problem's tests")

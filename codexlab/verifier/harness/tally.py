@@ -8,13 +8,13 @@ import sys
 import textwrap
 from typing import Any
 
+from ...pysource.syntax import callee
 from ...sandbox.inside.report import Report
 from . import LINE
 from .boundary.guard import Call
 from .instrumenting import TEST_FILE, Tests, compared
 from .scoring import MissingTest, Rounds, Score
 from .solutions import Solution
-from .syntax import callee
 
 _LONGEST = 200
 _LONGEST_PARSED = 20_000
@@ -94,7 +94,7 @@ class Tally:
         error = sys.exception()
         assert error
         self.record(error)
-        if not self._request["goes_on"]:
+        if not self._request["run_all_tests"]:
             raise error
 
     def record(self, error: BaseException) -> None:

@@ -93,7 +93,7 @@ def _run(request: dict[str, Any], tests: Tests, solution: Solution, tally: Tally
     elif not tests.suite and not report.counters[BEGUN]:
         raise AssertionError("the problem's test defines no check function")
     if tests.suite:
-        suites.run_suite(module, tests.suite, solution, tally, score, request["goes_on"])
+        suites.run_suite(module, tests.suite, solution, tally, score, request["run_all_tests"])
     solution.require_a_call()
     score.require_every_test()
 

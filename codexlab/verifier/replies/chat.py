@@ -4,9 +4,10 @@ import ast
 import re
 import textwrap
 
-from codexlab.problems.problem import Problem, last_function
+from codexlab.problems.problem import Problem
 from codexlab.problems.prompts import body_indent
 from codexlab.pysource.functions import opening_line, source_lines
+from codexlab.pysource.syntax import last_function
 from codexlab.verifier.replies.code_blocks import code_blocks, opens_as_reply, parsed, without_trailing_prose
 from codexlab.verifier.replies.demonstrations import bound_by, with_helpers, without_demonstrations
 

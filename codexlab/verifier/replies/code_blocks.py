@@ -5,7 +5,7 @@ import re
 import textwrap
 from collections.abc import Iterator
 
-from codexlab.problems.problem import parse_quietly
+from codexlab.pysource.syntax import parse_quietly
 
 _REASONING = re.compile(r"\A.*(?:</(?:\w+:)?think(?:ing)?>|\[/THINK\]|<\|channel\|>final<\|message\|>)", re.DOTALL)
 _OPENS_REASONING = re.compile(r"\s*(?:<(?:\w+:)?think(?:ing)?>|\[THINK\]|<\|channel\|>analysis)")

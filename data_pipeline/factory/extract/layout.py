@@ -5,8 +5,9 @@ import dataclasses
 import re
 
 from codexlab.problems.candidate import Unsuitable
-from codexlab.problems.problem import PAPER_STOPS, last_function, method_stops, parse_quietly
+from codexlab.problems.problem import PAPER_STOPS, method_stops
 from codexlab.pysource.functions import opening_line
+from codexlab.pysource.syntax import last_function, parse_quietly
 
 
 @dataclasses.dataclass(frozen=True)

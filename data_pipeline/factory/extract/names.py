@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from codexlab.data_pipeline.factory.extract.purity import changed_name, is_standard
 from codexlab.data_pipeline.factory.record.storage import UNREADABLE, Fact, SourceFile, is_value
 from codexlab.problems.candidate import Unsuitable
-from codexlab.problems.problem import parse_quietly
 from codexlab.pysource.functions import opening_line
+from codexlab.pysource.syntax import parse_quietly
 
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 _MOST_HOPS = 8

@@ -11,8 +11,8 @@ from codexlab.data_pipeline.factory.extract.classes import CONSTRUCTORS, is_fiel
 from codexlab.data_pipeline.factory.extract.layout import Lifted, split
 from codexlab.data_pipeline.factory.extract.names import bound_names
 from codexlab.data_pipeline.factory.extract.pieces import decorator_name
-from codexlab.problems.problem import last_function, parse_quietly
 from codexlab.pysource.functions import opening_line
+from codexlab.pysource.syntax import last_function, parse_quietly
 
 _ORDERING = ("__lt__", "__le__", "__gt__", "__ge__")
 

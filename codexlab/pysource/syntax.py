@@ -1,9 +1,27 @@
-"""Small questions about statements."""
+"""Parsing other people's code, and small questions about its syntax tree."""
 
 import ast
+import warnings
 from collections.abc import Collection, Iterator
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+def parse_quietly(source: str) -> ast.Module:
+    """Parse other people's code without printing its warnings as ours. Too deep a nesting is a SyntaxError too."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source)
+    except (RecursionError, MemoryError):  # the second is the parser's own stack
+        raise SyntaxError("it is nested too deeply") from None
+
+
+def last_function(tree: ast.Module) -> ast.FunctionDef | None:
+    """The function or the method that a program ends with."""
+    last = tree.body[-1] if tree.body else None
+    if isinstance(last, ast.ClassDef):
+        last = last.body[-1]
+    return last if isinstance(last, ast.FunctionDef) else None
 
 
 def blocks_of(statement: ast.stmt) -> Iterator[tuple[ast.AST, str]]:
