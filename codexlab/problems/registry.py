@@ -11,9 +11,8 @@ from codexlab.problems.candidate import Candidate, Dropped
 from codexlab.problems.forms.apps import apps_candidate, apps_problem, is_apps
 from codexlab.problems.forms.code_contests import code_contests_candidate, code_contests_problem, is_code_contests
 from codexlab.problems.forms.conversion import ImportOptions
-from codexlab.problems.forms.humaneval import humaneval_problem, humaneval_rows
+from codexlab.problems.forms.humaneval import humaneval_infilling_rows, humaneval_problem, humaneval_rows
 from codexlab.problems.forms.humaneval_plus import humaneval_plus_problem, is_humaneval_plus
-from codexlab.problems.forms.infilling import humaneval_infilling_rows
 from codexlab.problems.forms.leetcode import is_leetcode, leetcode_candidate, leetcode_problem
 from codexlab.problems.forms.mbpp import (
     AS_FUNCTION,

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import codexlab
 from codexlab import CodexlabError, RankConfig
 from codexlab.eval.ranking import rankers
-from codexlab.eval.ranking.examples import example_arguments
+from codexlab.eval.ranking.agreement import example_arguments
 from codexlab.eval.ranking.subsets import chance_by_score, chance_by_vote
 from codexlab.problems.prompts import encode_example
 from codexlab.sampling.scoring import Scorer

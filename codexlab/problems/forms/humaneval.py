@@ -43,3 +43,17 @@ def humaneval_problem(row: Row, place: str) -> Problem:
         columns = ", ".join(list(row)[:12])
         raise CodexlabError(f"{place}: these columns are of no known form: {columns} (the key 'prompt' is missing).")
     return adapt_if_humaneval_plus(problem_from_row(row, place))
+
+
+def humaneval_infilling_rows() -> Iterator[tuple[str, Row]]:
+    for place, row in humaneval_rows():
+        lines = row["canonical_solution"].splitlines(keepends=True)
+        for number, line in enumerate(lines):
+            if line.strip():
+                gap = {
+                    "task_id": f"SingleLineInfilling/{row['task_id']}/L{number}",
+                    "prompt": row["prompt"] + "".join(lines[:number]),
+                    "canonical_solution": line,
+                    "suffix": "".join(lines[number + 1 :]),
+                }
+                yield place, row | gap
