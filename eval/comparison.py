@@ -2,14 +2,16 @@
 
 import statistics
 
-from codexlab.eval.pass_at_k import paired_difference, pass_at_k, usable_ks
-from codexlab.eval.scores import read_scores
+from codexlab.eval.pass_at_k import paired_difference, usable_ks
+from codexlab.eval.scores import fewest_samples, pass_at_k_per_problem, read_scores
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output
 from codexlab.settings.identity import arguments_as_config
+
+_EXPECTED_TO_DIFFER = ("model", "has_chat_template", "n", "seed")
 
 
 def compare(
@@ -30,10 +32,11 @@ def compare(
     require(
         shared, f"{a} and {b} share no problem: they were graded on {first['benchmark']} and {second['benchmark']}."
     )
-    counts = [[scores["per_problem"][task_id] for task_id in shared] for scores in (first, second)]
+    fewest = min(fewest_samples(first, shared), fewest_samples(second, shared))
     result: Row = {"problems": len(shared), "runs": {"a": str(a), "b": str(b)}}
-    for size in usable_ks(k, min(each["samples"] for run in counts for each in run)):
-        before, after = ([pass_at_k(each["samples"], each["passed"], size) for each in run] for run in counts)
+    for size in usable_ks(k, fewest):
+        before = pass_at_k_per_problem(first, size, shared)
+        after = pass_at_k_per_problem(second, size, shared)
         difference = paired_difference(before, after)
         result[f"pass@{size}"] = {
             "a": statistics.fmean(before),
@@ -41,7 +44,7 @@ def compare(
             "difference": difference["value"],
             "interval": difference["interval"],
         }
-    result["notes"] = _differences(first, second, len(shared))
+    result["notes"] = _comparability_notes(first, second, len(shared))
     if out is not None:
         settings = arguments_as_config(compare, k=k)
         with Output(out, "compare", [], settings, {"a": digest(first), "b": digest(second)}, overwrite) as output:
@@ -49,11 +52,14 @@ def compare(
     return result
 
 
-def _differences(first: Row, second: Row, shared: int) -> list[str]:
+def _comparability_notes(first: Row, second: Row, shared: int) -> list[str]:
+    """Say what differs between the two runs besides the model."""
     notes = []
     if shared < max(first["problems"], second["problems"]):
         notes.append(f"Only the {shared} shared problems count, of {first['problems']} and {second['problems']}.")
-    old, new = ({"benchmark": scores["benchmark"], **scores["protocol"]} for scores in (first, second))
-    expected = ("model", "has_chat_template", "n", "seed")
-    differing = [key for key in old if key in new and old[key] != new[key] and key not in expected]
-    return notes + [f"The runs differ in {key}: {old[key]} and {new[key]}." for key in differing]
+    old = {"benchmark": first["benchmark"], **first["protocol"]}
+    new = {"benchmark": second["benchmark"], **second["protocol"]}
+    for key in old:
+        if key in new and old[key] != new[key] and key not in _EXPECTED_TO_DIFFER:
+            notes.append(f"The runs differ in {key}: {old[key]} and {new[key]}.")
+    return notes

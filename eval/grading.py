@@ -1,11 +1,11 @@
-"""`grade` and `evaluate`."""
+"""The commands `grade`, which scores existing samples, and `evaluate`, which first draws them from a model."""
 
 import dataclasses
 from pathlib import Path
 
-from codexlab.eval.samples import answers_functions, check_samples, read_samples
+from codexlab.eval.samples import check_samples, has_function_form_samples, read_samples
 from codexlab.eval.scores import SCORES, Tally, score
-from codexlab.eval.verdicts import GRADING_FILES, RunningConfig, forget_cache, write_verdicts
+from codexlab.eval.verdicts import GRADING_FILES, RunningConfig, remove_cache, write_verdicts
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath, write_json
 from codexlab.io.jsonl import Row
@@ -29,11 +29,12 @@ class GradeConfig(RunningConfig):
 
     Attributes:
         k: The k of each pass@k, such as [1, 10, 100].
-        rule: How a contest's answers are compared. any_case takes YES for Yes. lenient is APPS's own grader's rule,
-            for comparison with published scores.
-        extract_code: Treat every sample as a chat reply. By default, those that are no program and open a code block.
-        stop_at_first_failure: Run no test after the first that fails. It gives the same scores sooner, and
-            tests_passed then counts only those before it.
+        rule: How a contest problem's answers are compared. any_case takes YES for Yes. lenient is the rule of APPS's
+            own grader, for comparison with published scores.
+        extract_code: Treat every sample as a chat reply, and take the code from it. By default, only samples that are
+            not valid Python and open a code block are treated so.
+        stop_at_first_failure: Run no test after the first that fails. This gives the same scores sooner, but
+            tests_passed then counts only the tests before the failure.
     """
 
     k: tuple[int, ...] = (1, 10, 100)
@@ -75,19 +76,21 @@ def grade(
         overwrite: Replace output that was made from other settings or inputs.
     """
     config = config or GradeConfig()
-    path = stage_file(samples, SAMPLES)
-    chosen = load_problem_set((answers_functions(path) and function_form(problems)) or problems)
-    total = check_samples(path, chosen.problems)
-    inputs = {"samples": file_digest(path), "problems": chosen.fingerprint()}
+    samples_path = stage_file(samples, SAMPLES)
+    if has_function_form_samples(samples_path):
+        problems = function_form(problems) or problems
+    problem_set = load_problem_set(problems)
+    num_samples = check_samples(samples_path, problem_set.problems)
+
+    inputs = {"samples": file_digest(samples_path), "problems": problem_set.fingerprint()}
     files = [*GRADING_FILES, SCORES]
-    reads = [path, chosen.path]
+    reads = [samples_path, problem_set.path]
     with Output(out, "grade", files, config, inputs, overwrite, reads) as output:
         if output.reused:
             return output.reused
-        sampled = read_manifest(path.parent) if path.name == SAMPLES else None
-        sampling = sampled["counts"].get("sampling") if sampled else None
-        scores = _grade(path, total, chosen, config, sampling, output.path)
-        return output.finish(scores, problems_from=chosen.origin(output.path))
+        sampling = _recorded_sampling_settings(samples_path)
+        scores = _grade_and_score(samples_path, num_samples, problem_set, config, sampling, output.path)
+        return output.finish(scores, problems_from=problem_set.origin(output.path))
 
 
 def evaluate(
@@ -111,35 +114,59 @@ def evaluate(
         overwrite: Replace output that was made from other settings or inputs.
     """
     config = config or EvaluateConfig()
-    chosen = load_problem_set(in_trained_form(problems, [model], config), limit)
-    source = open_model(model, for_problems(config, chosen.problems))
-    inputs = {"model": source.fingerprint, "problems": chosen.fingerprint()}
+    problem_set = load_problem_set(in_trained_form(problems, [model], config), limit)
+    source = open_model(model, for_problems(config, problem_set.problems))
+    inputs = {"model": source.fingerprint, "problems": problem_set.fingerprint()}
     files = [*DRAWN.files, *GRADING_FILES, SCORES]
-    reads = [chosen.path]
+    reads = [problem_set.path]
 
-    def at_one_temperature(out: StrPath, config: EvaluateConfig) -> Result:
-        same = same_model(source, out, overwrite)
-        with Output(out, "evaluate", files, config, inputs, overwrite, reads, [DRAWN], also_valid=same) as output:
-            redraw_if_outdated(config, source.habits, chosen.problems, output)
+    def evaluate_at_one_temperature(out: StrPath, config: EvaluateConfig) -> Result:
+        also_valid = same_model(source, out, overwrite)
+        with Output(out, "evaluate", files, config, inputs, overwrite, reads, [DRAWN], also_valid=also_valid) as output:
+            redraw_if_outdated(config, source.habits, problem_set.problems, output)
             if output.reused:
                 return output.reused
-            config = settled(config, source.habits, chosen.problems, output)
-            choose_isolation(config.isolation)  # fails now rather than after the sampling
-            drawn = write_samples(source, chosen.problems, config, output.path)
-            scores = _grade(output.path / SAMPLES, drawn["samples"], chosen, config, drawn["sampling"], output.path)
-            return output.finish(drawn | scores, problems_from=chosen.origin(output.path))
+            config = settled(config, source.habits, problem_set.problems, output)
+            choose_isolation(config.isolation)  # a broken sandbox fails now rather than after the sampling
+            folder = output.path
+            drawn = write_samples(source, problem_set.problems, config, folder)
+            scores = _grade_and_score(
+                folder / SAMPLES, drawn["samples"], problem_set, config, drawn["sampling"], folder
+            )
+            return output.finish(drawn | scores, problems_from=problem_set.origin(folder))
 
-    return at_each_temperature(at_one_temperature, out, config, "evaluate", inputs)
+    return at_each_temperature(evaluate_at_one_temperature, out, config, "evaluate", inputs)
 
 
-def _grade(path: Path, total: int, problems: ProblemSet, config: GradeConfig, sampling: Row | None, out: Path) -> Row:
+def _recorded_sampling_settings(samples_path: Path) -> Row:
+    """Return the settings that the samples were drawn with, if they lie in a folder that codexlab wrote."""
+    if samples_path.name != SAMPLES:
+        return {}
+    manifest = read_manifest(samples_path.parent)
+    if not manifest:
+        return {}
+    return manifest["counts"].get("sampling") or {}
+
+
+def _grade_and_score(
+    samples_path: Path, num_samples: int, problem_set: ProblemSet, config: GradeConfig, sampling: Row, out: Path
+) -> Row:
+    """Write verdicts.jsonl and scores.json, and return the scores without the per-problem counts."""
+    problems = problem_set.problems
     isolation = choose_isolation(config.isolation)
-    write_verdicts(lambda: read_samples(path, problems.problems, config.extract_code), total, config, out)
-    forget_cache(out)
-    limits = dataclasses.asdict(config.limits) | {"wall_seconds": config.limits.wall_limit}
-    protocol = {**(sampling or {}), "isolation": isolation, "limits": limits}
-    protocol |= {"rule": config.rule, "extract_code": config.extract_code or bool(protocol.get("chat"))}
-    protocol["time_factor"] = max(problem.time_factor for problem in problems.problems)
-    scores = score(Tally(read_samples(out / VERDICTS, problems.problems)), problems, config.k, protocol)
+    write_verdicts(lambda: read_samples(samples_path, problems, config.extract_code), num_samples, config, out)
+    remove_cache(out)
+
+    # The protocol records everything that another run must match for the two scores to be comparable.
+    protocol = {
+        **sampling,
+        "isolation": isolation,
+        "limits": dataclasses.asdict(config.limits) | {"wall_seconds": config.limits.wall_limit},
+        "rule": config.rule,
+        "extract_code": config.extract_code or bool(sampling.get("chat")),
+        "time_factor": max(problem.time_factor for problem in problems),
+    }
+    tally = Tally(read_samples(out / VERDICTS, problems))
+    scores = score(tally, problem_set, config.k, protocol)
     write_json(out / SCORES, scores)
     return {key: value for key, value in scores.items() if key != "per_problem"}

@@ -13,15 +13,18 @@ _CODE_LINE = re.compile(rb"^[ \t]*([^\s#].*)\n", re.MULTILINE)  # not blank, and
 
 
 def matched_lines(true_tokens: Sequence[bytes], first_choices: Sequence[bytes]) -> tuple[int, int]:
-    """How many of the file's lines of code match, and how many there are."""
-    ends = list(itertools.accumulate(map(len, true_tokens)))
+    """Return how many of the file's lines of code match, and how many lines of code it has."""
+    token_ends = list(itertools.accumulate(map(len, true_tokens)))
     matched = 0
     lines = 0
     for line in _CODE_LINE.finditer(b"".join(true_tokens)):
-        first = bisect.bisect_right(ends, line.start(1))
-        last = bisect.bisect_right(ends, line.end(1))  # it holds the newline, and perhaps the next line's indentation
-        newline_at = line.end(1) - (ends[last] - len(true_tokens[last]))
-        ends_alike = first_choices[last].startswith(true_tokens[last][: newline_at + 1])
-        matched += ends_alike and true_tokens[first:last] == first_choices[first:last]
+        code_start, code_end = line.span(1)
+        first = bisect.bisect_right(token_ends, code_start)
+        last = bisect.bisect_right(token_ends, code_end)
+        # The last token holds the newline, and perhaps the next line's indentation, which need not match.
+        last_token_start = token_ends[last] - len(true_tokens[last])
+        line_ending = true_tokens[last][: code_end - last_token_start + 1]
+        if first_choices[last].startswith(line_ending) and true_tokens[first:last] == first_choices[first:last]:
+            matched += 1
         lines += 1
     return matched, lines

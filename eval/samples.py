@@ -13,52 +13,85 @@ from codexlab.problems.problem import Problem
 from codexlab.problems.sample import Sample
 from codexlab.verifier.replies.samples import sample_of
 
-_DEFINED = re.compile(r"^def\s+(\w+)", re.MULTILINE)
+_FUNCTION_NAME = re.compile(r"^def\s+(\w+)", re.MULTILINE)
 
 
 def read_samples(path: Path, problems: Sequence[Problem], extract_code: bool = False) -> Iterator[Sample]:
     index = ProblemIndex(problems)
-    for place, row in _rows(path, problems, index):
-        yield sample_of(index.find(task_id_field(row, place), place), row, place, extract_code)
+    for place, row in _sample_rows(path, problems, index):
+        problem = index.find(task_id_field(row, place), place)
+        yield sample_of(problem, row, place, extract_code)
 
 
-def answers_functions(path: Path) -> bool:
-    """Whether the samples are marked as bodies for MBPP's function form."""
-    _, first = next(read_values(path), ("", None))
-    return isinstance(first, dict) and AS_FUNCTION.items() <= first.items()
+def check_samples(path: Path, problems: Sequence[Problem]) -> int:
+    """Read the whole file, so that a bad line is named before any work starts. Return the number of samples."""
+    total = sum(1 for _ in read_samples(path, problems))
+    require(total, f"{path} holds no samples.")
+    return total
 
 
-def _rows(path: Path, problems: Sequence[Problem], index: ProblemIndex) -> Iterator[tuple[str, Row]]:
-    lists = _ListsByPosition(problems)
+def has_function_form_samples(path: Path) -> bool:
+    """Return whether the file's first sample is marked as a function's body for MBPP's function form."""
+    for _, first in read_values(path):
+        return isinstance(first, dict) and AS_FUNCTION.items() <= first.items()
+    return False
+
+
+def _sample_rows(path: Path, problems: Sequence[Problem], index: ProblemIndex) -> Iterator[tuple[str, Row]]:
+    """Yield a row for each sample, with its place in the file, whichever tool wrote the file."""
+    bigcode_reader = _BigCodeReader(problems)
     first_filter = None
     for position, (place, value) in enumerate(read_values(path)):
         if isinstance(value, list):
-            rows = lists.rows(position, value, place)
-        elif "filtered_resps" in as_object(value, place) and not {"completion", "solution"} & value.keys():
-            first_filter = first_filter or value.get("filter")  # the log repeats each problem for each filter
-            rows = _logged_rows(value, place, index) if value.get("filter") == first_filter else []
+            rows = bigcode_reader.rows(position, value, place)
+        elif _is_lm_eval_log(as_object(value, place)):
+            # The log repeats each problem for each of the task's filters, so only the first filter is read.
+            first_filter = first_filter or value.get("filter")
+            if value.get("filter") != first_filter:
+                continue
+            rows = _lm_eval_rows(value, place, index)
         elif "task_id" not in value and "completions" in value:  # MultiPL-E
             name = text_field(value, "name", place)
             rows = [{"task_id": name, "completion": text} for text in list_field(value, "completions", place)]
         else:
             rows = [value]
-        yield from ((place, row) for row in rows)
-    lists.require_a_match()
+        for row in rows:
+            yield place, row
+    bigcode_reader.require_a_match()
 
 
-def _logged_rows(row: Row, place: str, index: ProblemIndex) -> list[Row]:
-    """lm-evaluation-harness: whole programs, unless the task's filter has not put the prompt before them."""
-    problem = index.find(task_id_field(as_object(row.get("doc"), place), place), place)
-    groups = list_field(row, "filtered_resps", place)
-    texts = [text for group in groups for text in (group if isinstance(group, list) else [group])]
-    has_signature = problem.entry_point in _DEFINED.findall(problem.prompt)
-    is_body = (has_signature and problem.entry_point not in _DEFINED.findall(str(text)) for text in texts)
-    keys = ("completion" if each else "solution" for each in is_body)
-    return [{"task_id": problem.task_id, key: text} for key, text in zip(keys, texts, strict=True)]
+def _is_lm_eval_log(row: Row) -> bool:
+    return "filtered_resps" in row and "completion" not in row and "solution" not in row
 
 
-class _ListsByPosition:
-    """bigcode-evaluation-harness: a list of whole programs for each problem, which only its position names."""
+def _lm_eval_rows(log_row: Row, place: str, index: ProblemIndex) -> list[Row]:
+    """Return the samples in one line of lm-evaluation-harness's log.
+
+    They are whole programs, unless the task's filter has not put the prompt before them.
+    """
+    document = as_object(log_row.get("doc"), place)
+    problem = index.find(task_id_field(document, place), place)
+    texts = []
+    for response in list_field(log_row, "filtered_resps", place):
+        if isinstance(response, list):
+            texts.extend(response)
+        else:
+            texts.append(response)
+
+    prompt_has_signature = problem.entry_point in _FUNCTION_NAME.findall(problem.prompt)
+    rows = []
+    for text in texts:
+        is_body = prompt_has_signature and problem.entry_point not in _FUNCTION_NAME.findall(str(text))
+        key = "completion" if is_body else "solution"
+        rows.append({"task_id": problem.task_id, key: text})
+    return rows
+
+
+class _BigCodeReader:
+    """Reads bigcode-evaluation-harness's generations: a list of whole programs for each problem.
+
+    Only a list's position names its problem, so the reader checks that the programs are for that problem.
+    """
 
     def __init__(self, problems: Sequence[Problem]) -> None:
         self._problems = problems
@@ -69,24 +102,24 @@ class _ListsByPosition:
         problems = self._problems
         require(position < len(problems), f"{place}: there are only {len(problems)} problems. Check --problems.")
         problem = problems[position]
-        if problem.cases is not None or any(problem.entry_point in str(text) for text in programs):
+        if problem.cases is not None or any(problem.entry_point in str(program) for program in programs):
             self._has_matched = True
-        elif programs:  # they may all be junk, or answer another problem
-            mismatch = (
-                f"{place}: none of these programs names {problem.entry_point}, the function of {problem.task_id}. "
-                "Lists must be in the order of --problems, and each program must include its prompt."
-            )
-            self._first_mismatch = self._first_mismatch or mismatch
-            defined = {name for text in programs for name in _DEFINED.findall(str(text))}
-            require(not any(each.entry_point in defined for each in problems), mismatch)
-        return [{"task_id": problem.task_id, "solution": text} for text in programs]
+        elif programs:
+            self._note_mismatch(problem, programs, place)
+        return [{"task_id": problem.task_id, "solution": program} for program in programs]
 
     def require_a_match(self) -> None:
+        """Refuse a file in which no list at all was for its problem."""
         require(self._has_matched or not self._first_mismatch, self._first_mismatch)
 
-
-def check_samples(path: Path, problems: Sequence[Problem]) -> int:
-    """Read the whole file, so that a bad line is named before any work starts. Return the number of samples."""
-    total = sum(1 for _ in read_samples(path, problems))
-    require(total, f"{path} holds no samples.")
-    return total
+    def _note_mismatch(self, problem: Problem, programs: list[Any], place: str) -> None:
+        """Allow programs that are all junk, but refuse programs that answer another problem."""
+        message = (
+            f"{place}: none of these programs names {problem.entry_point}, the function of {problem.task_id}. "
+            "Lists must be in the order of --problems, and each program must include its prompt."
+        )
+        self._first_mismatch = self._first_mismatch or message
+        defined_functions = set()
+        for program in programs:
+            defined_functions.update(_FUNCTION_NAME.findall(str(program)))
+        require(not any(other.entry_point in defined_functions for other in self._problems), message)

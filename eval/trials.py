@@ -1,11 +1,11 @@
-"""What the probes and the docstring proxy share: sample a model on problems made for the occasion, and sum up."""
+"""What the probes and the docstring proxy share: sample a model on generated problems, grade, and summarise."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 
 from codexlab.eval.samples import read_samples
 from codexlab.eval.scores import Tally
-from codexlab.eval.verdicts import GRADING_FILES, RunningConfig, forget_cache, write_verdicts
+from codexlab.eval.verdicts import GRADING_FILES, RunningConfig, remove_cache, write_verdicts
 from codexlab.io.files import StrPath, write_json, write_jsonl
 from codexlab.io.jsonl import Row
 from codexlab.outputs.fingerprints import digest
@@ -48,33 +48,41 @@ def run_trial(
     reads: Sequence[StrPath] = (),
     also_depends_on: object = None,
 ) -> Result:
-    """`summarise` gets the verdicts if the config is a TrialConfig, and otherwise samples that have not been run."""
+    """Sample the problems, and write what `summarise` makes of the samples to a JSON file named after the stage.
+
+    The samples are run only if the config is a TrialConfig. Otherwise `summarise` gets samples without verdicts.
+    """
     source = open_model(model, for_problems(config, problems))
-    summary = f"{stage.split()[-1]}.json"
-    rows = digest([also_depends_on, *(problem.fingerprint() for problem in problems)])
-    inputs = {"model": source.fingerprint, "problems": rows}
-    files = [PROBLEMS, *DRAWN.files, *GRADING_FILES, summary]
-    same = same_model(source, out, overwrite)
-    with Output(out, stage, files, config, inputs, overwrite, reads, [DRAWN], also_valid=same) as output:
+    summary_file = f"{stage.split()[-1]}.json"
+    problems_digest = digest([also_depends_on, *(problem.fingerprint() for problem in problems)])
+    inputs = {"model": source.fingerprint, "problems": problems_digest}
+    files = [PROBLEMS, *DRAWN.files, *GRADING_FILES, summary_file]
+    also_valid = same_model(source, out, overwrite)
+    with Output(out, stage, files, config, inputs, overwrite, reads, [DRAWN], also_valid=also_valid) as output:
         if output.reused:
             return output.reused
         config = settled(config, source.habits, problems, output)
         if isinstance(config, TrialConfig):
-            choose_isolation(config.isolation)  # fails now rather than after the sampling
+            choose_isolation(config.isolation)  # a broken sandbox fails now rather than after the sampling
         folder = output.path
-        drawn = write_samples(source, problems, config, output.path)
+        drawn = write_samples(source, problems, config, folder)
         write_jsonl(folder / PROBLEMS, (problem.to_row() for problem in problems))
+
         if isinstance(config, TrialConfig):
             write_verdicts(lambda: read_samples(folder / SAMPLES, problems), drawn["samples"], config, folder)
-            forget_cache(folder)
-        figures = summarise(read_samples(folder / (VERDICTS if isinstance(config, TrialConfig) else SAMPLES), problems))
-        run = {key: drawn["sampling"][key] for key in ("model", "temperature", "top_p")}
-        figures["run"] = run | {"problems": len(problems), "samples": drawn["samples"]}
+            remove_cache(folder)
+            summary = summarise(read_samples(folder / VERDICTS, problems))
+        else:
+            summary = summarise(read_samples(folder / SAMPLES, problems))
+
+        sampling = {key: drawn["sampling"][key] for key in ("model", "temperature", "top_p")}
+        summary["run"] = sampling | {"problems": len(problems), "samples": drawn["samples"]}
         if too_long := drawn["finish_reasons"].get("prompt_too_long"):
-            figures["notes"].append(f"{too_long:,} samples have a prompt that is too long for the model, and fail.")
-        write_json(folder / summary, figures)
-        return output.finish(figures)
+            summary["notes"].append(f"{too_long:,} samples have a prompt that is too long for the model, and fail.")
+        write_json(folder / summary_file, summary)
+        return output.finish(summary)
 
 
 def pass_rates(verdicts: Iterator[Sample]) -> dict[str, float]:
-    return {task_id: counts.passed / counts.samples for task_id, counts in Tally(verdicts).of.items()}
+    """Return the share of each problem's samples that pass, by task id."""
+    return {task_id: counts.passed / counts.samples for task_id, counts in Tally(verdicts).by_task.items()}

@@ -1,4 +1,4 @@
-"""Each distinct program's verdict, on disk, so that it runs once and an interrupted run loses almost nothing."""
+"""A cache of verdicts on disk, so that each distinct program runs once and an interrupted run loses little."""
 
 import contextlib
 import errno
@@ -22,18 +22,23 @@ T = TypeVar("T")
 CACHE = ".verdicts.sqlite"
 CACHE_FILES = (CACHE, f"{CACHE}-journal")
 SECONDS_BETWEEN_COMMITS = 2
-_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
+_DISK_FULL_CODES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
 
 
 def judge(verifier: Verifier, sample: Sample) -> Future[Verdict]:
+    """Start grading the sample. A sample whose prompt was too long for the model fails without being run."""
     if sample.row.get("finish_reason") != "prompt_too_long":
         return verifier.submit(sample.problem, sample.code)
-    examples = None if sample.problem.cases is None else False
-    message = "the prompt is too long for the model"
-    return _finished(Verdict(outcome="failed", failure="prompt_too_long", message=message, passed_examples=examples))
+    verdict = Verdict(
+        outcome="failed",
+        failure="prompt_too_long",
+        message="the prompt is too long for the model",
+        passed_examples=None if sample.problem.cases is None else False,
+    )
+    return _completed_future(verdict)
 
 
-def _finished(result: T) -> Future[T]:
+def _completed_future(result: T) -> Future[T]:
     future: Future[T] = Future()
     future.set_result(result)
     return future
@@ -50,40 +55,44 @@ def program_key(sample: Sample) -> bytes:
 class VerdictCache:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
-        self._committed = time.monotonic()
+        self._last_commit = time.monotonic()
         database.execute("CREATE TABLE IF NOT EXISTS verdicts (program BLOB PRIMARY KEY, verdict TEXT) WITHOUT ROWID")
 
     def get(self, key: bytes) -> Row | None:
         stored = self._database.execute("SELECT verdict FROM verdicts WHERE program = ?", (key,)).fetchone()
-        return dict(json.loads(stored[0])) if stored else None
+        if stored is None:
+            return None
+        return dict(json.loads(stored[0]))
 
     def put(self, key: bytes, verdict: Row) -> None:
         self._database.execute("INSERT OR IGNORE INTO verdicts VALUES (?, ?)", (key, json.dumps(verdict)))
-        if time.monotonic() - self._committed > SECONDS_BETWEEN_COMMITS:
+        if time.monotonic() - self._last_commit > SECONDS_BETWEEN_COMMITS:
             self._database.commit()
-            self._committed = time.monotonic()
+            self._last_commit = time.monotonic()
 
     def verdicts(self, verifier: Verifier, samples: Iterable[Sample]) -> Iterator[Row]:
-        """In the samples' order. Those that are not known yet run now."""
+        """Yield each sample's row with its verdict added, in order. Programs that are not in the cache run now."""
         running: dict[bytes, Future[Verdict]] = {}
 
         def start(sample: Sample) -> tuple[tuple[Sample, bytes], Future[Any]]:
             key = program_key(sample)
             if stored := self.get(key):
-                return (sample, key), _finished(stored)
-            if key not in running:
+                return (sample, key), _completed_future(stored)
+            if key not in running:  # identical samples share one run
                 running[key] = judge(verifier, sample)
             return (sample, key), running[key]
 
         for (sample, key), verdict in in_order(map(start, samples), verifier.workers):
             row = verdict.to_row() if isinstance(verdict, Verdict) else verdict
-            if running.pop(key, None):
+            if key in running:
+                del running[key]
                 self.put(key, row)
             yield sample.row | row
 
 
 @contextlib.contextmanager
 def open_cache(folder: Path) -> Iterator[VerdictCache]:
+    """Open the folder's cache, starting afresh if it is damaged."""
     path = folder / CACHE
     if path.exists() and _is_damaged(path):
         remove(path)
@@ -91,11 +100,12 @@ def open_cache(folder: Path) -> Iterator[VerdictCache]:
         with contextlib.closing(sqlite3.connect(path)) as database, database:
             yield VerdictCache(database)
     except sqlite3.OperationalError as error:
-        if error.sqlite_errorcode & 0xFF not in _NO_ROOM:
+        primary_code = error.sqlite_errorcode & 0xFF
+        if primary_code not in _DISK_FULL_CODES:
             raise
         raise OSError(errno.ENOSPC, f"{error} in {path}") from None
     finally:
-        if _is_empty(path):  # it would count as work that was begun
+        if _is_empty(path):  # an empty cache would make the folder look like unfinished work
             remove(path)
 
 
@@ -104,10 +114,12 @@ def _is_damaged(path: Path) -> bool:
         with contextlib.closing(sqlite3.connect(path)) as database:
             return bool(database.execute("PRAGMA quick_check").fetchone() != ("ok",))
     except sqlite3.DatabaseError as error:
-        return not isinstance(error, sqlite3.OperationalError)
+        return not isinstance(error, sqlite3.OperationalError)  # a locked or unreadable file is not damaged
 
 
 def _is_empty(path: Path) -> bool:
     with contextlib.suppress(sqlite3.DatabaseError), contextlib.closing(sqlite3.connect(path)) as database:
-        return not (path.stat().st_size and database.execute("SELECT 1 FROM verdicts LIMIT 1").fetchone())
+        if path.stat().st_size == 0:
+            return True
+        return database.execute("SELECT 1 FROM verdicts LIMIT 1").fetchone() is None
     return False

@@ -19,7 +19,7 @@ from codexlab.problems.recorded_calls import Call, render_test
 from codexlab.problems.sets import DROPPED, PROBLEMS
 from codexlab.settings.checks import require_at_least, require_at_most
 
-Chain = tuple[int, ...]
+Chain = tuple[int, ...]  # indices into STEPS
 Split = Literal["train", "test", "all"]
 
 
@@ -27,19 +27,23 @@ Split = Literal["train", "test", "all"]
 class Step:
     instruction: str
     code: str
-    apply: Callable[[str], str]  # written apart from `code`, so that the tests check the reference
+    apply: Callable[[str], str]  # written independently of `code`, so that the tests check the reference
 
 
-def _without(letters: str) -> Callable[[str], str]:
+def _removing(letters: str) -> Callable[[str], str]:
     return lambda s: s.translate(dict.fromkeys(map(ord, letters)))
 
 
 STEPS = (
-    Step("remove every letter e", 's.replace("e", "")', _without("e")),
+    Step("remove every letter e", 's.replace("e", "")', _removing("e")),
     Step("replace spaces with exclamation points", 's.replace(" ", "!")', lambda s: "!".join(s.split(" "))),
     Step("lowercase the string", "s.lower()", str.lower),
     Step("remove the first two and the last two characters", "s[2:-2]", lambda s: s[2:][:-2]),
-    Step("remove all vowels, of either case", '"".join(c for c in s if c not in "aeiouAEIOU")', _without("aeiouAEIOU")),
+    Step(
+        "remove all vowels, of either case",
+        '"".join(c for c in s if c not in "aeiouAEIOU")',
+        _removing("aeiouAEIOU"),
+    ),
     Step(
         "remove every third character, starting with the first",
         '"".join(c for i, c in enumerate(s) if i % 3)',
@@ -66,7 +70,7 @@ STEPS = (
     Step(
         "delete exclamation points, question marks and periods",
         '"".join(c for c in s if c not in "!?.")',
-        _without("!?."),
+        _removing("!?."),
     ),
 )
 
@@ -91,7 +95,7 @@ class ChainsConfig:
         count: How many chains, spread evenly over the lengths as far as each length has enough.
         min_steps: The fewest steps in a chain.
         max_steps: The most steps in a chain, up to 13.
-        split: Each chain belongs to one split for good, whatever the seed; a tenth are in test. all takes from both.
+        split: train, test or all. A chain is always in the same split, whatever the seed; a tenth are in test.
         seed: The seed of the choice among chains.
     """
 
@@ -123,31 +127,41 @@ def make_chains(out: StrPath, config: ChainsConfig | None = None, *, overwrite: 
 
 
 def chain_problems(config: ChainsConfig) -> Iterator[Problem | Dropped]:
+    return map(chain_problem, itertools.islice(_chains_of_each_length_in_turn(config), config.count))
+
+
+def _chains_of_each_length_in_turn(config: ChainsConfig) -> Iterator[Chain]:
     by_length = [_shuffled_chains(length, config) for length in range(config.min_steps, config.max_steps + 1)]
-    in_turn = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*by_length)))
-    return map(chain_problem, itertools.islice(in_turn, config.count))
-
-
-def _split_of(chain: Chain) -> str:
-    # Steps that commute give one function in any order, so all orders of the same steps share a split.
-    # Single steps are the building blocks, and are always taught.
-    return "test" if len(chain) > 1 and unit_hash("chain", sorted(chain)) < _TEST_SHARE else "train"
+    for one_of_each_length in itertools.zip_longest(*by_length):
+        for chain in one_of_each_length:
+            if chain is not None:  # short chains run out first
+                yield chain
 
 
 def _shuffled_chains(length: int, config: ChainsConfig) -> Iterator[Chain]:
+    """Yield every chain of this length in the config's split once, in random order."""
     generator = random.Random(f"{config.seed} {length}")
     combinations = itertools.combinations(range(len(STEPS)), length)
     step_sets = [steps for steps in combinations if config.split in ("all", _split_of(steps))]
-    available = len(step_sets) * math.factorial(length)
+    num_chains = len(step_sets) * math.factorial(length)
     seen: set[Chain] = set()
-    while len(seen) < available:
-        chain = tuple(generator.sample(generator.choice(step_sets), length))
+    while len(seen) < num_chains:
+        steps = generator.choice(step_sets)
+        chain = tuple(generator.sample(steps, length))
         if chain not in seen:
             seen.add(chain)
             yield chain
 
 
+def _split_of(chain: Chain) -> str:
+    if len(chain) == 1:  # single steps are the building blocks, so they are always trained on
+        return "train"
+    # Steps that commute give one function in any order, so all orders of the same steps share a split.
+    return "test" if unit_hash("chain", sorted(chain)) < _TEST_SHARE else "train"
+
+
 def chain_problem(chain: Chain) -> Problem | Dropped:
+    """Return the chain's problem, or drop the chain if a constant or the unchanged input would pass its tests."""
     task_id = "chains/" + "-".join(str(index + 1) for index in chain)
     steps = [STEPS[index] for index in chain]
     calls = []
@@ -160,16 +174,29 @@ def chain_problem(chain: Chain) -> Problem | Dropped:
         return Dropped(task_id, "constant_passes")
     if all(call.positional == (call.result,) for call in calls):
         return Dropped(task_id, "identity_passes")
-    docstring = "\n".join(["Apply these steps to s and return it:", *(f"- {step.instruction}" for step in steps)])
-    prompt = _SIGNATURE + textwrap.indent(f'"""{docstring}\n"""\n', "    ")
-    solution = "".join(f"    s = {step.code}\n" for step in steps) + "    return s\n"
-    test = render_test(calls)
-    return Problem(task_id, prompt, solution, test, "string_manipulation", SOURCE, "MIT", _SIGNATURE, docstring)
+
+    docstring = "Apply these steps to s and return it:"
+    body = ""
+    for step in steps:
+        docstring += f"\n- {step.instruction}"
+        body += f"    s = {step.code}\n"
+    return Problem(
+        task_id=task_id,
+        prompt=_SIGNATURE + textwrap.indent(f'"""{docstring}\n"""\n', "    "),
+        canonical_solution=body + "    return s\n",
+        test=render_test(calls),
+        entry_point="string_manipulation",
+        source=SOURCE,
+        license="MIT",
+        signature=_SIGNATURE,
+        docstring=docstring,
+    )
 
 
 def training_chain_files() -> Iterator[tuple[str, str]]:
-    """Every chain of up to three steps in the train split, as a Python file's name and text."""
+    """Yield every chain of up to three steps in the train split, as a Python file's name and text."""
     for length in (1, 2, 3):
-        for problem in map(chain_problem, _shuffled_chains(length, ChainsConfig())):
+        for chain in _shuffled_chains(length, ChainsConfig()):
+            problem = chain_problem(chain)
             if isinstance(problem, Problem):
                 yield f"{problem.task_id}.py", problem.prompt + problem.canonical_solution

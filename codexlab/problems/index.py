@@ -1,4 +1,4 @@
-"""Finding a problem by its task id, as whichever tool spells it."""
+"""Finding a problem by its task id, however another tool spells that id."""
 
 import numbers
 import re
@@ -11,21 +11,26 @@ from codexlab.problems.registry import task_id_aliases
 
 class ProblemIndex:
     def __init__(self, problems: Iterable[Problem]) -> None:
-        self._exact: dict[str, Problem] = {}
+        self._by_id: dict[str, Problem] = {}
+        self._by_alias: dict[str, Problem] = {}
         for problem in problems:
             require(isinstance(problem, Problem), f"{brief(problem)} is not a Problem. load_problems gives them.")
-            is_new = self._exact.setdefault(problem.task_id, problem) is problem
-            require(is_new, f"The task_id '{problem.task_id}' is used twice. Rename one.")
-        self._aliases = {alias: each for each in self._exact.values() for alias in task_id_aliases(each.task_id)}
+            first_with_id = self._by_id.setdefault(problem.task_id, problem)
+            require(first_with_id is problem, f"The task_id '{problem.task_id}' is used twice. Rename one.")
+        for problem in self._by_id.values():
+            for alias in task_id_aliases(problem.task_id):
+                self._by_alias[alias] = problem
 
     def find(self, task_id: object, place: str) -> Problem:
         name = str(task_id)
-        number = re.sub(r"^(\d+)\.0$", r"\1", name)  # as pandas writes a column that has gaps
-        is_id = isinstance(task_id, str | numbers.Real)
-        found = self._exact.get(name) or self._exact.get(number) or self._aliases.get(number.lower())
-        if found is None or not is_id:
-            example = f"whose ids look like '{next(iter(self._exact))}'" if self._exact else "of which there are none"
-            raise CodexlabError(
-                f"{place}: '{name}' is not among the problems, {example}. Give the problems that these samples answer."
-            )
-        return found
+        if isinstance(task_id, str | numbers.Real):
+            number = re.sub(r"^(\d+)\.0$", r"\1", name)  # pandas writes 3 as 3.0 in a column that has gaps
+            problem = self._by_id.get(name) or self._by_id.get(number) or self._by_alias.get(number.lower())
+            if problem is not None:
+                return problem
+        hint = "of which there are none"
+        if self._by_id:
+            hint = f"whose ids look like '{next(iter(self._by_id))}'"
+        raise CodexlabError(
+            f"{place}: '{name}' is not among the problems, {hint}. Give the problems that these samples answer."
+        )

@@ -1,4 +1,4 @@
-"""Code to write, with its tests."""
+"""`Problem`, which is code to write with its tests, and how a problem is read from a row in HumanEval's form."""
 
 import ast
 import dataclasses
@@ -12,12 +12,15 @@ from codexlab.io.jsonl import Row, as_object, list_field, task_id_field, text_fi
 from codexlab.outputs.fingerprints import digest
 from codexlab.pysource.syntax import last_function, parse_quietly
 
-PAPER_STOPS = ("\nclass", "\ndef", "\n#", "\nif", "\nprint")
-_ALWAYS_WRITTEN = ("source", "license", "signature", "docstring")  # as stored fingerprints have them
+PAPER_STOPS = ("\nclass", "\ndef", "\n#", "\nif", "\nprint")  # each starts a new top-level statement or comment
+# The values of `Problem.split`.
 TRAIN = "train"
 HELDOUT = "heldout"
+# The values of `Problem.origin`.
 TRACED = "traced"
 MINED = "mined"
+_ALWAYS_WRITTEN = ("source", "license", "signature", "docstring")  # even when empty: stored fingerprints include them
+_FUNCTION_NAME = re.compile(r"(?m)^(?:async +)?def +(\w+)")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,76 +62,100 @@ class Problem:
     original: str = ""  # the dotted name of the function, or of the method's class, that it was traced or mined from
 
     def __post_init__(self) -> None:
-        # Problems that were stored before there was such a column have the name only in their task id.
+        # Problems that were stored without the column `original` have the name only in their task id.
         object.__setattr__(self, "original", self.original or self._original_in_task_id())
 
     def _original_in_task_id(self) -> str:
-        method = f".{self.method}" if self.method else ""
+        """Return the dotted name in a task id such as `pkg.mod.func#2/sample1`, or "" if the id is no such name."""
+        method_suffix = f".{self.method}" if self.method else ""
         name = re.sub(r"(#\d+)*(/sample\d+)?$", "", self.task_id, count=1)
-        is_named = self.source and re.fullmatch(r"[\w.]+", name) and name.endswith(f".{self.entry_point}{method}")
-        return name.removesuffix(method) if is_named else ""
+        if self.source and re.fullmatch(r"[\w.]+", name) and name.endswith(f".{self.entry_point}{method_suffix}"):
+            return name.removesuffix(method_suffix)
+        return ""
 
     @property
     def method(self) -> str:
-        """The name of the method to write, if `entry_point` names its class."""
-        names = re.findall(r"(?m)^[ \t]+def +(\w+)", self.signature or self.prompt) if self.kind == "method" else []
-        return str(names[-1]) if names else ""
+        """The name of the method to write if `entry_point` names its class, and otherwise ""."""
+        if self.kind != "method":
+            return ""
+        names: list[str] = re.findall(r"(?m)^[ \t]+def +(\w+)", self.signature or self.prompt)
+        return names[-1] if names else ""
 
     @property
     def project(self) -> str:
-        """What is held out as a whole: its project, in any version, or else the problem itself."""
-        return self.source.partition(" ")[0] if self.origin or self.original else self.task_id
+        """The unit that is held out as a whole: the problem's project, in any version, or else the problem itself."""
+        if self.origin or self.original:
+            return self.source.partition(" ")[0]
+        return self.task_id
 
     @property
     def body_indent(self) -> str:
-        """Empty where the solution is a whole program."""
-        last_line = self.prompt.rstrip().rpartition("\n")[2] if self.cases is None else ""
-        first = re.search(r"^([ \t]*)[^\s#]", self.canonical_solution, re.M) or re.match(r"([ \t]*)", last_line)
-        return first[1] if first and self.cases is None else ""
+        """The indentation of the solution's first line of code. It is empty where the solution is a whole program."""
+        if self.cases is not None:
+            return ""
+        first_code_line = re.search(r"^([ \t]*)[^\s#]", self.canonical_solution, re.MULTILINE)
+        if first_code_line:
+            return first_code_line[1]
+        # With no solution to go by, the body continues at the indentation of the prompt's last line.
+        last_line = self.prompt.rstrip().rpartition("\n")[2]
+        return last_line.removesuffix(last_line.lstrip(" \t"))
 
     def program(self, completion: str) -> str:
+        """Return the whole program that this completion makes."""
         if self.suffix is not None:
-            lacks_newline = "\n" in self.stops and not completion.endswith("\n")  # it was cut off there
-            return self.prompt + completion + "\n" * lacks_newline + self.suffix
-        # With cases, the prompt is only the statement; before a program, it would break `from __future__`.
-        return self.prompt + completion if self.cases is None else completion
+            if "\n" in self.stops and not completion.endswith("\n"):  # the newline was cut off as a stop
+                completion += "\n"
+            return self.prompt + completion + self.suffix
+        if self.cases is not None:
+            # The prompt is only the statement. Put before a program, it would break `from __future__`.
+            return completion
+        return self.prompt + completion
 
     @property
     def reference(self) -> str:
+        """The whole program with the canonical solution."""
         return self.program(self.canonical_solution)
 
     @classmethod
     def from_fields(cls, fields: Row) -> Self:
-        """The reverse of `dataclasses.asdict`, through JSON. Nothing is checked or worked out."""
-        cases = {
-            key: tuple(Case(**each) for each in fields[key]) for key in ("cases", "examples") if fields[key] is not None
-        }
-        values: Row = fields | cases | {key: tuple(fields.get(key, ())) for key in ("stops", "requires")}
+        """Rebuild a problem from `dataclasses.asdict` after a trip through JSON. Nothing is checked or inferred."""
+        values = dict(fields)
+        for key in ("cases", "examples"):
+            if fields[key] is not None:
+                values[key] = tuple(Case(**case) for case in fields[key])
+        for key in ("stops", "requires"):
+            values[key] = tuple(fields.get(key, ()))
         return cls(**values)
 
     def to_row(self) -> Row:
-        """A column that is not set is left out, so that adding one to this class changes no fingerprint."""
-        optional = (field for field in dataclasses.fields(self) if field.name not in _ALWAYS_WRITTEN)
-        unset = {field.name for field in optional if getattr(self, field.name) == field.default}
+        """Return the problem as a row. Unset columns are left out, so that a new column changes no fingerprint."""
+        problem = self
+        if self.cases:  # they may be on disk
+            problem = dataclasses.replace(self, cases=tuple(self.cases))
+        row = dataclasses.asdict(problem)
+        for field in dataclasses.fields(self):
+            if field.name not in _ALWAYS_WRITTEN and getattr(self, field.name) == field.default:
+                del row[field.name]
         if self.cases is not None and not self.test:
-            unset.add("test")
-        whole = dataclasses.replace(self, cases=tuple(self.cases)) if self.cases else self  # they may be on disk
-        return {key: value for key, value in dataclasses.asdict(whole).items() if key not in unset}
+            del row["test"]
+        return row
 
     def fingerprint(self) -> str:
-        """An original that the task id names says nothing new, so folders from before that column still match."""
         row = self.to_row()
+        # An original that the task id names says nothing new. Without it, folders that lack that column still match.
         if self.original == self._original_in_task_id():
             row.pop("original", None)
         return digest(row)
 
 
 class TaskIds:
+    """Hands out task ids that are all different."""
+
     def __init__(self) -> None:
-        self._last_numbers: dict[str, int] = {}  # for each id that is taken
+        self._last_numbers: dict[str, int] = {}  # for each id that is taken, the last number that was put after it
 
     def claim(self, wanted: str) -> str:
-        """`wanted` or, if that is taken, `wanted#2` and so on."""
+        """Return `wanted` or, if that is taken, `wanted#2` and so on."""
         task_id = wanted
         while task_id in self._last_numbers:
             self._last_numbers[wanted] += 1
@@ -138,12 +165,13 @@ class TaskIds:
 
 
 def method_stops(margin: str) -> tuple[str, ...]:
-    """What ends a method whose `def` has this indentation: the class's next member, or the end of the class."""
-    return (*PAPER_STOPS, "\n@", *(f"\n{margin}{start}" for start in ("def", "async", "class", "@", "#")))
+    """Return the stops for a method whose `def` has this indentation: the next member, or the end of the class."""
+    next_member = [f"\n{margin}{start}" for start in ("def", "async", "class", "@", "#")]
+    return (*PAPER_STOPS, "\n@", *next_member)
 
 
 def escape_docstring(text: str) -> str:
-    """Text that can stand on its own lines between triple quotes, whatever quotes and backslashes it holds."""
+    """Escape the text so that it can stand on its own lines between triple quotes."""
     return text.replace("\\", "\\\\").replace('"""', r"\"\"\"").replace("\0", r"\x00")
 
 
@@ -158,54 +186,56 @@ def split_prompt(prompt: str, entry_point: str, is_method: bool = False) -> tupl
     except (SyntaxError, ValueError):
         return "", ""
     function = last_function(tree)
-    if not function or (function is tree.body[-1]) == is_method or getattr(tree.body[-1], "name", "") != entry_point:
+    if function is None:
         return "", ""
+    last_statement = tree.body[-1]  # the function itself, or the method's class
+    ends_in_method = function is not last_statement
+    if ends_in_method != is_method or getattr(last_statement, "name", "") != entry_point:
+        return "", ""
+
+    # The docstring need not be the function's first statement: an import may stand before it.
     for node in function.body:
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and isinstance(node.value.value, str):
             lines = prompt.split("\n")
-            if lines[node.lineno - 1][: node.col_offset].strip():
-                break
-            signature = "\n".join(lines[: node.lineno - 1] + lines[node.end_lineno :]).rstrip() + "\n"
-            return signature, inspect.cleandoc(node.value.value).strip()
+            shares_its_line = lines[node.lineno - 1][: node.col_offset].strip()
+            if shares_its_line:
+                return "", ""
+            del lines[node.lineno - 1 : node.end_lineno]
+            return "\n".join(lines).rstrip() + "\n", inspect.cleandoc(node.value.value).strip()
     return "", ""
 
 
 def problem_from_row(row: Row, place: str) -> Problem:
-    def optional(key: str) -> str:
-        return "" if row.get(key) is None else text_field(row, key, place)
-
+    """Check a row in HumanEval's form, and infer the columns that it lacks. `place` names the row in messages."""
     task_id = task_id_field(row, place)
     prompt = text_field(row, "prompt", place)
-    cases = None if row.get("cases") is None else _cases(row, "cases", place)
-    test = text_field(row, "test", place) if cases is None else optional("test")
-    entry_point = optional("entry_point")
-    if cases is None and not entry_point:
-        entry_point = _function_to_write(prompt, optional("canonical_solution"), test)
-        require(entry_point, f"{place}: the key 'entry_point' is missing, and the prompt does not end in a function.")
-    require(
-        entry_point.isidentifier() or (cases is not None and not entry_point),
-        f"{place}: 'entry_point' must be a function's name, not {entry_point!r}.",
-    )
-    signature = optional("signature")
-    docstring = optional("docstring")
-    more = _how_made(row, place) if row.get("origin") in (TRACED, MINED) else {}
-    more |= {key: optional(key) for key in ("canonical_solution", "source", "license", "subset")}
-    # In other people's files, a column of this name may hold anything.
-    if re.fullmatch(r"\w+(\.\w+)+", str(row.get("original"))) and isinstance(row["original"], str):
-        more["original"] = row["original"]
-    usual_stops: tuple[str, ...] = PAPER_STOPS
-    if row.get("suffix") is not None and cases is None:
-        more["suffix"] = text_field(row, "suffix", place)
-        usual_stops = ("\n",) if task_id.startswith("SingleLineInfilling/") else ()
+    if row.get("cases") is None:
+        cases = None
+        test = text_field(row, "test", place)
+    else:
+        cases = _read_cases(row, "cases", place)
+        test = _optional_text(row, "test", place)
+    has_cases = cases is not None
+    entry_point = _read_entry_point(row, place, prompt, test, has_cases)
+    signature = _optional_text(row, "signature", place)
+    docstring = _optional_text(row, "docstring", place)
+    columns = _optional_columns(row, place)
+
+    default_stops: tuple[str, ...] = PAPER_STOPS
+    if row.get("suffix") is not None and not has_cases:  # an infilling problem
+        columns["suffix"] = text_field(row, "suffix", place)
+        default_stops = ("\n",) if task_id.startswith("SingleLineInfilling/") else ()
     elif not (signature and docstring):
-        signature, docstring = split_prompt(prompt, entry_point, more.get("kind") == "method")
-    stops = usual_stops if row.get("stops") is None else tuple(list_field(row, "stops", place))
-    require(all(stop and isinstance(stop, str) for stop in stops), f"{place}: 'stops' must list texts, none empty.")
+        signature, docstring = split_prompt(prompt, entry_point, is_method=columns.get("kind") == "method")
+    stops = _read_stops(row, place, default_stops)
+
     time_factor = row.get("time_factor") or 1
     require(
         isinstance(time_factor, int | float) and 0 < time_factor < 1000,
         f"{place}: 'time_factor' must be a number above 0.",
     )
+    if has_cases and row.get("examples"):
+        columns["examples"] = _read_cases(row, "examples", place)
     return Problem(
         task_id=task_id,
         prompt=prompt,
@@ -216,29 +246,82 @@ def problem_from_row(row: Row, place: str) -> Problem:
         stops=stops,
         cases=cases,
         time_factor=time_factor,
-        split=row["split"] if row.get("split") in (TRAIN, HELDOUT) else "",
-        examples=_cases(row, "examples", place) if cases is not None and row.get("examples") else (),
-        **more,
+        **columns,
     )
 
 
-def _function_to_write(prompt: str, solution: str, test: str) -> str:
-    """The prompt's last; if it has none, the first of the solution's that the tests name."""
-    in_prompt, in_solution = (re.findall(r"(?m)^(?:async +)?def +(\w+)", text) for text in (prompt, solution))
-    tested = [name for name in in_solution if re.search(rf"\b{name}\b", test)]
-    return str(next(iter(in_prompt[-1:] or tested), ""))
+def _optional_text(row: Row, key: str, place: str) -> str:
+    if row.get(key) is None:
+        return ""
+    return text_field(row, key, place)
 
 
-def _how_made(row: Row, place: str) -> Row:
-    """Other people's files may have columns of these names, with other meanings."""
-    texts = {key: text_field(row, key, place) for key in ("origin", "kind", "docstring_origin") if row.get(key)}
-    numbers = {key: row.get(key) for key in ("coverage", "mutation_score", "mutants", "added_examples")}
-    for key, value in numbers.items():
+def _read_cases(row: Row, key: str, place: str) -> tuple[Case, ...]:
+    cases = []
+    for value in list_field(row, key, place):
+        case = as_object(value, place)
+        cases.append(Case(text_field(case, "input", place), text_field(case, "output", place)))
+    return tuple(cases)
+
+
+def _read_stops(row: Row, place: str, default: tuple[str, ...]) -> tuple[str, ...]:
+    if row.get("stops") is None:
+        return default
+    stops = tuple(list_field(row, "stops", place))
+    require(all(stop and isinstance(stop, str) for stop in stops), f"{place}: 'stops' must list texts, none empty.")
+    return stops
+
+
+def _read_entry_point(row: Row, place: str, prompt: str, test: str, has_cases: bool) -> str:
+    entry_point = _optional_text(row, "entry_point", place)
+    if not entry_point:
+        if has_cases:  # the solution is a program that reads standard input
+            return ""
+        entry_point = _infer_entry_point(prompt, _optional_text(row, "canonical_solution", place), test)
+        require(entry_point, f"{place}: the key 'entry_point' is missing, and the prompt does not end in a function.")
+    require(entry_point.isidentifier(), f"{place}: 'entry_point' must be a function's name, not {entry_point!r}.")
+    return entry_point
+
+
+def _infer_entry_point(prompt: str, solution: str, test: str) -> str:
+    """Return the prompt's last function or, if it has none, the solution's first function that the tests name."""
+    prompt_functions = _FUNCTION_NAME.findall(prompt)
+    if prompt_functions:
+        return str(prompt_functions[-1])
+    for name in _FUNCTION_NAME.findall(solution):
+        if re.search(rf"\b{name}\b", test):
+            return str(name)
+    return ""
+
+
+def _optional_columns(row: Row, place: str) -> Row:
+    """Return the solution and the columns that say where the problem is from.
+
+    Other people's files may have columns with our names and other meanings, so most count only if they look like ours.
+    """
+    columns: Row = {}
+    if row.get("origin") in (TRACED, MINED):
+        columns = _factory_columns(row, place)
+    for key in ("canonical_solution", "source", "license", "subset"):
+        columns[key] = _optional_text(row, key, place)
+    original = row.get("original")
+    if isinstance(original, str) and re.fullmatch(r"\w+(\.\w+)+", original):
+        columns["original"] = original
+    if row.get("split") in (TRAIN, HELDOUT):
+        columns["split"] = row["split"]
+    return columns
+
+
+def _factory_columns(row: Row, place: str) -> Row:
+    """Return the columns that `problems trace` and `problems mine` add."""
+    columns: Row = {}
+    for key in ("origin", "kind", "docstring_origin"):
+        if row.get(key):
+            columns[key] = text_field(row, key, place)
+    for key in ("coverage", "mutation_score", "mutants", "added_examples"):
+        value = row.get(key)
         require(value is None or (type(value) in (int, float) and value >= 0), f"{place}: '{key}' must be a number.")
-    requires = list_field(row, "requires", place) if row.get("requires") else []
-    return texts | numbers | {"requires": tuple(map(str, requires))}
-
-
-def _cases(row: Row, key: str, place: str) -> tuple[Case, ...]:
-    listed = (as_object(each, place) for each in list_field(row, key, place))
-    return tuple(Case(text_field(each, "input", place), text_field(each, "output", place)) for each in listed)
+        columns[key] = value
+    if row.get("requires"):
+        columns["requires"] = tuple(map(str, list_field(row, "requires", place)))
+    return columns

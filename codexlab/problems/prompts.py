@@ -19,7 +19,11 @@ _CONTINUATIONS = ("    x", "\n", "\t", " ", "x", "s", "0", "_", '"', "(", ")")
 
 @dataclasses.dataclass(frozen=True)
 class Prompt:
-    """Token healing: `ids` end at a boundary that no continuation moves, and the model first writes `healing` again."""
+    """A prompt's tokens, cut back for token healing.
+
+    `ids` end at a token boundary that no continuation moves. `healing` is the rest of the prompt's text, which the
+    model must write again before anything else.
+    """
 
     ids: tuple[int, ...]
     healing: bytes
@@ -27,143 +31,179 @@ class Prompt:
 
 @dataclasses.dataclass(frozen=True)
 class Example:
+    """A training example. The loss is on `target`, apart from its `masked` positions."""
+
     context: tuple[int, ...]
     target: tuple[int, ...]
-    masked: tuple[range, ...] = ()  # places in `target` that are read but not learnt: a conversation's later prompts
+    masked: tuple[range, ...] = ()  # positions in `target` that are read but not learnt: a conversation's later prompts
 
     @classmethod
     def from_parts(cls, parts: Sequence[tuple[int, ...]]) -> "Example":
-        """The reverse of `parts`."""
+        """Join runs of ids that are masked and learnt in turn, the context first. This is the reverse of `parts`."""
         context, *rest = parts
-        ends = list(itertools.accumulate(map(len, rest)))
-        masked = tuple(range(start, stop) for start, stop in zip(ends[::2], ends[1::2], strict=False))
-        return cls(context, tuple(itertools.chain.from_iterable(rest)), masked)
-
-    @property
-    def target_tokens(self) -> int:
-        return len(self.target) - sum(map(len, self.masked))
+        target: list[int] = []
+        masked = []
+        for index, part in enumerate(rest):
+            if index % 2 == 1:
+                masked.append(range(len(target), len(target) + len(part)))
+            target.extend(part)
+        return cls(context, tuple(target), tuple(masked))
 
     def parts(self) -> list[tuple[int, ...]]:
-        """The ids in runs that are masked and learnt in turn, the context first."""
-        cuts = [0, *(cut for run in self.masked for cut in (run.start, run.stop)), len(self.target)]
+        """Return the ids in runs that are masked and learnt in turn, the context first."""
+        cuts = [0]
+        for span in self.masked:
+            cuts += [span.start, span.stop]
+        cuts.append(len(self.target))
         return [self.context, *(self.target[start:end] for start, end in itertools.pairwise(cuts))]
 
     @property
+    def target_tokens(self) -> int:
+        """The number of tokens that the loss is on."""
+        return len(self.target) - sum(map(len, self.masked))
+
+    @property
     def tokens_read(self) -> int:
-        """The last token is predicted, and never read."""
+        """The length of the model's input: the last token is predicted, but never read."""
         return len(self.context) + len(self.target) - 1
 
 
 def encode_prompt(codec: Codec, text: str) -> Prompt:
-    ids, *continued = codec.encode_batch([text, *(text + more for more in _CONTINUATIONS)])
+    """Tokenize a prompt, and keep only the tokens that stay the same however the text is continued."""
+    continued_texts = [text + continuation for continuation in _CONTINUATIONS]
+    ids, *continued_ids = codec.encode_batch([text, *continued_texts])
     # The last token is given up in any case: a continuation that was not tried might extend it.
-    boundary = min(_shared_length(ids[:-1], other) for other in continued)
+    boundary = min(_common_prefix_length(ids[:-1], other) for other in continued_ids)
     return Prompt(_with_start(codec, ids[:boundary]), codec.decode_bytes(ids[boundary:]))
 
 
 def encode_example(codec: Codec, context: str, target: str) -> Example:
-    """Tokenize the whole text and split it where sampling would start; the target ends with one end-of-text token."""
-    whole = codec.encode(context + target)
-    boundary = _shared_length(encode_prompt(codec, context).ids[len(codec.bos) :], whole)
-    return Example(_with_start(codec, whole[:boundary]), (*whole[boundary:], codec.eos))
+    """Tokenize the whole text and split it where sampling would start. The target ends with one end-of-text token."""
+    whole_ids = codec.encode(context + target)
+    prompt_ids = encode_prompt(codec, context).ids[len(codec.bos) :]
+    return _split_example(codec, whole_ids, _common_prefix_length(prompt_ids, whole_ids))
 
 
 def encode_pair(codec: Codec, prompt: str, completion: str) -> Example:
-    """For users' own examples: the loss starts at the first token that holds some of the completion."""
-    alone, whole = codec.encode_batch([prompt, prompt + completion])
-    boundary = _shared_length(alone, whole)
-    end = codec.tokenizer.eos_token
-    if completion.endswith(end):  # as some datasets spell it out
-        return encode_pair(codec, prompt, completion.removesuffix(end))
-    return Example(_with_start(codec, whole[:boundary]), (*whole[boundary:], codec.eos))
+    """Tokenize a user's own example. The loss starts at the first token that holds some of the completion."""
+    eos_text = codec.tokenizer.eos_token
+    if completion.endswith(eos_text):  # some datasets spell it out
+        return encode_pair(codec, prompt, completion.removesuffix(eos_text))
+    prompt_ids, whole_ids = codec.encode_batch([prompt, prompt + completion])
+    return _split_example(codec, whole_ids, _common_prefix_length(prompt_ids, whole_ids))
 
 
 def encode_gap(codec: Codec, prefix: str, suffix: str) -> Prompt:
-    """It needs no token healing, since training cuts gaps between any two characters."""
-    return Prompt(
-        (*codec.bos, *require_sentinels(codec).around(codec.encode(prefix), codec.encode_inside(suffix))), b""
-    )
+    """Return a fill-in-the-middle prompt. It needs no token healing: training cuts gaps between any two characters."""
+    ids = require_sentinels(codec).around(codec.encode(prefix), codec.encode_inside(suffix))
+    return Prompt((*codec.bos, *ids), healing=b"")
+
+
+def _split_example(codec: Codec, ids: Sequence[int], boundary: int) -> Example:
+    return Example(context=_with_start(codec, ids[:boundary]), target=(*ids[boundary:], codec.eos))
 
 
 def _with_start(codec: Codec, ids: Sequence[int]) -> tuple[int, ...]:
+    """Put the tokenizer's BOS first, if it has one. A model needs some input, so an empty one becomes end-of-text."""
     return (*codec.bos, *ids) or (codec.eos,)
 
 
-def _shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+def _common_prefix_length(first: Sequence[int], second: Sequence[int]) -> int:
     shortest = min(len(first), len(second))
-    return next((index for index in range(shortest) if first[index] != second[index]), shortest)
+    for index in range(shortest):
+        if first[index] != second[index]:
+            return index
+    return shortest
 
 
 def last_word_end(prompt: str) -> int:
-    """Where a token ends, whatever follows, under every common tokenizer.
+    """Return the end of the prompt's last word, where every common tokenizer ends a token whatever follows.
 
-    No later place is safe. Some join closing quotes to the newline, some the newline to the indentation, and some the
-    indentation's last space to the next word.
+    No later position is safe. Some tokenizers join closing quotes to the newline, some the newline to the indentation,
+    and some the indentation's last space to the next word.
     """
+    # Up to the last letter or digit that is followed by a space or by punctuation other than an underscore.
     word = re.match(r"(?s).*[A-Za-z0-9](?=[\s!-/:-@[-^`{-~])", prompt)
     return word.end() if word else len(prompt)
 
 
 def one_shot_prompt(problem: Problem) -> str:
-    """The paper's hint for APPS: one of the statement's examples again, at the end of its docstring."""
+    """Return the prompt with the paper's hint for APPS: the statement's first example again, ending its docstring."""
     if not problem.examples:
         return problem.prompt
     example = problem.examples[0]
-    hint = f"Input:\n{example.input.strip()}\nOutput:\n{example.output.strip()}"
     if problem.entry_point:
-        hint = f"{problem.entry_point}({example.input[1:-1]}) returns {example.output}"
-    statement, quotes, rest = problem.prompt.rpartition('"""\n')
-    return statement + as_docstring(hint).removeprefix('"""') + rest if quotes else rest + as_docstring(hint)
+        arguments = example.input[1:-1]  # without the JSON list's brackets
+        hint = f"{problem.entry_point}({arguments}) returns {example.output}"
+    else:
+        hint = f"Input:\n{example.input.strip()}\nOutput:\n{example.output.strip()}"
+    statement, closing_quotes, rest = problem.prompt.rpartition('"""\n')
+    if not closing_quotes:
+        return problem.prompt + as_docstring(hint)
+    return statement + as_docstring(hint).removeprefix('"""') + rest
 
 
 def chat_request(problem: Problem) -> str:
-    """The problem as a user would put it to a chat model."""
+    """Return the problem as a user would put it to a chat model."""
     if problem.body_indent:
-        wanted = f"the method `{problem.method}`" if problem.method else f"the function `{problem.entry_point}`"
-        if not problem.method and re.search(rf"(?m)^class {problem.entry_point}\b", problem.prompt):
+        if problem.method:
+            wanted = f"the method `{problem.method}`"
+        elif re.search(rf"(?m)^class {problem.entry_point}\b", problem.prompt):
             wanted = f"the class `{problem.entry_point}`"
-        return f"Complete {wanted}.\n\n{_fenced(problem.prompt)}"
+        else:
+            wanted = f"the function `{problem.entry_point}`"
+        return f"Complete {wanted}.\n\n{_code_block(problem.prompt)}"
+    # A prompt that is nothing but a docstring is a statement in prose.
     with contextlib.suppress(SyntaxError, ValueError):
         tree = parse_quietly(problem.prompt)
-        if len(tree.body) == 1 and (statement := ast.get_docstring(tree)):
+        statement = ast.get_docstring(tree)
+        if statement and len(tree.body) == 1:
             return f"{statement}\n\nAnswer in Python, in one code block."
-    return f"Complete this program.\n\n{_fenced(problem.prompt)}"
+    return f"Complete this program.\n\n{_code_block(problem.prompt)}"
 
 
 def chat_reply(problem: Problem, completion: str) -> str:
-    """The function with its signature; not its docstring or the header, which the request holds."""
+    """Return a completion as a chat model's reply: the function with its signature.
+
+    The docstring and the code before the function are left out, since the request holds them.
+    """
     name = re.escape(problem.method or problem.entry_point)
     header = problem.signature or problem.prompt
-    signatures = [*re.finditer(rf"^[ \t]*(?:(?:async +)?def|class) +{name}\b", header, re.MULTILINE)]
-    if not (problem.body_indent and signatures):
-        return _fenced(completion)
-    owner = f"class {problem.entry_point}:\n" if problem.method else ""
-    return _fenced(owner + header[signatures[-1].start() :] + completion.lstrip("\n"))
+    definitions = list(re.finditer(rf"^[ \t]*(?:(?:async +)?def|class) +{name}\b", header, re.MULTILINE))
+    if not (problem.body_indent and definitions):
+        return _code_block(completion)
+    signature = header[definitions[-1].start() :]
+    if problem.method:
+        signature = f"class {problem.entry_point}:\n{signature}"
+    return _code_block(signature + completion.lstrip("\n"))
 
 
-def _fenced(code: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", code))])
+def _code_block(code: str) -> str:
+    """Return the code in a Markdown fence that is longer than any run of backticks in the code."""
+    longest_run = max(map(len, re.findall("`{3,}", code)), default=2)
+    fence = "`" * (longest_run + 1)
     lines = code.strip("\n").rstrip()
     return f"{fence}python\n{lines}\n{fence}"
 
 
 def body_indent(body: str) -> str:
-    first = re.search(r"^([ \t]*)[^\s#]", body, re.MULTILINE)
-    return first[1] if first else ""
+    """Return the indentation of the first line that is neither blank nor a comment."""
+    first_code_line = re.search(r"^([ \t]*)[^\s#]", body, re.MULTILINE)
+    return first_code_line[1] if first_code_line else ""
 
 
 def docstring_block(docstring: str, indent: str) -> str:
-    """As a function's first statement."""
+    """Return the docstring quoted and indented, to be a function's first statement."""
     return textwrap.indent(f'"""{escape_docstring(docstring)}\n"""\n', indent)
 
 
 def docstring_prompt(signature: str, body: str) -> str:
-    """What Codex-D continues: header, signature, body, and the docstring's opening quotes."""
+    """Return what Codex-D continues: the header and signature, the body, and the docstring's opening quotes."""
     return signature + body.strip("\n").rstrip() + f'\n{body_indent(body)}"""'
 
 
 def docstring_target(docstring: str, body: str) -> str:
-    """What Codex-D writes after `docstring_prompt`: the docstring and its closing quotes."""
+    """Return what Codex-D writes after `docstring_prompt`: the docstring and its closing quotes."""
     indent = body_indent(body)
     text = textwrap.indent(docstring.replace('"""', "'''"), indent).lstrip()
     return f'{text}\n{indent}"""\n'

@@ -1,4 +1,4 @@
-"""Every benchmark by its name and every form of a row, for grading and importing alike. A new one is a line here."""
+"""The tables of benchmarks and of row forms, for grading and importing alike. Adding either takes one line here."""
 
 import dataclasses
 import re
@@ -27,20 +27,27 @@ from codexlab.problems.forms.mbpp_plus import is_mbpp_plus, is_mbpp_plus_test, m
 from codexlab.problems.forms.solved import TESTS, is_solved, solved_candidate, solved_problem
 from codexlab.problems.problem import Problem
 
-Rows = Iterator[tuple[str, Row]]
+Rows = Iterator[tuple[str, Row]]  # each row with its place, for messages
 
 
 @dataclasses.dataclass(frozen=True)
 class Benchmark:
-    """Its test split is `load_dataset(**on_hub)`, unless an installed package ships it."""
+    """Where a benchmark's rows come from.
+
+    Attributes:
+        title: Its name in scores and messages.
+        on_hub: The arguments of `datasets.load_dataset` for its test split.
+        shipped: Reads its rows from an installed package instead.
+        convert: Changes the rows that come from the Hub.
+    """
 
     title: str
     on_hub: Row = dataclasses.field(default_factory=dict)
     shipped: Callable[[], Rows] | None = None
-    converted: Callable[[Rows], Rows] = iter
+    convert: Callable[[Rows], Rows] = iter
 
     def rows(self) -> Rows:
-        """Nothing is fetched until the first is asked for."""
+        """Yield the rows. Nothing is fetched until the first row is asked for."""
         if self.shipped:
             yield from self.shipped()
             return
@@ -52,7 +59,8 @@ class Benchmark:
             raise CodexlabError(
                 f"Cannot fetch {self.title} from the Hub ({first_line(error)}). Give its file as --problems instead."
             ) from None
-        yield from self.converted((f"{self.title}, row {number}", row) for number, row in enumerate(rows, start=1))
+        placed_rows = ((f"{self.title}, row {number}", row) for number, row in enumerate(rows, start=1))
+        yield from self.convert(placed_rows)
 
 
 def has_function_form(row: Row) -> bool:
@@ -65,7 +73,7 @@ def in_function_form(rows: Rows) -> Rows:
         yield place, row | AS_FUNCTION
 
 
-def _is_named_test(row: Row, place: str, options: ImportOptions) -> bool:
+def _is_labelled_test(row: Row, place: str, options: ImportOptions) -> bool:
     return options.is_test_split or row.get("split") == "test"
 
 
@@ -86,7 +94,7 @@ class Form:
     problem: Callable[[Row, str], Problem]
     tests: tuple[str, ...]
     candidate: Callable[[Row, str, ImportOptions], Candidate | Dropped] | None = None
-    is_test: Callable[[Row, str, ImportOptions], bool] = _is_named_test
+    is_test: Callable[[Row, str, ImportOptions], bool] = _is_labelled_test
     id_prefix: str = ""
 
 
@@ -96,24 +104,24 @@ BENCHMARKS = {
     "humaneval+": Benchmark("HumanEval+", {"path": "evalplus/humanevalplus"}),
     "humaneval-infill": Benchmark("HumanEval, single-line infilling", shipped=humaneval_infilling_rows),
     "mbpp": Benchmark("MBPP", _MBPP),
-    "mbpp-function": Benchmark("MBPP, as functions", _MBPP, converted=in_function_form),
+    "mbpp-function": Benchmark("MBPP, as functions", _MBPP, convert=in_function_form),
     "mbpp-sanitized": Benchmark("MBPP, sanitized", _MBPP | {"name": "sanitized"}),
     "mbpp+": Benchmark("MBPP+", {"path": "evalplus/mbppplus"}),
     # By file: the repository's own loader is a script, which datasets no longer runs.
     "apps": Benchmark("APPS", {"path": "json", "data_files": {"test": "hf://datasets/codeparrot/apps/test.jsonl"}}),
 }
-_PLUS = ("base_input", "plus_input", "test", "assertion")  # the last two repeat base_input
-_CODE_CONTESTS = ("public_tests", "private_tests", "generated_tests")
-_NAMES_TESTS = re.compile(r"(^|_)(tests?|test_?(list|cases|code)|asserts|assertions?|cases|(base|plus)_input)$", re.I)
-# The first that matches counts.
+_EVALPLUS_TESTS = ("base_input", "plus_input", "test", "assertion")  # the last two repeat base_input
+_CODE_CONTESTS_TESTS = ("public_tests", "private_tests", "generated_tests")
+_TEST_COLUMN = re.compile(r"(^|_)(tests?|test_?(list|cases|code)|asserts|assertions?|cases|(base|plus)_input)$", re.I)
+# A row has the first form that matches it. The last is HumanEval's form, which is also codexlab's own.
 FORMS = [
-    Form(is_mbpp_plus, mbpp_plus_problem, (*_PLUS, "test_list"), mbpp_plus_candidate, is_mbpp_plus_test),
+    Form(is_mbpp_plus, mbpp_plus_problem, (*_EVALPLUS_TESTS, "test_list"), mbpp_plus_candidate, is_mbpp_plus_test),
     Form(is_mbpp_function, mbpp_function_problem, ("test_list",), mbpp_candidate, is_mbpp_test),
     Form(is_mbpp, mbpp_problem, ("test_list",), mbpp_candidate, is_mbpp_test, id_prefix="MBPP"),
-    Form(is_code_contests, code_contests_problem, _CODE_CONTESTS, code_contests_candidate),
+    Form(is_code_contests, code_contests_problem, _CODE_CONTESTS_TESTS, code_contests_candidate),
     Form(is_apps, apps_problem, (), apps_candidate, id_prefix="APPS"),
     Form(is_leetcode, leetcode_problem, ("test",), leetcode_candidate),
-    Form(is_humaneval_plus, humaneval_plus_problem, _PLUS),
+    Form(is_humaneval_plus, humaneval_plus_problem, _EVALPLUS_TESTS),
     Form(is_solved, solved_problem, TESTS, solved_candidate),
     Form(lambda row: True, humaneval_problem, ("test", "cases")),
 ]
@@ -124,52 +132,66 @@ def benchmark_named(name: str) -> Benchmark | None:
 
 
 def task_id_aliases(task_id: str) -> list[str]:
-    """What other tools' samples may call the task."""
+    """Return the names that other tools' samples may use for the task: mbpp/2, 2 and 0002 for MBPP/2."""
     prefix, _, number = task_id.partition("/")
-    is_numbered = prefix and any(form.id_prefix == prefix.upper() for form in FORMS)
-    return [task_id.lower(), number, number.zfill(4)] if is_numbered else []
+    if prefix and any(form.id_prefix == prefix.upper() for form in FORMS):
+        return [task_id.lower(), number, number.zfill(4)]
+    return []
 
 
 def problems_from(rows: Iterable[tuple[str, Row]]) -> Iterator[Problem]:
-    seen: set[str] = set()
-    unrun: set[str] = set()
+    """Convert rows of any known form to problems for sampling and grading."""
+    task_ids: set[str] = set()
+    warned_columns: set[str] = set()
     for place, row in rows:
         form = _form_of(row)
         problem = form.problem(row, place)
-        for column in (each for each in _unrun_tests(row, form, problem) if each not in unrun):
-            unrun.add(column)
-            warn(f"{place}: the tests in '{column}' are not run, here or in later rows.")
-        require(problem.task_id not in seen, f"{place}: the task_id '{problem.task_id}' is used twice. Rename one.")
-        seen.add(problem.task_id)
+        for column in _ignored_test_columns(row, form, problem):
+            if column not in warned_columns:
+                warned_columns.add(column)
+                warn(f"{place}: the tests in '{column}' are not run, here or in later rows.")
+        require(problem.task_id not in task_ids, f"{place}: the task_id '{problem.task_id}' is used twice. Rename one.")
+        task_ids.add(problem.task_id)
         yield problem
 
 
-def _unrun_tests(row: Row, form: Form, problem: Problem) -> Iterator[str]:
-    read = form.tests if problem.cases is None else set(form.tests) - {"test"}
-    read = {*read, "tests"} if row.get("tests") == problem.test else read
-    named = (key for key in row if key not in read and _NAMES_TESTS.search(key))
-    return (key for key in named if isinstance(row[key], str | list | dict) and row[key] not in ("", "[]", [], {}))
+def _ignored_test_columns(row: Row, form: Form, problem: Problem) -> Iterator[str]:
+    """Yield the columns that seem to hold tests, but that the problem's tests were not taken from."""
+    used_columns = set(form.tests)
+    if problem.cases is not None:
+        used_columns.discard("test")
+    if row.get("tests") == problem.test:
+        used_columns.add("tests")
+    for column, value in row.items():
+        if column in used_columns or not _TEST_COLUMN.search(column):
+            continue
+        if isinstance(value, str | list | dict) and value not in ("", "[]", [], {}):
+            yield column
 
 
 def candidate_from(row: Row, place: str, options: ImportOptions) -> Candidate | Dropped:
+    """Convert a row of any known form to a candidate for training."""
     form = _form_of(row)
     if form.candidate is None:
         problem = form.problem(row, place)
-        problem = dataclasses.replace(problem, source=problem.source or options.name)
-        return Candidate(problem) if problem.canonical_solution.strip() else Dropped(problem.task_id, "no_solution")
-    made = form.candidate(row, place, options)
+        if not problem.canonical_solution.strip():
+            return Dropped(problem.task_id, "no_solution")
+        return Candidate(dataclasses.replace(problem, source=problem.source or options.name))
+    candidate = form.candidate(row, place, options)
     if form.is_test(row, place, options) and not options.keeps_test_splits:
-        return Dropped(made.task_id if isinstance(made, Dropped) else made.problem.task_id, "test_split")
-    return made
+        task_id = candidate.task_id if isinstance(candidate, Dropped) else candidate.problem.task_id
+        return Dropped(task_id, "test_split")
+    return candidate
 
 
 def is_test_row(row: Row, place: str, options: ImportOptions) -> bool:
+    """Return whether the row is from a published test split."""
     form = _form_of(row)
     return form.candidate is not None and form.is_test(row, place, options)
 
 
 def is_published_problem(row: Row) -> bool:
-    """Whether it has one of the forms that are told by their columns."""
+    """Return whether the row's columns are those of a published dataset, and not just HumanEval's form."""
     return _form_of(row) is not FORMS[-1]
 
 

@@ -1,4 +1,4 @@
-"""From what a user gives as `--problems` (a benchmark's name, a file or a stage's folder) to problems."""
+"""Loading the problems that a user gives as `--problems`: a benchmark's name, a file or a stage's folder."""
 
 import collections
 import contextlib
@@ -7,8 +7,9 @@ import functools
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from codexlab.io.errors import CodexlabError, require, suggest
 from codexlab.io.files import StrPath
@@ -22,6 +23,7 @@ from codexlab.problems.forms.conversion import ImportOptions
 from codexlab.problems.problem import Problem
 from codexlab.problems.registry import (
     BENCHMARKS,
+    Rows,
     benchmark_named,
     has_function_form,
     in_function_form,
@@ -33,7 +35,7 @@ from codexlab.problems.spilling import with_cases_spilled
 PROBLEMS = "problems.jsonl"
 DROPPED = "dropped.jsonl"
 _FUNCTION_FORM = "function"
-_PROGRAM_FORM = "program"  # MBPP's own, which this asks for even of a Codex-S
+_PROGRAM_FORM = "program"  # MBPP's own form, which this name asks for even of a model that was trained on functions
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,9 +44,9 @@ class ProblemSet:
     path: Path
     problems: list[Problem]
     total: int  # before any limit, so that a slice can be labelled as one
-    source: StrPath  # as it was given
+    source: StrPath  # as the user gave it
     skipped: dict[str, int] = dataclasses.field(default_factory=dict)  # rows that were not read, by the reason
-    test_split: frozenset[str] = frozenset()  # the task ids of those that were published for testing
+    test_split: frozenset[str] = frozenset()  # the task ids of the problems that were published for testing
 
     def fingerprint(self) -> str:
         return self._fingerprint
@@ -54,16 +56,28 @@ class ProblemSet:
         return digest([self.total, *(problem.fingerprint() for problem in self.problems)])
 
     def origin(self, folder: Path) -> Row:
-        """How an output folder finds these problems again, whether it is moved with them or alone."""
-        ways = [os.fspath(self.source)]
-        if not (isinstance(self.source, str) and benchmark_named(self.source.partition(":")[0])):
+        """Return what an output folder records to find these problems again, with `recorded_problems`."""
+        is_benchmark = isinstance(self.source, str) and benchmark_named(self.source.partition(":")[0])
+        if is_benchmark:
+            locations = [os.fspath(self.source)]
+        else:
+            # The relative path holds if the folder is moved with the problems, the absolute one if it is moved alone.
             absolute = os.path.realpath(self.source)
-            ways = [f"./{os.path.relpath(absolute, folder.resolve())}", absolute]
-        return {"ways": ways, "limit": len(self.problems), "fingerprint": self.fingerprint()}
+            locations = [f"./{os.path.relpath(absolute, folder.resolve())}", absolute]
+        return {"ways": locations, "limit": len(self.problems), "fingerprint": self.fingerprint()}
+
+
+class ProblemSource(NamedTuple):
+    """Problems that have been located, but not read yet."""
+
+    name: str
+    path: Path
+    rows: Rows
+    subset: str  # the one that was asked for, or ""
 
 
 def stage_file(source: StrPath, name: str) -> Path:
-    """The file itself, or the file of that name in a stage's folder."""
+    """Return `source` if it is a file, or the file called `name` in it if it is a stage's folder."""
     path = Path(source)
     if path.is_dir():
         require(not is_unfinished(path), f"{path} is unfinished. Run the command that makes it again.")
@@ -74,14 +88,16 @@ def stage_file(source: StrPath, name: str) -> Path:
     return path
 
 
-def locate_problems(source: StrPath) -> tuple[str, Path, Iterator[tuple[str, Row]], str]:
-    """The name, the path, the rows, and the subset that is asked for, as in apps:interview or mbpp.jsonl:test."""
+def locate_problems(source: StrPath) -> ProblemSource:
+    """Resolve a benchmark's name or a path. A subset and a form may follow: apps:interview, mbpp.jsonl:test-function."""
     location = os.fspath(source)
-    subset = ""
+    selector = ""
     if ":" in location and not Path(location).exists():
-        location, _, subset = location.rpartition(":")
+        location, _, selector = location.rpartition(":")
+
     path = Path(location)
-    if isinstance(source, str) and (benchmark := benchmark_named(location)):
+    benchmark = benchmark_named(location) if isinstance(source, str) else None
+    if benchmark:
         name = benchmark.title
         rows = benchmark.rows()
     else:
@@ -95,40 +111,59 @@ def locate_problems(source: StrPath) -> tuple[str, Path, Iterator[tuple[str, Row
         else:
             path = stage_file(path, PROBLEMS)
             rows = read_table(path)
-    if subset.rpartition("-")[2] == _FUNCTION_FORM:  # as in mbpp.jsonl:test-function
-        return f"{name}, as functions", path, in_function_form(rows), subset.rpartition("-")[0]
-    return name, path, rows, re.sub(rf"(^|-){_PROGRAM_FORM}$", "", subset)
+
+    subset, _, form = selector.rpartition("-")
+    if form == _FUNCTION_FORM:
+        return ProblemSource(f"{name}, as functions", path, in_function_form(rows), subset)
+    if form == _PROGRAM_FORM:
+        return ProblemSource(name, path, rows, subset)
+    return ProblemSource(name, path, rows, selector)
 
 
 def function_form(source: StrPath) -> str | None:
-    """The name of the same problems as functions, if they are MBPP's and no form is asked for."""
-    _, _, rows, subset = locate_problems(source)
+    """Return the name of the same problems as functions, if they are MBPP's and `source` asks for no form itself."""
+    located = locate_problems(source)
     text = os.fspath(source)
-    if text.endswith((_FUNCTION_FORM, _PROGRAM_FORM)) and not Path(text).exists():
+    asks_for_a_form = text.endswith((_FUNCTION_FORM, _PROGRAM_FORM)) and not Path(text).exists()
+    if asks_for_a_form:
         return None
-    location = text.removesuffix(f":{subset}")
+
+    location = text.removesuffix(f":{located.subset}")
     benchmark = benchmark_named(location) if isinstance(source, str) else None
-    is_mbpp = benchmark.title.startswith("MBPP") if benchmark else has_function_form(next(rows, ("", {}))[1])
-    return f"{location}:{'-'.join(filter(None, [subset, _FUNCTION_FORM]))}" if is_mbpp else None
+    if benchmark:  # it is told by its title, so that nothing is downloaded
+        is_mbpp = benchmark.title.startswith("MBPP")
+    else:
+        is_mbpp = any(has_function_form(first_row) for _, first_row in itertools.islice(located.rows, 1))
+    if not is_mbpp:
+        return None
+    if located.subset:
+        return f"{location}:{located.subset}-{_FUNCTION_FORM}"
+    return f"{location}:{_FUNCTION_FORM}"
 
 
 def is_test_split(name: str, path: Path) -> bool:
-    """Only MBPP's rows say so themselves; the others are published in files and folders that are named for it."""
-    is_named = re.search(r"(^|[-_.])test([-_.]|$)", name.lower()) or path.resolve().parent.name == "test"
-    return bool(is_named) or any(name == each.title for each in BENCHMARKS.values())
+    """Return whether the problems are a benchmark, or lie in a file or folder that is named as a test split.
+
+    Only MBPP's rows say themselves which split they are from.
+    """
+    if re.search(r"(^|[-_.])test([-_.]|$)", name.lower()) or path.resolve().parent.name == "test":
+        return True
+    return any(name == benchmark.title for benchmark in BENCHMARKS.values())
 
 
 def folder_names(sources: Iterable[str]) -> dict[str, str]:
-    """Each set of problems by a name that its scores can be kept under."""
-    named: dict[str, str] = {}
+    """Return each source of problems by a folder name that its scores can be kept under."""
+    sources_by_name: dict[str, str] = {}
     for source in sources:
-        name = re.sub(r"[^\w.+-]+", "-", os.path.basename(os.path.abspath(source.replace("/:", ":"))))
-        require(named.setdefault(name, source) == source, f"{named[name]} and {source} share a name. Rename one.")
-    return named
+        last_part = os.path.basename(os.path.abspath(source.replace("/:", ":")))
+        name = re.sub(r"[^\w.+-]+", "-", last_part)
+        first_with_name = sources_by_name.setdefault(name, source)
+        require(first_with_name == source, f"{first_with_name} and {source} share a name. Rename one.")
+    return sources_by_name
 
 
 def load_problems(source: StrPath, limit: int | None = None) -> list[Problem]:
-    """A benchmark's problems, or a file's. Large sets of cases stay on disk until they are run.
+    """Load a benchmark's problems, or a file's. Large sets of cases stay on disk until they are run.
 
     Args:
         source: A benchmark such as humaneval, mbpp+ or apps, a file or a folder; :SUBSET may follow.
@@ -140,39 +175,54 @@ def load_problems(source: StrPath, limit: int | None = None) -> list[Problem]:
 def load_problem_set(
     source: StrPath, limit: int | None = None, skip: Callable[[Row], str | None] = lambda row: None
 ) -> ProblemSet:
-    """`skip` gives the reason for a row that is not to be read."""
+    """Load problems with what is known about their source. `skip` returns the reason to leave a row out, or None."""
     require(limit is None or limit >= 1, "limit must be at least 1.")
     name, path, rows, subset = locate_problems(source)
+    options = ImportOptions(name, is_test_split(name, path), keeps_test_splits=False, max_solutions=0, max_cases=0)
     skipped: collections.Counter[str] = collections.Counter()
-    options = ImportOptions(name, is_test_split(name, path), False, max_solutions=0, max_cases=0)
-    are_tests = []
+    is_test: list[bool] = []  # for each problem
 
-    def wanted_rows() -> Iterator[tuple[str, Row]]:
+    def wanted_rows() -> Rows:
         for place, row in rows:
             if reason := skip(row):
                 skipped[reason] += 1
             else:
                 yield place, row
-                are_tests.append(is_test_row(row, place, options))
+                # After the row has been converted, so that a bad row gets the converter's message.
+                is_test.append(is_test_row(row, place, options))
 
     problems = list(with_cases_spilled(problems_from(wanted_rows())))
-    require(problems, f"{path} holds no problems" + (f" but those left out: {dict(skipped)}." if skipped else "."))
-    test_split = frozenset(problem.task_id for problem in itertools.compress(problems, are_tests))
+    if not problems and skipped:
+        raise CodexlabError(f"{path} holds no problems but those left out: {dict(skipped)}.")
+    require(problems, f"{path} holds no problems.")
+    test_split = frozenset(problem.task_id for problem in itertools.compress(problems, is_test))
     if subset:
-        known = {label for problem in problems for label in (problem.subset, problem.split)} - {""}
-        require(subset in known, f"{name} has no subset '{subset}'. {suggest(subset, known) if known else ''}")
+        problems = _select_subset(problems, subset, name)
         name = f"{name} ({subset})"
-        problems = [each for each in problems if subset in (each.subset, each.split)]
     return ProblemSet(name, path, problems[:limit], len(problems), source, dict(skipped), test_split)
 
 
+def _select_subset(problems: list[Problem], subset: str, set_name: str) -> list[Problem]:
+    """Return the problems that have this label as their subset or as their split."""
+    labels = {problem.subset for problem in problems} | {problem.split for problem in problems}
+    labels.discard("")
+    if subset not in labels:
+        suggestion = suggest(subset, labels) if labels else ""
+        raise CodexlabError(f"{set_name} has no subset '{subset}'. {suggestion}")
+    return [problem for problem in problems if subset in (problem.subset, problem.split)]
+
+
 def recorded_problems(folder: Path, manifest: Row | None) -> ProblemSet:
-    """Those that the folder was made on; HumanEval if it does not say."""
-    if not (origin := manifest and manifest.get("problems_from")):
+    """Load the problems that the folder was made on, or HumanEval if its manifest does not say."""
+    origin = manifest.get("problems_from") if manifest else None
+    if not origin:
         return load_problem_set("humaneval")
-    for way in origin["ways"]:
+    for location in origin["ways"]:
+        source = folder / location if "/" in location else location  # a benchmark's name has no slash
         with contextlib.suppress(CodexlabError):
-            found = load_problem_set(folder / way if "/" in way else way, origin["limit"])
-            if found.fingerprint() == origin["fingerprint"]:
-                return found
-    raise CodexlabError(f"The problems of {folder} have changed, or are no longer at {way}. Pass them as --problems.")
+            problem_set = load_problem_set(source, origin["limit"])
+            if problem_set.fingerprint() == origin["fingerprint"]:
+                return problem_set
+    raise CodexlabError(
+        f"The problems of {folder} have changed, or are no longer at {location}. Pass them as --problems."
+    )

@@ -11,40 +11,45 @@ from typing import Any
 from codexlab.problems.problem import Case, Problem
 
 _CHARACTERS_IN_MEMORY = 2**23
+_CASE_OVERHEAD = 100  # the memory of a case besides its texts, in characters
 
 
 def with_cases_spilled(problems: Iterable[Problem]) -> Iterator[Problem]:
-    """A small set stays in memory."""
+    """Yield the problems. Once the cases so far fill the budget, later problems get cases that are read from disk."""
     characters = 0
     spill = None
     for problem in problems:
-        characters += sum(len(case.input) + len(case.output) + 100 for case in problem.cases or ())
-        if problem.cases and characters > _CHARACTERS_IN_MEMORY:
-            spill = spill or _Spill()
-            problem = dataclasses.replace(problem, cases=spill.keep(problem.cases))
+        if problem.cases:
+            characters += sum(len(case.input) + len(case.output) + _CASE_OVERHEAD for case in problem.cases)
+            if characters > _CHARACTERS_IN_MEMORY:
+                spill = spill or _SpillFile()
+                problem = dataclasses.replace(problem, cases=spill.write(problem.cases))
         yield problem
 
 
-class _Spill:
+class _SpillFile:
+    """A temporary file that lives as long as any of the cases in it."""
+
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
-    def keep(self, cases: Sequence[Case]) -> "_SpilledCases":
+    def write(self, cases: Sequence[Case]) -> "_SpilledCases":
         start = self._file.tell()
         size = self._file.write(pickle.dumps([(case.input, case.output) for case in cases]))
         self._file.flush()
         return _SpilledCases(self, start, size, len(cases))
 
     def read(self, start: int, size: int) -> tuple[Case, ...]:
-        return tuple(Case(*pair) for pair in pickle.loads(os.pread(self._file.fileno(), size, start)))
+        pairs = pickle.loads(os.pread(self._file.fileno(), size, start))  # pread, since threads share the file
+        return tuple(Case(*pair) for pair in pairs)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class _SpilledCases(Sequence[Case]):
-    """It equals the tuple that it stands for, and is copied and pickled as that."""
+    """Stands in for a tuple of cases: it equals that tuple, and is copied and pickled as that tuple."""
 
-    spill: _Spill
+    spill: _SpillFile
     start: int
     size: int
     length: int

@@ -1,4 +1,4 @@
-"""From a problem and people's solutions to a candidate for training, as a whole program or as one function."""
+"""Making a candidate for training from a problem and people's solutions, as a whole program or as a function."""
 
 import ast
 import dataclasses
@@ -21,34 +21,61 @@ class ImportOptions:
 
 
 def program_candidate(problem: Problem, solutions: Sequence[str], options: ImportOptions) -> Candidate | Dropped:
+    """Return the problem with the first solution as its reference. The other solutions are tried if that one fails."""
     cases = (problem.cases or problem.examples)[: options.max_cases]
     if not cases:
         return Dropped(problem.task_id, "no_tests")
-    texts = (text.replace("\r\n", "\n").rstrip() + "\n" for text in solutions if text.strip())
-    made = [dataclasses.replace(problem, cases=cases, canonical_solution=text) for text in texts]
-    return Candidate(made[0], tuple(made[1:])) if made else Dropped(problem.task_id, "no_solution")
-
-
-def _signature_and_docstring(prompt: str, name: str) -> tuple[str, str]:
-    last = parse_quietly(prompt).body[-1]
-    if not isinstance(last, ast.ClassDef):
-        return split_prompt(prompt, name)
-    return "".join(source_lines(prompt)[: last.body[0].lineno - 1]), ast.get_docstring(last) or ""
+    versions = []
+    for solution in solutions:
+        if solution.strip():
+            program = solution.replace("\r\n", "\n").rstrip() + "\n"
+            versions.append(dataclasses.replace(problem, cases=cases, canonical_solution=program))
+    if not versions:
+        return Dropped(problem.task_id, "no_solution")
+    return Candidate(versions[0], tuple(versions[1:]))
 
 
 def function_candidate(
     problem: Problem, statement: str, solutions: Iterable[str], provided: str = ""
 ) -> Candidate | Dropped:
-    written = [text for text in solutions if text.strip()]
+    """Like `program_candidate`, but each solution is cut into a prompt and a body, as in HumanEval."""
     name = problem.entry_point
-    made = []
-    if not (written and problem.test):
-        return Dropped(problem.task_id, "no_tests" if written else "no_solution")
-    if name == "check":  # which the tests define
+    solutions = [solution for solution in solutions if solution.strip()]
+    if not solutions:
+        return Dropped(problem.task_id, "no_solution")
+    if not problem.test:
+        return Dropped(problem.task_id, "no_tests")
+    if name == "check":  # the tests define a function of that name
         return Dropped(problem.task_id, "name_clash", name)
-    for prompt, body in filter(None, (as_function(text, name, statement, provided, problem.test) for text in written)):
-        labels = (problem.source, problem.license, *_signature_and_docstring(prompt, name), problem.subset)
-        made.append(Problem(problem.task_id, prompt, body, problem.test, name, *labels))
-    if not made:
+
+    versions = []
+    for solution in solutions:
+        converted = as_function(solution, name, statement, provided, problem.test)
+        if converted is None:
+            continue
+        signature, docstring = _signature_and_docstring(converted.prompt, name)
+        version = Problem(
+            task_id=problem.task_id,
+            prompt=converted.prompt,
+            canonical_solution=converted.body,
+            test=problem.test,
+            entry_point=name,
+            source=problem.source,
+            license=problem.license,
+            signature=signature,
+            docstring=docstring,
+            subset=problem.subset,
+        )
+        versions.append(version)
+    if not versions:
         return Dropped(problem.task_id, "no_function", f"no solution defines {name} in Python 3")
-    return Candidate(made[0], tuple(made[1:]), bodies_that_do_nothing(made[0]))
+    return Candidate(versions[0], tuple(versions[1:]), bodies_that_do_nothing(versions[0]))
+
+
+def _signature_and_docstring(prompt: str, name: str) -> tuple[str, str]:
+    """Like `split_prompt`, but the prompt may also end in a class that is to be written whole."""
+    definition = parse_quietly(prompt).body[-1]
+    if not isinstance(definition, ast.ClassDef):
+        return split_prompt(prompt, name)
+    lines_before_docstring = source_lines(prompt)[: definition.body[0].lineno - 1]
+    return "".join(lines_before_docstring), ast.get_docstring(definition) or ""

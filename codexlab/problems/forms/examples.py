@@ -1,10 +1,10 @@
-"""Tests for a function, from JSON cases or from the examples in a statement."""
+"""Writing tests for a function, from JSON cases or from the examples in a statement."""
 
 import ast
 import contextlib
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from codexlab.io.json_limits import parse_json
@@ -23,39 +23,56 @@ _AS_JSON = """\
 
 
 def tests_from_cases(cases: Iterable[Case]) -> str:
+    """Return a `check` function for cases whose arguments and results are JSON, or "" if no case can be used."""
     calls = []
     for case in cases:
         with contextlib.suppress(ValueError):
-            arguments = [_with_integer_keys(each) for each in parse_json(case.input)]
-            calls.append(Call(tuple(map(_text, arguments)), (), _text(parse_json(case.output))))
-    return render_test(calls).replace(":\n", f":\n{_AS_JSON}", 1) if calls else ""
+            arguments = tuple(_literal(_with_integer_keys(argument)) for argument in parse_json(case.input))
+            calls.append(Call(arguments, (), _literal(parse_json(case.output))))
+    if not calls:
+        return ""
+    # The wrapper goes first in the body of `check`.
+    return render_test(calls).replace(":\n", f":\n{_AS_JSON}", 1)
 
 
 def tests_from_statement(statement: str, pairs: Iterable[tuple[str, str]] = ()) -> str:
-    """Examples as LeetCode writes them: `Input: nums = [1, 2], k = 3` and `Output: true`."""
-    calls = list(_calls(pairs)) or list(_calls(_EXAMPLE.findall(statement)))
+    """Return a `check` function for examples as LeetCode writes them: `Input: nums = [1, 2], k = 3`, `Output: true`.
+
+    `pairs` are such inputs and outputs that were published apart. The statement is searched only if none can be used.
+    """
+    calls = _parse_examples(pairs) or _parse_examples(_EXAMPLE.findall(statement))
     return render_test(calls) if calls else ""
 
 
-def _calls(pairs: Iterable[tuple[str, str]]) -> Iterator[Call]:
-    for given, result in pairs:
+def _parse_examples(pairs: Iterable[tuple[str, str]]) -> list[Call]:
+    calls = []
+    for input_text, output_text in pairs:
         with contextlib.suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-            call: Any = ast.parse(f"f({given})", mode="eval").body
-            values = [*call.args, *(each.value for each in call.keywords), ast.parse(result.strip(), mode="eval").body]
-            *arguments, expected = (_text(ast.literal_eval(_FromJson().visit(each))) for each in values)
-            yield Call(tuple(arguments), (), expected)
+            call: Any = ast.parse(f"f({input_text})", mode="eval").body
+            arguments = call.args + [keyword.value for keyword in call.keywords]
+            result = ast.parse(output_text.strip(), mode="eval").body
+            calls.append(Call(tuple(map(_literal_of_node, arguments)), (), _literal_of_node(result)))
+    return calls
 
 
-class _FromJson(ast.NodeTransformer):
+def _literal_of_node(node: ast.expr) -> str:
+    return _literal(ast.literal_eval(_JsonConstants().visit(node)))
+
+
+class _JsonConstants(ast.NodeTransformer):
+    """Replaces the names true, false and null with Python's constants."""
+
     def visit_Name(self, node: ast.Name) -> ast.expr:
         return ast.Constant(_JSON_NAMES[node.id]) if node.id in _JSON_NAMES else node
 
 
 def _with_integer_keys(value: Any) -> Any:
-    has_numbers = isinstance(value, dict) and all(key.removeprefix("-").isdecimal() for key in value)
-    return {int(key): each for key, each in value.items()} if has_numbers else value
+    """Restore a dictionary's integer keys, which JSON stores as text."""
+    if isinstance(value, dict) and all(key.removeprefix("-").isdecimal() for key in value):
+        return {int(key): item for key, item in value.items()}
+    return value
 
 
-def _text(value: Any) -> str:
-    json.dumps(value, allow_nan=False)  # raises for what has no literal
+def _literal(value: Any) -> str:
+    json.dumps(value, allow_nan=False)  # raises for a value that has no literal
     return repr(value)

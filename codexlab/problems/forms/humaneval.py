@@ -1,4 +1,4 @@
-"""HumanEval, from the package that ships it. Its form is also codexlab's own."""
+"""HumanEval, from the package that ships it, and its infilling variant. Its row form is also codexlab's own."""
 
 import gzip
 import hashlib
@@ -19,10 +19,8 @@ def humaneval_file() -> Path:
     if package is None or package.origin is None:
         raise CodexlabError("HumanEval comes with the human-eval package. Run: pip install human-eval")
     path = Path(package.origin).parent / "data" / "HumanEval.jsonl.gz"
-    require(
-        path.is_file() and hashlib.sha256(gzip.decompress(path.read_bytes())).hexdigest() == _HUMANEVAL_SHA256,
-        f"{path} is not the official HumanEval. Run: pip install --force-reinstall human-eval==1.0.3",
-    )
+    is_official = path.is_file() and hashlib.sha256(gzip.decompress(path.read_bytes())).hexdigest() == _HUMANEVAL_SHA256
+    require(is_official, f"{path} is not the official HumanEval. Run: pip install --force-reinstall human-eval==1.0.3")
     return path
 
 
@@ -31,6 +29,7 @@ def humaneval_rows() -> Iterator[tuple[str, Row]]:
 
 
 def humaneval_problem(row: Row, place: str) -> Problem:
+    """Read a row in HumanEval's form, allowing for the names that other benchmarks give its columns."""
     if "prompt" not in row and "complete_prompt" in row:  # BigCodeBench
         row = row | {"prompt": row["complete_prompt"]}
     if row.get("task_id") is None and "name" in row:  # MultiPL-E
@@ -46,6 +45,7 @@ def humaneval_problem(row: Row, place: str) -> Problem:
 
 
 def humaneval_infilling_rows() -> Iterator[tuple[str, Row]]:
+    """Yield single-line infilling (Fried et al. 2022; Bavarian et al. 2022): each solution line is a gap in turn."""
     for place, row in humaneval_rows():
         lines = row["canonical_solution"].splitlines(keepends=True)
         for number, line in enumerate(lines):

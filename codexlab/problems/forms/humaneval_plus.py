@@ -7,9 +7,11 @@ from codexlab.io.errors import require
 from codexlab.io.jsonl import Row, list_field
 from codexlab.problems.problem import Problem, problem_from_row
 
-# It has some 750 tests a problem, and a few of its own references need several times the usual limit.
+# HumanEval+ has some 750 tests a problem, and a few of its own references need several times the usual limit.
 _TIME_FACTOR = 20
-_CLOSE = "assert np.allclose(out, exp, rtol=1e-07, atol=atol)"
+_ALLCLOSE = "np.allclose(out, exp, rtol=1e-07, atol=atol)"
+# Only the published tests of HumanEval+ hold either of these.
+_MARKS_OF_PLUS_TESTS = ("for i, (inp, exp) in enumerate(zip(inputs, results))", "ref_func(*inp)")
 _TEST = """\
 import json
 
@@ -32,11 +34,11 @@ def check(candidate):
     for arguments, same_arguments in zip(json.loads(inputs), json.loads(inputs)):
 {comparison}
 """
-_BY_REFERENCE = """\
+_COMPARE_WITH_REFERENCE = """\
         actual, expected = candidate(*arguments), reference[{entry_point!r}](*same_arguments)
         tolerance = {atol!r} or 1e-6 * is_floats(expected)
         assert actual == expected or (tolerance and is_close(actual, expected, tolerance))"""
-_ANY_ROOT = """\
+_ACCEPT_ANY_ROOT = """\
         assert abs(reference["poly"](*same_arguments, candidate(*arguments))) <= {atol!r}"""
 
 
@@ -45,22 +47,20 @@ def is_humaneval_plus(row: Row) -> bool:
 
 
 def humaneval_plus_problem(row: Row, place: str) -> Problem:
+    """Read a native row, and write tests that compare a sample with the reference on each of the row's inputs."""
     problem = problem_from_row({"test": ""} | row, place)
     inputs = list_field(row, "base_input", place) + list_field(row, "plus_input", place)
     atol = row.get("atol", 0)
     require(isinstance(atol, int | float), f"{place}: 'atol' must be a number, not {atol!r}.")
-    template = _ANY_ROOT if problem.entry_point == "find_zero" else _BY_REFERENCE
+    template = _ACCEPT_ANY_ROOT if problem.entry_point == "find_zero" else _COMPARE_WITH_REFERENCE
     comparison = template.format(entry_point=problem.entry_point, atol=atol)
     test = _TEST.format(inputs=json.dumps(inputs), reference=problem.reference, comparison=comparison)
     return dataclasses.replace(problem, test=test, time_factor=_TIME_FACTOR)
 
 
 def adapt_if_humaneval_plus(problem: Problem) -> Problem:
-    """HumanEval+ is also published in HumanEval's form, in which only its tests give it away."""
-    if (
-        "for i, (inp, exp) in enumerate(zip(inputs, results))" not in problem.test
-        and "ref_func(*inp)" not in problem.test
-    ):
+    """Repair a HumanEval+ problem that was published in HumanEval's form, where only its tests give it away."""
+    if not any(mark in problem.test for mark in _MARKS_OF_PLUS_TESTS):
         return problem
     # The published test of task 32 unpacks a float, so that nothing could pass it.
     test = problem.test.replace("assert _poly(*candidate(*inp), inp) <=", "assert abs(_poly(*inp, candidate(*inp))) <=")
@@ -68,8 +68,9 @@ def adapt_if_humaneval_plus(problem: Problem) -> Problem:
 
 
 def with_shapes_compared(test: str) -> str:
-    """In HumanEval's form, the published tests let NumPy broadcast, so that [] is close to any number.
+    """Make the published tests of HumanEval+ compare shapes, as EvalPlus's own grader does.
 
-    EvalPlus's own grader compares the shapes. This is mended as the tests are run, so that stored problems get it too.
+    As published, they let NumPy broadcast, so that [] is close to any number. The repair is made when the tests are
+    run, so that stored problems get it too.
     """
-    return test.replace(_CLOSE, f"assert np.shape(out) == np.shape(exp) and {_CLOSE.removeprefix('assert ')}")
+    return test.replace(f"assert {_ALLCLOSE}", f"assert np.shape(out) == np.shape(exp) and {_ALLCLOSE}")

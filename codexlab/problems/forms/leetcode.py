@@ -1,9 +1,8 @@
 """LeetCodeDataset, whose solutions are methods of a class `Solution`."""
 
-import dataclasses
 import re
 
-from codexlab.io.errors import CodexlabError, require
+from codexlab.io.errors import CodexlabError
 from codexlab.io.jsonl import Row, object_list, task_id_field
 from codexlab.problems.candidate import Candidate, Dropped
 from codexlab.problems.forms.conversion import ImportOptions, function_candidate
@@ -23,16 +22,28 @@ def leetcode_problem(row: Row, place: str) -> Problem:
 
 
 def leetcode_candidate(row: Row, place: str, options: ImportOptions) -> Candidate | Dropped:
-    about: Row = row["meta"] if isinstance(row.get("meta"), dict) else row
-    statement = row.get("problem_description") or about.get("question_title") or row.get("query")
-    require(isinstance(statement, str), f"{place}: the key 'problem_description' is missing.")
-    pairs = [(str(each.get("input")), str(each.get("output"))) for each in object_list(row.get("input_output"), place)]
+    metadata: Row = row["meta"] if isinstance(row.get("meta"), dict) else row
+    statement = row.get("problem_description") or metadata.get("question_title") or row.get("query")
+    if not isinstance(statement, str):
+        raise CodexlabError(f"{place}: the key 'problem_description' is missing.")
+
+    examples = object_list(row.get("input_output"), place)
     test = str(row.get("test") or "")
-    test = test if "assert" in test else tests_from_statement(str(statement), pairs[: options.max_cases])
-    name = row["entry_point"].removeprefix("Solution().")
-    labels = ("LeetCodeDataset", "MIT; the statement is LeetCode's")
-    problem = Problem(f"LeetCode/{task_id_field(row, place)}", "", "", test, name, *labels)
-    replies = re.findall(r"```python\n(.*?)```", str(row.get("response") or ""), re.S)
-    solutions = [str(row.get("completion") or ""), *replies][: options.max_solutions]
-    problem = dataclasses.replace(problem, subset=str(about.get("difficulty") or ""))
-    return function_candidate(problem, str(statement), solutions, str(row.get("prompt") or ""))
+    if "assert" not in test:
+        pairs = [(str(example.get("input")), str(example.get("output"))) for example in examples]
+        test = tests_from_statement(statement, pairs[: options.max_cases])
+    problem = Problem(
+        task_id=f"LeetCode/{task_id_field(row, place)}",
+        prompt="",
+        canonical_solution="",
+        test=test,
+        entry_point=row["entry_point"].removeprefix("Solution()."),
+        source="LeetCodeDataset",
+        license="MIT; the statement is LeetCode's",
+        subset=str(metadata.get("difficulty") or ""),
+    )
+
+    code_in_response = re.findall(r"```python\n(.*?)```", str(row.get("response") or ""), re.S)
+    solutions = [str(row.get("completion") or ""), *code_in_response][: options.max_solutions]
+    # In this dataset, `prompt` is the imports and classes that LeetCode provides.
+    return function_candidate(problem, statement, solutions, provided=str(row.get("prompt") or ""))

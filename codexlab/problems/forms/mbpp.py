@@ -20,9 +20,9 @@ _LAST_ID_OF_SPLIT = {"prompt": 10, "test": 510, "validation": 600}
 
 
 def mbpp_number(task_id: str) -> int | None:
-    """Of a task in any edition of MBPP, or of a copy that a stage has renamed."""
-    named = re.fullmatch(r"mbpp/(\d{1,9})([#/].*)?", task_id, re.IGNORECASE)
-    return int(named[1]) if named else None
+    """Return the number of a task in any edition of MBPP, or of a copy that a stage has renamed."""
+    match = re.fullmatch(r"mbpp/(\d{1,9})([#/].*)?", task_id, re.IGNORECASE)
+    return int(match[1]) if match else None
 
 
 def is_mbpp(row: Row) -> bool:
@@ -34,11 +34,14 @@ def is_mbpp_function(row: Row) -> bool:
 
 
 def _split(number: int) -> str:
-    return next((split for split, last in _LAST_ID_OF_SPLIT.items() if number <= last), "train")
+    for split, last_id in _LAST_ID_OF_SPLIT.items():
+        if number <= last_id:
+            return split
+    return "train"
 
 
 def is_mbpp_test(row: Row, place: str, options: ImportOptions) -> bool:
-    """Its splits are published in one file, and go by number."""
+    """Return whether the row is from the test split. MBPP's splits are published in one file, and go by number."""
     number = task_id_field(row, place).rpartition("/")[2]
     return number.isdigit() and _split(int(number)) == "test"
 
@@ -49,17 +52,23 @@ def mbpp_problem(row: Row, place: str) -> Problem:
     task = _task(row, place)
     code = text_field(row, "code", place).replace("\r\n", "\n")
     asserts = [str(line).strip() for line in list_field(row, "test_list", place)]
+
+    # The entry point is the first function of the reference that the asserts call.
     defined = re.findall(r"^def\s+(\w+)", code, re.MULTILINE)
     called = [name for name in re.findall(r"(?<![\w.])(\w+)\s*\(", "\n".join(asserts)) if name in defined]
     require(called, f"{place}: no line of 'test_list' calls a function that 'code' defines.")
-    setup = [*(row.get("test_imports") or []), (row.get("test_setup_code") or "").replace("\r\n", "\n")]
-    body = textwrap.indent("\n".join([f"{called[0]} = candidate", *asserts]), "    ")
+    entry_point = called[0]
+
+    imports = row.get("test_imports") or []
+    setup = (row.get("test_setup_code") or "").replace("\r\n", "\n")
+    check_body = textwrap.indent("\n".join([f"{entry_point} = candidate", *asserts]), "    ")
+    test = "\n".join([*imports, setup, f"def check(candidate):\n{check_body}\n"]).lstrip()
     return Problem(
         task_id=f"MBPP/{number}",
         prompt=as_docstring(f"{task}\n{asserts[0]}"),
         canonical_solution=code.rstrip() + "\n",
-        test="\n".join([*setup, f"def check(candidate):\n{body}\n"]).lstrip(),
-        entry_point=called[0],
+        test=test,
+        entry_point=entry_point,
         source="MBPP",
         license="CC-BY-4.0",
         subset=_split(int(number)),
@@ -68,15 +77,16 @@ def mbpp_problem(row: Row, place: str) -> Problem:
 
 
 def mbpp_function_problem(row: Row, place: str) -> Problem:
-    return after_signature(mbpp_problem(row, place), _docstring(row, place), place)
+    return to_function_form(mbpp_problem(row, place), _docstring(row, place), place)
 
 
-def after_signature(problem: Problem, statement: str, place: str) -> Problem:
+def to_function_form(problem: Problem, statement: str, place: str) -> Problem:
+    """Return the problem with a prompt that is the reference's signature and a docstring of the statement."""
     name = problem.entry_point
-    made = as_function(problem.canonical_solution, name, statement, "", problem.test)
-    if made is None:
+    converted = as_function(problem.canonical_solution, name, statement, "", problem.test)
+    if converted is None:
         raise CodexlabError(f"{place}: 'code' is not valid Python 3, so it gives no signature for {name}.")
-    prompt, body = made
+    prompt, body = converted
     signature, docstring = split_prompt(prompt, name)
     return dataclasses.replace(
         problem, prompt=prompt, canonical_solution=body, signature=signature, docstring=docstring, stops=PAPER_STOPS
@@ -85,7 +95,7 @@ def after_signature(problem: Problem, statement: str, place: str) -> Problem:
 
 def mbpp_candidate(row: Row, place: str, options: ImportOptions) -> Candidate | Dropped:
     task_id = f"MBPP/{task_id_field(row, place)}"
-    _task(row, place)  # a row without one is a fault of the file, and no reason to drop it
+    _task(row, place)  # a row without a task is an error in the file, not a problem to drop
     try:
         problem = mbpp_problem(row, place)
     except CodexlabError as error:
@@ -98,5 +108,5 @@ def _task(row: Row, place: str) -> str:
 
 
 def _docstring(row: Row, place: str) -> str:
-    """With the first test, since a task seldom says what the arguments are."""
+    """Return the task with its first test, since a task seldom says what the arguments are."""
     return f"{_task(row, place)}\n\n{str(row['test_list'][0]).strip()}"

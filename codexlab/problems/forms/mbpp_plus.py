@@ -15,16 +15,16 @@ from codexlab.problems.forms.conversion import ImportOptions, function_candidate
 from codexlab.problems.forms.mbpp import (
     AS_FUNCTION,
     STOPS,
-    after_signature,
     is_mbpp,
     is_mbpp_test,
     mbpp_number,
     mbpp_problem,
+    to_function_form,
 )
 from codexlab.problems.problem import Problem
 from codexlab.pysource.syntax import parse_quietly
 
-_TIME_FACTOR = 20  # it has some 100 tests a problem, and a few of them are large
+_TIME_FACTOR = 20  # MBPP+ has some 100 tests a problem, and a few of them are large
 _ASSERTION = """\
 def assertion(out, exp, atol):
     assert {rule}
@@ -75,25 +75,35 @@ def is_mbpp_plus_test(row: Row, place: str, options: ImportOptions) -> bool:
 def mbpp_plus_problem(row: Row, place: str) -> Problem:
     problem = _native_problem(row, place) if "plus_input" in row else _problem_in_mbpp_form(row, place)
     if AS_FUNCTION.items() <= row.items():
-        problem = after_signature(problem, problem.prompt.strip().strip('"'), place)
+        problem = to_function_form(problem, _statement(problem.prompt), place)
     return dataclasses.replace(problem, source="MBPP+", license="Apache-2.0", subset="", time_factor=_TIME_FACTOR)
 
 
 def mbpp_plus_candidate(row: Row, place: str, options: ImportOptions) -> Candidate | Dropped:
     problem = mbpp_plus_problem(row, place)
-    return function_candidate(problem, problem.prompt.strip().strip('"'), [problem.canonical_solution])
+    return function_candidate(problem, _statement(problem.prompt), [problem.canonical_solution])
 
 
-def _assertion(task_id: str) -> str:
-    return _ASSERTION.format(rule=_RULES.get(mbpp_number(task_id) or 0, "matches(out, exp, atol)"))
+def _statement(prompt: str) -> str:
+    """Return the text of a prompt that is one docstring."""
+    return prompt.strip().strip('"')
+
+
+def _assertion_code(task_id: str) -> str:
+    """Return the source of the function `assertion`, which compares a result with the expected one as EvalPlus does."""
+    rule = _RULES.get(mbpp_number(task_id) or 0, "matches(out, exp, atol)")
+    return _ASSERTION.format(rule=rule)
 
 
 def _problem_in_mbpp_form(row: Row, place: str) -> Problem:
-    """Its published comparison differs from EvalPlus's: in three tasks it asserts nothing, and [0.5] equals 0.5."""
+    """Read a row in MBPP's form, and replace its comparison with EvalPlus's.
+
+    The published comparison asserts nothing in three tasks, and takes [0.5] for 0.5.
+    """
     problem = mbpp_problem(row, place)
     test = text_field(row, "test", place).replace("\r\n", "\n")
-    test, is_published = _PUBLISHED_ASSERTION.subn(lambda _: _assertion(problem.task_id), test, count=1)
-    if is_published:  # its inputs include those of test_list
+    test, replacements = _PUBLISHED_ASSERTION.subn(lambda _: _assertion_code(problem.task_id), test, count=1)
+    if replacements:  # these are the published tests, whose inputs include those of test_list
         return dataclasses.replace(problem, test=test)
     setup = problem.test.rpartition("def check(candidate):")[0]
     asserts = "".join(f"{str(line).strip()}\n" for line in row["test_list"])
@@ -101,59 +111,89 @@ def _problem_in_mbpp_form(row: Row, place: str) -> Problem:
 
 
 def _native_problem(row: Row, place: str) -> Problem:
+    """Read one of EvalPlus's own rows, and write tests that compare a sample with the reference on its inputs."""
     task_id = task_id_field(row, place)
-    prompt, solution, name = (text_field(row, key, place) for key in ("prompt", "canonical_solution", "entry_point"))
+    prompt = text_field(row, "prompt", place)
+    solution = text_field(row, "canonical_solution", place)
+    name = text_field(row, "entry_point", place)
     atol = row.get("atol") or 0
     require(isinstance(atol, int | float), f"{place}: 'atol' must be a number, not {atol!r}.")
-    # An empty list of further inputs is published as {}.
-    inputs = list_field(row, "base_input", place) + (list_field(row, "plus_input", place) if row["plus_input"] else [])
-    require(all(isinstance(each, list) for each in inputs), f"{place}: each input must be a list of arguments.")
-    examples = _example_arguments(str(row.get("assertion") or prompt.strip().strip('"').partition("\n")[2]), name)
-    restored = [_arguments(given, examples, mbpp_number(task_id)) for given in inputs]
+    inputs = list_field(row, "base_input", place)
+    if row["plus_input"]:  # an empty list of further inputs is published as {}
+        inputs = inputs + list_field(row, "plus_input", place)
+    is_each_a_list = all(isinstance(arguments, list) for arguments in inputs)
+    require(is_each_a_list, f"{place}: each input must be a list of arguments.")
+
+    # JSON has no tuples, sets or complex numbers. The task's own asserts show where they stood.
+    asserts = row.get("assertion") or _statement(prompt).partition("\n")[2]
+    example_calls = _example_calls(str(asserts), name)
+    restored = [_restore_arguments(arguments, example_calls, mbpp_number(task_id)) for arguments in inputs]
     with long_integers():
         test = _NATIVE_TEST.format(inputs=repr(restored), reference=solution, entry_point=name, atol=atol)
-    return Problem(task_id, prompt, solution, _assertion(task_id) + test, name, stops=STOPS)
+    return Problem(task_id, prompt, solution, _assertion_code(task_id) + test, name, stops=STOPS)
 
 
-def _example_arguments(assertions: str, name: str) -> list[list[Any]]:
-    examples = []
-    for line in assertions.split("\n"):
+def _example_calls(asserts: str, name: str) -> list[list[Any]]:
+    """Return the arguments of each call of the function. A line with an argument that is no literal is left out."""
+    calls = []
+    for line in asserts.split("\n"):
         with contextlib.suppress(SyntaxError, ValueError, TypeError):
-            calls = (each for each in ast.walk(parse_quietly(line.strip())) if isinstance(each, ast.Call))
-            examples += [[*map(ast.literal_eval, each.args)] for each in calls if getattr(each.func, "id", "") == name]
-    return examples
+            calls_in_line = []
+            for node in ast.walk(parse_quietly(line.strip())):
+                if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == name:
+                    calls_in_line.append([ast.literal_eval(argument) for argument in node.args])
+            calls += calls_in_line
+    return calls
 
 
-def _arguments(given: list[Any], examples: list[list[Any]], number: int | None) -> list[Any]:
-    if number in _TUPLE_DEPTHS:
-        return [_as_tuples(value, _TUPLE_DEPTHS[number]) for value in given]
-    examples = [[0j]] if number == _TAKES_COMPLEX else examples
-    shown = ([each[index] for each in examples if index < len(each)] for index in range(len(given)))
-    return list(map(_restored, given, shown))
+def _restore_arguments(arguments: list[Any], example_calls: list[list[Any]], task_number: int | None) -> list[Any]:
+    """Give each argument the types that the example calls have in its position."""
+    if task_number in _TUPLE_DEPTHS:
+        return [_as_tuples(value, _TUPLE_DEPTHS[task_number]) for value in arguments]
+    if task_number == _TAKES_COMPLEX:
+        example_calls = [[0j]]
+    restored = []
+    for position, value in enumerate(arguments):
+        examples = [call[position] for call in example_calls if position < len(call)]
+        restored.append(_restore_types(value, examples))
+    return restored
 
 
 def _as_tuples(value: Any, depth: int) -> Any:
-    return tuple(_as_tuples(each, depth - 1) for each in value) if depth and isinstance(value, list) else value
-
-
-def _restored(value: Any, examples: list[Any]) -> Any:
-    """JSON has no tuples, sets or complex numbers. The task's own asserts show where they stood."""
-    kinds = {type(each) for each in examples}
-    if isinstance(value, list):
-        parts = _parts(examples)
-        items = [_restored(item, parts) for item in value]
-        with contextlib.suppress(TypeError):
-            return tuple(items) if tuple in kinds else (set(items) or {}) if set in kinds else items
-        return items
-    if isinstance(value, dict):
-        parts = _parts(examples)
-        return {key: _restored(item, parts) for key, item in value.items()}
-    if kinds == {complex} or (isinstance(value, str) and kinds and kinds <= {int, float, complex}):
-        with contextlib.suppress(ValueError, TypeError):
-            return complex(value) if complex in kinds else float(value)
+    if depth and isinstance(value, list):
+        return tuple(_as_tuples(item, depth - 1) for item in value)
     return value
 
 
-def _parts(containers: Iterable[Any]) -> list[Any]:
-    held = (each.values() if isinstance(each, dict) else each for each in containers)
-    return [part for each in held if not isinstance(each, str | bytes) and isinstance(each, Iterable) for part in each]
+def _restore_types(value: Any, examples: list[Any]) -> Any:
+    """Convert a value from JSON, at every depth, to the types of the examples."""
+    example_types = {type(example) for example in examples}
+    if isinstance(value, list):
+        example_items = _items_of(examples)
+        items = [_restore_types(item, example_items) for item in value]
+        if tuple in example_types:
+            return tuple(items)
+        if set in example_types:
+            with contextlib.suppress(TypeError):  # an item may be unhashable
+                return set(items) or {}
+        return items
+    if isinstance(value, dict):
+        example_items = _items_of(examples)
+        return {key: _restore_types(item, example_items) for key, item in value.items()}
+
+    is_number_as_text = isinstance(value, str) and example_types and example_types <= {int, float, complex}
+    if is_number_as_text or example_types == {complex}:
+        with contextlib.suppress(ValueError, TypeError):
+            return complex(value) if complex in example_types else float(value)
+    return value
+
+
+def _items_of(values: Iterable[Any]) -> list[Any]:
+    """Return the items of all the values that are containers; of a dictionary, its values."""
+    items: list[Any] = []
+    for value in values:
+        if isinstance(value, dict):
+            items.extend(value.values())
+        elif isinstance(value, Iterable) and not isinstance(value, str | bytes):
+            items.extend(value)
+    return items

@@ -1,6 +1,7 @@
 """A statement, a whole program that solves it, and its tests, as KodCode and OpenCodeInstruct publish them."""
 
 import contextlib
+import dataclasses
 import re
 
 from codexlab.io.errors import CodexlabError, require
@@ -12,6 +13,7 @@ from codexlab.problems.forms.conversion import ImportOptions, function_candidate
 from codexlab.problems.forms.mbpp import STOPS
 from codexlab.problems.problem import Problem, as_docstring, split_prompt
 
+# The names that each column goes by.
 _STATEMENT = ("question", "instruction", "problem", "input")
 _SOLUTION = ("solution", "response", "output", "code")
 TESTS = ("test", "test_code", "tests", "unit_tests")
@@ -23,30 +25,39 @@ def is_solved(row: Row) -> bool:
 
 
 def _column(row: Row, names: tuple[str, ...]) -> str:
+    """Return the first of the names under which the row has a value, or else the first that it has at all, or ""."""
     present = [name for name in names if name in row]
-    return next((name for name in present if row[name]), present[0] if present else "")
+    for name in present:
+        if row[name]:
+            return name
+    return present[0] if present else ""
 
 
 def solved_problem(row: Row, place: str) -> Problem:
     solution = text_field(row, _column(row, _SOLUTION), place).replace("\r\n", "\n")
-    solution = "\n".join(re.findall(r"(?ms)^```python\n(.*?)^```", solution)[:1]) or solution
+    code_block = re.search(r"(?ms)^```python\n(.*?)^```", solution)
+    if code_block and code_block[1]:
+        solution = code_block[1]
     test = _tests(row, place)
     name = str(row.get("entry_point") or _tested_function(solution, test))
     require(name.isidentifier(), f"{place}: the tests use no function or class that the solution defines.")
-    signature = re.findall(rf"(?m)^(?:def +{name}\(|class +{name}\b).*", solution)[:1] or [f"def {name}"]
-    prompt = as_docstring(f"{_statement(row, place, name)}\n\nDefine: {signature[0]}")
+    definition = re.search(rf"(?m)^(?:def +{name}\(|class +{name}\b).*", solution)
+    signature = definition[0] if definition else f"def {name}"
+    prompt = as_docstring(f"{_statement(row, place, name)}\n\nDefine: {signature}")
     return Problem(_task_id(row, place), prompt, solution.rstrip() + "\n", test, name, stops=STOPS)
 
 
 def solved_candidate(row: Row, place: str, options: ImportOptions) -> Candidate | Dropped:
-    if not row[_column(row, TESTS)] or not row[_column(row, _SOLUTION)]:
-        return Dropped(_task_id(row, place), "no_solution" if row[_column(row, TESTS)] else "no_tests")
+    if not row[_column(row, TESTS)]:
+        return Dropped(_task_id(row, place), "no_tests")
+    if not row[_column(row, _SOLUTION)]:
+        return Dropped(_task_id(row, place), "no_solution")
     try:
         problem = solved_problem(row, place)
     except CodexlabError as error:
         return Dropped(_task_id(row, place), "no_function", str(error).removeprefix(f"{place}: "))
-    labelled = Problem(problem.task_id, "", "", problem.test, problem.entry_point, options.name)
-    return function_candidate(labelled, _statement(row, place, problem.entry_point), [problem.canonical_solution])
+    problem = dataclasses.replace(problem, source=options.name)
+    return function_candidate(problem, _statement(row, place, problem.entry_point), [problem.canonical_solution])
 
 
 def _task_id(row: Row, place: str) -> str:
@@ -57,28 +68,36 @@ def _task_id(row: Row, place: str) -> str:
 
 
 def _statement(row: Row, place: str, name: str) -> str:
-    """Some are a signature with its docstring."""
+    """Return the statement. Where that is a signature with a docstring, return the docstring."""
     text = text_field(row, _column(row, _STATEMENT), place)
-    return split_prompt(text, name)[1] or text.strip()
+    _, docstring = split_prompt(text, name)
+    return docstring or text.strip()
 
 
 def _tests(row: Row, place: str) -> str:
-    """A text, or a list of asserts, which may itself be JSON."""
+    """Return the tests as one text. The column holds a text or a list of asserts, and the list may be JSON text."""
     tests = row[_column(row, TESTS)]
     if isinstance(tests, str) and tests.lstrip().startswith("["):
         with contextlib.suppress(ValueError):
             tests = parse_json(tests)
     texts = tests if isinstance(tests, list) else [tests]
-    require(all(isinstance(each, str) for each in texts), f"{place}: the tests must be Python, as a text or a list.")
-    return "\n".join(each.strip() for each in texts) + "\n"
+    require(all(isinstance(text, str) for text in texts), f"{place}: the tests must be Python, as a text or a list.")
+    return "\n".join(text.strip() for text in texts) + "\n"
 
 
 def _tested_function(solution: str, test: str) -> str:
-    """The one that the tests call most; if they call none, the longest of the classes that they name."""
-    defined = re.findall(r"(?m)^def +(\w+)", solution)
-    calls = {name: len(re.findall(rf"\b{name}\(", test)) for name in reversed(defined)}
-    most = max(calls, key=calls.__getitem__, default="")
-    if calls.get(most) or (most and "candidate" in test):
-        return most
-    classes = {found[1]: len(found[0]) for found in re.finditer(r"(?m)^class +(\w+).*(?:\n(?![^\s#]).*)*", solution)}
-    return max((name for name in classes if re.search(rf"\b{name}\b", test)), key=classes.__getitem__, default="")
+    """Return the function that the tests call most or, if they call none, the longest class that they name."""
+    functions = re.findall(r"(?m)^def +(\w+)", solution)
+    if functions:
+        # In reverse, so that a tie goes to the last function.
+        calls = {name: len(re.findall(rf"\b{name}\(", test)) for name in reversed(functions)}
+        most_called: str = max(calls, key=lambda name: calls[name])
+        if calls[most_called] or "candidate" in test:
+            return most_called
+
+    class_lengths = {}
+    for definition in re.finditer(r"(?m)^class +(\w+).*(?:\n(?![^\s#]).*)*", solution):
+        name = definition[1]
+        if re.search(rf"\b{name}\b", test):
+            class_lengths[name] = len(definition[0])
+    return max(class_lengths, key=lambda name: class_lengths[name], default="")
