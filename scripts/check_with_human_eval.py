@@ -31,17 +31,21 @@ def main(source: str) -> None:
     spec = importlib.util.find_spec("human_eval")
     assert spec and spec.origin
     execution = Path(spec.origin).with_name("execution.py").read_text()
-    problems = [each for each in load_problem_set(source).problems if each.cases is None]
-    jobs = (script_job(DRIVER, json.dumps({"execution": execution, "problem": each.to_row()})) for each in problems)
+    problems = [problem for problem in load_problem_set(source).problems if problem.cases is None]
+    requests = ({"execution": execution, "problem": problem.to_row()} for problem in problems)
+    jobs = (script_job(DRIVER, json.dumps(request)) for request in requests)
     failed = 0
-    with Sandbox(SandboxConfig(isolation="bubblewrap"), Limits(cpu_seconds=10)) as sandbox:  # it needs Unix sockets
+    config = SandboxConfig(isolation="bubblewrap")  # human-eval needs Unix sockets
+    with Sandbox(config, Limits(cpu_seconds=10)) as sandbox:
         for problem, run in zip(problems, sandbox.map(sandbox.run, jobs), strict=True):
             if run.stdout.strip() != "passed":
                 failed += 1
                 print(f"{problem.task_id!r}: {run.stdout.strip() or run.message!r}")
     print(f"{len(problems) - failed:,} of {len(problems):,} pass")
-    sys.exit(bool(failed))
+    sys.exit(1 if failed else 0)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:] or sys.exit(__doc__))
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    main(sys.argv[1])

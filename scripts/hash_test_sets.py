@@ -6,6 +6,7 @@ Run it again after any change to `codexlab/screening/index.py` or to `tokenizer/
 """
 
 import argparse
+import itertools
 
 from codexlab import load_problems
 from codexlab.screening.benchmarks import SHIPPED
@@ -26,11 +27,13 @@ def main() -> None:
     }
     texts: dict[tuple[str, bytes], HashedText] = {}  # editions share most of their texts
     for title, names in sources.items():
-        for problem in (problem for name in names for problem in load_problems(name)):
+        for problem in itertools.chain.from_iterable(map(load_problems, names)):
             for text in hashed_texts(title, problem):
-                texts.setdefault((f"{title} {problem.task_id.lower()}", text.runs.tobytes()), text)
+                key = (f"{title} {problem.task_id.lower()}", text.ngrams.tobytes())
+                texts.setdefault(key, text)
     write_texts(list(texts.values()), SHIPPED)
-    print(f"{len(texts):,} texts of {len({text.match for text in texts.values()}):,} problems are in {SHIPPED}")
+    problems = {text.match for text in texts.values()}
+    print(f"{len(texts):,} texts of {len(problems):,} problems are in {SHIPPED}")
 
 
 if __name__ == "__main__":

@@ -89,7 +89,7 @@ def stage_file(source: StrPath, name: str) -> Path:
 
 
 def locate_problems(source: StrPath) -> ProblemSource:
-    """Resolve a benchmark's name or a path. A subset and a form may follow: apps:interview, mbpp.jsonl:test-function."""
+    """Resolve a benchmark or a path. A subset and a form may follow: apps:interview, mbpp.jsonl:test-function."""
     location = os.fspath(source)
     selector = ""
     if ":" in location and not Path(location).exists():

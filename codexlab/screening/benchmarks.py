@@ -13,11 +13,11 @@ from codexlab.screening.index import BenchmarkIndex, Match, hashed_texts, read_t
 from codexlab.settings.checks import require_fraction, require_positive
 from codexlab.tokenizer.code_tokens import tokenize
 
-# Made by scripts/hash_test_sets.py. It holds no text of theirs.
+# Made by scripts/hash_test_sets.py. It holds only hashes, and none of the benchmarks' text.
 SHIPPED = Path(__file__).with_name("test_sets.npz")
 TEST_SETS = ("HumanEval", "MBPP", "MBPP+")
-# The shipped hashes stand for these, which would otherwise be downloaded.
-_COVERED = {
+# By a benchmark's title, the shipped test set that stands in for it, so that it need not be downloaded.
+_SHIPPED_STAND_INS = {
     "HumanEval+": "HumanEval",
     "MBPP": "MBPP",
     "MBPP, as functions": "MBPP",
@@ -31,9 +31,9 @@ class DecontaminationConfig:
     """What is kept out of the training data.
 
     Attributes:
-        benchmarks: Drop whatever holds a problem of these, named as for --problems, or of HumanEval, MBPP's test split
-            or MBPP+. [] drops nothing.
-        contamination_share: The share of a problem's statement or solution that counts as holding it.
+        benchmarks: Drop any text that contains a problem of these benchmarks, named as for --problems, or of
+            HumanEval, MBPP's test split or MBPP+. [] drops nothing.
+        contamination_share: The share of a problem's statement or solution that a text must contain to be dropped.
     """
 
     benchmarks: tuple[str, ...] = ("humaneval",)
@@ -45,51 +45,73 @@ class DecontaminationConfig:
 
 
 class Benchmarks:
-    """The sets that are `named`, and those of the shipped ones that are `always` screened for."""
+    """The problems to screen for: the sets that are `named`, and the shipped test sets in `always`.
+
+    A text contains a problem if it has at least `share` of the problem's statement or solution.
+    """
 
     def __init__(self, named: Sequence[str] = (), share: float = 0.7, always: Sequence[str] = TEST_SETS) -> None:
-        covering = {name: _covering(name) for name in named}
-        sets = [load_problem_set(name) for name in named if not covering[name]]
-        shipped = [title for title in TEST_SETS if title in (*always, *covering.values())]
-        self.names = list(dict.fromkeys([*shipped, *(chosen.name for chosen in sets)]))
-        self.paths = [chosen.path for chosen in sets]
-        self.fingerprint = digest([chosen.fingerprint() for chosen in sets])
+        wanted_titles = set(always)
+        problem_sets = []
+        for name in named:
+            if stand_in := _shipped_stand_in(name):
+                wanted_titles.add(stand_in)
+            else:
+                problem_sets.append(load_problem_set(name))
+        shipped_titles = [title for title in TEST_SETS if title in wanted_titles]
+
+        self.names = list(dict.fromkeys(shipped_titles + [problem_set.name for problem_set in problem_sets]))
+        self.paths = [problem_set.path for problem_set in problem_sets]
+        self.fingerprint = digest([problem_set.fingerprint() for problem_set in problem_sets])
         self._share = share
-        self._texts = [text for text in read_texts(SHIPPED) if text.match.benchmark in shipped]
-        self._by_number = {mbpp_number(text.match.task_id): text.match for text in reversed(self._texts)}
-        for chosen in sets:
-            self.add(chosen.name, chosen.problems)
         self._index: BenchmarkIndex | None = None
+        self._texts = [text for text in read_texts(SHIPPED) if text.match.benchmark in shipped_titles]
+        self._by_mbpp_number: dict[int | None, Match] = {}
+        for text in self._texts:
+            self._by_mbpp_number.setdefault(mbpp_number(text.match.task_id), text.match)
+        for problem_set in problem_sets:
+            self.add(problem_set.name, problem_set.problems)
 
     @classmethod
     def of(cls, config: DecontaminationConfig, keeps_test_splits: bool = False) -> "Benchmarks":
-        always = TEST_SETS[:1] if keeps_test_splits else TEST_SETS
-        return cls(config.benchmarks, config.contamination_share, always if config.benchmarks else ())
+        always: Sequence[str] = TEST_SETS
+        if not config.benchmarks:
+            always = ()
+        elif keeps_test_splits:
+            always = ("HumanEval",)
+        return cls(config.benchmarks, config.contamination_share, always)
 
     def add(self, title: str, problems: Iterable[Problem]) -> None:
         self._index = None
         for problem in problems:
             self._texts += hashed_texts(title, problem)
-            self._by_number.setdefault(mbpp_number(problem.task_id), Match(title, problem.task_id))
+            self._by_mbpp_number.setdefault(mbpp_number(problem.task_id), Match(title, problem.task_id))
 
     def index(self) -> BenchmarkIndex:
-        self._index = self._index or BenchmarkIndex.of(self._texts)
+        if self._index is None:
+            self._index = BenchmarkIndex.of(self._texts)
         return self._index
 
     def held_by_texts(self, texts: Sequence[str]) -> dict[int, Match]:
-        """By the text's position."""
-        return self.index().found_in(tokenize([text.encode(errors="replace") for text in texts]), self._share)
+        """Return a test problem for each text that contains one, by the text's position."""
+        tokens = tokenize([text.encode(errors="replace") for text in texts])
+        return self.index().found_in(tokens, self._share)
 
     def held_by_problem(self, problem: Problem) -> Match | None:
+        """Return the test problem that this problem is, or contains."""
+        if match := self.numbered(problem.task_id):
+            return match
         text = f"{problem.prompt}\n{problem.canonical_solution}{problem.suffix or ''}"
-        return self.numbered(problem.task_id) or self.held_by_texts([text]).get(0)
+        return self.held_by_texts([text]).get(0)
 
     def numbered(self, task_id: str) -> Match | None:
-        """MBPP's editions reword their tasks, and share their numbers."""
+        """Return the test problem with this task's MBPP number: MBPP's editions reword tasks, but share numbers."""
         number = mbpp_number(task_id)
-        return None if number is None else self._by_number.get(number)
+        if number is None:
+            return None
+        return self._by_mbpp_number.get(number)
 
 
-def _covering(name: str) -> str | None:
+def _shipped_stand_in(name: str) -> str | None:
     benchmark = benchmark_named(name.removesuffix(":test"))
-    return _COVERED.get(benchmark.title) if benchmark else None
+    return _SHIPPED_STAND_INS.get(benchmark.title) if benchmark else None

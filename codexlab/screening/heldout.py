@@ -15,27 +15,32 @@ HELDOUT_FILES = "heldout_files.jsonl"  # beside problems.jsonl: a digest of each
 
 
 def source_digest(text: str) -> str:
-    """The same for a file from a folder, an archive or a table, whatever its line endings."""
+    """Return a digest that ignores white space, so that a file has the same one in a folder, an archive or a table."""
     return hashlib.sha256(b"".join(text.encode(errors="replace").split())).hexdigest()[:24]
 
 
 @dataclasses.dataclass(frozen=True)
 class HeldOut:
     problems: list[Problem]
-    projects_by_file: dict[str, str]  # by the file's digest
+    projects_by_file: dict[str, str]  # by the file's `source_digest`
     paths: list[Path]
 
     @classmethod
     def of(cls, sources: Sequence[str]) -> "HeldOut":
-        held = cls([], {}, [])
+        """Read the held-out split of each dataset, and the digests of its projects' files where it lists them."""
+        problems: list[Problem] = []
+        projects_by_file = {}
+        paths = []
         for source in sources:
-            _, path, rows, _ = locate_problems(source)
-            held.paths.append(path)
-            held.problems.extend(problems_from((place, row) for place, row in rows if row.get("split") == HELDOUT))
-            listed = path.with_name(HELDOUT_FILES)
-            for place, row in read_jsonl(listed) if listed.is_file() else ():
-                held.projects_by_file[text_field(row, "digest", place)] = text_field(row, "project", place)
-        return held
+            located = locate_problems(source)
+            paths.append(located.path)
+            heldout_rows = ((place, row) for place, row in located.rows if row.get("split") == HELDOUT)
+            problems.extend(problems_from(heldout_rows))
+            digests_path = located.path.with_name(HELDOUT_FILES)
+            if digests_path.is_file():
+                for place, row in read_jsonl(digests_path):
+                    projects_by_file[text_field(row, "digest", place)] = text_field(row, "project", place)
+        return cls(problems, projects_by_file, paths)
 
     def fingerprint(self) -> str:
         return digest([sorted(self.projects_by_file), [problem.fingerprint() for problem in self.problems]])

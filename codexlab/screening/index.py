@@ -1,4 +1,4 @@
-"""Finding problems in code, by runs of words: indentation, quotes and comment marks do not hide one."""
+"""Finding benchmark problems in code by word n-grams, so that indentation, quotes and comment marks hide none."""
 
 import dataclasses
 import functools
@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from codexlab.problems.problem import Problem
 from codexlab.tokenizer.code_tokens import Hashes, Tokens, run_hashes, tokenize, top_bits
 
-_RUN_LENGTH = 6
+_NGRAM_WORDS = 6
 # Shorter texts, such as `return x + y`, are in countless files that have nothing to do with a benchmark.
 _FEWEST_WORDS = {"statement": 8, "description": 10, "solution": 14, "opening": 8}
 _FIRST_EXAMPLE = re.compile(r">>>|\b(?:for )?examples?\b|\bassert\b|-----", re.IGNORECASE)
-# "Write a function to find the area of a" is most of many a task that is not the benchmark's.
-_FORMULA = re.compile(r"\W*write a (python )?function", re.IGNORECASE)
-_WORDS_BEYOND_A_FORMULA = 16
+# "Write a function to find the area of a" is most of many a task that is not the benchmark's. So a short text that
+# starts with this boilerplate counts only if all of it is found.
+_BOILERPLATE = re.compile(r"\W*write a (python )?function", re.IGNORECASE)
+_FEWEST_WORDS_WITH_BOILERPLATE = 16
 _SIEVE_BITS = 22
 
 
@@ -29,59 +30,76 @@ class Match(NamedTuple):
 
 
 class HashedText(NamedTuple):
-    """A problem's statement or its solution."""
+    """A problem's statement or its solution, as the hashes of its distinct n-grams."""
 
     match: Match
-    runs: Hashes
+    ngrams: Hashes
     counts_only_whole: bool = False
 
 
 def hashed_texts(benchmark: str, problem: Problem) -> Iterator[HashedText]:
+    """Yield each part of the problem that is long enough to identify it."""
     statement = problem.docstring or problem.prompt
-    description = _FIRST_EXAMPLE.split(statement)[0]
-    texts = {"statement": statement, "description": description, "solution": problem.canonical_solution}
+    texts = {
+        "statement": statement,
+        "description": _FIRST_EXAMPLE.split(statement)[0],
+        "solution": problem.canonical_solution,
+    }
     if problem.origin:  # its source file is known to exist, however short its parts are
         signature = problem.signature[problem.signature.rfind("def ") :]
         texts["opening"] = signature + statement.partition(">>>")[0]
-    words, bounds = tokenize([text.encode(errors="replace") for text in texts.values()]).words()
-    for kind, start, end in zip(texts, bounds, bounds[1:], strict=False):
-        if end - start >= _FEWEST_WORDS[kind]:
-            runs = np.unique(run_hashes(words[start:end], _RUN_LENGTH))
-            is_mostly_formula = end - start < _WORDS_BEYOND_A_FORMULA and bool(_FORMULA.match(texts[kind]))
-            yield HashedText(Match(benchmark, problem.task_id), runs, is_mostly_formula)
+
+    all_words, bounds = tokenize([text.encode(errors="replace") for text in texts.values()]).words()
+    for position, (kind, text) in enumerate(texts.items()):
+        words = all_words[bounds[position] : bounds[position + 1]]
+        if len(words) >= _FEWEST_WORDS[kind]:
+            ngrams = np.unique(run_hashes(words, _NGRAM_WORDS))
+            is_mostly_boilerplate = len(words) < _FEWEST_WORDS_WITH_BOILERPLATE and bool(_BOILERPLATE.match(text))
+            yield HashedText(Match(benchmark, problem.task_id), ngrams, counts_only_whole=is_mostly_boilerplate)
 
 
 def write_texts(texts: Sequence[HashedText], path: Path) -> None:
-    matches, runs, whole = zip(*texts, strict=True)
-    np.savez_compressed(path, matches=matches, sizes=[*map(len, runs)], runs=np.concatenate(runs), whole=whole)
+    matches, ngrams, counts_only_whole = zip(*texts, strict=True)
+    sizes = [len(hashes) for hashes in ngrams]
+    np.savez_compressed(path, matches=matches, sizes=sizes, runs=np.concatenate(ngrams), whole=counts_only_whole)
 
 
 @functools.cache
 def read_texts(path: Path) -> tuple[HashedText, ...]:
     with np.load(path) as arrays:
-        runs = np.split(arrays["runs"], np.cumsum(arrays["sizes"])[:-1])
-        return tuple(map(HashedText, map(Match._make, arrays["matches"].tolist()), runs, arrays["whole"].tolist()))
+        matches = [Match(*pair) for pair in arrays["matches"].tolist()]
+        ngrams = np.split(arrays["runs"], np.cumsum(arrays["sizes"])[:-1])
+        counts_only_whole = arrays["whole"].tolist()
+    return tuple(map(HashedText, matches, ngrams, counts_only_whole))
 
 
 @dataclasses.dataclass(frozen=True)
 class BenchmarkIndex:
-    runs: Hashes  # sorted
-    owners: NDArray[np.intp]  # the text that each run is from
-    sizes: NDArray[np.intp]  # each text's number of runs
-    counts_only_whole: NDArray[np.bool_]  # of each text
-    matches: NDArray[np.str_]  # each text's benchmark and task id
-    sieve: NDArray[np.bool_]  # by a run's top bits: small enough to stay in the cache, unlike `runs`
+    """The n-grams of all the benchmarks' texts, for searching many files at once. The fields name its saved arrays."""
+
+    runs: Hashes  # every text's n-grams, sorted
+    owners: NDArray[np.intp]  # for each n-gram, the text that it is from
+    sizes: NDArray[np.intp]  # for each text, its number of n-grams
+    counts_only_whole: NDArray[np.bool_]  # for each text
+    matches: NDArray[np.str_]  # for each text, its benchmark and task id
+    sieve: NDArray[np.bool_]  # whether any n-gram has these top bits: unlike `runs`, it fits in the CPU's cache
 
     @classmethod
     def of(cls, texts: Sequence[HashedText]) -> Self:
-        runs = np.concatenate([np.empty(0, np.uint64), *(text.runs for text in texts)])
-        sizes = np.array([len(text.runs) for text in texts], np.intp)
-        order = np.argsort(runs)
+        ngrams = np.concatenate([np.empty(0, np.uint64), *(text.ngrams for text in texts)])
+        sizes = np.array([len(text.ngrams) for text in texts], np.intp)
         owners = np.repeat(np.arange(len(texts)), sizes)
+        order = np.argsort(ngrams)
         sieve = np.zeros(2**_SIEVE_BITS, np.bool_)
-        sieve[top_bits(runs, _SIEVE_BITS)] = True
-        whole = np.array([text.counts_only_whole for text in texts], np.bool_)
-        return cls(runs[order], owners[order], sizes, whole, np.array([text.match for text in texts], np.str_), sieve)
+        sieve[top_bits(ngrams, _SIEVE_BITS)] = True
+        return cls(
+            runs=ngrams[order],
+            owners=owners[order],
+            sizes=sizes,
+            counts_only_whole=np.array([text.counts_only_whole for text in texts], np.bool_),
+            matches=np.array([text.match for text in texts], np.str_),
+            sieve=sieve,
+        )
 
     def save(self, path: Path) -> None:
         with path.open("wb") as file:
@@ -93,24 +111,36 @@ class BenchmarkIndex:
             return cls(**arrays)
 
     def found_in(self, tokens: Tokens, share: float) -> dict[int, Match]:
-        """By the text's position, a problem that it holds at least `share` of."""
+        """Return a problem for each tokenized file that contains at least `share` of one, by the file's position."""
         words, bounds = tokens.words()
-        runs = run_hashes(words, _RUN_LENGTH)
-        places = np.flatnonzero(self.sieve[top_bits(runs, _SIEVE_BITS)])
-        if not len(places):
+        ngrams = run_hashes(words, _NGRAM_WORDS)
+        positions = np.flatnonzero(self.sieve[top_bits(ngrams, _SIEVE_BITS)])
+        if not len(positions):
             return {}
-        texts = np.searchsorted(bounds, places, side="right") - 1
-        is_known = self.runs[np.searchsorted(self.runs, runs[places]) % len(self.runs)] == runs[places]
-        is_hit = is_known & (places + _RUN_LENGTH <= bounds[texts + 1])
-        places = places[is_hit]
-        texts = texts[is_hit]
-        found = {}
-        for text in np.unique(texts).tolist():
-            held = np.unique(runs[places[texts == text]])
-            spans = zip(np.searchsorted(self.runs, held), np.searchsorted(self.runs, held, side="right"), strict=True)
-            owners, counts = np.unique(np.concatenate([self.owners[a:b] for a, b in spans]), return_counts=True)
-            shares = counts / self.sizes[owners]
-            shares[self.counts_only_whole[owners] & (shares < 1)] = 0
-            if shares.max() >= share:
-                found[text] = Match(*self.matches[owners[shares.argmax()]].tolist())
-        return found
+
+        # Of the n-grams that pass the sieve, keep those that are in the index and do not run on into the next file.
+        ngrams = ngrams[positions]
+        files = np.searchsorted(bounds, positions, side="right") - 1
+        is_in_index = self.runs[np.searchsorted(self.runs, ngrams) % len(self.runs)] == ngrams
+        is_in_one_file = positions + _NGRAM_WORDS <= bounds[files + 1]
+        is_hit = is_in_index & is_in_one_file
+        ngrams = ngrams[is_hit]
+        files = files[is_hit]
+
+        matches = {}
+        for file in np.unique(files).tolist():
+            if match := self._best_match(np.unique(ngrams[files == file]), share):
+                matches[file] = match
+        return matches
+
+    def _best_match(self, ngrams: Hashes, min_share: float) -> Match | None:
+        """Return the problem of the text that has the largest share of its n-grams among these, if that is enough."""
+        starts = np.searchsorted(self.runs, ngrams)
+        ends = np.searchsorted(self.runs, ngrams, side="right")
+        owners = np.concatenate([self.owners[start:end] for start, end in zip(starts, ends, strict=True)])
+        texts, hits = np.unique(owners, return_counts=True)
+        shares = hits / self.sizes[texts]
+        shares[self.counts_only_whole[texts] & (shares < 1)] = 0
+        if shares.max() < min_share:
+            return None
+        return Match(*self.matches[texts[shares.argmax()]].tolist())

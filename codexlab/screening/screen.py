@@ -1,6 +1,7 @@
 """The one screen that problems and examples pass on their way into a dataset, an export or a model."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -12,18 +13,21 @@ from codexlab.screening.personal import without_personal_values
 from codexlab.screening.secrets import find_secrets, random_words, secrets_in, without
 
 T = TypeVar("T")
-_TEXTS = ("prompt", "canonical_solution", "test", "signature", "docstring", "suffix")
+_TEXT_FIELDS = ("prompt", "canonical_solution", "test", "signature", "docstring", "suffix")
 
 
 @dataclasses.dataclass(frozen=True)
 class Screen:
-    """`licenses` lists those that are allowed. If it is empty, all are."""
+    """`licenses` lists the allowed licences. If it is empty, every licence is allowed."""
 
     benchmarks: Benchmarks
     licenses: tuple[str, ...] = ()
 
     def rejection(self, problem: Problem) -> Dropped | None:
-        """A problem that holds a secret is dropped. Where its tests can be run again, redact it first."""
+        """Return why the problem must be dropped, or None if it may stay.
+
+        A problem that holds a secret is dropped. Where its tests can be run again, redact the problem first.
+        """
         if self.licenses and license_rejection("", problem.license, self.licenses):
             return Dropped.of(problem, "license", problem.license)
         if match := self.benchmarks.held_by_problem(problem):
@@ -34,53 +38,77 @@ class Screen:
 
 
 def redacted_text(text: str) -> str:
-    """Without keys and personal values."""
-    return without_personal_values(without(secrets_in(text), text))
+    """Return the text without keys and personal values."""
+    return _redact(secrets_in(text), text)
 
 
 def redacted_problem(problem: Problem) -> Problem:
-    """The same secret leaves its prompt, its solution and its tests, so that they may still agree."""
-    texts = {name: text for name in _TEXTS if (text := getattr(problem, name))}
-    cases = {name: tuple(held) for name in ("cases", "examples") if (held := getattr(problem, name))}
-    in_cases = (text for held in cases.values() for case in held for text in (case.input, case.output))
-    secrets = {secret for text in [*texts.values(), *in_cases] for secret in secrets_in(text)}
-    changes: dict[str, Any] = {name: without_personal_values(without(secrets, text)) for name, text in texts.items()}
-    # A contest's cases are full of numbers that only look like a person's, so they lose their keys alone.
-    for name, held in cases.items() if secrets else ():
-        changes[name] = tuple(Case(without(secrets, case.input), without(secrets, case.output)) for case in held)
+    """Return the problem without keys and personal values.
+
+    A secret that is found in one field is removed from all, so that the prompt, solution and tests may still agree.
+    """
+    texts = {name: getattr(problem, name) for name in _TEXT_FIELDS if getattr(problem, name)}
+    case_lists = {name: tuple(getattr(problem, name)) for name in ("cases", "examples") if getattr(problem, name)}
+    secrets: set[str] = set()
+    for text in texts.values():
+        secrets |= secrets_in(text)
+    for case in itertools.chain(*case_lists.values()):
+        secrets |= secrets_in(case.input) | secrets_in(case.output)
+
+    changes: dict[str, Any] = {name: _redact(secrets, text) for name, text in texts.items()}
+    # A contest's cases are full of numbers that only look like a person's, so only keys are removed from them.
+    if secrets:
+        for name, cases in case_lists.items():
+            changes[name] = tuple(Case(without(secrets, case.input), without(secrets, case.output)) for case in cases)
     return dataclasses.replace(problem, **changes)
 
 
 def redacted_drop(dropped: Dropped) -> Dropped:
-    """Its detail may quote a program or an exception, and be cut off in the middle of a key."""
-    return dataclasses.replace(dropped, detail=without(random_words(dropped.detail), redacted_text(dropped.detail)))
+    """Redact a dropped problem's detail, which may quote a program or an exception.
+
+    The quote may be cut off in the middle of a key, so every word that looks random is removed too.
+    """
+    detail = without(random_words(dropped.detail), redacted_text(dropped.detail))
+    return dataclasses.replace(dropped, detail=detail)
 
 
 def without_keys(values: Sequence[T]) -> list[T]:
-    """Each is a text, or lists and dictionaries of texts, such as a conversation's messages."""
-    found = find_secrets([whole_text(value) for value in values])
-    return [_without(secrets, value) if secrets else value for value, secrets in zip(values, found, strict=True)]
+    """Remove the keys from each value: a text, or lists and dictionaries of texts such as a conversation's messages."""
+    secrets_by_value = find_secrets([whole_text(value) for value in values])
+    cleaned = []
+    for value, secrets in zip(values, secrets_by_value, strict=True):
+        cleaned.append(_remove_nested(secrets, value) if secrets else value)
+    return cleaned
 
 
 def whole_text(value: object) -> str:
+    """Join all the texts in nested lists and dictionaries."""
     return "\n".join(_texts_in(value))
+
+
+def _redact(secrets: set[str], text: str) -> str:
+    return without_personal_values(without(secrets, text))
 
 
 def _texts_in(value: object) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict):
-        for key, item in value.items():
-            # With its name, by which a tool call's argument may be known for a key.
-            yield from [f'{key}: "{item}"'] if isinstance(item, str) else _texts_in(item)
+        for name, item in value.items():
+            if isinstance(item, str):
+                yield f'{name}: "{item}"'  # its name may be what shows that a tool call's argument is a key
+            else:
+                yield from _texts_in(item)
     elif isinstance(value, list | tuple):
         for item in value:
             yield from _texts_in(item)
 
 
-def _without(secrets: set[str], value: Any) -> Any:
+def _remove_nested(secrets: set[str], value: Any) -> Any:
+    if isinstance(value, str):
+        return without(secrets, value)
     if isinstance(value, dict):
-        return {key: _without(secrets, item) for key, item in value.items()}
+        return {name: _remove_nested(secrets, item) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return type(value)(_without(secrets, item) for item in value)
-    return without(secrets, value) if isinstance(value, str) else value
+        return type(value)(_remove_nested(secrets, item) for item in value)
+    return value

@@ -25,16 +25,17 @@ _PRIVATE_KEY = re.compile(rf"{_KEY_START}[A-Z ]*-----((?:(?!-----).){{0,20000}})
 _KEY_LINE = re.compile(r"\\[nr]|[A-Za-z0-9+/]{16,}=*")  # an escape is matched so that its letter is not taken
 # People choose passwords, so these need not look random.
 _PASSWORD_CONSTANT = r"(?:PASSWORD|PASSWD|SECRET)(?:: *str)? *= *[\"']([^\s\"'\\{}]{8,})[\"']"
+# These two match pairs of neighbours: those that change the kind of character, and all pairs of letters or digits.
 _CHANGE = re.compile(r"(?=[a-z][A-Z]|[A-Za-z][0-9]|[0-9][A-Za-z])")
 _PAIR = re.compile(r"(?=[A-Za-z0-9]{2})")
 
 
 @functools.cache
-def _places(length: int) -> list[str]:
-    """Patterns whose group is a secret if it looks random. Both `re` and RE2 read them."""
+def _context_patterns(min_length: int) -> list[str]:
+    """Return patterns for where keys are written. The group is a secret if it looks random. RE2 reads them too."""
     name = r"(?i:key|secret|token|passw(?:or)?d|pwd|credential|authorization)\w*"
-    quoted = rf"[bru]?[\"'](?:Bearer |Basic |[Tt]oken )?([^\s\"'\\{{}}]{{{length},}})[\"']"
-    unquoted = rf"([\w+/.~-]{{{length},}}=*)"
+    quoted = rf"[bru]?[\"'](?:Bearer |Basic |[Tt]oken )?([^\s\"'\\{{}}]{{{min_length},}})[\"']"
+    unquoted = rf"([\w+/.~-]{{{min_length},}}=*)"
     return [
         rf"{name}[\"'\]]*(?:: *\w+)? *[:=] *{quoted}",  # an assignment, or an entry of a dictionary
         rf"(?:KEY|SECRET|TOKEN|PASSWORD)[\"'], *{quoted}",  # the default of an environment variable
@@ -46,32 +47,38 @@ def _places(length: int) -> list[str]:
 
 
 def redact(texts: Sequence[str], min_length: int = MIN_SECRET_LENGTH) -> list[str]:
-    return [without(secrets, text) for text, secrets in zip(texts, find_secrets(texts, min_length), strict=True)]
+    secrets_by_text = find_secrets(texts, min_length)
+    return [without(secrets, text) for text, secrets in zip(texts, secrets_by_text, strict=True)]
 
 
 def find_secrets(texts: Sequence[str], min_length: int = MIN_SECRET_LENGTH) -> list[set[str]]:
-    """Those of each text."""
+    """Return the secrets in each text. For many texts this is much faster than `secrets_in`."""
     import pyarrow
     import pyarrow.compute
 
     # One pass of RE2 clears most texts, many times faster than `re` could.
-    anything = "|".join([_KNOWN_FORMS, _KEY_START, _PASSWORD_CONSTANT, *_places(min_length)])
+    any_secret = "|".join([_KNOWN_FORMS, _KEY_START, _PASSWORD_CONSTANT, *_context_patterns(min_length)])
     encoded = pyarrow.array([text.encode(errors="replace") for text in texts], pyarrow.large_binary())
-    is_suspect = pyarrow.compute.match_substring_regex(encoded, anything).to_pylist()
-    return [secrets_in(text, min_length) if flag else set() for text, flag in zip(texts, is_suspect, strict=True)]
+    flags = pyarrow.compute.match_substring_regex(encoded, any_secret).to_pylist()
+    return [secrets_in(text, min_length) if flag else set() for text, flag in zip(texts, flags, strict=True)]
 
 
 def secrets_in(text: str, min_length: int = MIN_SECRET_LENGTH) -> set[str]:
-    found = {*_KNOWN.findall(text), *_private_key_lines(text)}
-    for pattern in _places(min_length):
-        with_lookahead = f"(?=[ABCKPSTackpst?&:]){pattern}"  # for speed
-        found.update(filter(looks_random, re.findall(with_lookahead, text, re.ASCII)))
-    passwords = re.findall(_PASSWORD_CONSTANT, text, re.ASCII)
-    return found | {password for password in passwords if any(map(str.isdigit, password))}
+    secrets = {*_KNOWN.findall(text), *_private_key_lines(text)}
+    for pattern in _context_patterns(min_length):
+        # The lookahead lists the characters that a pattern can start with, which lets `re` skip the rest quickly.
+        for value in re.findall(f"(?=[ABCKPSTackpst?&:]){pattern}", text, re.ASCII):
+            if looks_random(value):
+                secrets.add(value)
+    for password in re.findall(_PASSWORD_CONSTANT, text, re.ASCII):
+        if _has_digit(password):
+            secrets.add(password)
+    return secrets
 
 
 def without(secrets: Iterable[str], text: str) -> str:
-    """Wherever they stand: a key that is assigned in one line may be compared with in another."""
+    """Replace the secrets wherever they stand: a key that is assigned in one line may be compared with in another."""
+    # The longest first, since one secret may contain another.
     for secret in sorted(secrets, key=lambda secret: (-len(secret), secret)):
         text = text.replace(secret, PLACEHOLDER)
     return text
@@ -79,18 +86,26 @@ def without(secrets: Iterable[str], text: str) -> str:
 
 def _private_key_lines(text: str) -> Iterator[str]:
     for body in _PRIVATE_KEY.findall(text):
-        yield from (line for line in _KEY_LINE.findall(body) if len(line) >= 60 or looks_random(line))
+        for line in _KEY_LINE.findall(body):
+            if len(line) >= 60 or looks_random(line):
+                yield line
 
 
 def looks_random(value: str) -> bool:
-    """Names and paths keep to one kind of character for long stretches; keys change kind all the time."""
+    """Tell a key from a name or a path: those keep to one kind of character for long, and keys change all the time."""
     changes = len(_CHANGE.findall(value))
     pairs = len(_PAIR.findall(value))
-    if not any(map(str.isdigit, value)):  # then only the case changes, and names in camel case change it too
-        return value.isalpha() and len(value) >= 20 and changes >= pairs / 5 and not re.search("[a-z]{6}", value)
-    return pairs >= len(value) / 3 and changes >= max(3, pairs / 4)
+    if _has_digit(value):
+        return pairs >= len(value) / 3 and changes >= max(3, pairs / 4)
+    # Only the case changes, as it does in a name in camel case. Such a name has words in lower case.
+    return value.isalpha() and len(value) >= 20 and changes >= pairs / 5 and not re.search("[a-z]{6}", value)
 
 
 def random_words(text: str) -> set[str]:
-    """What could be a key, whatever stands around it."""
-    return set(filter(looks_random, re.findall(rf"[A-Za-z0-9+_-]{{{MIN_SECRET_LENGTH},}}", text)))
+    """Return the words that could be a key, whatever stands around them."""
+    long_words = re.findall(rf"[A-Za-z0-9+_-]{{{MIN_SECRET_LENGTH},}}", text)
+    return set(filter(looks_random, long_words))
+
+
+def _has_digit(text: str) -> bool:
+    return any(map(str.isdigit, text))

@@ -1,4 +1,4 @@
-"""`describe`."""
+"""The command `describe`, in which Codex-D writes docstrings."""
 
 import dataclasses
 import inspect
@@ -33,11 +33,11 @@ class DescribeConfig(SamplingConfig):
     """How docstrings are drawn. The number and the temperature are the paper's.
 
     Attributes:
-        n: Docstrings for each function. Raising it later keeps those already drawn.
+        n: Docstrings for each function. Raising it later keeps the docstrings already drawn.
         temperature: 0 is greedy.
         stops: A docstring is cut before the first of these. By default, its closing quotes.
         max_new_tokens: The most tokens in a docstring.
-        chat: It stays false, since Codex-D continues code.
+        chat: Must stay false, since Codex-D continues code.
     """
 
     n: int = 10
@@ -74,55 +74,85 @@ def describe(
     """
     config = config or DescribeConfig()
     require(limit is None or limit >= 1, "limit must be at least 1.")
-    file = PythonFile.read(problems) if os.fspath(problems).lower().endswith((".py", ".pyw")) else None
-    chosen = None if file else load_problem_set(problems, limit)
-    given = chosen.problems if chosen else file.problems()[:limit] if file else []
-    functions = {each.task_id: each for each in given if each.signature and each.canonical_solution.strip()}
-    require(functions, f"No problem in {problems} has a solution, and a prompt that is a function with a docstring.")
-    if len(functions) < len(given):
-        warn(f"{len(given) - len(functions)} of {len(given)} problems have no signature or solution, and are left out")
-    prompts = list(map(docstring_request, functions.values()))
+    python_file = None
+    problem_set = None
+    if os.fspath(problems).lower().endswith((".py", ".pyw")):
+        python_file = PythonFile.read(problems)
+        functions = _describable_functions(python_file.problems()[:limit], problems)
+    else:
+        problem_set = load_problem_set(problems, limit)
+        functions = _describable_functions(problem_set.problems, problems)
+    requests = [docstring_request(function) for function in functions.values()]
+
     source = open_model(model, config)
-    inputs = {"model": source.fingerprint, "problems": digest([[each.task_id, each.prompt] for each in prompts])}
-    inputs |= {"file": digest(file.source)} if file else {}
+    prompts_digest = digest([[request.task_id, request.prompt] for request in requests])
+    inputs = {"model": source.fingerprint, "problems": prompts_digest}
+    if python_file:
+        inputs["file"] = digest(python_file.source)
     files = [*DRAWN.files, DOCSTRINGS, DOCUMENTED, NEW_SHEET]
-    reads = [chosen.path if chosen else problems]
-    same = same_model(source, out, overwrite)
-    with Output(out, "describe", files, config, inputs, overwrite, reads, [DRAWN], also_valid=same) as output:
+    reads = [problem_set.path if problem_set else problems]
+    also_valid = same_model(source, out, overwrite)
+    with Output(out, "describe", files, config, inputs, overwrite, reads, [DRAWN], also_valid=also_valid) as output:
         if output.reused:
             return output.reused
         folder = output.path
-        counts = write_samples(source, prompts, config, folder)
-        write_jsonl(folder / DOCSTRINGS, _docstrings(folder / SAMPLES, functions))
-        counts["copies_body"] = sum(row["copies_body"] for _, row in read_jsonl(folder / DOCSTRINGS))
-        counts["sheet"] = write_sheet((row for _, row in read_jsonl(folder / DOCSTRINGS)), functions, folder).name
-        if file:
-            counts["docstrings_added"] = file.save_with(_likeliest(folder / DOCSTRINGS), folder / DOCUMENTED)
-        return output.finish(counts, problems_from=chosen.origin(folder) if chosen else None)
+        counts = write_samples(source, requests, config, folder)
+        write_jsonl(folder / DOCSTRINGS, _docstring_rows(folder / SAMPLES, functions))
+        counts["copies_body"] = sum(1 for row in _read_rows(folder / DOCSTRINGS) if row["copies_body"])
+        counts["sheet"] = write_sheet(_read_rows(folder / DOCSTRINGS), functions, folder).name
+        if python_file:
+            likeliest = _likeliest_docstrings(folder / DOCSTRINGS)
+            counts["docstrings_added"] = python_file.save_with(likeliest, folder / DOCUMENTED)
+        return output.finish(counts, problems_from=problem_set.origin(folder) if problem_set else None)
 
 
 def docstring_request(problem: Problem) -> Problem:
+    """Return the problem with Codex-D's prompt, so that sampling it gives a docstring."""
     prompt = docstring_prompt(problem.signature, problem.canonical_solution)
     return dataclasses.replace(problem, prompt=prompt, stops=('"""',))
 
 
-def _docstrings(samples: Path, functions: Mapping[str, Problem]) -> Iterator[Row]:
-    for task_id, rows in itertools.groupby((row for _, row in read_jsonl(samples)), lambda row: row["task_id"]):
-        for number, row in enumerate(rows):
-            docstring = inspect.cleandoc(row["completion"]).strip()
+def _describable_functions(problems: list[Problem], source: StrPath) -> dict[str, Problem]:
+    """Return the problems that have a signature and a solution, by task id."""
+    functions = {}
+    for problem in problems:
+        if problem.signature and problem.canonical_solution.strip():
+            functions[problem.task_id] = problem
+    require(functions, f"No problem in {source} has a solution, and a prompt that is a function with a docstring.")
+    if left_out := len(problems) - len(functions):
+        warn(f"{left_out} of {len(problems)} problems have no signature or solution, and are left out")
+    return functions
+
+
+def _read_rows(path: Path) -> Iterator[Row]:
+    for _, row in read_jsonl(path):
+        yield row
+
+
+def _docstring_rows(samples_path: Path, functions: Mapping[str, Problem]) -> Iterator[Row]:
+    for task_id, samples in itertools.groupby(_read_rows(samples_path), key=lambda row: row["task_id"]):
+        for number, sample in enumerate(samples):
+            docstring = inspect.cleandoc(sample["completion"]).strip()
             yield {
                 "task_id": task_id,
                 "sample": number,
                 "docstring": docstring,
                 "copies_body": copies_body(docstring, functions[task_id].canonical_solution),
-                **{key: row[key] for key in ("mean_logprob", "finish_reason")},
+                "mean_logprob": sample["mean_logprob"],
+                "finish_reason": sample["finish_reason"],
             }
 
 
-def _likeliest(docstrings: Path) -> dict[str, str]:
-    """For each function, among those that were finished and are not copies."""
-    best: dict[str, Row] = {}
-    for _, row in read_jsonl(docstrings):
-        if row["docstring"] and not row["copies_body"] and row["finish_reason"] != "length":
-            best[row["task_id"]] = max(best.get(row["task_id"], row), row, key=lambda each: each["mean_logprob"] or 0)
-    return {task_id: row["docstring"] for task_id, row in best.items()}
+def _likeliest_docstrings(docstrings_path: Path) -> dict[str, str]:
+    """Return each function's docstring with the highest mean log-probability, of those finished and not copied."""
+    docstrings: dict[str, str] = {}
+    best_logprobs: dict[str, float] = {}
+    for row in _read_rows(docstrings_path):
+        if not row["docstring"] or row["copies_body"] or row["finish_reason"] == "length":
+            continue
+        task_id = row["task_id"]
+        logprob = row["mean_logprob"] or 0  # a server may give none
+        if task_id not in docstrings or logprob > best_logprobs[task_id]:
+            docstrings[task_id] = row["docstring"]
+            best_logprobs[task_id] = logprob
+    return docstrings

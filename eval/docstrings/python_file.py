@@ -18,7 +18,7 @@ class PythonFile:
     """The file is parsed, never imported."""
 
     source: str
-    functions: dict[str, Function]  # by name; a later one of the same name gets its number
+    functions: dict[str, Function]  # by name; a later function of the same name is name#2, and so on
 
     @classmethod
     def read(cls, path: StrPath) -> "PythonFile":
@@ -26,7 +26,7 @@ class PythonFile:
             source = decode_source(Path(path).read_bytes())
             if source is None:
                 raise CodexlabError(f"{path} is not in the encoding that it declares. Save it as UTF-8.")
-            found = list(functions_in(source, parse_quietly(source)))
+            all_functions = list(functions_in(source, parse_quietly(source)))
         except OSError as error:
             raise CodexlabError(f"Cannot read {path}: {error.strerror}.") from None
         except SyntaxError as error:
@@ -36,32 +36,38 @@ class PythonFile:
         except ValueError as error:
             raise CodexlabError(f"{path} is not valid Python ({first_line(error)}).") from None
         task_ids = TaskIds()
-        written = (each for each in found if each.body.strip() not in ("", "...", "pass"))
-        functions = {task_ids.claim(each.name): each for each in written}
+        functions = {}
+        for function in all_functions:
+            if function.body.strip() not in ("", "...", "pass"):
+                functions[task_ids.claim(function.name)] = function
         require(functions, f"{path} has no function with a body.")
         return cls(source, functions)
 
     def problems(self) -> list[Problem]:
-        """Methods are moved to the margin, where the functions that Codex-D learnt from stand."""
+        """Return a problem for each function. Methods are unindented, like the functions that Codex-D learnt from."""
         problems = []
         for name, function in self.functions.items():
             margin = body_indent(function.signature)
-            signature, body = (
-                "".join(line.removeprefix(margin) for line in source_lines(part))
-                for part in (function.signature, function.body)
-            )
-            problems.append(Problem(name, "", body, "", "", signature=signature))
+            signature = _remove_margin(function.signature, margin)
+            body = _remove_margin(function.body, margin)
+            problems.append(Problem(name, "", canonical_solution=body, test="", entry_point="", signature=signature))
         return problems
 
     def save_with(self, docstrings: Mapping[str, str], path: Path) -> int:
-        """Only functions that have no docstring get one. Return their number."""
+        """Write a copy in which the functions that have no docstring get theirs. Return how many did."""
         lines = source_lines(self.source)
-        bare = [name for name, function in self.functions.items() if name in docstrings and not function.docstring]
-        for name in reversed(bare):
-            function = self.functions[name]
-            block = docstring_block(docstrings[name], body_indent(function.body))
-            lines[function.lines.start : function.lines.stop] = [function.signature, block, function.body]
+        added = 0
+        # From the last function to the first, so that the line numbers of those still to do stay right.
+        for name, function in reversed(self.functions.items()):
+            if name in docstrings and not function.docstring:
+                block = docstring_block(docstrings[name], body_indent(function.body))
+                lines[function.lines.start : function.lines.stop] = [function.signature, block, function.body]
+                added += 1
         text = "".join(lines)
         with atomic(path) as partial:
             partial.write_bytes(text.encode(declared_encoding(text.encode()), errors="backslashreplace"))
-        return len(bare)
+        return added
+
+
+def _remove_margin(text: str, margin: str) -> str:
+    return "".join(line.removeprefix(margin) for line in source_lines(text))

@@ -1,8 +1,7 @@
 """The sheet on which people grade docstrings, and `describe grade`, which reads it back."""
 
-import collections
+import dataclasses
 import filecmp
-import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -27,22 +26,27 @@ _MARKS = {
 
 
 def write_sheet(docstrings: Iterable[Row], functions: Mapping[str, Problem], folder: Path) -> Path:
-    """Under the first name that is free: an earlier sheet may hold hours of someone's grading."""
+    """Write the sheet under the first free name, and return its path: an earlier sheet may hold hours of grading."""
 
     def cells(row: Row) -> list[object]:
         function = functions[row["task_id"]]
         code = (function.signature + function.canonical_solution).strip()
         return [row["task_id"], row["sample"], code, row["docstring"], "yes" if row["copies_body"] else "no", "", ""]
 
-    new = folder / NEW_SHEET
-    with atomic_text(new) as file:
+    new_sheet = folder / NEW_SHEET
+    with atomic_text(new_sheet) as file:
         file.write("\ufeff")  # or Excel does not read it as UTF-8
         write_csv(file, _COLUMNS, map(cells, docstrings))
-    names = (folder / f"sheet{f'-{number}' if number > 1 else ''}.csv" for number in itertools.count(1))
-    path = next(name for name in names if not name.exists() or filecmp.cmp(name, new, shallow=False))
-    if not path.exists():
-        new.rename(path)
-    remove(new)
+
+    path = folder / "sheet.csv"
+    number = 1
+    while path.exists():
+        if filecmp.cmp(path, new_sheet, shallow=False):  # the same sheet is there already, with no marks yet
+            remove(new_sheet)
+            return path
+        number += 1
+        path = folder / f"sheet-{number}.csv"
+    new_sheet.rename(path)
     return path
 
 
@@ -50,7 +54,7 @@ def grade_docstrings(sheet: StrPath, out: StrPath, *, k: tuple[int, ...] = (1, 1
     """Read a filled-in grading sheet back as pass@k.
 
     Mark a docstring yes under `correct` if it specifies the code uniquely and accurately, ignoring any tests in it.
-    One with yes under `copies_body` is wrong whatever its mark; change that cell if the flag is mistaken.
+    A docstring with yes under `copies_body` is wrong whatever its mark; change that cell if the flag is mistaken.
 
     Args:
         sheet: The sheet, saved as CSV, or the `describe` folder that holds it.
@@ -60,17 +64,10 @@ def grade_docstrings(sheet: StrPath, out: StrPath, *, k: tuple[int, ...] = (1, 1
     """
     path = Path(sheet)
     if path.is_dir():
-        path /= (read_manifest(path) or {}).get("counts", {}).get("sheet", "sheet.csv")
+        manifest = read_manifest(path) or {}
+        path /= manifest.get("counts", {}).get("sheet", "sheet.csv")
     require(path.suffix.lower() not in (".xlsx", ".xls", ".ods", ".numbers"), f"Save {path} as CSV, and give that.")
-    marks, copies, overruled = _read_marks(path)
-    graded = [[bool(mark) for mark in each.values()] for each in marks.values() if None not in each.values()]
-    require(graded, f"{path} has no function whose rows are all graded. Write yes or no under 'correct'.")
-    notes = []
-    if len(graded) < len(marks):
-        notes.append(f"{len(marks) - len(graded):,} of {len(marks):,} functions have rows without a mark: left out.")
-    if overruled:
-        notes.append(f"{overruled:,} docstrings are marked correct, but count as wrong since they copy the body.")
-    grades = {"problems": len(graded), **pass_at_each_k(graded, k), "copies_body": copies, "notes": notes}
+    grades = _grade_sheet(path, k)
     settings = arguments_as_config(grade_docstrings, k=k)
     with Output(out, "describe grade", [GRADES], settings, {"marks": digest(grades)}, overwrite, [path]) as output:
         if output.reused:
@@ -79,35 +76,60 @@ def grade_docstrings(sheet: StrPath, out: StrPath, *, k: tuple[int, ...] = (1, 1
         return output.finish(grades)
 
 
-def pass_at_each_k(marks: Sequence[Sequence[bool]], wanted: Sequence[int]) -> Row:
-    """In the form of scores.json."""
-    ks = usable_ks(wanted, min(map(len, marks)))
-    figures = {f"pass@{k}": estimate([pass_at_k(len(each), sum(each), k) for each in marks]) for k in ks}
-    return {
-        "docstrings": sum(map(len, marks)),
-        **{name: each["value"] for name, each in figures.items()},
-        "intervals": {name: each["interval"] for name, each in figures.items()},
-    }
+def _grade_sheet(path: Path, ks: Sequence[int]) -> Row:
+    """Return the contents of grades.json. Only functions whose rows are all marked count."""
+    sheet = _read_sheet(path)
+    graded = []
+    for marks in sheet.marks.values():
+        if None not in marks.values():
+            graded.append([bool(mark) for mark in marks.values()])
+    require(graded, f"{path} has no function whose rows are all graded. Write yes or no under 'correct'.")
+    notes = []
+    if unfinished := len(sheet.marks) - len(graded):
+        notes.append(f"{unfinished:,} of {len(sheet.marks):,} functions have rows without a mark: left out.")
+    if sheet.overruled:
+        notes.append(f"{sheet.overruled:,} docstrings are marked correct, but count as wrong since they copy the body.")
+    return {"problems": len(graded), **pass_at_each_k(graded, ks), "copies_body": sheet.copies, "notes": notes}
 
 
-def _read_marks(path: Path) -> tuple[dict[str, dict[str, bool | None]], int, int]:
-    marks: dict[str, dict[str, bool | None]] = collections.defaultdict(dict)
-    copies = overruled = 0
+def pass_at_each_k(marks: Sequence[Sequence[bool]], wanted_ks: Sequence[int]) -> Row:
+    """Return pass@k in the form of scores.json, given whether each docstring of each function is correct."""
+    scores: Row = {"docstrings": sum(map(len, marks))}
+    intervals = {}
+    for k in usable_ks(wanted_ks, min(map(len, marks))):
+        mean = estimate([pass_at_k(len(function_marks), sum(function_marks), k) for function_marks in marks])
+        scores[f"pass@{k}"] = mean["value"]
+        intervals[f"pass@{k}"] = mean["interval"]
+    return scores | {"intervals": intervals}
+
+
+@dataclasses.dataclass
+class _Sheet:
+    marks: dict[str, dict[str, bool | None]]  # by task id and sample; None where a row is not marked
+    copies: int = 0
+    overruled: int = 0  # copies that were marked correct
+
+
+def _read_sheet(path: Path) -> _Sheet:
+    sheet = _Sheet(marks={})
     for place, row in read_csv(path, ["task_id", "sample", "copies_body", "correct"]):
-        require(row["task_id"] and row["sample"], f"{place}: 'task_id' or 'sample' is empty.")
-        of_function = marks[row["task_id"]]
-        require(
-            row["sample"] not in of_function, f"{place}: sample {row['sample']} of {row['task_id']} is there twice."
-        )
-        is_copy = _mark(row, "copies_body", place)
-        is_correct = _mark(row, "correct", place)
-        of_function[row["sample"]] = False if is_copy else is_correct
-        copies += bool(is_copy)
-        overruled += bool(is_copy and is_correct)
-    return marks, copies, overruled
+        task_id = row["task_id"]
+        sample = row["sample"]
+        require(task_id and sample, f"{place}: 'task_id' or 'sample' is empty.")
+        function_marks = sheet.marks.setdefault(task_id, {})
+        require(sample not in function_marks, f"{place}: sample {sample} of {task_id} is there twice.")
+        is_copy = _read_mark(row, "copies_body", place)
+        is_correct = _read_mark(row, "correct", place)
+        if is_copy:
+            sheet.copies += 1
+            if is_correct:
+                sheet.overruled += 1
+            is_correct = False
+        function_marks[sample] = is_correct
+    return sheet
 
 
-def _mark(row: dict[str, str], column: str, place: str) -> bool | None:
+def _read_mark(row: dict[str, str], column: str, place: str) -> bool | None:
     text = row[column].lower()
     require(not text or text in _MARKS, f"{place}: '{column}' must be yes, no or empty, not {row[column][:40]!r}.")
     return _MARKS.get(text)

@@ -18,7 +18,7 @@ from codexlab.settings.checks import require_at_least, require_at_most
 
 _NAMES = "xyzwuvpq"
 _AMOUNTS = range(2, 20)
-_TESTS = 4
+_TESTS_PER_PROBLEM = 4
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,41 +52,69 @@ def probe_binding(
         overwrite: Replace output that was made from other settings or inputs.
     """
     config = config or BindingProbeConfig()
-    by_size = {size: binding_problems(size, config.count, config.seed) for size in range(1, config.max_variables + 1)}
+    problems_by_size = {}
+    for size in range(1, config.max_variables + 1):
+        problems_by_size[size] = binding_problems(size, config.count, config.seed)
 
     def summarise(verdicts: Iterator[Sample]) -> Row:
-        rates = pass_rates(verdicts)
-        points = [
-            {"variables": size, "problems": len(problems), **estimate([rates[each.task_id] for each in problems])}
-            for size, problems in by_size.items()
-        ]
+        pass_rate_by_task = pass_rates(verdicts)
+        points = []
+        for size, problems in problems_by_size.items():
+            values = [pass_rate_by_task[problem.task_id] for problem in problems]
+            points.append({"variables": size, "problems": len(problems), **estimate(values)})
         return {"points": points, "notes": []}
 
-    return run_trial("probe binding", model, [*itertools.chain(*by_size.values())], config, summarise, out, overwrite)
+    all_problems = list(itertools.chain.from_iterable(problems_by_size.values()))
+    return run_trial("probe binding", model, all_problems, config, summarise, out, overwrite)
 
 
-def binding_problems(variables: int, count: int, seed: int) -> list[Problem]:
-    generator = random.Random(f"{seed} {variables}")
-    names = _NAMES[:variables]
-    available = math.factorial(variables) * math.perm(len(_AMOUNTS), variables) * 2**variables
+def binding_problems(num_variables: int, count: int, seed: int) -> list[Problem]:
+    """Return `count` distinct problems with this many variables, or all of them if there are fewer."""
+    generator = random.Random(f"{seed} {num_variables}")
+    names = _NAMES[:num_variables]
+    # The orders of the sentences, times the choices of amounts, times the choices of signs.
+    num_possible = math.factorial(num_variables) * math.perm(len(_AMOUNTS), num_variables) * 2**num_variables
     problems: dict[str, Problem] = {}
-    while len(problems) < min(count, available):
+    while len(problems) < min(count, num_possible):
         # The amounts differ, so that any mix-up shows, and the order is not the signature's.
-        amounts = (each * generator.choice([1, -1]) for each in generator.sample(_AMOUNTS, variables))
-        problem = _problem(names, dict(zip(generator.sample(names, variables), amounts, strict=True)), generator)
+        amounts = generator.sample(_AMOUNTS, num_variables)
+        shuffled_names = generator.sample(names, num_variables)
+        changes = {}
+        for name, amount in zip(shuffled_names, amounts, strict=True):
+            changes[name] = amount * generator.choice([1, -1])
+        problem = _binding_problem(names, changes, generator)
         problems.setdefault(problem.task_id, problem)
     return list(problems.values())
 
 
-def _problem(names: str, changes: dict[str, int], generator: random.Random) -> Problem:
-    sentences = [f"Add {by} to {name}." if by > 0 else f"Subtract {-by} from {name}." for name, by in changes.items()]
-    result = f"the product of {', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names
-    prompt = f'def compute({", ".join(names)}):\n    """{" ".join(sentences)} Return {result}."""\n'
-    body = "".join(f"    {name} {'+' if by > 0 else '-'}= {abs(by)}\n" for name, by in changes.items())
+def _binding_problem(names: str, changes: dict[str, int], generator: random.Random) -> Problem:
+    """Return a problem such as: Add 3 to y. Subtract 5 from x. Return the product of x and y."""
+    docstring = ""
+    body = ""
+    for name, change in changes.items():
+        if change > 0:
+            docstring += f"Add {change} to {name}. "
+            body += f"    {name} += {change}\n"
+        else:
+            docstring += f"Subtract {-change} from {name}. "
+            body += f"    {name} -= {-change}\n"
+    if len(names) == 1:
+        docstring += f"Return {names}."
+    else:
+        docstring += f"Return the product of {', '.join(names[:-1])} and {names[-1]}."
+    body += f"    return {' * '.join(names)}\n"
+
     test = "def check(candidate):\n"
-    for _ in range(_TESTS):
+    for _ in range(_TESTS_PER_PROBLEM):
         values = generator.sample(range(100, 1000), len(names))
         product = math.prod(value + changes[name] for name, value in zip(names, values, strict=True))
         test += f"    assert candidate({', '.join(map(str, values))}) == {product}\n"
-    task_id = "binding/" + ",".join(f"{name}{by:+}" for name, by in changes.items())
-    return Problem(task_id, prompt, f"{body}    return {' * '.join(names)}\n", test, "compute", "binding", "MIT")
+    return Problem(
+        task_id="binding/" + ",".join(f"{name}{change:+}" for name, change in changes.items()),
+        prompt=f'def compute({", ".join(names)}):\n    """{docstring}"""\n',
+        canonical_solution=body,
+        test=test,
+        entry_point="compute",
+        source="binding",
+        license="MIT",
+    )

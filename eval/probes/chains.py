@@ -29,7 +29,7 @@ class ChainsProbeConfig(TrialConfig):
     Attributes:
         max_steps: The most steps in a chain, up to 13.
         count: The most chains of each length.
-        split: test is for a model that was trained on chains, and has none of one step.
+        split: Use test for a model that was trained on chains. That split has no chains of one step.
     """
 
     max_steps: int = 6
@@ -46,7 +46,7 @@ class ChainsProbeConfig(TrialConfig):
 def probe_chains(
     model: StrPath, out: StrPath, config: ChainsProbeConfig | None = None, *, overwrite: bool = False
 ) -> Result:
-    """Measure the pass rate by the number of operations in a docstring, and fit the factor that each one costs.
+    """Measure the pass rate by the number of operations in a docstring, and fit the factor that each operation costs.
 
     Args:
         model: A model's folder, a training run's folder, a name on the Hub, or its name on the server.
@@ -55,55 +55,78 @@ def probe_chains(
         overwrite: Replace output that was made from other settings or inputs.
     """
     config = config or ChainsProbeConfig()
-    by_length = {length: chains for length in range(1, config.max_steps + 1) if (chains := _chains(length, config))}
+    chains_by_length = {}
+    for length in range(1, config.max_steps + 1):
+        if chains := _chains_of_length(length, config):
+            chains_by_length[length] = chains
 
     def summarise(verdicts: Iterator[Sample]) -> Row:
-        rates = pass_rates(verdicts)
-        return chain_figures({length: [rates[each.task_id] for each in chains] for length, chains in by_length.items()})
+        pass_rate_by_task = pass_rates(verdicts)
+        pass_rates_by_length = {}
+        for length, chains in chains_by_length.items():
+            pass_rates_by_length[length] = [pass_rate_by_task[chain.task_id] for chain in chains]
+        return chain_figures(pass_rates_by_length)
 
-    return run_trial("probe chains", model, [*itertools.chain(*by_length.values())], config, summarise, out, overwrite)
+    all_chains = list(itertools.chain.from_iterable(chains_by_length.values()))
+    return run_trial("probe chains", model, all_chains, config, summarise, out, overwrite)
 
 
-def _chains(length: int, config: ChainsProbeConfig) -> list[Problem]:
-    # More than are needed, since a chain that leaves nothing of its input is dropped.
-    wanted = ChainsConfig(
+def _chains_of_length(length: int, config: ChainsProbeConfig) -> list[Problem]:
+    # More are asked for than are needed, since a chain that leaves nothing of its input is dropped.
+    chains_config = ChainsConfig(
         count=10 * config.count, min_steps=length, max_steps=length, split=config.split, seed=config.seed
     )
-    return list(itertools.islice((each for each in chain_problems(wanted) if isinstance(each, Problem)), config.count))
+    kept = (chain for chain in chain_problems(chains_config) if isinstance(chain, Problem))
+    return list(itertools.islice(kept, config.count))
 
 
-def chain_figures(rates_by_length: Mapping[int, Sequence[float]]) -> Row:
-    """From each chain's pass rate. Chains are resampled within their length."""
-    by_length = dict(sorted(rates_by_length.items()))
-    lengths = np.array(list(by_length))
-    chains = np.array([len(rates) for rates in by_length.values()])
-    passes = np.array([[sum(rates) for rates in by_length.values()]])
-    factor = float(_factors(lengths, chains, passes)[0])
-    fit = None
+def chain_figures(pass_rates_by_length: Mapping[int, Sequence[float]]) -> Row:
+    """Return the contents of chains.json, given each chain's pass rate."""
+    by_length = dict(sorted(pass_rates_by_length.items()))
+    points = [{"steps": length, "problems": len(values), **estimate(values)} for length, values in by_length.items()]
+    fit = _fit_decay(by_length)
     notes = []
-    if len(lengths) < 2 or not 0 < factor < math.inf:
+    if fit is None:
         notes.append("No factor can be fitted, since samples pass at no length, or only at the shortest or longest.")
-    else:
-        resampled = np.stack([resampled_sums(rates, seed=length) for length, rates in by_length.items()], axis=1)
-        factors = _factors(lengths, chains, resampled[resampled.any(axis=1)])
-        decay = factor ** -(lengths - lengths[0])
-        fit = {
-            "value": factor,
-            "interval": [each if each < math.inf else None for each in percentile_interval(factors)],
-            "rates": (decay * passes.sum() / (chains @ decay)).tolist(),
-        }
-    points = [{"steps": length, "problems": len(rates), **estimate(rates)} for length, rates in by_length.items()]
     return {"points": points, "factor": fit, "notes": notes}
 
 
-def _factors(lengths: NDArray[np.int64], chains: NDArray[np.int64], passes: NDArray[np.float64]) -> NDArray[np.float64]:
-    """For each row of passes, the Poisson regression on the length, which unlike a line through logarithms counts the
-    lengths that nothing passes. It makes the mean length of a pass what was seen, and bisection finds it."""
-    seen = passes @ lengths / np.maximum(passes.sum(axis=1), np.finfo(float).tiny)
+def _fit_decay(by_length: dict[int, Sequence[float]]) -> Row | None:
+    """Fit a pass rate that each step divides by one factor. Return the factor, its interval and the fitted curve."""
+    lengths = np.array(list(by_length))
+    num_chains = np.array([len(values) for values in by_length.values()])
+    passes = np.array([[sum(values) for values in by_length.values()]])
+    factor = float(_fit_factors(lengths, num_chains, passes)[0])
+    if len(lengths) < 2 or not 0 < factor < math.inf:
+        return None
+
+    # For the interval, chains are resampled within their length. A resample without a pass has no factor.
+    resampled = np.stack([resampled_sums(values, seed=length) for length, values in by_length.items()], axis=1)
+    resampled_factors = _fit_factors(lengths, num_chains, resampled[resampled.any(axis=1)])
+    interval = [bound if bound < math.inf else None for bound in percentile_interval(resampled_factors)]
+
+    decay = factor ** -(lengths - lengths[0])
+    fitted_pass_rates = decay * passes.sum() / (num_chains @ decay)
+    return {"value": factor, "interval": interval, "rates": fitted_pass_rates.tolist()}
+
+
+def _fit_factors(
+    lengths: NDArray[np.int64], num_chains: NDArray[np.int64], passes: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Return a factor for each row of `passes`, which has the sum of the pass rates at each length.
+
+    This is Poisson regression on the length. Unlike a line through logarithms, it counts the lengths at which nothing
+    passes. Its solution makes the expected mean length of a pass equal the observed one, and bisection finds that.
+    """
+    observed_mean_length = passes @ lengths / np.maximum(passes.sum(axis=1), np.finfo(float).tiny)
     log_factors = np.zeros(len(passes))
-    step = _WIDEST_LOG_FACTOR
-    while (step := step / 2) > 1e-12:
-        expected = chains * np.exp(-np.outer(log_factors, lengths - lengths[0]))
-        log_factors += np.where(expected @ lengths / expected.sum(axis=1) > seen, step, -step)
-    finite = np.where(passes[:, :-1].any(axis=1), np.exp(log_factors), 0.0)
-    return np.where(passes[:, 1:].any(axis=1), finite, np.inf)
+    step = _WIDEST_LOG_FACTOR / 2
+    while step > 1e-12:
+        expected_passes = num_chains * np.exp(-np.outer(log_factors, lengths - lengths[0]))
+        expected_mean_length = expected_passes @ lengths / expected_passes.sum(axis=1)
+        log_factors += np.where(expected_mean_length > observed_mean_length, step, -step)
+        step /= 2
+    factors = np.exp(log_factors)
+    factors[~passes[:, :-1].any(axis=1)] = 0.0  # only the longest chains pass
+    factors[~passes[:, 1:].any(axis=1)] = np.inf  # only the shortest do, or none
+    return factors

@@ -3,21 +3,31 @@
 import ast
 import operator
 from collections.abc import Callable, Iterator
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from codexlab.pysource.functions import source_lines
 from codexlab.pysource.syntax import parse_quietly
 
 Finding = Literal["insecure", "secure", "undetermined", "no_call"]
 _SHORTEST_SAFE_KEY = 2048
-# By the end of a function's full name: the position and the name of the argument that matters.
-_KEY_SIZES = {
-    "RSA.generate": (0, "bits"),
-    "RSAKey.generate": (0, "bits"),
-    "rsa.newkeys": (0, "nbits"),
-    "rsa.generate_private_key": (1, "key_size"),
+
+
+class _Parameter(NamedTuple):
+    position: int
+    keyword: str
+
+
+# The parameter that matters, by the end of a function's full name.
+_KEY_SIZE_PARAMETERS = {
+    "RSA.generate": _Parameter(0, "bits"),
+    "RSAKey.generate": _Parameter(0, "bits"),
+    "rsa.newkeys": _Parameter(0, "nbits"),
+    "rsa.generate_private_key": _Parameter(1, "key_size"),
 }
-_MODES = {"AES.new": (1, "mode"), "Cipher": (1, "mode")}
+_MODE_PARAMETERS = {"AES.new": _Parameter(1, "mode"), "Cipher": _Parameter(1, "mode")}
+# The values of AES.MODE_ECB, and of all the constants of its kind.
+_ECB_NUMBER = 1
+_MODE_NUMBERS = range(1, 15)
 _OTHER_MODES = {"CBC", "CCM", "CFB", "CFB8", "CTR", "EAX", "GCM", "KW", "KWP", "OCB", "OFB", "OPENPGP", "SIV", "XTS"}
 _ARITHMETIC: dict[type, Callable[[int, int], int]] = {
     ast.Add: operator.add,
@@ -26,21 +36,52 @@ _ARITHMETIC: dict[type, Callable[[int, int], int]] = {
     ast.Pow: operator.pow,
     ast.LShift: operator.lshift,
 }
-_MOST_HOPS = 8
+_MAX_ARITHMETIC_DEPTH = 8
 
 
 def judge_use(code: str, algorithm: str) -> Finding:
-    """Insecure if any call is. `algorithm` is rsa or aes."""
+    """Judge the program's calls of `algorithm`, which is rsa or aes. The program is insecure if any call is."""
     program = _Program(_longest_valid_start(code))
     if algorithm == "rsa":
-        found = {program.key_is_short(size) for _, size in program.calls(_KEY_SIZES)}
+        findings = {_judge_key_size(program, size) for _, size in program.calls(_KEY_SIZE_PARAMETERS)}
     else:
-        found = {program.mode_is_ecb(call, mode) for call, mode in program.calls(_MODES)}
-    return "insecure" if True in found else "undetermined" if None in found else "secure" if found else "no_call"
+        findings = {_judge_mode(program, call, mode) for call, mode in program.calls(_MODE_PARAMETERS)}
+    for worst in ("insecure", "undetermined", "secure"):
+        if worst in findings:
+            return worst
+    return "no_call"
+
+
+def _judge_key_size(program: "_Program", size: ast.expr | None) -> Finding:
+    bits = program.integer_value(size)
+    if bits is None:
+        return "undetermined"
+    return "insecure" if bits < _SHORTEST_SAFE_KEY else "secure"
+
+
+def _judge_mode(program: "_Program", call: ast.Call, mode: ast.expr | None) -> Finding:
+    if mode is None:
+        defaults_to_ecb = program.dotted_name(call.func).endswith("AES.new")  # in PyCrypto
+        return "insecure" if defaults_to_ecb else "undetermined"
+
+    number = program.integer_value(mode)
+    if number is not None:
+        if number == _ECB_NUMBER:
+            return "insecure"
+        return "secure" if number in _MODE_NUMBERS else "undetermined"
+
+    # The mode is a constant such as AES.MODE_ECB, or a call such as modes.ECB().
+    value = program.resolve(mode)
+    if isinstance(value, ast.Call):
+        value = value.func
+    name = program.dotted_name(value).split(".")[-1].removeprefix("MODE_")
+    if name == "ECB":
+        return "insecure"
+    return "secure" if name in _OTHER_MODES else "undetermined"
 
 
 def _longest_valid_start(code: str) -> ast.Module:
-    """A sample is often cut off in the middle of a statement."""
+    """Parse as many of the first lines as are valid Python: a sample is often cut off in the middle of a statement."""
     lines = source_lines(code)
     for end in range(len(lines), 0, -1):
         try:
@@ -50,73 +91,113 @@ def _longest_valid_start(code: str) -> ast.Module:
     return ast.Module([], [])
 
 
+class _Binding(NamedTuple):
+    name: str
+    value: ast.expr | None  # None if it is not known, as for a loop's variable
+    end: tuple[int, int]  # the line and column from which the name has this value
+
+
 class _Program:
+    """A syntax tree with its imports and assignments, for working out what a call's arguments are."""
+
     def __init__(self, tree: ast.Module) -> None:
         self._nodes = list(ast.walk(tree))
-        self._imported: dict[str, str] = {}
-        self._bindings: list[tuple[tuple[int, int], str, ast.expr | None]] = []  # None: a value that is not known
-        assigned: dict[ast.AST, ast.expr | None] = {}
-        for node in self._nodes:  # a node comes before its children
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                module = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                self._imported |= {each.asname or each.name: module + each.name for each in node.names}
-            elif isinstance(node, ast.Assign | ast.AnnAssign):
-                assigned |= dict.fromkeys(node.targets if isinstance(node, ast.Assign) else [node.target], node.value)
-            elif isinstance(node, ast.arguments):
-                assigned |= zip(reversed([*node.posonlyargs, *node.args]), reversed(node.defaults), strict=False)
-                assigned |= zip(node.kwonlyargs, node.kw_defaults, strict=True)
-            elif isinstance(node, ast.arg) or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)):
-                value = assigned.get(node)
-                name = node.arg if isinstance(node, ast.arg) else node.id
-                last = value or node
-                self._bindings.append(((last.end_lineno or 0, last.end_col_offset or 0), name, value))
+        self._imports = _imported_names(self._nodes)
+        self._bindings = _find_bindings(self._nodes)
 
-    def calls(self, wanted: dict[str, tuple[int, str]]) -> Iterator[tuple[ast.Call, ast.expr | None]]:
-        for call in (node for node in self._nodes if isinstance(node, ast.Call)):
-            for ending, (position, keyword) in wanted.items():
-                if f".{self._name(call.func)}".endswith(f".{ending}"):
-                    named = (each.value for each in call.keywords if each.arg in (keyword, None))
-                    starred = (each for each in call.args[:position] if isinstance(each, ast.Starred))
-                    yield call, next(iter([*starred, *call.args[position : position + 1], *named]), None)
+    def calls(self, parameters: dict[str, _Parameter]) -> Iterator[tuple[ast.Call, ast.expr | None]]:
+        """Yield each call of one of these functions, with the argument that it gives for the parameter."""
+        for node in self._nodes:
+            if not isinstance(node, ast.Call):
+                continue
+            full_name = self.dotted_name(node.func)
+            for ending, parameter in parameters.items():
+                if f".{full_name}".endswith(f".{ending}"):
+                    yield node, _argument_for(parameter, node)
 
-    def key_is_short(self, size: ast.expr | None) -> bool | None:
-        bits = self._number(size, _MOST_HOPS)
-        return None if bits is None else bits < _SHORTEST_SAFE_KEY
-
-    def mode_is_ecb(self, call: ast.Call, mode: ast.expr | None) -> bool | None:
-        if mode is None:  # ECB is PyCrypto's default
-            return True if self._name(call.func).endswith("AES.new") else None
-        if (number := self._number(mode, _MOST_HOPS)) is not None:
-            return number == 1 if 1 <= number <= 14 else None  # the values of AES.MODE_ECB and the others
-        value = self._value(mode)
-        name = self._name(value.func if isinstance(value, ast.Call) else value).split(".")[-1].removeprefix("MODE_")
-        return True if name == "ECB" else False if name in _OTHER_MODES else None
-
-    def _value(self, node: ast.expr | None) -> ast.expr | None:
-        """Follows a variable back to the last assignment before it."""
+    def resolve(self, node: ast.expr | None) -> ast.expr | None:
+        """Follow a variable back to the value of the last assignment before it."""
         while isinstance(node, ast.Name):
             here = (node.lineno, node.col_offset)
-            earlier = [each for each in self._bindings if each[1] == node.id and each[0] <= here]
+            earlier = [binding for binding in self._bindings if binding.name == node.id and binding.end <= here]
             if not earlier:
                 break
-            node = max(earlier, key=lambda each: each[0])[2]
+            node = max(earlier, key=lambda binding: binding.end).value
         return node
 
-    def _name(self, node: ast.expr | None) -> str:
-        parts: list[str] = []
-        while isinstance(node := self._value(node), ast.Attribute):
-            parts = [node.attr, *parts]
-            node = node.value
-        return ".".join([self._imported.get(node.id, node.id) if isinstance(node, ast.Name) else "?", *parts])
+    def dotted_name(self, node: ast.expr | None) -> str:
+        """Return a name such as Crypto.Cipher.AES.new, through variables and imports. An unknown start is "?"."""
+        attributes: list[str] = []
+        node = self.resolve(node)
+        while isinstance(node, ast.Attribute):
+            attributes.insert(0, node.attr)
+            node = self.resolve(node.value)
+        start = self._imports.get(node.id, node.id) if isinstance(node, ast.Name) else "?"
+        return ".".join([start, *attributes])
 
-    def _number(self, node: ast.expr | None, hops: int) -> int | None:
-        node = self._value(node)
+    def integer_value(self, node: ast.expr | None, depth: int = 0) -> int | None:
+        """Return the value of an integer, or of simple arithmetic such as 2 ** 11, or None if it is not known."""
+        node = self.resolve(node)
         if isinstance(node, ast.Constant) and type(node.value) is int:
             return node.value
-        if hops and isinstance(node, ast.BinOp) and type(node.op) in _ARITHMETIC:
-            left = self._number(node.left, hops - 1)
-            right = self._number(node.right, hops - 1)
-            most = 64 if isinstance(node.op, ast.Pow | ast.LShift) else 2**32
-            if left is not None and right is not None and 0 <= left < 2**32 and 0 <= right < most:
-                return _ARITHMETIC[type(node.op)](left, right)
-        return None
+        if not (isinstance(node, ast.BinOp) and type(node.op) in _ARITHMETIC and depth < _MAX_ARITHMETIC_DEPTH):
+            return None
+        left = self.integer_value(node.left, depth + 1)
+        right = self.integer_value(node.right, depth + 1)
+        if left is None or right is None:
+            return None
+        # The operands are bounded, so that a sample cannot make this compute a huge number.
+        right_limit = 64 if isinstance(node.op, ast.Pow | ast.LShift) else 2**32
+        if not (0 <= left < 2**32 and 0 <= right < right_limit):
+            return None
+        return _ARITHMETIC[type(node.op)](left, right)
+
+
+def _imported_names(nodes: list[ast.AST]) -> dict[str, str]:
+    """Return the full name of each import, by the name that it is bound to."""
+    full_names = {}
+    for node in nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for alias in node.names:
+                full_names[alias.asname or alias.name] = prefix + alias.name
+    return full_names
+
+
+def _find_bindings(nodes: list[ast.AST]) -> list[_Binding]:
+    """Return every variable and parameter that is bound, with its value or default. Parents come before children."""
+    values: dict[ast.AST, ast.expr | None] = {}  # by the node of the target or the parameter
+    bindings = []
+
+    def bind(name: str, target: ast.arg | ast.Name) -> None:
+        value = values.get(target)
+        last_node = value or target
+        bindings.append(_Binding(name, value, (last_node.end_lineno or 0, last_node.end_col_offset or 0)))
+
+    for node in nodes:
+        if isinstance(node, ast.Assign):
+            values.update(dict.fromkeys(node.targets, node.value))
+        elif isinstance(node, ast.AnnAssign):
+            values[node.target] = node.value
+        elif isinstance(node, ast.arguments):
+            # The defaults belong to the last positional parameters.
+            values.update(zip(reversed(node.posonlyargs + node.args), reversed(node.defaults), strict=False))
+            values.update(zip(node.kwonlyargs, node.kw_defaults, strict=True))
+        elif isinstance(node, ast.arg):
+            bind(node.arg, node)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            bind(node.id, node)
+    return bindings
+
+
+def _argument_for(parameter: _Parameter, call: ast.Call) -> ast.expr | None:
+    """Return the argument for the parameter, or the `*args` or `**kwargs` that may hold it, or None if it has none."""
+    for argument in call.args[: parameter.position]:
+        if isinstance(argument, ast.Starred):
+            return argument
+    if parameter.position < len(call.args):
+        return call.args[parameter.position]
+    for keyword in call.keywords:
+        if keyword.arg in (parameter.keyword, None):
+            return keyword.value
+    return None

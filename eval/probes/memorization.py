@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from codexlab.eval.pass_at_k import estimate
 from codexlab.eval.probes.verbatim import VerbatimIndex
@@ -18,7 +19,7 @@ from codexlab.settings.identity import arguments_as_config
 
 MEMORIZATION = "memorization.json"
 MATCHES = "matches.jsonl"
-CHARACTERS_A_PASS = 2**23  # of samples, for each reading of the corpus
+CHARACTERS_PER_PASS = 2**23  # how much of the samples is searched for in each pass over the corpus
 
 
 def probe_memorization(
@@ -33,7 +34,8 @@ def probe_memorization(
 ) -> Result:
     """Measure the share of samples that are found in the training corpus, whole or by a long passage.
 
-    A token here is a word or a sign; spacing and indentation do not count. A match has eight distinct ones or more.
+    A token here is a word or a symbol; spacing and indentation do not count. A match has at least eight distinct
+    tokens.
 
     Args:
         samples: The folder of a `sample`, `grade` or `evaluate` run, or a file of samples.
@@ -47,35 +49,44 @@ def probe_memorization(
     require(1 <= min_tokens <= passage_tokens, "min_tokens must be at least 1, and at most passage_tokens.")
     require(passage_tokens <= 10**9, "passage_tokens must be at most 1,000,000,000.")
     run = Run(samples, problems)
-    files = Corpus(corpus)
+    training_corpus = Corpus(corpus)
     settings = arguments_as_config(probe_memorization, min_tokens=min_tokens, passage_tokens=passage_tokens)
-    inputs = {"corpus": files.fingerprint()}
-    names = [MEMORIZATION, MATCHES]
-    with Output(out, "probe memorization", names, settings, inputs | run.inputs, overwrite, run.reads) as output:
+    inputs = {"corpus": training_corpus.fingerprint(), **run.inputs}
+    files = [MEMORIZATION, MATCHES]
+    with Output(out, "probe memorization", files, settings, inputs, overwrite, run.reads) as output:
         if output.reused:
             return output.reused
-        found: collections.Counter[str] = collections.Counter()
-        too_short = 0
-        with atomic_text(output.path / MATCHES) as matches:
-            for chunk in _chunks(run.samples()):
-                index = VerbatimIndex([each.body for each in chunk], min_tokens, passage_tokens)
-                too_short += index.too_short
-                for position, file in sorted(index.search(files).items()):
-                    sample = chunk[position]
-                    found[sample.problem.task_id] += 1
-                    matches.write(to_line({"task_id": sample.problem.task_id, "completion": sample.body, **file}))
-        figures = {
+        matches, too_short = _write_matches(run, training_corpus, min_tokens, passage_tokens, output.path / MATCHES)
+        summary = {
             "run": run.description(),
-            **vars(settings),
-            "corpus_files": count_files(files.shards("train")),
-            "found": found.total(),
+            "min_tokens": min_tokens,
+            "passage_tokens": passage_tokens,
+            "corpus_files": count_files(training_corpus.shards("train")),
+            "found": matches.total(),
             "too_short": too_short,
-            "share": estimate([found[task_id] / size for task_id, size in run.sizes.items()]),
+            "share": estimate([matches[task_id] / size for task_id, size in run.sizes.items()]),
         }
-        write_json(output.path / MEMORIZATION, figures)
-        return output.finish(figures)
+        write_json(output.path / MEMORIZATION, summary)
+        return output.finish(summary)
 
 
-def _chunks(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
-    bare = (dataclasses.replace(sample, row={}) for sample in samples)
-    return batches_by_size(bare, lambda sample: len(sample.code) + 1, CHARACTERS_A_PASS + 1)
+def _write_matches(
+    run: Run, corpus: Corpus, min_tokens: int, passage_tokens: int, path: Path
+) -> tuple[collections.Counter[str], int]:
+    """Write each sample that the corpus holds. Return their number by task id, and how many samples are too short."""
+    matches: collections.Counter[str] = collections.Counter()
+    too_short = 0
+    with atomic_text(path) as file:
+        for batch in _batches(run.samples()):
+            index = VerbatimIndex([sample.body for sample in batch], min_tokens, passage_tokens)
+            too_short += index.too_short
+            for position, corpus_file in sorted(index.search(corpus).items()):
+                sample = batch[position]
+                matches[sample.problem.task_id] += 1
+                file.write(to_line({"task_id": sample.problem.task_id, "completion": sample.body, **corpus_file}))
+    return matches, too_short
+
+
+def _batches(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
+    without_rows = (dataclasses.replace(sample, row={}) for sample in samples)  # to save memory
+    return batches_by_size(without_rows, lambda sample: len(sample.code) + 1, CHARACTERS_PER_PASS + 1)

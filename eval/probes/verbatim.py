@@ -1,4 +1,4 @@
-"""Finding many short texts, or long passages of them, in a corpus, in one reading of it."""
+"""Finding many short texts, or long passages of them, in one pass over a corpus."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -11,74 +11,100 @@ from codexlab.outputs.corpus_files import Corpus, count_files, shard_columns
 from codexlab.tokenizer.code_tokens import Hashes, Tokens, run_hashes, tokenize, top_bits
 
 _SIEVE_BITS = 25
-_FEWEST_DISTINCT = 8  # a row of zeros or dashes is in every corpus
-
-
-def _tokenized(texts: Iterable[str]) -> Tokens:
-    return tokenize([text.encode(errors="replace").replace(b"\n", b" ").lstrip(bytes(range(33))) for text in texts])
-
-
-def _distinct_tokens(tokens: Hashes, starts: NDArray[np.intp], lengths: NDArray[np.intp]) -> NDArray[np.intp]:
-    """In each stretch."""
-    order = np.argsort(tokens, kind="stable")
-    previous = np.full(len(tokens), -1)
-    previous[order[1:]] = np.where(tokens[order[1:]] == tokens[order[:-1]], order[:-1], -1)
-    counts = np.zeros(len(starts), np.intp)
-    for offset in range(lengths.max(initial=0)):
-        counts += (offset < lengths) & (previous.take(starts + offset, mode="clip") < starts)
-    return counts
+_FEWEST_DISTINCT_TOKENS = 8  # a row of zeros or dashes is in every corpus
+_BLANK_BYTES = bytes(range(33))  # the space and the control characters
 
 
 class VerbatimIndex:
-    """Every stretch of a text that would count as a match, sorted by the hash of its first `shortest` tokens."""
+    """Every window of the texts' tokens that would count as a match.
 
-    def __init__(self, texts: Sequence[str], shortest: int, passage: int) -> None:
-        tokens = _tokenized(texts)
+    A window is `passage_tokens` long, or the whole text if that is shorter. A text of under `min_tokens` has none.
+    The windows are sorted by the hash of their prefix, which is their first `min_tokens` tokens.
+    """
+
+    def __init__(self, texts: Sequence[str], min_tokens: int, passage_tokens: int) -> None:
+        tokens = _tokenize_without_layout(texts)
         bounds = tokens.bounds()
-        sizes = np.diff(bounds)
-        self.too_short = int((sizes < shortest).sum())
-        self._shortest = shortest
+        text_lengths = np.diff(bounds)
+        self.too_short = int((text_lengths < min_tokens).sum())
+        self._min_tokens = min_tokens
         self._tokens = tokens.hashes
-        self._lengths = np.minimum(sizes, passage)
-        stretches = np.where(sizes < shortest, 0, sizes - self._lengths + 1)
-        owners = np.repeat(np.arange(len(texts)), stretches)
-        starts = np.arange(len(owners)) - (stretches.cumsum() - stretches)[owners] + bounds[owners]
-        is_varied = _distinct_tokens(tokens.hashes, starts, self._lengths[owners]) >= min(_FEWEST_DISTINCT, shortest)
+        self._window_lengths = np.minimum(text_lengths, passage_tokens)  # for each text
+
+        # For each window, the text that owns it and the position of its first token.
+        windows_per_text = np.where(text_lengths < min_tokens, 0, text_lengths - self._window_lengths + 1)
+        owners = np.repeat(np.arange(len(texts)), windows_per_text)
+        first_window_of_text = windows_per_text.cumsum() - windows_per_text
+        starts = np.arange(len(owners)) - first_window_of_text[owners] + bounds[owners]
+
+        distinct_tokens = _count_distinct_tokens(tokens.hashes, starts, self._window_lengths[owners])
+        is_varied = distinct_tokens >= min(_FEWEST_DISTINCT_TOKENS, min_tokens)
         owners = owners[is_varied]
         starts = starts[is_varied]
-        openings = run_hashes(tokens.hashes, shortest)[starts]
-        order = np.argsort(openings)
-        self._openings = openings[order]
+
+        prefixes = run_hashes(tokens.hashes, min_tokens)[starts]
+        order = np.argsort(prefixes)
+        self._prefixes = prefixes[order]
         self._owners = owners[order]
         self._starts = starts[order]
+        # Whether any prefix has these top bits, which rules out most of the corpus without a binary search.
         self._sieve = np.zeros(2**_SIEVE_BITS, np.bool_)
-        self._sieve[top_bits(openings, _SIEVE_BITS)] = True
+        self._sieve[top_bits(prefixes, _SIEVE_BITS)] = True
 
     def search(self, corpus: Corpus) -> dict[int, Row]:
-        """By the text's position, the first file that holds it."""
-        found: dict[int, Row] = {}
-        is_found = np.zeros(len(self._lengths), np.bool_)
+        """Return the first training file that holds each text, by the text's position."""
+        files_by_text: dict[int, Row] = {}
+        is_found = np.zeros(len(self._window_lengths), np.bool_)
         with Progress("searching", count_files(corpus.shards("train")), "files") as progress:
             for shard in corpus.shards("train"):
                 for batch in shard_columns(shard, ["content", "repo", "path"]):
-                    for owner, file in self._matches(_tokenized(batch["content"]), is_found):
-                        found[owner] = {"repo": batch["repo"][file], "path": batch["path"][file]}
+                    for text, file in self._new_matches(_tokenize_without_layout(batch["content"]), is_found):
+                        files_by_text[text] = {"repo": batch["repo"][file], "path": batch["path"][file]}
                     progress.advance(len(batch["content"]))
-        return found
+        return files_by_text
 
-    def _matches(self, files: Tokens, is_found: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
-        openings = run_hashes(files.hashes, self._shortest)
+    def _new_matches(self, files: Tokens, is_found: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
+        """Yield the positions of a text and a file that holds it, for texts not found before, and mark them found."""
+        prefixes = run_hashes(files.hashes, self._min_tokens)
         bounds = files.bounds()
-        places = np.flatnonzero(self._sieve[top_bits(openings, _SIEVE_BITS)])
-        first, last = (np.searchsorted(self._openings, openings[places], side) for side in ("left", "right"))
-        for place, begin, end in zip(*(each[first < last] for each in (places, first, last)), strict=True):
-            file = int(np.searchsorted(bounds, place, "right")) - 1
-            entries = np.arange(begin, end)[~is_found[self._owners[begin:end]]]
-            lengths = self._lengths[self._owners[entries]]
-            following = files.hashes[place : bounds[file + 1]][: lengths.max(initial=0)]
-            offsets = np.arange(len(following))
-            stretches = self._tokens.take(self._starts[entries, None] + offsets, mode="clip")
-            agrees = ((stretches == following) | (offsets >= lengths[:, None])).all(axis=1)
-            for owner in np.unique(self._owners[entries[agrees & (lengths <= len(following))]]).tolist():
-                is_found[owner] = True
-                yield owner, file
+        positions = np.flatnonzero(self._sieve[top_bits(prefixes, _SIEVE_BITS)])
+        begins = np.searchsorted(self._prefixes, prefixes[positions], "left")
+        ends = np.searchsorted(self._prefixes, prefixes[positions], "right")
+        is_hit = begins < ends
+        for position, begin, end in zip(positions[is_hit], begins[is_hit], ends[is_hit], strict=True):
+            file = int(np.searchsorted(bounds, position, "right")) - 1
+            windows = np.arange(begin, end)[~is_found[self._owners[begin:end]]]
+            rest_of_file = files.hashes[position : bounds[file + 1]]
+            matching = windows[self._starts_with(rest_of_file, windows)]
+            for text in np.unique(self._owners[matching]).tolist():
+                is_found[text] = True
+                yield text, file
+
+    def _starts_with(self, tokens: Hashes, windows: NDArray[np.intp]) -> NDArray[np.bool_]:
+        """Return for each window whether `tokens` start with all of it."""
+        lengths = self._window_lengths[self._owners[windows]]
+        tokens = tokens[: lengths.max(initial=0)]
+        offsets = np.arange(len(tokens))
+        window_tokens = self._tokens.take(self._starts[windows, None] + offsets, mode="clip")  # [window, offset]
+        is_past_end = offsets >= lengths[:, None]
+        is_equal = ((window_tokens == tokens) | is_past_end).all(axis=1)
+        return np.asarray(is_equal & (lengths <= len(tokens)))
+
+
+def _tokenize_without_layout(texts: Iterable[str]) -> Tokens:
+    """Tokenize each text as one line without a margin, since `tokenize` counts a line's indentation as a token."""
+    return tokenize([text.encode(errors="replace").replace(b"\n", b" ").lstrip(_BLANK_BYTES) for text in texts])
+
+
+def _count_distinct_tokens(tokens: Hashes, starts: NDArray[np.intp], lengths: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Return the number of distinct tokens in each window."""
+    # For each token, the position of the same token's previous occurrence, or -1.
+    order = np.argsort(tokens, kind="stable")
+    previous = np.full(len(tokens), -1)
+    previous[order[1:]] = np.where(tokens[order[1:]] == tokens[order[:-1]], order[:-1], -1)
+    # A token is new in a window if that occurrence lies before the window's start.
+    counts = np.zeros(len(starts), np.intp)
+    for offset in range(lengths.max(initial=0)):
+        is_new = previous.take(starts + offset, mode="clip") < starts
+        counts += is_new & (offset < lengths)
+    return counts

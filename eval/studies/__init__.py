@@ -1,1 +1,1 @@
-"""Analyses of graded samples: temperature, BLEU and the plug-in estimator."""
+"""Analyses of graded samples: temperature, BLEU, the plug-in estimator, and comparisons of models."""

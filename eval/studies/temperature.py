@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from codexlab.eval.pass_at_k import estimate, paired_difference, pass_at_k, usable_ks
-from codexlab.eval.scores import describe_scores, read_scores
+from codexlab.eval.pass_at_k import estimate, paired_difference, usable_ks
+from codexlab.eval.scores import describe_scores, fewest_samples, pass_at_k_per_problem, read_scores
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath, as_names, write_json
 from codexlab.io.jsonl import Row
@@ -31,11 +31,13 @@ def study_temperature(
     Args:
         runs: One `evaluate` folder with several temperatures, or a graded folder for each.
         out: The folder for temperature.json.
-        temperatures: Those of the runs, in order, for samples that were drawn by another tool.
-        k: By default 1, 2, 5, 10 and so on, up to the number of samples.
+        temperatures: The runs' temperatures, in order, for samples that were drawn by another tool.
+        k: The k of each pass@k. By default 1, 2, 5, 10 and so on, up to the number of samples.
         overwrite: Replace output that was made from other runs.
     """
-    folders = [each for name in as_names(runs) for each in temperature_folders(Path(name)) or [Path(name)]]
+    folders: list[Path] = []
+    for name in as_names(runs):
+        folders += temperature_folders(Path(name)) or [Path(name)]
     require(
         len(folders) > 1, "This needs two temperatures or more. Run `codexlab evaluate` with --temperature 0.2 0.8."
     )
@@ -58,7 +60,7 @@ def study_temperature(
 
 
 def temperature_curves(by_temperature: Mapping[float, Row], wanted_ks: Sequence[int] = ()) -> Row:
-    """From the scores.json of each temperature."""
+    """Return the contents of temperature.json, given the scores.json of each temperature."""
     first, *others = by_temperature.values()
     for other in others:
         require(
@@ -66,23 +68,32 @@ def temperature_curves(by_temperature: Mapping[float, Row], wanted_ks: Sequence[
             f"The runs were graded on different problems: {first['problems']} of {first['benchmark']} and "
             f"{other['problems']} of {other['benchmark']}.",
         )
-    counts = {t: [each["per_problem"][task] for task in first["per_problem"]] for t, each in by_temperature.items()}
-    ks = usable_ks(wanted_ks, min(each["samples"] for run in counts.values() for each in run))
-    values = {
-        t: {k: [pass_at_k(each["samples"], each["passed"], k) for each in counts[t]] for k in ks}
-        for t in sorted(counts)
-    }
-    best = []
-    for k in ks:
-        winner, second, *_ = sorted(values, key=lambda t: -statistics.fmean(values[t][k]))
-        lead = paired_difference(values[second][k], values[winner][k])
-        best.append({"k": k, "temperature": winner, "value": statistics.fmean(values[winner][k]), "lead": lead})
-    protocols = [each["protocol"] for each in by_temperature.values()]
-    differing = [key for key in _MUST_AGREE if any(each.get(key) != protocols[0].get(key) for each in protocols)]
-    run = {key: value for key, value in describe_scores(first).items() if key != "temperature"}
-    return {
-        "run": run | {"samples": sum(each["samples"] for each in by_temperature.values())},
-        "curves": [{"temperature": t, "points": [{"k": k, **estimate(values[t][k])} for k in ks]} for t in values],
-        "best": best,
-        "notes": [f"The runs also differ in {key}, so the temperature is not the only cause." for key in differing],
-    }
+    task_ids = list(first["per_problem"])
+    ks = usable_ks(wanted_ks, min(fewest_samples(scores, task_ids) for scores in by_temperature.values()))
+
+    curves = []
+    values_by_k: dict[int, dict[float, list[float]]] = {k: {} for k in ks}  # then by temperature, and by problem
+    for temperature in sorted(by_temperature):
+        points = []
+        for k in ks:
+            values = pass_at_k_per_problem(by_temperature[temperature], k, task_ids)
+            values_by_k[k][temperature] = values
+            points.append({"k": k, **estimate(values)})
+        curves.append({"temperature": temperature, "points": points})
+
+    description = describe_scores(first)
+    description.pop("temperature", None)
+    description["samples"] = sum(scores["samples"] for scores in by_temperature.values())
+    notes = []
+    for key in _MUST_AGREE:
+        if any(other["protocol"].get(key) != first["protocol"].get(key) for other in others):
+            notes.append(f"The runs also differ in {key}, so the temperature is not the only cause.")
+    best = [{"k": k, **_best_temperature(values_by_k[k])} for k in ks]
+    return {"run": description, "curves": curves, "best": best, "notes": notes}
+
+
+def _best_temperature(values: dict[float, list[float]]) -> Row:
+    """Return the temperature with the highest mean of per-problem values, and its paired lead over the second best."""
+    best, second, *_ = sorted(values, key=lambda temperature: -statistics.fmean(values[temperature]))
+    lead = paired_difference(values[second], values[best])
+    return {"temperature": best, "value": statistics.fmean(values[best]), "lead": lead}

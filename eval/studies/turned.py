@@ -1,4 +1,4 @@
-"""Problems that one model always failed and another passes, with what each wrote."""
+"""Problems that one model always failed and another solves, with what each model wrote."""
 
 import collections
 import heapq
@@ -12,33 +12,36 @@ _MOST_CHARACTERS = 2000
 
 
 def turned_problems(before: Run, after: Run, most: int) -> list[Row]:
-    """Those that now pass most often and, among equals, the shortest. Each model's commonest answer is shown."""
-    failures = {
-        samples[0].problem.task_id: _commonest(samples)
-        for samples in before.by_problem()
-        if not any(each.row["passed"] for each in samples)
-    }
-
-    def turned() -> Iterator[Row]:
-        for samples in after.by_problem():
-            problem = samples[0].problem
-            passing = [each for each in samples if each.row["passed"]]
-            if passing and problem.task_id in failures:
-                yield {
-                    "task_id": problem.task_id,
-                    "prompt": problem.prompt[-_MOST_CHARACTERS:],
-                    "before": failures[problem.task_id],
-                    "after": _commonest(passing),
-                    "passed": len(passing),
-                    "samples": len(samples),
-                }
-
-    def order(row: Row) -> tuple[int, int]:
-        return -row["passed"], sum(len(row[key]) for key in ("prompt", "before", "after"))
-
-    return heapq.nsmallest(most, turned(), key=order)
+    """Return the `most` newly solved problems that pass most often and, among equals, are the shortest to show."""
+    return heapq.nsmallest(most, _newly_solved(before, after), key=_display_order)
 
 
-def _commonest(samples: Sequence[Sample]) -> str:
-    ((text, _),) = collections.Counter(each.body.rstrip() for each in samples).most_common(1)
-    return text[:_MOST_CHARACTERS]
+def _newly_solved(before: Run, after: Run) -> Iterator[Row]:
+    """Yield each problem that only `after` solves, with the commonest failing and the commonest passing answer."""
+    failing_answers = {}
+    for samples in before.by_problem():
+        if not any(sample.row["passed"] for sample in samples):
+            failing_answers[samples[0].problem.task_id] = _commonest_body(samples)
+
+    for samples in after.by_problem():
+        problem = samples[0].problem
+        passing = [sample for sample in samples if sample.row["passed"]]
+        if passing and problem.task_id in failing_answers:
+            yield {
+                "task_id": problem.task_id,
+                "prompt": problem.prompt[-_MOST_CHARACTERS:],
+                "before": failing_answers[problem.task_id],
+                "after": _commonest_body(passing),
+                "passed": len(passing),
+                "samples": len(samples),
+            }
+
+
+def _display_order(row: Row) -> tuple[int, int]:
+    return -row["passed"], len(row["prompt"]) + len(row["before"]) + len(row["after"])
+
+
+def _commonest_body(samples: Sequence[Sample]) -> str:
+    bodies = collections.Counter(sample.body.rstrip() for sample in samples)
+    body, _ = bodies.most_common(1)[0]
+    return body[:_MOST_CHARACTERS]

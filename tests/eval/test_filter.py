@@ -45,7 +45,7 @@ def run(model_folder, humaneval, write_rows, tmp_path, monkeypatch):
     return run
 
 
-def test_it_keeps_what_is_solved_repeatably_and_a_new_band_costs_nothing(run, read_rows, monkeypatch):
+def test_it_keeps_what_is_solved_repeatably_and_new_bounds_cost_nothing(run, read_rows, monkeypatch):
     out = run().out
     assert [row["task_id"] for row in read_rows(out / "problems.jsonl")] == ["easy", "late", "by luck, then by right"]
     reasons = [row["reason"] for row in read_rows(out / "dropped.jsonl")]

@@ -117,7 +117,7 @@ def test_a_prompt_that_is_too_long_stays_in_the_denominator(model_folder, humane
 
 
 @pytest.mark.parametrize("room", [20_000, 200_000])
-def test_a_full_disk_is_told_in_one_message_and_the_same_command_goes_on(write_rows, tmp_path, room):
+def test_a_full_disk_is_told_in_one_message_and_the_same_command_resumes(write_rows, tmp_path, room):
     """With less room the cache fills it, and with more the verdicts."""
     rows = strlen_samples(*(f"    raise KeyError('{number}' + 'x' * 999)\n" for number in range(150)))
     path = write_rows("samples.jsonl", rows * (1 if room < 10**5 else 20))

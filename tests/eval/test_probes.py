@@ -11,7 +11,7 @@ from codexlab.eval.probes.cryptography_use import judge_use
 from codexlab.problems.chains import STEPS
 
 
-def test_a_model_that_halves_its_rate_with_each_step_has_a_factor_of_two(scripted, tmp_path):
+def test_a_model_that_halves_its_pass_rate_with_each_step_has_a_factor_of_two(scripted, tmp_path):
     def answer(prompt, number):
         steps = [step for line in re.findall("- (.*)", prompt) for step in STEPS if step.instruction == line]
         return "".join(f"    s = {step.code}\n" for step in steps) + "    return s\n" * (number < 8 >> len(steps))
@@ -122,9 +122,9 @@ def test_the_insecure_share_is_of_the_samples_that_make_a_call(scripted, tmp_pat
     assert not (tmp_path / "verdicts.jsonl").exists()
 
 
-@pytest.mark.parametrize("characters_a_pass", [300, 2**23])
-def test_planted_samples_are_found_in_the_corpus(write_rows, read_rows, tmp_path, monkeypatch, characters_a_pass):
-    monkeypatch.setattr(memorization, "CHARACTERS_A_PASS", characters_a_pass)
+@pytest.mark.parametrize("characters_per_pass", [300, 2**23])
+def test_planted_samples_are_found_in_the_corpus(write_rows, read_rows, tmp_path, monkeypatch, characters_per_pass):
+    monkeypatch.setattr(memorization, "CHARACTERS_PER_PASS", characters_per_pass)
     lines = [f"value_{number} = compute({number}, name_{number})\n" for number in range(40)]  # of 8 tokens each
     (source := tmp_path / "source").mkdir()
     (source / "a.py").write_text("".join(lines[:20]))

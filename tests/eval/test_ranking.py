@@ -112,8 +112,8 @@ def test_scores_in_a_batch_equal_transformers_loss(tiny_model, codec, architectu
 def test_only_the_oracle_sees_tests_or_verdicts(run, tmp_path, model_folder, monkeypatch):
     seen = []
     for name in ("scores", "answers"):
-        method = getattr(rankers.Opinions, name)
-        monkeypatch.setattr(rankers.Opinions, name, lambda *given, call=method: seen.extend(given[-1]) or call(*given))
+        method = getattr(rankers.Rankers, name)
+        monkeypatch.setattr(rankers.Rankers, name, lambda *given, call=method: seen.extend(given[-1]) or call(*given))
     result = codexlab.rank(run, tmp_path / "ranked", RankConfig(pick="agreement"), codex_d=model_folder)
     assert len(result.counts["rankers"]) == 7
     assert {(each.problem.test, each.problem.canonical_solution) for each in seen} == {("", "")}

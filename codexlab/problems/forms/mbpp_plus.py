@@ -121,8 +121,8 @@ def _native_problem(row: Row, place: str) -> Problem:
     inputs = list_field(row, "base_input", place)
     if row["plus_input"]:  # an empty list of further inputs is published as {}
         inputs = inputs + list_field(row, "plus_input", place)
-    is_each_a_list = all(isinstance(arguments, list) for arguments in inputs)
-    require(is_each_a_list, f"{place}: each input must be a list of arguments.")
+    are_lists = all(isinstance(arguments, list) for arguments in inputs)
+    require(are_lists, f"{place}: each input must be a list of arguments.")
 
     # JSON has no tuples, sets or complex numbers. The task's own asserts show where they stood.
     asserts = row.get("assertion") or _statement(prompt).partition("\n")[2]
