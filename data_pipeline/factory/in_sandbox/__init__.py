@@ -1,1 +1,0 @@
-"""Runs in the sandbox, beside a project's code. It imports nothing from codexlab."""
