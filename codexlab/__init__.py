@@ -9,7 +9,7 @@ from codexlab.data_pipeline.corpus.pack import PackConfig, pack_corpus
 from codexlab.data_pipeline.datasets.exporting import ExportConfig, export_problems
 from codexlab.data_pipeline.datasets.importing import ImportConfig, import_problems
 from codexlab.data_pipeline.factory.config import MineConfig, TraceConfig
-from codexlab.data_pipeline.factory.pipeline import mine_problems, trace_problems
+from codexlab.data_pipeline.factory.stage import mine_problems, trace_problems
 from codexlab.distributed.executors.config import SlurmConfig
 from codexlab.eval.comparison import compare
 from codexlab.eval.docstrings.describing import DescribeConfig, describe

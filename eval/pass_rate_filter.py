@@ -14,7 +14,7 @@ from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.io.progress import say, warn
 from codexlab.outputs.folder import Output, Result, Reusable
 from codexlab.problems.candidate import Dropped
-from codexlab.problems.dataset import DATASET_FILES, made_with, write_dataset
+from codexlab.problems.dataset import DATASET_FILES, Provenance, made_with, write_dataset
 from codexlab.problems.problem import Problem
 from codexlab.problems.sample import SAMPLES, VERDICTS
 from codexlab.problems.sets import ProblemSet, load_problem_set
@@ -124,7 +124,9 @@ def _run_filter(source: Source, problem_set: ProblemSet, config: FilterConfig, f
 
     decisions = list(run.decide(pass_rates))
     earlier_stage = made_with(problem_set.path)
-    counts = write_dataset(folder, decisions, _STAGE, earlier=[earlier_stage] if earlier_stage else [])
+    counts = write_dataset(
+        folder, decisions, Provenance(_STAGE, earlier_counts=[earlier_stage] if earlier_stage else [])
+    )
     if config.export_solutions:
         kept = [decision for decision in decisions if isinstance(decision, Problem)]
         write_jsonl(folder / _SOLUTIONS, (problem.to_row() for problem in run.solutions(kept)))

@@ -11,20 +11,22 @@ from pathlib import Path
 
 import codexlab
 from codexlab.data_pipeline.factory.record.suites import find_suite
+from codexlab.data_pipeline.factory.record.tracing import project_environment, run_tests
 from codexlab.data_pipeline.sources.projects import find_projects
 from codexlab.environments.declarations import Declarations
-from codexlab.environments.environment import Environment
 
 
 def main(names: list[str]) -> None:
     for project in find_projects(names):
         with tempfile.TemporaryDirectory() as scratch:
-            environment, source = Environment(Path(scratch), codexlab.TraceConfig()), project.fetch(Path(scratch))
+            environment = project_environment(Path(scratch), codexlab.TraceConfig())
+            source = project.fetch(Path(scratch))
             environment.set_up(source)
-            commands, seconds = find_suite(Declarations(source))[1], {}
+            _, commands = find_suite(Declarations(source))
+            seconds = {}
             for name, records in (("untraced", False), ("traced", True)):
                 began = time.perf_counter()
-                outcomes = {environment.run_tests(source, "", command, records).outcome for command in commands}
+                outcomes = {run_tests(environment, command, source, records=records).outcome for command in commands}
                 seconds[name] = round(time.perf_counter() - began, 2)
                 if outcomes != {"passed"}:
                     sys.exit(f"{project.name}: its tests did not run to their end, {name}")

@@ -1,7 +1,12 @@
-"""A project's own environment. Wheels are downloaded and unpacked here; whatever must be built, in the sandbox."""
+"""A project's own environment: the project built as a wheel, and the packages that its tests need.
+
+Wheels are downloaded and unpacked on the host, which runs none of their code. Whatever must be built is built in the
+sandbox.
+"""
 
 import base64
 import contextlib
+import dataclasses
 import importlib.metadata
 import json
 import os
@@ -9,48 +14,74 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from codexlab.data_pipeline.factory.config import TraceConfig
-from codexlab.data_pipeline.factory.steps import IN_SANDBOX, step_job
-from codexlab.data_pipeline.sources.archives import archive_members
-from codexlab.data_pipeline.sources.projects import Project, unpack
-from codexlab.environments.declarations import Declarations, lines
-from codexlab.environments.requirements import needed_by_tests, parsed
+from codexlab.environments.declarations import Declarations, text_lines
+from codexlab.environments.requirements import needed_by_tests, parse_requirements
 from codexlab.io.errors import CodexlabError, SandboxError, first_line, is_disk_full, require
-from codexlab.io.jsonl import Row
 from codexlab.io.retries import is_transient, tells_of_transient_failure
+from codexlab.sandbox.calls import InsideModule
+from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.sandbox.jobs import Execution
 from codexlab.sandbox.pool import Sandbox
 
-_LENT = ("pytest", "setuptools")  # from codexlab's environment, so that a project that needs no more needs no index
-_HEADERS = ("/usr/include", sysconfig.get_path("include"))
+_BUILD = InsideModule("environments.inside.build")
+# These are linked from codexlab's own environment, so that a project that needs no more needs no package index.
+_SHARED_TOOLS = ("pytest", "setuptools")
+_C_HEADERS = (Path("/usr/include"), Path(sysconfig.get_path("include")))
 _INSTALL_SECONDS = 900
 
 
-class Environment:
-    """Everything lies under `scratch`. `notes` tells what went wrong without ending the work."""
+@dataclasses.dataclass(frozen=True)
+class Archives:
+    """How an environment gets at untrusted archives.
 
-    def __init__(self, scratch: Path, config: TraceConfig, versions: Sequence[str] = ()) -> None:
-        self._versions = parsed(versions)
+    Attributes:
+        download_release: Takes a requirement and an empty folder, and returns the folder of the release's source.
+        unpack_wheel: Takes a wheel and the folder to unpack it into.
+    """
+
+    download_release: Callable[[str, Path], Path]
+    unpack_wheel: Callable[[Path, Path], None]
+
+
+class Environment:
+    """Everything that it installs lies under `scratch`. With `pins`, exactly those packages are installed.
+
+    Attributes:
+        packages: The folder of the project's dependencies.
+        built: The folder of the project's own unpacked wheel, if one could be built.
+        notes: What went wrong without ending the work.
+        transient_failures: The notes whose cause may be gone at the next attempt.
+    """
+
+    def __init__(
+        self, scratch: Path, config: SandboxConfig, limits: Limits, archives: Archives, pins: Sequence[str] = ()
+    ) -> None:
         self._scratch = scratch
         self._config = config
+        self._limits = limits
+        self._archives = archives
+        self._pins = parse_requirements(pins)
         self._tools = scratch / "tools"
+        self._tool_versions = _link_shared_tools(self._tools)
+        self._has_index_failed = False  # at pip's last attempt
         self.packages = scratch / "packages"
-        self._lent = _lend(self._tools)
         self.built: Path | None = None
         self.notes: list[str] = []
-        self.unreached: list[str] = []  # what could not be installed, for a reason that may pass
-        self._has_index_failed = False  # at pip's last try
+        self.transient_failures: list[str] = []
+
+    @property
+    def import_path(self) -> list[str]:
+        return [str(folder) for folder in (self.built, self.packages, self._tools) if folder]
 
     def set_up(self, source: Path) -> None:
+        """Build the project in the folder `source`, and install what its tests need."""
         project = Declarations(source)
-        name = source.name
-        declared = []
         if project.holds("setup.py") or project.pyproject("project") or project.pyproject("build-system"):
             try:
                 self.built = self._build(source, self._scratch / "built", depth=1)
@@ -58,110 +89,140 @@ class Environment:
                 raise
             except CodexlabError as error:
                 self.notes.append(f"it could not be built, so its files are imported as they are ({error})")
-        for distribution in importlib.metadata.distributions(path=[str(self.built)] if self.built else []):
+
+        # The wheel's metadata is the surest account of the project's name and dependencies.
+        name = source.name
+        declared: list[str] = []
+        for distribution in installed_in(self.built):
             name = distribution.name
             declared = distribution.requires or []
-        self._install(self._versions or needed_by_tests(project, name, declared), self.packages, depth=2)
+        self._install(self._pins or needed_by_tests(project, name, declared), self.packages, depth=2)
 
     def versions(self) -> list[str]:
-        """Of all that was installed for the project."""
-        installed = importlib.metadata.distributions(path=[str(self.packages)])
-        return sorted({f"{canonicalize_name(each.name)}=={each.version}" for each in installed})
+        """Return NAME==VERSION for every package that was installed for the project."""
+        packages = installed_in(self.packages)
+        return sorted({f"{canonicalize_name(package.name)}=={package.version}" for package in packages})
 
-    def run_tests(self, source: Path | None, module: str, command: Sequence[str], records: bool = True) -> Execution:
-        installed = [str(folder) for folder in (self.built, self.packages, self._tools) if folder]
-        request = {"step": "suite", "module": module, "command": command, "records": records, "installed": installed}
-        return self._run(request | {"built": self.built and str(self.built)}, source)
-
-    def _run(self, request: Row, source: Path | None) -> Execution:
-        readable = [self._scratch, IN_SANDBOX, *map(Path, _HEADERS), *([source] if source else [])]
-        with Sandbox(self._config, self._config.limits, readable) as sandbox:
-            return sandbox.run(step_job(request | {"source": str(source)}))
+    def run(self, module: InsideModule, request: Mapping[str, object], source: Path | None) -> Execution:
+        """Run `module` in a new sandbox that can read this environment and the project's `source`."""
+        readable = [self._scratch, *module.readable, *_C_HEADERS]
+        if source:
+            readable.append(source)
+        with Sandbox(self._config, self._limits, readable, setup=module.setup) as sandbox:
+            return sandbox.run(module.job(request))
 
     def _build(self, source: Path, into: Path, depth: int) -> Path:
-        system = Declarations(source).pyproject("build-system")
-        system = system if isinstance(system, dict) else {}
-        tools = Path(tempfile.mkdtemp(dir=self._scratch))
+        """Build a wheel in the sandbox, as PEP 517 describes, and unpack it into a folder, which is returned."""
+        build_system = Declarations(source).pyproject("build-system")
+        if not isinstance(build_system, dict):
+            build_system = {}
+        build_tools = Path(tempfile.mkdtemp(dir=self._scratch))
         request = {
-            "step": "build",
-            "backend": str(system.get("build-backend", "setuptools.build_meta:__legacy__")),
-            "backend_path": lines(system.get("backend-path")),
-            "installed": [str(tools), str(self._tools)],
+            "source": str(source),
+            "backend": str(build_system.get("build-backend", "setuptools.build_meta:__legacy__")),
+            "backend_path": text_lines(build_system.get("backend-path")),
+            "installed": [str(build_tools), str(self._tools)],
         }
-        reply = {"needs": system.get("requires")}
+
+        # The back end may answer the first request with more packages that it needs, in place of a wheel.
+        reply = {"needs": build_system.get("requires")}
         for may_ask in (True, False):
-            needs = [each for each in parsed(lines(reply.get("needs"))) if each.name != "wheel"]  # setuptools holds it
-            self._install(needs, tools, depth - 1)
-            execution = self._run(request | {"may_ask": may_ask}, source)
+            needs = parse_requirements(text_lines(reply.get("needs")))
+            needs = [requirement for requirement in needs if requirement.name != "wheel"]  # setuptools includes it
+            self._install(needs, build_tools, depth - 1)
+            execution = self.run(_BUILD, request | {"may_ask": may_ask}, source)
             require(execution.outcome == "passed", execution.message or "out of time")
             with contextlib.suppress(ValueError, KeyError, TypeError):
                 reply = dict(json.loads(execution.stdout))
-                (tools / "built.whl").write_bytes(base64.b64decode(str(reply["wheel"])))
-                unpack(archive_members(tools / "built.whl"), into)
+                wheel = build_tools / "built.whl"
+                wheel.write_bytes(base64.b64decode(str(reply["wheel"])))
+                self._archives.unpack_wheel(wheel, into)
                 return into
         raise CodexlabError("its back end gave no wheel")
 
-    def _install(self, wanted: list[Requirement], into: Path, depth: int) -> None:
-        missing = [each for each in wanted if not self._is_lent(each)]
-        if not missing or (len(missing) > 1 and self._install_wheels(missing, into)):
+    def _install(self, requirements: list[Requirement], into: Path, depth: int) -> None:
+        """Install as many as can be. `depth` is how many levels of dependencies may still be built from source."""
+        missing = [requirement for requirement in requirements if not self._is_shared_tool(requirement)]
+        if len(missing) > 1 and self._install_wheels(missing, into):
             return
-        for each in missing:
-            # An old pin may have no wheel for this Python.
-            if self._install_wheels([each], into) or (
-                each.specifier and self._install_wheels([Requirement(each.name)], into)
-            ):
+        # One at a time, so that a package that fails does not take the others with it.
+        for requirement in missing:
+            if self._install_wheels([requirement], into):
                 continue
-            has_index_failed = self._has_index_failed
-            try:
-                require(depth > 0, "it has no wheel")
-                location = f"pypi:{each.name}{each.specifier}"
-                source = Project(location, location, "").fetch(Path(tempfile.mkdtemp(dir=self._scratch)))
-                self._build(source, into, depth)
-                for built in importlib.metadata.distributions(name=each.name, path=[str(into)]):
-                    self._install(parsed(built.requires or []), into, depth - 1)
-            except SandboxError:
-                raise
-            except Exception as error:  # the index's client and the archive's reader raise their own
-                if is_disk_full(error):
-                    raise
-                self.notes.append(f"{each} could not be installed ({first_line(error)})")
-                if has_index_failed or is_transient(error):
-                    self.unreached.append(self.notes[-1])
+            # An old pin may have no wheel for this Python.
+            if requirement.specifier and self._install_wheels([Requirement(requirement.name)], into):
+                continue
+            self._install_from_source(requirement, into, depth)
 
-    def _install_wheels(self, wanted: list[Requirement], into: Path) -> bool:
+    def _install_from_source(self, requirement: Requirement, into: Path, depth: int) -> None:
+        has_index_failed = self._has_index_failed
+        try:
+            require(depth > 0, "it has no wheel")
+            folder = Path(tempfile.mkdtemp(dir=self._scratch))
+            source = self._archives.download_release(f"{requirement.name}{requirement.specifier}", folder)
+            self._build(source, into, depth)
+            for distribution in importlib.metadata.distributions(name=requirement.name, path=[str(into)]):
+                self._install(parse_requirements(distribution.requires or []), into, depth - 1)
+        except SandboxError:
+            raise
+        except Exception as error:  # the index's client and the archive's reader raise their own
+            if is_disk_full(error):
+                raise
+            note = f"{requirement} could not be installed ({first_line(error)})"
+            self.notes.append(note)
+            if has_index_failed or is_transient(error):
+                self.transient_failures.append(note)
+
+    def _install_wheels(self, requirements: list[Requirement], into: Path) -> bool:
+        """Return whether pip succeeded. It takes only wheels, so it runs no code of the packages."""
         into.mkdir(exist_ok=True)
         command = [sys.executable, "-I", "-m", "pip", "install", "--only-binary=:all:", "--no-compile", "--no-input"]
-        command += ["-vv", "--disable-pip-version-check", "--no-user", f"--target={into}", "--", *map(str, wanted)]
-        with tempfile.TemporaryDirectory(dir=self._scratch) as empty:
-            options: Row = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-            options |= {"text": True, "errors": "replace"}
+        command += ["-vv", "--disable-pip-version-check", "--no-user", f"--target={into}"]
+        with tempfile.TemporaryDirectory(dir=self._scratch) as empty_folder:
             try:
                 pip = subprocess.run(
-                    command, cwd=empty, env=os.environ | {"TMPDIR": empty}, timeout=_INSTALL_SECONDS, **options
+                    [*command, "--", *map(str, requirements)],
+                    cwd=empty_folder,
+                    env=os.environ | {"TMPDIR": empty_folder},
+                    timeout=_INSTALL_SECONDS,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                    text=True,
+                    errors="replace",
                 )
             except subprocess.TimeoutExpired:
                 self._has_index_failed = True
                 return False
-        # pip tries again by itself. It then says that there is no such project, and the cause only at -vv.
+        # pip retries by itself. It then says that there is no such project, and gives the cause only at -vv.
         self._has_index_failed = tells_of_transient_failure(pip.stdout)
-        return not pip.returncode
+        return pip.returncode == 0
 
-    def _is_lent(self, wanted: Requirement) -> bool:
-        version = self._lent.get(canonicalize_name(wanted.name))
-        return version is not None and wanted.specifier.contains(version, prereleases=True)
+    def _is_shared_tool(self, requirement: Requirement) -> bool:
+        version = self._tool_versions.get(canonicalize_name(requirement.name))
+        return version is not None and requirement.specifier.contains(version, prereleases=True)
 
 
-def _lend(folder: Path) -> dict[str, str]:
-    """Link the lent packages and what they need into the folder, and return their versions."""
+def installed_in(folder: Path | None) -> list[importlib.metadata.Distribution]:
+    if folder is None:
+        return []
+    return list(importlib.metadata.distributions(path=[str(folder)]))
+
+
+def _link_shared_tools(folder: Path) -> dict[str, str]:
+    """Link the shared tools and their dependencies into the folder, and return their versions by name."""
     folder.mkdir()
     versions = {}
-    waiting = list(_LENT)
-    for name in waiting:
+    names = list(_SHARED_TOOLS)
+    for name in names:  # the list grows as dependencies are found
         distribution = importlib.metadata.distribution(name)
         versions[name] = distribution.version
-        needs = {str(canonicalize_name(each.name)) for each in parsed(distribution.requires or [])}
-        waiting += sorted(needs - {*waiting})
-        for top in {file.parts[0] for file in distribution.files or []} - {"..", "__pycache__"}:
+        requirements = parse_requirements(distribution.requires or [])
+        dependencies = {str(canonicalize_name(requirement.name)) for requirement in requirements}
+        names += sorted(dependencies.difference(names))
+
+        top_level_entries = {file.parts[0] for file in distribution.files or []} - {"..", "__pycache__"}
+        for entry in top_level_entries:
             with contextlib.suppress(FileExistsError):
-                (folder / top).symlink_to(str(distribution.locate_file(top)))
+                (folder / entry).symlink_to(str(distribution.locate_file(entry)))
     return versions

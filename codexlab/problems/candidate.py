@@ -5,14 +5,28 @@ from typing import Self
 
 from codexlab.io.jsonl import Row
 from codexlab.problems.problem import Problem
+from codexlab.pysource.cases import CallCase
 
 
 @dataclasses.dataclass(frozen=True)
 class Candidate:
+    """A problem that has yet to be verified and screened.
+
+    Attributes:
+        alternatives: The same problem with other solutions, to try in turn.
+        decoys: Programs that must fail its tests, each after the reason to give if it passes.
+        tests: For a traced or mined problem, the cases that its test was written from.
+        examples: The cases that were added to its docstring.
+        examples_test: Those examples as a test, which must hold as reliably as its own.
+        is_redacted: Whether a key or a personal value has been taken out of it.
+    """
+
     problem: Problem
-    alternatives: tuple[Problem, ...] = ()  # the same with other solutions, to try in turn
-    decoys: tuple[tuple[str, str], ...] = ()  # programs that must fail, each with the reason to give if it passes
-    examples_test: str = ""  # the examples that were added to its docstring, which must hold as its tests do
+    alternatives: tuple[Problem, ...] = ()
+    decoys: tuple[tuple[str, str], ...] = ()
+    tests: tuple[CallCase, ...] = ()
+    examples: tuple[CallCase, ...] = ()
+    examples_test: str = ""
     is_redacted: bool = False
 
 
@@ -28,7 +42,10 @@ class Dropped:
         return cls(problem.task_id, reason, detail, problem.source if problem.origin else "")
 
     def to_row(self) -> Row:
-        return {key: value for key, value in vars(self).items() if value or key != "source"}
+        row = dataclasses.asdict(self)
+        if not self.source:
+            del row["source"]
+        return row
 
 
 class Unsuitable(Exception):
@@ -36,8 +53,16 @@ class Unsuitable(Exception):
 
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(reason, detail)
+        self.reason = reason
+        self.detail = detail
+
+    @classmethod
+    def unexpected(cls, error: Exception) -> Self:
+        """Drop a function whose odd text has broken a step, so that the run can go on."""
+        return cls("unusual_layout", f"{type(error).__name__}: {error}"[:200])
 
 
 def bodies_that_do_nothing(problem: Problem) -> tuple[tuple[str, str], ...]:
+    """Return the decoy whose function only returns None."""
     stub = f"\ndef {problem.entry_point}(*arguments, **keywords):\n    return None\n"
     return (("constant_passes", problem.reference + stub),)

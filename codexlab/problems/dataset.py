@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from codexlab.io.files import atomic, atomic_text
 from codexlab.io.jsonl import Row, read_jsonl, to_line
@@ -28,74 +29,112 @@ Tests show what the reference does on a few inputs, not that it is right, or tha
 The solutions are other people's code: run them, and models' answers, only in a sandbox."""
 
 
-def write_dataset(
-    folder: Path,
-    candidates: Iterable[Problem | Dropped],
-    stage: str,
-    screened_against: Sequence[str] = (),
-    earlier: Sequence[Row] = (),
-    own_sources: Collection[str] = (),
-    test_sets: Collection[str] = (),
-) -> Row:
-    """`earlier` holds the counts of the stages that made the candidates. Beside `own_sources` there are libraries.
+@dataclasses.dataclass(frozen=True)
+class Provenance:
+    """Where a dataset's candidates came from, for its counts and its card.
 
-    `test_sets` names the test splits that the candidates were knowingly taken from.
+    Attributes:
+        stage: The command that writes the dataset.
+        screened_against: The benchmarks whose problems it has left out.
+        earlier_counts: The counts of the stages that made the candidates.
+        own_sources: The sources that are the user's projects. Any others are libraries that those call.
+        test_sets: The test splits that the candidates were knowingly taken from.
     """
-    splits: collections.Counter[str] = collections.Counter()
-    sources: collections.Counter[tuple[str, str]] = collections.Counter()
-    own: collections.Counter[str] = collections.Counter()
-    quality = Quality()
-    projects: dict[str, set[str]] = {TRAIN: set(), HELDOUT: set()}
 
-    def counted() -> Iterator[Problem | Dropped]:
-        for each in candidates:
-            if each.source in own_sources:
-                own[each.reason if isinstance(each, Dropped) else ""] += 1
-            if isinstance(each, Problem):
-                quality.add(each)
-                splits[each.split or TRAIN] += 1
-                projects[each.split or TRAIN].add(each.project)
-                sources[origin_of(each)] += 1
-            yield each
+    stage: str
+    screened_against: Sequence[str] = ()
+    earlier_counts: Sequence[Row] = ()
+    own_sources: Collection[str] = ()
+    test_sets: Collection[str] = ()
 
-    counts = write_problems(folder, counted())
-    if own_sources:
-        counts["own"] = {"candidates": own.total(), "kept": own.pop("", 0), "dropped": dict(own.most_common())}
-    steps = [step for each in earlier for step in each.get("funnel", [])]
-    screened = [name for each in earlier for name in each.get("screened_against", [])]
+    def inherited(self, key: str) -> list[Any]:
+        """Return the earlier stages' lists under this key, one after the other."""
+        values = []
+        for counts in self.earlier_counts:
+            values += counts.get(key, [])
+        return values
+
+
+class _Tally:
+    """Counts the candidates as they pass, since they may not fit in memory."""
+
+    def __init__(self, own_sources: Collection[str]) -> None:
+        self._own_sources = own_sources
+        self.own_kept = 0
+        self.own_dropped: collections.Counter[str] = collections.Counter()
+        self.splits: collections.Counter[str] = collections.Counter()
+        self.origins: collections.Counter[tuple[str, str]] = collections.Counter()
+        self.projects: dict[str, set[str]] = {TRAIN: set(), HELDOUT: set()}
+        self.quality = Quality()
+
+    def count(self, candidate: Problem | Dropped) -> Problem | Dropped:
+        is_own = candidate.source in self._own_sources
+        if isinstance(candidate, Dropped):
+            if is_own:
+                self.own_dropped[candidate.reason] += 1
+            return candidate
+        if is_own:
+            self.own_kept += 1
+        split = candidate.split or TRAIN
+        self.splits[split] += 1
+        self.projects[split].add(candidate.project)
+        self.origins[origin_of(candidate)] += 1
+        self.quality.add(candidate)
+        return candidate
+
+
+def write_dataset(folder: Path, candidates: Iterable[Problem | Dropped], provenance: Provenance) -> Row:
+    """Write problems.jsonl, dropped.jsonl, the Parquet files and the card, and return the counts."""
+    tally = _Tally(provenance.own_sources)
+    counts = write_problems(folder, map(tally.count, candidates))
+    if provenance.own_sources:
+        counts["own"] = {
+            "candidates": tally.own_kept + tally.own_dropped.total(),
+            "kept": tally.own_kept,
+            "dropped": dict(tally.own_dropped.most_common()),
+        }
     counts |= {
-        "splits": {name: splits[name] for name in (TRAIN, HELDOUT) if splits[name]},
-        "sources": len(sources),
-        "screened_against": list(dict.fromkeys([*screened_against, *screened])),
-        "funnel": [*steps, {"stage": stage, **counts}],
-        **quality.counts(),
+        "splits": {name: tally.splits[name] for name in (TRAIN, HELDOUT) if tally.splits[name]},
+        "sources": len(tally.origins),
+        "screened_against": _unique([*provenance.screened_against, *provenance.inherited("screened_against")]),
+        "funnel": [*provenance.inherited("funnel"), {"stage": provenance.stage, **counts}],
+        **tally.quality.counts(),
     }
-    if divided := projects[TRAIN] & projects[HELDOUT]:
+    if divided := tally.projects[TRAIN] & tally.projects[HELDOUT]:
         counts["projects_in_both_splits"] = len(divided)
-    if held := list(dict.fromkeys([*test_sets, *(name for each in earlier for name in each.get("test_sets", []))])):
-        counts["test_sets"] = held
+    if test_sets := _unique([*provenance.test_sets, *provenance.inherited("test_sets")]):
+        counts["test_sets"] = test_sets
+
     with atomic(folder / SPLITS) as partial:
         partial.mkdir()
         for split in counts["splits"] or [TRAIN]:
-            problems = (problem_from_row(row, place) for place, row in read_jsonl(folder / PROBLEMS))
-            _write_parquet(
-                partial / f"{split}.parquet",
-                (each for each in problems if (each.split or TRAIN) == split),
-                "quality" in counts,
-            )
+            _write_parquet(partial / f"{split}.parquet", _read_split(folder, split), is_measured="quality" in counts)
     with atomic_text(folder / CARD) as card:
-        card.write(_card(folder, counts, sources))
+        card.write(_card(folder, counts, tally.origins))
     return counts
 
 
+def _unique(names: list[str]) -> list[str]:
+    return list(dict.fromkeys(names))
+
+
+def _read_split(folder: Path, split: str) -> Iterator[Problem]:
+    for place, row in read_jsonl(folder / PROBLEMS):
+        problem = problem_from_row(row, place)
+        if (problem.split or TRAIN) == split:
+            yield problem
+
+
 def origin_of(problem: Problem) -> tuple[str, str]:
-    """Its project or site, and its licence."""
-    is_url = problem.source.startswith(("http://", "https://"))
-    return problem.source.split("/")[2] if is_url else problem.source, problem.license
+    """Return the problem's project or web site, and its licence."""
+    source = problem.source
+    if source.startswith(("http://", "https://")):
+        source = source.split("/")[2]
+    return source, problem.license
 
 
 def made_with(problems: Path) -> Row | None:
-    """The counts of the stage that wrote this file, if one did."""
+    """Return the counts of the stage that wrote this file, if one did."""
     manifest = read_manifest(problems.parent) if problems.name == PROBLEMS else None
     return manifest["counts"] if manifest else None
 
@@ -105,25 +144,31 @@ def _write_parquet(path: Path, problems: Iterator[Problem], is_measured: bool) -
     import pyarrow.parquet as parquet
 
     text = pyarrow.string()
+    texts = pyarrow.list_(text)
     cases = pyarrow.list_(pyarrow.struct({"input": text, "output": text}))
-    others = dict.fromkeys(["stops", "requires"], pyarrow.list_(text)) | dict.fromkeys(["cases", "examples"], cases)
-    others |= dict.fromkeys(["time_factor", "coverage", "mutation_score"], pyarrow.float64())
-    others |= dict.fromkeys(["mutants", "added_examples"], pyarrow.int64())
-    names = [field.name for field in dataclasses.fields(Problem)]
-    names = names if is_measured else names[: names.index("origin")]
-    schema = pyarrow.schema({name: others.get(name, text) for name in names})
+    other_types = {"stops": texts, "requires": texts, "cases": cases, "examples": cases}
+    other_types |= dict.fromkeys(["time_factor", "coverage", "mutation_score"], pyarrow.float64())
+    other_types |= dict.fromkeys(["mutants", "added_examples"], pyarrow.int64())
+
+    columns = [field.name for field in dataclasses.fields(Problem)]
+    if not is_measured:  # only traced and mined problems have the columns from `origin` on
+        columns = columns[: columns.index("origin")]
+    schema = pyarrow.schema({name: other_types.get(name, text) for name in columns})
     with parquet.ParquetWriter(path, schema, compression="zstd") as writer:
         while batch := list(itertools.islice(problems, _ROWS_AT_ONCE)):
-            writer.write_table(pyarrow.Table.from_pylist([storable(dataclasses.asdict(p)) for p in batch], schema))
+            rows = [storable(dataclasses.asdict(problem)) for problem in batch]
+            writer.write_table(pyarrow.Table.from_pylist(rows, schema))
 
 
 def storable(value: object) -> object:
-    """Parquet holds only valid Unicode."""
+    """Return the value with lone surrogates escaped, since Parquet holds only valid Unicode."""
     if isinstance(value, dict):
-        return {key: storable(each) for key, each in value.items()}
+        return {key: storable(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
         return list(map(storable, value))
-    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    return value
 
 
 def card_header(folder: Path, splits: Collection[str]) -> str:
@@ -136,21 +181,23 @@ def card_header(folder: Path, splits: Collection[str]) -> str:
 
 
 def test_sets_warning(names: Sequence[str]) -> list[str]:
-    held = ", ".join(map(code, names))
-    return [f"**It holds test problems of {held}. Do not score a model on what it was trained on.**"] if names else []
+    if not names:
+        return []
+    listed = ", ".join(map(code, names))
+    return [f"**It holds test problems of {listed}. Do not score a model on what it was trained on.**"]
 
 
 def sources_sections(sources: collections.Counter[tuple[str, str]]) -> list[str]:
     licences: collections.Counter[str] = collections.Counter()
     for (_, licence), count in sources.items():
         licences[licence or "unknown"] += count
-    largest = [
-        [code(s), code(licence or "unknown"), f"{n:,}"] for (s, licence), n in sources.most_common(_MOST_SOURCES)
-    ]
+    largest = []
+    for (source, licence), count in sources.most_common(_MOST_SOURCES):
+        largest.append([code(source), code(licence or "unknown"), f"{count:,}"])
     return [
         "## Licences",
         table(["licence", "problems"], [[code(name), f"{count:,}"] for name, count in licences.most_common()]),
-        f"## Sources{f', the {_MOST_SOURCES} largest' if len(sources) > _MOST_SOURCES else ''}",
+        f"## Sources, the {_MOST_SOURCES} largest" if len(sources) > _MOST_SOURCES else "## Sources",
         table(["source", "licence", "problems"], largest),
     ]
 
@@ -163,9 +210,9 @@ def _card(folder: Path, counts: Row, sources: collections.Counter[tuple[str, str
         funnel.append(["**kept**", f"**{step['kept']:,}**"])
         if own := step.get("own"):
             funnel.append(["of the projects' own code, kept", f"{own['kept']:,} of {own['candidates']:,}"])
-    quality = (
-        ["## Quality", table(["", "measured"], quality_rows(counts["quality"])), QUALITY] if "quality" in counts else []
-    )
+    quality = []
+    if "quality" in counts:
+        quality = ["## Quality", table(["", "measured"], quality_rows(counts["quality"])), QUALITY]
     screened = ", ".join(map(code, counts["screened_against"])) or "no benchmark"
     split_by = "No project is in both splits; a contest problem counts as a project of its own."
     if divided := counts.get("projects_in_both_splits"):

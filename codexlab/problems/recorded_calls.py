@@ -2,7 +2,10 @@
 
 import ast
 import dataclasses
+import re
 from collections.abc import Collection, Sequence
+
+from codexlab.pysource.cases import CallCase, calling_candidate
 
 _BY_MODULE = {
     "collections": ("Counter", "OrderedDict", "defaultdict", "deque"),
@@ -17,10 +20,13 @@ _BY_MODULE = {
 # What a value may call, and the import that each needs.
 CONSTRUCTORS = {
     **dict.fromkeys(["bytearray", "complex", "float", "frozenset", "range", "set", "slice"], ""),
-    **{f"{module}.{name}": f"import {module}" for module, names in _BY_MODULE.items() for name in names},
     "Decimal": "from decimal import Decimal",
     "Fraction": "from fractions import Fraction",
 }
+for _module, _names in _BY_MODULE.items():
+    CONSTRUCTORS |= {f"{_module}.{name}": f"import {_module}" for name in _names}
+
+# A test defines these helpers inside `check`, where it uses them.
 _SAME = """\
     import cmath
 
@@ -80,32 +86,65 @@ class Call:
         return ", ".join([*self.positional, *(f"{name}={value}" for name, value in self.keywords)])
 
 
-def assertion(expression: str, expected: str) -> str:
-    """Floats and arrays are compared with a tolerance, and objects by their attributes."""
-    nodes = list(ast.walk(ast.parse(expected)))
-    has_floats = any(isinstance(node, ast.Constant) and isinstance(node.value, float) for node in nodes)
-    is_loose = has_floats or any(isinstance(node, ast.Call) and ast.unparse(node.func) in _SAME_FOR for node in nodes)
-    return f"assert same({expression}, {expected})" if is_loose else f"assert {expression} == {expected}"
-
-
 def render_test(calls: Sequence[Call]) -> str:
-    return render_check([assertion(f"candidate({call.arguments})", call.result) for call in calls])
+    return _render_check([_assertion(f"candidate({call.arguments})", call.result) for call in calls])
 
 
-def render_check(statements: Sequence[str], defined: Collection[str] = ()) -> str:
-    """A `check` function in HumanEval's form, which binds no other global. `defined` are the program's classes."""
-    nodes = list(ast.walk(ast.parse("\n".join(statements))))
-    named = {ast.unparse(node) for node in nodes if isinstance(node, ast.Name) or _is_dotted(node)}
-    imports = sorted({CONSTRUCTORS.get(name, "") for name in named if name.partition(".")[0] not in defined} - {""})
-    helpers = [text for name, text in _HELPERS.items() if name in named]
-    if "same" in named:
-        more = "".join(text for name, text in _SAME_FOR.items() if name in named)
+def render_cases(cases: Sequence[CallCase], entry_point: str, program: str) -> str:
+    """Return the test that checks these cases of a function or a class in `program`."""
+    statements = []
+    for case in cases:
+        statements += _statements(case, entry_point)
+    return _render_check(statements, own_classes=re.findall(r"(?m)^class (\w+)", program))
+
+
+def _statements(case: CallCase, entry_point: str) -> list[str]:
+    setup = [calling_candidate(statement, entry_point) for statement in case.setup]
+    call = calling_candidate(case.call, entry_point)
+    if case.raises:
+        return [*setup, f"assert raises({case.raises}, lambda: {call})"]
+    if case.result != "None":
+        call = _assertion(call, case.result)
+    elif not case.after:
+        call = f"assert {call} is None"
+    changes = [f"assert same({expression}, {value})" for expression, value in case.after]
+    return [*setup, call, *changes]
+
+
+def _assertion(expression: str, expected: str) -> str:
+    """Floats and arrays are compared with a tolerance, and objects by their attributes."""
+    for node in ast.walk(ast.parse(expected)):
+        is_float = isinstance(node, ast.Constant) and isinstance(node.value, float)
+        is_array_or_object = isinstance(node, ast.Call) and ast.unparse(node.func) in _SAME_FOR
+        if is_float or is_array_or_object:
+            return f"assert same({expression}, {expected})"
+    return f"assert {expression} == {expected}"
+
+
+def _render_check(statements: Sequence[str], own_classes: Collection[str] = ()) -> str:
+    """Return a `check` function in HumanEval's form, which binds no other global."""
+    nodes = ast.walk(ast.parse("\n".join(statements)))
+    names = {ast.unparse(node) for node in nodes if _is_dotted_name(node)}
+
+    imports = set()
+    for name in names:
+        # The program may have a class of its own that is called `Decimal`.
+        if CONSTRUCTORS.get(name) and name.partition(".")[0] not in own_classes:
+            imports.add(CONSTRUCTORS[name])
+
+    helpers = [text for name, text in _HELPERS.items() if name in names]
+    if "same" in names:
+        more = "".join(text for name, text in _SAME_FOR.items() if name in names)
         # For graders that run these in the sample's process, where a changed argument could equal everything.
-        looks_at_state = "Having" in named or not all(each.startswith("assert") for each in statements)
-        helpers.insert(0, _SAME.format(more=more, strictly=" and not actual == object()" * looks_at_state))
-    lines = ["def check(candidate):\n", *(f"    {line}\n" for line in imports), *helpers]
-    return "".join([*lines, *(f"    {line}\n" for line in statements)])
+        looks_at_state = "Having" in names or not all(statement.startswith("assert") for statement in statements)
+        strictly = " and not actual == object()" if looks_at_state else ""
+        helpers.insert(0, _SAME.format(more=more, strictly=strictly))
+    return "".join(["def check(candidate):\n", _indented(sorted(imports)), *helpers, _indented(statements)])
 
 
-def _is_dotted(node: ast.AST) -> bool:
-    return isinstance(node, ast.Attribute) and (isinstance(node.value, ast.Name) or _is_dotted(node.value))
+def _indented(lines: Sequence[str]) -> str:
+    return "".join(f"    {line}\n" for line in lines)
+
+
+def _is_dotted_name(node: ast.AST) -> bool:
+    return isinstance(node, ast.Name) or (isinstance(node, ast.Attribute) and _is_dotted_name(node.value))

@@ -1,69 +1,58 @@
-"""An input with the reference's answer, as a test or as an example in a docstring."""
+"""A call with its known outcome, which can be written as a doctest or as the statements of a test."""
 
 import ast
 import dataclasses
 import functools
-import re
+from typing import Any, Self
 
-from codexlab.io.jsonl import Row
-from codexlab.problems.recorded_calls import assertion
-
-_LONGEST_EXAMPLE = 240
+CANDIDATE = "candidate"  # what a test in HumanEval's form calls the function under test
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Case:
-    setup: tuple[str, ...]
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class CallCase:
+    """Every field is source text.
+
+    Attributes:
+        setup: The statements that make the call's arguments.
+        call: The expression that is tested.
+        result: Its value.
+        raises: The name of the exception that it raises instead, if any.
+        after: What the call changes, as pairs of an expression and its new value.
+    """
+
+    setup: tuple[str, ...] = ()
     call: str
     result: str
-    raises: str
-    after: tuple[tuple[str, str], ...]  # what the call has changed, with its new value
-    answer: str  # equal for cases that no test could tell apart
-    echoes: frozenset[str]  # the parameters whose value is the answer
-    rank: int  # recorded calls come first, and then those that are most like one
-    is_edge: bool  # of a kind that the docstring does not speak of
-    is_shown: bool  # in the docstring
-    lines: frozenset[int]
-    members: frozenset[str]  # the functions and methods that it runs
-    kills: frozenset[int]
+    raises: str = ""
+    after: tuple[tuple[str, str], ...] = ()
 
     @classmethod
-    def from_reply(cls, row: Row) -> "Case":
-        sets = {key: frozenset(row[key]) for key in ("echoes", "lines", "members", "kills")}
-        fields: Row = row | sets | {"setup": tuple(row["setup"]), "after": tuple(map(tuple, row["after"]))}
-        return cls(**fields)
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        return cls(**{**fields, "setup": tuple(fields["setup"]), "after": tuple(map(tuple, fields["after"]))})
 
-    @property
-    def example(self) -> str:
-        """In doctest's form."""
-        lines = [*(f">>> {each}" for each in self.setup), f">>> {self.call}"]
-        lines += [self.result] if self.result != "None" else [] if self.after else [f"{lines.pop()} is None", "True"]
-        return "".join(f"{line}\n" for line in [*lines, *(f">>> {name}\n{value}" for name, value in self.after)])
+    def plain(self) -> "CallCase":
+        """Return it without the fields that a subclass adds."""
+        return CallCase(setup=self.setup, call=self.call, result=self.result, raises=self.raises, after=self.after)
 
     @functools.cached_property
-    def words(self) -> frozenset[str]:
-        return frozenset(re.findall(r"\w+", " ".join([*self.setup, self.call])))
-
-    @property
-    def can_be_shown(self) -> bool:
-        return not self.raises and len(self.example) <= _LONGEST_EXAMPLE and "Having(" not in self.example
-
-    def statements(self, entry_point: str) -> list[str]:
-        *setup, call = (_with_candidate(each, entry_point) for each in [*self.setup, self.call])
-        if self.raises:
-            return [*setup, f"assert raises({self.raises}, lambda: {call})"]
+    def doctest(self) -> str:
+        lines = [f">>> {statement}" for statement in self.setup]
         if self.result != "None":
-            call = assertion(call, self.result)
-        elif not self.after:
-            call = f"assert {call} is None"
-        return [*setup, call, *(f"assert same({name}, {value})" for name, value in self.after)]
+            lines += [f">>> {self.call}", self.result]
+        elif self.after:
+            lines.append(f">>> {self.call}")
+        else:  # a doctest prints nothing for None
+            lines += [f">>> {self.call} is None", "True"]
+        for expression, value in self.after:
+            lines += [f">>> {expression}", value]
+        return "".join(f"{line}\n" for line in lines)
 
 
-def _with_candidate(statement: str, entry_point: str) -> str:
+def calling_candidate(statement: str, entry_point: str) -> str:
+    """Return the statement with its calls of the entry point renamed. As an argument, that name is only a value."""
     tree = ast.parse(statement)
     for node in ast.walk(tree):
-        # As an argument, the name is a value; only what is called is under test.
-        named = getattr(node, "func", None) if isinstance(node, ast.Call) else getattr(node, "value", None)
-        if isinstance(node, ast.Call | ast.Attribute) and isinstance(named, ast.Name) and named.id == entry_point:
-            named.id = "candidate"
+        match node:
+            case ast.Call(func=ast.Name() as name) | ast.Attribute(value=ast.Name() as name) if name.id == entry_point:
+                name.id = CANDIDATE
     return ast.unparse(tree)

@@ -25,6 +25,11 @@ def examples_in(docstring: str) -> list[Example]:
     return examples
 
 
-def without_examples(docstring: str) -> str:
-    """The examples' outputs stay."""
+def without_example_code(docstring: str) -> str:
+    """Return the docstring without its examples' code. Their outputs stay."""
     return _EXAMPLE.sub("", docstring)
+
+
+def prose(docstring: str) -> str:
+    """Return the docstring without its examples and their outputs."""
+    return re.sub(r"(?m)^\s*>>>.*(\n.*\S.*)*", "", docstring)

@@ -20,12 +20,12 @@ class Function:
 
 
 def source_lines(source: str) -> list[str]:
-    """As Python counts them: `str.splitlines` also breaks at form feeds and the like."""
+    """Split into lines as Python counts them: `str.splitlines` also breaks at form feeds and the like."""
     return re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", source)
 
 
 def functions_in(source: str, tree: ast.Module) -> Iterator[Function]:
-    """Functions and methods in order, but not those inside other functions."""
+    """Yield the functions and methods in order, but not those inside other functions."""
     lines = [line.rstrip("\r\n").encode(errors="surrogatepass") + b"\n" for line in source_lines(source)]
     return (_cut(name, node, lines) for name, node in _definitions(tree, ""))
 
@@ -34,40 +34,50 @@ def _definitions(parent: ast.AST, prefix: str) -> Iterator[tuple[str, Definition
     for node in ast.iter_child_nodes(parent):
         if isinstance(node, Definition):
             yield prefix + node.name, node
+        elif isinstance(node, ast.ClassDef):
+            yield from _definitions(node, f"{prefix}{node.name}.")
         elif not isinstance(node, ast.expr):
-            yield from _definitions(node, f"{prefix}{node.name}." if isinstance(node, ast.ClassDef) else prefix)
+            yield from _definitions(node, prefix)
 
 
 def opening_line(statement: ast.stmt) -> int:
-    """With its decorators, counted from 1."""
+    """Return the line of the statement's first decorator, or else its own, counted from 1."""
     return min(node.lineno for node in [statement, *getattr(statement, "decorator_list", [])])
 
 
 def _cut(name: str, node: Definition, lines: list[bytes]) -> Function:
-    """The syntax tree's columns count bytes."""
+    """The lines are bytes, because the syntax tree's columns count bytes."""
     start = opening_line(node) - 1
     end = node.end_lineno or node.lineno
     first = node.body[0]
-    split = opening_line(first) - 1
-    before = lines[split][: first.col_offset]
-    if before.strip():  # the body shares the signature's line
-        signature = [*lines[start:split], before.rstrip() + b"\n"]
+    first_row = opening_line(first) - 1
+    before_first = lines[first_row][: first.col_offset]
+
+    if before_first.strip():  # the body shares the signature's line, and gets a line of its own
+        signature = [*lines[start:first_row], before_first.rstrip() + b"\n"]
         indent = lines[node.lineno - 1][: node.col_offset]
         indent += b"\t" if b"\t" in indent else b"    "
-        opening = [indent + lines[split][first.col_offset :]]
-    else:
-        indent = before
-        comments = split
-        while lines[comments - 1].strip()[:1] in (b"", b"#"):
-            comments -= 1
-        signature = lines[start:comments]
-        opening = lines[comments : split + 1]
-    body = [*opening, *lines[split + 1 : end]]
+        comments = []
+        first_line = indent + lines[first_row][first.col_offset :]
+    else:  # the comments and blank lines above the first statement belong to the body
+        body_start = first_row
+        while lines[body_start - 1].strip()[:1] in (b"", b"#"):
+            body_start -= 1
+        signature = lines[start:body_start]
+        indent = before_first
+        comments = lines[body_start:first_row]
+        first_line = lines[first_row]
+
     docstring = ast.get_docstring(node)
-    if docstring is not None:
-        last = (first.end_lineno or first.lineno) - 1
-        shares_line = len(node.body) > 1 and node.body[1].lineno - 1 == last
-        rest = [indent + lines[last][node.body[1].col_offset :]] if shares_line else []
-        body = [*opening[:-1], *rest, *lines[last + 1 : end]]
-    signature_text, body_text = (b"".join(part).decode(errors="surrogatepass") for part in (signature, body))
-    return Function(name, signature_text, body_text, docstring or "", range(start, end))
+    if docstring is None:
+        statements = [first_line, *lines[first_row + 1 : end]]
+    else:
+        last_row = (first.end_lineno or first.lineno) - 1
+        statements = lines[last_row + 1 : end]
+        if len(node.body) > 1 and node.body[1].lineno - 1 == last_row:  # a statement follows on the docstring's line
+            statements.insert(0, indent + lines[last_row][node.body[1].col_offset :])
+    return Function(name, _decode(signature), _decode([*comments, *statements]), docstring or "", range(start, end))
+
+
+def _decode(lines: list[bytes]) -> str:
+    return b"".join(lines).decode(errors="surrogatepass")

@@ -1,4 +1,8 @@
-"""Small faults to put in a function. A third of them never help to choose tests, so that they can score the tests."""
+"""Mutants: copies of a function with one small change, which good tests should fail.
+
+`split_mutants` changes the syntax tree, to choose and to score a problem's tests. `one_token_mutants` changes the text
+and keeps its layout, for buggy code that a model is to read.
+"""
 
 import ast
 import contextlib
@@ -8,16 +12,32 @@ import io
 import random
 import tokenize
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from .functions import source_lines
+from .syntax import body_without_docstring, is_message
 
-_MOST = 72
+T = TypeVar("T")
+
+
+def _both_ways(*pairs: tuple[T, T]) -> dict[T, T]:
+    return dict(pairs) | {second: first for first, second in pairs}
+
+
+_MOST_MUTANTS = 72
 _OPERATORS: dict[type, list[type]] = {
     ast.Lt: [ast.LtE, ast.Gt],
     ast.LtE: [ast.Lt, ast.GtE],
     ast.Gt: [ast.GtE, ast.Lt],
     ast.GtE: [ast.Gt, ast.LtE],
+    ast.Eq: [ast.NotEq],
+    ast.NotEq: [ast.Eq],
+    ast.Is: [ast.IsNot],
+    ast.IsNot: [ast.Is],
+    ast.In: [ast.NotIn],
+    ast.NotIn: [ast.In],
+    ast.And: [ast.Or],
+    ast.Or: [ast.And],
     ast.Add: [ast.Sub, ast.Mult],
     ast.Sub: [ast.Add],
     ast.Mult: [ast.Add, ast.Div],
@@ -25,105 +45,128 @@ _OPERATORS: dict[type, list[type]] = {
     ast.FloorDiv: [ast.Div, ast.Mod],
     ast.Mod: [ast.FloorDiv],
     ast.Pow: [ast.Mult],
+    ast.BitAnd: [ast.BitOr],
+    ast.BitOr: [ast.BitAnd],
     ast.BitXor: [ast.BitOr],
+    ast.LShift: [ast.RShift],
+    ast.RShift: [ast.LShift],
     ast.USub: [ast.UAdd],
     ast.Invert: [ast.UAdd],
 }
-for _one, _other in [
-    *[(ast.Eq, ast.NotEq), (ast.Is, ast.IsNot), (ast.In, ast.NotIn), (ast.And, ast.Or)],
-    *[(ast.BitAnd, ast.BitOr), (ast.LShift, ast.RShift)],
-]:
-    _OPERATORS |= {_one: [_other], _other: [_one]}
-_PAIRS = [("min", "max"), ("any", "all"), ("lower", "upper"), ("startswith", "endswith"), ("floor", "ceil")]
-_PAIRS += [("sin", "cos"), ("lstrip", "rstrip"), ("find", "rfind"), ("ljust", "rjust")]
-_NAMES = {**dict(_PAIRS), **{new: old for old, new in _PAIRS}, "strip": "lstrip", "sorted": "list", "round": "int"}
-_TOKEN_PAIRS = [("<", "<="), (">", ">="), ("==", "!="), ("+", "-"), ("+=", "-=")]
-_TOKEN_PAIRS += [("and", "or"), ("True", "False"), ("min", "max"), ("any", "all"), ("lower", "upper")]
-_TOKEN_SWAPS = {
-    **dict(_TOKEN_PAIRS),
-    **{new: old for old, new in _TOKEN_PAIRS},
+_OPPOSITE_NAMES = _both_ways(("min", "max"), ("any", "all"), ("lower", "upper"))
+_CALLEES = {
+    **_OPPOSITE_NAMES,
+    **_both_ways(("startswith", "endswith"), ("floor", "ceil"), ("sin", "cos")),
+    **_both_ways(("lstrip", "rstrip"), ("find", "rfind"), ("ljust", "rjust")),
+    "strip": "lstrip",
+    "sorted": "list",
+    "round": "int",
+}
+_TOKENS = {
+    **_OPPOSITE_NAMES,
+    **_both_ways(("<", "<="), (">", ">="), ("==", "!="), ("+", "-"), ("+=", "-="), ("and", "or"), ("True", "False")),
     "*": "+",
     "//": "/",
     "/": "//",
     "%": "//",
 }
-_REPORTS = {"warn", "warning", "debug", "info", "error", "exception", "critical", "print"}
+# No test could notice a change in these fields of a node, or the code would no longer compile.
+_UNTOUCHED_FIELDS = ("annotation", "returns", "exc", "msg", "pattern")
 
 
 @dataclasses.dataclass(frozen=True)
 class Mutant:
+    """The node `replacement` in place of `parent.field`, or of `parent.field[index]`."""
+
     parent: ast.AST
     field: str
     index: int | None
-    new: Any
+    replacement: Any
     line: int
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
-        old = getattr(self.parent, self.field)
-        new = self.new if self.index is None else [*old[: self.index], self.new, *old[self.index + 1 :]]
-        setattr(self.parent, self.field, new)
+        """Change the tree for the length of a `with` block."""
+        original = getattr(self.parent, self.field)
+        if self.index is None:
+            changed = self.replacement
+        else:
+            changed = [*original[: self.index], self.replacement, *original[self.index + 1 :]]
+        setattr(self.parent, self.field, changed)
         try:
             yield
         finally:
-            setattr(self.parent, self.field, old)
+            setattr(self.parent, self.field, original)
 
 
-def split_mutants(function: ast.FunctionDef) -> tuple[list[Mutant], list[Mutant]]:
-    """Those for choosing tests, and those for scoring them. The docstring plays no part."""
-    start = int(ast.get_docstring(function) is not None)
-    found = [each for index in range(start, len(function.body)) for each in _at(function, "body", index, 0)]
-    if not found:  # nothing but names and calls: the only small fault is to leave a statement out
-        statements = enumerate(function.body[start:], start)
-        found = [
-            Mutant(function, "body", n, ast.copy_location(ast.Pass(), each), each.lineno) for n, each in statements
-        ]
-    random.Random(len(found)).shuffle(found)
-    del found[_MOST:]
-    return [each for index, each in enumerate(found) if index % 3], found[::3]
+@dataclasses.dataclass(frozen=True)
+class Mutants:
+    for_choosing: list[Mutant]
+    for_scoring: list[Mutant]  # these play no part in choosing tests, or the score would flatter the tests
 
 
-def is_message(node: ast.AST) -> bool:
-    """A statement that only reports. No test may depend on its wording."""
-    call = node.value if isinstance(node, ast.Expr) else None
-    name = getattr(call.func, "attr", getattr(call.func, "id", "")) if isinstance(call, ast.Call) else ""
-    is_text = isinstance(node, ast.Assign) and getattr(node.targets[0], "id", "") in ("msg", "err_msg", "error_msg")
-    return name in _REPORTS or is_text or isinstance(call, ast.Constant)
+def split_mutants(function: ast.FunctionDef) -> Mutants:
+    """Return a seeded sample of the function's mutants, of which every third is held out for scoring."""
+    first = len(function.body) - len(body_without_docstring(function))
+    indices = range(first, len(function.body))
+    mutants: list[Mutant] = []
+    for index in indices:
+        mutants += _mutants_under(function, "body", index, line=0)
+
+    # In a body of nothing but names and calls, the only small change is to leave a statement out.
+    if not mutants:
+        for index in indices:
+            statement = function.body[index]
+            mutants.append(Mutant(function, "body", index, ast.copy_location(ast.Pass(), statement), statement.lineno))
+
+    random.Random(len(mutants)).shuffle(mutants)
+    del mutants[_MOST_MUTANTS:]
+    for_choosing = [mutant for number, mutant in enumerate(mutants) if number % 3 != 0]
+    return Mutants(for_choosing, for_scoring=mutants[::3])
 
 
-def _at(parent: ast.AST, field: str, index: int | None, line: int) -> Iterator[Mutant]:
-    node = getattr(parent, field) if index is None else getattr(parent, field)[index]
-    if not isinstance(node, ast.AST) or is_message(node) or field in ("annotation", "returns", "exc", "msg", "pattern"):
+def _mutants_under(parent: ast.AST, field: str, index: int | None, line: int) -> Iterator[Mutant]:
+    """Yield the mutants of one node and of all nodes below it. An operator has no line, and takes its parent's."""
+    node = getattr(parent, field)
+    if index is not None:
+        node = node[index]
+    if not isinstance(node, ast.AST) or is_message(node) or field in _UNTOUCHED_FIELDS:
         return
     line = getattr(node, "lineno", line)
-    for new in _changes(node, parent, field):
+    for replacement in _replacements(node, field):
         if hasattr(node, "lineno"):
-            ast.fix_missing_locations(ast.copy_location(new, node))
-        yield Mutant(parent, field, index, new, line)
-    for name, value in ast.iter_fields(node):
-        for position in range(len(value)) if isinstance(value, list) else [None]:
-            yield from _at(node, name, position, line)
+            ast.fix_missing_locations(ast.copy_location(replacement, node))
+        yield Mutant(parent, field, index, replacement, line)
+
+    for child_field, children in ast.iter_fields(node):
+        if isinstance(children, list):
+            for position in range(len(children)):
+                yield from _mutants_under(node, child_field, position, line)
+        else:
+            yield from _mutants_under(node, child_field, None, line)
 
 
-def _changes(node: ast.AST, parent: ast.AST, field: str) -> Iterator[ast.AST]:
-    yield from (kind() for kind in _OPERATORS.get(type(node), []))
+def _replacements(node: ast.AST, field: str) -> Iterator[ast.AST]:
+    for operator in _OPERATORS.get(type(node), []):
+        yield operator()
     if field == "test" and isinstance(node, ast.Name | ast.Attribute | ast.Call | ast.Subscript):
         yield ast.UnaryOp(ast.Not(), node)
     match node:
         case ast.Constant(value=bool(value)):
             yield ast.Constant(not value)
         case ast.Constant(value=int(value) | float(value)):
-            yield from (ast.Constant(value + 1), ast.Constant(value - 1))
+            yield ast.Constant(value + 1)
+            yield ast.Constant(value - 1)
         case ast.Constant(value=str(value)):
             yield ast.Constant(f"{value}X")
         case ast.UnaryOp(op=ast.Not(), operand=operand):
             yield copy.copy(operand)
         case ast.Call(func=ast.Name(id="abs"), args=[argument]):
             yield copy.copy(argument)
-        case ast.Name(id=name) if field == "func" and name in _NAMES:
-            yield ast.Name(_NAMES[name], ast.Load())
-        case ast.Attribute(value=owner, attr=name) if field == "func" and name in _NAMES:
-            yield ast.Attribute(owner, _NAMES[name], ast.Load())
+        case ast.Name(id=name) if field == "func" and name in _CALLEES:
+            yield ast.Name(_CALLEES[name], ast.Load())
+        case ast.Attribute(value=owner, attr=name) if field == "func" and name in _CALLEES:
+            yield ast.Attribute(owner, _CALLEES[name], ast.Load())
         case ast.Break():
             yield ast.Continue()
         case ast.Continue():
@@ -133,16 +176,23 @@ def _changes(node: ast.AST, parent: ast.AST, field: str) -> Iterator[ast.AST]:
 
 
 def one_token_mutants(code: str) -> Iterator[str]:
-    """The layout stays as it is, so that the bug is all that differs."""
+    """Yield the code with one token changed. The layout stays as it is, so that the bug is all that differs."""
     lines = source_lines(code)
     try:
         tokens = list(tokenize.generate_tokens(io.StringIO(code, newline="").readline))
     except (SyntaxError, tokenize.TokenError):
         return
     for token in tokens:
-        is_small_integer = token.type == tokenize.NUMBER and token.string.isdecimal() and len(token.string) < 10
-        swapped = _TOKEN_SWAPS.get(token.string) if token.type in (tokenize.OP, tokenize.NAME) else None
-        if new := str(int(token.string) + 1) if is_small_integer else swapped:
-            (row, start) = token.start
-            (_, end) = token.end
-            yield "".join([*lines[: row - 1], lines[row - 1][:start], new, lines[row - 1][end:], *lines[row:]])
+        if replacement := _other_token(token):
+            row, start = token.start
+            _, end = token.end
+            line = lines[row - 1]
+            yield "".join([*lines[: row - 1], line[:start], replacement, line[end:], *lines[row:]])
+
+
+def _other_token(token: tokenize.TokenInfo) -> str | None:
+    if token.type == tokenize.NUMBER and token.string.isdecimal() and len(token.string) < 10:
+        return str(int(token.string) + 1)
+    if token.type in (tokenize.OP, tokenize.NAME):
+        return _TOKENS.get(token.string)
+    return None

@@ -1,4 +1,4 @@
-"""Questions about Python source that tracing and importing share."""
+"""The names that code reads and binds, and the import statements that supply them."""
 
 import ast
 import symtable
@@ -13,7 +13,7 @@ def annotations(statement: ast.AST) -> Iterator[ast.expr]:
 
 
 def global_names(statement: ast.AST) -> set[str]:
-    """The globals and built-ins that a statement reads, its annotations apart."""
+    """Return the globals and built-ins that a statement reads, apart from those in its annotations."""
     body = statement.body if isinstance(statement, ast.Module) else [statement]
     text = "\n".join(["from __future__ import annotations", *map(ast.unparse, body)])
     names: set[str] = set()
@@ -21,9 +21,11 @@ def global_names(statement: ast.AST) -> set[str]:
         if sys.version_info >= (3, 12):
             text = ast.unparse(_AsGenerators().visit(ast.parse(text)))
         tables = [symtable.symtable(text, "<source>", "exec")]
-    for table in tables:
-        tables += [each for each in table.get_children() if each.get_type() != "annotation"]
-        names |= {symbol.get_name() for symbol in table.get_symbols() if symbol.is_global() and symbol.is_referenced()}
+    for table in tables:  # the list grows as nested scopes are found
+        tables += [child for child in table.get_children() if child.get_type() != "annotation"]
+        for symbol in table.get_symbols():
+            if symbol.is_global() and symbol.is_referenced():
+                names.add(symbol.get_name())
     return names
 
 
@@ -41,17 +43,35 @@ class _AsGenerators(ast.NodeTransformer):
 
 
 def local_names(statement: ast.AST) -> set[str]:
-    nodes = list(ast.walk(statement))
-    stored = {node.id for node in nodes if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)}
-    return stored | {node.arg for node in nodes if isinstance(node, ast.arg)}
+    """Return every variable and parameter that is bound anywhere in the statement."""
+    names = set()
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            names.add(node.id)
+        elif isinstance(node, ast.arg):
+            names.add(node.arg)
+    return names
 
 
 def import_lines(imports: Iterable[tuple[str, str, str]]) -> list[str]:
-    """From (module, name or "", the name to bind) to a line for each module."""
-    plain = list[str]()
-    by_module = dict[str, list[str]]()
+    """Return one sorted line for each module. An import is (module, name in it or "", the name to bind)."""
+    modules: list[str] = []
+    names_by_module: dict[str, list[str]] = {}
     for module, name, bound in sorted(set(imports)):
-        alias = (name or module) + ("" if bound == (name or module) else f" as {bound}")
-        (by_module.setdefault(module, []) if name else plain).append(alias)
-    plain = [each for each in plain if not any(other.startswith(f"{each}.") and " " not in other for other in plain)]
-    return [*(f"import {each}" for each in plain), *(f"from {m} import {', '.join(n)}" for m, n in by_module.items())]
+        alias = name or module
+        if bound != alias:
+            alias += f" as {bound}"
+        if name:
+            names_by_module.setdefault(module, []).append(alias)
+        else:
+            modules.append(alias)
+
+    lines = []
+    for module in modules:
+        # `import os.path` also binds `os`.
+        is_implied = any(other.startswith(f"{module}.") and " as " not in other for other in modules)
+        if not is_implied:
+            lines.append(f"import {module}")
+    for module, names in names_by_module.items():
+        lines.append(f"from {module} import {', '.join(names)}")
+    return lines

@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Collection, Iterator
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_REPORTING_CALLS = {"warn", "warning", "debug", "info", "error", "exception", "critical", "print"}
+_MESSAGE_VARIABLES = ("msg", "err_msg", "error_msg")
 
 
 def parse_quietly(source: str) -> ast.Module:
@@ -24,28 +26,60 @@ def last_function(tree: ast.Module) -> ast.FunctionDef | None:
     return last if isinstance(last, ast.FunctionDef) else None
 
 
+def body_without_docstring(function: ast.FunctionDef | ast.AsyncFunctionDef) -> list[ast.stmt]:
+    return function.body if ast.get_docstring(function) is None else function.body[1:]
+
+
+def is_message(node: ast.AST) -> bool:
+    """Return whether this is a statement that only reports or remarks. No test may depend on its wording."""
+    match node:
+        case ast.Expr(value=ast.Call() as call):
+            return callee(call) in _REPORTING_CALLS
+        case ast.Expr(value=ast.Constant()):
+            return True
+        case ast.Assign(targets=[ast.Name(id=name), *_]):
+            return name in _MESSAGE_VARIABLES
+    return False
+
+
+def working_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """Like `ast.walk`, but depth first, and without messages and the statements that raise or assert."""
+    if is_message(node) or isinstance(node, ast.Raise | ast.Assert):
+        return
+    yield node
+    for child in ast.iter_child_nodes(node):
+        yield from working_nodes(child)
+
+
 def blocks_of(statement: ast.stmt) -> Iterator[tuple[ast.AST, str]]:
-    """Each node and field that holds a list of the statements in it."""
+    """Yield each node and field that holds a list of the statements directly inside this one."""
     for owner in (statement, *getattr(statement, "handlers", ()), *getattr(statement, "cases", ())):
-        yield from ((owner, field) for field in ("body", "orelse", "finalbody") if getattr(owner, field, None))
+        for field in ("body", "orelse", "finalbody"):
+            if getattr(owner, field, None):
+                yield owner, field
 
 
 def names_bound_by(statement: ast.stmt) -> Iterator[str]:
-    """In its own scope. An import of everything gives `*`."""
+    """Yield the names that a statement binds in its own scope. An import of everything gives `*`."""
     if isinstance(statement, (*FUNCTIONS, ast.ClassDef)):
         yield statement.name
-    elif isinstance(statement, ast.Import | ast.ImportFrom):
-        yield from (alias.asname or alias.name.partition(".")[0] for alias in statement.names)
-    else:
-        for target in filter(None, [*getattr(statement, "targets", ()), getattr(statement, "target", None)]):
-            names = (node for node in ast.walk(target) if isinstance(node, ast.Name))
-            yield from (name.id for name in names if isinstance(name.ctx, ast.Store))
-        for owner, field in blocks_of(statement):
-            for inner in getattr(owner, field):
-                yield from names_bound_by(inner)
+        return
+    if isinstance(statement, ast.Import | ast.ImportFrom):
+        for alias in statement.names:
+            yield alias.asname or alias.name.partition(".")[0]
+        return
+    targets = [*getattr(statement, "targets", ()), getattr(statement, "target", None)]
+    for target in filter(None, targets):
+        for node in ast.walk(target):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                yield node.id
+    for owner, field in blocks_of(statement):
+        for inner in getattr(owner, field):
+            yield from names_bound_by(inner)
 
 
 def callee(call: ast.Call) -> str:
+    """Return the last name of what is called: `join` for `os.path.join(...)`."""
     return str(getattr(call.func, "id", None) or getattr(call.func, "attr", ""))
 
 

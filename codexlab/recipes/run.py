@@ -12,7 +12,7 @@ from tqdm import tqdm
 from codexlab.data_pipeline.corpus.build import build_corpus
 from codexlab.data_pipeline.corpus.pack import PackConfig, pack_corpus
 from codexlab.data_pipeline.datasets.importing import import_problems
-from codexlab.data_pipeline.factory.pipeline import trace_problems
+from codexlab.data_pipeline.factory.stage import trace_problems
 from codexlab.distributed.executors.config import ExecutorConfig
 from codexlab.distributed.launcher import on_devices
 from codexlab.eval.grading import EvaluateConfig, evaluate

@@ -4,28 +4,30 @@ import collections
 import dataclasses
 import functools
 import pickle
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from codexlab.data_pipeline.datasets.checking import check_shard, read_candidates
+from codexlab.data_pipeline.datasets.checking import Conditions, check_shard, read_candidates
 from codexlab.data_pipeline.datasets.duplicates import Duplicates
 from codexlab.data_pipeline.datasets.leaks import Leaks
 from codexlab.data_pipeline.heldout import choose_groups
 from codexlab.distributed.executors.config import ExecutorConfig
 from codexlab.distributed.executors.running import Runner
 from codexlab.distributed.executors.task import Task, task_folder
+from codexlab.io.files import write_jsonl
 from codexlab.io.jsonl import Row
 from codexlab.outputs.fingerprints import unit_hash
 from codexlab.problems.candidate import Candidate, Dropped
-from codexlab.problems.dataset import write_dataset
+from codexlab.problems.dataset import Provenance, write_dataset
 from codexlab.problems.problem import HELDOUT, TRAIN, Problem
-from codexlab.sandbox.config import Limits, SandboxConfig
+from codexlab.sandbox.config import SandboxConfig
 from codexlab.screening.benchmarks import Benchmarks, DecontaminationConfig
 from codexlab.screening.licenses import check_identifiers
 from codexlab.screening.screen import Screen, redacted_drop
 from codexlab.settings.checks import require_fraction
 
-WORK = ".work"
+WORK = ".work"  # the tasks' folders, until the dataset is finished
+CASES = "cases.jsonl"
 _SHARD_CANDIDATES = 256
 _SHARD_BYTES = 2**25
 
@@ -53,77 +55,50 @@ def assemble(
     candidates: Iterable[Candidate | Dropped],
     benchmarks: Benchmarks,
     config: DatasetConfig,
-    limits: Limits,
-    seed: int,
+    conditions: Conditions,
     runner: Runner,
     out: Path,
-    stage: str,
-    own_sources: Collection[str] = (),
-    earlier: Sequence[Row] = (),
-    test_sets: Collection[str] = (),
+    provenance: Provenance,
 ) -> Row:
     """Write the folder's problems, its dropped ones and its dataset, and return their counts."""
-    (out / WORK).mkdir(exist_ok=True)
+    pool = _Pool(_verify(candidates, config, conditions, runner, out / WORK))
+    project_sizes = pool.drop_unfit(Screen(benchmarks, config.licenses))
+    pool.held_out_projects = _choose_held_out(project_sizes, config.heldout_fraction)
+    pool.drop_leaked()
+
+    counts = write_dataset(out, pool.outcomes(), dataclasses.replace(provenance, screened_against=benchmarks.names))
+    if pool.has_cases:
+        write_jsonl(out / CASES, map(_cases_row, pool.kept()))
+    if redacted := len(pool.redacted - pool.dropped.keys()):
+        counts["redacted"] = redacted
+    return counts
+
+
+def _verify(
+    candidates: Iterable[Candidate | Dropped], config: DatasetConfig, conditions: Conditions, runner: Runner, work: Path
+) -> list[Path]:
+    """Run the candidates' references, and return the folders that hold the outcomes."""
+    work.mkdir(exist_ok=True)
     tasks = []
     for shard in _shards(candidates):
-        folder = task_folder(out / WORK, "check", repr(shard), config.isolation, vars(limits), seed)
+        folder = task_folder(work, "verify", repr(shard), config.isolation, repr(conditions))
         path = folder.with_suffix(".pickle")
         path.write_bytes(pickle.dumps(shard))
-        tasks.append(Task(folder, functools.partial(check_shard, path, config, limits, seed)))
+        tasks.append(Task(folder, functools.partial(check_shard, path, config, conditions)))
     runner.run("verifying", tasks)
-    redacted: set[str] = set()
-
-    def verified() -> Iterator[Problem | Dropped]:
-        for each in (each for task in tasks for each in read_candidates(task.folder)):
-            if isinstance(each, Candidate) and each.is_redacted:
-                redacted.add(each.problem.task_id)
-            yield each.problem if isinstance(each, Candidate) else each
-
-    # The split needs every project's size first. Only the drops are remembered: the problems may not fit in memory.
-    duplicates = Duplicates()
-    dropped = dict[str, Dropped]()
-    sizes: collections.Counter[str] = collections.Counter()
-
-    def kept() -> Iterator[Problem]:
-        return (each for each in verified() if isinstance(each, Problem) and each.task_id not in dropped)
-
-    screen = Screen(benchmarks, config.licenses)
-    for each in kept():
-        if rejection := screen.rejection(each):
-            dropped[each.task_id] = rejection
-        elif first := duplicates.earlier(each):
-            dropped[each.task_id] = Dropped.of(each, "duplicate", first)
-        elif not each.split:
-            sizes[each.project] += 1
-
-    held = _held_out(sizes, config.heldout_fraction)
-
-    def split_of(problem: Problem) -> str:
-        return problem.split or (HELDOUT if problem.project in held else TRAIN)
-
-    leaks = Leaks()
-    for split, visit in ((HELDOUT, leaks.hold_out), (TRAIN, leaks.search)):
-        for problem in (each for each in kept() if split_of(each) == split):
-            visit(problem)
-
-    def decided(each: Problem) -> Problem | Dropped:
-        if leak := leaks.found.get(each.task_id):
-            return Dropped.of(each, *leak)
-        return dropped.get(each.task_id) or dataclasses.replace(each, split=split_of(each))
-
-    rows = (decided(each) if isinstance(each, Problem) else each for each in verified())
-    screened = (redacted_drop(each) if isinstance(each, Dropped) else each for each in rows)
-    counts = write_dataset(out, screened, stage, benchmarks.names, earlier, own_sources, test_sets)
-    return counts | ({"redacted": count} if (count := len(redacted - dropped.keys() - leaks.found.keys())) else {})
+    return [task.folder for task in tasks]
 
 
 def _shards(candidates: Iterable[Candidate | Dropped]) -> Iterator[list[Candidate | Dropped]]:
+    """What is already dropped takes no work. It goes along so that the order is kept."""
     shard: list[Candidate | Dropped] = []
-    count = size = 0
-    for each in candidates:
-        shard.append(each)
-        count = count + isinstance(each, Candidate)
-        size = size + len(pickle.dumps(each))
+    count = 0
+    size = 0
+    for candidate in candidates:
+        shard.append(candidate)
+        size += len(pickle.dumps(candidate))
+        if isinstance(candidate, Candidate):
+            count += 1
         if count >= _SHARD_CANDIDATES or size >= _SHARD_BYTES:
             yield shard
             shard = []
@@ -132,6 +107,82 @@ def _shards(candidates: Iterable[Candidate | Dropped]) -> Iterator[list[Candidat
     yield shard
 
 
-def _held_out(sizes: collections.Counter[str], fraction: float) -> set[str]:
-    shuffled = sorted(sizes.items(), key=lambda each: unit_hash("heldout", each[0]))
-    return set(choose_groups(shuffled, fraction * sizes.total(), most=sizes.total() - 1))
+class _Pool:
+    """The verified candidates. They may not fit in memory, so each pass reads them again, and only drops are kept."""
+
+    def __init__(self, folders: list[Path]) -> None:
+        self._folders = folders
+        self.dropped: dict[str, Dropped] = {}  # by task id
+        self.redacted: set[str] = set()
+        self.has_cases = False
+        self.held_out_projects: set[str] = set()
+
+    def drop_unfit(self, screen: Screen) -> collections.Counter[str]:
+        """Drop what the screen rejects, and duplicates. Return the sizes of the projects that have no split yet."""
+        duplicates = Duplicates()
+        project_sizes: collections.Counter[str] = collections.Counter()
+        for candidate in self.kept():
+            problem = candidate.problem
+            self.has_cases |= bool(candidate.tests)
+            if candidate.is_redacted:
+                self.redacted.add(problem.task_id)
+            if rejection := screen.rejection(problem):
+                self.dropped[problem.task_id] = rejection
+            elif first := duplicates.earlier(problem):
+                self.dropped[problem.task_id] = Dropped.of(problem, "duplicate", first)
+            elif not problem.split:
+                project_sizes[problem.project] += 1
+        return project_sizes
+
+    def drop_leaked(self) -> None:
+        """Drop each held-out problem whose solution a training problem gives away."""
+        leaks = Leaks()
+        for problem in self._kept_in(HELDOUT):
+            leaks.hold_out(problem)
+        for problem in self._kept_in(TRAIN):
+            leaks.search(problem)
+        self.dropped |= leaks.dropped
+
+    def kept(self) -> Iterator[Candidate]:
+        for candidate in self._read():
+            if isinstance(candidate, Candidate) and candidate.problem.task_id not in self.dropped:
+                yield candidate
+
+    def outcomes(self) -> Iterator[Problem | Dropped]:
+        """Yield what became of every candidate, in their order."""
+        for candidate in self._read():
+            if isinstance(candidate, Dropped):
+                yield redacted_drop(candidate)
+            elif candidate.problem.task_id in self.dropped:
+                yield redacted_drop(self.dropped[candidate.problem.task_id])
+            else:
+                yield dataclasses.replace(candidate.problem, split=self._split_of(candidate.problem))
+
+    def _kept_in(self, split: str) -> Iterator[Problem]:
+        return (candidate.problem for candidate in self.kept() if self._split_of(candidate.problem) == split)
+
+    def _split_of(self, problem: Problem) -> str:
+        if problem.split:
+            return problem.split
+        return HELDOUT if problem.project in self.held_out_projects else TRAIN
+
+    def _read(self) -> Iterator[Candidate | Dropped]:
+        for folder in self._folders:
+            yield from read_candidates(folder)
+
+
+def _choose_held_out(project_sizes: collections.Counter[str], fraction: float) -> set[str]:
+    """Take projects in the order of a hash of their names. At least one problem is left to train on."""
+    shuffled = [
+        (name, project_sizes[name]) for name in sorted(project_sizes, key=lambda name: unit_hash("heldout", name))
+    ]
+    total = project_sizes.total()
+    return set(choose_groups(shuffled, fraction * total, most=total - 1))
+
+
+def _cases_row(candidate: Candidate) -> Row:
+    return {
+        "task_id": candidate.problem.task_id,
+        "tests": [dataclasses.asdict(case) for case in candidate.tests],
+        "examples": [dataclasses.asdict(case) for case in candidate.examples],
+    }

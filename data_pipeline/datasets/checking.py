@@ -1,4 +1,4 @@
-"""One shard's task: find each candidate's reference, and see that its tests can fail and always hold."""
+"""One shard's task: find each candidate's reference, and check that its tests can fail and that they always hold."""
 
 import contextlib
 import dataclasses
@@ -8,64 +8,73 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from codexlab.data_pipeline.datasets.set_order import with_sets_reversed
-from codexlab.data_pipeline.factory.steps import IN_SANDBOX, LOAD
 from codexlab.io.files import write_jsonl
 from codexlab.io.jsonl import read_jsonl
 from codexlab.problems.candidate import Candidate, Dropped
 from codexlab.problems.problem import Problem
+from codexlab.pysource.cases import CallCase
+from codexlab.sandbox.calls import InsideModule
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.verifier.judging import Judge
+from codexlab.verifier.reruns import first_failures
 
-_CHECKED = "checked.jsonl"  # not a pickle, which names classes that a later release may have moved
+_CANDIDATES = "checked.jsonl"  # not a pickle, which names classes that a later release may have moved
 
 
 @dataclasses.dataclass(frozen=True)
-class _Elsewhere:
-    """Conditions under which a function's tests must hold too."""
+class Conditions:
+    """What a reference runs under."""
 
+    limits: Limits
     seed: int  # of `random` and of hashes
-    moment: str
-    time_zone: str  # in POSIX's form, which needs no database
+    moment: str = ""  # by default, now
+    time_zone: str = ""  # in POSIX's form, which needs no database
 
-    def judge(self, config: SandboxConfig, limits: Limits) -> Judge:
-        timestamp = int(datetime.datetime.fromisoformat(self.moment).timestamp())
-        setup = f"{LOAD}from in_sandbox import clock\nclock.travel({timestamp}, {self.time_zone!r})"
-        return Judge(config, limits, self.seed, has_fixed_limits=True, readable=[IN_SANDBOX], setup=setup)
-
-
-# They differ in every field of the date and the time, in the weekday, and in the side of Greenwich.
-_ELSEWHERE = (
-    _Elsewhere(2, "2071-08-15T23:47:53Z", "EAST-12:45SUMMER,M9.5.0,M4.1.0"),
-    _Elsewhere(3, "1996-02-06T04:12:19Z", "WEST9:30SUMMER,M3.2.0,M11.1.0"),
-)
-
-
-def check_shard(shard: Path, config: SandboxConfig, limits: Limits, seed: int, folder: Path) -> None:
-    """`shard` is our own pickle of text; it holds no object that came from the sandbox."""
-    with contextlib.ExitStack() as stack:
-        here = stack.enter_context(Judge(config, limits, seed, has_fixed_limits=True))
-        elsewhere = [stack.enter_context(place.judge(config, limits)) for place in _ELSEWHERE]
-        checker = _Checker(here, elsewhere)
-        checked = [
-            each if isinstance(each, Dropped) else checker.check(each) for each in pickle.loads(shard.read_bytes())
+    def elsewhere(self) -> list["Conditions"]:
+        """Return two more, which differ in every field of the date and the time, the weekday and the zone's sign."""
+        return [
+            Conditions(self.limits, 2, "2071-08-15T23:47:53Z", "EAST-12:45SUMMER,M9.5.0,M4.1.0"),
+            Conditions(self.limits, 3, "1996-02-06T04:12:19Z", "WEST9:30SUMMER,M3.2.0,M11.1.0"),
         ]
+
+    def judge(self, config: SandboxConfig) -> Judge:
+        if not self.moment:
+            return Judge(config, self.limits, self.seed, has_fixed_limits=True)
+        timestamp = int(datetime.datetime.fromisoformat(self.moment).timestamp())
+        travel = f"travel({timestamp}, {self.time_zone!r})"
+        clock = InsideModule("data_pipeline.datasets.inside.clock", setup_call=travel)
+        return Judge(config, self.limits, self.seed, has_fixed_limits=True, readable=clock.readable, setup=clock.setup)
+
+
+def check_shard(shard: Path, config: SandboxConfig, conditions: Conditions, folder: Path) -> None:
+    """`shard` is our own pickle of text; it holds no object that came from the sandbox."""
+    checked = []
+    with contextlib.ExitStack() as stack:
+        here = stack.enter_context(conditions.judge(config))
+        elsewhere = [stack.enter_context(other.judge(config)) for other in conditions.elsewhere()]
+        checker = _Checker(here, elsewhere)
+        for candidate in pickle.loads(shard.read_bytes()):
+            checked.append(candidate if isinstance(candidate, Dropped) else checker.check(candidate))
     write_candidates(folder, checked)
 
 
 def write_candidates(folder: Path, candidates: Iterable[Candidate | Dropped]) -> None:
-    write_jsonl(
-        folder / _CHECKED,
-        (vars(each) if isinstance(each, Dropped) else dataclasses.asdict(each) for each in candidates),
-    )
+    write_jsonl(folder / _CANDIDATES, map(dataclasses.asdict, candidates))
 
 
 def read_candidates(folder: Path) -> Iterator[Candidate | Dropped]:
-    for _, row in read_jsonl(folder / _CHECKED):
-        if "problem" in row:
-            problem = Problem.from_fields(row["problem"])
-            yield Candidate(problem, examples_test=row["examples_test"], is_redacted=row["is_redacted"])
-        else:
+    """Alternatives and decoys are not read back: a task has either used them up, or made none."""
+    for _, row in read_jsonl(folder / _CANDIDATES):
+        if "problem" not in row:
             yield Dropped(**row)
+            continue
+        yield Candidate(
+            Problem.from_fields(row["problem"]),
+            tests=tuple(map(CallCase.from_json, row["tests"])),
+            examples=tuple(map(CallCase.from_json, row["examples"])),
+            examples_test=row["examples_test"],
+            is_redacted=row["is_redacted"],
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,34 +83,37 @@ class _Checker:
     elsewhere: list[Judge]
 
     def check(self, candidate: Candidate) -> Candidate | Dropped:
-        faults = []
+        """Return the candidate with the first of its solutions that is a sound reference."""
+        rejections = []
         for problem in [candidate.problem, *candidate.alternatives]:
-            if fault := self._fault(problem, candidate):
-                faults.append(fault)
+            if rejection := self._rejection(problem, candidate):
+                rejections.append(rejection)
                 continue
             for reason, decoy in candidate.decoys:
-                if not self._failure(problem, decoy):
+                if not self.here.judge(problem, decoy).failure:
                     return Dropped.of(problem, reason, "its tests pass with a body that does nothing")
-            return Candidate(problem, is_redacted=candidate.is_redacted)
-        return Dropped.of(candidate.problem, *faults[0])
+            return dataclasses.replace(candidate, problem=problem, alternatives=(), decoys=(), examples_test="")
+        return Dropped.of(candidate.problem, *rejections[0])
 
-    def _fault(self, problem: Problem, candidate: Candidate) -> tuple[str, str] | None:
-        """Why this is no reference for its tests: the reason and the detail."""
-        if failure := self._failure(problem, problem.reference):
+    def _rejection(self, problem: Problem, candidate: Candidate) -> tuple[str, str] | None:
+        """Return the reason and the detail, if the problem's solution is no reference for its tests."""
+        if failure := self.here.judge(problem, problem.reference).failure:
             if candidate.is_redacted:
                 return "secret", "its tests fail once a key or a personal value is taken out"
             return "reference_fails", failure
-        if problem.cases is not None:  # a judge has run these on other days and machines
+        if problem.cases is not None:  # a contest's judge has already run these on other days and machines
             return None
-        with_examples = [dataclasses.replace(problem, test=candidate.examples_test)] if candidate.examples_test else []
-        backwards = with_sets_reversed(problem.reference)
-        for tested in [problem, *with_examples]:
-            if backwards and (failure := self._failure(tested, backwards)):
-                return "not_deterministic", f"with its sets in another order, {failure}"
-            for judge in self.elsewhere:
-                if failure := judge.judge(tested, problem.reference).failure:
-                    return "not_deterministic", f"on another date, in another time zone and with other seeds, {failure}"
-        return None
 
-    def _failure(self, problem: Problem, code: str) -> str | None:
-        return self.here.judge(problem, code).failure
+        detail = self._nondeterminism(problem)
+        if not detail and candidate.examples_test:
+            detail = self._nondeterminism(dataclasses.replace(problem, test=candidate.examples_test))
+        return ("not_deterministic", detail) if detail else None
+
+    def _nondeterminism(self, problem: Problem) -> str | None:
+        reversed_sets = with_sets_reversed(problem.reference)
+        if reversed_sets and (failure := self.here.judge(problem, reversed_sets).failure):
+            return f"with its sets in another order, {failure}"
+        (failure,) = first_failures([(problem, problem.reference)], self.elsewhere)
+        if failure:
+            return f"on another date, in another time zone and with other seeds, {failure}"
+        return None

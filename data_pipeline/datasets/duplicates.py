@@ -7,8 +7,9 @@ import re
 from collections.abc import Iterator
 
 from codexlab.problems.problem import Problem
-from codexlab.pysource.syntax import last_function, parse_quietly
+from codexlab.pysource.syntax import body_without_docstring, last_function, parse_quietly
 
+UNPARSABLE = (SyntaxError, ValueError, RecursionError)
 _DISTINCTIVE_NODES = 40  # shorter bodies recur by chance
 
 
@@ -17,37 +18,42 @@ class Duplicates:
         self._first: dict[bytes, str] = {}
 
     def earlier(self, problem: Problem) -> str | None:
-        """The id of the problem that this one repeats. If there is none, this one is remembered."""
-        keys = [hashlib.blake2b(key.encode(errors="replace"), digest_size=12).digest() for key in _keys(problem)]
-        found = next((self._first[key] for key in keys if key in self._first), None)
-        if found is None:
-            self._first |= dict.fromkeys(keys, problem.task_id)
-        return found
+        """Return the id of the problem that this one repeats. If there is none, remember this one."""
+        keys = [short_digest(key) for key in _keys(problem)]
+        for key in keys:
+            if key in self._first:
+                return self._first[key]
+        self._first |= dict.fromkeys(keys, problem.task_id)
+        return None
+
+
+def short_digest(text: str) -> bytes:
+    return hashlib.blake2b(text.encode(errors="replace"), digest_size=12).digest()
 
 
 def _keys(problem: Problem) -> Iterator[str]:
-    """The same task, whatever its solution; or the same code, whatever its comments, layout and variables' names."""
+    """Yield texts that a duplicate shares: its prompt, and its code whatever its comments, layout and names."""
     yield " ".join(problem.prompt.split())
-    with contextlib.suppress(SyntaxError, ValueError, RecursionError, IndexError):
+    with contextlib.suppress(*UNPARSABLE, IndexError):
         function = last_function(parse_quietly(problem.reference))
         if problem.cases is None and function:
             shape, size = body_shape(function)
-            yield shape + (
-                "" if size >= _DISTINCTIVE_NODES else " ".join(re.findall(r"\w+", problem.docstring.lower()))
-            )
+            if size < _DISTINCTIVE_NODES:  # then the docstring must be the same too
+                shape += " ".join(re.findall(r"\w+", problem.docstring.lower()))
+            yield shape
 
 
 def body_shape(function: ast.FunctionDef) -> tuple[str, int]:
-    """Its code with the variables renamed, which changes the tree; and its number of nodes."""
+    """Return a dump of the function's `plain_body`, and its number of nodes. This changes the tree."""
     body = plain_body(function)
     return ast.dump(body), sum(1 for _ in ast.walk(body))
 
 
 def plain_body(function: ast.FunctionDef) -> ast.Module:
-    """Without docstrings and annotations, and with its variables named v0, v1 and so on."""
+    """Return the body without docstrings and annotations, and with its variables named v0, v1 and so on."""
     body = ast.Module(_WithoutHints().visit(function).body, [])
     nodes = list(ast.walk(body))
-    variables = {each.arg: f"v{n}" for n, each in enumerate(function.args.args)}
+    variables = {parameter.arg: f"v{number}" for number, parameter in enumerate(function.args.args)}
     variables[function.name] = "f"
     for node in nodes:
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
@@ -60,7 +66,7 @@ def plain_body(function: ast.FunctionDef) -> ast.Module:
 
 class _WithoutHints(ast.NodeTransformer):
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        node.body = node.body[ast.get_docstring(node) is not None :]
+        node.body = body_without_docstring(node)
         node.returns = None
         return self.generic_visit(node)
 
@@ -69,4 +75,6 @@ class _WithoutHints(ast.NodeTransformer):
         return node
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST | None:
-        return node.value and ast.copy_location(ast.Assign([node.target], node.value), node)
+        if node.value is None:
+            return None
+        return ast.copy_location(ast.Assign([node.target], node.value), node)

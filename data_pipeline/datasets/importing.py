@@ -2,8 +2,10 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from codexlab.data_pipeline.datasets.assembly import WORK, DatasetConfig, assemble
+from codexlab.data_pipeline.datasets.checking import Conditions
 from codexlab.distributed.executors.running import Runner
 from codexlab.distributed.executors.task import forget_tasks
 from codexlab.io.errors import require
@@ -13,7 +15,7 @@ from codexlab.io.progress import warn
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result
 from codexlab.problems.candidate import Candidate, Dropped
-from codexlab.problems.dataset import DATASET_FILES, made_with
+from codexlab.problems.dataset import DATASET_FILES, Provenance, made_with
 from codexlab.problems.forms.conversion import ImportOptions
 from codexlab.problems.forms.humaneval import humaneval_problem
 from codexlab.problems.problem import HELDOUT, TRAIN, TaskIds
@@ -65,7 +67,8 @@ def import_problems(
     fingerprint, with_unset_columns = check_files(names)
     inputs = {"files": fingerprint, "benchmarks": benchmarks.fingerprint}
     older = {"files": lambda stored: stored == with_unset_columns}
-    reads = [*(locate_problems(name)[1] for name in names), *benchmarks.paths]
+    paths = [locate_problems(name)[1] for name in names]
+    reads = [*paths, *benchmarks.paths]
     stage = "problems import"
     with Output(out, stage, DATASET_FILES, config, inputs, overwrite, reads, also_valid=older) as output:
         if output.reused:
@@ -74,11 +77,11 @@ def import_problems(
         folder = output.path.resolve()
         test_sets: list[str] = []  # filled as the candidates are read
         candidates = _candidates(names, config, test_sets)
-        earlier = [counts for name in names if (counts := made_with(locate_problems(name)[1]))]
+        earlier = list(filter(None, map(made_with, paths)))
+        provenance = Provenance(stage, earlier_counts=earlier, test_sets=test_sets)
+        conditions = Conditions(config.limits, seed=0)
         with Runner(config, folder / WORK) as runner:
-            counts = assemble(
-                candidates, benchmarks, config, config.limits, 0, runner, folder, stage, (), earlier, test_sets
-            )
+            counts = assemble(candidates, benchmarks, config, conditions, runner, folder, provenance)
         forget_tasks(folder / WORK)
         if left_out := counts["dropped"].get("test_split"):
             warn(f"{left_out:,} rows are from a benchmark's test split, and are left out. --test_splits imports them.")
@@ -93,7 +96,8 @@ def check_files(names: Sequence[str]) -> tuple[str, str]:
     fingerprint = older = ""
     for source in names:
         name, path, rows, subset = locate_problems(source)
-        fingerprint, older = (digest([each, subset, is_test_split(name, path)]) for each in (fingerprint, older))
+        fingerprint = digest([fingerprint, subset, is_test_split(name, path)])
+        older = digest([older, subset, is_test_split(name, path)])
         before = fingerprint
         options = ImportOptions(name, False, True, max_solutions=0, max_cases=1)  # converting solutions takes time
         for place, row in rows:
@@ -108,7 +112,7 @@ def check_files(names: Sequence[str]) -> tuple[str, str]:
 
 
 def _splits_by_project(names: Sequence[str]) -> dict[str, str]:
-    """A project that one file holds out is held out of all. Not so one that a stage has itself split by file."""
+    """A project that one file holds out is held out of all, unless a stage has itself split that project by file."""
     splits: dict[str, str] = {}
     for source in names:
         _, path, rows, _ = locate_problems(source)
@@ -116,15 +120,22 @@ def _splits_by_project(names: Sequence[str]) -> dict[str, str]:
         for place, row in rows:
             if row.get("split") in (TRAIN, HELDOUT) and row.get("source") and not is_published_problem(row):
                 marked[row["split"]].add(humaneval_problem(row, place).project)
-        counts = made_with(path) or {}
-        stages = {step["stage"] for step in counts.get("funnel", ())}
-        is_split_by_file = "projects_in_both_splits" in counts or (stages and "problems import" not in stages)
-        held = marked[HELDOUT] - marked[TRAIN] if is_split_by_file else marked[HELDOUT]
-        splits = dict.fromkeys(marked[TRAIN], TRAIN) | splits | dict.fromkeys(held, HELDOUT)
+        held_out = marked[HELDOUT]
+        if _may_be_split_by_file(path):
+            held_out = held_out - marked[TRAIN]
+        splits = dict.fromkeys(marked[TRAIN], TRAIN) | splits | dict.fromkeys(held_out, HELDOUT)
     return splits
 
 
+def _may_be_split_by_file(path: Path) -> bool:
+    """Return whether a stage may have put one project's problems in both splits on purpose."""
+    counts = made_with(path) or {}
+    stages = {step["stage"] for step in counts.get("funnel", ())}
+    return "projects_in_both_splits" in counts or (bool(stages) and "problems import" not in stages)
+
+
 def _candidates(names: Sequence[str], config: ImportConfig, test_sets: list[str]) -> Iterator[Candidate | Dropped]:
+    """Yield the files' rows as candidates, and add to `test_sets` the benchmarks whose test rows are among them."""
     task_ids = TaskIds()
     splits = _splits_by_project(names)
     for source in names:
@@ -134,23 +145,25 @@ def _candidates(names: Sequence[str], config: ImportConfig, test_sets: list[str]
         )
         has_subset = not subset
         for place, row in rows:
-            made = candidate_from(row, place, options)
-            if isinstance(made, Dropped):
-                yield made
-            elif not subset or subset in (made.problem.subset, made.problem.split):
+            candidate = candidate_from(row, place, options)
+            if isinstance(candidate, Dropped):
+                yield candidate
+            elif not subset or subset in (candidate.problem.subset, candidate.problem.split):
                 has_subset = True
                 if is_test_row(row, place, options) and name not in test_sets:
                     test_sets.append(name)
-                yield _prepared(made, task_ids, splits)
+                yield _prepare(candidate, task_ids, splits)
         require(has_subset, f"{name} has no problem to import in a subset '{subset}'.")
 
 
-def _prepared(candidate: Candidate, task_ids: TaskIds, splits: dict[str, str]) -> Candidate:
-    """With an id of its own, in its project's split, and redacted."""
+def _prepare(candidate: Candidate, task_ids: TaskIds, splits: dict[str, str]) -> Candidate:
+    """Return the candidate with a unique id, in its project's split, and without keys and personal values."""
     first = candidate.problem
     split = HELDOUT if first.split == HELDOUT else splits.get(first.project, first.split)
     task_id = task_ids.claim(first.task_id)
-    given = [dataclasses.replace(problem, task_id=task_id, split=split) for problem in [first, *candidate.alternatives]]
-    problem, *others = map(redacted_problem, given)
+    originals = [
+        dataclasses.replace(problem, task_id=task_id, split=split) for problem in [first, *candidate.alternatives]
+    ]
+    problem, *others = map(redacted_problem, originals)
     decoys = tuple((reason, redacted_text(program)) for reason, program in candidate.decoys)
-    return Candidate(problem, tuple(others), decoys, is_redacted=problem != given[0])
+    return Candidate(problem, tuple(others), decoys, is_redacted=problem != originals[0])

@@ -2,63 +2,83 @@
 
 import ast
 import contextlib
-import hashlib
+import dataclasses
 from collections.abc import Iterator
 
-from codexlab.data_pipeline.datasets.duplicates import body_shape
+from codexlab.data_pipeline.datasets.duplicates import UNPARSABLE, body_shape, short_digest
 from codexlab.data_pipeline.datasets.near_copies import NearCopies
+from codexlab.problems.candidate import Dropped
 from codexlab.problems.problem import Problem
 from codexlab.pysource.syntax import last_function, parse_quietly
 
-_DISTINCTIVE_NODES = 15
+_DISTINCTIVE_NODES = 15  # shorter bodies recur by chance
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class _Solution:
+    task_id: str
+    line_count: int
+    digest: bytes
 
 
 class Leaks:
-    """Only digests are kept: the problems may not fit in memory."""
+    """Call `hold_out` on every held-out problem, and then `search` on every training problem.
+
+    Only digests are kept, since the problems may not fit in memory.
+    """
 
     def __init__(self) -> None:
         self._by_shape: dict[bytes, list[str]] = {}
-        self._by_first_line: dict[bytes, list[tuple[int, bytes, str]]] = {}
+        self._by_first_line: dict[bytes, list[_Solution]] = {}
         self._near_copies = NearCopies()
-        self.found: dict[str, tuple[str, str]] = {}  # for each held-out problem that leaks: how, and through which
+        self._blank_drops: dict[str, Dropped] = {}  # for each held-out problem, all of its drop but the reason
+        self.dropped: dict[str, Dropped] = {}  # the detail names the training problem that gives the solution away
 
     def hold_out(self, problem: Problem) -> None:
+        self._blank_drops[problem.task_id] = Dropped.of(problem, "", "")
         self._near_copies.add(problem)
-        if problem.cases is None and (lines := _lines(problem.canonical_solution)):
-            self._by_first_line.setdefault(_digest(lines[:1]), []).append((len(lines), _digest(lines), problem.task_id))
-            with contextlib.suppress(SyntaxError, ValueError, RecursionError):
-                for shape in _shapes([last_function(parse_quietly(problem.reference))]):
-                    self._by_shape.setdefault(shape, []).append(problem.task_id)
+        lines = _code_lines(problem.canonical_solution)
+        if problem.cases is not None or not lines:
+            return
+        solution = _Solution(problem.task_id, len(lines), short_digest("\n".join(lines)))
+        self._by_first_line.setdefault(short_digest(lines[0]), []).append(solution)
+        with contextlib.suppress(*UNPARSABLE):
+            if shape := _distinctive_shape(last_function(parse_quietly(problem.reference))):
+                self._by_shape.setdefault(shape, []).append(problem.task_id)
 
     def search(self, trained: Problem) -> None:
-        for task_id in self._in_prompt(trained):
-            self.found.setdefault(task_id, ("solution_in_prompt", trained.task_id))
+        for task_id in self._solutions_in(trained.prompt):
+            self._drop(task_id, "solution_in_prompt", trained)
         for task_id in self._near_copies.of(trained):
-            self.found.setdefault(task_id, ("near_copy", trained.task_id))
+            self._drop(task_id, "near_copy", trained)
 
-    def _in_prompt(self, trained: Problem) -> Iterator[str]:
-        """The same lines at any indentation, or the same code under other names."""
-        lines = _lines(trained.prompt) if self._by_first_line else []
+    def _drop(self, task_id: str, reason: str, trained: Problem) -> None:
+        drop = dataclasses.replace(self._blank_drops[task_id], reason=reason, detail=trained.task_id)
+        self.dropped.setdefault(task_id, drop)
+
+    def _solutions_in(self, prompt: str) -> Iterator[str]:
+        """Yield the ids of the held-out solutions that the prompt holds, at any indentation or under other names."""
+        if not self._by_first_line:
+            return
+        lines = _code_lines(prompt)
         for start, line in enumerate(lines):
-            for length, whole, task_id in self._by_first_line.get(_digest([line]), []):
-                if _digest(lines[start : start + length]) == whole:
-                    yield task_id
-        with contextlib.suppress(SyntaxError, ValueError, RecursionError):
-            for shape in _shapes(list(ast.walk(parse_quietly(trained.prompt)))) if lines else ():
-                yield from self._by_shape.get(shape, [])
+            for solution in self._by_first_line.get(short_digest(line), []):
+                if short_digest("\n".join(lines[start : start + solution.line_count])) == solution.digest:
+                    yield solution.task_id
+        with contextlib.suppress(*UNPARSABLE):
+            for node in list(ast.walk(parse_quietly(prompt))):  # a list, since taking a shape changes the tree
+                if shape := _distinctive_shape(node):
+                    yield from self._by_shape.get(shape, [])
 
 
-def _shapes(nodes: list[ast.AST | None]) -> Iterator[bytes]:
-    for node in nodes:
-        if isinstance(node, ast.FunctionDef):
-            shape, size = body_shape(node)
-            if size >= _DISTINCTIVE_NODES:
-                yield _digest([shape])
+def _distinctive_shape(node: ast.AST | None) -> bytes | None:
+    """Return a digest of a function's body, unless the node is no function or the body is short."""
+    if not isinstance(node, ast.FunctionDef):
+        return None
+    shape, size = body_shape(node)
+    return short_digest(shape) if size >= _DISTINCTIVE_NODES else None
 
 
-def _lines(text: str) -> list[str]:
-    return [stripped for line in text.split("\n") if (stripped := line.strip()) and not stripped.startswith("#")]
-
-
-def _digest(lines: list[str]) -> bytes:
-    return hashlib.blake2b("\n".join(lines).encode(errors="replace"), digest_size=12).digest()
+def _code_lines(text: str) -> list[str]:
+    stripped = map(str.strip, text.split("\n"))
+    return [line for line in stripped if line and not line.startswith("#")]

@@ -3,7 +3,6 @@
 import ast
 import collections
 import dataclasses
-import hashlib
 import re
 from collections.abc import Iterator
 
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codexlab.data_pipeline.corpus import minhash
-from codexlab.data_pipeline.datasets.duplicates import plain_body
+from codexlab.data_pipeline.datasets.duplicates import UNPARSABLE, plain_body, short_digest
 from codexlab.problems import chains
 from codexlab.problems.problem import Problem
 from codexlab.pysource.syntax import last_function, parse_quietly
@@ -26,14 +25,16 @@ _NODES_FOR_LIKE_CODE = 40
 
 @dataclasses.dataclass(frozen=True)
 class _Sketch:
+    """What is kept of a problem to compare it with others."""
+
     task_id: str
-    code: bytes = b""  # a digest, whatever its names and layout
+    code: bytes = b""  # a digest of its body, whatever its names and layout
     name: str = ""  # this and the next only where the code is too short to tell
     words: frozenset[str] | None = None
-    signature: NDArray[np.uint16] | None = None
+    signature: NDArray[np.uint16] | None = None  # MinHash
 
     def buckets(self) -> Iterator[bytes]:
-        """Near copies share at least one."""
+        """Yield keys of which near copies share at least one."""
         if self.code:
             yield self.code
         if self.signature is not None:
@@ -59,29 +60,32 @@ class NearCopies:
             self._by_key[key].append(sketch)
 
     def of(self, problem: Problem) -> list[str]:
-        """The task ids of those that have been added."""
+        """Return the task ids of the problem's near copies among those that have been added."""
         if not self._by_key:
             return []
         sketch = _sketch(problem)
-        sharing = {other.task_id: other for key in sketch.buckets() for other in self._by_key.get(key, ())}
+        sharing: dict[str, _Sketch] = {}
+        for key in sketch.buckets():
+            sharing |= {other.task_id: other for other in self._by_key.get(key, ())}
         return [task_id for task_id, other in sharing.items() if sketch.is_near(other)]
 
 
 def _sketch(problem: Problem) -> _Sketch:
     try:
         function = last_function(parse_quietly(problem.reference)) if problem.cases is None else None
-        if function is None:
-            return _Sketch(problem.task_id, signature=_signature(" ".join(re.findall(r"\w+", problem.prompt.lower()))))
+        if function is None:  # a contest problem, which is known by its statement
+            statement = " ".join(re.findall(r"\w+", problem.prompt.lower()))
+            return _Sketch(problem.task_id, signature=_signature(statement))
         body = plain_body(function)
         text = ast.unparse(body)
-    except (SyntaxError, ValueError, RecursionError):
+    except UNPARSABLE:
         return _Sketch(problem.task_id)
-    code = hashlib.blake2b(text.encode(errors="replace"), digest_size=12).digest()
+    code = short_digest(text)
     nodes = sum(1 for _ in ast.walk(body))
     if nodes < _NODES_FOR_SAME_CODE:
         description = problem.docstring.partition(">>>")[0].lower()
         return _Sketch(problem.task_id, code, function.name, frozenset(re.findall(r"\w+", description)))
-    if nodes < _NODES_FOR_LIKE_CODE or problem.source == chains.SOURCE:  # which are alike by design
+    if nodes < _NODES_FOR_LIKE_CODE or problem.source == chains.SOURCE:  # chains are alike by design
         return _Sketch(problem.task_id, code)
     # One more variable would renumber all that follow it.
     return _Sketch(problem.task_id, code, signature=_signature(re.sub(r"\bv\d+\b", "v", text)))

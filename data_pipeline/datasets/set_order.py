@@ -6,7 +6,7 @@ how the set was built, which another right solution need not share.
 
 import ast
 
-from codexlab.pysource.syntax import parse_quietly
+from codexlab.pysource.syntax import callee, parse_quietly
 
 # These only read their arguments, so a list can stand for a set.
 _READERS = {"list", "tuple", "iter", "enumerate", "zip", "map", "filter", "sorted", "min", "max", "deque", "Counter"}
@@ -25,11 +25,12 @@ def _pop_backwards(items):
 
 
 def with_sets_reversed(program: str) -> str | None:
-    """None if it goes through nothing, or cannot be rewritten."""
+    """Return the rewritten program, or None if it iterates over nothing or cannot be rewritten."""
     try:
         tree = parse_quietly(program)
         reverser = _Reverser({node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)})
         reverser.visit(tree)
+        # The helpers go after any `from __future__` import, which must come first.
         futures = [statement for statement in tree.body if getattr(statement, "module", "") == "__future__"]
         rest = [statement for statement in tree.body if statement not in futures]
         tree.body = [*futures, *ast.parse(_HELPERS).body, *rest]
@@ -39,6 +40,8 @@ def with_sets_reversed(program: str) -> str | None:
 
 
 class _Reverser(ast.NodeTransformer):
+    """Wraps whatever may be iterated over in a helper, which reverses it only if it turns out to be a set."""
+
     def __init__(self, own_functions: set[str]) -> None:
         self._readers = _READERS - own_functions
         self.has_changed = False
@@ -70,13 +73,12 @@ class _Reverser(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
-        name = getattr(node.func, "id", None) or getattr(node.func, "attr", "")
+        name = callee(node)
         if isinstance(node.func, ast.Attribute) and name == "pop" and not (node.args or node.keywords):
             return self._through("_pop_backwards", node.func.value)
         # Given several sets, `min` and `max` choose one of them.
         if name in self._readers and not (name in ("min", "max") and len(node.args) > 1):
-            node.args = [
-                argument if isinstance(argument, ast.Starred) else self._through("_backwards", argument)
-                for argument in node.args
-            ]
+            for position, argument in enumerate(node.args):
+                if not isinstance(argument, ast.Starred):
+                    node.args[position] = self._through("_backwards", argument)
         return node

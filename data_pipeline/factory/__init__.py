@@ -1,1 +1,1 @@
-"""Making datasets of verified problems: traced from real code, or imported from a file."""
+"""Makes problems with tests out of the functions in real code. `pipeline.py` shows the steps."""

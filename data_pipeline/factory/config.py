@@ -17,15 +17,15 @@ class MineConfig(DatasetConfig):
         min_tests: A function with fewer tests is dropped.
         max_tests: The most tests to keep.
         min_coverage: The least share of a solution's statements that its tests must run.
-        min_mutation_score: The least share of held-out faults that they must catch.
+        min_mutation_score: The least share of held-out mutants that its tests must kill.
         max_added_examples: The most examples to add to a docstring that leaves a format or an edge case open.
-        max_prompt_characters: The longest header, signature and docstring.
+        max_prompt_characters: The longest prompt: the imports and helpers, the signature and the docstring.
         max_solution_characters: The longest body.
         numpy: Keep problems that need NumPy.
-        describe_by_examples: Give a function with no docstring one of three calls, which are then not its tests.
-        describe_with: A Codex-D, to write the docstring of a function that has none: as `describe` takes its model.
+        describe_by_examples: Give a function that has no docstring one made of three example calls.
+        describe_with: A Codex-D model, which writes a docstring for each function that has none.
         server: The URL of an OpenAI-compatible completions server that serves that model.
-        tokenizer: The served model's tokenizer, if the model's name finds none.
+        tokenizer: The served model's tokenizer, if it cannot be loaded by the model's name.
     """
 
     min_tests: int = 3

@@ -9,7 +9,7 @@ import re
 import shutil
 import sys
 import sysconfig
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -19,7 +19,7 @@ from codexlab.data_pipeline.sources.archives import ARCHIVE_SUFFIX, archive_memb
 from codexlab.data_pipeline.sources.planning import RELEASES, listed_sources
 from codexlab.data_pipeline.sources.trees import Member, safe_path
 from codexlab.io.errors import CodexlabError, first_line, require
-from codexlab.io.jsonl import Row, read_jsonl, text_field
+from codexlab.io.jsonl import read_jsonl, text_field
 from codexlab.io.retries import TransientError, is_transient
 from codexlab.io.secrets import without_login_or_query, without_secrets, without_url_secrets
 from codexlab.outputs.corpus_files import Corpus
@@ -41,15 +41,15 @@ _LARGEST_FILE = 2**26
 
 @dataclasses.dataclass(frozen=True)
 class Project:
-    name: str  # as shown: it holds no credentials
-    location: str
+    name: str  # as it is shown: it holds no credentials
+    location: str  # an absolute path, a URL, pypi:NAME==VERSION or module:NAME
     stamp: str  # changes with the project's files
     failure: str = ""  # why it could not be looked up
-    is_transient: bool = False  # whether that is worth trying again
-    asked_for: str = ""  # as it was named, before any server was asked
+    is_transient: bool = False  # whether that failure may be gone at the next attempt
+    asked_for: str = ""  # as the user named it, before any server was asked
     is_corpus: bool = False
     runs_tests: bool = True
-    versions: tuple[str, ...] = ()  # of its dependencies, if they are fixed
+    versions: tuple[str, ...] = ()  # of its dependencies, if they are pinned
 
     @property
     def is_fetched(self) -> bool:
@@ -57,14 +57,17 @@ class Project:
 
     @property
     def module(self) -> str:
+        """The name of the installed module that it is, if it is one."""
         return self.location.removeprefix("module:") if self.location.startswith("module:") else ""
 
     def fetch(self, scratch: Path) -> Path:
-        """The project's folder: the user's own, or a new one under `scratch`."""
+        """Return the project's folder or file: the user's own, or a new one under `scratch`."""
         if self.failure:
-            raise (TransientError if self.is_transient else CodexlabError)(self.failure)
+            error_class = TransientError if self.is_transient else CodexlabError
+            raise error_class(self.failure)
         if Path(self.location).is_dir() or (not self.is_fetched and self.location.endswith(".py")):
             return Path(self.location)
+
         folder = scratch / "source"
         if self.location.startswith("pypi:") or is_archive_url(self.location):
             from codexlab.data_pipeline.sources.downloads import downloaded
@@ -77,12 +80,24 @@ class Project:
             return folder
         else:
             unpack(archive_members(Path(self.location), with_links=True), folder)
-        only, *others = folder.iterdir()
-        return only if only.is_dir() and not others else folder
+
+        # An archive usually wraps the project in one folder.
+        first, *others = folder.iterdir()
+        return first if first.is_dir() and not others else folder
+
+
+def download_release(requirement: str, scratch: Path) -> Path:
+    """Unpack the source of a release on PyPI under `scratch`, and return its folder."""
+    location = f"pypi:{requirement}"
+    return Project(location, location, stamp="").fetch(scratch)
+
+
+def unpack_archive(archive: Path, folder: Path) -> None:
+    unpack(archive_members(archive), folder)
 
 
 def unpack(members: Iterable[Member], folder: Path) -> None:
-    """All inside the folder. A link to one of the project's own files or folders becomes a copy."""
+    """Write the members, all inside the folder. A link to one of the project's own files or folders becomes a copy."""
     folder.mkdir(parents=True, exist_ok=True)
     links = {}
     for member in members:
@@ -93,64 +108,93 @@ def unpack(members: Iterable[Member], folder: Path) -> None:
         elif member.size < _LARGEST_FILE and not path.is_dir():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(member.read(_LARGEST_FILE))
-    room = _LARGEST_FILE
-    for path, target in [*links.items()] * 2:  # a link may lead to another
+    _copy_link_targets(links, folder)
+
+
+def _copy_link_targets(links: dict[Path, str], folder: Path) -> None:
+    bytes_left = _LARGEST_FILE
+    for path, target in [*links.items(), *links.items()]:  # twice, since a link may lead to another
         original = folder / target
-        if not (target.startswith(("/", "..")) or path.exists() or path.is_relative_to(original)):
-            for file in filter(Path.is_file, [original, *original.rglob("*")]):
-                copy = path / file.relative_to(original)
-                room -= file.stat().st_size + _LONGEST_LINK
-                require(room > 0, "its links stand for too many files")
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file, copy)
+        leads_outside = target.startswith(("/", ".."))
+        if leads_outside or path.exists() or path.is_relative_to(original):
+            continue
+        for file in filter(Path.is_file, [original, *original.rglob("*")]):
+            copy = path / file.relative_to(original)
+            bytes_left -= file.stat().st_size + _LONGEST_LINK
+            require(bytes_left > 0, "its links stand for too many files")
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
 
 
 def find_projects(names: Iterable[str], runs_tests: bool = True, versions_from: str | None = None) -> list[Project]:
+    """Expand the lists among the names, and look up each project once. Nothing is downloaded yet."""
     names = list(names)
-    versions = _versions(_LISTS / "versions.jsonl") if _EVERYTHING in names else {}
-    versions |= _versions(stage_file(versions_from, PROJECTS)) if versions_from else {}
-    listed: dict[str, bool] = {}
-    for name, has_tests in (each for given in names for each in _listed(given)):
-        listed.setdefault(name, has_tests)
-    found = []
-    for name, has_tests in listed.items():
+    pins: dict[str, tuple[str, ...]] = {}
+    if _EVERYTHING in names:
+        pins |= _read_pins(_LISTS / "versions.jsonl")
+    if versions_from:
+        pins |= _read_pins(stage_file(versions_from, PROJECTS))
+
+    has_tests_by_name: dict[str, bool] = {}
+    for name in names:
+        for listed_name, has_tests in _expand(name):
+            has_tests_by_name.setdefault(listed_name, has_tests)
+
+    projects = []
+    for name, has_tests in has_tests_by_name.items():
         project = _find(name)
-        is_run = runs_tests and has_tests and not (project.is_corpus or name == STDLIB or name.endswith(".py"))
-        known: Row = {"asked_for": without_login_or_query(name), "versions": versions.get(project.name, ())}
-        found.append(dataclasses.replace(project, runs_tests=is_run, **known))
-    return found
+        can_be_tested = not (project.is_corpus or name == STDLIB or name.endswith(".py"))
+        projects.append(
+            dataclasses.replace(
+                project,
+                runs_tests=runs_tests and has_tests and can_be_tested,
+                asked_for=without_login_or_query(name),
+                versions=pins.get(project.name, ()),
+            )
+        )
+    return projects
 
 
-def _listed(name: str) -> Iterator[tuple[str, bool]]:
-    """Each project that the name stands for, and whether its tests are worth running."""
+def _expand(name: str) -> list[tuple[str, bool]]:
+    """Return each project that the name stands for, and whether its tests are worth running."""
     if name == _EVERYTHING:
-        traced = [each for file in ("traced.txt", "projects.txt") for each in listed_sources(str(_LISTS / file))]
-        releases = {each.partition("==")[0].removeprefix("pypi:"): each for each in listed_sources(RELEASES)}
-        yield from ((each, each in traced) for each in releases.values())
-        yield from ((each, False) for each in [STDLIB, *_installed_modules(without=releases)])
-    elif name == _INSTALLED:
-        yield from ((each, False) for each in _installed_modules(without=()))
-    else:
-        yield from ((each, True) for each in listed_sources(str(_LISTS / "projects.txt") if name == _SHIPPED else name))
+        return _everything()
+    if name == _INSTALLED:
+        return [(module, False) for module in _installed_modules(without=())]
+    if name == _SHIPPED:
+        name = str(_LISTS / "projects.txt")
+    return [(source, True) for source in listed_sources(name)]
+
+
+def _everything() -> list[tuple[str, bool]]:
+    traced = [*listed_sources(str(_LISTS / "traced.txt")), *listed_sources(str(_LISTS / "projects.txt"))]
+    releases = {release.partition("==")[0].removeprefix("pypi:"): release for release in listed_sources(RELEASES)}
+    projects = [(release, release in traced) for release in releases.values()]
+    projects += [(name, False) for name in [STDLIB, *_installed_modules(without=releases)]]
+    return projects
 
 
 def _installed_modules(without: Collection[str]) -> list[str]:
-    found = set()
+    """Return module:NAME for the top-level modules of every installed distribution but these and codexlab."""
+    names = set()
     for distribution in importlib.metadata.distributions(path=module_path()):
-        if canonicalize_name(distribution.name or "") not in (*without, "codexlab"):
-            paths = (line.partition(",")[0] for line in (distribution.read_text("RECORD") or "").splitlines())
-            found |= {each[1] for path in paths if (each := re.match(r"([a-zA-Z]\w*)(/.*)?\.py$", path))}
-    return [f"module:{name}" for name in sorted(found) if importlib.machinery.PathFinder.find_spec(name, module_path())]
+        if canonicalize_name(distribution.name or "") in (*without, "codexlab"):
+            continue
+        for line in (distribution.read_text("RECORD") or "").splitlines():
+            if match := re.match(r"([a-zA-Z]\w*)(/.*)?\.py$", line.partition(",")[0]):
+                names.add(match[1])
+    return [f"module:{name}" for name in sorted(names) if importlib.machinery.PathFinder.find_spec(name, module_path())]
 
 
-def _versions(path: Path) -> dict[str, tuple[str, ...]]:
-    found = {}
+def _read_pins(path: Path) -> dict[str, tuple[str, ...]]:
+    """Return each project's pinned dependencies, from a file in the form of projects.jsonl."""
+    pins_by_project = {}
     for place, row in read_jsonl(path):
         pins = tuple(row.get("dependencies") or ())
         is_exact = all(isinstance(pin, str) and re.fullmatch(r"\w[\w.-]*==\w[\w.+!-]*", pin) for pin in pins)
         require(is_exact, f"{place}: 'dependencies' must be a list of NAME==VERSION.")
-        found[text_field(row, "project", place)] = pins
-    return found
+        pins_by_project[text_field(row, "project", place)] = pins
+    return pins_by_project
 
 
 def _find(name: str) -> Project:
@@ -172,6 +216,7 @@ def _find(name: str) -> Project:
 
 
 def _look_up(name: str) -> Project:
+    """Ask the server which release or commit the name stands for."""
     from codexlab.data_pipeline.sources import downloads
 
     wanted = downloads.requirement(name.removeprefix("pypi:")) if name.startswith("pypi:") else None
@@ -181,28 +226,31 @@ def _look_up(name: str) -> Project:
         if wanted:
             pinned = f"pypi:{downloads.pinned_release(wanted)}"
             return Project(pinned, pinned, pinned)
-        stamp = downloads.url_stamp(name) if is_archive_url(name) else git.commit_of(*git.url_and_ref(name))
-        return Project(shown, name, f"{location} {stamp}")
+        if is_archive_url(name):
+            return Project(shown, name, f"{location} {downloads.url_stamp(name)}")
+        return Project(shown, name, f"{location} {git.commit_of(*git.url_and_ref(name))}")
     except Exception as error:  # git and the HTTP client raise their own
-        return Project(
-            shown, name, f"{location} is unreachable", without_secrets(first_line(error), name), is_transient(error)
-        )
+        failure = without_secrets(first_line(error), name)
+        return Project(shown, name, f"{location} is unreachable", failure, is_transient(error))
 
 
 def _stamp(path: Path) -> str:
     files = [path]
-    if path.is_dir():
+    if path.is_dir():  # hidden files count only where they may say how the tests run
         files = [*visible_files(path, {"__pycache__"}), path / ".travis.yml", *sorted(path.glob(".github/workflows/*"))]
     return digest([path.name, files_digest(filter(Path.is_file, files), path.parent)])
 
 
 def installed_path(module: str) -> Path:
-    """Where a module lies, found without importing it or its parents."""
+    """Return a module's file or a package's folder, found without importing it or its parents."""
     locations = module_path()
     path = None
     for part in module.split("."):
         spec = importlib.machinery.PathFinder.find_spec(part, locations)
-        locations = list(spec.submodule_search_locations or []) if spec else []
-        path = locations[0] if locations else spec.origin if spec else None
+        if spec is None:
+            path = None
+            break
+        locations = list(spec.submodule_search_locations or [])
+        path = locations[0] if locations else spec.origin
     require(path, f"No module named '{module}' is installed. Install it, or give the project's folder.")
     return Path(str(path))

@@ -1,1 +1,1 @@
-"""Lifting a function or a method out of its package, with just what it needs."""
+"""Step 2: make each function or method stand alone, with just the code that it needs from its package."""

@@ -6,8 +6,7 @@ import dataclasses
 import keyword
 from collections.abc import Iterable
 
-from codexlab.data_pipeline.factory.in_sandbox.objects import STATE
-from codexlab.data_pipeline.factory.record.storage import Arguments
+from codexlab.data_pipeline.factory.records import STATE, Arguments
 from codexlab.problems.candidate import Unsuitable
 
 _MOST_ATTRIBUTES = 6

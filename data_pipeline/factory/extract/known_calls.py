@@ -7,8 +7,7 @@ from typing import TypeVar
 
 from codexlab.data_pipeline.factory.extract.header import Header
 from codexlab.data_pipeline.factory.extract.names import Definition, Names
-from codexlab.data_pipeline.factory.in_sandbox.objects import STATE
-from codexlab.data_pipeline.factory.record.storage import OWN, Arguments, Recordings
+from codexlab.data_pipeline.factory.records import PROJECT_NAME, STATE, Arguments, Recording
 from codexlab.problems.candidate import Unsuitable
 
 T = TypeVar("T")
@@ -19,12 +18,12 @@ _GENERAL_NAMES = ("value", "data", "obj", "other", "item", "key", "name")
 
 
 class KnownCalls:
-    def __init__(self, recordings: Recordings, names: Names) -> None:
+    def __init__(self, recording: Recording, names: Names) -> None:
         self._names = names
-        self.by_function = recordings.functions
+        self.by_function = recording.calls
         self._receivers: dict[tuple[str, str], list[Arguments]] = {}  # by module and class
         self._values: dict[tuple[str, str], dict[str, None]] = {}  # by module or package, and parameter
-        for (module, name, _), calls in recordings.functions.items():
+        for (module, name, _), calls in recording.calls.items():
             for call in calls:
                 self._note(module, name.partition(".")[0], call)
 
@@ -32,7 +31,7 @@ class KnownCalls:
         if receiver := {key: text for key, text in call.items() if key in ("self", "self" + STATE)}:
             self._receivers.setdefault((module, owner), []).append(receiver)
         for parameter, text in call.items():
-            if len(text) < _LONGEST_BORROWED and not OWN.search(text):
+            if len(text) < _LONGEST_BORROWED and not PROJECT_NAME.search(text):
                 for place in (module, _package(module)):
                     self._values.setdefault((place, parameter), {})[text] = None
 
@@ -63,9 +62,11 @@ class KnownCalls:
         def renamed(arguments: Arguments) -> Iterator[tuple[str, str]]:
             for parameter, text in (header.constructor.calls(arguments) if header.constructor else arguments).items():
                 if parameter == "self" and not header.constructor:
-                    text = OWN.sub(top.name, text, count=1)  # the class comes last, so it stands in for its subclasses
-                if not parameter.endswith(STATE) and all(name_of(*each) for each in OWN.findall(text)):
-                    yield parameter, OWN.sub(lambda found: str(name_of(*found.groups())), text)
+                    text = PROJECT_NAME.sub(
+                        top.name, text, count=1
+                    )  # the class comes last, so it stands in for its subclasses
+                if not parameter.endswith(STATE) and all(name_of(*each) for each in PROJECT_NAME.findall(text)):
+                    yield parameter, PROJECT_NAME.sub(lambda found: str(name_of(*found.groups())), text)
 
         return [dict(each) for each in dict.fromkeys(tuple(renamed(call)) for call in _spread(calls, MOST_CALLS))]
 

@@ -1,43 +1,21 @@
 """A program that ends with one function or method, cut into prompt and solution."""
 
 import ast
-import dataclasses
 import re
 
+from codexlab.data_pipeline.factory.records import Program
 from codexlab.problems.candidate import Unsuitable
 from codexlab.problems.problem import PAPER_STOPS, method_stops
 from codexlab.pysource.functions import opening_line
 from codexlab.pysource.syntax import last_function, parse_quietly
 
 
-@dataclasses.dataclass(frozen=True)
-class Lifted:
-    """The program is the first three in a row."""
-
-    signature: str  # with the header
-    docstring: str  # its lines as they stand; empty if there is none
-    body: str
-    margin: str  # of the `def`
-
-    @property
-    def prompt(self) -> str:
-        return self.signature + self.docstring
-
-    @property
-    def program(self) -> str:
-        return self.prompt + self.body
-
-    @property
-    def stops(self) -> tuple[str, ...]:
-        return method_stops(self.margin) if self.margin else PAPER_STOPS
-
-    def function(self) -> ast.FunctionDef:
-        found = last_function(parse_quietly(self.program))
-        assert found
-        return found
+def stops_of(program: Program) -> tuple[str, ...]:
+    """Return the stop sequences that end a sample of the program's function."""
+    return method_stops(program.margin) if program.is_method else PAPER_STOPS
 
 
-def split(text: str) -> Lifted:
+def split(text: str) -> Program:
     function = last_function(parse_quietly(text))
     assert function
     lines = text.split("\n")
@@ -51,12 +29,12 @@ def split(text: str) -> Lifted:
     lines[end:] = [re.sub(outdented, lines[start][: first.col_offset] + "#", line) for line in lines[end:]]
     while end == start and lines[start - 1].strip()[:1] in ("", "#"):  # a comment before the first statement
         start = end = start - 1
-    lifted = Lifted(
+    lifted = Program(
         signature="\n".join(lines[:start]) + "\n",
         docstring="".join(each + "\n" for each in lines[start:end]),
         body="\n".join(lines[end:]).lstrip("\n"),
         margin=lines[function.lineno - 1][: function.col_offset],
     )
-    if stop := next((stop for stop in lifted.stops if stop in "\n" + lifted.body), None):
+    if stop := next((stop for stop in stops_of(lifted) if stop in "\n" + lifted.body), None):
         raise Unsuitable("unusual_layout", f"its body holds the stop sequence {stop!r}")
     return lifted

@@ -11,7 +11,8 @@ import warnings
 from collections.abc import Iterator
 
 from codexlab.data_pipeline.factory.extract.purity import changed_name, is_standard
-from codexlab.data_pipeline.factory.record.storage import UNREADABLE, Fact, SourceFile, is_value
+from codexlab.data_pipeline.factory.record.storage import is_value
+from codexlab.data_pipeline.factory.records import UNREADABLE, Fact, SourceFile
 from codexlab.problems.candidate import Unsuitable
 from codexlab.pysource.functions import opening_line
 from codexlab.pysource.syntax import parse_quietly

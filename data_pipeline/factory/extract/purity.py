@@ -4,8 +4,8 @@ import ast
 import re
 import sys
 
-from codexlab.data_pipeline.factory.in_sandbox.exploring.outside import is_outside
 from codexlab.problems.candidate import Unsuitable
+from codexlab.pysource.side_effects import has_side_effects
 
 _FILE_METHODS = re.compile(
     r"\.(exists|is_file|is_dir|is_symlink|read_\w+|write_\w+|iterdir|r?glob|mkdir|unlink|touch|stat|open|cwd|home"
@@ -22,7 +22,7 @@ def is_standard(module: str) -> bool:
 
 def require_harmless(path: str) -> None:
     """`path` is the dotted name of something standard."""
-    if is_outside(path):
+    if has_side_effects(path):
         raise Unsuitable("depends_on_environment", path)
 
 

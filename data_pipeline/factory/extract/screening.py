@@ -5,7 +5,7 @@ import re
 
 from codexlab.data_pipeline.factory.config import MineConfig
 from codexlab.data_pipeline.factory.extract.classes import is_abstract, is_special
-from codexlab.data_pipeline.factory.select.fairness import describes, require_enough_words
+from codexlab.data_pipeline.factory.extract.docstrings import describes, require_enough_words
 from codexlab.problems.candidate import Unsuitable
 from codexlab.pysource.functions import Definition
 

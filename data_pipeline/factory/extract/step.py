@@ -1,165 +1,141 @@
-"""A codebase's functions and methods, each lifted and with the calls that are known of it."""
+"""One task for each project, or each shard of a corpus; then pooling, so that a library's function comes only once."""
 
-import ast
 import dataclasses
-import re
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
-from codexlab.data_pipeline.factory.config import MineConfig
-from codexlab.data_pipeline.factory.extract.header import Form, Header
-from codexlab.data_pipeline.factory.extract.known_calls import KnownCalls
-from codexlab.data_pipeline.factory.extract.layout import Lifted, split
-from codexlab.data_pipeline.factory.extract.names import Definition, Module, Names
-from codexlab.data_pipeline.factory.extract.pieces import decorator_name
-from codexlab.data_pipeline.factory.extract.screening import is_idle_getter, screened
-from codexlab.data_pipeline.factory.record.codebases import Codebase
-from codexlab.data_pipeline.factory.record.storage import Arguments
-from codexlab.io.jsonl import Row
-from codexlab.problems.candidate import Unsuitable
-from codexlab.pysource.functions import Definition as AnyFunction
-from codexlab.pysource.functions import opening_line
-from codexlab.screening.licenses import all_of, license_rejection
+from codexlab.data_pipeline.factory.config import MineConfig, TraceConfig
+from codexlab.data_pipeline.factory.extract.drafts import extract_functions
+from codexlab.data_pipeline.factory.extract.known_calls import MOST_CALLS
+from codexlab.data_pipeline.factory.record.files import corpus_recordings
+from codexlab.data_pipeline.factory.record.step import RecordedProject
+from codexlab.data_pipeline.factory.record.storage import SUMMARY, read_recording
+from codexlab.data_pipeline.factory.records import Function, Recording
+from codexlab.distributed.executors.running import Runner
+from codexlab.distributed.executors.task import Task, task_folder
+from codexlab.io.files import atomic_text, read_json, write_json
+from codexlab.io.garbage import few_collections
+from codexlab.io.jsonl import read_jsonl, to_line
+from codexlab.outputs.corpus_files import SPLITS, Corpus
+from codexlab.outputs.fingerprints import file_digest
+from codexlab.problems.candidate import Dropped
+from codexlab.problems.problem import TaskIds
+from codexlab.settings.identity import result_settings
 
-_NOT_THEIR_OWN = {"overload", "setter", "deleter"}  # what these mark shares another function's name
+# The files in a task's folder.
+_OWN_FUNCTIONS = "own.jsonl"
+_LIBRARY_FUNCTIONS = "libraries.jsonl"
+_OWN_SOURCES = "sources.json"
 
 
 @dataclasses.dataclass(frozen=True)
-class Draft:
-    """All that is needed to find a function's tests. Every value is source text."""
+class Extraction:
+    """The functions of all projects. They stay on disk, and can be read any number of times."""
 
-    name: str  # with its class
-    lifted: Lifted
-    is_traced: bool
-    calls: dict[str, list[Arguments]]  # by the name of the function that was called
-    objects: list[str]
-    borrowed: dict[str, list[str]]  # by parameter: what its neighbours were given under that name
-    builders: list[str]
-    docstrings: dict[str, str]
-    stored: dict[str, str] | None  # for a plain constructor, the known types of its parameters
-    license: str  # of all the code in it
+    folders: list[Path]
+    own_sources: list[set[str]]  # for each project, the `source` of its own functions; a corpus has many
 
-    @classmethod
-    def from_fields(cls, fields: Row) -> "Draft":
-        values: Row = fields | {"lifted": Lifted(**fields["lifted"])}
-        return cls(**values)
+    def functions(self) -> Iterator[Function]:
+        """Yield the functions that have drafts."""
+        return (function for function in self._all_functions() if function.drafts)
 
+    def dropped(self) -> Iterator[Dropped]:
+        for function in self._all_functions():
+            if not function.drafts:
+                yield Dropped(function.task_id, function.reason, function.detail, function.source)
 
-def draft_rows(codebase: Codebase, config: MineConfig, mines: bool) -> Iterator[Row]:
-    """A row for each function: a draft, or why there is none. Without `mines`, only for those that were called."""
-    drafter = _Drafter(codebase, config)
-    called = {(module, name) for module, name, _ in codebase.recordings.functions}
-    modules = {module for module, _ in called}
-    for name, file in codebase.recordings.files.items():
-        if not ((file.in_project and mines) or name in modules):
-            continue
-        labels = {"source": codebase.origin_of(file)[0], "is_own": file.in_project, "split": codebase.split}
-        try:
-            module = drafter.names.module(name)
-        except Unsuitable as unsuitable:
-            yield labels | {"function": name, "unsuitable": unsuitable.args}
-            continue
-        for qualified, (top, function) in _functions(module, codebase).items():
-            if (file.in_project and mines) or (name, qualified) in called:
-                yield labels | {"function": f"{name}.{qualified}"} | drafter.row(top, function, qualified)
+    def _all_functions(self) -> Iterator[Function]:
+        task_ids = TaskIds()
+        for function in self._pooled():
+            yield dataclasses.replace(function, task_id=task_ids.claim(function.task_id))
+
+    def _pooled(self) -> Iterator[Function]:
+        """Several projects may call one library's function, and that library may be among the projects too."""
+        of_libraries: dict[tuple[str, str], Function] = {}
+        for function in self._read(_LIBRARY_FUNCTIONS):
+            key = function.source, function.task_id
+            of_libraries[key] = pool_calls(of_libraries[key], function) if key in of_libraries else function
+        for function in self._read(_OWN_FUNCTIONS):
+            as_called_by_others = of_libraries.pop((function.source, function.task_id), None)
+            yield pool_calls(function, as_called_by_others) if as_called_by_others else function
+        yield from of_libraries.values()
+
+    def _read(self, name: str) -> Iterator[Function]:
+        for folder in self.folders:
+            for _, row in read_jsonl(folder / name):
+                yield Function.from_json(row)
 
 
-def _functions(module: Module, codebase: Codebase) -> dict[str, tuple[Definition, AnyFunction]]:
-    """By qualified name. Of several with one name, the one that ran or else the last."""
-    found: dict[str, tuple[Definition, AnyFunction]] = {}
-    ran = set()
-    for name, statements in module.bindings.items():
-        for top, function in ((outer, each) for outer in statements for each in _defined_in(outer)):
-            qualified = name if function is top else f"{name}.{function.name}"
-            if qualified not in ran:
-                found[qualified] = Definition(module, top, name), function
-            if (module.file.module, qualified, opening_line(function)) in codebase.recordings.functions:
-                ran.add(qualified)
-    return found
+def extract(recorded: list[RecordedProject], config: MineConfig, runner: Runner, work: Path) -> Extraction:
+    all_tasks = []
+    tasks_by_project = []
+    for project in recorded:
+        tasks_by_project.append(_tasks_for(project, config, work))
+        all_tasks += tasks_by_project[-1]
+    runner.run("extracting functions", all_tasks)
+
+    own_sources = []
+    for tasks in tasks_by_project:
+        sources: set[str] = set()
+        for task in tasks:
+            sources.update(read_json(task.folder / _OWN_SOURCES)["sources"])
+        own_sources.append(sources)
+    folders = list(dict.fromkeys(task.folder for task in all_tasks))  # two names may stand for one project
+    return Extraction(folders, own_sources)
 
 
-def _defined_in(top: ast.stmt) -> Iterator[AnyFunction]:
-    for node in top.body if isinstance(top, ast.ClassDef) else [top]:
-        if isinstance(node, AnyFunction) and not _NOT_THEIR_OWN.intersection(map(decorator_name, node.decorator_list)):
-            yield node
+def pool_calls(function: Function, other: Function) -> Function:
+    """Return the function with the calls that another project's tests made of it too."""
+    if not other.drafts:
+        return function
+    if not function.drafts:
+        return dataclasses.replace(other, in_project=function.in_project)
+    # In a library only plain functions are recorded, and those have one draft.
+    draft, *later_drafts = function.drafts
+    new_calls = [call for call in other.drafts[0].calls if call not in draft.calls]
+    calls = [*draft.calls, *new_calls][:MOST_CALLS]
+    pooled = dataclasses.replace(draft, calls=calls, is_traced=bool(calls))
+    return dataclasses.replace(function, drafts=(pooled, *later_drafts))
 
 
-class _Drafter:
-    def __init__(self, codebase: Codebase, config: MineConfig) -> None:
-        self.names = Names(codebase.recordings.files)
-        self._known = KnownCalls(codebase.recordings, self.names)
-        self._config = config
-        self._codebase = codebase
-        self._licenses: dict[str, str] = {}  # by module
+def _tasks_for(recorded: RecordedProject, config: MineConfig, work: Path) -> list[Task]:
+    project = recorded.project
+    readers = []
+    if project.is_corpus:
+        for split in SPLITS:
+            readers += [functools.partial(corpus_recordings, shard) for shard in Corpus(project.location).shards(split)]
+    else:
+        readers.append(functools.partial(_project_recordings, recorded.folder))
 
-    def row(self, top: Definition, function: AnyFunction, name: str) -> Row:
-        try:
-            self._allowed_license([top.module])
-            drafts = self._drafts(top, screened(function, name, self._config), name)
-        except Unsuitable as unsuitable:
-            return {"unsuitable": unsuitable.args}
-        except Exception as error:  # however odd one function's text is, it must not end the run
-            return {"unsuitable": ("unusual_layout", f"{type(error).__name__}: {error}"[:200])}
-        return {"drafts": [vars(each) | {"lifted": vars(each.lifted)} for each in drafts]}
+    includes_uncalled = not project.runs_tests or (isinstance(config, TraceConfig) and config.mine)
+    identity = [recorded.folder.name, file_digest(recorded.folder / SUMMARY), result_settings(config)]
+    tasks = []
+    for number, read in enumerate(readers):
+        folder = task_folder(work, "extract", identity, number)
+        tasks.append(Task(folder, functools.partial(_write_functions, read, config, includes_uncalled)))
+    return tasks
 
-    def _drafts(self, top: Definition, function: ast.FunctionDef, name: str) -> list[Draft]:
-        """To be tried in turn. A method comes first with its class's own constructor."""
-        drafts: list[Draft] = []
-        failures = []
-        forms: list[Form] = ["whole"]
-        if isinstance(owner := top.statement, ast.ClassDef):
-            forms += ["plain", "bare"] if owner.bases and not owner.decorator_list else ["bare"]
-        for form in forms:
-            try:
-                drafts.append(self._draft(top, function, name, form))
-            except Unsuitable as unsuitable:
-                failures.append(unsuitable)
-        if not drafts:
-            raise failures[0]
-        return drafts
 
-    def _draft(self, top: Definition, function: ast.FunctionDef, name: str, form: Form) -> Draft:
-        config = self._config
-        module = top.module.file.module
-        header = Header(self.names, top, function, config.max_prompt_characters + config.max_solution_characters, form)
-        recorded = self._known.by_function.get((module, name, opening_line(function)), [])
-        calls = self._known.in_header(header, top, recorded)
-        objects: list[str] = []
-        builders: list[str] = []
-        called = [function]
-        if isinstance(owner := top.statement, ast.ClassDef):
-            objects = self._known.objects(header, top, calls)
-            builders = [] if header.constructor else header.members(owner).builders
-            methods = (each for each in owner.body if isinstance(each, ast.FunctionDef))
-            called += [each for each in methods if each.name in ("__init__", *builders)]
-            if not objects and is_idle_getter(function, owner, builders):
-                raise Unsuitable("identity_passes", "it gives back an attribute that would be drawn at random")
-        if header.constructor and not objects and not header.constructor.can_be_drawn:
-            raise Unsuitable("no_valid_input", "no object of its class was recorded")
-        texts = [*objects, *(text for call in calls for text in call.values())]
-        header.offer_members([*builders, *(step for text in texts for step in re.findall(r"\b_\.(\w+)\(", text))])
-        lifted = split(header.program())
-        if len(lifted.body) > config.max_solution_characters:
-            raise Unsuitable("too_long", f"its body has {len(lifted.body):,} characters")
-        if len(lifted.docstring) > config.max_prompt_characters:
-            raise Unsuitable("too_long", f"its docstring has {len(lifted.docstring):,} characters")
-        parameters = [node.arg for each in called for node in ast.walk(each.args) if isinstance(node, ast.arg)]
-        return Draft(
-            name=name,
-            lifted=lifted,
-            is_traced=bool(recorded),
-            calls={name: calls},
-            objects=objects,
-            borrowed={each: self._known.borrowed(module, each) for each in parameters},
-            builders=builders,
-            docstrings={key: text for key, text in header.docstrings().items() if key != name},
-            stored=header.constructor.hints() if header.constructor else None,
-            license=self._allowed_license(header.modules()),
-        )
+def _project_recordings(folder: Path) -> Iterator[Recording]:
+    yield read_recording(folder)
 
-    def _allowed_license(self, modules: list[Module]) -> str:
-        for file in (module.file for module in modules if module.file.module not in self._licenses):
-            self._licenses[file.module] = self._codebase.license_of(file)
-        licence = all_of(self._licenses[module.file.module] for module in modules)
-        if self._config.licenses and license_rejection("", licence, self._config.licenses):
-            raise Unsuitable("license", licence)
-        return licence
+
+def _write_functions(
+    read: Callable[[], Iterable[Recording]], config: MineConfig, includes_uncalled: bool, folder: Path
+) -> None:
+    own_sources = set()
+    with (
+        few_collections(),
+        atomic_text(folder / _OWN_FUNCTIONS) as own_file,
+        atomic_text(folder / _LIBRARY_FUNCTIONS) as library_file,
+    ):
+        for recording in read():
+            for function in extract_functions(recording, config, includes_uncalled):
+                line = to_line(dataclasses.asdict(function))
+                if function.in_project:
+                    own_sources.add(function.source)
+                    own_file.write(line)
+                else:
+                    library_file.write(line)
+    write_json(folder / _OWN_SOURCES, {"sources": sorted(own_sources)})

@@ -8,16 +8,17 @@ import tokenize
 from collections.abc import Collection, Iterable
 
 from codexlab.data_pipeline.factory.extract.classes import CONSTRUCTORS, is_field, is_stub
-from codexlab.data_pipeline.factory.extract.layout import Lifted, split
+from codexlab.data_pipeline.factory.extract.layout import split
 from codexlab.data_pipeline.factory.extract.names import bound_names
 from codexlab.data_pipeline.factory.extract.pieces import decorator_name
+from codexlab.data_pipeline.factory.records import Program
 from codexlab.pysource.functions import opening_line
 from codexlab.pysource.syntax import last_function, parse_quietly
 
 _ORDERING = ("__lt__", "__le__", "__gt__", "__ge__")
 
 
-def trimmed(lifted: Lifted, test: str, ran: Collection[str], most_characters: int) -> Lifted:
+def trimmed(lifted: Program, test: str, ran: Collection[str], most_characters: int) -> Program:
     """`ran` holds the qualified names of the methods that the tests run.
 
     A prompt that is still too long also loses the methods that only its helpers name, and its helpers' remarks.
@@ -101,10 +102,10 @@ def _members(owner: ast.ClassDef) -> list[ast.stmt]:
     return [each for each in owner.body if not isinstance(each, ast.Expr | ast.Pass)]
 
 
-def _without_unused(lifted: Lifted, test: str, ran: Collection[str], follows_helpers: bool) -> Lifted:
-    tree = parse_quietly(lifted.program)
+def _without_unused(lifted: Program, test: str, ran: Collection[str], follows_helpers: bool) -> Program:
+    tree = parse_quietly(lifted.text)
     needed = _Needed(tree, test, ran, follows_helpers)
-    lines: list[str | None] = list(lifted.program.split("\n"))
+    lines: list[str | None] = list(lifted.text.split("\n"))
     for statement in tree.body:
         if statement not in needed.kept:
             _remove(statement, lines)
@@ -130,8 +131,8 @@ def _remove(statement: ast.stmt, lines: list[str | None]) -> None:
     lines[start:end] = [None] * (end - start)
 
 
-def _without_remarks(lifted: Lifted) -> Lifted:
-    tree = parse_quietly(lifted.program)
+def _without_remarks(lifted: Program) -> Program:
+    tree = parse_quietly(lifted.text)
     target = last_function(tree)
     assert target
     lines: list[str | None] = list(lifted.signature.split("\n"))
@@ -140,7 +141,7 @@ def _without_remarks(lifted: Lifted) -> Lifted:
             docstring, *rest = node.body
             if rest and node.lineno < docstring.lineno <= (docstring.end_lineno or 0) < rest[0].lineno:
                 _remove(docstring, lines)
-    for token in tokenize.generate_tokens(io.StringIO(lifted.program).readline):
+    for token in tokenize.generate_tokens(io.StringIO(lifted.text).readline):
         if token.type == tokenize.COMMENT and token.line.lstrip().startswith("#") and token.start[0] < len(lines):
             lines[token.start[0] - 1] = None
     return dataclasses.replace(lifted, signature="\n".join(each for each in lines if each is not None))

@@ -1,1 +1,1 @@
-"""Running a project's tests in the sandbox, and recording the calls that they make."""
+"""Step 1: read a project's files, run its tests in the sandbox, and record the calls that they make."""

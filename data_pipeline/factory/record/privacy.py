@@ -33,45 +33,49 @@ class RecordingScreen:
     """
 
     def __init__(self, source: Path, runs_tests: bool) -> None:
-        self.file_digests: list[str] = []  # of all its Python, tests too
+        self.file_digests: list[str] = []  # of all the project's Python files, its tests too
         self.calls_left_out = 0
         self._secrets: set[str] = set()
         self._spelt_out: set[str] = set()
         for texts in batches_by_size(_python_texts(source), len, _CHARACTERS_AT_ONCE):
             self.file_digests += map(source_digest, texts)
             self._secrets.update(*find_secrets(texts))
-            for text in texts if runs_tests else ():
-                self._spelt_out.update(random_words(text), _QUOTED.findall(text))
+            if runs_tests:
+                for text in texts:
+                    self._spelt_out.update(random_words(text), _QUOTED.findall(text))
 
     def rows(self, lines: Iterable[str]) -> Iterator[str]:
-        """The recorder ran beside the project's code, so a line may be anything."""
+        """Yield the lines that may be stored. The recorder ran beside the project's code, so one may be anything."""
         for batch in batches_by_size(lines, len, _CHARACTERS_AT_ONCE):
-            rows = list(_objects(batch))
+            rows = list(_json_objects(batch))
             texts = [str(row.get("text", "")) for row in rows]
             for row, text, secrets in zip(rows, texts, find_secrets(texts), strict=True):
                 with contextlib.suppress(LookupError, TypeError, AttributeError):
-                    if screened := self._screened(row, text, secrets):
+                    if screened := self._screen_row(row, text, secrets):
                         yield json.dumps(screened)
 
     def redacted(self, message: str) -> str:
         return without(self._secrets | random_words(message), redacted_text(message))
 
-    def _screened(self, row: Row, text: str, secrets: set[str]) -> Row | None:
+    def _screen_row(self, row: Row, text: str, secrets: set[str]) -> Row | None:
         if "error" in row:
             return {"error": self.redacted(str(row["error"]))}
-        if "text" in row:
-            facts = {
-                name: fact if self._allows(name, fact.get("value", "")) else fact | {"value": ""}
-                for name, fact in row["facts"].items()
-            }
+
+        if "text" in row:  # a source file
+            facts = {}
+            for name, fact in row["facts"].items():
+                facts[name] = fact if self._allows(name, fact.get("value", "")) else fact | {"value": ""}
             return row | {"text": without_personal_values(without(self._secrets | secrets, text)), "facts": facts}
-        is_allowed = all(self._allows(name, value) for name, value in row["arguments"].items())
-        self.calls_left_out += not is_allowed
-        return {"function": row["function"], "arguments": row["arguments"]} if is_allowed else None
+
+        if all(self._allows(name, value) for name, value in row["arguments"].items()):
+            return {"function": row["function"], "arguments": row["arguments"]}
+        self.calls_left_out += 1
+        return None
 
     def _allows(self, name: str, value: str) -> bool:
-        """`value` is source text."""
-        if "'" not in value and '"' not in value and not _NAMES_A_CARD.search(name):
+        """Return whether a variable or a parameter may be stored with this value, which is source text."""
+        holds_text = "'" in value or '"' in value
+        if not holds_text and not _NAMES_A_CARD.search(name):
             return True
         assignment = f"{name}={value}"
         could_be_keys = random_words(value) | set(_UNDER_A_SECRETS_NAME.findall(assignment))
@@ -91,7 +95,7 @@ def _python_texts(source: Path) -> Iterator[str]:
                 yield decode_source(path.read_bytes()) or ""
 
 
-def _objects(lines: Iterable[str]) -> Iterator[Row]:
+def _json_objects(lines: Iterable[str]) -> Iterator[Row]:
     for line in lines:
         with contextlib.suppress(ValueError, RecursionError):
             if isinstance(row := json.loads(line), dict):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
-from codexlab.environments.declarations import Declarations, dig, lines, shell_commands
+from codexlab.environments.declarations import Declarations, dig, shell_commands, text_lines
 
 Command = tuple[str, ...]
 PYTEST = ("-m", "pytest")
@@ -14,54 +14,80 @@ _WITHOUT_DOCTESTS = ("setup.py", "conf.py", "__main__.py", "tests", "test_*.py")
 _MOST_COMMANDS = 4
 _WRAPPERS = {"uv", "poetry", "pipenv", "pdm", "hatch", "coverage", "xvfb-run", "env", "time"}
 _LIKE_PYTEST = {"pytest", "py.test", "nosetests", "nose", "nose2", "green", "trial", "stestr"}
-# The others serve coverage, reports and parallel runs, whose plugins are not installed.
+# Other options serve coverage, reports and parallel runs, whose plugins are not installed.
 _KEPT_OPTIONS = {"-k", "-m", "-c", "--ignore", "--ignore-glob", "--deselect", "--import-mode", "--doctest-glob"}
 _KEPT_FLAGS = {"--doctest-modules", "--pyargs"}
 _SKIPPED_OPTIONS = {"--cov", "--cov-config", "--cov-report", "-p", "-n", "-W", "-o", "--rootdir", "--junitxml"}
 
 
 def find_suite(project: Declarations) -> tuple[str, list[Command]]:
-    """Where the commands were found, and the commands."""
+    """Return the first place that says how the tests run, such as "tox", and its test commands."""
     for place, script in project.scripts():
-        found = (_python_arguments(words, project) for line in script for words in shell_commands(line))
-        if commands := list(dict.fromkeys(filter(None, found))):
+        commands = []
+        for line in script:
+            for words in shell_commands(line):
+                command = _as_test_command(words, project)
+                if command and command not in commands:
+                    commands.append(command)
+        if commands:
             return place, commands[:_MOST_COMMANDS]
     return "pytest's defaults", [pytest_command([], project)]
 
 
 def pytest_command(words: Sequence[str], project: Declarations) -> Command:
-    settings = [
-        *(dig(project.read(name), "pytest") for name in ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")),
-        project.pyproject("tool", "pytest", "ini_options") or project.pyproject("tool", "pytest"),
-        dig(project.read("tox.ini"), "pytest"),
-        dig(project.read("setup.cfg"), "tool:pytest"),
-    ]
-    added = dig(next(filter(None, settings), None), "addopts")
-    if not isinstance(added, list):
-        added = next(shell_commands(" ".join(lines(added))), [])
-    arguments = list(_pytest_arguments([*map(str, added), *words], project))
-    if not any(not each.startswith("-") for each in arguments) and project.holds("tests.py"):
+    """Return pytest with those of `words`, and of the project's `addopts`, that decide which tests run."""
+    arguments = list(_selecting_arguments([*_added_options(project), *words], project))
+    names_no_path = all(argument.startswith("-") for argument in arguments)
+    if names_no_path and project.holds("tests.py"):
         arguments.append("tests.py")  # which pytest's own pattern misses
     return (*PYTEST, *arguments)
 
 
 def doctest_command(project: Declarations, packages: Sequence[str]) -> Command:
-    """For the docstrings of the packages and of loose modules, and for the README and the manual."""
-    places = [next(filter(project.holds, [f"src/{name}"]), name) for name in packages] or ["."]
-    patterns = [f"{folder}*.{end}" for folder in ("", "doc*/**/", "test*/") for end in ("rst", "md", "txt", "doctest")]
-    pages = [name for name in project.names(*patterns, "*.py") if ">>> " in project.text(name) and name != "setup.py"]
-    options = ["--doctest-modules", ONLY_DOCTESTS, *(f"--ignore-glob=*/{name}" for name in _WITHOUT_DOCTESTS)]
-    options += [f"--doctest-glob=*{end}" for end in (".md", ".doctest")]
-    return (*PYTEST, *options, *dict.fromkeys(f"./{name}" for name in [*places, *pages]))
+    """Return a command for the examples in the packages, in loose modules, in the README and in the manual."""
+    paths = [f"src/{name}" if project.holds(f"src/{name}") else name for name in packages] or ["."]
+    patterns = []
+    for folder in ("", "doc*/**/", "test*/"):
+        patterns += [f"{folder}*.{suffix}" for suffix in ("rst", "md", "txt", "doctest")]
+    for name in project.names(*patterns, "*.py"):
+        if ">>> " in project.text(name) and name != "setup.py":
+            paths.append(name)
+
+    options = ["--doctest-modules", ONLY_DOCTESTS]
+    options += [f"--ignore-glob=*/{name}" for name in _WITHOUT_DOCTESTS]
+    options += ["--doctest-glob=*.md", "--doctest-glob=*.doctest"]
+    return (*PYTEST, *options, *dict.fromkeys(f"./{path}" for path in paths))
 
 
-def _python_arguments(words: list[str], project: Declarations) -> Command | None:
-    while words and re.match(r"\w+=", words[0]):
+def _added_options(project: Declarations) -> list[str]:
+    """Return `addopts` from the first file that configures pytest, in pytest's own order."""
+    sections = [
+        *(dig(project.read(name), "pytest") for name in ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")),
+        project.pyproject("tool", "pytest", "ini_options") or project.pyproject("tool", "pytest"),
+        dig(project.read("tox.ini"), "pytest"),
+        dig(project.read("setup.cfg"), "tool:pytest"),
+    ]
+    for section in filter(None, sections):
+        options = dig(section, "addopts")
+        if isinstance(options, list):
+            return list(map(str, options))
+        return next(shell_commands(" ".join(text_lines(options))), [])
+    return []
+
+
+def _as_test_command(words: list[str], project: Declarations) -> Command | None:
+    """Return what `python` needs to run the same tests as this shell command, or None if it runs no tests."""
+    while words and re.match(r"\w+=", words[0]):  # environment variables
         words = words[1:]
-    program = PurePosixPath(words[0]).name if words else ""
+    if not words:
+        return None
+    program = PurePosixPath(words[0]).name
     if program in _LIKE_PYTEST:
         return pytest_command(words[1:], project)
-    if not (program in _WRAPPERS or re.fullmatch(r"python[\d.]*", program)) or {"pip", "install", "add"} & {*words}:
+
+    starts_python = program in _WRAPPERS or re.fullmatch(r"python[\d.]*", program)
+    installs = not {"pip", "install", "add"}.isdisjoint(words)
+    if not starts_python or installs:
         return None
     for index, word in enumerate(words[1:], start=1):
         if word in _LIKE_PYTEST:
@@ -73,7 +99,8 @@ def _python_arguments(words: list[str], project: Declarations) -> Command | None
     return None
 
 
-def _pytest_arguments(words: list[str], project: Declarations) -> Iterator[str]:
+def _selecting_arguments(words: list[str], project: Declarations) -> Iterator[str]:
+    """Yield the kept options, each joined to its value, and the paths that exist."""
     remaining = iter(words)
     for word in remaining:
         if word in _KEPT_OPTIONS:
@@ -81,9 +108,9 @@ def _pytest_arguments(words: list[str], project: Declarations) -> Iterator[str]:
             yield f"{word}={value}" if word.startswith("--") else word + (value or " ")
         elif word in _SKIPPED_OPTIONS:
             next(remaining, "")
-        elif (
-            word in _KEPT_FLAGS
-            or word.partition("=")[0] in _KEPT_OPTIONS
-            or (not word.startswith("-") and ("--pyargs" in words or (word and project.holds(word.partition("::")[0]))))
-        ):
+        elif word in _KEPT_FLAGS or word.partition("=")[0] in _KEPT_OPTIONS:
             yield word
+        elif not word.startswith("-"):
+            is_path = word and project.holds(word.partition("::")[0])
+            if is_path or "--pyargs" in words:  # under --pyargs, it names a module
+                yield word

@@ -1,1 +1,1 @@
-"""From a function that stands alone to a problem whose tests are strong and fair."""
+"""Step 4: choose a problem's examples and tests from its cases, so that the tests are strong and fair."""

@@ -4,105 +4,152 @@ import re
 from collections.abc import Sequence
 
 from codexlab.data_pipeline.factory.config import MineConfig
-from codexlab.data_pipeline.factory.select.cases import Case
-from codexlab.data_pipeline.factory.select.fairness import Stated
+from codexlab.data_pipeline.factory.records import RECORDED, Case
+from codexlab.data_pipeline.factory.select.fairness import Facts, fair_cases
 from codexlab.problems.candidate import Unsuitable
 
-Facts = dict[int, set[str | float]]  # by line, what the body relies on and the prompt does not give
-_LEAST_REACH = 0.75
-_NEEDS_NO_EXAMPLE = re.compile(r"[-\d.e+]+")
+_LEAST_COVERAGE = 0.75
+_MUTANTS_A_LINE = 3  # in choosing a test, a new line is worth so many newly killed mutants
+_LONGEST_EXAMPLE = 240
+_BEST_EXAMPLE_LENGTH = 50
+_NUMBER = re.compile(r"[-\d.e+]+")
 
 
-def choose_examples(cases: Sequence[Case], facts: Facts, most: int, fewest: int) -> list[Case]:
-    """First those that let the tests reach more lines fairly, and then typical ones up to `fewest`."""
+def choose_examples(cases: Sequence[Case], unstated: Facts, most: int, fewest: int) -> list[Case]:
+    """Return up to `most` examples that make more lines fair to test, and then typical ones up to `fewest`."""
+    showable = sorted(filter(_can_be_shown, cases), key=_oddness)
+    examples = _examples_that_explain(showable, cases, unstated, most)
+
+    if fewest and all(example.is_edge for example in examples):  # edge cases alone would mislead
+        fewest = max(fewest, len(examples) + 1)
+    typical = [case for case in fair_cases(showable, examples, unstated) if not case.is_edge]
+    _fill_with_varied(examples, typical, min(most, fewest))
+    return sorted(examples, key=lambda example: example.is_edge)
+
+
+def _examples_that_explain(showable: list[Case], cases: Sequence[Case], unstated: Facts, most: int) -> list[Case]:
+    """Greedily add the example that lets fair tests run the most lines, for as long as one helps."""
+
+    def fair_line_count(shown: list[Case]) -> int:
+        return len(_lines_run(fair_cases(cases, shown, unstated)))
+
     examples: list[Case] = []
-    showable = sorted((each for each in cases if each.can_be_shown and not each.is_shown), key=_plainness)
-
-    def reach(shown: list[Case]) -> int:
-        return len(_lines(fair_cases(cases, shown, facts)))
-
-    while showable and len(examples) < most and (reached := reach(examples)) < len(_lines(cases)):
-        best = max(showable, key=lambda each: reach([*examples, each]))
-        if reach([*examples, best]) == reached:
+    while showable and len(examples) < most:
+        line_count = fair_line_count(examples)
+        if line_count >= len(_lines_run(cases)):
+            break
+        best = max(showable, key=lambda case: fair_line_count([*examples, case]))
+        if fair_line_count([*examples, best]) == line_count:
             break
         examples.append(best)
-    typical = [each for each in fair_cases(showable, examples, facts) if not each.is_edge and each not in examples]
-    if fewest and all(each.is_edge for each in examples):
-        fewest = max(fewest, len(examples) + 1)
-    while typical and len(examples) < min(most, fewest):
-        examples.append(max(typical, key=lambda each: _news(each, examples)))
-        typical.remove(examples[-1])
-    return sorted(examples, key=lambda each: each.is_edge)
+    return examples
 
 
 def shows_no_format(cases: Sequence[Case]) -> bool:
-    """Whether the answers are more than numbers and truth values, and the docstring shows none of them."""
-    is_plain = all(_NEEDS_NO_EXAMPLE.fullmatch(each.answer) for each in cases if not each.raises)
-    return not is_plain and not any(each.is_shown for each in cases)
+    """Return whether the answers are more than numbers and truth values, and the docstring shows none of them."""
+    are_all_numbers = all(_NUMBER.fullmatch(case.answer) for case in cases if not case.raises)
+    return not are_all_numbers and not any(case.is_shown for case in cases)
 
 
-def fair_cases(cases: Sequence[Case], examples: Sequence[Case], facts: Facts) -> list[Case]:
-    shown = Stated("".join(each.example for each in examples))
-    hidden = {line for line, needed in facts.items() if not all(fact in shown for fact in needed)}
-    is_fair = (each.is_shown or each in examples or not each.is_edge for each in cases)
-    return [each for each, is_open in zip(cases, is_fair, strict=True) if is_open and each.lines.isdisjoint(hidden)]
+def require_coverage(cases: Sequence[Case], fair: Sequence[Case], lines: frozenset[int], unstated: Facts) -> None:
+    """Most of the function's `lines` must be run by some case, and by a fair one."""
 
+    def coverage(chosen: Sequence[Case]) -> float:
+        return len(lines & _lines_run(chosen)) / max(1, len(lines))
 
-def require_reach(cases: Sequence[Case], fair: Sequence[Case], lines: set[int], facts: Facts) -> None:
-    found, fairly = (len(lines & _lines(each)) / max(1, len(lines)) for each in (cases, fair))
-    if found < _LEAST_REACH:
-        raise Unsuitable("low_coverage", f"the inputs that were found run {found:.0%} of its statements")
-    if fairly < _LEAST_REACH or all(each.raises for each in fair):
-        unstated = sorted({repr(fact)[:40] for needed in facts.values() for fact in needed})
-        raise Unsuitable("unstated_details", ", ".join(unstated[:5]) or "what it does with an empty or unusual input")
+    if coverage(cases) < _LEAST_COVERAGE:
+        raise Unsuitable("low_coverage", f"the inputs that were found run {coverage(cases):.0%} of its statements")
+    if coverage(fair) < _LEAST_COVERAGE or all(case.raises for case in fair):
+        details = set()
+        for facts in unstated.values():
+            details |= {repr(fact)[:40] for fact in facts}
+        listed = ", ".join(sorted(details)[:5])
+        raise Unsuitable("unstated_details", listed or "what it does with an empty or unusual input")
 
 
 def choose_tests(cases: Sequence[Case], examples: Sequence[Case], config: MineConfig) -> list[Case]:
-    """Each promised exception; then greedily, the most new lines and faults; then cases that are unlike those."""
-    ordered = sorted(cases, key=lambda each: (each.is_shown or each in examples, each.rank, len(each.example)))
-    errors = {(each.raises, max(each.lines, default=0)): each for each in reversed(ordered) if each.raises}
-    tests = list(errors.values())[: config.max_tests // 2]
-    unseen = [each for each in ordered if not each.is_shown and each not in examples]
-    for pool in (unseen, ordered):
-        while pool and len(tests) < config.max_tests:
-            lines = _lines(tests)
-            kills = {number for each in tests for number in each.kills}
-            gains = [3 * len(each.lines - lines) + len(each.kills - kills) for each in pool]
-            if not max(gains):
-                break
-            tests.append(pool[gains.index(max(gains))])
-    recorded = [each for each in unseen if not each.rank]
-    for pool, most in [(recorded, config.max_tests), (unseen, config.max_tests), (ordered, config.min_tests)]:
-        rest = [each for each in pool if each not in tests and not each.raises]
-        while rest and len(tests) < most:
-            tests.append(max(rest, key=lambda each: _news(each, tests)))
-            rest.remove(tests[-1])
-    _require_telling(tests, examples, config)
-    return sorted(tests, key=lambda each: (bool(each.raises), each.rank))
+    """Return the tests, in the order in which they run. A case that the prompt shows is used only as a last resort."""
+
+    def is_in_prompt(case: Case) -> bool:
+        return case.is_shown or case in examples
+
+    ranked = sorted(cases, key=lambda case: (is_in_prompt(case), case.rank, len(case.doctest)))
+    unseen = [case for case in ranked if not is_in_prompt(case)]
+
+    # First, a test for each place that raises an exception that the docstring promises.
+    best_by_raise = {}
+    for case in reversed(ranked):
+        if case.raises:
+            best_by_raise[case.raises, max(case.lines, default=0)] = case
+    tests = list(best_by_raise.values())[: config.max_tests // 2]
+
+    # Then the cases that run new lines and kill new mutants.
+    _fill_with_strongest(tests, unseen, config.max_tests)
+    _fill_with_strongest(tests, ranked, config.max_tests)
+
+    # Any room that is left goes to cases that differ from these, recorded calls first.
+    recorded = [case for case in unseen if case.rank == RECORDED]
+    for pool, most in [(recorded, config.max_tests), (unseen, config.max_tests), (ranked, config.min_tests)]:
+        _fill_with_varied(tests, [case for case in pool if not case.raises], most)
+
+    _require_discriminating(tests, config)
+    if all(map(is_in_prompt, tests)):
+        raise Unsuitable("tests_in_docstring", "no other input gives an answer")
+    return sorted(tests, key=lambda case: (bool(case.raises), case.rank))
 
 
-def _require_telling(tests: list[Case], examples: Sequence[Case], config: MineConfig) -> None:
+def _fill_with_strongest(tests: list[Case], pool: list[Case], most: int) -> None:
+    """Greedily add the case that adds the most lines and kills, for as long as one adds any."""
+    while pool and len(tests) < most:
+        lines = _lines_run(tests)
+        killed = set().union(*(test.kills for test in tests))
+        gains = [_MUTANTS_A_LINE * len(case.lines - lines) + len(case.kills - killed) for case in pool]
+        if max(gains) == 0:
+            return
+        tests.append(pool[gains.index(max(gains))])
+
+
+def _fill_with_varied(chosen: list[Case], pool: list[Case], most: int) -> None:
+    """Greedily add the case that is least like those already chosen."""
+    remaining = [case for case in pool if case not in chosen]
+    while remaining and len(chosen) < most:
+        best = max(remaining, key=lambda case: _novelty(case, chosen))
+        chosen.append(best)
+        remaining.remove(best)
+
+
+def _require_discriminating(tests: list[Case], config: MineConfig) -> None:
+    """Neither a constant nor returning an argument may pass."""
     if len(tests) < config.min_tests:
         raise Unsuitable("too_few_calls", f"only {len(tests)} inputs give an answer that the docstring allows")
-    if len({each.answer for each in tests}) < 2:
+    if len({test.answer for test in tests}) < 2:
         raise Unsuitable("constant_passes", f"every test expects {tests[0].raises or tests[0].result[:80]}")
-    if echoed := frozenset.intersection(*(each.echoes for each in tests)):
-        raise Unsuitable("identity_passes", f"every test expects its argument {min(echoed)}")
-    if all(each.is_shown or each in examples for each in tests):
-        raise Unsuitable("tests_in_docstring", "no other input gives an answer")
+    if always_echoed := frozenset.intersection(*(test.echoes for test in tests)):
+        raise Unsuitable("identity_passes", f"every test expects its argument {min(always_echoed)}")
 
 
-def _lines(cases: Sequence[Case]) -> set[int]:
-    return {line for each in cases for line in each.lines}
+def _lines_run(cases: Sequence[Case]) -> set[int]:
+    return set().union(*(case.lines for case in cases))
 
 
-def _plainness(case: Case) -> tuple[bool, int, int]:
-    return case.is_edge, case.rank, abs(len(case.example) - 50)
+def _can_be_shown(case: Case) -> bool:
+    """`Having(...)` stands for an object in a test, and is not what a doctest would print."""
+    is_readable = len(case.doctest) <= _LONGEST_EXAMPLE and "Having(" not in case.doctest
+    return is_readable and not case.raises and not case.is_shown
 
 
-def _news(case: Case, chosen: Sequence[Case]) -> tuple[bool, bool, int, float]:
-    """Another answer, other lines, and then another input. An answer that is its own argument shows little."""
-    like = sum(each.answer == case.answer for each in chosen)
-    paths = sum(each.lines == case.lines for each in chosen)
-    likeness = max((len(case.words & each.words) / len(case.words | each.words) for each in chosen), default=0)
-    return not like, not case.echoes, -like - paths, -round(likeness, 1)
+def _oddness(case: Case) -> tuple[bool, int, int]:
+    """The sort key that puts the plainest example first."""
+    return case.is_edge, case.rank, abs(len(case.doctest) - _BEST_EXAMPLE_LENGTH)
+
+
+def _novelty(case: Case, chosen: Sequence[Case]) -> tuple[bool, bool, int, float]:
+    """The sort key that prefers a new answer, then an answer that is no argument, then new lines, then a new input."""
+    same_answers = sum(other.answer == case.answer for other in chosen)
+    same_paths = sum(other.lines == case.lines for other in chosen)
+    input_overlap = max((_jaccard(case.input_words, other.input_words) for other in chosen), default=0)
+    return same_answers == 0, not case.echoes, -same_answers - same_paths, -round(input_overlap, 1)
+
+
+def _jaccard(first: frozenset[str], second: frozenset[str]) -> float:
+    return len(first & second) / len(first | second)

@@ -15,15 +15,15 @@ from hypothesis import strategies as st
 
 import codexlab
 from codexlab.data_pipeline.factory.extract import names
-from codexlab.data_pipeline.factory.in_sandbox.exploring.domains import promised_errors, rules_for
-from codexlab.data_pipeline.factory.in_sandbox.exploring.mutants import split_mutants
-from codexlab.data_pipeline.factory.in_sandbox.exploring.subject import Subject
-from codexlab.data_pipeline.factory.in_sandbox.exploring.varying import varied
-from codexlab.data_pipeline.factory.record.storage import SourceFile
+from codexlab.data_pipeline.factory.fuzz.inside.domains import promised_errors, rules_for
+from codexlab.data_pipeline.factory.fuzz.inside.subject import Subject
+from codexlab.data_pipeline.factory.fuzz.inside.varying import varied
+from codexlab.data_pipeline.factory.records import SourceFile
 from codexlab.eval.ranking.agreement import Examples
 from codexlab.problems.problem import TaskIds
 from codexlab.problems.sample import Sample
 from codexlab.problems.sets import load_problem_set
+from codexlab.pysource.mutants import split_mutants
 from codexlab.sandbox.config import SandboxConfig
 from codexlab.sandbox.jobs import script_job
 from codexlab.verifier.judging import Judge
@@ -277,10 +277,11 @@ def test_wording_that_the_tests_need_is_shown_by_examples_that_are_not_tests(she
     assert shelf["postage"].added_examples == 0
 
 
-def test_the_score_is_that_of_the_faults_that_chose_no_test(shelf, judge):
+def test_the_score_is_that_of_the_mutants_that_chose_no_test(shelf, judge):
     for problem in (shelf["quarter"], shelf["postage"]):
         tree = ast.parse(problem.reference)
-        choosing, scoring = split_mutants(tree.body[-1])
+        mutants = split_mutants(tree.body[-1])
+        choosing, scoring = mutants.for_choosing, mutants.for_scoring
         programs = []
         for mutant in [*choosing, *scoring]:
             with mutant.applied():
@@ -374,7 +375,7 @@ def test_a_corpus_is_mined_and_weak_tests_can_be_left_out(tmp_path, read_rows):
 
 
 def test_a_model_writes_a_missing_docstring(tmp_path, read_rows, monkeypatch):
-    from codexlab.data_pipeline.factory.select import describing
+    from codexlab.data_pipeline.factory import describing
 
     def write_samples(source, prompts, config, folder):
         assert [each.prompt for each in prompts] == ['def bare(n: int):\n    return n * n + 1\n    """']

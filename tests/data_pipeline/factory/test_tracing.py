@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import codexlab
-from codexlab.data_pipeline.factory.in_sandbox.values import Unwritable, literal
-from codexlab.data_pipeline.factory.record.storage import is_value, read_recordings
+from codexlab.data_pipeline.factory.record.storage import is_value, parse_recorded_lines
 from codexlab.environments.environment import Environment
+from codexlab.pysource.literals import NotSerializable, literal
 
 LIBRARY = '''
 import math, random, time
@@ -175,7 +175,7 @@ def test_everything():
     scaled_root([1], 5), [undocumented(x) for x in range(9)]
     [by_method(year, method) for method in ("julian", "orthodox", "western") for year in range(1700, 1900)]
     [last_part(each) for each in ("a/b", sys.prefix, sys.executable, __file__)]
-    last_part(sys.modules["in_sandbox.recorder"].__file__)
+    last_part(sys.modules["_codexlab.data_pipeline.factory.record.inside.recorder"].__file__)
     ledger = Ledger("Ann")
     ledger.book("rent", 700), ledger.balance("rent"), ledger.book("rent", 55), ledger.balance("rent")
     [Timed(text).width() for text in ("70..31", "2..900")]
@@ -228,7 +228,7 @@ def test_helpers_come_from_other_modules_and_are_renamed_where_they_clash(traced
 
 
 def test_other_settings_reuse_the_recording_and_examples_are_not_tests(project, traced, read_rows, monkeypatch):
-    monkeypatch.delattr(Environment, "run_tests")
+    monkeypatch.delattr(Environment, "run")
     config = dataclasses.replace(traced["config"], describe_by_examples=True, licenses=("MIT",))
     out = codexlab.trace_problems(project, traced["out"], config, overwrite=True).out
     problems = {row["task_id"]: row for row in read_rows(out / "problems.jsonl")}
@@ -260,7 +260,7 @@ def test_early_calls_crowd_out_no_later_ones(traced):
 
 def test_nothing_of_the_host_or_the_test_runner_reaches_the_dataset(traced, project):
     text = (traced["out"] / "problems.jsonl").read_text()
-    marks = sys.prefix, sys.base_prefix, project.name, "in_sandbox"
+    marks = sys.prefix, sys.base_prefix, project.name, "recorder.py"
     assert "last_part" in traced and not any(each in text for each in marks)
     counts = json.loads((traced["out"] / "manifest.json").read_text())["counts"]
     assert counts["own"]["kept"] == counts["kept"] and counts["candidates"] - counts["own"]["candidates"] < 3
@@ -311,8 +311,8 @@ def test_a_file_that_cannot_be_imported_is_reported_by_its_exception(tmp_path, c
 @pytest.mark.parametrize("text", ["open(1)", "1) or (2", "float(x)", "set().pop()", "[x for x in ()]", "1 # a\n"])
 def test_code_in_a_recording_is_not_taken_as_a_value(text):
     row = {"function": ["m", "g", 1], "arguments": {"x": text}}
-    assert not read_recordings([json.dumps(row), json.dumps(row)[:20]]).functions
-    assert read_recordings([json.dumps(row | {"arguments": {"x": "built(own('m', 'C')(1), _.add(2))"}})]).functions
+    assert not parse_recorded_lines([json.dumps(row), json.dumps(row)[:20]]).calls
+    assert parse_recorded_lines([json.dumps(row | {"arguments": {"x": "built(own('m', 'C')(1), _.add(2))"}})]).calls
 
 
 ATOMS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5) | st.binary(max_size=5)
@@ -325,7 +325,7 @@ ATOMS |= st.dates() | st.timedeltas() | st.decimals() | st.fractions() | st.comp
 def test_what_is_written_down_reads_back_equal(value):
     try:
         text = literal(value)
-    except Unwritable:
+    except NotSerializable:
         assert len(repr(value)) > 50 or re.search("nan|inf", repr(value).lower())
     else:
         read = eval(text, {"datetime": datetime, "Decimal": decimal.Decimal, "Fraction": fractions.Fraction})

@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from .....pysource.doctests import prose
+
 Rule = Callable[[Any], bool]
 _NUMBER = r"(-?\d+(?:\.\d+)?)(?![\w.]*\w)"
 _OPENING = r"[:@](?:param|arg|type)\w* (?:\S+ )?(?P<field>\S+?) ?:|[-* ]*(?P<names>[\w*`]+(?:, \w+)*)(?= ?[:(]| --? )"
@@ -59,11 +61,6 @@ _BOUNDS = {
 _RANGE = (
     rf"(?:between|from|range|within|in|interval|,|\()\s*(?:of )?([\[(]?){_NUMBER}\s*(?:and|to|,|\.\.+|-)\s*{_NUMBER}"
 )
-
-
-def prose(docstring: str) -> str:
-    """Without its examples."""
-    return re.sub(r"(?m)^\s*>>>.*(\n.*\S.*)*", "", docstring)
 
 
 def entry_for(name: str, docstring: str) -> str:

@@ -5,11 +5,11 @@ import re
 import types
 from typing import Any
 
-from ..recorder import Recorder
-from .outside import Outside
+from .....pysource.doctests import examples_in, without_example_code
+from ...record.inside.recorder import Recorder
+from .guards import SideEffectError
 from .subject import FILE, Subject, TooSlow, cpu_limit
 
-_EXAMPLE = re.compile(r">>> (.*(?:\n[ \t]*\.\.\. .*)*)")
 _MOST_EXAMPLES = 80
 
 
@@ -43,11 +43,15 @@ def example_calls(subject: Subject, docstrings: list[str]) -> list[tuple[str, di
     recorder = Recorder(scope)
     for docstring in docstrings:
         names = _Names(subject.scope | subject.namespace)
-        sources = [re.sub(r"\n\s*\.\.\. ", "\n", each) for each in _EXAMPLE.findall(docstring)]
-        sources += re.findall(rf"\b{subject.name}\((?:[^()\n]|\([^()\n]*\))+\)", _EXAMPLE.sub("", docstring))
+        sources = [example.source for example in examples_in(docstring)]
+        sources += re.findall(rf"\b{subject.name}\((?:[^()\n]|\([^()\n]*\))+\)", without_example_code(docstring))
         for source in sources[:_MOST_EXAMPLES]:
             # The package is gone, and an installed copy of it is another function.
             if not re.search(r"\bimport\b", source):
-                with contextlib.suppress(Exception, TooSlow, SystemExit, Outside), cpu_limit(0.1), recorder.recording():
+                with (
+                    contextlib.suppress(Exception, TooSlow, SystemExit, SideEffectError),
+                    cpu_limit(0.1),
+                    recorder.recording(),
+                ):
                     exec(source, subject.namespace, names)
     return scope.calls

@@ -16,8 +16,8 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from ..objects import member_text
-from ..values import Unwritable, literal
+from .....pysource.literals import NotSerializable, literal
+from ...record.inside.objects import member_text
 from .hints import evaluated
 from .patterns import matching
 from .subject import Subject
@@ -61,7 +61,7 @@ _CONTAINERS = {list: "[{}]", tuple: "({},)", set: "{{{}}}", frozenset: "frozense
 _SEQUENCES = ("Sequence", "MutableSequence", "Iterable", "Collection", "Sized", "Reversible", "Container")
 
 
-class Drawer:
+class InputGenerator:
     """`make_object` writes an instance of one of the program's classes."""
 
     def __init__(
@@ -91,7 +91,7 @@ class Drawer:
         self._depth += 1
         try:
             if self._depth > 5:
-                raise Unwritable("too deep a value")
+                raise NotSerializable("too deep a value")
             return self._draw(evaluated(kind, self._subject.namespace) or int, name, usage or Usage())
         finally:
             self._depth -= 1
@@ -103,10 +103,10 @@ class Drawer:
         title = getattr(base, "__name__", "")
         if base in (typing.Union, types.UnionType):
             for each in self._draws.sample(inner, len(inner)):
-                with contextlib.suppress(Unwritable):
+                with contextlib.suppress(NotSerializable):
                     if each is not type(None) or self._draws.random() < 0.2:
                         return self.draw(each, name, usage)
-            raise Unwritable(name or str(kind))
+            raise NotSerializable(name or str(kind))
         if base is typing.Literal:
             return literal(choose(inner))
         if kind is ARRAY or title == "ndarray":
@@ -171,7 +171,7 @@ class Drawer:
         )
         if kind in times:
             return literal(times[kind])
-        raise Unwritable(name or str(kind))
+        raise NotSerializable(name or str(kind))
 
     def number(self, kind: type, name: str = "") -> float:
         draws = self._draws

@@ -7,33 +7,16 @@ import ast
 import builtins
 import contextlib
 import functools
-import re
 import sys
 import time
 from collections.abc import Iterator
 from typing import NoReturn
 
-_OUTSIDE_WORLD = re.compile(
-    r"(time|random|secrets|os|sys|shutil|tempfile|glob|socket|subprocess|platform|locale|gettext|importlib|inspect"
-    r"|threading|getpass|sysconfig|linecache|tokenize|gc|pkgutil|mimetypes|zoneinfo|ctypes|signal|traceback|asyncio"
-    r"|multiprocessing|ssl|select|site|fileinput|pwd|grp|tarfile|zipfile|tkinter|webbrowser|sqlite3|urllib\.request"
-    r"|open|input|globals|eval|exec|__import__|breakpoint|(io|codecs|gzip)\.open|uuid\.(uuid[14]|getnode)"
-    r"|datetime.*\.(now|utcnow|today)|numpy\.(random|load\w*|save\w*|genfromtxt|fromfile|memmap|_\w+))(\..*)?"
-)
-_HARMLESS = re.compile(
-    r"(os\.(fspath|PathLike|sep|curdir|pardir|extsep|altsep|linesep|pathsep|name)|threading\.(R?Lock|Condition|Event)|socket\.(inet_\w+|AF_\w+|error|[hn]to[hn][ls])"
-    r"|os\.path\.(join|basename|dirname|split|splitext|normpath|isabs|commonprefix|commonpath|sep)"
-    r"|sys\.(maxsize|maxunicode|float_info|intern|version_info|byteorder|implementation)|inspect\.(cleandoc|is\w+))(\..*)?"
-)
+from .....pysource.side_effects import has_side_effects
 
 
-class Outside(BaseException):
+class SideEffectError(BaseException):
     pass
-
-
-def is_outside(path: str) -> bool:
-    """`path` is the dotted name of something standard."""
-    return bool(_OUTSIDE_WORLD.fullmatch(path)) and not _HARMLESS.fullmatch(path)
 
 
 class Guards(ast.NodeTransformer):
@@ -67,7 +50,7 @@ class Guards(ast.NodeTransformer):
 
     def _reach(self, dotted: str) -> NoReturn:
         self.reached = dotted
-        raise Outside(dotted)
+        raise SideEffectError(dotted)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         outer = self._local
@@ -97,7 +80,7 @@ class Guards(ast.NodeTransformer):
             return self.generic_visit(node)
         is_global = root.id not in self._local and (root.id in self._origins or hasattr(builtins, root.id))
         dotted = ".".join([self._origins.get(root.id, root.id), *path])
-        if not (is_global and is_outside(dotted)):
+        if not (is_global and has_side_effects(dotted)):
             return node
         name = f"_outside_{len(self.names)}"
         self.names[name] = functools.partial(self._reach, dotted)

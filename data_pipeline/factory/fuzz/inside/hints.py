@@ -12,7 +12,8 @@ import re
 import typing
 from typing import Any
 
-from .domains import entry_for, prose
+from .....pysource.doctests import prose
+from .domains import entry_for
 from .usage import ARRAY, Usage
 
 _WORDS = {

@@ -13,11 +13,13 @@ import typing
 from collections.abc import Iterator
 from typing import Any
 
-from ..values import Unwritable, literal
-from .domains import Rule, prose, rules_for
-from .drawing import Drawer
+from .....pysource.doctests import prose
+from .....pysource.literals import NotSerializable, literal
+from ...records import Arguments, Draft
+from .domains import Rule, rules_for
+from .generator import InputGenerator
 from .hints import Unknown, likely_type
-from .subject import RECEIVER, Case, Subject, argument_list, steps_of
+from .subject import RECEIVER, Subject, argument_list, steps_of
 from .usage import Usage, Usages
 from .varying import varied
 
@@ -47,24 +49,24 @@ class Slot:
 
 
 class Inputs:
-    def __init__(self, subject: Subject, request: dict[str, Any], calls: dict[str, list[Case]], draws: random.Random):
+    def __init__(self, subject: Subject, draft: Draft, calls: dict[str, list[Arguments]], draws: random.Random):
         self._subject = subject
-        self._request = request
+        self._draft = draft
         self._calls = calls
         self._draws = draws
-        self._docstring: str = request["docstring"]
+        self._docstring = draft.description
         self._words = prose(self._docstring).lower()
         self._usages = Usages(subject.tree, subject.namespace)
-        self._drawer = Drawer(subject, self._docstring, draws, self._object)
+        self._drawer = InputGenerator(subject, self._docstring, draws, self._object)
         self._slots = functools.cache(self._find_slots)
         given = [text for cases in calls.values() for case in cases for text in case.values()]
-        self._objects = [*dict.fromkeys([*given, *request["objects"]])]
+        self._objects = [*dict.fromkeys([*given, *draft.objects])]
         self._is_building = False
         self.guess = 0
         self.has_guesses = False
         self.slots = self._slots(subject.owner, subject.name)
 
-    def completed(self, seed: Case) -> Case:
+    def completed(self, seed: Arguments) -> Arguments:
         """A recorded call, without what the function does not take, and with what could not be recorded."""
         case = {name: text for name, text in seed.items() if name in self.slots and not self._is_default(name, text)}
         if self._subject.has_receiver:
@@ -72,12 +74,12 @@ class Inputs:
         missing = (slot for name, slot in self.slots.items() if name not in case and not slot.is_optional)
         return case | {slot.parameter.name: self._value(slot) for slot in missing}
 
-    def fresh(self) -> Case:
+    def fresh(self) -> Arguments:
         self._drawer.renew()
         case = {RECEIVER: self._drawer.draw(self._subject.owner)} if self._subject.has_receiver else {}
         return case | self._values(self.slots, 0.4)
 
-    def varied(self, parent: Case, is_bold: bool) -> Case:
+    def varied(self, parent: Arguments, is_bold: bool) -> Arguments:
         draws = self._draws
         case = dict(parent)
         name = draws.choice([*self.slots, *case, *case] or [RECEIVER])
@@ -95,7 +97,7 @@ class Inputs:
             case[name] = varied(case[name], self._drawer, draws, is_bold, near)
         return {name: text for name, text in case.items() if not self._is_default(name, text)}
 
-    def at_boundary(self, parent: Case, marks: list[float]) -> Case:
+    def at_boundary(self, parent: Arguments, marks: list[float]) -> Arguments:
         """One number becomes a constant of the line that is being probed, or another number of the case."""
         places = [(name, found) for name, text in parent.items() for found in _PLAIN_NUMBER.finditer(text)]
         if not places:
@@ -109,7 +111,7 @@ class Inputs:
             return parent
         return parent | {name: parent[name][: old.start()] + text + parent[name][old.end() :]}
 
-    def wild(self, parent: Case) -> Case:
+    def wild(self, parent: Arguments) -> Arguments:
         """For an exception that the docstring promises."""
         names = [name for name, slot in self.slots.items() if not slot.parameter.name.startswith("_")]
         return parent | {self._draws.choice(names): self._draws.choice(_WILD)} if names else self.varied(parent, True)
@@ -152,11 +154,11 @@ class Inputs:
             yield r"shorte|longe|different length|unequal"
 
     def _is_default(self, name: str, text: str) -> bool:
-        with contextlib.suppress(Unwritable, KeyError):
+        with contextlib.suppress(NotSerializable, KeyError):
             return literal(self.slots[name].parameter.default) == text
         return False
 
-    def _parts_of_others(self, case: Case, name: str) -> list[str]:
+    def _parts_of_others(self, case: Arguments, name: str) -> list[str]:
         trees = [ast.parse(text, mode="eval").body for key, text in case.items() if key != name]
         own = ast.parse(case.get(name, "None"), mode="eval").body
         like = (node for tree in trees for node in ast.walk(tree) if type(node) is type(own))
@@ -164,7 +166,7 @@ class Inputs:
         alike = [node for node in like if type(getattr(node, "value", None)) is kind]
         return [ast.unparse(node) for node in alike[:20] if not isinstance(node, ast.Call) or node in trees]
 
-    def _values(self, slots: dict[str, Slot], optional_share: float) -> Case:
+    def _values(self, slots: dict[str, Slot], optional_share: float) -> Arguments:
         case = {}
         for name, slot in slots.items():
             is_coordinate = slots is not self.slots and repr(slot.parameter.default) in ("0", "0.0")
@@ -173,7 +175,7 @@ class Inputs:
             elif self._draws.random() < (
                 0.9 if slot.parameter.kind is slot.parameter.VAR_POSITIONAL else optional_share
             ):
-                with contextlib.suppress(Unwritable):
+                with contextlib.suppress(NotSerializable):
                     case[name] = self._value(slot)
         return {
             name: text for name, text in case.items() if slots is not self.slots or not self._is_default(name, text)
@@ -189,7 +191,7 @@ class Inputs:
         if slot.borrowed and draws.random() < (0.8 if is_vague else 0.5):
             return draws.choice(slot.borrowed)
         if each.kind is each.VAR_KEYWORD or (slot.is_optional and (each.name.startswith("_") or slot.kind is Unknown)):
-            raise Unwritable(each.name)
+            raise NotSerializable(each.name)
         self.has_guesses |= not slot.kind
         kind = slot.kind or _GUESSES[self.guess % len(_GUESSES)]
         if each.kind is each.VAR_POSITIONAL:
@@ -220,11 +222,11 @@ class Inputs:
 
     def _with_steps(self, kind: Any, text: str) -> str:
         steps = steps_of(text)
-        builders = [name for name in self._request["builders"] if hasattr(kind, name)]
+        builders = [name for name in self._draft.builders if hasattr(kind, name)]
         for _ in range(self._draws.randint(0, 3) if builders and len(steps) < 5 and not self._is_building else 0):
             slots = self._slots(kind, name := self._draws.choice(builders))
             self._is_building = True
-            with contextlib.suppress(Unwritable):
+            with contextlib.suppress(NotSerializable):
                 arguments = argument_list([slot.parameter for slot in slots.values()], self._values(slots, 0.2))
                 steps.append(f"_.{name}({arguments})")
             self._is_building = False
@@ -238,20 +240,21 @@ class Inputs:
         parameters = [each for each in parameters if each.name != RECEIVER]
         bases = [each.__name__ for each in owner.__mro__] if owner else []
         names = [f"{base}.{name}" for base in bases] or [name]
-        docstrings = self._request["docstrings"]
+        docstrings = self._draft.other_docstrings
         docstring = "\n\n".join(docstrings.get(key, "") for key in [*names, *(bases if name == "__init__" else [])])
         docstring = self._docstring if is_target else docstring
         classes = [each for each in subject.tree.body if isinstance(each, ast.ClassDef) and each.name in bases]
         nodes = [each for parent in classes for each in parent.body if getattr(each, "name", "") == name]
         node = subject.node if is_target else nodes[-1] if nodes else ast.Pass()
         slots = {}
+        stored = self._draft.constructor_types or {}
         for each in parameters:
             usage = self._usages.of(node, each.name)
-            if owner is subject.owner and name == "__init__" and each.name in (self._request["stored"] or {}):
-                each = each.replace(annotation=self._request["stored"][each.name])
+            if owner is subject.owner and name == "__init__" and each.name in stored:
+                each = each.replace(annotation=stored[each.name])
             kind = likely_type(each, docstring, usage, subject.namespace)
             seen = [case[each.name] for key in names for case in self._calls.get(key, []) if each.name in case]
-            borrowed = [text for text in self._request["borrowed"].get(each.name, []) if self._fits(text, kind)]
+            borrowed = [text for text in self._draft.borrowed_values.get(each.name, []) if self._fits(text, kind)]
             rules = rules_for(each.name, docstring, len(parameters) == 1 and name != "__init__")
             slots[each.name] = Slot(each, kind, usage, rules, seen, [] if seen else borrowed)
         return slots

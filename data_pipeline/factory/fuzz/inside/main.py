@@ -3,58 +3,64 @@
 import ast
 import builtins
 import collections
-import io
+import dataclasses
 import json
 import keyword
 import random
 import re
 import warnings
-from typing import Any, TextIO
+from typing import TextIO
 
-from .exploring.examples import example_calls
-from .exploring.inputs import Inputs
-from .exploring.search import RECORDED, Search, Trial, rounded
-from .exploring.subject import RECEIVER, Case, Subject, steps_of
-from .host import learn_host
+from .....pysource.literals import learn_host
+from ...records import RECORDED, Arguments, Case, Cases, Draft, Json, Program
+from .examples import example_calls
+from .inputs import Inputs
+from .search import Search, Trial, rounded
+from .subject import RECEIVER, Subject, steps_of
 
 _RESERVED = {"candidate", "same", "raises", "Having", "cmath", *keyword.kwlist, *vars(builtins)}
 
 
-def main(request: dict[str, Any], channel: TextIO) -> None:
+def main(request: Json, channel: TextIO) -> None:
+    cases = find_cases(Draft.from_json(request))
+    channel.write(json.dumps(dataclasses.asdict(cases), default=sorted))
+
+
+def find_cases(draft: Draft) -> Cases:
     learn_host()
     warnings.simplefilter("ignore")
     warnings.simplefilter("error", RuntimeWarning)  # NumPy's word for an input that makes no sense
-    subject = Subject(request["program"])
-    calls: dict[str, list[Case]] = collections.defaultdict(list, request["calls"])
-    shown = example_calls(subject, [request["docstring"]])
-    for name, arguments in [*shown, *example_calls(subject, list(request["docstrings"].values()))]:
+    subject = Subject(draft.program.text)
+    calls: dict[str, list[Arguments]] = collections.defaultdict(list, {draft.name: list(draft.calls)})
+    shown = example_calls(subject, [draft.description])
+    for name, arguments in [*shown, *example_calls(subject, list(draft.other_docstrings.values()))]:
         calls[name].append(arguments)
-    draws = random.Random(request["name"])
-    inputs = Inputs(subject, request, calls, draws)
-    search = Search(subject, inputs, request["docstring"], draws)
-    search.cover(calls[request["name"]])
-    search.watch_changes(request["stated"])
+    draws = random.Random(draft.name)
+    inputs = Inputs(subject, draft, calls, draws)
+    search = Search(subject, inputs, draft.description, draws)
+    search.cover(calls[draft.name])
+    search.watch_changes(draft.program.signature + draft.description)
     trials = search.catch_faults()
-    in_docstring = [arguments for name, arguments in shown if name == request["name"]]
-    reply = {
-        "cases": [_row(subject, each, search.watched, in_docstring) for each in trials],
-        "lines": sorted(search.body_lines),
-        "failure": "".join(failure for failure, _ in search.failures.most_common(1)),
-        "is_repeatable": all(map(search.is_repeatable, trials)),
-    }
-    channel.write(json.dumps(reply))
+    in_docstring = [arguments for name, arguments in shown if name == draft.name]
+    return Cases(
+        cases=[_row(subject, each, search.watched, in_docstring) for each in trials],
+        body_lines=frozenset(search.body_lines),
+        commonest_failure="".join(failure for failure, _ in search.failures.most_common(1)),
+        is_repeatable=all(map(search.is_repeatable, trials)),
+    )
 
 
 def warm_up() -> None:
     """In the worker, on a function of our own: each fork then finds the patterns compiled."""
     docstring = "The sum of a list.\n\n:param text: str\n:param count: must be positive\n\n>>> f('a', 1, [2])"
-    program = f"def f(text, count, other):\n    {docstring!r}\n    return len(text) + count / sum(other)\n"
-    request = {"name": "f", "program": program, "docstring": docstring, "stated": "", "stored": None}
+    program = Program(
+        "def f(text, count, other):\n", f"    {docstring!r}\n", "    return len(text) + count / sum(other)\n", margin=""
+    )
     with warnings.catch_warnings():
-        main(request | {key: {} for key in ("calls", "docstrings", "objects", "borrowed", "builders")}, io.StringIO())
+        find_cases(Draft("f", program, description=docstring))
 
 
-def _row(subject: Subject, trial: Trial, watched: list[str], in_docstring: list[Case]) -> dict[str, Any]:
+def _row(subject: Subject, trial: Trial, watched: list[str], in_docstring: list[Arguments]) -> Case:
     case = trial.case
     outcome = trial.outcome
     changes = {slot: text for slot, text in outcome.state.items() if slot in watched and not trial.raises}
@@ -72,21 +78,21 @@ def _row(subject: Subject, trial: Trial, watched: list[str], in_docstring: list[
     call = callee if subject.is_property else f"{callee}({subject.arguments(case, variables)})"
     after = [(re.sub(r"^\w+", lambda found: variables[found[0]], slot), text) for slot, text in changes.items()]
     answer = rounded(" ".join([trial.raises or outcome.result, *changes.values()]))
-    return {
-        "setup": setup,
-        "call": outcome.form.format(_tidy(call)),
-        "result": outcome.result,
-        "raises": trial.raises,
-        "after": after,
-        "answer": answer,
-        "echoes": [name for name, text in case.items() if answer in (rounded(text), rounded(text[1:-2]))],
-        "rank": trial.rank,
-        "is_edge": trial.is_edge,
-        "is_shown": trial.rank == RECORDED and any(case.items() <= each.items() for each in in_docstring),
-        "lines": sorted(trial.lines),
-        "members": sorted(trial.members | subject.promised_members),
-        "kills": sorted(trial.kills),
-    }
+    return Case(
+        setup=tuple(setup),
+        call=outcome.form.format(_tidy(call)),
+        result=outcome.result,
+        raises=trial.raises,
+        after=tuple(after),
+        answer=answer,
+        echoes=frozenset(name for name, text in case.items() if answer in (rounded(text), rounded(text[1:-2]))),
+        rank=trial.rank,
+        is_edge=trial.is_edge,
+        is_shown=trial.rank == RECORDED and any(case.items() <= each.items() for each in in_docstring),
+        lines=frozenset(trial.lines),
+        members=frozenset(trial.members | subject.promised_members),
+        kills=frozenset(trial.kills),
+    )
 
 
 def _variable(subject: Subject, parameter: str) -> str:

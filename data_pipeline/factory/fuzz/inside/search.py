@@ -12,14 +12,14 @@ import types
 from collections.abc import Iterator
 from typing import Any, TypeGuard
 
-from ..values import Unwritable
+from .....pysource.literals import NotSerializable
+from .....pysource.mutants import Mutant, split_mutants
+from ...records import BOLD, MILD, RECORDED, Arguments
 from .domains import promised_errors
+from .guards import SideEffectError
 from .inputs import Inputs
-from .mutants import Mutant, split_mutants
-from .outside import Outside
-from .subject import FILE, RECEIVER, Case, Outcome, Subject, TooSlow, cpu_limit
+from .subject import FILE, RECEIVER, Outcome, Subject, TooSlow, cpu_limit
 
-RECORDED, MILD, BOLD = range(3)
 # Work is counted in lines run, not in seconds, so that the same function gets the same tests on any machine.
 _LINES_A_CASE = 20_000
 _LINES_IN_ALL = 400_000
@@ -34,7 +34,7 @@ _FLOAT = re.compile(r"-?\d+\.\d+(e[-+]\d+)?|-?\de[-+]\d+")
 
 @dataclasses.dataclass(eq=False)
 class Trial:
-    case: Case
+    case: Arguments
     rank: int
     is_edge: bool
     outcome: Outcome
@@ -61,7 +61,7 @@ class Search:
         self.failures: collections.Counter[str] = collections.Counter()
         self.watched: list[str] = []
 
-    def cover(self, seeds: list[Case]) -> None:
+    def cover(self, seeds: list[Arguments]) -> None:
         for seed in seeds:
             with self._drawing():
                 self._attempt(self._inputs.completed(seed), RECORDED)
@@ -87,7 +87,9 @@ class Search:
         plain = [each for each in self.trials if not each.is_edge]
         turns = [*self._frontier, *list(by_result.values())[: _MOST_COMPARED // 2], *plain]
         compared = list(dict.fromkeys(turns))[: max(_MOST_COMPARED, len(self._frontier) + 10)]
-        mutants = [(code, each.line) for each in split_mutants(self._subject.node)[0] if (code := self._code(each))]
+        mutants = [
+            (code, each.line) for each in split_mutants(self._subject.node).for_choosing if (code := self._code(each))
+        ]
         for number, (code, line) in enumerate(mutants):
             self._compare(number, code, line, compared)
         first_added = len(compared)
@@ -129,7 +131,7 @@ class Search:
                 except TooSlow:
                     trial.kills.add(number)
                     return
-                except (Exception, SystemExit, Outside):
+                except (Exception, SystemExit, SideEffectError):
                     is_same = False
                 if not is_same:
                     trial.kills.add(number)
@@ -156,7 +158,7 @@ class Search:
             # A case that raises may hold a value of any type.
             self._attempt(case, max(parent.rank, BOLD if is_bold else MILD), must_raise=bool(parent.raises))
 
-    def _attempt(self, case: Case, rank: int, must_raise: bool = False) -> None:
+    def _attempt(self, case: Arguments, rank: int, must_raise: bool = False) -> None:
         key = repr(sorted(case.items()))
         if key in self._tried or sum(map(len, case.values())) > _LONGEST_CASE or not (case or self._inputs.slots):
             return
@@ -174,7 +176,7 @@ class Search:
                 outcome = self._subject.call(values)
             outcome.state = self._subject.state(values)
         if self._subject.guards.reached:
-            raise Outside(self._subject.guards.reached)
+            raise SideEffectError(self._subject.guards.reached)
         raises = self._promise_kept(outcome.error) if outcome.error else ""
         if outcome.error and not raises:
             raise outcome.error
@@ -208,12 +210,12 @@ class Search:
     def _drawing(self) -> Iterator[None]:
         try:
             yield
-        except Unwritable as error:
+        except NotSerializable as error:
             self.failures[f"unwritable: {error}"] += 1
         except TooSlow:
             self._lines_run += _LINES_A_CASE
             self.failures["too slow"] += 1
-        except Outside as error:
+        except SideEffectError as error:
             self.failures[f"outside: {error}"] += 1
         except SystemExit as error:
             self.failures[f"needs {error}"] += 1

@@ -22,14 +22,15 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
-from ..objects import attributes_of, member_text
-from ..values import Unwritable, literal
-from .outside import Guards
+from .....pysource.literals import NotSerializable, literal
+from .....pysource.syntax import last_function
+from ...record.inside.objects import attributes_of, member_text
+from ...records import Arguments
+from .guards import Guards
 
 MODULE = "solution"
 FILE = f"<{MODULE}>"
 RECEIVER = "self"
-Case = dict[str, str]  # source text by parameter; for *args a tuple, and for **kwargs a dictionary
 FIRST_ITEMS = 8  # of an iterator that may have no end
 _MOST_ITEMS = 60
 _STANDARD = {each.__name__: each for each in (collections, datetime, ipaddress, itertools, pathlib, re, uuid)}
@@ -65,12 +66,6 @@ def load(code: types.CodeType, given: dict[str, object] | None = None) -> dict[s
     return vars(sys.modules[MODULE])
 
 
-def last_function(tree: ast.Module) -> ast.FunctionDef:
-    last = tree.body[-1].body[-1] if isinstance(tree.body[-1], ast.ClassDef) else tree.body[-1]
-    assert isinstance(last, ast.FunctionDef)
-    return last
-
-
 @dataclasses.dataclass
 class Outcome:
     error: BaseException | None = None
@@ -85,7 +80,9 @@ class Subject:
         self.tree = ast.parse(program)
         self.guards = Guards(self.tree)
         self.guards.visit(self.tree)
-        self.node = last_function(self.tree)
+        node = last_function(self.tree)
+        assert node
+        self.node = node
         self.name = self.node.name
         self.namespace = load(compile(self.tree, FILE, "exec", dont_inherit=True), self.guards.names)
         self.classes = {
@@ -117,10 +114,10 @@ class Subject:
         pairs = ((name, base) for name, kind in self.classes.items() for base in getattr(kind, "__mro__", ()))
         return {f"{name}.{each}" for name, base in pairs for each in getattr(base, "__abstractmethods__", ())}
 
-    def arguments(self, case: Case, variables: dict[str, str]) -> str:
+    def arguments(self, case: Arguments, variables: dict[str, str]) -> str:
         return argument_list(self.parameters, case | variables)
 
-    def prepare(self, case: Case) -> dict[str, Any]:
+    def prepare(self, case: Arguments) -> dict[str, Any]:
         """New values each time, since a call may change them."""
         values = {}
         for name, text in case.items():
@@ -159,7 +156,7 @@ class Subject:
                 slots |= {name: value} if isinstance(value, list | dict | set) else {}
             for slot, each in slots.items() if not isinstance(value, _IMMUTABLE) else ():
                 if only is None or slot in only:
-                    with contextlib.suppress(Unwritable):
+                    with contextlib.suppress(NotSerializable):
                         found[slot] = self.write(each)
         return found
 
@@ -185,7 +182,7 @@ class Subject:
             if isinstance(value, atom):
                 return literal(plain(value), room)
         if not name or kind.__mro__[-2].__module__ not in (MODULE, "abc", "typing", "collections.abc"):
-            raise Unwritable(kind.__name__)
+            raise NotSerializable(kind.__name__)
         parts = [name]
         for key, each in attributes_of(value).items():
             if not key.startswith("__" if each is not None else "_"):  # or it is a cache that is still empty
@@ -194,7 +191,7 @@ class Subject:
         return f"Having({', '.join(parts)})"
 
 
-def argument_list(parameters: list[inspect.Parameter], texts: Case) -> str:
+def argument_list(parameters: list[inspect.Parameter], texts: Arguments) -> str:
     """As a person would write it: what has a default goes by keyword."""
     has_extras = any(each.kind is each.VAR_POSITIONAL and each.name in texts for each in parameters)
     parts = []

@@ -6,7 +6,7 @@ import datetime
 import typing
 from typing import Any
 
-from .mutants import is_message
+from .....pysource.syntax import is_message
 
 ARRAY = typing.NewType("ARRAY", list[float])
 _BY_ATTRIBUTE: list[tuple[set[str], Any]] = [

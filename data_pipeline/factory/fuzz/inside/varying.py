@@ -6,12 +6,12 @@ import random
 import re
 import string
 
-from .drawing import WORDS, Drawer
+from .generator import WORDS, InputGenerator
 
 _ALPHABETS = (string.digits, "abcdef", string.ascii_lowercase, "ABCDEF", string.ascii_uppercase)
 
 
-def varied(text: str, drawer: Drawer, draws: random.Random, is_bold: bool, near: list[float]) -> str:
+def varied(text: str, drawer: InputGenerator, draws: random.Random, is_bold: bool, near: list[float]) -> str:
     """A mild change keeps signs and the kinds of a text's characters. `near` holds the case's other numbers."""
     tree = ast.parse(text, mode="eval")
     keys = {key for node in ast.walk(tree) if isinstance(node, ast.Dict) for key in node.keys}
@@ -45,7 +45,7 @@ class _Signs(ast.NodeTransformer):
         return ast.Constant(abs(value)) if isinstance(value, int | float) and value <= 0 else node
 
 
-def _number(value: float, drawer: Drawer, draws: random.Random, is_bold: bool, near: list[float]) -> float:
+def _number(value: float, drawer: InputGenerator, draws: random.Random, is_bold: bool, near: list[float]) -> float:
     kind = type(value)
     step = 1 if kind is int or value > 2 else 0.1
     options = [
@@ -63,7 +63,7 @@ def _number(value: float, drawer: Drawer, draws: random.Random, is_bold: bool, n
     return int(new) if kind is int else float(f"{new:.4g}")
 
 
-def _text(value: str, drawer: Drawer, draws: random.Random, is_bold: bool) -> str:
+def _text(value: str, drawer: InputGenerator, draws: random.Random, is_bold: bool) -> str:
     at = draws.randrange(len(value) or 1)
     if not is_bold and draws.random() < 0.7 and (runs := list(re.finditer(r"[a-z]{2,}|[A-Z][a-z]+|[1-9]\d*", value))):
         run = draws.choice(runs)

@@ -9,13 +9,16 @@ import re
 import runpy
 import sys
 import unittest
+from collections.abc import Callable
 from typing import Any, TextIO
 
-from .host import learn_host
-from .project import ProjectScope
-from .recorder import PATIENCE, Recorder, recorded
-from .workspace import enter_copy, overlay, use_only
+from .....environments.inside.workspace import enter_copy, overlay, use_only
+from .....pysource.literals import learn_host
+from ...records import SuiteRequest
+from .recorder import PATIENCE, Recorder
+from .scope import ProjectScope
 
+Recording = Callable[..., contextlib.AbstractContextManager[object]]  # is open for the length of one test
 _PYTEST_OPTIONS = ["--continue-on-collection-errors", "--doctest-continue-on-failure", "--tb=no", "--assert=plain"]
 _PYTEST_OPTIONS += ["--capture=sys", "-p", "no:cacheprovider"]
 _PYTEST_OPTIONS += [f"--override-ini={name}=" for name in ("addopts", "filterwarnings", "required_plugins")]
@@ -23,74 +26,101 @@ _PYTEST_FILES = ("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "py
 _NAMES_AN_EXCEPTION = re.compile(r"[\w.]*(Error|Exception|Warning|Failed):")
 
 
-def main(request: dict[str, Any], channel: TextIO) -> None:
+def main(request: SuiteRequest, channel: TextIO) -> None:
     learn_host(request["source"], *request["installed"])
+    command = request["command"]
     if request["module"]:
         os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-        target, root = _installed(request["module"])
-        command = ["-m", "pytest", "--doctest-modules", target]
+        target, root = _locate_installed(request["module"])
+        command = [*command, target]
     else:
-        command = request["command"]
-        target = root = enter_copy(request["source"])
-        if request["built"]:
-            overlay(request["built"], root)
-        is_package = os.path.exists("__init__.py") and not request["built"]
-        use_only([os.path.dirname(root)] if is_package else [os.path.join(root, "src"), root], request["installed"])
+        target = root = _enter_project(request)
+
     scope = ProjectScope(channel, target)
-    recording: Any = Recorder(scope).recording if request["records"] else contextlib.nullcontext
-    vars(doctest)["exec"] = recorded(exec, recording)  # each example counts as a test
+    recording: Recording = Recorder(scope).recording if request["records"] else contextlib.nullcontext
+    vars(doctest)["exec"] = _under(recording, exec)  # each example counts as a test
     for name in ("_callSetUp", "_callTestMethod"):
-        setattr(unittest.TestCase, name, recorded(getattr(unittest.TestCase, name), recording))
+        setattr(unittest.TestCase, name, _under(recording, getattr(unittest.TestCase, name)))
+
     if command[:2] == ["-m", "pytest"]:
-        _pytest(command[2:], root, scope, recording)
-        return
-    with contextlib.suppress(SystemExit):  # which says only whether the tests passed
-        if command[0] == "-m":
-            sys.argv = command[1:]
-            runpy.run_module(command[1], run_name="__main__", alter_sys=True)
-        else:
-            sys.argv = command
-            sys.path.insert(0, os.path.dirname(os.path.abspath(command[0])))
-            with recording(30 * PATIENCE):  # a script may be one long test
-                runpy.run_path(command[0], run_name="__main__")
+        _run_pytest(command[2:], root, scope, recording)
+    else:
+        with contextlib.suppress(SystemExit):  # which says only whether the tests passed
+            _run_as_python_would(command, recording)
 
 
-def _installed(module: str) -> tuple[str, str]:
-    """The path to test, and the folder above which the test runner may not look."""
+def _enter_project(request: SuiteRequest) -> str:
+    """Move to a copy of the project from which its code can be imported, and return the copy's path."""
+    root = enter_copy(request["source"])
+    if request["built"]:
+        overlay(request["built"], root)
+    is_itself_a_package = os.path.exists("__init__.py") and not request["built"]
+    own_path = [os.path.dirname(root)] if is_itself_a_package else [os.path.join(root, "src"), root]
+    use_only(own_path, request["installed"])
+    return root
+
+
+def _under(recording: Recording, function: Callable[..., Any]) -> Callable[..., Any]:
+    def test(*arguments: Any) -> Any:
+        with recording():
+            return function(*arguments)
+
+    return test
+
+
+def _run_as_python_would(command: list[str], recording: Recording) -> None:
+    if command[0] == "-m":
+        sys.argv = command[1:]
+        runpy.run_module(command[1], run_name="__main__", alter_sys=True)
+    else:
+        sys.argv = command
+        sys.path.insert(0, os.path.dirname(os.path.abspath(command[0])))
+        with recording(30 * PATIENCE):  # a script may be one long test
+            runpy.run_path(command[0], run_name="__main__")
+
+
+def _locate_installed(module: str) -> tuple[str, str]:
+    """Return the path to test, and the folder above which the test runner may not look."""
     spec = importlib.util.find_spec(module)
     if spec is None or not spec.origin or not spec.origin.endswith(".py"):
         sys.exit(f"no module named {module} with Python source is installed")
     folder = os.path.dirname(spec.origin)
-    return folder if spec.submodule_search_locations else spec.origin, folder
+    target = folder if spec.submodule_search_locations else spec.origin
+    return target, folder
 
 
-def _cause(failure: str) -> str:
-    """The line that names the exception. Its message may go on for several more."""
+def _exception_line(failure: str) -> str:
+    """Return the line that names the exception. Its message may go on for several more."""
     lines = [re.sub(r"^E\s", "", line).strip() for line in failure.strip().splitlines()]
-    return next((line for line in reversed(lines) if _NAMES_AN_EXCEPTION.match(line)), lines[-1])
+    for line in reversed(lines):
+        if _NAMES_AN_EXCEPTION.match(line):
+            return line
+    return lines[-1]
 
 
-def _pytest(arguments: list[str], root: str, scope: ProjectScope, recording: Any) -> None:
+def _run_pytest(arguments: list[str], root: str, scope: ProjectScope, recording: Recording) -> None:
     import pytest
 
-    def pytest_runtest_call() -> Any:
-        with recording():
-            return (yield)
+    class Plugin:
+        @pytest.hookimpl(wrapper=True)  # type: ignore[untyped-decorator]
+        def pytest_runtest_call(self) -> Any:
+            with recording():
+                return (yield)
 
-    def pytest_fixture_setup() -> Any:
-        with recording():
-            return (yield)
+        @pytest.hookimpl(wrapper=True)  # type: ignore[untyped-decorator]
+        def pytest_fixture_setup(self) -> Any:
+            with recording():
+                return (yield)
 
-    def pytest_collectreport(report: Any) -> None:
-        if report.failed:
-            scope.say({"error": _cause(str(report.longrepr))})
+        def pytest_collectreport(self, report: Any) -> None:
+            if report.failed:
+                scope.print_row({"error": _exception_line(str(report.longrepr))})
 
-    wrappers = map(pytest.hookimpl(wrapper=True), [pytest_runtest_call, pytest_fixture_setup])
-    hooks = {hook.__name__: hook for hook in (*wrappers, pytest_collectreport)}
     options = [f"--rootdir={root}", f"--confcutdir={root}", *_PYTEST_OPTIONS]
-    options += [] if any(map(os.path.exists, _PYTEST_FILES)) else ["-c", os.devnull]
+    if not any(map(os.path.exists, _PYTEST_FILES)):  # or pytest would look for one in the folders above
+        options += ["-c", os.devnull]
     with contextlib.redirect_stderr(io.StringIO()) as complaints:
-        status = pytest.main([*options, *arguments], plugins=[type("Hooks", (), hooks)])
+        status = pytest.main([*options, *arguments], plugins=[Plugin()])
     if status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
         last_words = complaints.getvalue().strip().splitlines()[-1:]
         sys.exit(": ".join([f"pytest ended with {getattr(status, 'name', status)}", *last_words]))

@@ -1,0 +1,1 @@
+"""Runs in the sandbox, and so imports only by relative paths."""

@@ -1,0 +1,264 @@
+"""What the factory's steps hand to each other. `pipeline.py` shows the steps.
+
+Every value of the code under test is kept as source text, so nothing here is evaluated outside the sandbox. The code
+inside the sandbox uses these records too, and so they need only the standard library and `pysource`.
+"""
+
+import ast
+import dataclasses
+import functools
+import re
+from typing import Any, NamedTuple, Self, TypedDict
+
+from ...pysource.cases import CallCase
+from ...pysource.syntax import last_function, parse_quietly
+
+Json = dict[str, Any]
+
+# A call's arguments, as source text by parameter: {"items": "[1, 2]", "key": "len"}. *args is a tuple, and **kwargs a
+# dictionary. Three forms go beyond literals:
+#   own('shop.cart', 'Cart')   one of the project's classes or functions, which PROJECT_NAME matches
+#   built(Cart(), _.add(3))    an object, and then the calls that changed it
+#   "self__state"              a key that ends with STATE holds the attributes of that parameter's value
+Arguments = dict[str, str]
+PROJECT_NAME = re.compile(r"\bown\('([\w.]+)', '(\w+)'\)")
+STATE = "__state"
+
+UNREADABLE = "\0"  # in place of the text of a file that is too large, or cannot be decoded
+UNKNOWN = "unknown"  # in place of a licence
+# Who wrote a docstring. Any other origin is a model's name.
+BY_AUTHOR = "author"
+BY_EXAMPLES = "examples"
+
+
+# Step 1, record, gives a Recording.
+
+
+class SuiteRequest(TypedDict):
+    """One test command, for the sandbox to run under the recorder."""
+
+    command: list[str]  # the arguments of `python`
+    source: str  # the project's folder, or empty if `module` is given
+    module: str  # an installed module to test
+    built: str  # the folder of the project's unpacked wheel, if it has one
+    installed: list[str]  # the folders that the tests may import from
+    records: bool  # off only to measure what recording costs
+
+
+class Origin(NamedTuple):
+    source: str  # "NAME VERSION"
+    license: str
+
+
+class FunctionKey(NamedTuple):
+    module: str
+    name: str  # with its class
+    first_line: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Fact:
+    """What a global name was when the tests ran: a module, something defined in a module, or a short value."""
+
+    module: str = ""
+    name: str = ""
+    line: int = 0
+    value: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class SourceFile:
+    module: str
+    package: str
+    text: str
+    facts: dict[str, Fact]  # by global name; empty if no test imported the file
+    in_project: bool  # or else it belongs to a library that the project calls
+
+
+@dataclasses.dataclass(frozen=True)
+class Recording:
+    """A project's source files, and the calls that its tests made. A project that is only mined has no calls."""
+
+    files: dict[str, SourceFile]  # by module
+    calls: dict[FunctionKey, list[Arguments]] = dataclasses.field(default_factory=dict)
+    origin: Origin | None = None  # an installed module has none of its own, and is among the libraries
+    libraries: dict[str, Origin] = dataclasses.field(default_factory=dict)  # by top-level module
+    folder_licenses: dict[str, str] = dataclasses.field(default_factory=dict)  # by module, where a subfolder has one
+    split: str = ""  # set if a corpus has already held the project out
+
+    def origin_of(self, file: SourceFile) -> Origin:
+        if file.in_project and self.origin:
+            return self.origin
+        package = file.module.partition(".")[0]
+        return self.libraries.get(package) or Origin(package, UNKNOWN)
+
+
+# Step 2, extract, gives a Function with its Drafts.
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """Code that stands alone and ends with one function or method, cut into prompt and solution."""
+
+    signature: str  # with the imports and helpers before it
+    docstring: str  # its lines as they stand, quotes and all; empty if there is none
+    body: str
+    margin: str  # the indentation of the `def`, which only a method has
+
+    @property
+    def prompt(self) -> str:
+        return self.signature + self.docstring
+
+    @property
+    def text(self) -> str:
+        return self.prompt + self.body
+
+    @property
+    def is_method(self) -> bool:
+        return bool(self.margin)
+
+    def function(self) -> ast.FunctionDef:
+        function = last_function(parse_quietly(self.text))
+        assert function
+        return function
+
+
+@dataclasses.dataclass(frozen=True)
+class Draft:
+    """One way to make a function stand alone, with all that is known of its inputs.
+
+    Attributes:
+        name: The function's name, with its class.
+        program: The function after the code that it needs.
+        description: The text of its docstring, which is all that a test may rely on. Empty under BY_EXAMPLES.
+        docstring_origin: BY_AUTHOR, a model's name, or BY_EXAMPLES if the function has no docstring worth keeping.
+        license: The licence of all the code in the program.
+        calls: The recorded calls of the function, less the arguments that the program cannot build.
+        is_traced: Whether any call was recorded.
+        objects: For a method, the recorded instances of its class.
+        builders: For a method, the other methods that change an instance.
+        borrowed_values: By parameter, what neighbouring functions were given under the same name.
+        other_docstrings: By qualified name, those of the program's other functions and classes.
+        constructor_types: If the class's constructor was replaced by one that only stores its arguments, their types.
+    """
+
+    name: str
+    program: Program
+    description: str = ""
+    docstring_origin: str = BY_AUTHOR
+    license: str = UNKNOWN
+    calls: list[Arguments] = dataclasses.field(default_factory=list)
+    is_traced: bool = False
+    objects: list[str] = dataclasses.field(default_factory=list)
+    builders: list[str] = dataclasses.field(default_factory=list)
+    borrowed_values: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    other_docstrings: dict[str, str] = dataclasses.field(default_factory=dict)
+    constructor_types: dict[str, str] | None = None
+
+    @classmethod
+    def from_json(cls, fields: Json) -> Self:
+        return cls(**{**fields, "program": Program(**fields["program"])})
+
+    @property
+    def entry_point(self) -> str:
+        """The function's name or, for a method, its class's."""
+        return self.name.partition(".")[0]
+
+
+@dataclasses.dataclass(frozen=True)
+class Function:
+    """A function or a method of a project, with the drafts to try in turn, or with the reason why there is none."""
+
+    task_id: str  # its dotted name, numbered if another project has the same
+    source: str  # as in Origin
+    in_project: bool
+    split: str
+    drafts: tuple[Draft, ...] = ()
+    reason: str = ""
+    detail: str = ""
+
+    @classmethod
+    def from_json(cls, fields: Json) -> Self:
+        return cls(**{**fields, "drafts": tuple(map(Draft.from_json, fields["drafts"]))})
+
+
+# Step 3, fuzz, gives Cases.
+
+RECORDED, MILD, BOLD = range(3)  # a case's rank: it was recorded, is much like a recorded one, or is far from them
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Case(CallCase):
+    """An input with the reference's answer, and what the fuzzer saw when it ran it.
+
+    Attributes:
+        answer: Is equal for cases whose outcomes no test could tell apart.
+        echoes: The parameters whose value is also the answer.
+        rank: RECORDED, MILD or BOLD. A lower rank is more like what a person would pass.
+        is_edge: The input is of a kind that the docstring does not speak of, so the answer may be an accident.
+        is_shown: The docstring already has it as an example.
+        lines: The function's lines that it runs.
+        members: The program's functions and methods that it runs.
+        kills: The numbers of the mutants that give another answer to it.
+    """
+
+    answer: str
+    echoes: frozenset[str]
+    rank: int
+    is_edge: bool
+    is_shown: bool
+    lines: frozenset[int]
+    members: frozenset[str]
+    kills: frozenset[int]
+
+    @classmethod
+    def from_json(cls, fields: Json) -> Self:
+        sets = {key: frozenset(fields[key]) for key in ("echoes", "lines", "members", "kills")}
+        return super().from_json(fields | sets)
+
+    @functools.cached_property
+    def input_words(self) -> frozenset[str]:
+        return frozenset(re.findall(r"\w+", " ".join([*self.setup, self.call])))
+
+
+@dataclasses.dataclass(frozen=True)
+class Cases:
+    """What fuzzing one draft found.
+
+    Attributes:
+        cases: The cases worth choosing tests from.
+        body_lines: The lines of the function's statements.
+        commonest_failure: Why most of the other inputs gave no case.
+        is_repeatable: Whether every case gave the same answer a second time.
+    """
+
+    cases: list[Case]
+    body_lines: frozenset[int]
+    commonest_failure: str
+    is_repeatable: bool
+
+    @classmethod
+    def from_json(cls, fields: Json) -> Self:
+        return cls(
+            cases=[Case.from_json(case) for case in fields["cases"]],
+            body_lines=frozenset(fields["body_lines"]),
+            commonest_failure=str(fields["commonest_failure"]),
+            is_repeatable=bool(fields["is_repeatable"]),
+        )
+
+
+# Step 4, select, gives a Problem. It asks the sandbox how strong the problem's tests are.
+
+
+class MeasureRequest(TypedDict):
+    program: str
+    first_body_line: int
+    test: str
+    entry_point: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Measurement:
+    coverage: float  # the share of the body's statements that the tests run
+    mutants: int
+    survived: int  # the mutants that pass the tests
