@@ -18,15 +18,17 @@ from codexlab.distributed.launcher import on_devices
 from codexlab.eval.grading import EvaluateConfig, evaluate
 from codexlab.eval.pass_rate_filter import filter_problems, kept_too_few
 from codexlab.io.errors import require
-from codexlab.io.files import StrPath, write_json
+from codexlab.io.files import StrPath, atomic, write_json
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import say, warn
+from codexlab.models.loading import MODEL_FILES, fresh_model, save_model
+from codexlab.models.settings import FreshModelConfig
+from codexlab.outputs.fingerprints import pretrained_digest
 from codexlab.outputs.folder import Output, Result
 from codexlab.problems.chains import make_chains
 from codexlab.problems.problem import HELDOUT
 from codexlab.problems.sets import folder_names, load_problem_set
 from codexlab.recipes import repository
-from codexlab.recipes.base_model import save_fresh_model
 from codexlab.recipes.checks import check_inputs
 from codexlab.recipes.config import Recipe, load_recipe
 from codexlab.recipes.finding import Scored, find
@@ -46,6 +48,8 @@ from codexlab.report.page import REPORT_FILES, write_page
 from codexlab.sampling.asking import in_trained_form
 from codexlab.sampling.config import temperatures
 from codexlab.settings.identity import as_stored, shared_settings, with_settings
+from codexlab.tokenizer.codec import Codec
+from codexlab.tokenizer.loading import load_tokenizer
 from codexlab.tokenizer.training import train_tokenizer
 from codexlab.tokenizer.whitespace import extend_tokenizer
 from codexlab.train.config import TrainConfig, TrainingSettings
@@ -268,3 +272,16 @@ class _Run:
     def _announce(self, stage: int, title: str) -> None:
         stages = 4 if self._recipe.ends_with_codex else 7
         say(f"[{stage}/{stages}] {title} ({tqdm.format_interval(time.monotonic() - self._began)} elapsed)")
+
+
+def save_fresh_model(tokenizer: Path, out: Path, config: FreshModelConfig, *, overwrite: bool) -> Result:
+    """Saved, so that the untrained model can be scored like any other."""
+    inputs = {"tokenizer": pretrained_digest(str(tokenizer))}
+    with Output(out, "fresh model", MODEL_FILES, config, inputs, overwrite) as output:
+        if output.reused:
+            return output.reused
+        codec = Codec(load_tokenizer(tokenizer))
+        model = fresh_model(config, codec)
+        with atomic(out / "model") as partial:
+            save_model(model, codec, partial)
+        return output.finish({"parameters": model.num_parameters()})
