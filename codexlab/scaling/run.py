@@ -16,10 +16,10 @@ from codexlab.outputs.folder import Output, Result, require_outside
 from codexlab.outputs.manifest import read_manifest, written_in
 from codexlab.outputs.token_shards import PackedTokens
 from codexlab.scaling.branches import trunks
-from codexlab.scaling.climbing import climb
 from codexlab.scaling.fit import fit_scaling
 from codexlab.scaling.ladder import LadderConfig, rungs
 from codexlab.scaling.placement import gpus_here
+from codexlab.scaling.sweep import climb
 from codexlab.settings.checks import MOST_WORKERS, require_at_least, require_at_most
 from codexlab.settings.identity import ignored_on_reuse, shared_settings
 from codexlab.settings.loading import load_config

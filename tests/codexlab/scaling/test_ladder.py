@@ -7,7 +7,7 @@ import xml.etree.ElementTree as ElementTree
 import pytest
 
 import codexlab
-from codexlab.scaling import climbing, run
+from codexlab.scaling import run, sweep
 from codexlab.scaling.ladder import rungs
 from codexlab.scaling.placement import GPUs, Placement
 from codexlab.settings.loading import load_config
@@ -109,7 +109,7 @@ def test_with_gpus_small_rungs_get_one_each_and_a_large_one_all(ladder, tmp_path
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.setattr(run, "gpus_here", lambda most: GPUs(2, 80))
-    monkeypatch.setattr(climbing, "placements", lambda *_: [Placement(), Placement(), Placement(2, 2)])
+    monkeypatch.setattr(sweep, "placements", lambda *_: [Placement(), Placement(), Placement(2, 2)])
     visible, start = [], subprocess.run
 
     def watched(command, **options):
