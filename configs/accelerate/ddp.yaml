@@ -1,4 +1,4 @@
-# Every GPU holds the whole model and optimiser. Pass --num_processes for another count.
+# Every GPU holds the whole model and optimiser. Pass --num_processes for another number of GPUs.
 compute_environment: LOCAL_MACHINE
 num_machines: 1
 mixed_precision: 'no'  # the training config's `precision` sets it

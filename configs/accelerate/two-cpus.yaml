@@ -1,4 +1,4 @@
-# DDP on two CPU processes. Only this type makes the launcher start both; on a machine with GPUs,
+# DDP on two CPU processes. accelerate starts both only with the type MULTI_GPU. On a machine with GPUs,
 # set ACCELERATE_USE_CPU=true too.
 compute_environment: LOCAL_MACHINE
 num_machines: 1

@@ -1,4 +1,4 @@
-# The devices divide the optimiser's state and the gradients. Pass --num_processes for another count.
+# ZeRO-2 shards the optimiser's state and the gradients. Pass --num_processes for another number of GPUs.
 compute_environment: LOCAL_MACHINE
 num_machines: 1
 mixed_precision: 'no'  # the training config's `precision` sets it

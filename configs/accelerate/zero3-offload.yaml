@@ -1,4 +1,5 @@
-# As zero3, with the optimiser's state and the weights in the host's memory. Pass --num_processes for another count.
+# As zero3, with the optimiser's state and the weights in the host's memory.
+# Pass --num_processes for another number of GPUs.
 compute_environment: LOCAL_MACHINE
 num_machines: 1
 mixed_precision: 'no'  # the training config's `precision` sets it

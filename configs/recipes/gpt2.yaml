@@ -5,17 +5,18 @@ description: >
 model: openai-community/gpt2
 
 codex:
-  context_length: 1024   # all that GPT-2 reads; the paper's models read 2,048
-  batch_size: 512        # half a million tokens, as GPT-3 of this size
+  context_length: 1024   # GPT-2's maximum; the paper's models have 2,048
+  batch_size: 512        # half a million tokens a step, as for a GPT-3 of this size
   micro_batch_size: 8
   tokens: 100000000000
-  epochs: 4              # ours: keeps a small corpus from being repeated until the tokens are spent
+  epochs: 4              # not from the paper: without it, a small corpus is repeated until the tokens are spent
   optim: {learning_rate: 6e-4, warmup_steps: 175}
   validation: {every_steps: 1000}
 
 filter: {n: 100, temperature: 0.8}
 
-# A tenth of Codex's rate on the same schedule, until the validation loss plateaus. Batch and passes are ours.
+# As in the paper: a tenth of Codex's learning rate on the same schedule, until the validation loss plateaus.
+# The paper gives no batch size or number of epochs.
 codex_s: &fine_tuning
   context_length: 1024
   batch_size: 32

@@ -10,7 +10,7 @@ codex:
   batch_size: 4
   micro_batch_size: 2
   tokens: 8192
-  # The paper's rate for this size is meant for batches 500 times as large.
+  # The paper's learning rate for this size is meant for batches 500 times as large.
   optim: {learning_rate: 2e-5, warmup_steps: 2}
   validation: {every_steps: 8, max_sequences: 8}
 
@@ -25,7 +25,8 @@ problems:
   tracing: {max_prompt_characters: 500, max_solution_characters: 160, heldout_fraction: 0, mine: false}
   chains: {count: 160, max_steps: 3}
 
-# This model solves too little to filter for itself. It learns from every reference first, and filters in round 2.
+# The starting model solves too few problems to filter them. So it first trains on every reference solution, and the
+# filter runs in round 2.
 unfiltered: true
 rounds: 2
 loop: {limit: 40}

@@ -8,7 +8,7 @@ skip: [tokenizer, codex-s]
 
 corpus: {heldout_fraction: 0.1}
 
-# The batch size, the length, the warm-up and the learning rate are worked out from the model and the repository.
+# The batch size, the run's length, the warm-up and the learning rate are worked out from the model and the repository.
 codex:
   context_length: 1024
   validation: {max_sequences: 16}

@@ -8,7 +8,7 @@ steps:
   - >
     problems mine {out}/corpus --benchmarks '[humaneval, "{mbpp}:test"]' --heldout_fraction 0 --numpy false
     --max_prompt_characters 700 --max_solution_characters 250 --out {out}/mined
-  # Its first round is the unfiltered arm's first seed.
+  # This run's first round also serves as the first seed of the unfiltered arm.
   - run loop --problems.files {out}/mined --evaluation.models [] --out {out}/rounds
   - >
     run loop --problems.files {out}/rounds/unfiltered --evaluation.models [] --rounds 1 --codex_s.seed 1

@@ -21,4 +21,4 @@ training:
   micro_batch_size: 8
   precision: fp32
   optim: {warmup_steps: 40}
-  validation: {every_steps: 100000}  # only before and after
+  validation: {every_steps: 100000}  # validate only before and after training

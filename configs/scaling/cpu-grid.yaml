@@ -1,6 +1,6 @@
 # codexlab scaling run cpu-grid --out DIR
-# The sizes and rates of `cpu`, with three seeds and longer budgets. The largest is three times the next, so that the
-# fit's `largest` is a prediction for a model of that many times the size.
+# The sizes and learning rates of `cpu`, with three seeds and longer budgets. The largest size is three times the next,
+# so `largest` in fit.json shows how well the law predicts a model three times as large as any that it was fitted on.
 sources: [builtin:pypi]
 vocabulary: {vocab_size: 1024}
 
@@ -20,4 +20,4 @@ training:
   precision: fp32
   checkpoint_minutes: 1
   optim: {schedule: wsd, warmup_steps: 100}
-  validation: {max_sequences: 2048, every_steps: 100000}  # only before and after
+  validation: {max_sequences: 2048, every_steps: 100000}  # validate only before and after training

@@ -9,4 +9,4 @@ training:
   batch_size: 64
   micro_batch_size: 64
   optim: {schedule: wsd, warmup_steps: 100}
-  validation: {max_sequences: 1024, every_steps: 100000}  # only before and after
+  validation: {max_sequences: 1024, every_steps: 100000}  # validate only before and after training
