@@ -1,4 +1,4 @@
-"""Whether the gain of `reproduce loop` holds by kind of problem, by project, and without its likely confounds."""
+"""Check that the gain of `reproduce loop` holds by kind of problem, by project, and without its likely confounds."""
 
 import argparse
 import collections
@@ -22,13 +22,17 @@ SHARED_WORDS = 13
 RESAMPLES = 10_000
 
 
-def marks(problem: Problem) -> set[object]:
-    """What a copy would share: its body but for the names, and runs of its docstring's words."""
+def copy_marks(problem: Problem) -> set[object]:
+    """Return what a copy of the problem would share with it: its body's shape, and runs of its docstring's words."""
+    marks: set[object] = set()
     function = last_function(parse_quietly(problem.reference))
-    shape = body_shape(function)[0] if function else None
-    words = re.findall(r"\w+", (problem.docstring or "").split(">>>")[0].lower())
-    runs = {tuple(words[start : start + SHARED_WORDS]) for start in range(len(words) - SHARED_WORDS + 1)}
-    return {shape, *runs} - {None}
+    if function:
+        marks.add(body_shape(function)[0])
+    description = (problem.docstring or "").split(">>>")[0]
+    words = re.findall(r"\w+", description.lower())
+    for start in range(len(words) - SHARED_WORDS + 1):
+        marks.add(tuple(words[start : start + SHARED_WORDS]))
+    return marks
 
 
 class Scores:
@@ -36,31 +40,55 @@ class Scores:
 
     def __init__(self, folder: Path, problems: Sequence[Problem]) -> None:
         self.problems = problems
-        self.models = {each.name: read_scores(each)["per_problem"] for each in sorted(folder.iterdir())}
+        self.models = {path.name: read_scores(path)["per_problem"] for path in sorted(folder.iterdir())}
         verdicts = read_jsonl(folder / "base" / "verdicts.jsonl")
         self.cut_off = {row["task_id"] for _, row in verdicts if row["finish_reason"] == "length"}
 
-    def rates(self, arm: str, problems: Sequence[Problem]) -> np.ndarray:
-        seeds = [rows for name, rows in self.models.items() if name.partition("#")[0] == arm]
-        rates = [[rows[p.task_id]["passed"] / rows[p.task_id]["samples"] for p in problems] for rows in seeds]
-        return np.mean(rates, axis=0)
+    def pass_rates(self, arm: str, problems: Sequence[Problem]) -> np.ndarray:
+        """Return each problem's pass rate, averaged over the arm's seeds, whose folders are named ARM#NUMBER."""
+        by_seed = []
+        for name, per_problem in self.models.items():
+            if name.partition("#")[0] == arm:
+                tallies = [per_problem[problem.task_id] for problem in problems]
+                by_seed.append([tally["passed"] / tally["samples"] for tally in tallies])
+        return np.mean(by_seed, axis=0)
 
     def print_gain(self, title: str, arm: str, problems: Sequence[Problem]) -> None:
-        gain = paired_difference(self.rates("base", problems).tolist(), self.rates(arm, problems).tolist())
+        gain = paired_difference(self.pass_rates("base", problems).tolist(), self.pass_rates(arm, problems).tolist())
         print(f"  {title}: {len(problems)} problems, {100 * gain['value']:+.1f} {in_points(gain['interval'])}")
 
     def interval_by_project(self, arm: str) -> np.ndarray:
+        """Return a bootstrap interval of the arm's gain, which resamples whole projects instead of problems."""
         projects = collections.defaultdict(list)
         for problem in self.problems:
             projects[problem.source].append(problem)
-        gains = np.array([sum(self.rates(arm, own) - self.rates("base", own)) for own in projects.values()])
-        sizes = np.array([len(own) for own in projects.values()])
-        drawn = np.random.default_rng(0).integers(len(projects), size=(RESAMPLES, len(projects)))
-        return np.percentile(gains[drawn].sum(axis=1) / sizes[drawn].sum(axis=1), [2.5, 97.5])
+        gains = []
+        sizes = []
+        for problems in projects.values():
+            gains.append(sum(self.pass_rates(arm, problems) - self.pass_rates("base", problems)))
+            sizes.append(len(problems))
+        resamples = np.random.default_rng(0).integers(len(projects), size=(RESAMPLES, len(projects)))
+        mean_gains = np.array(gains)[resamples].sum(axis=1) / np.array(sizes)[resamples].sum(axis=1)
+        return np.percentile(mean_gains, [2.5, 97.5])
 
 
 def in_points(interval: Iterable[float]) -> str:
-    return "[" + ", ".join(f"{100 * bound:+.1f}" for bound in interval) + "]"
+    low, high = interval
+    return f"[{100 * low:+.1f}, {100 * high:+.1f}]"
+
+
+def subsets_of(scores: Scores, training_marks: set[object], by_kind: bool) -> dict[str, Sequence[Problem]]:
+    """Return the subsets on which the gain is measured, by title."""
+    problems = scores.problems
+    subsets = {
+        "all": problems,
+        "like no training problem": [problem for problem in problems if not copy_marks(problem) & training_marks],
+        "the base model never cut off": [problem for problem in problems if problem.task_id not in scores.cut_off],
+    }
+    if by_kind:
+        subsets["methods"] = [problem for problem in problems if problem.kind == "method"]
+        subsets["functions and generators"] = [problem for problem in problems if problem.kind != "method"]
+    return subsets
 
 
 def write_passes(path: Path, sets: Sequence[Scores]) -> None:
@@ -78,29 +106,22 @@ def write_passes(path: Path, sets: Sequence[Scores]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path, help="the folder of `reproduce loop`")
-    parser.add_argument("mbpp", help="the file that it was given")
+    parser.add_argument("mbpp", help="the file that `reproduce loop` was given as --mbpp")
     parser.add_argument("--arm", default="unfiltered", help="the arm to compare with the base model")
     parser.add_argument("--csv", type=Path, help="write each model's passes on each problem here")
     args = parser.parse_args()
 
-    training = load_problem_set(args.run / "rounds" / "unfiltered").problems
-    trained = {mark for problem in training for mark in marks(problem)}
+    training_marks: set[object] = set()
+    for problem in load_problem_set(args.run / "rounds" / "unfiltered").problems:
+        training_marks |= copy_marks(problem)
+
     heldout = f"{args.run}/rounds/problems:heldout"
     sets = []
     for name, source in folder_names([heldout, "humaneval", f"{args.mbpp}:test-function"]).items():
-        problems = load_problem_set(source).problems
-        scores = Scores(args.run / "arms" / "scores" / name, problems)
+        scores = Scores(args.run / "arms" / "scores" / name, load_problem_set(source).problems)
         sets.append(scores)
-        subsets = {
-            "all": problems,
-            "like no training problem": [each for each in problems if not marks(each) & trained],
-            "the base model never cut off": [each for each in problems if each.task_id not in scores.cut_off],
-        }
-        if source == heldout:
-            subsets["methods"] = [each for each in problems if each.kind == "method"]
-            subsets["functions and generators"] = [each for each in problems if each.kind != "method"]
         print(name)
-        for title, subset in subsets.items():
+        for title, subset in subsets_of(scores, training_marks, by_kind=source == heldout).items():
             scores.print_gain(title, args.arm, subset)
         if source == heldout:
             print(f"  all, resampling whole projects: {in_points(scores.interval_by_project(args.arm))}")

@@ -15,7 +15,7 @@ from codexlab.problems.chains import ChainsConfig
 from codexlab.recipes.rounds import LoopConfig
 from codexlab.sandbox.config import Isolation
 from codexlab.settings.checks import MOST_WORKERS, require_at_least, require_at_most
-from codexlab.settings.identity import ignored_on_reuse, shared_settings
+from codexlab.settings.identity import ignored_on_reuse
 from codexlab.settings.loading import load_config
 from codexlab.tokenizer.training import VocabularyConfig
 from codexlab.tokenizer.whitespace import ExtendConfig
@@ -24,13 +24,13 @@ from codexlab.train.config import TrainingSettings
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ProblemSources:
-    """Where the training problems come from. All that are set are used.
+    """Where the training problems come from. Every source that is set is used.
 
     Attributes:
         projects: Projects, as `problems trace` takes them.
         tracing: Which traced functions become problems.
         files: Files, as `problems import` takes them.
-        chains: Synthetic chains; set any of its keys.
+        chains: Synthetic chains. Set any of its keys to turn it on.
         limit: Give only this many problems to the filter.
     """
 
@@ -45,12 +45,14 @@ class ProblemSources:
 
     @property
     def may_hold_out(self) -> bool:
-        return bool(self.files or (self.projects and self.tracing.heldout_fraction))
+        """Whether some of the problems may land in a held-out split."""
+        splits_projects = bool(self.projects and self.tracing.heldout_fraction)
+        return splits_projects or bool(self.files)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FilterPlan(FilterConfig):
-    """The pass-rate filter, and whose samples decide.
+    """The pass-rate filter's settings, and the model that it samples.
 
     Attributes:
         model: A stronger model for the first round's filter: a folder, a name on the Hub, or its name on the server.
@@ -71,11 +73,11 @@ class EvaluationPlan(EvaluateConfig):
     Attributes:
         problems: A benchmark, a file or a folder; :SUBSET may follow. The benchmarks are humaneval, humaneval+,
             humaneval-infill, mbpp, mbpp-function, mbpp-sanitized, mbpp+ and apps.
-        chains: Score on synthetic chains instead; set any of its keys.
-        also: Further sets to score on, named as problems is. heldout is the held-out split of the training problems,
-            and chains the chains that are never taught.
+        chains: Score on synthetic chains instead. Set any of its keys to turn it on.
+        also: More sets to score on, named as for problems. Two more names work here: heldout is the held-out split of
+            the training problems, and chains are synthetic chains that are never trained on.
         limit: Take only this many problems of each set, from the start.
-        models: Any of base, codex and codex-s, which stands for every round's.
+        models: The models to score: any of base, codex and codex-s. codex-s includes the model of every round.
     """
 
     problems: str = "humaneval"
@@ -87,11 +89,12 @@ class EvaluationPlan(EvaluateConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(self, 1, "limit")
-        require(self.chains is None or self.chains.split == "test", "chains.split must be test: the rest are taught.")
-        require(
-            self.chains is None or self.problems == "humaneval",
-            "problems and chains are both set. Set the one that you do not want to null.",
-        )
+        if self.chains is not None:
+            require(self.chains.split == "test", "chains.split must be test: the other chains are trained on.")
+            require(
+                self.problems == "humaneval",
+                "problems and chains are both set. Set the one that you do not want to null.",
+            )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -101,7 +104,7 @@ class Recipe:
     Attributes:
         description: Shown when the run starts, and in its report.
         model: The model to start from: a folder, or a name on the Hub.
-        fresh: Start from random weights and a new vocabulary instead; set any of its keys.
+        fresh: Start from random weights and a new vocabulary instead. Set any of its keys to turn it on.
         vocabulary: The new vocabulary of a fresh model.
         sources: The corpus's sources, as `corpus build` takes them, such as [src, data.parquet].
         corpus: What is dropped, redacted and held out. Its benchmarks screen problems.files too.
@@ -112,12 +115,12 @@ class Recipe:
         unfiltered: Skip the first round's filter, and train on every verified reference.
         rounds: Each round after the first samples the latest Codex-S, and trains it further on the problems solved so
             far, with its own solutions. Raising this later keeps the finished rounds.
-        loop: What those rounds sample, and train on.
+        loop: What the rounds after the first sample, and train on.
         codex_s: Training on the problems' solutions.
         codex_d: Training on the problems' docstrings.
         evaluation: Which models are scored, on what.
-        skip: Stages to leave out. Without codex and its corpus, Codex-S starts from model. Without codex-s, the run
-            ends with Codex, measured on the held-out files. Without tokenizer, no whitespace runs are added.
+        skip: Stages to leave out. Without codex, no corpus is built and Codex-S starts from model. Without codex-s, the
+            run ends with Codex, measured on the held-out files. Without tokenizer, no whitespace runs are added.
         processes: Processes that train and sample. By default one for each GPU, or one on a CPU.
         isolation: The isolation of every stage that runs code.
         workers: Programs that run at once, in every stage that runs code.
@@ -132,7 +135,7 @@ class Recipe:
     tokenizer: ExtendConfig = ExtendConfig()
     codex: TrainingSettings = TrainingSettings()
     problems: ProblemSources = ProblemSources()
-    filter: FilterPlan | FilterConfig = FilterPlan()
+    filter: FilterPlan = FilterPlan()
     unfiltered: bool = False
     rounds: int = ignored_on_reuse(1)  # each round's folders guard themselves
     loop: LoopConfig = LoopConfig()
@@ -146,18 +149,33 @@ class Recipe:
 
     def __post_init__(self) -> None:
         require((self.model is None) != (self.fresh is None), "Set model or fresh, and the other to null.")
-        if not isinstance(self.filter, FilterPlan):
-            object.__setattr__(self, "filter", FilterPlan(**shared_settings(self.filter, FilterConfig)))
-        require(self.model or "codex" not in self.skip, "A fresh model knows nothing yet, so codex cannot be skipped.")
         require(
-            self.sources or "codex" in self.skip,
-            "This recipe needs a corpus. Pass --sources FOLDER, or a list such as '[a, b.parquet]'.",
+            isinstance(self.filter, FilterPlan),
+            f"filter must be a FilterPlan, not a {type(self.filter).__name__}. Write filter=codexlab.FilterPlan(...), "
+            "which takes the same keys as FilterConfig.",
+        )
+        self._check_stages()
+        require(
+            not self.evaluation.server,
+            "A recipe scores the models that it trains, so its evaluation takes no server. Use `evaluate`.",
         )
         require(
-            self.problems.projects or self.problems.files or self.problems.chains or self.ends_with_codex,
-            "This recipe needs training problems. Pass --problems.projects FOLDER to trace a project's tests, "
-            "or --problems.files FILE for problems in HumanEval's form.",
+            not (self.unfiltered and self.filter.model),
+            "filter.model is for the first round's filter, which unfiltered skips. Pass --unfiltered false.",
         )
+        require_at_least(self, 1, "rounds", "processes", "workers")
+        require_at_most(self, 1000, "rounds")
+        require_at_most(self, MOST_WORKERS, "processes", "workers")
+
+    def _check_stages(self) -> None:
+        """Check that the stages which run have their data, and that none is given to a stage which is skipped."""
+        if "codex" in self.skip:
+            require(self.model, "A fresh model knows nothing yet, so codex cannot be skipped.")
+        else:
+            require(
+                self.sources, "This recipe needs a corpus. Pass --sources FOLDER, or a list such as '[a, b.parquet]'."
+            )
+
         if self.ends_with_codex:
             require("codex" not in self.skip, "skip leaves nothing to train. Take codex or codex-s out of it.")
             require(self.corpus.heldout_fraction, "This recipe measures held-out files. Raise corpus.heldout_fraction.")
@@ -165,25 +183,16 @@ class Recipe:
                 self.problems == ProblemSources() and self.rounds == 1,
                 "This recipe skips codex-s, so it takes no problems or rounds. Take codex-s out of skip.",
             )
-        require(
-            not self.evaluation.server,
-            "A recipe scores the models that it trains, so its evaluation takes no server. Use `evaluate`.",
-        )
-        require(
-            not (self.unfiltered and self.filter_model),
-            "filter.model is for the first round's filter, which unfiltered skips. Pass --unfiltered false.",
-        )
-        require_at_least(self, 1, "rounds", "processes", "workers")
-        require_at_most(self, 1000, "rounds")
-        require_at_most(self, MOST_WORKERS, "processes", "workers")
+        else:
+            require(
+                self.problems.projects or self.problems.files or self.problems.chains,
+                "This recipe needs training problems. Pass --problems.projects FOLDER to trace a project's tests, "
+                "or --problems.files FILE for problems in HumanEval's form.",
+            )
 
     @property
     def ends_with_codex(self) -> bool:
         return "codex-s" in self.skip
-
-    @property
-    def filter_model(self) -> str | None:
-        return self.filter.model if isinstance(self.filter, FilterPlan) else None
 
 
 def load_recipe(source: StrPath, overrides: Mapping[str, Any] | None = None) -> Recipe:

@@ -12,93 +12,130 @@ from codexlab.eval.studies.turned import turned_problems
 from codexlab.io.jsonl import Row
 from codexlab.problems.chains import SOURCE
 
-_RIVALS = {"base": "the base model", "codex": "Codex"}
-_EXAMPLES_A_ROUND = 2
+# The models that Codex-S is compared with, and their names in a sentence.
+_BASELINES = {"base": "the base model", "codex": "Codex"}
+_EXAMPLES_PER_ROUND = 2
 
 
 @dataclasses.dataclass(frozen=True)
-class Scored:
-    """One set of problems, with its evaluations' folders by temperature and then by model, the earliest first."""
+class ScoredSet:
+    """One set of problems, on which several models were evaluated."""
 
-    title: str  # if it has a better one than its file's name
-    folders: Mapping[float, Mapping[str, Path]]
+    title: str  # empty if the benchmark's or the file's name will do
+    folders: Mapping[float, Mapping[str, Path]]  # the evaluations, by temperature and then by model, earliest first
 
-    def runs(self) -> dict[str, Run]:
-        return {model: Run(folder) for model, folder in self.folders[min(self.folders)].items()}
+    def coldest_runs(self) -> dict[str, Run]:
+        folders = self.folders[min(self.folders)]
+        return {model: Run(folder) for model, folder in folders.items()}
+
+    def folders_for(self, k: int) -> Mapping[str, Path]:
+        """As in the paper, pass@1 takes the lowest temperature and larger k the highest, whatever the scores are."""
+        temperature = min(self.folders) if k == 1 else max(self.folders)
+        return self.folders[temperature]
 
 
-def find(sets: Sequence[Scored], ks: Sequence[int]) -> Row:
-    """Examples come from the set with a clear gain, real problems before synthetic; failing that, from the first."""
-    compared = [_compare(each, ks) for each in sets]
-    ranks = [(each["verdict"] != "better", _is_synthetic_gain(each)) for each in compared]
-    runs = sets[ranks.index(min(ranks))].runs()
-    first, last = (list(runs)[at] for at in (0, -1))
+def make_finding(sets: Sequence[ScoredSet], ks: Sequence[int]) -> Row:
+    """Compare the models on every set, and return the comparisons with sentences and examples that sum them up."""
+    comparisons = [_compare_models(scored, ks) for scored in sets]
+    runs = sets[_index_of_best_set(comparisons)].coldest_runs()
+    models = list(runs)
+    sentences = _sentences(comparisons, models[-1])
 
-    def examples(before: str, after: str, most: int) -> list[Row]:
-        turned = turned_problems(runs[before], runs[after], most)
-        return [each | {"models": [before, after]} for each in turned]
-
-    trained = [pair for pair in itertools.pairwise(runs) if pair[1] not in _RIVALS]
+    overall_examples = _examples(runs, models[0], models[-1], limit=1)
+    examples_by_round = []
+    for before, after in itertools.pairwise(models):
+        if after not in _BASELINES:
+            examples_by_round += _examples(runs, before, after, _EXAMPLES_PER_ROUND)
     return {
-        "model": last,
-        "sentences": _sentences(compared, last),
-        "sets": compared,
-        "example": next(iter(examples(first, last, 1)), None),
-        "examples_by_round": [each for pair in trained for each in examples(*pair, _EXAMPLES_A_ROUND)],
+        "model": models[-1],
+        "sentences": sentences,
+        "sets": comparisons,
+        "example": overall_examples[0] if overall_examples else None,
+        "examples_by_round": examples_by_round,
     }
 
 
-def _compare(scored: Scored, ks: Sequence[int]) -> Row:
-    """As in the paper, one sample is drawn cold and several are drawn hot: the scores play no part in that choice."""
+def _index_of_best_set(comparisons: Sequence[Row]) -> int:
+    """Choose the set to take examples from: one with a clear gain, real problems before synthetic; else the first."""
+    gains = [index for index, comparison in enumerate(comparisons) if comparison["verdict"] == "better"]
+    for index in gains:
+        if not comparisons[index]["is_synthetic"]:
+            return index
+    return gains[0] if gains else 0
+
+
+def _examples(runs: Mapping[str, Run], before: str, after: str, limit: int) -> list[Row]:
+    """Return problems that the model `before` fails and the model `after` passes."""
+    problems = turned_problems(runs[before], runs[after], limit)
+    return [problem | {"models": [before, after]} for problem in problems]
+
+
+def _compare_models(scored: ScoredSet, ks: Sequence[int]) -> Row:
     by_k = []
     for k in ks:
-        folders = scored.folders[min(scored.folders) if k == 1 else max(scored.folders)]
+        folders = scored.folders_for(k)
         scores = {model: [read_scores(folder)] for model, folder in folders.items()}
-        by_k.append(compare_arms(scores, [k], [model for model in list(folders)[:-1] if model in _RIVALS]))
-    *_, last = by_k[0]["arms"].values()
-    intervals = [each["interval"] for each in last[f"pass@{ks[0]}"]["over"].values()]
-    verdict = "unclear" if intervals else "alone"
-    if any(high < 0 for _, high in intervals):
-        verdict = "worse"
-    elif intervals and all(low > 0 for low, _ in intervals):
-        verdict = "better"
-    problems = Run(next(iter(folders.values()))).problems.problems
+        earlier_models = list(folders)[:-1]
+        baselines = [model for model in earlier_models if model in _BASELINES]
+        by_k.append(compare_arms(scores, [k], baselines))
+
+    # The verdict is on the last model, at the smallest k.
+    last_arm = list(by_k[0]["arms"].values())[-1]
+    gains = last_arm[f"pass@{ks[0]}"]["over"].values()
+    first_folder, *_ = scored.folders_for(ks[-1]).values()
+    problems = Run(first_folder).problems.problems
     return {
         "title": scored.title or by_k[0]["benchmark"],
-        "is_synthetic": all(each.source == SOURCE for each in problems),
-        "verdict": verdict,
+        "is_synthetic": all(problem.source == SOURCE for problem in problems),
+        "verdict": _verdict([gain["interval"] for gain in gains]),
         "by_k": by_k,
     }
 
 
-def _is_synthetic_gain(compared: Row) -> bool:
-    return bool(compared["verdict"] == "better" and compared["is_synthetic"])
+def _verdict(intervals: Sequence[Sequence[float]]) -> str:
+    """Judge a model by the intervals of its gains over the baselines."""
+    if not intervals:
+        return "alone"
+    if any(high < 0 for _, high in intervals):
+        return "worse"
+    if all(low > 0 for low, _ in intervals):
+        return "better"
+    return "unclear"
 
 
-def _sentences(compared: Sequence[Row], last: str) -> list[str]:
-    name = _RIVALS.get(last, "Codex-S")
-    gains = [each for each in compared if each["verdict"] == "better"]
-    sentences = [_sentence(each, name, last) for each in [*gains, *(each for each in compared if each not in gains)]]
-    if gains and all(map(_is_synthetic_gain, gains)):
+def _sentences(comparisons: Sequence[Row], model: str) -> list[str]:
+    """Return one sentence for each set, with the gains first."""
+    gains = [comparison for comparison in comparisons if comparison["verdict"] == "better"]
+    others = [comparison for comparison in comparisons if comparison["verdict"] != "better"]
+    sentences = [_sentence(comparison, model) for comparison in gains + others]
+    if gains and all(comparison["is_synthetic"] for comparison in gains):
         sentences.append("The chains are synthetic: this run shows no gain on real problems.")
-    elif any(each["is_synthetic"] for each in compared):
+    elif any(comparison["is_synthetic"] for comparison in comparisons):
         sentences.append("The chains are synthetic.")
-    return [each[0].upper() + each[1:] for each in sentences]
+    return sentences
 
 
-def _sentence(compared: Row, name: str, last: str) -> str:
-    first = compared["by_k"][0]
-    measure = f"pass@{first['k'][0]}"
-    score = first["arms"][last][measure]
-    opening = f"on {compared['title']}, {name}"
+def _sentence(comparison: Row, model: str) -> str:
+    """Return a sentence such as `On HumanEval, Codex-S (8.0% pass@1) beats the base model (2.0%).`"""
+    at_smallest_k = comparison["by_k"][0]
+    arms = at_smallest_k["arms"]
+    metric = f"pass@{at_smallest_k['k'][0]}"
+    score = arms[model][metric]
 
-    def rivals(models: Sequence[str]) -> str:
-        return " and ".join(f"{_RIVALS[each]} ({first['arms'][each][measure]['value']:.1%})" for each in models)
+    baselines_by_relation: dict[str, list[str]] = {"beats": [], "is worse than": [], "is within noise of": []}
+    for baseline, gain in score["over"].items():
+        low, high = gain["interval"]
+        if low > 0:
+            relation = "beats"
+        elif high < 0:
+            relation = "is worse than"
+        else:
+            relation = "is within noise of"
+        baselines_by_relation[relation].append(f"{_BASELINES[baseline]} ({arms[baseline][metric]['value']:.1%})")
+    clauses = [f"{relation} {' and '.join(names)}" for relation, names in baselines_by_relation.items() if names]
 
-    own = f"{score['value']:.1%} {measure}"
-    ahead = [model for model, gain in score["over"].items() if gain["interval"][0] > 0]
-    behind = [model for model, gain in score["over"].items() if gain["interval"][1] < 0]
-    level = [model for model in score["over"] if model not in ahead + behind]
-    relations = {"beats": ahead, "is worse than": behind, "is within noise of": level}
-    clauses = [f"{words} {rivals(models)}" for words, models in relations.items() if models]
-    return f"{opening} ({own}) {', and '.join(clauses)}." if clauses else f"{opening} has {own}."
+    opening = f"On {comparison['title']}, {_BASELINES.get(model, 'Codex-S')}"
+    own_score = f"{score['value']:.1%} {metric}"
+    if not clauses:
+        return f"{opening} has {own_score}."
+    return f"{opening} ({own_score}) {', and '.join(clauses)}."

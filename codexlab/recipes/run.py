@@ -31,16 +31,16 @@ from codexlab.problems.sets import folder_names, load_problem_set
 from codexlab.recipes import repository
 from codexlab.recipes.checks import check_inputs
 from codexlab.recipes.config import Recipe, load_recipe
-from codexlab.recipes.finding import Scored, find
+from codexlab.recipes.finding import ScoredSet, make_finding
 from codexlab.recipes.rounds import LoopConfig, choose_problems, gather_solutions
 from codexlab.recipes.sections import (
     CHAINS,
     filter_settings,
     import_settings,
-    later_training,
-    sandboxed,
-    screened,
+    later_round_training,
     unseen_chains,
+    with_sandbox,
+    with_screening,
 )
 from codexlab.recipes.summary import summarise
 from codexlab.report.outputs import find_finished
@@ -56,13 +56,13 @@ from codexlab.train.config import TrainConfig, TrainingSettings
 from codexlab.train.stage import train_model
 
 SUMMARY = "summary.json"
-_WEAK_FILTER = "Try --unfiltered --rounds 2, or a stronger --filter.model; either needs --overwrite."
+_WEAK_FILTER_ADVICE = "Try --unfiltered --rounds 2, or a stronger --filter.model; either needs --overwrite."
 
 
 def run_recipe(config: Recipe | StrPath, out: StrPath, *, overwrite: bool = False) -> Result:
     """Run the whole recipe: corpus, tokenizer, Codex, problems, filter, Codex-S and Codex-D, evaluation.
 
-    Finished stages are skipped, and an interrupted one goes on from what it saved.
+    Finished stages are skipped, and an interrupted stage resumes from what it saved.
 
     Args:
         config: A recipe, its YAML file, or the name of a packaged one.
@@ -71,211 +71,295 @@ def run_recipe(config: Recipe | StrPath, out: StrPath, *, overwrite: bool = Fals
     """
     recipe = config if isinstance(config, Recipe) else load_recipe(config)
     with Output(out, "run", [*REPORT_FILES, SUMMARY], recipe, {}, overwrite) as output:
-        # The training defaults of the release that began this folder. Samples' own folders remember theirs.
-        recipe = with_settings(
-            recipe, {key: value for key, value in output.resolved.items() if key.startswith("codex")}
-        )
+        # A folder keeps the training defaults of the release that began it. Folders of samples remember their own.
+        training_defaults = {key: value for key, value in output.resolved.items() if key.startswith("codex")}
+        recipe = with_settings(recipe, training_defaults)
         check_inputs(recipe, output.path)
+
         say(recipe.description.strip() or "Running the recipe")
-        run = _Run(recipe, output, overwrite)
-        scored = run.all_stages()
+        runner = _RecipeRunner(recipe, output, overwrite)
+        scored_sets = runner.run_all_stages()
+
+        # The summary and the report are quick to make, so every run makes them again.
         output.redo()
-        ks = sorted({k for k in recipe.evaluation.k if k <= recipe.evaluation.n}) or [1]
-        finding = find(scored, ks) if scored else None
-        summary = as_stored(summarise(recipe, run.counts, run.models) | {"rounds": run.rounds, "finding": finding})
+        finding = None
+        if scored_sets:
+            ks = sorted({k for k in recipe.evaluation.k if k <= recipe.evaluation.n})
+            finding = make_finding(scored_sets, ks or [1])
+        summary = summarise(recipe, runner.counts, runner.models)
+        summary = as_stored(summary | {"rounds": runner.rounds, "finding": finding})
         write_json(output.path / SUMMARY, summary)
-        write_page(find_finished([output.path / name for name in run.counts]), output.path, summary)
-        return dataclasses.replace(output.finish(summary), reused=run.nothing_ran)
+        stages = find_finished([output.path / folder for folder in runner.counts])
+        write_page(stages, output.path, summary)
+        return dataclasses.replace(output.finish(summary), reused=runner.nothing_ran)
 
 
-class _Run:
+class _RecipeRunner:
+    """Runs a recipe's stages, each in its own folder, and records what they give."""
+
     def __init__(self, recipe: Recipe, output: Output, overwrite: bool) -> None:
+        self._recipe = recipe
         self._output = output
         self._out = output.path
-        self.counts: dict[str, Row] = {}  # by the stage's folder
-        self.models = {"base": recipe.model or str(self._out / "base" / "model")}  # the earliest first
+        self._overwrite = overwrite
+        self._start_time = time.monotonic()
+
+        self.counts: dict[str, Row] = {}  # each stage's counts, by its folder
+        self.models = {"base": recipe.model or str(self._out / "base" / "model")}  # paths by name, the earliest first
         self.rounds: list[Row] = []
         self.nothing_ran = True
-        self._recipe = recipe
-        self._overwrite = overwrite
-        self._began = time.monotonic()
 
-    def all_stages(self) -> list[Scored]:
+    def run_all_stages(self) -> list[ScoredSet]:
         recipe = self._recipe
         problems = None
+        start_model = "base"
         if "codex" not in recipe.skip:
             if recipe.problems.may_hold_out:
                 say("The problems come first, so that their held-out projects stay out of the corpus")
-                problems = self._problems()
-            self._codex()
+                problems = self._make_problems()
+            self._train_codex()
+            start_model = "codex"
         if recipe.ends_with_codex:
-            self._heldout_files()
+            self._measure_heldout_files()
             return []
-        codex = list(self.models)[-1]
+
         self._announce(4, "Problems")
-        problems = problems or self._problems()
-        for name in ("traced", "chains", "problems"):  # the report lists them in the recipe's order
-            if name in self.counts:
-                self.counts[name] = self.counts.pop(name)
-        kept = self._first_filter(problems, codex)
+        if problems is None:
+            problems = self._make_problems()
+        # The report lists the stages in the recipe's order, even if the problems were made first.
+        for folder in ("traced", "chains", "problems"):
+            if folder in self.counts:
+                self.counts[folder] = self.counts.pop(folder)
+
+        training_data = self._choose_first_round_data(problems, start_model)
+
         self._announce(6, "Codex-S" if "codex-d" in recipe.skip else "Codex-S and Codex-D")
-        self._train("codex-s", "codex-s", recipe.codex_s, codex, kept)
+        self._train("codex-s", "codex-s", recipe.codex_s, start_model, training_data)
         if "codex-d" not in recipe.skip:
-            self._train("codex-d", "codex-d", recipe.codex_d, codex, kept)
-        self._later_rounds(problems)
+            self._train("codex-d", "codex-d", recipe.codex_d, start_model, training_data)
+        if recipe.rounds > 1:
+            self._run_later_rounds(problems)
+
         self._announce(7, "Evaluation")
         return self._evaluate_all(problems)
 
-    def _codex(self) -> None:
+    def _train_codex(self) -> None:
+        """Run stages 1 to 3: the corpus, the tokenizer and Codex."""
         recipe = self._recipe
         self._announce(1, "Corpus")
-        heldout = tuple(str(self._out / name) for name in ("traced", "problems") if name in self.counts)
-        settings = screened(recipe, recipe.corpus)
-        corpus = self._stage("corpus", build_corpus, recipe.sources, config=settings, without_heldout=heldout)
-        require(
-            self.counts["corpus"]["heldout_files"] or not recipe.ends_with_codex,
-            f"Only one Python file is left after filtering ({corpus / 'dropped.jsonl'} lists the others), so none can "
-            "be held out to measure the model on. Add sources.",
-        )
+        datasets = tuple(str(self._out / folder) for folder in ("traced", "problems") if folder in self.counts)
+        settings = with_screening(recipe, recipe.corpus)
+        corpus = self._run_stage("corpus", build_corpus, recipe.sources, config=settings, without_heldout=datasets)
+        if recipe.ends_with_codex:
+            require(
+                self.counts["corpus"]["heldout_files"],
+                f"Only one Python file is left after filtering ({corpus / 'dropped.jsonl'} lists the others), so none "
+                "can be held out to measure the model on. Add sources.",
+            )
+
         self._announce(2, "Tokenizer")
-        tokenizer = recipe.model or self._stage("vocabulary", train_tokenizer, corpus, config=recipe.vocabulary)
+        tokenizer = recipe.model or self._run_stage("vocabulary", train_tokenizer, corpus, config=recipe.vocabulary)
         if "tokenizer" not in recipe.skip:
-            tokenizer = self._stage("tokenizer", extend_tokenizer, tokenizer, config=recipe.tokenizer, corpus=corpus)
+            tokenizer = self._run_stage(
+                "tokenizer", extend_tokenizer, tokenizer, config=recipe.tokenizer, corpus=corpus
+            )
         packing = PackConfig(**shared_settings(recipe.corpus, ExecutorConfig))
-        tokens = self._stage("tokens", pack_corpus, corpus, config=packing, tokenizer=tokenizer)
+        tokens = self._run_stage("tokens", pack_corpus, corpus, config=packing, tokenizer=tokenizer)
+
         self._announce(3, "Codex")
         if recipe.fresh:
-            self._stage("base", save_fresh_model, tokenizer, config=recipe.fresh)
+            self._run_stage("base", _save_fresh_model, tokenizer, config=recipe.fresh)
         self._train("codex", "codex", recipe.codex, "base", tokens)
 
-    def _heldout_files(self) -> None:
+    def _measure_heldout_files(self) -> None:
         self._announce(4, "Held-out files")
-        inputs = (self.models["base"], self.models["codex"], self._out / "corpus")
-        context_length = self.counts["codex"]["context_length"]
-        self._stage(repository.FOLDER, repository.measure_heldout_files, *inputs, context_length=context_length)
+        self._run_stage(
+            repository.FOLDER,
+            repository.measure_heldout_files,
+            before=self.models["base"],
+            after=self.models["codex"],
+            corpus=self._out / "corpus",
+            context_length=self.counts["codex"]["context_length"],
+        )
 
-    def _problems(self) -> Path:
+    def _make_problems(self) -> Path:
+        """Make the problems of every source, and return the one folder that holds them all."""
         recipe = self._recipe
         sources = recipe.problems
-        made = []
+        datasets = []
         if sources.projects:
-            tracing = sandboxed(recipe, screened(recipe, sources.tracing))
-            made.append(self._stage("traced", trace_problems, sources.projects, config=tracing))
+            tracing = with_sandbox(recipe, with_screening(recipe, sources.tracing))
+            datasets.append(self._run_stage("traced", trace_problems, sources.projects, config=tracing))
         if sources.chains:
-            made.append(self._stage("chains", make_chains, config=sources.chains))
-        if len(made) == 1 and not sources.files:
-            return made[0]
-        return self._stage("problems", import_problems, [*made, *sources.files], config=import_settings(recipe))
+            datasets.append(self._run_stage("chains", make_chains, config=sources.chains))
+        if len(datasets) == 1 and not sources.files:
+            return datasets[0]
+        return self._run_stage("problems", import_problems, [*datasets, *sources.files], config=import_settings(recipe))
 
-    def _first_filter(self, problems: Path, codex: str) -> Path:
+    def _choose_first_round_data(self, problems: Path, start_model: str) -> Path:
+        """Run stage 5, the filter, and return the folder of the problems that Codex-S first trains on."""
         recipe = self._recipe
         limit = recipe.problems.limit
         if recipe.unfiltered:
             self._announce(5, "Filter: the first round has none")
             pool = load_problem_set(problems, limit)
-            kept = self._stage("unfiltered", choose_problems, pool, [], config=LoopConfig())
+            data = self._run_stage("unfiltered", choose_problems, pool, filters=[], config=LoopConfig())
             counts = self.counts["unfiltered"]
             require(counts["kept"], "Codex-S has nothing to train on: all the problems are held out.")
-            found = {"sampled": None, "solved": None}
+            sampled = solved = None
         else:
             self._announce(5, "Filter")
-            kept = self._filter("filter", 1, problems, recipe.filter_model or self.models[codex], limit)
+            model = recipe.filter.model or self.models[start_model]
+            data = self._filter("filter", 1, problems, model, limit)
             counts = self.counts["filter"]
-            require(counts["kept"], f"Codex-S has nothing to train on. {_WEAK_FILTER}")
+            require(counts["kept"], f"Codex-S has nothing to train on. {_WEAK_FILTER_ADVICE}")
             if kept_too_few(counts):
-                warn(f"Codex-S will learn little from so few. {_WEAK_FILTER}")
-            found = {"sampled": counts["candidates"], "solved": counts["kept"]}
-        trained = {"references": counts["kept"], "own_solutions": 0}
-        self.rounds.append({"round": 1, "model": "codex-s", "started_from": codex, **found, **trained})
-        return kept
+                warn(f"Codex-S will learn little from so few problems. {_WEAK_FILTER_ADVICE}")
+            sampled, solved = counts["candidates"], counts["kept"]
 
-    def _later_rounds(self, problems: Path) -> None:
+        data_counts = {"references": counts["kept"], "own_solutions": 0}
+        self._record_round("codex-s", start_model, sampled, solved, data_counts)
+        return data
+
+    def _run_later_rounds(self, problems: Path) -> None:
+        """In each round, sample the latest Codex-S, and train it further on the problems solved so far."""
         recipe = self._recipe
-        filters = [] if recipe.unfiltered else [self._out / "filter"]
-        of_others = bool(recipe.filter_model)  # what a stronger model has mastered, this one may yet have to learn
-        pool = load_problem_set(problems, recipe.problems.limit) if recipe.rounds > 1 else None
+        pool = load_problem_set(problems, recipe.problems.limit)
+
+        # Solutions come from every filter, but only the recipe's own models say which problems are mastered: what a
+        # stronger model has mastered, this model may yet have to learn.
+        all_filters = [] if recipe.unfiltered else [self._out / "filter"]
+        own_filters = [] if recipe.filter.model else list(all_filters)
+
         for number in range(2, recipe.rounds + 1):
             self._announce(6, f"Round {number} of {recipe.rounds}")
             name = f"round-{number}"
-            latest = self.rounds[-1]["model"]
-            chosen = self._stage(f"{name}/problems", choose_problems, pool, filters[of_others:], config=recipe.loop)
-            if not (sampled := self.counts[f"{name}/problems"]["kept"]):
-                warn(f"the rounds end after {number - 1}: no problem is left to learn from. Give harder ones.")
+            latest_model = self.rounds[-1]["model"]
+
+            chosen = self._run_stage(f"{name}/problems", choose_problems, pool, own_filters, config=recipe.loop)
+            sampled = self.counts[f"{name}/problems"]["kept"]
+            if not sampled:
+                warn(f"the rounds end after {number - 1}: no problem is left to learn from. Give harder problems.")
                 return
-            filters.append(self._filter(f"{name}/filter", number, chosen, self.models[latest]))
-            running = filter_settings(recipe, number)
-            data = self._stage(f"{name}/data", gather_solutions, pool, filters, config=recipe.loop, running=running)
-            trained = self.counts[f"{name}/data"]
-            if not trained["references"]:
+
+            filtered = self._filter(f"{name}/filter", number, chosen, self.models[latest_model])
+            all_filters.append(filtered)
+            own_filters.append(filtered)
+
+            options = {"config": recipe.loop, "filter_config": filter_settings(recipe, number)}
+            data = self._run_stage(f"{name}/data", gather_solutions, pool, all_filters, **options)
+            data_counts = self.counts[f"{name}/data"]
+            if not data_counts["references"]:
                 warn(f"the rounds end after {number - 1}: no problem is solved. Raise --filter.n or --codex_s.epochs.")
                 return
-            self._train(name, "codex-s", later_training(recipe, self.counts["codex-s"]["learning_rate"]), latest, data)
-            found = {"sampled": sampled, "solved": trained["references"]}
-            self.rounds.append({"round": number, "model": name, "started_from": latest, **found, **trained})
 
-    def _filter(self, folder: str, number: int, problems: Path, model: str, limit: int | None = None) -> Path:
-        solve = on_devices(filter_problems, self._recipe.processes, on_every_rank=False)
-        settings = filter_settings(self._recipe, number)
-        kept = self._stage(folder, solve, problems, config=settings, model=model, limit=limit)
-        say(f"  kept {self.counts[folder]['kept']:,} of {self.counts[folder]['candidates']:,} problems")
+            settings = later_round_training(recipe, self.counts["codex-s"]["learning_rate"])
+            self._train(name, "codex-s", settings, latest_model, data)
+            self._record_round(name, latest_model, sampled, data_counts["references"], data_counts)
+
+    def _record_round(
+        self, model: str, start_model: str, sampled: int | None, solved: int | None, data_counts: Row
+    ) -> None:
+        self.rounds.append(
+            {
+                "round": len(self.rounds) + 1,
+                "model": model,
+                "started_from": start_model,
+                "sampled": sampled,
+                "solved": solved,
+                **data_counts,
+            }
+        )
+
+    def _filter(self, folder: str, round_number: int, problems: Path, model: str, limit: int | None = None) -> Path:
+        run_filter = on_devices(filter_problems, self._recipe.processes, on_every_rank=False)
+        settings = filter_settings(self._recipe, round_number)
+        kept = self._run_stage(folder, run_filter, problems, config=settings, model=model, limit=limit)
+        counts = self.counts[folder]
+        say(f"  kept {counts['kept']:,} of {counts['candidates']:,} problems")
         return kept
 
-    def _train(self, name: str, objective: Any, settings: TrainingSettings, start: str, data: Path) -> None:
-        config = TrainConfig(objective=objective, model=self.models[start], data=str(data), **vars(settings))
+    def _train(self, name: str, objective: Any, settings: TrainingSettings, start_model: str, data: Path) -> None:
+        """Train a model from `start_model`, and add it to `models` under `name`."""
+        config = TrainConfig(objective=objective, model=self.models[start_model], data=str(data), **vars(settings))
         train = on_devices(train_model, self._recipe.processes, on_every_rank=True)
-        folder = name if name == objective else f"{name}/{objective}"
-        self.models[name] = str(self._stage(folder, train, config) / "model")
+        folder = name if name == objective else f"{name}/{objective}"  # codex-s, or round-2/codex-s
+        self.models[name] = str(self._run_stage(folder, train, config) / "model")
 
-    def _evaluate_all(self, taught: Path) -> list[Scored]:
+    def _evaluate_all(self, training_problems: Path) -> list[ScoredSet]:
         plan = self._recipe.evaluation
-        wanted = {*plan.models, *(each["model"] for each in self.rounds if "codex-s" in plan.models)}
-        models = [name for name in self.models if name in wanted]
-        sets = {"eval": CHAINS if plan.chains else plan.problems}
-        sets |= {f"eval-{name}": source for name, source in folder_names(plan.also).items() if source != sets["eval"]}
-        scored = []
-        for folder, source in sets.items() if models else ():
-            is_own = folder != "eval" or plan.chains  # or it is a file that happens to have one of these names
-            if source == CHAINS and is_own:
-                chains = self._stage("heldout-chains", make_chains, config=unseen_chains(self._recipe))
-                scored.append(self._evaluate(folder, chains, models, "unseen chains"))
-            elif not (source == HELDOUT and is_own):
-                scored.append(self._evaluate(folder, source, models))
-            elif self.counts[taught.name].get("splits", {}).get(HELDOUT):
-                scored.append(self._evaluate(folder, f"{taught}:{HELDOUT}", models, "held-out projects"))
+        wanted_models: set[str] = set(plan.models)
+        if "codex-s" in plan.models:
+            wanted_models.update(round_counts["model"] for round_counts in self.rounds)
+        models = [name for name in self.models if name in wanted_models]
+        if not models:
+            return []
+
+        # The main set. Only in `also` do the names chains and heldout stand for sets of the run's own: here they
+        # would be files that happen to have those names.
+        if plan.chains:
+            main_source = CHAINS
+            scored_sets = [self._evaluate_unseen_chains("eval", models)]
+        else:
+            main_source = plan.problems
+            scored_sets = [self._evaluate("eval", plan.problems, models)]
+
+        for name, source in folder_names(plan.also).items():
+            folder = f"eval-{name}"
+            if source == main_source:
+                continue
+            if source == CHAINS:
+                scored_sets.append(self._evaluate_unseen_chains(folder, models))
+            elif source != HELDOUT:
+                scored_sets.append(self._evaluate(folder, source, models))
+            elif self.counts[training_problems.name].get("splits", {}).get(HELDOUT):
+                heldout = f"{training_problems}:{HELDOUT}"
+                scored_sets.append(self._evaluate(folder, heldout, models, title="held-out projects"))
             else:
                 warn("no training problem is held out, so evaluation.also's heldout is not scored. Add projects.")
-        return scored
+        return scored_sets
 
-    def _evaluate(self, folder: str, problems: StrPath, models: list[str], title: str = "") -> Scored:
-        plan = sandboxed(self._recipe, self._recipe.evaluation)
+    def _evaluate_unseen_chains(self, folder: str, models: list[str]) -> ScoredSet:
+        chains = self._run_stage("heldout-chains", make_chains, config=unseen_chains(self._recipe))
+        return self._evaluate(folder, chains, models, title="unseen chains")
+
+    def _evaluate(self, folder: str, problems: StrPath, models: list[str], title: str = "") -> ScoredSet:
+        """Evaluate each model at each temperature on one set of problems."""
+        plan = with_sandbox(self._recipe, self._recipe.evaluation)
         settings = EvaluateConfig(**shared_settings(plan, EvaluateConfig))
         problems = in_trained_form(problems, [self.models[name] for name in models], settings)
-        score = on_devices(evaluate, self._recipe.processes, on_every_rank=False)
+        run_evaluation = on_devices(evaluate, self._recipe.processes, on_every_rank=False)
         folders: dict[float, dict[str, Path]] = collections.defaultdict(dict)
         for name in models:
             for temperature in temperatures(plan):
                 say(f"  {name} on {title or problems}, at temperature {temperature:g}")
-                config = dataclasses.replace(settings, temperature=temperature)
-                options = {"config": config, "problems": problems, "limit": plan.limit}
-                place = f"{folder}/{name}-t{temperature:g}"
-                folders[temperature][name] = self._stage(place, score, self.models[name], **options)
-        return Scored(title, folders)
+                folders[temperature][name] = self._run_stage(
+                    f"{folder}/{name}-t{temperature:g}",
+                    run_evaluation,
+                    self.models[name],
+                    config=dataclasses.replace(settings, temperature=temperature),
+                    problems=problems,
+                    limit=plan.limit,
+                )
+        return ScoredSet(title, folders)
 
-    def _stage(self, name: str, function: Callable[..., Result], *inputs: Any, **options: Any) -> Path:
-        result = function(*inputs, out=self._out / name, overwrite=self._overwrite, **options)
-        self.counts[name] = result.counts
+    def _run_stage(self, folder: str, stage: Callable[..., Result], *inputs: Any, **options: Any) -> Path:
+        """Call a stage with this folder as its output, record its counts, and return the folder's path."""
+        result = stage(*inputs, out=self._out / folder, overwrite=self._overwrite, **options)
+        self.counts[folder] = result.counts
         if not result.reused:
             self.nothing_ran = False
             self._output.commit()  # the earlier report no longer tells what the folder holds
         return result.out
 
-    def _announce(self, stage: int, title: str) -> None:
-        stages = 4 if self._recipe.ends_with_codex else 7
-        say(f"[{stage}/{stages}] {title} ({tqdm.format_interval(time.monotonic() - self._began)} elapsed)")
+    def _announce(self, stage_number: int, title: str) -> None:
+        stage_count = 4 if self._recipe.ends_with_codex else 7
+        elapsed = tqdm.format_interval(time.monotonic() - self._start_time)
+        say(f"[{stage_number}/{stage_count}] {title} ({elapsed} elapsed)")
 
 
-def save_fresh_model(tokenizer: Path, out: Path, config: FreshModelConfig, *, overwrite: bool) -> Result:
-    """Saved, so that the untrained model can be scored like any other."""
+def _save_fresh_model(tokenizer: Path, out: Path, config: FreshModelConfig, *, overwrite: bool) -> Result:
+    """Save a model with random weights, so that the untrained model can be scored like any other."""
     inputs = {"tokenizer": pretrained_digest(str(tokenizer))}
     with Output(out, "fresh model", MODEL_FILES, config, inputs, overwrite) as output:
         if output.reused:

@@ -1,4 +1,4 @@
-"""A recipe's sections as its stages take them: with what one section decides for the others."""
+"""Build each stage's settings from the recipe, where one section of the recipe decides something for another."""
 
 import dataclasses
 from typing import TypeVar
@@ -13,56 +13,73 @@ from codexlab.screening.benchmarks import DecontaminationConfig
 from codexlab.settings.identity import shared_settings
 from codexlab.train.config import TrainingSettings
 
-CHAINS = "chains"  # in evaluation.also
+CHAINS = "chains"  # the name of the synthetic chains in evaluation.also
 Sandboxed = TypeVar("Sandboxed", bound=SandboxConfig)
 Screened = TypeVar("Screened", bound=DecontaminationConfig)
 
 
-def sandboxed(recipe: Recipe, section: Sandboxed) -> Sandboxed:
+def with_sandbox(recipe: Recipe, section: Sandboxed) -> Sandboxed:
+    """Return the section with the recipe's own isolation and workers, where the recipe sets them."""
     isolation = recipe.isolation or section.isolation
     workers = recipe.workers or section.workers
     return dataclasses.replace(section, isolation=isolation, workers=workers)
 
 
 def scored_benchmarks(recipe: Recipe) -> list[str]:
-    """What the run is scored on, and does not make itself."""
-    plan = recipe.evaluation
-    return [*([] if plan.chains else [plan.problems]), *(name for name in plan.also if name not in (CHAINS, HELDOUT))]
+    """Return the sets that the run is scored on, apart from the sets that it makes itself."""
+    evaluation = recipe.evaluation
+    others = [name for name in evaluation.also if name not in (CHAINS, HELDOUT)]
+    if evaluation.chains:
+        return others
+    return [evaluation.problems, *others]
 
 
-def screened(recipe: Recipe, section: Screened) -> Screened:
-    """What the run is scored on stays out of its training data, unless screening has been turned off."""
-    if not (section.benchmarks and scored_benchmarks(recipe)):
+def with_screening(recipe: Recipe, section: Screened) -> Screened:
+    """Return the section with the scored sets among its benchmarks, so that they stay out of the training data.
+
+    A section with no benchmarks has turned screening off, and stays so.
+    """
+    scored = scored_benchmarks(recipe)
+    if not section.benchmarks or not scored:
         return section
-    benchmarks = dict.fromkeys([*section.benchmarks, *scored_benchmarks(recipe)])
-    return dataclasses.replace(section, benchmarks=tuple(benchmarks))
+    distinct = dict.fromkeys([*section.benchmarks, *scored])
+    return dataclasses.replace(section, benchmarks=tuple(distinct))
 
 
 def import_settings(recipe: Recipe) -> ImportConfig:
-    running = sandboxed(recipe, recipe.filter)
-    screening = shared_settings(screened(recipe, recipe.corpus), DecontaminationConfig)
-    sandbox = shared_settings(running, SandboxConfig)
-    return ImportConfig(**sandbox, **screening, limits=running.limits, heldout_fraction=0)
+    """Imported problems are run as the filter runs them, and screened as the corpus is."""
+    filter_section = with_sandbox(recipe, recipe.filter)
+    screening = shared_settings(with_screening(recipe, recipe.corpus), DecontaminationConfig)
+    sandbox = shared_settings(filter_section, SandboxConfig)
+    return ImportConfig(**sandbox, **screening, limits=filter_section.limits, heldout_fraction=0)
 
 
 def filter_settings(recipe: Recipe, round_number: int) -> FilterConfig:
-    """Later rounds sample the recipe's own model, as it was trained, and with new random draws."""
-    settings = shared_settings(sandboxed(recipe, recipe.filter), FilterConfig)
+    settings = shared_settings(with_sandbox(recipe, recipe.filter), FilterConfig)
     if round_number > 1:
+        # Later rounds sample the recipe's own model, as it was trained, and with new random draws.
         settings |= {"server": None, "tokenizer": None, "samples_per_request": 1, "chat": recipe.codex_s.chat}
         settings["chat_template_kwargs"] = None  # the model was saved with its own
         settings["seed"] += round_number - 1
     return FilterConfig(**settings)
 
 
-def later_training(recipe: Recipe, first_rate: float) -> TrainingSettings:
-    optim = dataclasses.replace(recipe.codex_s.optim, learning_rate=first_rate * recipe.loop.rate_fraction)
+def later_round_training(recipe: Recipe, first_learning_rate: float) -> TrainingSettings:
+    learning_rate = first_learning_rate * recipe.loop.rate_fraction
+    optim = dataclasses.replace(recipe.codex_s.optim, learning_rate=learning_rate)
     return dataclasses.replace(recipe.codex_s, optim=optim)
 
 
 def unseen_chains(recipe: Recipe) -> ChainsConfig:
-    """Single steps are always taught, so these have two or more."""
-    taught = recipe.problems.chains or ChainsConfig()
-    steps = {"min_steps": max(2, taught.min_steps), "max_steps": max(2, taught.max_steps)}
-    count = recipe.evaluation.limit or ChainsConfig.count
-    return recipe.evaluation.chains or dataclasses.replace(taught, split="test", count=count, **steps)
+    """Return the chains to score on. By default they are like the training chains, but from the test split."""
+    if recipe.evaluation.chains:
+        return recipe.evaluation.chains
+    training_chains = recipe.problems.chains or ChainsConfig()
+    return dataclasses.replace(
+        training_chains,
+        split="test",
+        count=recipe.evaluation.limit or ChainsConfig.count,
+        # Single steps are always trained on, so an unseen chain has two or more.
+        min_steps=max(2, training_chains.min_steps),
+        max_steps=max(2, training_chains.max_steps),
+    )

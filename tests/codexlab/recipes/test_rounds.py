@@ -139,7 +139,7 @@ def test_the_report_opens_with_the_finding_and_plots_the_rounds(three_rounds, re
     assert [round(float(line.split(",")[-3]), 3) for line in rates[1:5]] == [0, 0.35, 0.7, 0.875]
 
 
-def test_an_interrupted_round_goes_on_to_the_same_model(loop, three_rounds, monkeypatch):
+def test_an_interrupted_round_resumes_to_the_same_model(loop, three_rounds, monkeypatch):
     result, _ = three_rounds
     copy = shutil.copytree(result.out, loop.folder / "copy")
     for name in ("round-3/data", "round-3/codex-s"):
@@ -152,7 +152,7 @@ def test_an_interrupted_round_goes_on_to_the_same_model(loop, three_rounds, monk
     assert loop.asked == [] and (copy / weights).read_bytes() == (result.out / weights).read_bytes()
 
 
-def test_another_rate_for_the_rounds_keeps_their_data(loop, three_rounds):
+def test_another_learning_rate_for_the_rounds_keeps_their_data(loop, three_rounds):
     copy = shutil.copytree(three_rounds[0].out, loop.folder / "faster")
     made = (copy / "round-2/data/problems.jsonl").stat().st_mtime_ns
     result = loop("faster", overwrite=True, rounds=2, **{"loop.rate_fraction": 1, "evaluation.models": []})
@@ -191,8 +191,8 @@ def test_the_rounds_end_when_nothing_is_left_to_learn(loop, capsys):
     assert len(result.counts["rounds"]) == 1 and "the rounds end after 1" in capsys.readouterr().err
 
 
-def test_a_recipe_still_takes_a_plain_filter_config():
-    recipe = codexlab.Recipe(
-        model="m", sources=("s",), problems=codexlab.ProblemSources(files=("f",)), filter=codexlab.FilterConfig(n=7)
-    )
-    assert recipe.filter == codexlab.FilterPlan(n=7)
+def test_a_plain_filter_config_is_refused_with_the_fix():
+    settings = {"model": "m", "sources": ("s",), "problems": codexlab.ProblemSources(files=("f",))}
+    with pytest.raises(codexlab.CodexlabError, match=r"not a FilterConfig\. Write filter=codexlab\.FilterPlan"):
+        codexlab.Recipe(**settings, filter=codexlab.FilterConfig(n=7))
+    assert codexlab.Recipe(**settings, filter=codexlab.FilterPlan(n=7)).filter.n == 7
