@@ -1,1 +1,1 @@
-"""The loss power law: a ladder of sizes, its runs and the fits."""
+"""Scaling laws: a ladder of model sizes, the sweep that trains them, and the fits to their losses."""

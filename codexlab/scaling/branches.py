@@ -1,4 +1,8 @@
-"""Until its decay, a warm-up, stable, decay run is the start of every longer one. So budgets share a trunk."""
+"""Share training between the token budgets of one model.
+
+On the warm-up, stable, decay (wsd) schedule, a run is the same as every longer run until its decay begins. So the
+budgets share one trunk, and each branches off the trunk for its own decay.
+"""
 
 import dataclasses
 import shutil
@@ -12,45 +16,50 @@ from codexlab.scaling.ladder import batch_size_of
 from codexlab.train.config import TrainConfig
 from codexlab.train.schedule import last_stable_step
 
-Trunk = dict[Path, TrainConfig]  # runs that differ only in length, the shortest first
+Trunk = dict[Path, TrainConfig]  # runs that differ only in length, by folder, the shortest first
 
 
-def trunks(runs: Mapping[Path, TrainConfig]) -> list[Trunk]:
-    shared: dict[str, Trunk] = {}
+def group_into_trunks(runs: Mapping[Path, TrainConfig]) -> list[Trunk]:
+    """Group the runs that can share their start. A run on any other schedule is a trunk by itself."""
+    trunks: dict[str, Trunk] = {}
     for folder, config in runs.items():
-        key = dataclasses.replace(config, tokens=None) if config.optim.schedule == "wsd" else config
-        shared.setdefault(repr(key), {})[folder] = config
-    return list(shared.values())
+        shared_settings = config
+        if config.optim.schedule == "wsd":
+            shared_settings = dataclasses.replace(config, tokens=None)
+        trunks.setdefault(repr(shared_settings), {})[folder] = config
+    return list(trunks.values())
 
 
 def steps_of(config: TrainConfig) -> int:
-    return max(1, round((config.tokens or 0) / config.context_length / batch_size_of(config)))
+    sequences = (config.tokens or 0) / config.context_length
+    return max(1, round(sequences / batch_size_of(config)))
 
 
 def own_steps(trunk: Trunk) -> dict[Path, int]:
-    """The steps that each run takes beyond where it branches off."""
+    """Return the steps that each run takes after it branches off the run before it."""
     steps = {}
-    shared = 0
+    shared_steps = 0
     for folder, config in trunk.items():
-        steps[folder] = steps_of(config) - shared
-        shared = last_stable_step(steps_of(config), config.optim) or 0
+        steps[folder] = steps_of(config) - shared_steps
+        shared_steps = last_stable_step(steps_of(config), config.optim) or 0
     return steps
 
 
 def train_trunk(trunk: Trunk, train: Callable[..., Result], overwrite: bool) -> None:
-    """A longer run starts as a copy of the one before it, which `train` then extends from before its decay."""
-    shorter = None
+    """Train the runs in turn. Each starts as a copy of the run before, which `train` extends from before its decay."""
+    previous_run = None
     for folder, config in trunk.items():
-        if shorter and not folder.exists():
+        if previous_run and not folder.exists():
             with atomic(folder) as partial:
-                shutil.copytree(shorter, partial, copy_function=_copy)
-        shorter = train(config, out=folder, overwrite=overwrite).out
-        remove(shorter / EARLIER)  # the model that it was copied from has its own folder
+                shutil.copytree(previous_run, partial, copy_function=_copy_file)
+        result = train(config, out=folder, overwrite=overwrite)
+        # Extending a run keeps its earlier model, but here that model is still in the folder that was copied.
+        remove(result.out / EARLIER)
+        previous_run = result.out
 
 
-def _copy(source: str, target: str) -> None:
-    """Weights are never changed in place, so they can be shared."""
+def _copy_file(source: str, target: str) -> None:
     if source.endswith(".safetensors"):
-        link_or_copy(Path(source), Path(target))
+        link_or_copy(Path(source), Path(target))  # weights are never changed in place, so they can be shared
     else:
         shutil.copy2(source, target)

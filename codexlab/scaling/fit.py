@@ -1,6 +1,7 @@
 """`scaling fit`: from training runs or a CSV to fit.json and its plots."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from codexlab.scaling.points import Trials
 from codexlab.scaling.reading import read_trials
 
 FIT = "fit.json"
-_FILES = [FIT, *(f"{name}.{kind}" for name in FIGURES for kind in ("svg", "csv"))]
+_FILES = [FIT, *(f"{name}.{suffix}" for name, suffix in itertools.product(FIGURES, ("svg", "csv")))]
 
 
 def fit_scaling(
@@ -29,8 +30,8 @@ def fit_scaling(
 ) -> Result:
     """Fit held-out loss to a power law of the model's size, and plot it beside the paper's.
 
-    With several budgets, two laws in size and tokens are fitted too. Runs that differ only in seed are repeats. Of
-    learning rates, the best counts.
+    With several budgets, two laws in size and tokens are fitted too. Runs that differ only in seed are repeats. Where
+    several learning rates were tried, only the best is used.
 
     Args:
         sources: Folders that hold Codex training runs, or CSV files with columns for the parameters, the loss and,
@@ -40,30 +41,37 @@ def fit_scaling(
         embeddings: Count the embeddings among the parameters, as Hoffmann et al. do and the paper does not.
         overwrite: Replace a fit that was made from other runs.
     """
-    require(all(6 < each < 1e100 for each in compute), "compute must list numbers of FLOPs, such as 1e21.")
+    require(all(6 < flops < 1e100 for flops in compute), "compute must list numbers of FLOPs, such as 1e21.")
     paths = [Path(name) for name in as_names(sources)]
     trials = read_trials(paths, embeddings)
-    inputs = {"points": digest([dataclasses.astuple(point) for point in sorted(each.point for each in trials.used)])}
-    inputs |= {"choices": digest([compute, embeddings])} if compute or embeddings else {}
     rows = {"used": len(trials.used), "left_out": trials.left_out}
+
+    points = sorted(trial.point for trial in trials.used)
+    inputs = {"points": digest([dataclasses.astuple(point) for point in points])}
+    if compute or embeddings:
+        inputs["choices"] = digest([compute, embeddings])
+
     with Output(out, "scaling fit", _FILES, None, inputs, overwrite, paths) as output:
+        # The fit lists the rows that were left out, so it is redone if they changed. An earlier release listed none.
         if output.reused and output.reused.counts.get("rows", rows) == rows:
             return output.reused
         output.redo()
-        fit = _fit(trials, rows, compute)
+        fit = _fit_trials(trials, rows, compute)
         fit["embeddings"] = embeddings
         write_json(output.path / FIT, fit)
-        for name, figure_of in FIGURES.items():
-            if figure := figure_of(fit):
+        for name, make_figure in FIGURES.items():
+            figure = make_figure(fit)
+            if figure:
                 figure.save(output.path, name)
-        for doubt in fit["warnings"]:
-            warn(doubt)
+        for warning in fit["warnings"]:
+            warn(warning)
         return output.finish(fit)
 
 
-def _fit(trials: Trials, rows: Row, compute: Sequence[float]) -> Row:
+def _fit_trials(trials: Trials, rows: Row, compute: Sequence[float]) -> Row:
     try:
-        fit = fit_laws([each.point for each in trials.used], compute)
+        fit = fit_laws([trial.point for trial in trials.used], compute)
     except CodexlabError as error:
+        # The rows that were left out may be the reason why too few remain.
         raise CodexlabError(" ".join([str(error), *left_out_notes(rows)])) from None
     return fit | {"rows": rows, "columns": trials.columns, "warnings": trials.warnings + fit["warnings"]}

@@ -6,29 +6,43 @@ from collections.abc import Sequence
 import numpy as np
 
 from codexlab.io.jsonl import Row
-from codexlab.scaling.points import SAME_RATIO, Point, count_sizes, grouped
+from codexlab.scaling.points import SAME_RATIO, Point, count_sizes, group_by
+
+_MIN_SHARE_ON_CURVES = 0.75  # in any grid, some runs share a budget of compute by chance
 
 
 def fit_isoflop(points: Sequence[Point]) -> Row | None:
-    """Only if most runs lie on such curves: some do by chance in any grid."""
-    curves = [each for each in grouped(points, lambda p: p.compute, SAME_RATIO).values() if count_sizes(each) >= 3]
-    if not points[0].tokens or sum(map(len, curves)) < 0.75 * len(points):
+    """Fit a curve at each budget that has three sizes. Return None unless most of the runs lie on such curves."""
+    if not points[0].tokens:
         return None
-    fitted = list(map(_fit_curve, curves))
-    minima = [(curve["compute"], curve["parameters"]) for curve in fitted if curve["parameters"]]
-    exponent = float(np.polyfit(np.log(minima)[:, 0], np.log(minima)[:, 1], 1)[0]) if len(minima) > 1 else None
-    return {"curves": fitted, "size_exponent": exponent}
+    budgets = group_by(points, lambda point: point.compute, SAME_RATIO).values()
+    usable_budgets = [runs for runs in budgets if count_sizes(runs) >= 3]
+    if sum(map(len, usable_budgets)) < _MIN_SHARE_ON_CURVES * len(points):
+        return None
+    curves = [_fit_parabola(runs) for runs in usable_budgets]
+
+    # How fast the best size grows with compute: the slope of a line through the curves' minima, in logarithms.
+    minima = [(curve["compute"], curve["parameters"]) for curve in curves if curve["parameters"]]
+    size_exponent = None
+    if len(minima) > 1:
+        log_computes, log_sizes = np.log(minima).T
+        size_exponent = float(np.polyfit(log_computes, log_sizes, 1)[0])
+    return {"curves": curves, "size_exponent": size_exponent}
 
 
-def _fit_curve(points: Sequence[Point]) -> Row:
-    """The best size is null if it lies beyond those tried."""
+def _fit_parabola(points: Sequence[Point]) -> Row:
+    """Fit one budget's curve. Its best size, tokens and loss are None if the minimum lies beyond the sizes tried."""
     compute = float(np.median([point.compute for point in points]))
-    sizes = np.log([point.parameters for point in points])
-    parabola = np.polyfit(sizes, [point.loss for point in points], 2)
-    lowest = -parabola[1] / (2 * parabola[0]) if parabola[0] > 0 else math.inf
-    best: Row = dict.fromkeys(["parameters", "tokens", "loss"])
-    if sizes.min() <= lowest <= sizes.max():
-        size = math.exp(lowest)
-        best = {"parameters": size, "tokens": compute / 6 / size, "loss": float(np.polyval(parabola, lowest))}
+    log_sizes = np.log([point.parameters for point in points])
+    parabola = np.polyfit(log_sizes, [point.loss for point in points], 2)
+
+    best: Row = {"parameters": None, "tokens": None, "loss": None}
+    quadratic, linear, _ = parabola
+    if quadratic > 0:
+        best_log_size = -linear / (2 * quadratic)
+        if log_sizes.min() <= best_log_size <= log_sizes.max():
+            size = math.exp(best_log_size)
+            loss = float(np.polyval(parabola, best_log_size))
+            best = {"parameters": size, "tokens": compute / 6 / size, "loss": loss}
     runs = [[point.parameters, point.loss] for point in points]
     return {"compute": compute, **best, "parabola": parabola.tolist(), "runs": runs}

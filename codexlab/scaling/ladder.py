@@ -1,4 +1,4 @@
-"""A ladder of model sizes. One dial, the non-embedding parameters, sets each model's shape and learning rate."""
+"""A ladder of model sizes. The number of non-embedding parameters sets each model's shape and learning rate."""
 
 import dataclasses
 import functools
@@ -17,10 +17,11 @@ from codexlab.train.schedule import learning_rate_for_size
 if TYPE_CHECKING:  # it imports torch
     from codexlab.train.cost import Shape
 
-# A ladder leaves neither to `train`, whose choice would differ from one token budget to the next.
+# A ladder always sets these two, since `train` would choose differently for each token budget.
 _BATCH_SIZE = 32
 _WARMUP_STEPS = 175
-_REFERENCE_SIZE = 1e5
+
+_REFERENCE_SIZE = 1e5  # the size at which `learning_rate` applies
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -29,19 +30,19 @@ class LadderConfig:
 
     Attributes:
         sizes: Non-embedding parameters to aim for. The fit uses each model's real count.
-        token_budgets: Every size is trained for each. The power law is fitted on the largest. With
-            training.optim.schedule wsd, a size's budgets share one run and branch for the decay.
+        token_budgets: Every size is trained for each of these numbers of tokens. The power law is fitted on the
+            largest. With training.optim.schedule wsd, a size's budgets share one run and branch for the decay.
         tokens_per_parameter: Budgets as multiples of each size, such as 5,20,80, instead of token_budgets.
         compute_budgets: Budgets as FLOPs, 6 N D, instead of token_budgets. Each gives an IsoFLOP curve.
         seeds: Repeat every run with each of these seeds, such as 0,1,2. By default training.seed alone.
-        embeddings: Count the embeddings in N: in those two kinds of budget and in the fit, but not in sizes.
+        embeddings: Count the embeddings in N for tokens_per_parameter, compute_budgets and the fit, but not for sizes.
         architecture: The Hugging Face architecture.
         aspect_ratio: Width over layers.
-        min_layers: One layer cannot learn to copy from its context, which would bend the curve.
-        head_size: The width of an attention head. A model narrower than two has one.
-        learning_rate: The peak rate at 100,000 parameters. By default the paper's rate for each size.
-        rate_exponent: With learning_rate, the rate falls as the size to this power.
-        rate_factors: Train at each of these multiples of the rate. The lowest held-out loss counts.
+        min_layers: The fewest layers of a model. One layer cannot copy from its context, which would bend the curve.
+        head_size: The width of an attention head. A model that is narrower than two heads has a single head.
+        learning_rate: The peak learning rate at 100,000 parameters. By default the paper's for each size.
+        rate_exponent: With learning_rate, a size N gets learning_rate * (N / 100,000) ** -rate_exponent.
+        rate_factors: Train at each of these multiples of the learning rate. The lowest held-out loss counts.
         training: Every run's other settings.
     """
 
@@ -74,14 +75,17 @@ class LadderConfig:
         require(self.head_size > 0 and self.head_size % 2 == 0, "head_size must be even and above 0.")
         shapes = {shape_for(size, self) for size in self.sizes}
         require(len(shapes) >= 3, "sizes must give at least three different models, or there is nothing to fit.")
+
+        training = self.training
         require(
-            self.training.tokens is self.training.epochs is self.training.optim.learning_rate is None,
+            training.tokens is None and training.epochs is None and training.optim.learning_rate is None,
             "training cannot set tokens, epochs or optim.learning_rate. Use token_budgets and learning_rate.",
         )
-        if self.training.batch_size is None:
-            object.__setattr__(self, "training", with_settings(self.training, {"batch_size": _BATCH_SIZE}))
-        if self.training.optim.warmup_steps is None:
-            object.__setattr__(self, "training", with_settings(self.training, {"optim.warmup_steps": _WARMUP_STEPS}))
+        if training.batch_size is None:
+            training = with_settings(training, {"batch_size": _BATCH_SIZE})
+        if training.optim.warmup_steps is None:
+            training = with_settings(training, {"optim.warmup_steps": _WARMUP_STEPS})
+        object.__setattr__(self, "training", training)
 
 
 def batch_size_of(settings: TrainingSettings) -> int:
@@ -90,14 +94,20 @@ def batch_size_of(settings: TrainingSettings) -> int:
 
 
 def shape_for(size: int, ladder: LadderConfig) -> FreshModelConfig:
-    """From size = 12 x layers x width squared."""
-    layers = max(ladder.min_layers, round((size / 12 / ladder.aspect_ratio**2) ** (1 / 3)))
-    ideal = math.sqrt(size / 12 / layers)
-    heads = round(ideal / ladder.head_size) if ideal >= 1.75 * ladder.head_size else 1
+    """Choose the layers, width and heads of a model, from size = 12 * layers * width ** 2."""
+    ideal_layers = (size / 12 / ladder.aspect_ratio**2) ** (1 / 3)
+    layers = max(ladder.min_layers, round(ideal_layers))
+    ideal_width = math.sqrt(size / 12 / layers)
+    if ideal_width >= 1.75 * ladder.head_size:
+        heads = round(ideal_width / ladder.head_size)
+        width = heads * ladder.head_size
+    else:
+        heads = 1
+        width = 4 * max(1, round(ideal_width / 4))
     return FreshModelConfig(
         architecture=ladder.architecture,
         layers=layers,
-        width=heads * ladder.head_size if heads > 1 else 4 * max(1, round(ideal / 4)),
+        width=width,
         heads=heads,
         context_length=ladder.training.context_length,
         seed=ladder.training.seed,
@@ -106,40 +116,53 @@ def shape_for(size: int, ladder: LadderConfig) -> FreshModelConfig:
 
 @functools.cache
 def measure_shape(fresh: FreshModelConfig, vocabulary: int) -> "Shape":
+    """Count a model's parameters exactly, without allocating its weights."""
     from codexlab.train.cost import Shape
 
     return Shape.of(random_model(fresh, vocabulary, "meta"))
 
 
-def _budgets(ladder: LadderConfig, fresh: FreshModelConfig, vocabulary: int) -> list[int]:
-    if not (ladder.tokens_per_parameter or ladder.compute_budgets):
-        return sorted(ladder.token_budgets)
-    size = measure_shape(fresh, vocabulary).size(ladder.embeddings)
-    tokens = [ratio * size for ratio in ladder.tokens_per_parameter]
-    tokens += [compute / (6 * size) for compute in ladder.compute_budgets]
-    step = batch_size_of(ladder.training) * ladder.training.context_length
-    require(
-        min(tokens) >= step,
-        f"{size:,} parameters would get {min(tokens):,.0f} tokens, less than one step of {step:,}. "
-        "Raise the smallest budget, or leave that size out.",
-    )
-    return sorted(map(round, tokens))
-
-
-def rungs(ladder: LadderConfig, data: str, vocabulary: int = 1) -> dict[str, TrainConfig]:
-    """Each run by its folder's name, from the smallest model to the largest, and then by budget."""
-    runs = {}
+def plan_runs(ladder: LadderConfig, data: str, vocabulary: int = 1) -> dict[str, TrainConfig]:
+    """Return each run's config by its folder's name, from the smallest model to the largest, and then by budget."""
     training = ladder.training
+    seeds = ladder.seeds or (training.seed,)
     shapes = {shape_for(size, ladder) for size in ladder.sizes}
-    for shape in sorted(shapes, key=lambda each: (each.layers * each.width**2, each.layers)):
-        size = 12 * shape.layers * shape.width**2
-        own_rate = ladder.learning_rate and ladder.learning_rate * (size / _REFERENCE_SIZE) ** -ladder.rate_exponent
-        variants = (ladder.rate_factors, ladder.seeds or [training.seed], _budgets(ladder, shape, vocabulary))
-        for factor, seed, tokens in itertools.product(*variants):
-            learning_rate = float(f"{factor * (own_rate or learning_rate_for_size(size)):.3g}")
+    runs = {}
+    for shape in sorted(shapes, key=lambda shape: (_nominal_size(shape), shape.layers)):
+        base_learning_rate = _learning_rate(ladder, _nominal_size(shape))
+        budgets = _token_budgets(ladder, shape, vocabulary)
+        for factor, seed, tokens in itertools.product(ladder.rate_factors, seeds, budgets):
+            learning_rate = float(f"{factor * base_learning_rate:.3g}")  # three digits, as the folder's name has
+            name = f"{shape.layers}x{shape.width}-tokens{tokens}-rate{learning_rate:g}"
+            if seed != training.seed:
+                name += f"-seed{seed}"
             optim = dataclasses.replace(training.optim, learning_rate=learning_rate)
             settings = dataclasses.replace(training, tokens=tokens, optim=optim, seed=seed)
-            name = f"{shape.layers}x{shape.width}-tokens{tokens}-rate{learning_rate:g}"
-            name += "" if seed == training.seed else f"-seed{seed}"
             runs[name] = TrainConfig(data=data, fresh=dataclasses.replace(shape, seed=seed), **vars(settings))
     return runs
+
+
+def _nominal_size(shape: FreshModelConfig) -> int:
+    return 12 * shape.layers * shape.width**2
+
+
+def _learning_rate(ladder: LadderConfig, size: int) -> float:
+    if ladder.learning_rate is None:
+        return learning_rate_for_size(size)
+    return float(ladder.learning_rate * (size / _REFERENCE_SIZE) ** -ladder.rate_exponent)
+
+
+def _token_budgets(ladder: LadderConfig, shape: FreshModelConfig, vocabulary: int) -> list[int]:
+    """Return the numbers of tokens that a model of this shape is trained for, ascending."""
+    if not ladder.tokens_per_parameter and not ladder.compute_budgets:
+        return sorted(ladder.token_budgets)
+    size = measure_shape(shape, vocabulary).size(ladder.embeddings)
+    budgets = [ratio * size for ratio in ladder.tokens_per_parameter]
+    budgets += [compute / (6 * size) for compute in ladder.compute_budgets]
+    tokens_per_step = batch_size_of(ladder.training) * ladder.training.context_length
+    require(
+        min(budgets) >= tokens_per_step,
+        f"{size:,} parameters would get {min(budgets):,.0f} tokens, less than one step of {tokens_per_step:,}. "
+        "Raise the smallest budget, or leave that size out.",
+    )
+    return sorted(map(round, budgets))

@@ -1,4 +1,4 @@
-"""Where a rung trains: on how many GPUs, and under the simplest back end that it fits in."""
+"""Where a run trains: on how many GPUs, and under the simplest back end that it fits in."""
 
 import dataclasses
 from typing import TYPE_CHECKING, Any
@@ -12,9 +12,12 @@ from codexlab.train.config import TrainConfig
 if TYPE_CHECKING:  # it imports torch
     from codexlab.train.cost import Shape
 
-_USABLE_MEMORY = 0.8  # the rest allows for fragments and for the estimate's error
-_FLOPS_WORTH_A_GPU = 1e13  # in a step; about 25 ms of an H100, below which exchanging gradients takes much of the time
-_SAVINGS: tuple[dict[str, Any], ...] = (
+_USABLE_MEMORY = 0.8  # the rest allows for fragmentation and for the estimate's error
+# The FLOPs in a step that are worth a GPU: about 25 ms of an H100. Below that, exchanging gradients takes much of the
+# time.
+_FLOPS_WORTH_A_GPU = 1e13
+# Settings that save memory and do not change the result, the cheapest first.
+_MEMORY_SAVINGS: tuple[dict[str, Any], ...] = (
     {},
     {"gradient_checkpointing": True},
     {"gradient_checkpointing": True, "micro_batch_size": 1},
@@ -24,45 +27,64 @@ _SAVINGS: tuple[dict[str, Any], ...] = (
 @dataclasses.dataclass(frozen=True)
 class GPUs:
     count: int
-    memory_gib: float
+    memory_gib: float  # of the smallest
 
 
 @dataclasses.dataclass(frozen=True)
 class Placement:
     devices: int = 1
     zero_stage: int = 0
-    savings: dict[str, Any] = dataclasses.field(default_factory=dict)  # settings that change memory and not the result
+    savings: dict[str, Any] = dataclasses.field(default_factory=dict)  # one of _MEMORY_SAVINGS
 
     def __str__(self) -> str:
-        back_end = f"ZeRO-{self.zero_stage}" if self.zero_stage else "DDP"
-        where = f"{back_end} on {self.devices}" if self.devices > 1 else "one device"
-        return where + ", checkpointing" * bool(self.savings)
+        if self.devices == 1:
+            text = "one device"
+        elif self.zero_stage:
+            text = f"ZeRO-{self.zero_stage} on {self.devices}"
+        else:
+            text = f"DDP on {self.devices}"
+        return f"{text}, checkpointing" if self.savings else text
 
 
-def gpus_here(most: int | None) -> GPUs | None:
+def gpus_here(limit: int | None) -> GPUs | None:
+    """Return this machine's GPUs, at most `limit` of them, or None if it has none."""
     import torch
 
-    count = min(usable_gpus(), most or 2**31)
-    sizes = [torch.cuda.get_device_properties(index).total_memory for index in range(count)]
-    return GPUs(count, min(sizes) / 2**30) if count else None
+    count = usable_gpus()
+    if limit:
+        count = min(count, limit)
+    if not count:
+        return None
+    memories = [torch.cuda.get_device_properties(index).total_memory for index in range(count)]
+    return GPUs(count, min(memories) / 2**30)
 
 
 def step_flops(shape: "Shape", config: TrainConfig) -> float:
-    return batch_size_of(config) * shape.flops([Example((0,), (0,) * config.context_length)])
+    full_sequence = Example((0,), (0,) * config.context_length)
+    return batch_size_of(config) * shape.flops([full_sequence])
 
 
 def place(shape: "Shape", config: TrainConfig, gpus: GPUs) -> Placement:
+    """Return the first placement that fits in memory. Every ZeRO stage is tried before any saving of memory."""
     is_small = step_flops(shape, config) / gpus.count < _FLOPS_WORTH_A_GPU or batch_size_of(config) < gpus.count
-    choices = [(1, 0)] if is_small or gpus.count == 1 else []
-    choices += [(gpus.count, stage) for stage in range(4) if gpus.count > 1]
-    for savings in _SAVINGS:
-        for devices, stage in choices:
-            frugal = dataclasses.replace(config, **savings)
-            needs = list(shape.memory_gib(frugal, config.context_length, devices, config.precision != "fp32").values())
-            if needs[stage] <= _USABLE_MEMORY * gpus.memory_gib:
-                return Placement(devices, stage, savings)
+    candidates = []
+    if is_small or gpus.count == 1:
+        candidates.append(Placement())
+    if gpus.count > 1:
+        candidates += [Placement(gpus.count, zero_stage) for zero_stage in range(4)]
+
+    is_mixed_precision = config.precision != "fp32"
+    for savings in _MEMORY_SAVINGS:
+        frugal_config = dataclasses.replace(config, **savings)
+        for candidate in candidates:
+            by_zero_stage = shape.memory_gib(
+                frugal_config, config.context_length, candidate.devices, is_mixed_precision
+            )
+            needed_gib = list(by_zero_stage.values())[candidate.zero_stage]
+            if needed_gib <= _USABLE_MEMORY * gpus.memory_gib:
+                return dataclasses.replace(candidate, savings=savings)
     raise CodexlabError(
-        f"The rung of {shape.non_embedding_parameters:,} parameters needs about {needs[stage]:,.0f} GiB on each of "
+        f"The model of {shape.non_embedding_parameters:,} parameters needs about {needed_gib:,.0f} GiB on each of "
         f"{gpus.count} GPU(s), which have {gpus.memory_gib:.0f}. Leave it out of --sizes. It can be trained on several "
         "machines with `codexlab train`, and given to `scaling fit` with the rest."
     )

@@ -1,7 +1,8 @@
-"""Measured losses, and which of them belong together: repeats, rivals and budgets."""
+"""Measured losses, and how they are grouped by size, budget and settings."""
 
 import collections
 import dataclasses
+import itertools
 import math
 import statistics
 from collections.abc import Callable, Iterable, Sequence
@@ -9,8 +10,9 @@ from typing import NamedTuple
 
 from codexlab.io.jsonl import Row
 
+# Two values count as the same if the larger is at most this many times the smaller.
 SAME_TOKENS = 1.02  # runs end on a whole step, so one budget comes to slightly different counts
-SAME_RATIO = 1.05  # of what is worked out from rounded sizes
+SAME_RATIO = 1.05  # for FLOPs and tokens per parameter, which are worked out from rounded sizes
 
 
 @dataclasses.dataclass(frozen=True, order=True)
@@ -25,26 +27,28 @@ class Point:
 
 
 class Trial(NamedTuple):
-    """A row or a run."""
+    """A point with its origin, which is a row of a CSV file or a training run."""
 
     point: Point
-    place: str
+    place: str  # the row or the folder
     learning_rate: float = 0  # 0 if not known
-    settings: str = ""  # stands for all else that is not the seed
+    settings: str = ""  # a digest of the other settings, apart from the seed
 
 
 @dataclasses.dataclass
 class Trials:
+    """The trials that a fit uses, and what the user should know about the rest."""
+
     used: list[Trial] = dataclasses.field(default_factory=list)
     left_out: list[Row] = dataclasses.field(default_factory=list)
     warnings: list[str] = dataclasses.field(default_factory=list)
-    columns: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)  # by file, those that were read
+    columns: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)  # by file, each quantity's column
 
     def leave_out(self, place: str, reason: str) -> None:
         self.left_out.append({"row": place, "reason": reason})
 
-    def keep_comparable(self) -> None:
-        """Of the settings tried at a size and a budget, the one with the best mean stays, with all its seeds."""
+    def keep_best_settings(self) -> None:
+        """At each size and budget, keep only the settings with the best mean loss, with all their seeds."""
         has_tokens = any(trial.point.tokens for trial in self.used)
         budget_of = _levels((trial.point.tokens for trial in self.used), SAME_TOKENS)
         cells: dict[tuple[float, float], list[Trial]] = collections.defaultdict(list)
@@ -53,40 +57,60 @@ class Trials:
                 self.leave_out(trial.place, "it has no tokens, and the other rows have")
             else:
                 cells[trial.point.parameters, budget_of[trial.point.tokens]].append(trial)
-        self.used = [trial for cell in sorted(cells) for trial in self._best(cells[cell])]
 
-    def _best(self, cell: list[Trial]) -> list[Trial]:
-        rivals: dict[tuple[float, str], list[Trial]] = collections.defaultdict(list)
+        self.used = []
+        for size_and_budget in sorted(cells):
+            self.used += self._choose_best(cells[size_and_budget])
+
+    def _choose_best(self, cell: list[Trial]) -> list[Trial]:
+        seeds_by_settings: dict[tuple[float, str], list[Trial]] = collections.defaultdict(list)
         for trial in cell:
-            rivals[trial.learning_rate, trial.settings].append(trial)
-        best = min(rivals.values(), key=lambda repeats: statistics.geometric_mean(each.point.loss for each in repeats))
-        for trial in (trial for repeats in rivals.values() if repeats is not best for trial in repeats):
-            what = "learning rate" if trial.learning_rate != best[0].learning_rate else "setting"
-            self.leave_out(trial.place, f"another {what} did better at this size and budget")
-        rates = sorted({rate for rate, _ in rivals if rate})
-        if len(rates) > 1 and (rate := best[0].learning_rate) in (rates[0], rates[-1]):
-            point = best[0].point
-            budget = f" and {point.tokens:,.0f} tokens" if point.tokens else ""
-            edge, beyond = ("lowest", "lower") if rate == rates[0] else ("highest", "higher")
-            self.warnings.append(
-                f"At {point.parameters:,.0f} parameters{budget}, the best rate, {rate:g}, is at the edge: "
-                f"the {edge} of those tried. Try a {beyond} one."
-            )
+            seeds_by_settings[trial.learning_rate, trial.settings].append(trial)
+        best = min(seeds_by_settings.values(), key=_mean_loss)
+
+        for seeds in seeds_by_settings.values():
+            if seeds is best:
+                continue
+            for trial in seeds:
+                difference = "learning rate" if trial.learning_rate != best[0].learning_rate else "setting"
+                self.leave_out(trial.place, f"another {difference} did better at this size and budget")
+        self._warn_if_at_edge(best[0], sorted({trial.learning_rate for trial in cell if trial.learning_rate}))
         return best
+
+    def _warn_if_at_edge(self, best: Trial, learning_rates: Sequence[float]) -> None:
+        """Warn if the best learning rate is the lowest or the highest that was tried."""
+        if len(learning_rates) < 2:
+            return
+        if best.learning_rate == learning_rates[0]:
+            edge, beyond = "lowest", "lower"
+        elif best.learning_rate == learning_rates[-1]:
+            edge, beyond = "highest", "higher"
+        else:
+            return
+        budget = f" and {best.point.tokens:,.0f} tokens" if best.point.tokens else ""
+        self.warnings.append(
+            f"At {best.point.parameters:,.0f} parameters{budget}, the best rate, {best.learning_rate:g}, is at the "
+            f"edge: the {edge} of those tried. Try a {beyond} one."
+        )
+
+
+def _mean_loss(trials: Iterable[Trial]) -> float:
+    return statistics.geometric_mean(trial.point.loss for trial in trials)
 
 
 def _levels(values: Iterable[float], tolerance: float) -> dict[float, float]:
-    """For each value, the least of those that count as the same."""
+    """Map each value to its level: the smallest value that counts as the same."""
     levels = {}
-    least = -math.inf
+    level = -math.inf
     for value in sorted(set(values)):
-        least = least if value <= least * tolerance else value
-        levels[value] = least
+        if value > level * tolerance:
+            level = value
+        levels[value] = level
     return levels
 
 
-def grouped(points: Sequence[Point], measure: Callable[[Point], float], tolerance: float) -> dict[float, list[Point]]:
-    """By the least value of each group, ascending."""
+def group_by(points: Sequence[Point], measure: Callable[[Point], float], tolerance: float) -> dict[float, list[Point]]:
+    """Group the points whose measures count as the same. The keys are each group's smallest measure, ascending."""
     level_of = _levels(map(measure, points), tolerance)
     groups: dict[float, list[Point]] = {level: [] for level in level_of.values()}
     for point in sorted(points):
@@ -94,14 +118,20 @@ def grouped(points: Sequence[Point], measure: Callable[[Point], float], toleranc
     return groups
 
 
-def by_tokens(points: Sequence[Point]) -> dict[float, list[Point]]:
-    return grouped(points, lambda point: point.tokens, SAME_TOKENS)
+def group_by_tokens(points: Sequence[Point]) -> dict[float, list[Point]]:
+    return group_by(points, lambda point: point.tokens, SAME_TOKENS)
 
 
-def repeats(points: Sequence[Point]) -> list[list[Point]]:
-    """The runs of each size and budget."""
-    budgets = by_tokens(points).values()
-    return sorted(cell for budget in budgets for cell in grouped(budget, lambda point: point.parameters, 1).values())
+def group_into_cells(points: Sequence[Point]) -> list[list[Point]]:
+    """Return the cells, ascending. A cell holds the repeated runs of one size at one budget."""
+    cells: list[list[Point]] = []
+    for budget in group_by_tokens(points).values():
+        cells += group_by(budget, lambda point: point.parameters, tolerance=1).values()
+    return sorted(cells)
+
+
+def flatten(groups: Iterable[list[Point]]) -> list[Point]:
+    return list(itertools.chain.from_iterable(groups))
 
 
 def count_sizes(points: Iterable[Point]) -> int:

@@ -1,12 +1,13 @@
-"""Trials from CSV files, as people write them, and from training runs."""
+"""Read trials from CSV files, as people write them, and from folders of training runs."""
 
 import dataclasses
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from codexlab.io.errors import brief, require
+from codexlab.io.errors import CodexlabError, brief, require
 from codexlab.io.jsonl import Row
 from codexlab.io.numbers import MAGNITUDES, decimal_mark, positive_number
 from codexlab.io.spreadsheets import read_csv
@@ -16,132 +17,189 @@ from codexlab.scaling.points import Point, Trial, Trials
 from codexlab.train.config import OptimConfig
 from codexlab.train.files import CHECKPOINTS
 
+# Patterns for the names of columns, after their words have been joined by underscores.
 _COUNT = "(num_?|n_?|number_of_)?(param|parameter)s?(_count)?|model_(size|params|parameters)|size|n"
 _NON_EMBEDDING = f"non?_?emb(ed|edding)?s?_({_COUNT})|({_COUNT})_(non?|without)_?emb(ed|edding)?s?"
 _TOTAL = f"total_({_COUNT})|({_COUNT})_total"
 _HELD_OUT = "(final_|best_)?(held_?out|val|valid|validation|eval|test|dev)"
 # For each quantity, the names of its column. Where a file has several, the earlier pattern wins.
-_NAMES = {
+_COLUMN_PATTERNS = {
     "parameters": [_NON_EMBEDDING, "parameters", _COUNT, _TOTAL],
     "tokens": ["tokens", "(.*_)?(n|num)?tokens?(_seen|_trained|_count|_budget)?|d|(training_)?data(set)?(_size)?"],
     "compute": ["(train_|training_|total_)?(flops?|compute)(_budget|_flops?)?|c"],
     "loss": [f"{_HELD_OUT}_loss|loss_{_HELD_OUT}", "loss|l", ".*_loss|loss_.*|nll|cross_entropy"],
     "learning_rate": ["(peak_|max_)?(lr|learning_rate)|rate"],
 }
+_COLUMN_PATTERNS_WITH_EMBEDDINGS = _COLUMN_PATTERNS | {"parameters": [_TOTAL, "parameters", _COUNT]}
 _UNIT = re.compile(rf"_(in_)?({'|'.join(MAGNITUDES)})s?$")
-_NEEDED = ("parameters", "loss")
-_FEWEST_PARAMETERS = 100
-_MOST_RUNS = 5000
-_TOO_MANY = f"A fit takes at most {_MOST_RUNS:,} runs. Give each one's final loss only."
+_REQUIRED = ("parameters", "loss")
+_MIN_PLAUSIBLE_PARAMETERS = 100
+_MAX_RUNS = 5000
+_TOO_MANY = f"A fit takes at most {_MAX_RUNS:,} runs. Give each run's final loss only."
+
+
+class _Column(NamedTuple):
+    header: str
+    unit: float  # as the header gives it: a million for `Params (M)`
 
 
 def read_trials(paths: Sequence[Path], embeddings: bool) -> Trials:
+    """Read CSV files and folders of training runs. With `embeddings`, a model's size includes its embeddings."""
     trials = Trials()
-    distinct = {path.resolve(): path for path in paths}.values()
-    for path in distinct:
-        if not path.is_dir():
+    distinct_paths = {path.resolve(): path for path in paths}.values()
+    folders = []
+    for path in distinct_paths:
+        if path.is_dir():
+            folders.append(path)
+        else:
             _read_table(path, embeddings, trials)
-    _read_runs([path for path in distinct if path.is_dir()], embeddings, trials)
-    trials.keep_comparable()
-    require(len(trials.used) <= _MOST_RUNS, _TOO_MANY)
+    _read_runs(folders, embeddings, trials)
+    trials.keep_best_settings()
+    require(len(trials.used) <= _MAX_RUNS, _TOO_MANY)
     return trials
 
 
-def _find_columns(path: Path, header: Sequence[str], embeddings: bool) -> dict[str, tuple[str, float]]:
-    """For each quantity, its column and the unit that the name gives, as `Params (M)` does."""
-    names = {column: re.sub(r"[\W_]+", "_", column.replace("#", "num_")).strip("_") for column in header}
-    found = {}
-    for quantity, patterns in _NAMES.items():
-        for pattern in [_TOTAL, *patterns[1:3]] if embeddings and quantity == "parameters" else patterns:
-            # `Parameters (N)` and `Tokens D` carry their symbol.
-            whole = re.compile(f"({pattern})(_[ndcl]|_nats)?")
-            matches = [column for column, name in names.items() if whole.fullmatch(_UNIT.sub("", name))]
-            require(len(matches) < 2, f"{path}: {' and '.join(matches)} could each be the {quantity}. Remove one.")
-            if matches:
-                unit = _UNIT.search(names[matches[0]])
-                found[quantity] = matches[0], MAGNITUDES[unit[2]] if unit else 1
-                break
-    for quantity in _NEEDED:
-        require(quantity in found, f"{path} has no column '{quantity}'. Its columns are: {', '.join(header)[:400]}.")
-    return found
-
-
 def _read_table(path: Path, embeddings: bool, trials: Trials) -> None:
-    rows = list(itertools.islice(read_csv(path, []), _MOST_RUNS + 1))
-    require(len(rows) <= _MOST_RUNS, f"{path} has too many rows. {_TOO_MANY}")
-    require(rows, f"{path} has no rows. It needs the columns parameters and loss and, if you have it, tokens.")
-    filled = [column for column in rows[0][1] if any(row[column] for _, row in rows)]
-    columns = _find_columns(path, filled, embeddings)
-    trials.columns[path.name] = {quantity: column for quantity, (column, _) in columns.items()}
-    usual_mark = decimal_mark([row[columns["loss"][0]] for _, row in rows], None)
-    marks = {column: decimal_mark([row[column] for _, row in rows], usual_mark) for column, _ in columns.values()}
-    before = len(trials.used)
-    for whole_place, row in rows:
-        place = path.name + whole_place.removeprefix(str(path))
-        given = {name: (column, unit) for name, (column, unit) in columns.items() if row[column] or name in _NEEDED}
-        values = {name: unit * positive_number(row[column], marks[column]) for name, (column, unit) in given.items()}
-        if values.get("tokens"):
-            values.pop("compute", None)
-        if bad := next((given[name][0] for name, value in values.items() if not value), None):
-            trials.leave_out(place, f"'{bad}' must be a number above 0, not {brief(row[bad])}")
+    placed_rows = list(itertools.islice(read_csv(path, []), _MAX_RUNS + 1))
+    require(len(placed_rows) <= _MAX_RUNS, f"{path} has too many rows. {_TOO_MANY}")
+    require(placed_rows, f"{path} has no rows. It needs the columns parameters and loss and, if you have it, tokens.")
+    rows = [row for _, row in placed_rows]
+
+    cells_by_header = {}
+    for header in rows[0]:
+        cells_by_header[header] = [row[header] for row in rows]
+    filled_headers = [header for header, cells in cells_by_header.items() if any(cells)]
+    columns = _find_columns(path, filled_headers, embeddings)
+    trials.columns[path.name] = {quantity: column.header for quantity, column in columns.items()}
+
+    # In `1.000`, the point may mark decimals or thousands. Where a column does not show which, the losses decide.
+    usual_mark = decimal_mark(cells_by_header[columns["loss"].header], None)
+    marks = {column.header: decimal_mark(cells_by_header[column.header], usual_mark) for column in columns.values()}
+
+    has_tiny_sizes = False
+    for full_place, row in placed_rows:
+        place = path.name + full_place.removeprefix(str(path))
+        values = _read_values(row, columns, marks)
+        unreadable = [columns[quantity].header for quantity, value in values.items() if not value]
+        if unreadable:
+            header = unreadable[0]
+            trials.leave_out(place, f"'{header}' must be a number above 0, not {brief(row[header])}")
             continue
         tokens = values.get("tokens") or values.get("compute", 0) / (6 * values["parameters"])
         point = Point(values["parameters"], tokens or 0, values["loss"])  # stored fingerprints have 0, not 0.0
         trials.used.append(Trial(point, place, values.get("learning_rate", 0)))
-    if any(trial.point.parameters < _FEWEST_PARAMETERS for trial in trials.used[before:]):
+        if point.parameters < _MIN_PLAUSIBLE_PARAMETERS:
+            has_tiny_sizes = True
+
+    if has_tiny_sizes:
         trials.warnings.append(
             f"The sizes in {path.name} are very small. Are they in millions? The exponents do not depend on the unit, "
             "but N_c and the constants do: name the column 'parameters (M)', or write 125M."
         )
 
 
+def _find_columns(path: Path, headers: Sequence[str], embeddings: bool) -> dict[str, _Column]:
+    """Return the column of each quantity that the file has."""
+    names = {header: re.sub(r"[\W_]+", "_", header.replace("#", "num_")).strip("_") for header in headers}
+    patterns_by_quantity = _COLUMN_PATTERNS_WITH_EMBEDDINGS if embeddings else _COLUMN_PATTERNS
+    columns = {}
+    for quantity, patterns in patterns_by_quantity.items():
+        for pattern in patterns:
+            # `Parameters (N)` and `Tokens D` carry their symbol.
+            with_symbol = re.compile(f"({pattern})(_[ndcl]|_nats)?")
+            matches = [header for header, name in names.items() if with_symbol.fullmatch(_UNIT.sub("", name))]
+            require(len(matches) < 2, f"{path}: {' and '.join(matches)} could each be the {quantity}. Remove one.")
+            if matches:
+                header = matches[0]
+                unit = _UNIT.search(names[header])
+                columns[quantity] = _Column(header, MAGNITUDES[unit[2]] if unit else 1)
+                break
+    for quantity in _REQUIRED:
+        require(quantity in columns, f"{path} has no column '{quantity}'. Its columns are: {', '.join(headers)[:400]}.")
+    return columns
+
+
+def _read_values(row: Row, columns: Mapping[str, _Column], marks: Mapping[str, str]) -> dict[str, float]:
+    """Return the row's quantities, with 0 for a cell that is not a number above 0. An optional cell may be empty."""
+    values = {}
+    for quantity, column in columns.items():
+        cell = row[column.header]
+        if cell or quantity in _REQUIRED:
+            values[quantity] = column.unit * positive_number(cell, marks[column.header])
+    if values.get("tokens"):
+        values.pop("compute", None)  # it is only needed to work out the tokens
+    return values
+
+
 def _read_runs(folders: Sequence[Path], embeddings: bool, trials: Trials) -> None:
-    protocols: dict[str, Path] = {}
-    seen: dict[tuple[object, ...], Path] = {}
+    first_by_protocol: dict[str, Path] = {}
+    first_by_identity: dict[tuple[Trial, int], Path] = {}
     for folder in folders:
-        runs = {path: run for path, run in finished_outputs(folder).items() if run["stage"] == "train"}
-        has_codex = any(run["counts"]["objective"] == "codex" for run in runs.values())
-        require(has_codex, f"{folder} holds no finished Codex training runs.")
-        for path in (each.parent for each in sorted(folder.rglob(STARTED))):
-            if is_unfinished(path) and (path / CHECKPOINTS).is_dir():
-                trials.leave_out(str(path), "it has not finished")
-        for path, run in runs.items():
-            counts = run["counts"]
-            if counts["objective"] != "codex":
-                trials.leave_out(str(path), f"it is a {counts['objective']} run, whose loss is on other tokens")
-                continue
-            require(counts["heldout_loss"], f"{path} has no held-out loss. Build its corpus with a held-out split.")
-            measured_on = [
-                run["inputs"]["data"],
-                counts["context_length"],
-                run["config"]["validation"]["max_sequences"],
-            ]
-            protocols.setdefault(digest(measured_on), path)
-            trial = _trial(path, run, embeddings)
-            first = seen.setdefault((trial._replace(place=""), run["config"]["seed"]), path)
-            if first is path:
+        for path, manifest in _codex_runs(folder, trials):
+            require(
+                manifest["counts"]["heldout_loss"],
+                f"{path} has no held-out loss. Build its corpus with a held-out split.",
+            )
+            first_by_protocol.setdefault(_protocol_digest(manifest), path)
+
+            # The same result from the same settings and seed is a copy, which must not count as a repeat.
+            trial = _trial_of_run(path, manifest, embeddings)
+            identity = (trial._replace(place=""), manifest["config"]["seed"])
+            if identity not in first_by_identity:
+                first_by_identity[identity] = path
                 trials.used.append(trial)
-            elif first.resolve() != path.resolve():
-                trials.leave_out(str(path), f"it is a copy of {first}")
-    require(
-        len(protocols) <= 1,
-        f"{' and '.join(map(str, list(protocols.values())[:2]))} differ in data, context_length or "
-        "validation.max_sequences, so their losses cannot be compared.",
-    )
+            elif first_by_identity[identity].resolve() != path.resolve():
+                trials.leave_out(str(path), f"it is a copy of {first_by_identity[identity]}")
+
+    if len(first_by_protocol) > 1:
+        one, other, *_ = first_by_protocol.values()
+        raise CodexlabError(
+            f"{one} and {other} differ in data, context_length or validation.max_sequences, so their losses cannot be "
+            "compared."
+        )
 
 
-def _trial(path: Path, run: Row, embeddings: bool) -> Trial:
-    config = run["config"]
-    counts = run["counts"]
+def _codex_runs(folder: Path, trials: Trials) -> Iterator[tuple[Path, Row]]:
+    """Yield the finished Codex runs under the folder, with their manifests. Other training runs are left out."""
+    runs = {path: manifest for path, manifest in finished_outputs(folder).items() if manifest["stage"] == "train"}
+    has_codex = any(manifest["counts"]["objective"] == "codex" for manifest in runs.values())
+    require(has_codex, f"{folder} holds no finished Codex training runs.")
+
+    for marker in sorted(folder.rglob(STARTED)):
+        path = marker.parent
+        if is_unfinished(path) and (path / CHECKPOINTS).is_dir():
+            trials.leave_out(str(path), "it has not finished")
+    for path, manifest in runs.items():
+        objective = manifest["counts"]["objective"]
+        if objective == "codex":
+            yield path, manifest
+        else:
+            trials.leave_out(str(path), f"it is a {objective} run, whose loss is on other tokens")
+
+
+def _protocol_digest(manifest: Row) -> str:
+    """Return a digest of what a run's held-out loss was measured on."""
+    data = manifest["inputs"]["data"]
+    max_sequences = manifest["config"]["validation"]["max_sequences"]
+    return digest([data, manifest["counts"]["context_length"], max_sequences])
+
+
+def _trial_of_run(path: Path, manifest: Row, embeddings: bool) -> Trial:
+    config = manifest["config"]
+    counts = manifest["counts"]
     optim = dataclasses.asdict(OptimConfig()) | config["optim"]  # an earlier release stored fewer keys
     learning_rate = counts.get("learning_rate") or optim["learning_rate"] or 0
-    settings = [
+    other_settings = [
         optim | {"learning_rate": None},
         (config["fresh"] or {}) | {"seed": None},
-        run["inputs"].get("model"),
-        *(config.get(key) or None for key in ("batch_size", "lora", "fim_rate")),
+        manifest["inputs"].get("model"),
+        config.get("batch_size") or None,
+        config.get("lora") or None,
+        config.get("fim_rate") or None,
     ]
-    is_by_tokens = config["tokens"] and not config["epochs"] and counts["steps"] == counts["steps_planned"]
+
+    # A run that spent its whole token budget counts with that budget, and not with the total of its whole steps.
+    spent_its_budget = config["tokens"] and not config["epochs"] and counts["steps"] == counts["steps_planned"]
+    tokens = config["tokens"] if spent_its_budget else counts["tokens"]
     size = counts["parameters" if embeddings else "non_embedding_parameters"]
-    point = Point(size, config["tokens"] if is_by_tokens else counts["tokens"], counts["heldout_loss"])
-    return Trial(point, str(path), learning_rate, digest(settings))
+    return Trial(Point(size, tokens, counts["heldout_loss"]), str(path), learning_rate, digest(other_settings))

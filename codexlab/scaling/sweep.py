@@ -1,4 +1,4 @@
-"""Training a ladder's rungs, from small to large, with the small ones side by side."""
+"""Train a ladder's runs, from small to large, with the small runs side by side."""
 
 import dataclasses
 import functools
@@ -20,61 +20,78 @@ from codexlab.train.stage import train_model
 
 
 def placements(trunks: Sequence[Trunk], vocabulary: int, gpus: GPUs | None) -> list[Placement]:
+    """Return where each trunk trains."""
     if gpus is None:
         return [Placement()] * len(trunks)
-    configs = (next(iter(trunk.values())) for trunk in trunks)
-    return [place(measure_shape(each.fresh, vocabulary), each, gpus) for each in configs]
+    chosen = []
+    for trunk in trunks:
+        config, *_ = trunk.values()  # a trunk's runs all have one model and one batch
+        chosen.append(place(measure_shape(config.fresh, vocabulary), config, gpus))
+    return chosen
 
 
 def lanes(trunks: int, gpus: GPUs | None, processes: int | None) -> int:
-    """How many train side by side. A small model's matmuls are too small to share between cores."""
-    return min(trunks, gpus.count if gpus else processes or usable_cores())
+    """Return how many trunks train side by side. A small model's matmuls are too small to share between cores."""
+    if gpus:
+        return min(trunks, gpus.count)
+    return min(trunks, processes or usable_cores())
 
 
-def climb(trunks: Sequence[Trunk], vocabulary: int, gpus: GPUs | None, processes: int | None, overwrite: bool) -> None:
-    placed = [
-        ({folder: dataclasses.replace(config, **where.savings) for folder, config in trunk.items()}, where)
-        for trunk, where in zip(trunks, placements(trunks, vocabulary, gpus), strict=True)
-    ]
-    require(
-        installed_version("deepspeed") or not any(where.zero_stage for _, where in placed),
-        "The largest rungs fit only under ZeRO. Install codexlab's extra `deepspeed`, or leave them out of --sizes.",
-    )
-    small = [trunk for trunk, where in placed if where.devices == 1]
-    if (at_once := lanes(len(small), gpus, processes)) > 1:
-        runs = sum(map(len, small))
-        say(f"Training {runs} models, {at_once} at a time")
-        with Progress("ladder", runs, "runs") as progress:
-            (_on_gpus if gpus else _on_cores)(small, at_once, overwrite, progress)
-        placed = [(trunk, where) for trunk, where in placed if where.devices > 1]
-    for trunk, where in placed:
-        say(f"Training {', '.join(folder.name for folder in trunk)} ({where})")
-        train = on_devices(train_model, where.devices, on_every_rank=True, zero_stage=where.zero_stage)
+def run_sweep(
+    trunks: Sequence[Trunk], vocabulary: int, gpus: GPUs | None, processes: int | None, overwrite: bool
+) -> None:
+    placed = []
+    for trunk, placement in zip(trunks, placements(trunks, vocabulary, gpus), strict=True):
+        runs = {folder: dataclasses.replace(config, **placement.savings) for folder, config in trunk.items()}
+        placed.append((runs, placement))
+    if any(placement.zero_stage for _, placement in placed):
+        require(
+            installed_version("deepspeed"),
+            "The largest models fit only under ZeRO. Install codexlab's extra `deepspeed`, or drop them from --sizes.",
+        )
+
+    # The trunks that need only one device train side by side, if there is room for several.
+    small_trunks = [trunk for trunk, placement in placed if placement.devices == 1]
+    at_once = lanes(len(small_trunks), gpus, processes)
+    if at_once > 1:
+        run_count = sum(map(len, small_trunks))
+        say(f"Training {run_count} models, {at_once} at a time")
+        train_side_by_side = _train_on_gpus if gpus else _train_on_cores
+        with Progress("sweep", run_count, "runs") as progress:
+            train_side_by_side(small_trunks, at_once, overwrite, progress)
+        placed = [(trunk, placement) for trunk, placement in placed if placement.devices > 1]
+
+    # The rest train one after another.
+    for trunk, placement in placed:
+        names = ", ".join(folder.name for folder in trunk)
+        say(f"Training {names} ({placement})")
+        train = on_devices(train_model, placement.devices, on_every_rank=True, zero_stage=placement.zero_stage)
         train_trunk(trunk, train, overwrite)
 
 
-def _on_cores(trunks: Sequence[Trunk], at_once: int, overwrite: bool, progress: Progress) -> None:
+def _train_on_cores(trunks: Sequence[Trunk], at_once: int, overwrite: bool, progress: Progress) -> None:
+    jobs = (functools.partial(_train_quietly, trunk, overwrite) for trunk in trunks)
     with process_pool(at_once) as run_all:
-        for trunk in run_all(functools.partial(_train_quietly, trunk, overwrite) for trunk in trunks):
-            _tell(trunk, progress)
+        for trunk in run_all(jobs):
+            _report_losses(trunk, progress)
 
 
-def _on_gpus(trunks: Sequence[Trunk], at_once: int, overwrite: bool, progress: Progress) -> None:
-    free: queue.SimpleQueue[int] = queue.SimpleQueue()
-    for index in range(at_once):
-        free.put(index)
+def _train_on_gpus(trunks: Sequence[Trunk], at_once: int, overwrite: bool, progress: Progress) -> None:
+    free_gpus: queue.SimpleQueue[int] = queue.SimpleQueue()
+    for gpu in range(at_once):
+        free_gpus.put(gpu)
 
-    def train(trunk: Trunk) -> Trunk:
-        index = free.get()
+    def train_on_a_free_gpu(trunk: Trunk) -> Trunk:
+        gpu = free_gpus.get()
         try:
-            run_on_gpu(functools.partial(_train_quietly, trunk, overwrite), index)
+            run_on_gpu(functools.partial(_train_quietly, trunk, overwrite), gpu)
         finally:
-            free.put(index)
+            free_gpus.put(gpu)
         return trunk
 
     with ThreadPoolExecutor(at_once) as pool:
-        for trunk in pool.map(train, trunks):
-            _tell(trunk, progress)
+        for trunk in pool.map(train_on_a_free_gpu, trunks):
+            _report_losses(trunk, progress)
 
 
 def _train_quietly(trunk: Trunk, overwrite: bool) -> Trunk:
@@ -83,7 +100,7 @@ def _train_quietly(trunk: Trunk, overwrite: bool) -> Trunk:
     return trunk
 
 
-def _tell(trunk: Trunk, progress: Progress) -> None:
+def _report_losses(trunk: Trunk, progress: Progress) -> None:
     for folder in trunk:
         manifest = read_manifest(folder)
         assert manifest

@@ -194,7 +194,7 @@ def test_an_irreducible_loss_is_recovered():
     assert (law["e"], law["a"], law["alpha"]) == pytest.approx((1.5, 40, 0.2), rel=1e-3)
 
 
-def test_seeds_are_repeats_and_rates_are_rivals(fit_table):
+def test_seeds_are_repeats_and_the_best_learning_rate_counts(fit_table):
     rows = [
         (n, seed, rate, paper(n) * noise * cost)
         for n in SIZES

@@ -8,7 +8,7 @@ import pytest
 
 import codexlab
 from codexlab.scaling import run, sweep
-from codexlab.scaling.ladder import rungs
+from codexlab.scaling.ladder import plan_runs
 from codexlab.scaling.placement import GPUs, Placement
 from codexlab.settings.loading import load_config
 
@@ -24,7 +24,7 @@ def ladder(packed):
 def test_the_packaged_ladders_reach_their_sizes():
     for name, tolerance in (("paper", 0.12), ("cpu", 0.12), ("gpu", 0.2)):
         ladder = load_config(codexlab.ScalingConfig, name, "scaling", {"data": "tokens"})
-        shapes = {run.fresh for run in rungs(ladder, "tokens").values()}
+        shapes = {run.fresh for run in plan_runs(ladder, "tokens").values()}
         assert sorted(12 * each.layers * each.width**2 for each in shapes) == pytest.approx(ladder.sizes, rel=tolerance)
 
 
@@ -53,8 +53,8 @@ def test_a_ladder_runs_grows_and_refuses_to_mix_protocols(cli, packed, tmp_path)
         codexlab.fit_scaling(tmp_path / "runs", tmp_path / "mixed")
 
 
-def test_seeds_keep_the_first_runs_names_and_rungs_ascend(ladder):
-    alone, seeded = (rungs(ladder(sizes=[1e6, 1e4, 1e5], **more), "tokens") for more in ({}, {"seeds": [0, 5]}))
+def test_seeds_keep_the_first_runs_names_and_runs_ascend(ladder):
+    alone, seeded = (plan_runs(ladder(sizes=[1e6, 1e4, 1e5], **more), "tokens") for more in ({}, {"seeds": [0, 5]}))
     assert next(iter(alone)) == "2x20-tokens500000-rate0.0125" and alone.items() <= seeded.items()
     assert {(each.seed, each.fresh.seed) for name, each in seeded.items() if name not in alone} == {(5, 5)}
     sizes = [each.fresh.layers * each.fresh.width**2 for each in seeded.values()]
@@ -75,7 +75,7 @@ def test_budgets_follow_the_chosen_count_of_parameters(ladder, embeddings, count
 
 def test_a_dry_run_fetches_and_writes_nothing(cli, tmp_path):
     status, out, _ = cli("scaling", "run", "cpu", "--sizes", "1e3,3e3,1e4", "--dry_run", "--out", tmp_path / "none")
-    assert status == 0 and "9 rungs" in out and "2x20-tokens10000000" in out and not (tmp_path / "none").exists()
+    assert status == 0 and "9 runs" in out and "2x20-tokens10000000" in out and not (tmp_path / "none").exists()
 
 
 def test_each_of_the_papers_sizes_gets_a_back_end_that_fits(ladder):
@@ -95,7 +95,7 @@ def test_branches_end_as_separate_runs_do_and_seeds_are_repeats(ladder, packed, 
     fit = codexlab.run_scaling(config, tmp_path).counts
     assert capsys.readouterr().err.count("resuming after step 8") == 6
     assert (fit["rows"], fit["repeats"]) == ({"used": 12, "left_out": []}, 2)
-    name, longest = list(rungs(config, str(packed)).items())[-1]
+    name, longest = list(plan_runs(config, str(packed)).items())[-1]
     alone = codexlab.train_model(longest, tmp_path / "alone").out
     assert len({(out / "model/model.safetensors").read_bytes() for out in (alone, tmp_path / "runs" / name)}) == 1
     assert codexlab.run_scaling(config, tmp_path).counts == fit and "repairing" not in capsys.readouterr().err
@@ -104,7 +104,7 @@ def test_branches_end_as_separate_runs_do_and_seeds_are_repeats(ladder, packed, 
     assert "a copy of" in copy["reason"]
 
 
-def test_with_gpus_small_rungs_get_one_each_and_a_large_one_all(ladder, tmp_path, monkeypatch):
+def test_with_gpus_small_runs_get_one_each_and_a_large_one_all(ladder, tmp_path, monkeypatch):
     """The processes are real, and run on the CPU."""
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
