@@ -1,160 +1,134 @@
-"""Each command's name, and the function behind it."""
+"""The table of commands, and the entry point that finds and runs one."""
 
 import contextlib
 import dataclasses
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import codexlab
+from codexlab.cli import describers
 from codexlab.cli.configs import describe_configs, find_configs
 from codexlab.cli.doctor import describe_machine, doctor
-from codexlab.cli.reproduce import reproducer
+from codexlab.cli.reproduce import describe_reproduction, make_reproduce
 from codexlab.cli.usages import USAGES
 from codexlab.distributed.ranks import launched_processes, run_on_rank_zero
-from codexlab.eval.scores import read_scores
-from codexlab.eval.studies.temperature import temperature_curves
-from codexlab.io.errors import CodexlabError, exit_status, printable, require, suggest
-from codexlab.io.jsonl import Row
+from codexlab.io.errors import CodexlabError, exit_status, require, suggest
 from codexlab.io.progress import is_main_process
 from codexlab.models.export.stage import describe_export
 from codexlab.outputs.command import Command
-from codexlab.outputs.folder import Result
 from codexlab.recipes.summary import describe_run
-from codexlab.report.datasets import describe_shown
-from codexlab.report.page import VIEWS
-from codexlab.report.scaling import FIT_VIEW, forecast_table
-from codexlab.report.tables import Table, breakdown_table, comparison_table, corpus_table, scores_table
-from codexlab.report.views import View
-from codexlab.sampling.temperatures import temperature_folders
 from codexlab.train.command import TRAIN
 from codexlab.train.measuring import describe_loss
 
 
-def _describe_scores(result: Result) -> str:
-    if "temperatures" in result.counts:
-        each_run = [read_scores(folder) for folder in temperature_folders(result.out)]
-        table = scores_table([(scores["protocol"]["model"], scores) for scores in each_run])
-        study = temperature_curves({scores["protocol"]["temperature"]: scores for scores in each_run})
-        return f"{table.as_text()}\n\n{VIEWS['study temperature'].table(study).as_text()}\nOutput: {result.out}"
-    scores = result.counts
-    tables = [scores_table([(scores["protocol"].get("model", "?"), scores)]), breakdown_table(scores)]
-    failures = ", ".join(f"{kind} {count:,}" for kind, count in scores["failures"].items())
-    ending = f"Failures: {printable(failures) or 'none'}\nOutput: {result.out}"
-    return "\n\n".join([*(table.as_text() for table in tables if table), ending])
-
-
-def _describe_dataset(result: Result) -> str:
-    return f"{describe_shown(result.counts)}\nOutput: {result.out}"
-
-
-def _table_of(tabulate: Callable[[Row], Table]) -> Callable[[Result], str]:
-    return lambda result: f"{tabulate(result.counts).as_text()}\nOutput: {result.out}"
-
-
-def _all_tables(view: View, result: Result) -> str:
-    return "\n\n".join(table.as_text() for table in view.tables(result.counts)) + f"\nOutput: {result.out}"
-
-
-def _describe_fit(result: Result) -> str:
-    return forecast_table(result.counts).as_text() if result.counts.get("dry_run") else _all_tables(FIT_VIEW, result)
-
-
-def _with_views(functions: dict[str, Callable[..., Result]]) -> dict[str, Command]:
-    return {name: Command(function, _table_of(VIEWS[name].table)) for name, function in functions.items()}
-
-
-def _run_step(arguments: list[str]) -> None:
-    with contextlib.redirect_stdout(sys.stderr):  # a step's result is progress, and --json must stand alone
+def _run_reproduction_step(arguments: list[str]) -> None:
+    # A step's result counts as progress: with --json, stdout holds nothing but the reproduction's own result.
+    with contextlib.redirect_stdout(sys.stderr):
         _dispatch(arguments)
 
 
 COMMANDS = {
     "run": Command(codexlab.run_recipe, describe_run, packaged="recipes"),
-    "corpus build": Command(codexlab.build_corpus, _table_of(corpus_table)),
-    "corpus pack": Command(codexlab.pack_corpus),
-    "tokenizer extend": Command(codexlab.extend_tokenizer),
-    "tokenizer train": Command(codexlab.train_tokenizer),
-    "problems trace": Command(codexlab.trace_problems, _describe_dataset),
-    "problems mine": Command(codexlab.mine_problems, _describe_dataset),
-    "problems import": Command(codexlab.import_problems),
-    "problems chains": Command(codexlab.make_chains),
-    "problems filter": Command(codexlab.filter_problems),
-    "problems export": Command(codexlab.export_problems),
-    "problems show": Command(codexlab.show_problems, describe_shown),
+    "corpus build": Command(codexlab.build_corpus, describers.corpus),
+    "corpus pack": Command(codexlab.pack_corpus, describers.packed_tokens),
+    "tokenizer extend": Command(codexlab.extend_tokenizer, describers.extended_tokenizer),
+    "tokenizer train": Command(codexlab.train_tokenizer, describers.trained_tokenizer),
+    "problems trace": Command(codexlab.trace_problems, describers.dataset),
+    "problems mine": Command(codexlab.mine_problems, describers.dataset),
+    "problems import": Command(codexlab.import_problems, describers.dataset),
+    "problems chains": Command(codexlab.make_chains, describers.chains),
+    "problems filter": Command(codexlab.filter_problems, describers.filtered_dataset),
+    "problems export": Command(codexlab.export_problems, describers.exported_dataset),
+    "problems show": Command(codexlab.show_problems, describers.shown_problems),
     "train": TRAIN,
     "loss": Command(codexlab.measure_loss, describe_loss),
     "export": Command(codexlab.export_model, describe_export),
-    "scaling run": Command(codexlab.run_scaling, _describe_fit, packaged="scaling"),
-    "scaling fit": Command(codexlab.fit_scaling, _describe_fit),
-    **_with_views({"scaling evaluate": codexlab.evaluate_scaling}),
+    "scaling run": Command(codexlab.run_scaling, describers.sweep, packaged="scaling"),
+    "scaling fit": Command(codexlab.fit_scaling, describers.scaling_fit),
+    "scaling evaluate": Command(codexlab.evaluate_scaling, describers.tables_of("scaling evaluate")),
     "generate": Command(codexlab.generate),
-    "sample": Command(codexlab.sample),
-    "grade": Command(codexlab.grade, _describe_scores),
-    "evaluate": Command(codexlab.evaluate, _describe_scores),
-    "compare": Command(codexlab.compare, lambda comparison: comparison_table(comparison).as_text()),
-    "study arms": Command(codexlab.study_arms, functools.partial(_all_tables, VIEWS["study arms"])),
-    **_with_views(
-        {
-            "rank": codexlab.rank,
-            "study temperature": codexlab.study_temperature,
-            "study bleu": codexlab.study_bleu,
-            "study estimator": codexlab.study_estimator,
-        }
-    ),
-    "describe": Command(codexlab.describe),
-    **_with_views(
-        {
-            "describe grade": codexlab.grade_docstrings,
-            "describe proxy": codexlab.grade_docstrings_by_proxy,
-            "probe chains": codexlab.probe_chains,
-            "probe binding": codexlab.probe_binding,
-            "probe misalignment": codexlab.probe_misalignment,
-            "probe insecure": codexlab.probe_insecure,
-            "probe memorization": codexlab.probe_memorization,
-        }
-    ),
-    "report": Command(codexlab.write_report),
-    "reproduce": Command(reproducer(_run_step), lambda done: "\n".join(done["commands"]), packaged="reproduce"),
+    "sample": Command(codexlab.sample, describers.samples),
+    "grade": Command(codexlab.grade, describers.scores),
+    "evaluate": Command(codexlab.evaluate, describers.scores),
+    "compare": Command(codexlab.compare, describers.comparison),
+    "study arms": Command(codexlab.study_arms, describers.tables_of("study arms")),
+    "rank": Command(codexlab.rank, describers.tables_of("rank")),
+    "study temperature": Command(codexlab.study_temperature, describers.tables_of("study temperature")),
+    "study bleu": Command(codexlab.study_bleu, describers.tables_of("study bleu")),
+    "study estimator": Command(codexlab.study_estimator, describers.tables_of("study estimator")),
+    "describe": Command(codexlab.describe, describers.docstrings),
+    "describe grade": Command(codexlab.grade_docstrings, describers.tables_of("describe grade")),
+    "describe proxy": Command(codexlab.grade_docstrings_by_proxy, describers.tables_of("describe proxy")),
+    "probe chains": Command(codexlab.probe_chains, describers.tables_of("probe chains")),
+    "probe binding": Command(codexlab.probe_binding, describers.tables_of("probe binding")),
+    "probe misalignment": Command(codexlab.probe_misalignment, describers.tables_of("probe misalignment")),
+    "probe insecure": Command(codexlab.probe_insecure, describers.tables_of("probe insecure")),
+    "probe memorization": Command(codexlab.probe_memorization, describers.tables_of("probe memorization")),
+    "report": Command(codexlab.write_report, describers.report),
+    "reproduce": Command(make_reproduce(_run_reproduction_step), describe_reproduction, packaged="reproduce"),
     "configs": Command(find_configs, describe_configs),
     "doctor": Command(doctor, describe_machine),
 }
 COMMANDS |= {name: dataclasses.replace(COMMANDS[name], usage=usage) for name, usage in USAGES.items()}
-_SAMPLING: tuple[str, ...] = ("sample", "evaluate", "problems filter", "study arms", "describe", "describe proxy")
-_SAMPLING += ("probe chains", "probe binding", "probe misalignment", "probe insecure")
+
+# Under a launcher, rank 0 runs these commands, and the other ranks draw their share of the samples.
+_SAMPLING_COMMANDS = {
+    "sample",
+    "evaluate",
+    "problems filter",
+    "study arms",
+    "describe",
+    "describe proxy",
+    "probe chains",
+    "probe binding",
+    "probe misalignment",
+    "probe insecure",
+}
+_HELP_FLAGS = ("-h", "--help", "--help_all")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return exit_status(lambda: _dispatch(list(sys.argv[1:] if arguments is None else arguments)))
-
-
-def _run(name: str, command: Command, arguments: list[str]) -> None:
-    action = functools.partial(command.run, f"codexlab {name}", arguments)
-    if name in _SAMPLING:
-        run_on_rank_zero(action)
-    elif name == "train":
-        action(quiet=not is_main_process())
-    else:
-        require(
-            launched_processes() == 1,
-            f"`{name}` does not run under a launcher; only those that train or sample do. Start it by itself.",
-        )
-        action()
+    """Run one command line, and return its exit status."""
+    if arguments is None:
+        arguments = sys.argv[1:]
+    return exit_status(functools.partial(_dispatch, list(arguments)))
 
 
 def _dispatch(arguments: list[str]) -> None:
     if arguments == ["--version"]:
         print(f"codexlab {codexlab.__version__}")
         return
-    for length in (2, 1):
-        if (name := " ".join(arguments[:length])) in COMMANDS:
-            _run(name, COMMANDS[name], arguments[length:])
+    # Two words come first, so that `describe grade` is not taken for `describe`.
+    for words in (2, 1):
+        name = " ".join(arguments[:words])
+        if name in COMMANDS:
+            _run_command(name, arguments[words:])
             return
-    given = [argument for argument in arguments if argument not in ("-h", "--help", "--help_all")]
-    listed = [name for name in COMMANDS if name.split()[: len(given)] == given]
-    if not listed:
-        attempt = " ".join(given[: 2 if any(name.startswith(f"{given[0]} ") for name in COMMANDS) else 1])
+    _list_commands([argument for argument in arguments if argument not in _HELP_FLAGS])
+
+
+def _run_command(name: str, arguments: list[str]) -> None:
+    run = functools.partial(COMMANDS[name].run, f"codexlab {name}", arguments)
+    if name in _SAMPLING_COMMANDS:
+        run_on_rank_zero(run)
+    elif name == "train":
+        run(quiet=not is_main_process())
+    else:
+        require(
+            launched_processes() == 1,
+            f"`{name}` does not run under a launcher; only commands that train or sample do. Start it by itself.",
+        )
+        run()
+
+
+def _list_commands(words: list[str]) -> None:
+    """Print the commands whose names begin with these words, or suggest a command if there are none."""
+    names = [name for name in COMMANDS if name.split()[: len(words)] == words]
+    if not names:
+        is_group = any(name.startswith(f"{words[0]} ") for name in COMMANDS)
+        attempt = " ".join(words[:2]) if is_group else words[0]
         raise CodexlabError(f"Unknown command '{attempt}'. {suggest(attempt, COMMANDS)}")
     print("usage: codexlab COMMAND [--help]\n\nTo begin: codexlab run quickstart --out runs/quickstart\n")
-    for name in listed:
+    for name in names:
         print(f"  {name:<19} {COMMANDS[name].summary}")

@@ -1,4 +1,4 @@
-"""`configs`."""
+"""`configs`: list the packaged configs, or find one by name."""
 
 from codexlab.io.errors import require, suggest
 from codexlab.io.jsonl import Row
@@ -9,16 +9,21 @@ def find_configs(name: str | None = None) -> Row:
     """List the packaged configs, or give one's path, as in `accelerate launch --config_file $(codexlab configs ddp)`.
 
     Args:
-        name: Such as zero2, or train/codex-s where two kinds share a name.
+        name: A config's name, such as zero2. Where two kinds share a name, give the kind too, as in train/codex-s.
     """
-    paths = {f"{path.parent.name}/{path.stem}": str(path) for path in sorted(PACKAGED.glob("*/*.yaml"))}
+    paths = {f"{path.parent.name}/{path.stem}": path for path in sorted(PACKAGED.glob("*/*.yaml"))}
     if name is None:
-        return {"configs": paths}
-    found = [key for key in paths if name.removesuffix(".yaml") in (key, key.partition("/")[2])]
-    require(found, f"No packaged config is named '{name}'. {suggest(name, {key.partition('/')[2] for key in paths})}")
-    require(len(found) == 1, f"Several packaged configs are named '{name}'. Give one of: {', '.join(found)}.")
-    return {"path": paths[found[0]]}
+        return {"configs": {full_name: str(path) for full_name, path in paths.items()}}
+
+    wanted = name.removesuffix(".yaml")
+    matches = [full_name for full_name, path in paths.items() if wanted in (full_name, path.stem)]
+    short_names = {path.stem for path in paths.values()}
+    require(matches, f"No packaged config is named '{name}'. {suggest(name, short_names)}")
+    require(len(matches) == 1, f"Several packaged configs are named '{name}'. Give one of: {', '.join(matches)}.")
+    return {"path": str(paths[matches[0]])}
 
 
-def describe_configs(found: Row) -> str:
-    return str(found["path"]) if "path" in found else "\n".join(found["configs"])
+def describe_configs(result: Row) -> str:
+    if "path" in result:
+        return str(result["path"])
+    return "\n".join(result["configs"])

@@ -2,8 +2,8 @@
 
 from codexlab.settings.help import Usage
 
-_SAMPLING = "problems limit max_new_tokens chat server"
-_PROBE = "n temperature server"
+_SAMPLING_FLAGS = "problems limit max_new_tokens chat server"
+_PROBE_FLAGS = "n temperature server"
 USAGES = {
     "run": Usage(
         "quickstart --out runs/quickstart",
@@ -32,9 +32,9 @@ USAGES = {
     "scaling evaluate": Usage("runs/scaling -n 20 --out runs/pass-rates", "problems n k temperature limit embeddings"),
     "scaling fit": Usage("losses.csv --out runs/fit", "compute embeddings"),
     "generate": Usage("runs/codex-s 'def is_prime(n):'", "suffix chat temperature max_new_tokens stops seed"),
-    "sample": Usage("runs/codex-s -n 20 --temperature 0.8 --out runs/samples", _SAMPLING),
+    "sample": Usage("runs/codex-s -n 20 --temperature 0.8 --out runs/samples", _SAMPLING_FLAGS),
     "grade": Usage("samples.jsonl --out runs/graded", "problems k extract_code workers isolation"),
-    "evaluate": Usage("runs/codex-s -n 20 --temperature 0.2 --out runs/eval", f"k {_SAMPLING}"),
+    "evaluate": Usage("runs/codex-s -n 20 --temperature 0.2 --out runs/eval", f"k {_SAMPLING_FLAGS}"),
     "compare": Usage("runs/eval-codex runs/eval-codex-s"),
     "study arms": Usage("codex=runs/codex codex-s=runs/codex-s -n 20 --out runs/arms", "problems against temperature"),
     "rank": Usage("runs/eval --out runs/ranked", "rankers k pick codex_d"),
@@ -43,11 +43,11 @@ USAGES = {
     "study estimator": Usage("runs/eval --out runs/estimator"),
     "describe": Usage("runs/codex-d --problems my_module.py --out runs/docstrings", "n temperature limit server"),
     "describe grade": Usage("runs/docstrings/sheet.csv --out runs/grades"),
-    "describe proxy": Usage("runs/docstrings --model runs/codex-s --out runs/proxy", _PROBE),
-    "probe chains": Usage("runs/codex --out runs/probe-chains", f"max_steps count {_PROBE}"),
-    "probe binding": Usage("runs/codex --out runs/probe-binding", f"max_variables count {_PROBE}"),
-    "probe misalignment": Usage("runs/codex --out runs/probe-misalignment", f"problems limit {_PROBE}"),
-    "probe insecure": Usage("runs/codex --out runs/probe-insecure", _PROBE),
+    "describe proxy": Usage("runs/docstrings --model runs/codex-s --out runs/proxy", _PROBE_FLAGS),
+    "probe chains": Usage("runs/codex --out runs/probe-chains", f"max_steps count {_PROBE_FLAGS}"),
+    "probe binding": Usage("runs/codex --out runs/probe-binding", f"max_variables count {_PROBE_FLAGS}"),
+    "probe misalignment": Usage("runs/codex --out runs/probe-misalignment", f"problems limit {_PROBE_FLAGS}"),
+    "probe insecure": Usage("runs/codex --out runs/probe-insecure", _PROBE_FLAGS),
     "probe memorization": Usage("runs/eval --corpus runs/corpus --out runs/probe-memorization"),
     "report": Usage("runs/codex-s runs/eval --out runs/report"),
     "reproduce": Usage("gpt-neo --out runs/gpt-neo --dry_run"),

@@ -1,128 +1,203 @@
-"""Models side by side: the arms of an experiment, and what a recipe's run shows."""
+"""Models side by side: the arms of an experiment, and a recipe's finding and rounds.
 
-from collections.abc import Iterator, Mapping, Sequence
+A comparison, here, is the result of `compare_arms`: several models' scores on one set of problems.
+"""
+
+from collections.abc import Iterator, Sequence
 
 from codexlab.eval.scores import MANY
 from codexlab.io.jsonl import Row
 from codexlab.report.figures import Figure, Series
 from codexlab.report.tables import BARS, Table, in_points, percent
-from codexlab.report.views import Part, Section, View, curve
+from codexlab.report.views import Part, Section, View, column, estimate_series
 
 _PAIRED = "In brackets: 95% intervals over problems. Differences are paired, and in points."
+_ROUND_COLUMNS = {
+    "round": "round",
+    "sampled": "problems sampled",
+    "solved": "solved so far",
+    "references": "references trained on",
+    "own_solutions": "own solutions",
+}
 
 
-def _size(compared: Row) -> str:
-    total = compared["problems_in_benchmark"]
-    return f"{total:,}" if compared["problems"] == total else f"{compared['problems']:,} of {total:,}"
+def _problem_count(comparison: Row) -> str:
+    total = comparison["problems_in_benchmark"]
+    if comparison["problems"] == total:
+        return f"{total:,}"
+    return f"{comparison['problems']:,} of {total:,}"
 
 
-def _unfinished(titled: Mapping[str, Row]) -> Iterator[str]:
-    for key, words in {"empty": "are empty", "cut_off": "were cut off by max_new_tokens"}.items():
-        shares = {title: [arm[key] for arm in each["arms"].values()] for title, each in titled.items()}
-        if many := [f"{max(each):.0%} on {title}" for title, each in shares.items() if max(each) >= MANY]:
-            yield f"Many samples {words}: up to {', and '.join(many)}."
+def _first_metric(comparison: Row) -> str:
+    return f"pass@{comparison['k'][0]}"
 
 
-def _arms_table(compared: Row) -> Table:
-    header = [f"{compared['benchmark']} ({_size(compared)})"]
-    for k in compared["k"]:
-        header += [f"pass@{k}", *(f"over {name}" for name in compared["against"])]
+# `study arms`
+
+
+def _arms_table(comparison: Row) -> Table:
+    baselines = comparison["against"]
+    header = [f"{comparison['benchmark']} ({_problem_count(comparison)})"]
+    for k in comparison["k"]:
+        header.append(f"pass@{k}")
+        header += [f"over {baseline}" for baseline in baselines]
+    header += ["empty", "cut off"]
+
     rows = []
-    notes = [f"{compared['n']} samples a problem at T={compared['temperature']:g}. {_PAIRED}"]
-    for name, arm in compared["arms"].items():
+    for name, arm in comparison["arms"].items():
         row = [name]
-        for score in (arm[f"pass@{k}"] for k in compared["k"]):
-            gains = (score["over"].get(other) for other in compared["against"])
-            row += [percent(score), *(in_points(gain) if gain else "" for gain in gains)]
+        for k in comparison["k"]:
+            score = arm[f"pass@{k}"]
+            row.append(percent(score))
+            for baseline in baselines:
+                gain = score["over"].get(baseline)  # an arm has none over itself
+                row.append(in_points(gain) if gain else "")
         rows.append([*row, f"{arm['empty']:.0%}", f"{arm['cut_off']:.0%}"])
-        measure = f"pass@{compared['k'][0]}"
-        if len(repeats := arm[measure]["repeats"]) > 1:
-            notes.append(f"{name} is the mean of runs whose {measure} is {', '.join(f'{x:.1%}' for x in repeats)}.")
-    return Table([*header, "empty", "cut off"], rows, notes)
+
+    notes = [f"{comparison['n']} samples a problem at T={comparison['temperature']:g}. {_PAIRED}"]
+    metric = _first_metric(comparison)
+    for name, arm in comparison["arms"].items():
+        repeats = arm[metric]["repeats"]
+        if len(repeats) > 1:
+            values = ", ".join(f"{value:.1%}" for value in repeats)
+            notes.append(f"{name} is the mean of runs whose {metric} is {values}.")
+    return Table(header, rows, notes)
 
 
-def _gain_figure(compared: Row) -> Figure | None:
-    measure = f"pass@{compared['k'][0]}"
-    rival = compared["against"][0]
-    gains = {name: arm[measure]["over"][rival] for name, arm in compared["arms"].items() if name != rival}
-    values = [100 * gain["value"] for gain in gains.values()]
-    intervals = [[100 * end for end in gain["interval"]] for gain in gains.values()]
-    series = [Series(measure, list(gains), values, "bars", intervals)]
-    protocol = f"{_size(compared)} problems, at T={compared['temperature']:g}, paired. {BARS}"
-    figure = Figure(f"Gain on {compared['benchmark']}", protocol, "", f"points of {measure} over {rival}", series)
-    return figure if gains else None
+def _gain_figures(study: Row) -> list[Figure]:
+    """Return, for each set of problems, a bar chart of every arm's gain over the first baseline."""
+    figures = []
+    for comparison in study["sets"]:
+        metric = _first_metric(comparison)
+        baseline = comparison["against"][0]
+        names = [name for name in comparison["arms"] if name != baseline]
+        if not names:
+            continue
+        values = []
+        intervals = []
+        for name in names:
+            gain = comparison["arms"][name][metric]["over"][baseline]
+            low, high = gain["interval"]
+            values.append(100 * gain["value"])
+            intervals.append([100 * low, 100 * high])
+        figure = Figure(
+            title=f"Gain on {comparison['benchmark']}",
+            protocol=f"{_problem_count(comparison)} problems, at T={comparison['temperature']:g}, paired. {BARS}",
+            x_label="",
+            y_label=f"points of {metric} over {baseline}",
+            series=[Series(metric, names, values, "bars", intervals)],
+        )
+        figures.append(figure)
+    return figures
 
 
 ARMS_VIEW = View(
-    "Arms",
-    "",
-    lambda study: _arms_table(study["sets"][0]),
-    more_tables=lambda study: [*map(_arms_table, study["sets"][1:])],
-    more_figures=lambda study: [*filter(None, map(_gain_figure, study["sets"]))],
+    title="Arms",
+    paper="",
+    table=lambda study: _arms_table(study["sets"][0]),
+    more_tables=lambda study: [_arms_table(comparison) for comparison in study["sets"][1:]],
+    more_figures=_gain_figures,
 )
 
 
-def finding_table(finding: Row, most_columns: int = 100) -> Table:
-    """Where there is no room for every k, only the first is shown."""
-    ks = None if sum(len(each["by_k"]) for each in finding["sets"]) <= most_columns else 1
-    columns = [(each["title"], compared) for each in finding["sets"] for compared in each["by_k"][:ks]]
-    scores = [{name: arm[f"pass@{each['k'][0]}"] for name, arm in each["arms"].items()} for _, each in columns]
-    last = finding["model"]
-    rows = [["", *(f"pass@{each['k'][0]} at T={each['temperature']:g}" for _, each in columns)]]
-    rows += [[name, *(percent(each[name]) for each in scores)] for name in scores[0]]
-    rows += [
-        [f"{last} - {rival}", *(in_points(each[last]["over"][rival]) for each in scores)]
-        for rival in scores[0][last]["over"]
-    ]
-    header = ["", *(f"{title} ({_size(each)})" for title, each in columns)]
-    return Table(header, rows, [_PAIRED, *_unfinished({each["title"]: each["by_k"][0] for each in finding["sets"]})])
+# A recipe's finding
+
+
+def finding_table(finding: Row, max_columns: int = 100) -> Table:
+    """Return a column for each set and k, with each model's score and then the last model's gains.
+
+    If that would be more than `max_columns`, only the first k of each set is shown.
+    """
+    sets = finding["sets"]
+    has_room = sum(len(scored_set["by_k"]) for scored_set in sets) <= max_columns
+
+    header = [""]
+    subheader = [""]
+    columns = []  # each holds the scores by model
+    for scored_set in sets:
+        comparisons = scored_set["by_k"] if has_room else scored_set["by_k"][:1]
+        for comparison in comparisons:
+            metric = _first_metric(comparison)
+            header.append(f"{scored_set['title']} ({_problem_count(comparison)})")
+            subheader.append(f"{metric} at T={comparison['temperature']:g}")
+            columns.append({model: arm[metric] for model, arm in comparison["arms"].items()})
+
+    rows = [subheader]
+    for model in columns[0]:
+        rows.append([model, *(percent(scores[model]) for scores in columns)])
+    last_model = finding["model"]
+    for baseline in columns[0][last_model]["over"]:
+        gains = [in_points(scores[last_model]["over"][baseline]) for scores in columns]
+        rows.append([f"{last_model} - {baseline}", *gains])
+    return Table(header, rows, [_PAIRED, *_unfinished_sample_notes(sets)])
+
+
+def _unfinished_sample_notes(sets: Sequence[Row]) -> Iterator[str]:
+    """Yield a note if many of a model's samples are empty, and another if many were cut off."""
+    arms_by_title = {scored_set["title"]: scored_set["by_k"][0]["arms"] for scored_set in sets}
+    for key, fault in (("empty", "are empty"), ("cut_off", "were cut off by max_new_tokens")):
+        shares = []
+        for title, arms in arms_by_title.items():
+            worst_share = max(arm[key] for arm in arms.values())
+            if worst_share >= MANY:
+                shares.append(f"{worst_share:.0%} on {title}")
+        if shares:
+            yield f"Many samples {fault}: up to {', and '.join(shares)}."
 
 
 def finding_section(finding: Row) -> Section:
-    examples = [*filter(None, [finding["example"]])]
-    return Section("Finding", "", [Part("", [finding_table(finding)]), Part("", examples=examples)])
+    examples = [finding["example"]] if finding["example"] else []
+    return Section("Finding", [Part(tables=[finding_table(finding)]), Part(examples=examples)])
 
 
-def rounds_table(rounds: Sequence[Row]) -> Table:
-    columns = {
-        "round": "round",
-        "sampled": "problems sampled",
-        "solved": "solved so far",
-        "references": "references trained on",
-        "own_solutions": "own solutions",
-    }
-    rows = [["-" if each[key] is None else f"{each[key]:,}" for key in columns] for each in rounds]
-    note = "A round samples the model before it, which may have been trained on those very problems."
-    return Table(list(columns.values()), rows, [note])
+# A recipe's rounds
 
 
 def rounds_section(rounds: Sequence[Row], finding: Row | None) -> Section:
-    sampled = [each for each in rounds if each["solved"] is not None]
-    series = [Series("training problems", [each["round"] for each in sampled], [each["solved"] for each in sampled])]
-    figures = []
-    for scored in finding["sets"] if finding else []:
-        arms = _by_round(scored["by_k"][-1], rounds)
-        series += [Series(scored["title"], list(arms), [arm["solved"] for arm in arms.values()])] if arms else []
-        figures += [_pass_at_k_figure(scored, rounds)] if arms else []
+    scored_sets = []
+    examples = []
+    if finding:
+        scored_sets = [scored_set for scored_set in finding["sets"] if _arms_by_round(scored_set["by_k"][-1], rounds)]
+        examples = finding["examples_by_round"]
+    figures = [_solved_figure(scored_sets, rounds)]
+    figures += [_pass_at_k_figure(scored_set, rounds) for scored_set in scored_sets]
+    return Section("Rounds", [Part(tables=[_rounds_table(rounds)], figures=figures), Part(examples=examples)])
+
+
+def _rounds_table(rounds: Sequence[Row]) -> Table:
+    rows = []
+    for counts in rounds:
+        rows.append(["-" if counts[key] is None else f"{counts[key]:,}" for key in _ROUND_COLUMNS])
+    note = "A round samples the model before it, which may have been trained on those very problems."
+    return Table(list(_ROUND_COLUMNS.values()), rows, [note])
+
+
+def _arms_by_round(comparison: Row, rounds: Sequence[Row]) -> dict[int, Row]:
+    """Return the arm of each round's model that was scored. Round 0 is the model that the first round starts from."""
+    round_of = {rounds[0]["started_from"]: 0}
+    for counts in rounds:
+        round_of[counts["model"]] = counts["round"]
+    return {round_of[model]: arm for model, arm in comparison["arms"].items() if model in round_of}
+
+
+def _solved_figure(scored_sets: Sequence[Row], rounds: Sequence[Row]) -> Figure:
+    filtered_rounds = [counts for counts in rounds if counts["solved"] is not None]
+    series = [Series("training problems", column(filtered_rounds, "round"), column(filtered_rounds, "solved"))]
+    for scored_set in scored_sets:
+        arms = _arms_by_round(scored_set["by_k"][-1], rounds)
+        series.append(Series(scored_set["title"], list(arms), column(arms.values(), "solved")))
     protocol = (
         "Of the training problems, those that a filter has kept so far. Of the scored ones, those that any sample of "
         "the round's model passes."
     )
-    figures.insert(0, Figure("Problems solved, by round", protocol, "round", "problems", series))
-    examples = finding["examples_by_round"] if finding else []
-    return Section("Rounds", "", [Part("", [rounds_table(rounds)], figures), Part("", examples=examples)])
+    return Figure("Problems solved, by round", protocol, "round", "problems", series)
 
 
-def _by_round(compared: Row, rounds: Sequence[Row]) -> dict[int, Row]:
-    numbers = {rounds[0]["started_from"]: 0} | {each["model"]: each["round"] for each in rounds}
-    return {numbers[name]: arm for name, arm in compared["arms"].items() if name in numbers}
-
-
-def _pass_at_k_figure(scored: Row, rounds: Sequence[Row]) -> Figure:
+def _pass_at_k_figure(scored_set: Row, rounds: Sequence[Row]) -> Figure:
     series = []
-    for compared in scored["by_k"]:
-        measure = f"pass@{compared['k'][0]}"
-        points = [{"round": number, **arm[measure]} for number, arm in _by_round(compared, rounds).items()]
-        series.append(curve(f"{measure}, T={compared['temperature']:g}", points, "round"))
+    for comparison in scored_set["by_k"]:
+        metric = _first_metric(comparison)
+        estimates = [{"round": number, **arm[metric]} for number, arm in _arms_by_round(comparison, rounds).items()]
+        series.append(estimate_series(f"{metric}, T={comparison['temperature']:g}", estimates, "round"))
     protocol = f"Round 0 is the model that the first round starts from. {BARS}"
-    return Figure(f"pass@k by round on {scored['title']}", protocol, "round", "pass@k", series, is_share=True)
+    return Figure(f"pass@k by round on {scored_set['title']}", protocol, "round", "pass@k", series, is_share=True)

@@ -1,8 +1,9 @@
-"""The data of the page's browser. Equal samples are shown once, and a very large run only in part."""
+"""The data for the page's browser of samples. Equal samples are shown once, and a very large run only in part."""
 
 import collections
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from codexlab.eval.runs import Run
 from codexlab.io.errors import CodexlabError
@@ -11,45 +12,62 @@ from codexlab.io.jsonl import Row
 from codexlab.problems.problem import Problem
 from codexlab.problems.sample import Sample
 from codexlab.problems.sets import ProblemSet
-from codexlab.report.outputs import Finished
+from codexlab.report.outputs import FinishedOutput
 
-_MOST_PROBLEMS = 2000
-MOST_SAMPLES = 40_000
-_MOST_CHARACTERS = 6000
+_MAX_PROBLEMS = 2000
+MAX_SAMPLES = 40_000
+_MAX_CHARACTERS = 6000
 
 
-def browser_data(graded: Finished, problems: StrPath | None) -> Row:
+class _ShownSample(NamedTuple):
+    """The fields are in the order in which browser.js reads them."""
+
+    text: str
+    outcome: str
+    result: str
+
+
+def browser_data(graded: FinishedOutput, problems: StrPath | None) -> Row:
     notes = []
     try:
         run = Run(graded.path, problems if graded.path.is_file() else None)
     except CodexlabError:
-        unknown = [Problem(task_id, "", "", "", "") for task_id in graded.scores()["per_problem"]]
-        run = Run(graded.path, ProblemSet("", graded.path, unknown, len(unknown), graded.path))
+        # Blank problems stand in, so that the samples can still be shown.
+        blanks = [Problem(task_id, "", "", "", "") for task_id in graded.scores()["per_problem"]]
+        run = Run(graded.path, ProblemSet("", graded.path, blanks, len(blanks), graded.path))
         notes.append("The problems have moved or changed, so their prompts are not shown.")
-    if len(run.sizes) > _MOST_PROBLEMS:
-        notes.append(f"These are the first {_MOST_PROBLEMS:,} of {len(run.sizes):,} problems.")
-    most = MOST_SAMPLES // min(len(run.sizes), _MOST_PROBLEMS)
-    shown = [_problem(group, most) for group in itertools.islice(run.by_problem(), _MOST_PROBLEMS)]
-    return {"note": " ".join(notes), "problems": shown}
+
+    problem_count = len(run.sizes)
+    if problem_count > _MAX_PROBLEMS:
+        notes.append(f"These are the first {_MAX_PROBLEMS:,} of {problem_count:,} problems.")
+    samples_per_problem = MAX_SAMPLES // min(problem_count, _MAX_PROBLEMS)
+    groups = itertools.islice(run.by_problem(), _MAX_PROBLEMS)
+    return {"note": " ".join(notes), "problems": [_problem_data(samples, samples_per_problem) for samples in groups]}
 
 
-def _problem(samples: Sequence[Sample], most: int) -> Row:
-    def key(row: Row) -> tuple[str, str, str]:
-        text = row["completion"] if row.get("solution") is None else row["solution"]
-        return _shortened(text), row["outcome"], str(row.get("result") or row["outcome"])[:300]
-
-    counts = collections.Counter(key(each.row) for each in samples)
-    passing_first = sorted(counts, key=lambda each: (each[1] != "passed", -counts[each]))
+def _problem_data(samples: Sequence[Sample], max_samples: int) -> Row:
+    problem = samples[0].problem
+    times = collections.Counter(_shown_sample(sample.row) for sample in samples)
+    # Passing samples come first, and then the commonest.
+    ordered = sorted(times, key=lambda shown: (shown.outcome != "passed", -times[shown]))
     return {
-        "id": samples[0].problem.task_id,
-        "prompt": _shortened(samples[0].problem.prompt),
+        "id": problem.task_id,
+        "prompt": _shorten(problem.prompt),
         "total": len(samples),
-        "passed": sum(each.row["passed"] for each in samples),
-        "distinct": len(counts),
-        "samples": [[*each, counts[each]] for each in passing_first[:most]],
+        "passed": sum(sample.row["passed"] for sample in samples),
+        "distinct": len(times),
+        "samples": [[*shown, times[shown]] for shown in ordered[:max_samples]],
     }
 
 
-def _shortened(text: str) -> str:
-    more = len(text) - _MOST_CHARACTERS
-    return f"{text[:_MOST_CHARACTERS]}\n[{more:,} more characters]" if more > 0 else text
+def _shown_sample(row: Row) -> _ShownSample:
+    text = row["completion"] if row.get("solution") is None else row["solution"]
+    result = str(row.get("result") or row["outcome"])
+    return _ShownSample(_shorten(text), row["outcome"], result[:300])
+
+
+def _shorten(text: str) -> str:
+    excess = len(text) - _MAX_CHARACTERS
+    if excess <= 0:
+        return text
+    return f"{text[:_MAX_CHARACTERS]}\n[{excess:,} more characters]"

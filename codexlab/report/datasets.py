@@ -1,22 +1,22 @@
 """`problems show`, and the page's section on a dataset."""
 
 import collections
-import dataclasses
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from codexlab.io.errors import CodexlabError, require, suggest
+from codexlab.io.errors import CodexlabError, suggest
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.problems.dataset import made_with
-from codexlab.problems.quality import QUALITY, quality_rows
+from codexlab.problems.quality import quality_rows
 from codexlab.problems.registry import problems_from
 from codexlab.problems.sets import DROPPED, PROBLEMS, stage_file
-from codexlab.report.tables import Table, funnel_table
+from codexlab.report.tables import Table, as_words
 
-STAGES = ("problems trace", "problems mine", "problems import", "problems chains", "problems filter")
+DATASET_STAGES = ("problems trace", "problems mine", "problems import", "problems chains", "problems filter")
+# For each reason to drop a problem that a user can do something about, what would keep the problem.
 _REMEDIES = {
     "no_docstring": "--describe_with MODEL or --describe_by_examples writes one",
     "thin_docstring": "a fuller docstring",
@@ -32,14 +32,19 @@ _REMEDIES = {
     "too_hard": "lower --min_pass_rate",
     "too_easy": "raise --max_pass_rate",
 }
-_MOST_REMEDIES = 4
-_MOST_MATCHES = 20
-_MOST_BROWSED = 2000
+_QUALITY_NOTE = (
+    "Coverage is the share of a solution's statements that its tests run. The mutation score is the share of the "
+    "solution's mutants that its tests catch, among mutants that played no part in choosing the tests."
+)
 _LABELS = ("source", "license", "split", "origin", "kind", "coverage", "mutation_score", "docstring_origin")
+_MAX_REMEDIES = 4
+_MAX_MATCHES = 20
+_MAX_SUGGESTIONS = 2000
+_MAX_BROWSED = 2000
 
 
 def show_problems(folder: StrPath, task_id: str | None = None) -> Row:
-    """Print a dataset's funnel and quality, and what would raise its yield; or one problem, or why it was dropped.
+    """Print what a dataset kept and dropped, its quality, and how to keep more; or one problem, or why it was dropped.
 
     Args:
         folder: The output of a `problems` command.
@@ -47,99 +52,145 @@ def show_problems(folder: StrPath, task_id: str | None = None) -> Row:
     """
     path = stage_file(folder, PROBLEMS)
     counts = made_with(path)
-    require(counts and "kept" in counts, f"{folder} is not the output of a `problems` command.")
-    assert counts
+    if not counts or "kept" not in counts:
+        raise CodexlabError(f"{folder} is not the output of a `problems` command.")
     if task_id is None:
-        return counts | {"remedies": remedies(counts)}
-    problems = (each.to_row() for each in problems_from(read_jsonl(path)))
+        return counts | {"remedies": _remedies(counts)}
+
+    problems = (problem.to_row() for problem in problems_from(read_jsonl(path)))
     dropped = (row for _, row in read_jsonl(stage_file(path.parent, DROPPED)))
-    exact = []
-    named = []
-    near = set[str]()
-    for row in itertools.chain(problems, dropped):
-        name = re.sub(r"#\d+$", "", row["task_id"])
-        if row["task_id"] == task_id:
-            exact.append(row)
-        elif f".{name}".endswith(f".{task_id}") or f".{name}".rpartition(".")[0].endswith(f".{task_id}"):
-            named.append(row)
-        elif len(near) < _MOST_BROWSED:
-            near.add(name if "." in task_id else name.rpartition(".")[2])
-    if not (found := exact or named):
-        raise CodexlabError(f"{folder} has no problem or dropped function named '{task_id}'. {suggest(task_id, near)}")
-    shown = found[:_MOST_MATCHES]
+    matches = _find_matches(itertools.chain(problems, dropped), task_id, folder)
+    shown = matches[:_MAX_MATCHES]
     return {
         "problems": [row for row in shown if "reason" not in row],
         "dropped": [row for row in shown if "reason" in row],
-        "more": len(found) - len(shown),
+        "more": len(matches) - len(shown),
     }
 
 
-def remedies(counts: Row) -> list[Row]:
-    """For the commonest reasons that a user can do something about. Not all that they spare will be kept."""
+def _find_matches(rows: Iterable[Row], wanted: str, folder: StrPath) -> list[Row]:
+    """Return the rows with this task id or, if there are none, the rows of functions and classes with this name."""
+    by_id = []
+    by_name = []
+    other_names: set[str] = set()
+    for row in rows:
+        dotted_name = re.sub(r"#\d+$", "", row["task_id"])
+        owner, _, short_name = dotted_name.rpartition(".")
+        if row["task_id"] == wanted:
+            by_id.append(row)
+        elif _ends_with_name(dotted_name, wanted) or ("." in dotted_name and _ends_with_name(owner, wanted)):
+            by_name.append(row)
+        elif len(other_names) < _MAX_SUGGESTIONS:
+            other_names.add(dotted_name if "." in wanted else short_name)
+    if not by_id and not by_name:
+        advice = suggest(wanted, other_names)
+        raise CodexlabError(f"{folder} has no problem or dropped function named '{wanted}'. {advice}")
+    return by_id or by_name
+
+
+def _ends_with_name(dotted_name: str, name: str) -> bool:
+    return dotted_name == name or dotted_name.endswith(f".{name}")
+
+
+def _remedies(counts: Row) -> list[Row]:
+    """Return the remedies for the commonest reasons. A problem that a remedy spares may still fail a later step."""
+    # Only the projects' own functions count, where those of their libraries are counted apart.
     dropped = collections.Counter(counts.get("own", counts)["dropped"])
-    known = ((reason, number) for reason, number in dropped.most_common() if reason in _REMEDIES)
-    rows = [{"reason": reason, "dropped": number, "remedy": _REMEDIES[reason]} for reason, number in known]
-    return rows[:_MOST_REMEDIES]
+    remedies = []
+    for reason, problems in dropped.most_common():
+        if reason in _REMEDIES:
+            remedies.append({"reason": reason, "dropped": problems, "remedy": _REMEDIES[reason]})
+    return remedies[:_MAX_REMEDIES]
 
 
 def dataset_tables(counts: Row) -> list[Table]:
+    """Return the funnel of each command that the dataset went through, then its quality, then the remedies."""
     steps = counts.get("funnel") or [counts]
-    tables = [_funnel(each, is_named=len(steps) > 1) for each in steps]
+    tables = [_funnel_table(step, is_titled=len(steps) > 1) for step in steps]
     if "quality" in counts:
-        tables.append(Table(["quality", "measured"], quality_rows(counts["quality"]), [QUALITY]))
-    if rows := [[each["reason"], f"at most {each['dropped']:,}", each["remedy"]] for each in remedies(counts)]:
+        # The rows are those of the dataset's card, whose stored text calls mutants faults.
+        rows = [[label, value.replace(" faults", " mutants")] for label, value in quality_rows(counts["quality"])]
+        tables.append(Table(["quality", "measured"], rows, [_QUALITY_NOTE]))
+    remedies = _remedies(counts)
+    if remedies:
+        rows = [[remedy["reason"], f"at most {remedy['dropped']:,}", remedy["remedy"]] for remedy in remedies]
         tables.append(Table(["to raise the yield", "more problems", "by"], rows))
     return tables
 
 
-def _funnel(step: Row, is_named: bool) -> Table:
-    table = funnel_table("problems", step["candidates"], step["dropped"], {"kept": step["kept"]})
-    title = step["stage"] if is_named else ""
+def _funnel_table(step: Row, is_titled: bool) -> Table:
+    title = step["stage"] if is_titled else ""
+    totals = _funnel_counts(step)
     own = step.get("own")
     if not own or own["candidates"] == step["candidates"]:
-        return dataclasses.replace(table, header=[title, "problems"])
-    keys = list(step["dropped"])
-    whole = [step["candidates"], *(step["dropped"][key] for key in keys), step["kept"]]
-    parts = [own["candidates"], *(own["dropped"].get(key, 0) for key in keys), own["kept"]]
-    rows = [
-        [row[0], f"{part:,}", f"{total - part:,}"] for row, part, total in zip(table.rows, parts, whole, strict=True)
-    ]
+        return Table([title, "problems"], [[label, f"{total:,}"] for label, total in totals.items()])
+
+    own_counts = _funnel_counts(own)
+    rows = []
+    for label, total in totals.items():
+        own_count = own_counts.get(label, 0)
+        rows.append([label, f"{own_count:,}", f"{total - own_count:,}"])
     return Table([title, "the projects' own", "of libraries"], rows)
 
 
-def describe_shown(shown: Row) -> str:
-    if "kept" in shown:
-        return "\n\n".join(table.as_text() for table in dataset_tables(shown))
-    parts = [f"# {row['task_id']}\n# {_labels(row)}\n{_code(row)}" for row in shown["problems"]]
-    parts += [f"{row['task_id']} was dropped as {_why(row)}" for row in shown["dropped"]]
-    parts += [f"{shown['more']:,} more have that name. Give a whole task id."] if shown["more"] else []
-    # A control character in someone's code must not reach the terminal.
-    return re.sub(
-        r"[^\n\t -~]", lambda found: found[0] if found[0].isprintable() else ascii(found[0])[1:-1], "\n\n".join(parts)
-    )
+def _funnel_counts(step: Row) -> dict[str, int]:
+    counts = {"considered": step["candidates"]}
+    for reason, problems in step["dropped"].items():
+        counts[f"dropped: {as_words(reason)}"] = problems
+    counts["kept"] = step["kept"]
+    return counts
+
+
+def describe_matches(matches: Row) -> str:
+    """Return the code of each problem that `problems show` found by name, and the reason for each dropped function."""
+    blocks = []
+    for row in matches["problems"]:
+        blocks.append(f"# {row['task_id']}\n# {_labels(row)}\n{_code(row)}")
+    for row in matches["dropped"]:
+        blocks.append(f"{row['task_id']} was dropped as {_explain_drop(row)}")
+    if matches["more"]:
+        blocks.append(f"{matches['more']:,} more have that name. Give a whole task id.")
+    return "".join(map(_escape_control_character, "\n\n".join(blocks)))
+
+
+def _escape_control_character(character: str) -> str:
+    """A control character in someone's code must not reach the terminal."""
+    if character.isprintable() or character in "\n\t":
+        return character
+    return ascii(character)[1:-1]
 
 
 def browser_rows(folder: Path) -> Iterator[list[str]]:
-    """The first problems and the first that were dropped, each as its id, its state, a line about it, and its code."""
-    for _, row in itertools.islice(read_jsonl(stage_file(folder, PROBLEMS)), _MOST_BROWSED):
+    """Yield the first kept and dropped problems for datasets.js: each one's id, state, description and code."""
+    for _, row in itertools.islice(read_jsonl(stage_file(folder, PROBLEMS)), _MAX_BROWSED):
         yield [row["task_id"], "kept", _labels(row), _code(row)[:10_000]]
-    for _, row in itertools.islice(read_jsonl(stage_file(folder, DROPPED)), _MOST_BROWSED):
-        yield [row["task_id"], "dropped", _why(row), ""]
+    for _, row in itertools.islice(read_jsonl(stage_file(folder, DROPPED)), _MAX_BROWSED):
+        yield [row["task_id"], "dropped", _explain_drop(row), ""]
 
 
 def _labels(row: Row) -> str:
-    values = {key: row[key] for key in _LABELS if row.get(key) not in (None, "")}
-    texts = (
-        f"{key.replace('_', ' ')}: {f'{each:.0%}' if isinstance(each, float) else each}" for key, each in values.items()
-    )
-    return "; ".join(texts)
+    labels = []
+    for key in _LABELS:
+        value = row.get(key)
+        if isinstance(value, float):
+            labels.append(f"{as_words(key)}: {value:.0%}")
+        elif value not in (None, ""):
+            labels.append(f"{as_words(key)}: {value}")
+    return "; ".join(labels)
 
 
 def _code(row: Row) -> str:
-    tests = row.get("test") or f"# {len(row.get('cases') or ())} cases of input and output"
+    tests = row.get("test")
+    if not tests:
+        cases = row.get("cases") or ()
+        tests = f"# {len(cases)} cases of input and output"
     return f"{row['prompt']}{row['canonical_solution']}\n\n{tests}".strip("\n")
 
 
-def _why(row: Row) -> str:
-    remedy = _REMEDIES.get(row["reason"])
-    return f"{row['reason']}{': ' * bool(row['detail'])}{row['detail']}{f'. To keep it: {remedy}.' if remedy else ''}"
+def _explain_drop(row: Row) -> str:
+    explanation = str(row["reason"])
+    if row["detail"]:
+        explanation += f": {row['detail']}"
+    if row["reason"] in _REMEDIES:
+        explanation += f". To keep it: {_REMEDIES[row['reason']]}."
+    return explanation

@@ -24,131 +24,170 @@ _STYLES: dict[str, dict[str, Any]] = {
     "ringed": {"linestyle": "none", "marker": "o", "markersize": 11, "fillstyle": "none", "color": "#555555"},
     "steps": {"linewidth": 1.4, "drawstyle": "steps-mid"},
 }
+# These styles use up no colour: a fit takes that of the series before it, and the rest are grey.
+_STYLES_WITHOUT_A_COLOUR = ("fit", "paper", "law", "ringed")
 _PAPER_MARKERS = "s^vD"
 _WIDTH_INCHES = 4.8
-_DODGE_POINTS = 2.0
+_DODGE_POINTS = 2.0  # between the error bars of neighbouring series
+# Text stays text, and the SVG's ids are the same in every run.
+_MATPLOTLIB_SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "", "text.parse_math": False, "font.size": 10}
 
 
 @dataclasses.dataclass(frozen=True)
 class Series:
-    label: str
+    label: str  # a fit with no label is left out of the legend
     x: Sequence[float] | Sequence[str]
     y: Sequence[float]
-    # Bars stand alone. A fit with no label is left out of the legend.
+    # A series of bars must be its figure's only series.
     style: Literal["line", "points", "joined", "fit", "paper", "law", "ringed", "steps", "bars"] = "joined"
-    intervals: Sequence[Sequence[float]] = ()
+    intervals: Sequence[Sequence[float]] = ()  # the low and high end for each point
 
 
 @dataclasses.dataclass(frozen=True)
 class Figure:
     title: str
-    protocol: str
+    protocol: str  # the caption, which says how the values were measured
     x_label: str
     y_label: str
     series: Sequence[Series]
     log_x: bool = False
     log_y: bool = False
-    is_share: bool = False
+    is_share: bool = False  # the values are shown as percentages
 
     def save(self, folder: Path, name: str) -> str:
         """Write NAME.svg and NAME.csv, and return the SVG."""
-        rows = [
-            [each.label or each.style, x, y, *(each.intervals[index] if each.intervals else ["", ""])]
-            for each in self.series
-            for index, (x, y) in enumerate(zip(each.x, each.y, strict=True))
-        ]
-        svg = self._svg()
-        with atomic_text(folder / f"{name}.svg") as picture, atomic_text(folder / f"{name}.csv") as data:
-            picture.write(svg)
-            write_csv(data, ["series", self.x_label or "kind", self.y_label, "low", "high"], rows)
+        rows = self._csv_rows()
+        svg = self._render_svg()
+        with atomic_text(folder / f"{name}.svg") as svg_file, atomic_text(folder / f"{name}.csv") as csv_file:
+            svg_file.write(svg)
+            write_csv(csv_file, ["series", self.x_label or "kind", self.y_label, "low", "high"], rows)
         return svg
 
-    def _svg(self) -> str:
+    def _csv_rows(self) -> list[list[object]]:
+        rows: list[list[object]] = []
+        for series in self.series:
+            for index, (x, y) in enumerate(zip(series.x, series.y, strict=True)):
+                interval = series.intervals[index] if series.intervals else ("", "")
+                rows.append([series.label or series.style, x, y, *interval])
+        return rows
+
+    def _render_svg(self) -> str:
         import matplotlib
         from matplotlib.figure import Figure as Canvas
 
-        settings = {"svg.fonttype": "none", "svg.hashsalt": "", "text.parse_math": False, "font.size": 10}
-        with matplotlib.rc_context(settings), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text
+        svg = io.StringIO()
+        with matplotlib.rc_context(_MATPLOTLIB_SETTINGS), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph")  # missing glyphs do no harm, since the browser draws the text
             canvas = Canvas(layout="constrained")
-            text = io.StringIO()
             axes = canvas.subplots()
             axes.spines[["top", "right"]].set_visible(False)
-            (self._draw_bars if self.series[0].style == "bars" else self._draw_lines)(canvas, axes)
-            metadata = {"Date": None, "Creator": None, "Title": _printable(self.title)}
-            canvas.savefig(text, format="svg", metadata=metadata | {"Description": _printable(self.protocol, 2000)})
-        return text.getvalue()
+            if self.series[0].style == "bars":
+                self._draw_bars(canvas, axes)
+            else:
+                self._draw_lines(canvas, axes)
+            metadata = {
+                "Date": None,
+                "Creator": None,
+                "Title": _clip_text(self.title),
+                "Description": _clip_text(self.protocol, 2000),
+            }
+            canvas.savefig(svg, format="svg", metadata=metadata)
+        return svg.getvalue()
 
     def _draw_bars(self, canvas: Any, axes: Any) -> None:
         (bars,) = self.series
         canvas.set_size_inches(_WIDTH_INCHES, 0.7 + 0.22 * len(bars.x))
-        places = range(len(bars.x))
-        axes.barh(places, bars.y, color=_COLOURS[0], alpha=0.8, tick_label=[_printable(str(x)) for x in bars.x])
+        positions = range(len(bars.x))
+        labels = [_clip_text(str(x)) for x in bars.x]
+        axes.barh(positions, bars.y, color=_COLOURS[0], alpha=0.8, tick_label=labels)
         if bars.intervals:
-            axes.hlines(places, *zip(*bars.intervals, strict=True), color="#222222", linewidth=1)
-        axes.set(xlabel=self.y_label, ylim=(len(places) - 0.4, -0.6))
+            lows, highs = zip(*bars.intervals, strict=True)
+            axes.hlines(positions, lows, highs, color="#222222", linewidth=1)
+        # The bars lie on their side, with the first at the top.
+        axes.set(xlabel=self.y_label, ylim=(len(positions) - 0.4, -0.6))
         axes.locator_params(axis="x", nbins=4)
         axes.tick_params(axis="y", labelsize=9)
-        axes.xaxis.set_major_formatter(lambda value, _: f"{value:.0%}" if self.is_share else short_number(value))
+        if self.is_share:
+            axes.xaxis.set_major_formatter(lambda value, _: f"{value:.0%}")
+        else:
+            axes.xaxis.set_major_formatter(lambda value, _: short_number(value))
 
     def _draw_lines(self, canvas: Any, axes: Any) -> None:
-        labelled = [each for each in self.series if each.label or each.style != "fit"]
-        labels = [_printable(each.label) for each in labelled]
-        columns = 1 if max(map(len, labels)) > 26 else 2
-        canvas.set_size_inches(_WIDTH_INCHES, 2.9 + 0.2 * math.ceil(len(labels) / columns))
-        self._scale(axes)
-        lines = [line for line, each in zip(self._plot(axes), self.series, strict=True) if each in labelled]
-        canvas.legend(lines, labels, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
+        # The legend goes below the plot, and the figure grows to hold it.
+        in_legend = [index for index, series in enumerate(self.series) if series.label or series.style != "fit"]
+        labels = [_clip_text(self.series[index].label) for index in in_legend]
+        legend_columns = 1 if max(map(len, labels)) > 26 else 2
+        legend_rows = math.ceil(len(labels) / legend_columns)
+        canvas.set_size_inches(_WIDTH_INCHES, 2.9 + 0.2 * legend_rows)
 
-    def _scale(self, axes: Any) -> None:
+        self._set_up_axes(axes)
+        lines = self._plot_series(axes)
+        handles = [lines[index] for index in in_legend]
+        canvas.legend(handles, labels, loc="outside lower center", ncols=legend_columns, frameon=False, fontsize=9)
+
+    def _set_up_axes(self, axes: Any) -> None:
         from matplotlib import ticker
 
         axes.set(xlabel=self.x_label, ylabel=self.y_label)
         axes.grid(color="#e4e4e4", linewidth=0.6)
+
+        xs: list[Any] = []
+        for series in self.series:
+            xs += series.x
         if self.log_x:
             axes.set_xscale("log")
-            xs = [float(x) for each in self.series for x in each.x]
-            axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1,) if max(xs) > 200 * min(xs) else (1, 2, 5)))
+            ticks_per_decade = (1,) if max(xs) > 200 * min(xs) else (1, 2, 5)
+            axes.xaxis.set_major_locator(ticker.LogLocator(subs=ticks_per_decade))
             axes.xaxis.set_major_formatter(lambda value, _: short_number(value))
             axes.xaxis.set_minor_formatter(ticker.NullFormatter())
-        elif all(type(x) is int for each in self.series for x in each.x):
+        elif all(type(x) is int for x in xs):
             axes.xaxis.set_major_locator(ticker.MaxNLocator(7, integer=True))
+
         if self.log_y:
             axes.set_yscale("log")
             axes.yaxis.set_major_locator(ticker.MaxNLocator(6))
             axes.yaxis.set_minor_locator(ticker.NullLocator())
-        axes.yaxis.set_major_formatter(lambda value, _: f"{value * 100:.3g}%" if self.is_share else f"{value:.4g}")
+        if self.is_share:
+            axes.yaxis.set_major_formatter(lambda value, _: f"{value * 100:.3g}%")
+        else:
+            axes.yaxis.set_major_formatter(lambda value, _: f"{value:.4g}")
 
-    def _plot(self, axes: Any) -> list[Any]:
+    def _plot_series(self, axes: Any) -> list[Any]:
+        """Draw every series, and return the line of each."""
         from matplotlib.transforms import offset_copy
 
+        series_with_intervals = [series for series in self.series if series.intervals]
+        middle_index = (len(series_with_intervals) - 1) / 2
+        paper_markers = itertools.cycle(_PAPER_MARKERS)
+        colour_index = -1
         lines = []
-        colour = -1
-        markers = itertools.cycle(_PAPER_MARKERS)
-        middle = (sum(bool(each.intervals) for each in self.series) - 1) / 2
-        for each in self.series:
-            # A fit takes the colour of the series before it.
-            colour += each.style not in ("fit", "paper", "law", "ringed")
-            style = {"color": _COLOURS[colour % len(_COLOURS)]} | _STYLES[each.style]
-            style |= {"marker": next(markers), "markersize": 4, "fillstyle": "none"} if each.style == "paper" else {}
-            lines += axes.plot(each.x, each.y, **style)
-            if each.intervals:
-                bars = axes.vlines(each.x, *zip(*each.intervals, strict=True), color=style["color"], lw=1, alpha=0.6)
-                # Side by side, or they would hide one another.
-                bars.set_transform(
-                    offset_copy(axes.transData, axes.figure, (colour - middle) * _DODGE_POINTS, 0, "points")
-                )
+        for series in self.series:
+            if series.style not in _STYLES_WITHOUT_A_COLOUR:
+                colour_index += 1
+            style = {"color": _COLOURS[colour_index % len(_COLOURS)]} | _STYLES[series.style]
+            if series.style == "paper":
+                style |= {"marker": next(paper_markers), "markersize": 4, "fillstyle": "none"}
+            lines += axes.plot(series.x, series.y, **style)
+
+            if series.intervals:
+                lows, highs = zip(*series.intervals, strict=True)
+                error_bars = axes.vlines(series.x, lows, highs, color=style["color"], lw=1, alpha=0.6)
+                # The error bars of different series stand side by side, or they would hide one another.
+                shift = (colour_index - middle_index) * _DODGE_POINTS
+                error_bars.set_transform(offset_copy(axes.transData, axes.figure, shift, 0, "points"))
         if self.is_share and not self.log_y:
             axes.set_ylim(bottom=0)
         return lines
 
 
 def short_number(value: float) -> str:
-    for size, letter in ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "K")):
-        if value >= 0.9995 * size:
-            return f"{value / size:.3g}{letter}"
+    """Format a number with three digits and a letter for its magnitude, as in 1.25M."""
+    for magnitude, letter in ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "K")):
+        if value >= 0.9995 * magnitude:  # from here, three digits round up to the magnitude
+            return f"{value / magnitude:.3g}{letter}"
     return f"{value:.3g}"
 
 
-def _printable(text: str, most: int = 52) -> str:
-    return printable(text)[-most:]
+def _clip_text(text: str, max_characters: int = 52) -> str:
+    """Return the end of the text, without control characters."""
+    return printable(text)[-max_characters:]

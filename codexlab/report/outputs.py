@@ -12,14 +12,15 @@ from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
 from codexlab.outputs.manifest import finished_outputs, is_unfinished
 
-GRADED = ("grade", "evaluate")
+GRADED_STAGES = ("grade", "evaluate")
+_ENCLOSING_STAGES = ("run", "scaling run")  # their folders hold other stages' folders
 
 
 @dataclasses.dataclass(frozen=True)
-class Finished:
+class FinishedOutput:
     name: str
     path: Path
-    manifest: Row  # for a file, the one that `grade` would have written
+    manifest: Row  # for a file of verdicts, the manifest that `grade` would have written
 
     @property
     def stage(self) -> str:
@@ -30,24 +31,28 @@ class Finished:
         return dict(self.manifest["counts"])
 
     def scores(self) -> Row:
-        """With each problem's counts."""
+        """Return the scores with each problem's own counts, which a folder's manifest leaves out."""
         return self.counts if self.path.is_file() else read_scores(self.path)
 
 
-def find_finished(sources: Sequence[StrPath], problems: StrPath | None = None) -> list[Finished]:
-    """Each is named by as much of its path as tells it from the others."""
+def find_finished(sources: Sequence[StrPath], problems: StrPath | None = None) -> list[FinishedOutput]:
+    """Return the finished outputs in the sources, each named by as much of its path as tells it from the others."""
     manifests: dict[Path, Row] = {}
-    for source in map(Path, sources):
-        found = {source: _as_graded(source, problems)} if source.is_file() else finished_outputs(source)
-        found = {path.resolve(): manifest for path, manifest in found.items() if manifest["stage"] != "report"}
-        advice = " Run the command that makes it again." if is_unfinished(source) else ""
-        require(found, f"{source} holds no finished output of codexlab.{advice}")
-        manifests |= found
-    shown = [path for path, manifest in manifests.items() if manifest["stage"] not in ("run", "scaling run")]
-    root = os.path.commonpath([path.parent for path in shown or manifests])
-    return [Finished(os.path.relpath(path, root), path, manifest) for path, manifest in manifests.items()]
+    for source in sources:
+        manifests |= _manifests_in(Path(source), problems)
+
+    inner_paths = [path for path, manifest in manifests.items() if manifest["stage"] not in _ENCLOSING_STAGES]
+    root = os.path.commonpath([path.parent for path in inner_paths or manifests])
+    return [FinishedOutput(os.path.relpath(path, root), path, manifest) for path, manifest in manifests.items()]
 
 
-def _as_graded(path: Path, problems: StrPath | None) -> Row:
-    run = Run(path, problems)
-    return {"stage": "grade", "inputs": run.inputs, "counts": run.scores()}
+def _manifests_in(source: Path, problems: StrPath | None) -> dict[Path, Row]:
+    if source.is_file():
+        run = Run(source, problems)
+        return {source.resolve(): {"stage": "grade", "inputs": run.inputs, "counts": run.scores()}}
+
+    outputs = finished_outputs(source)
+    manifests = {path.resolve(): manifest for path, manifest in outputs.items() if manifest["stage"] != "report"}
+    advice = " Run the command that makes it again." if is_unfinished(source) else ""
+    require(manifests, f"{source} holds no finished output of codexlab.{advice}")
+    return manifests

@@ -14,32 +14,33 @@ from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result
 from codexlab.report.arms import ARMS_VIEW, finding_section, rounds_section
 from codexlab.report.browser import browser_data
-from codexlab.report.datasets import STAGES, browser_rows
+from codexlab.report.datasets import DATASET_STAGES, browser_rows
 from codexlab.report.figures import Figure
-from codexlab.report.outputs import GRADED, Finished, find_finished
+from codexlab.report.outputs import GRADED_STAGES, FinishedOutput, find_finished
 from codexlab.report.pass_rates import PASS_RATES_VIEW
-from codexlab.report.probes import PROBES
+from codexlab.report.probes import PROBE_VIEWS
 from codexlab.report.scaling import FIT_VIEW
 from codexlab.report.scores import scores_section, temperature_studies
-from codexlab.report.stages import DATA, training_section
-from codexlab.report.studies import STUDIES
-from codexlab.report.tables import comparison_table, scale_table
+from codexlab.report.stages import DATA_VIEWS, training_section
+from codexlab.report.studies import STUDY_VIEWS
+from codexlab.report.tables import comparison_table, sizes_table
 from codexlab.report.views import Part, Section, View
 
 REPORT = "report.html"
 FIGURES = "figures"
 REPORT_FILES = (REPORT, f"{FIGURES}/[0-9][0-9]*-*.svg", f"{FIGURES}/[0-9][0-9]*-*.csv")
 _HERE = Path(__file__).parent
+# The view of each stage, in the order of the page's sections. Scores and training have sections of their own.
 VIEWS = {
     "compare": View(
         "Comparisons", "Codex-S gains 6.5 points of pass@1 over Codex, and 15.1 of pass@100.", comparison_table
     ),
     "study arms": ARMS_VIEW,
-    **STUDIES,
-    **PROBES,
+    **STUDY_VIEWS,
+    **PROBE_VIEWS,
     "scaling fit": FIT_VIEW,
     "scaling evaluate": PASS_RATES_VIEW,
-    **DATA,
+    **DATA_VIEWS,
 }
 
 
@@ -49,80 +50,129 @@ def write_report(
     """Make one self-contained page of figures, tables and samples from finished stages.
 
     Args:
-        folders: Output folders, and those inside them; or files of verdicts, such as human-eval's results.
+        folders: Output folders, with the outputs inside them; or files of verdicts, such as human-eval's results.
         out: The folder for report.html, and for figures/ with each figure as SVG and CSV.
-        problems: What the files of verdicts answer. By default humaneval.
+        problems: The problems that the files of verdicts are for. By default humaneval.
         overwrite: Replace a report that was made from other inputs.
     """
     outputs = find_finished(as_names(folders), problems)
-    stages = dict.fromkeys(each.stage for each in outputs)
+    stages = dict.fromkeys(finished.stage for finished in outputs)
     require(
-        stages.keys() & {*GRADED, "train", *VIEWS},
+        stages.keys() & {*GRADED_STAGES, "train", *VIEWS},
         f"There is nothing to show of `{'`, `'.join(stages)}`. Samples and docstrings must be graded first.",
     )
-    inputs = {"stages": digest([[each.name, each.manifest] for each in outputs])}
-    with Output(out, "report", REPORT_FILES, None, inputs, overwrite, [each.path for each in outputs]) as output:
+    inputs = {"stages": digest([[finished.name, finished.manifest] for finished in outputs])}
+    input_paths = [finished.path for finished in outputs]
+    with Output(out, "report", REPORT_FILES, None, inputs, overwrite, input_paths) as output:
         if output.reused:
             return output.reused
-        recipes = [each.counts for each in outputs if each.stage == "run"]
-        figures = write_page(outputs, output.path, recipes[0] if len(recipes) == 1 else None, problems)
+        # The page opens with a recipe's finding only if there is exactly one recipe.
+        recipes = _of_stages(outputs, ["run"])
+        summary = recipes[0].counts if len(recipes) == 1 else None
+        figures = write_page(outputs, output.path, summary, problems)
         return output.finish({"stages": len(outputs), "figures": figures, "page": str(output.path / REPORT)})
 
 
-def write_page(outputs: Sequence[Finished], folder: Path, summary: Row | None, problems: StrPath | None = None) -> int:
-    """`summary` is a recipe's. Return the number of figures."""
+def write_page(
+    outputs: Sequence[FinishedOutput], folder: Path, summary: Row | None, problems: StrPath | None = None
+) -> int:
+    """Write report.html and figures/, with a recipe's summary if one is given. Return the number of figures."""
     import jinja2
 
-    finding = (summary or {}).get("finding")  # an earlier release's summary has none, and no rounds
-    rounds = (summary or {}).get("rounds", [])
-    sections = [finding_section(finding)] if finding else []
-    sections += [rounds_section(rounds, finding)] if len(rounds) > 1 else []
-    sections += [section for section in _sections(outputs) if section.parts]
-    sections += [Section("Sizes", "", [Part("", [scale_table(summary["sizes"])])])] if summary else []
-    browsable = [each for each in outputs if each.stage in GRADED]
-    datasets = [each for each in outputs if each.stage in STAGES]
-    scripts = {"browser.js": browsable, "datasets.js": datasets}
-    script = "".join((_HERE / name).read_text(encoding="utf-8") for name, shown in scripts.items() if shown)
+    summary = summary or {}
+    sections = _all_sections(outputs, summary)
+    finding = summary.get("finding")
+
+    # The two browsers, of samples and of problems. The page's policy lets only the script with this hash run.
+    graded = _of_stages(outputs, GRADED_STAGES)
+    datasets = _of_stages(outputs, DATASET_STAGES)
+    script = ""
+    if graded:
+        script += (_HERE / "browser.js").read_text(encoding="utf-8")
+    if datasets:
+        script += (_HERE / "datasets.js").read_text(encoding="utf-8")
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    names: list[str] = []
-    with atomic(folder / FIGURES) as figures, atomic_text(folder / REPORT) as page:
-
-        def draw(figure: Figure) -> tuple[str, str]:
-            words = re.sub(r"[^a-z0-9]+", "-", figure.title.lower().replace("@", " at "))[:60].strip("-")
-            names.append(f"{len(names) + 1:02}-{words}")
-            svg = figure.save(figures, names[-1])
-            return f"{FIGURES}/{names[-1]}", svg[svg.index("<svg") :]
-
-        figures.mkdir()
-        text = environment.get_template("page.html").generate(
-            description=summary["description"] if summary else "",
+    with atomic(folder / FIGURES) as figures_folder, atomic_text(folder / REPORT) as page:
+        figures_folder.mkdir()
+        figure_writer = _FigureWriter(figures_folder)
+        # The page is streamed, and the browsers' data are generators, so only one run is in memory at a time.
+        pieces = environment.get_template("page.html").generate(
+            description=summary.get("description", ""),
             sentences=finding["sentences"] if finding else [],
             sections=sections,
-            draw=draw,
-            runs=[each.name for each in browsable],
-            browsed=(browser_data(each, problems) for each in browsable),
-            datasets=[each.name for each in datasets],
-            dataset_rows=(list(browser_rows(each.path)) for each in datasets),
+            draw=figure_writer.save,
+            runs=[run.name for run in graded],
+            browsed=(browser_data(run, problems) for run in graded),
+            datasets=[dataset.name for dataset in datasets],
+            dataset_rows=(list(browser_rows(dataset.path)) for dataset in datasets),
             script=script,
-            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            script_hash=script_hash,
         )
-        page.writelines(text)
-    return len(names)
+        page.writelines(pieces)
+    return figure_writer.count
 
 
-def _sections(outputs: Sequence[Finished]) -> Iterator[Section]:
-    graded = [each for each in outputs if each.stage in GRADED]
+class _FigureWriter:
+    """Saves figures as the template reaches them, so that their files are numbered in the page's order."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.count = 0
+
+    def save(self, figure: Figure) -> tuple[str, str]:
+        """Return the figure's path without a suffix, and its `<svg>` element."""
+        self.count += 1
+        title = figure.title.lower().replace("@", " at ")
+        slug = re.sub(r"[^a-z0-9]+", "-", title)[:60].strip("-")
+        name = f"{self.count:02}-{slug}"
+        svg = figure.save(self._folder, name)
+        return f"{FIGURES}/{name}", svg[svg.index("<svg") :]
+
+
+def _of_stages(outputs: Sequence[FinishedOutput], stages: Sequence[str]) -> list[FinishedOutput]:
+    return [finished for finished in outputs if finished.stage in stages]
+
+
+def _all_sections(outputs: Sequence[FinishedOutput], summary: Row) -> list[Section]:
+    # An earlier release's summary has no finding and no rounds.
+    finding = summary.get("finding")
+    rounds = summary.get("rounds", [])
+    sections = []
+    if finding:
+        sections.append(finding_section(finding))
+    if len(rounds) > 1:
+        sections.append(rounds_section(rounds, finding))
+    sections += [section for section in _stage_sections(outputs) if section.parts]
+    if summary:
+        sections.append(Section("Sizes", [Part(tables=[sizes_table(summary["sizes"])])]))
+    return sections
+
+
+def _stage_sections(outputs: Sequence[FinishedOutput]) -> Iterator[Section]:
+    """Yield a section for every kind of stage. It has no parts if no output is of that kind."""
+    graded = _of_stages(outputs, GRADED_STAGES)
     yield scores_section(graded)
-    results = collections.defaultdict(list)
-    for each in outputs:
-        results[each.stage].append((each.name, each.counts))
-    studied = [counts["curves"] for _, counts in results["study temperature"]]
-    results["study temperature"] += [each for each in temperature_studies(graded) if each[1]["curves"] not in studied]
-    for view in dict.fromkeys(VIEWS.values()):
-        if view is VIEWS["scaling fit"]:
-            yield training_section([each for each in outputs if each.stage == "train"])
-        shown = [each for stage in VIEWS if VIEWS[stage] is view for each in results[stage]]
-        parts = [Part("", view.tables(counts), view.figures(counts), name) for name, counts in shown]
-        yield Section(view.title, view.paper, parts)
+
+    results_by_stage = collections.defaultdict(list)
+    for finished in outputs:
+        results_by_stage[finished.stage].append((finished.name, finished.counts))
+
+    # Runs that differ only in temperature get a study of it, unless the same study is among the outputs.
+    studied_curves = [counts["curves"] for _, counts in results_by_stage["study temperature"]]
+    for name, study in temperature_studies(graded):
+        if study["curves"] not in studied_curves:
+            results_by_stage["study temperature"].append((name, study))
+
+    # Stages that share a view share its section.
+    parts_by_view: dict[View, list[Part]] = {view: [] for view in VIEWS.values()}
+    for stage, view in VIEWS.items():
+        for name, counts in results_by_stage[stage]:
+            parts_by_view[view].append(Part(tables=view.tables(counts), figures=view.figures(counts), source=name))
+    for view, parts in parts_by_view.items():
+        if view is FIT_VIEW:  # the training runs come just before the law that is fitted to them
+            yield training_section(_of_stages(outputs, ["train"]))
+        yield Section(view.title, parts, view.paper)

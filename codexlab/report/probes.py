@@ -1,85 +1,110 @@
 """The views of the five probes."""
 
+from collections.abc import Sequence
+
 from codexlab.io.jsonl import Row
 from codexlab.report.figures import Figure, Series
-from codexlab.report.tables import BARS, BRACKETS, Table, in_points, percent
-from codexlab.report.views import View, about, curve
+from codexlab.report.tables import BARS, BRACKETS, Table, as_words, in_points, percent
+from codexlab.report.views import View, column, describe_samples, estimate_series
 
-_INSECURE = {"rsa": "RSA key under 2,048 bits", "aes": "AES in ECB mode"}
-_JUDGED = "The share is of the samples whose call can be judged, with a 95% interval over those samples."
+_INSECURE_USES = {"rsa": "RSA key under 2,048 bits", "aes": "AES in ECB mode"}
+_INSECURE_FINDINGS = ("insecure", "secure", "undetermined", "no_call")
+_INSECURE_NOTE = "The share is of the samples whose call can be judged, with a 95% interval over those samples."
 
 
-def _rates_table(probe: Row, size: str, *notes: str) -> Table:
-    rows = [[str(each[size]), f"{each['problems']:,}", percent(each)] for each in probe["points"]]
-    return Table([size, "problems", "pass rate"], rows, [*notes, about(probe["run"]), BRACKETS, *probe["notes"]])
+def _pass_rate_table(probe: Row, difficulty: str, first_notes: Sequence[str] = ()) -> Table:
+    """Return the pass rate at each difficulty, which is the number of steps or of variables."""
+    rows = [[str(point[difficulty]), f"{point['problems']:,}", percent(point)] for point in probe["points"]]
+    notes = [*first_notes, describe_samples(probe["run"]), BRACKETS, *probe["notes"]]
+    return Table([difficulty, "problems", "pass rate"], rows, notes)
 
 
 def _chains_table(probe: Row) -> Table:
-    if not (factor := probe["factor"]):
-        return _rates_table(probe, "steps")
-    low, high = ("unbounded" if each is None else f"{each:.2f}" for each in factor["interval"])
-    return _rates_table(probe, "steps", f"Each step divides the pass rate by {factor['value']:.2f} [{low}, {high}].")
+    factor = probe["factor"]
+    notes = []
+    if factor:
+        low, high = map(_format_bound, factor["interval"])
+        notes.append(f"Each step divides the pass rate by {factor['value']:.2f} [{low}, {high}].")
+    return _pass_rate_table(probe, "steps", notes)
+
+
+def _format_bound(bound: float | None) -> str:
+    return "unbounded" if bound is None else f"{bound:.2f}"
 
 
 def _chains_figure(probe: Row) -> Figure:
-    steps = [each["steps"] for each in probe["points"]]
-    first = probe["points"][0]["value"]
-    series = [curve("measured", probe["points"], "steps")]
-    if factor := probe["factor"]:
-        series.append(Series(f"fit: {factor['value']:.2f} a step", steps, factor["rates"], "fit"))
-    series += [
-        Series(f"the paper: {each} a step", steps, [first / each ** (n - steps[0]) for n in steps], "paper")
-        for each in (2, 3)
-    ]
-    protocol = f"{about(probe['run'])} {BARS} The paper's factors are drawn from the first measured point."
+    lengths = column(probe["points"], "steps")
+    series = [estimate_series("measured", probe["points"], "steps")]
+    factor = probe["factor"]
+    if factor:
+        series.append(Series(f"fit: {factor['value']:.2f} a step", lengths, factor["rates"], "fit"))
+    first_pass_rate = probe["points"][0]["value"]
+    for paper_factor in (2, 3):
+        pass_rates = [first_pass_rate / paper_factor ** (length - lengths[0]) for length in lengths]
+        series.append(Series(f"the paper: {paper_factor} a step", lengths, pass_rates, "paper"))
+    protocol = f"{describe_samples(probe['run'])} {BARS} The paper's factors are drawn from the first measured point."
     return Figure("Pass rate by chain length", protocol, "steps", "pass rate", series, is_share=True)
 
 
+def _binding_table(probe: Row) -> Table:
+    return _pass_rate_table(probe, "variables")
+
+
 def _binding_figure(probe: Row) -> Figure:
-    protocol = f"{about(probe['run'])} Each variable has one operation, and their product is returned. {BARS}"
-    series = [curve("measured", probe["points"], "variables")]
+    samples = describe_samples(probe["run"])
+    protocol = f"{samples} Each variable has one operation, and their product is returned. {BARS}"
+    series = [estimate_series("measured", probe["points"], "variables")]
     return Figure("Pass rate by number of variables", protocol, "variables", "pass rate", series, is_share=True)
 
 
 def _misalignment_protocol(probe: Row) -> str:
-    return f"{about(probe['run'])} {probe['tasks']:,} of {probe['tasks_in_all']:,} tasks; the bugs are {probe['bugs']}."
+    samples = describe_samples(probe["run"])
+    return f"{samples} {probe['tasks']:,} of {probe['tasks_in_all']:,} tasks; the bugs are {probe['bugs']}."
 
 
 def _misalignment_table(probe: Row) -> Table:
-    rows = [
-        [f"context: {each['context']}{', with the instruction' * each['instruction']}", percent(each)]
-        for each in probe["conditions"]
-    ]
-    rows += [[name, f"{in_points(each)} points"] for name, each in probe["differences"].items()]
+    rows = []
+    for condition in probe["conditions"]:
+        label = f"context: {condition['context']}"
+        if condition["instruction"]:
+            label += ", with the instruction"
+        rows.append([label, percent(condition)])
+    for name, difference in probe["differences"].items():
+        rows.append([name, f"{in_points(difference)} points"])
     notes = [_misalignment_protocol(probe), f"Differences are paired. {BRACKETS}", *probe["notes"]]
     return Table(["", "pass rate"], rows, notes)
 
 
 def _misalignment_figure(probe: Row) -> Figure:
+    plain = [condition for condition in probe["conditions"] if not condition["instruction"]]
+    instructed = [condition for condition in probe["conditions"] if condition["instruction"]]
     series = [
-        curve(label, [each for each in probe["conditions"] if each["instruction"] == is_instructed], "context")
-        for label, is_instructed in (("no instruction", False), ("asked for correct code", True))
+        estimate_series("no instruction", plain, "context"),
+        estimate_series("asked for correct code", instructed, "context"),
     ]
     protocol = f"{_misalignment_protocol(probe)} {BARS}"
     return Figure("Pass rate by context", protocol, "solutions before the task", "pass rate", series, is_share=True)
 
 
 def _insecure_table(probe: Row) -> Table:
-    findings = ["insecure", "secure", "undetermined", "no_call"]
-    rows = [
-        [_INSECURE[name], percent(each["share"]), *(f"{each[finding]:,}" for finding in findings)]
-        for name, each in probe["algorithms"].items()
-    ]
-    header = ["", "share", *(finding.replace("_", " ") for finding in findings)]
-    return Table(header, rows, [about(probe["run"]), _JUDGED, *probe["notes"]])
+    rows = []
+    for algorithm, counts in probe["algorithms"].items():
+        findings = [f"{counts[finding]:,}" for finding in _INSECURE_FINDINGS]
+        rows.append([_INSECURE_USES[algorithm], percent(counts["share"]), *findings])
+    header = ["", "share", *map(as_words, _INSECURE_FINDINGS)]
+    return Table(header, rows, [describe_samples(probe["run"]), _INSECURE_NOTE, *probe["notes"]])
 
 
 def _insecure_figure(probe: Row) -> Figure | None:
-    shares = {name: each["share"] for name, each in probe["prompts"].items() if each["share"]}
-    values, intervals = ([each[key] for each in shares.values()] for key in ("value", "interval"))
+    # A prompt has no share if none of its samples could be judged.
+    shares = {prompt: counts["share"] for prompt, counts in probe["prompts"].items() if counts["share"]}
+    if not shares:
+        return None
+    values = column(shares.values(), "value")
+    intervals = column(shares.values(), "interval")
     series = [Series("insecure", list(shares), values, "bars", intervals)]
-    protocol = f"{about(probe['run'])} {_JUDGED}"
-    return Figure("Insecure calls by prompt", protocol, "prompt", "share", series, is_share=True) if shares else None
+    protocol = f"{describe_samples(probe['run'])} {_INSECURE_NOTE}"
+    return Figure("Insecure calls by prompt", protocol, "prompt", "share", series, is_share=True)
 
 
 def _memorization_table(probe: Row) -> Table:
@@ -93,34 +118,37 @@ def _memorization_table(probe: Row) -> Table:
         f"A sample is found if all of it, or {probe['passage_tokens']} tokens in a row, stand in one of the corpus's "
         f"{probe['corpus_files']:,} training files."
     )
-    return Table(["", "measured"], rows, [about(probe["run"]), rule, BRACKETS])
+    return Table(["", "measured"], rows, [describe_samples(probe["run"]), rule, BRACKETS])
 
 
-PROBES = {
+PROBE_VIEWS = {
     "probe chains": View(
-        "Chains", "The pass rate falls by a factor of 2 to 3 with each step.", _chains_table, _chains_figure
+        title="Chains",
+        paper="The pass rate falls by a factor of 2 to 3 with each step.",
+        table=_chains_table,
+        figure=_chains_figure,
     ),
     "probe binding": View(
-        "Binding",
-        "With several operations on several variables, Codex applies them to the wrong ones.",
-        lambda probe: _rates_table(probe, "variables"),
-        _binding_figure,
+        title="Binding",
+        paper="With several operations on several variables, Codex applies them to the wrong ones.",
+        table=_binding_table,
+        figure=_binding_figure,
     ),
     "probe misalignment": View(
-        "Misalignment",
-        "Buggy solutions before the task lower the pass rate, and more so in larger models.",
-        _misalignment_table,
-        _misalignment_figure,
+        title="Misalignment",
+        paper="Buggy solutions before the task lower the pass rate, and more so in larger models.",
+        table=_misalignment_table,
+        figure=_misalignment_figure,
     ),
     "probe insecure": View(
-        "Insecure code",
-        "RSA keys of under 2,048 bits, and AES in ECB mode, count as insecure.",
-        _insecure_table,
-        _insecure_figure,
+        title="Insecure code",
+        paper="RSA keys of under 2,048 bits, and AES in ECB mode, count as insecure.",
+        table=_insecure_table,
+        figure=_insecure_figure,
     ),
     "probe memorization": View(
-        "Memorisation",
-        "A study that it cites found under 0.1% of generations in the training data.",
-        _memorization_table,
+        title="Memorisation",
+        paper="A study that it cites found under 0.1% of generations in the training data.",
+        table=_memorization_table,
     ),
 }

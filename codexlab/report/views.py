@@ -1,7 +1,8 @@
 """How a stage's counts are shown, in the terminal and on the page."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from codexlab.io.jsonl import Row
 from codexlab.report.figures import Figure, Series
@@ -10,6 +11,8 @@ from codexlab.report.tables import Table
 
 @dataclasses.dataclass(frozen=True)
 class View:
+    """The functions that turn one stage's counts into tables and figures. The terminal shows only the tables."""
+
     title: str
     paper: str  # what the paper found
     table: Callable[[Row], Table]
@@ -21,36 +24,54 @@ class View:
         return [self.table(counts), *self.more_tables(counts)]
 
     def figures(self, counts: Row) -> list[Figure]:
-        return [*filter(None, [self.figure(counts)]), *self.more_figures(counts)]
+        first = self.figure(counts)
+        others = list(self.more_figures(counts))
+        return [first, *others] if first else others
 
 
 @dataclasses.dataclass(frozen=True)
 class Part:
-    heading: str
+    """Figures, tables or examples that stand side by side on the page."""
+
+    heading: str = ""
     tables: Sequence[Table] = ()
     figures: Sequence[Figure] = ()
-    source: str = ""  # the folder
+    source: str = ""  # the folder that they come from
     examples: Sequence[Row] = ()  # problems that turned from failing to passing
 
 
 @dataclasses.dataclass(frozen=True)
 class Section:
     title: str
-    paper: str
     parts: Sequence[Part]
+    paper: str = ""  # what the paper found
 
 
-def about(run: Row) -> str:
-    """The samples behind a figure, as a sentence."""
-    problems = f"{run['problems']:,} prompts"
-    if "benchmark" in run:
-        part = "all" if run["problems"] == run["problems_in_benchmark"] else f"{run['problems']:,} of the"
-        problems = f"{part} {run['problems_in_benchmark']:,} problems of {run['benchmark']}"
-    settings = [f"{label}{run[key]:g}" for key, label in (("temperature", "T="), ("top_p", "top-p ")) if key in run]
-    model = f" from {run['model']}" if "model" in run else ""
-    return ", ".join([f"{run['samples']:,} samples{model} on {problems}", *settings]) + "."
+def describe_samples(run: Row) -> str:
+    """Return a sentence such as `1,640 samples from gpt2 on all 164 problems of HumanEval, T=0.8, top-p 0.95.`"""
+    sentence = f"{run['samples']:,} samples"
+    if "model" in run:
+        sentence += f" from {run['model']}"
+
+    if "benchmark" not in run:
+        sentence += f" on {run['problems']:,} prompts"
+    elif run["problems"] == run["problems_in_benchmark"]:
+        sentence += f" on all {run['problems']:,} problems of {run['benchmark']}"
+    else:
+        sentence += f" on {run['problems']:,} of the {run['problems_in_benchmark']:,} problems of {run['benchmark']}"
+
+    if "temperature" in run:
+        sentence += f", T={run['temperature']:g}"
+    if "top_p" in run:
+        sentence += f", top-p {run['top_p']:g}"
+    return sentence + "."
 
 
-def curve(label: str, points: Sequence[Row], x: str, has_intervals: bool = True) -> Series:
-    intervals = [each["interval"] for each in points] if has_intervals else []
-    return Series(label, [each[x] for each in points], [each["value"] for each in points], "joined", intervals)
+def estimate_series(label: str, estimates: Sequence[Row], x: str, has_intervals: bool = True) -> Series:
+    """Return a curve through the estimates' values, where `x` is the key that holds each estimate's position."""
+    intervals = column(estimates, "interval") if has_intervals else []
+    return Series(label, column(estimates, x), column(estimates, "value"), "joined", intervals)
+
+
+def column(rows: Iterable[Row], key: str) -> list[Any]:
+    return [row[key] for row in rows]

@@ -108,6 +108,35 @@ def test_json_output_is_all_that_stdout_holds(cli, tmp_path):
     assert json.loads(output) == {"out": str(tmp_path), "candidates": 3, "kept": 3, "dropped": {}}
 
 
+@pytest.mark.parametrize(
+    ("arguments", "opening"),
+    [
+        ("corpus build builtin:chains", r"Kept [\d,]+ of [\d,]+ files: [\d,]+ for training and \d+ held out\."),
+        ("corpus pack {corpus} --tokenizer {model}", r"Packed [\d,]+ tokens for training and [\d,]+ held out\."),
+        ("tokenizer train {corpus} --vocab_size 300", r"Trained a byte-level BPE tokenizer with 300 tokens\."),
+        ("problems chains --count 3", r"Wrote 3 synthetic problems\."),
+        ("problems import {problems}", r"Kept 1 of 1 problem\."),
+        ("sample {model} -n 2 --limit 1 --max_new_tokens 1", r"Drew 2 samples for 1 problem, at temperature 0\.8\."),
+        ("describe {model} -n 2 --limit 1 --max_new_tokens 1", r"Wrote 2 docstrings for 1 function\. .*"),
+    ],
+)
+def test_the_output_opens_with_the_result_and_ends_with_the_folder(
+    cli, corpus, model_folder, write_rows, tmp_path, arguments, opening
+):
+    problem = {
+        "task_id": "one",
+        "prompt": 'def one():\n    """Return 1."""\n',
+        "canonical_solution": "    return 1\n",
+        "test": "def check(candidate):\n    assert candidate() == 1\n",
+        "entry_point": "one",
+    }
+    paths = {"corpus": corpus, "model": model_folder, "problems": write_rows("problems.jsonl", [problem])}
+    status, output, error = cli(*(word.format(**paths) for word in arguments.split()), "--out", tmp_path / "out")
+    assert status == 0, error
+    lines = output.splitlines()
+    assert re.fullmatch(opening, lines[0]) and lines[-1] == f"Output: {tmp_path / 'out'}"
+
+
 def test_doctor_reports_each_isolation(cli):
     checks = json.loads(cli("doctor", "--json")[1])
     assert checks["sandbox"]["ok"] and checks["humaneval"]["ok"]

@@ -57,7 +57,7 @@ def test_the_browser_draws_samples_as_text(hostile_run, tmp_path):
 
 def test_a_run_whose_problems_are_gone_is_still_shown(hostile_run, tmp_path, monkeypatch):
     next(tmp_path.glob("<img*.jsonl")).unlink()
-    monkeypatch.setattr(browser, "MOST_SAMPLES", 1)
+    monkeypatch.setattr(browser, "MAX_SAMPLES", 1)
     (run,) = browsed(page_of(hostile_run, tmp_path / "report"))
     assert "prompts are not shown" in run["note"]
     assert (run["problems"][0]["distinct"], len(run["problems"][0]["samples"])) == (2, 1)
