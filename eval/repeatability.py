@@ -13,7 +13,7 @@ from codexlab.verifier.reruns import verify
 
 
 def first_passes(verdicts: Path, problems: Sequence[Problem], most: int) -> dict[str, list[str]]:
-    """By task id, its first distinct completions that passed."""
+    """Return, by task id, the first distinct completions that passed."""
     passes: dict[str, list[str]] = collections.defaultdict(list)
     for sample in read_samples(verdicts, problems):
         if sample.row["passed"]:
@@ -24,24 +24,35 @@ def first_passes(verdicts: Path, problems: Sequence[Problem], most: int) -> dict
 
 
 class Reruns:
+    """Runs completions under each of `seeds`, and remembers the outcomes, so that no completion is run twice."""
+
     def __init__(self, config: RunningConfig, seeds: Sequence[int], are_replies: bool = False) -> None:
         self._are_replies = are_replies
         self._config = config
         self._seeds = seeds
-        self._holds: dict[tuple[str, bytes], bool] = {}
+        self._always_passes: dict[tuple[str, bytes], bool] = {}
 
     def repeatable(self, completions: Iterable[tuple[Problem, Sequence[str]]]) -> dict[str, list[str]]:
-        """By task id, those of its completions that pass every time. None is run twice."""
+        """Return, by task id, those of the problem's completions that pass every time."""
+        completions = list(completions)
+        new_keys = []
+        programs = []
+        for problem, texts in completions:
+            for text in texts:
+                if _key(problem, text) not in self._always_passes:
+                    sample = sample_of(problem, {"completion": text}, extract_code=self._are_replies)
+                    new_keys.append(_key(problem, text))
+                    programs.append((sample.problem, sample.code))
 
-        def key(problem: Problem, text: str) -> tuple[str, bytes]:
-            return problem.task_id, hashlib.sha256(text.encode(errors="replace")).digest()
-
-        given = list(completions)
-        new = [(problem, text) for problem, texts in given for text in texts if key(problem, text) not in self._holds]
-        samples = (sample_of(problem, {"completion": text}, extract_code=self._are_replies) for problem, text in new)
-        programs = [(sample.problem, sample.code) for sample in samples]
         failures = verify(programs, self._seeds, self._config, self._config.limits)
-        self._holds |= {key(*each): not failure for each, failure in zip(new, failures, strict=True)}
-        return {
-            problem.task_id: [text for text in texts if self._holds[key(problem, text)]] for problem, texts in given
-        }
+        for key, failure in zip(new_keys, failures, strict=True):
+            self._always_passes[key] = not failure
+
+        repeatable = {}
+        for problem, texts in completions:
+            repeatable[problem.task_id] = [text for text in texts if self._always_passes[_key(problem, text)]]
+        return repeatable
+
+
+def _key(problem: Problem, completion: str) -> tuple[str, bytes]:
+    return problem.task_id, hashlib.sha256(completion.encode(errors="replace")).digest()

@@ -6,8 +6,8 @@ from codexlab.io.jsonl import Row
 from codexlab.problems.problem import Problem
 
 QUALITY = (
-    "Coverage is the share of a solution's statements that its tests run. The mutation score is the share of small "
-    "faults in the solution that they catch, among faults that played no part in choosing them."
+    "Coverage is the share of a solution's statements that its tests run. The mutation score is the share of mutants, "
+    "copies of the solution with one small change, that the tests fail. Those mutants played no part in choosing tests."
 )
 _COLUMNS = ("kind", "origin", "docstring_origin")
 
@@ -36,7 +36,7 @@ class Quality:
             values[getattr(problem, column)] += 1
 
     def counts(self) -> Row:
-        """Empty if no problem was measured."""
+        """Return the figures for a manifest, or nothing if no problem was measured."""
         if not (problems := self._sums.get("problems")):
             return {}
         figures: Row = {key: int(value) for key, value in self._sums.items()}
@@ -46,15 +46,16 @@ class Quality:
 
 
 def quality_rows(quality: Row) -> list[list[str]]:
-    caught = quality["mutants_caught"] / max(1, quality["mutants"])
-    return [
+    killed_share = quality["mutants_caught"] / max(1, quality["mutants"])
+    rows = [
         ["coverage, mean", f"{quality['coverage']:.1%}"],
         ["mutation score, mean", f"{quality['mutation_score']:.1%}"],
-        ["mutation score, pooled", f"{caught:.1%} of {quality['mutants']:,} faults"],
-        *(
-            [key.replace("_", " "), f"{quality[key]:,}"]
-            for key in ("test_an_exception", "have_added_examples", "need_numpy")
-        ),
-        *([key.replace("_", " "), ", ".join(f"{name} {n:,}" for name, n in quality[key].items())] for key in _COLUMNS),
-        ["share of the largest source", f"{quality['largest_source_share']:.1%}"],
+        ["mutation score, pooled", f"{killed_share:.1%} of {quality['mutants']:,} mutants"],
     ]
+    for key in ("test_an_exception", "have_added_examples", "need_numpy"):
+        rows.append([key.replace("_", " "), f"{quality[key]:,}"])
+    for column in _COLUMNS:
+        tally = ", ".join(f"{value} {count:,}" for value, count in quality[column].items())
+        rows.append([column.replace("_", " "), tally])
+    rows.append(["share of the largest source", f"{quality['largest_source_share']:.1%}"])
+    return rows

@@ -11,11 +11,12 @@ from codexlab.problems.prompts import chat_reply, chat_request, last_word_end
 
 Encode = Callable[[str], list[int]]
 _FURTHEST_BACK = 64  # characters
+_LEADING_BLANK_LINES = re.compile(r"\A(?:[ \t]*\n)+")
 
 
 @dataclasses.dataclass(frozen=True)
 class Rows:
-    """Each method gives one kind's own columns.
+    """Each method returns the columns of the kind of export that it is named for.
 
     Attributes:
         as_chat: Whether texts become messages.
@@ -30,7 +31,7 @@ class Rows:
         return {"prompt": prompt, "completion": completion}
 
     def chat(self, problem: Problem) -> Row:
-        return {"messages": [*_asking(problem), *_answering(problem, problem.canonical_solution)]}
+        return {"messages": [_user_message(problem), _assistant_message(problem, problem.canonical_solution)]}
 
     def rl(self, problem: Problem) -> Row:
         """TRL passes `task_id` to the reward, and verl `ground_truth`."""
@@ -43,32 +44,40 @@ class Rows:
         return {"prompt": prompt, "chosen": chosen, "rejected": rejected}
 
     def _split(self, problem: Problem, completions: Sequence[str]) -> tuple[object, Sequence[object]]:
+        """Return the row's prompt and its completions, as texts or as lists of messages."""
         if self.as_chat:
-            return _asking(problem), [_answering(problem, each) for each in completions]
-        texts = [problem.prompt + re.sub(r"\A(?:[ \t]*\n)+", "", each) for each in completions]
-        end = self._boundary(problem.prompt, texts)
+            replies = [[_assistant_message(problem, completion)] for completion in completions]
+            return [_user_message(problem)], replies
+        texts = [problem.prompt + _LEADING_BLANK_LINES.sub("", completion) for completion in completions]
+        end = self._prompt_end(problem.prompt, texts)
         return texts[0][:end], [text[end:] for text in texts]
 
-    def _boundary(self, prompt: str, texts: list[str]) -> int:
-        """A trainer tokenizes the prompt alone too, so it must end where a token of the whole text does."""
-        if not (encode := self.encode):
+    def _prompt_end(self, prompt: str, texts: list[str]) -> int:
+        """A trainer tokenizes the prompt alone too, so it must end where a token of each whole text does."""
+        if not self.encode:
             return last_word_end(prompt)
-        start = len(prompt)
-        indent = min((re.match(r"[ \t]*", text[start:])[0] for text in texts), key=len)  # type: ignore[index]
-        shared = indent if all(text.startswith(indent, start) for text in texts) else ""
-        # Most tokenizers join a word to the space before it.
-        usual = start + max(len(shared) - 1, 0)
-        wholes = [encode(text) for text in texts]
-        for end in (usual, *range(start + len(shared), max(start - _FURTHEST_BACK, 0), -1)):
-            ids = encode(texts[0][:end])
-            if all(whole[: len(ids)] == ids for whole in wholes):
+        indent = _shared_indent([text[len(prompt) :] for text in texts])
+        # Most tokenizers join a word to the space before it. Failing that, go back from the end of the indentation.
+        likeliest_end = len(prompt) + max(len(indent) - 1, 0)
+        other_ends = range(len(prompt) + len(indent), max(len(prompt) - _FURTHEST_BACK, 0), -1)
+        whole_ids = [self.encode(text) for text in texts]
+        for end in (likeliest_end, *other_ends):
+            prompt_ids = self.encode(texts[0][:end])
+            if all(ids[: len(prompt_ids)] == prompt_ids for ids in whole_ids):
                 return end
         return last_word_end(prompt)
 
 
-def _asking(problem: Problem) -> list[Row]:
-    return [{"role": "user", "content": chat_request(problem)}]
+def _shared_indent(bodies: list[str]) -> str:
+    """Return the shortest of the bodies' indentations, if they all start with it."""
+    indents = [body.removesuffix(body.lstrip(" \t")) for body in bodies]
+    shortest = min(indents, key=len)
+    return shortest if all(body.startswith(shortest) for body in bodies) else ""
 
 
-def _answering(problem: Problem, completion: str) -> list[Row]:
-    return [{"role": "assistant", "content": chat_reply(problem, completion)}]
+def _user_message(problem: Problem) -> Row:
+    return {"role": "user", "content": chat_request(problem)}
+
+
+def _assistant_message(problem: Problem, completion: str) -> Row:
+    return {"role": "assistant", "content": chat_reply(problem, completion)}

@@ -1,4 +1,4 @@
-"""`problems export`."""
+"""`problems export`: a problem set as a dataset for TRL or verl."""
 
 import collections
 import dataclasses
@@ -42,7 +42,7 @@ from codexlab.tokenizer.loading import load_tokenizer
 from codexlab.verifier.judging import Judge
 
 Kind = Literal["sft", "chat", "rl", "preference"]
-_HOLDS = {
+_ROW_CONTENTS = {
     "sft": "a `prompt` and its `completion`, the reference solution, for TRL's `SFTTrainer`",
     "chat": "`messages`, whose reply is the reference solution, for TRL's `SFTTrainer`",
     "rl": "a `prompt` for TRL's `GRPOTrainer` or for verl. codexlab's `Verifier.reward` or `compute_score` grades it",
@@ -64,9 +64,9 @@ class ExportConfig:
         to: sft gives prompt and completion; chat, messages; rl, prompts with task ids; preference, pairs of a passing
             and a failing sample from a filter's folder.
         chat: Write prompts and completions as lists of messages, for a model with a chat template. verl needs this.
-        tokenizer: End each prompt between two of this model's tokens. By default at its last word, where all common
-            tokenizers have a break.
-        max_pairs: The most pairs of one problem. No sample is in two.
+        tokenizer: End each prompt between two of this model's tokens. By default a prompt ends after its last word,
+            where all common tokenizers have a break.
+        max_pairs: The most preference pairs for one problem. No sample is in two pairs.
         test_splits: Also export benchmarks' test problems. The card then says so.
         licenses: Export only problems under these SPDX identifiers, such as [MIT, BSD-3-Clause]. By default, all.
         allow_one_process: For rl, also export problems whose tests must share a process with the sample, which could
@@ -82,7 +82,7 @@ class ExportConfig:
     allow_one_process: bool = False
 
     def __post_init__(self) -> None:
-        require(self.to in _HOLDS, f"to must be one of {', '.join(_HOLDS)}, not {self.to!r}.")
+        require(self.to in _ROW_CONTENTS, f"to must be one of {', '.join(_ROW_CONTENTS)}, not {self.to!r}.")
         require_at_least(self, 1, "max_pairs")
         check_identifiers(self.licenses)
 
@@ -121,11 +121,12 @@ def export_problems(
     rows = Rows(config.chat, _encoder(config.tokenizer) if config.tokenizer else None)
     with Output(out, "problems export", [*SPLIT_FILES, CARD], config, inputs, overwrite, reads) as output:
         is_unscreened = output.revision < _FIRST_SCREENED_REVISION[config.to]
-        screened = _screened(chosen, config, runs_references=is_unscreened or not output.reused)
+        screened = _screen(chosen, config, runs_references=is_unscreened or not output.reused)
         if output.reused and is_unscreened:  # before it could be uploaded again
             _require_nothing_to_screen(screened, output, overwrite)
-        if not (result := output.reused):
-            pairs = _pairs(reads[-1], config.max_pairs) if config.to == "preference" else {}
+        result = output.reused
+        if not result:
+            pairs = _preference_pairs(reads[-1], config.max_pairs) if config.to == "preference" else {}
             result = output.finish(_Export(config, rows, pairs).write(screened, output.path))
         upload.push(output.path, [*SPLIT_FILES, CARD], replaces=SPLIT_FILES)
         return result
@@ -135,17 +136,17 @@ def export_problems(
 class _Screened:
     problems: list[Problem]
     dropped: collections.Counter[str]
-    test_sets: list[str]  # that are kept on purpose
+    test_sets: list[str]  # the benchmarks whose test problems are kept on purpose
 
 
-def _screened(chosen: ProblemSet, config: ExportConfig, runs_references: bool) -> _Screened:
+def _screen(chosen: ProblemSet, config: ExportConfig, runs_references: bool) -> _Screened:
     """Nothing is verified here, so a problem with a secret is dropped: redacting it might break its tests."""
     benchmarks = Benchmarks()
     screen = Screen(Benchmarks(always=()), config.licenses)
-    screened = _Screened([], collections.Counter(), list((made_with(chosen.path) or {}).get("test_sets", [])))
+    earlier_counts = made_with(chosen.path) or {}
+    screened = _Screened([], collections.Counter(), list(earlier_counts.get("test_sets", [])))
     for problem in chosen.problems:
-        match = benchmarks.held_by_problem(problem)
-        test_set = match.benchmark if match else chosen.name if problem.task_id in chosen.test_split else ""
+        test_set = _test_set_of(problem, chosen, benchmarks)
         if test_set and not config.test_splits:
             screened.dropped["test_set"] += 1
         elif rejection := screen.rejection(problem):
@@ -160,9 +161,17 @@ def _screened(chosen: ProblemSet, config: ExportConfig, runs_references: bool) -
     return screened
 
 
+def _test_set_of(problem: Problem, chosen: ProblemSet, benchmarks: Benchmarks) -> str:
+    """Return the name of the benchmark whose test problem this is, or "" if there is none."""
+    if match := benchmarks.held_by_problem(problem):
+        return match.benchmark
+    return chosen.name if problem.task_id in chosen.test_split else ""
+
+
 def _drop_unguarded(screened: _Screened) -> None:
     """Only running a reference shows whether its tests can have a process of their own."""
-    if not (functions := [problem for problem in screened.problems if problem.cases is None]):
+    functions = [problem for problem in screened.problems if problem.cases is None]
+    if not functions:
         return
     unguarded = set()
     with Judge(SandboxConfig(), Limits()) as judge, Progress("verifying", len(functions), "problems") as progress:
@@ -190,20 +199,32 @@ def _encoder(name: str) -> Encode:
     return lambda text: list(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
 
-def _pairs(verdicts: Path, most: int) -> dict[str, list[tuple[str, str]]]:
-    """A wrong answer teaches more than a syntax error or a sample that was cut off, so those come last."""
-    groups: dict[str, dict[str, list[str]]] = collections.defaultdict(lambda: collections.defaultdict(list))
-    for _, row in read_jsonl(verdicts):
-        require(not row.get(IS_REPLY), f"{verdicts} holds chat replies. Pairs come from a filter run without --chat.")
-        is_wrong = row.get("failure") in ("AssertionError", "wrong_answer") and row.get("finish_reason") != "length"
-        texts = groups[row["task_id"]]["passing" if row["passed"] else "wrong" if is_wrong else "broken"]
-        text = row["completion"].rstrip() + "\n"
+def _preference_pairs(verdicts: Path, most: int) -> dict[str, list[tuple[str, str]]]:
+    """Return, by task id, up to `most` pairs of a passing and a failing sample."""
+    samples: dict[str, dict[str, list[str]]] = collections.defaultdict(lambda: collections.defaultdict(list))
+    for _, verdict in read_jsonl(verdicts):
+        require(
+            not verdict.get(IS_REPLY), f"{verdicts} holds chat replies. Pairs come from a filter run without --chat."
+        )
+        texts = samples[verdict["task_id"]][_outcome(verdict)]
+        text = verdict["completion"].rstrip() + "\n"
         if text.strip() and redacted_text(text) == text and len(texts) < most and text not in texts:
             texts.append(text)
-    return {
-        task_id: list(zip(each["passing"], dict.fromkeys(each["wrong"] + each["broken"]), strict=False))
-        for task_id, each in groups.items()
-    }
+
+    pairs = {}
+    for task_id, by_outcome in samples.items():
+        # A wrong answer teaches more than a syntax error or a sample that was cut off, so those come last.
+        failing = dict.fromkeys(by_outcome["wrong"] + by_outcome["broken"])
+        pairs[task_id] = list(zip(by_outcome["passing"], failing, strict=False))
+    return pairs
+
+
+def _outcome(verdict: Row) -> Literal["passing", "wrong", "broken"]:
+    if verdict["passed"]:
+        return "passing"
+    if verdict.get("failure") in ("AssertionError", "wrong_answer") and verdict.get("finish_reason") != "length":
+        return "wrong"
+    return "broken"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -218,7 +239,7 @@ class _Export:
             advice = "".join(f" {way}" for reason, way in _WAYS_TO_KEEP.items() if reason in dropped)
             require(problems, f"Every problem is left out: {dropped}.{advice}")
             warn(f"{screened.dropped.total():,} problems are left out: {dropped}.{advice}")
-        usable = [each for each in problems if self._is_usable(each)]
+        usable = list(filter(self._is_usable, problems))
         lacking = "a passing and a failing sample" if self.config.to == "preference" else "a solution"
         require(usable, f"No problem has {lacking}, so there is nothing to export as {self.config.to}.")
         if left_out := len(problems) - len(usable):
@@ -227,7 +248,7 @@ class _Export:
         with atomic(folder / SPLITS) as partial:
             partial.mkdir()
             for split in (TRAIN, HELDOUT):
-                if members := [each for each in usable if (each.split or TRAIN) == split]:
+                if members := [problem for problem in usable if (problem.split or TRAIN) == split]:
                     rows = itertools.chain.from_iterable(map(self._rows_of, members))
                     splits[split] = _write_parquet(partial / f"{split}.parquet", rows)
         with atomic_text(folder / CARD) as card:
@@ -242,18 +263,17 @@ class _Export:
 
     def _rows_of(self, problem: Problem) -> list[Row]:
         if self.config.to == "preference":
-            made = [self.rows.preference(problem, *pair) for pair in self.pairs[problem.task_id]]
+            rows = [self.rows.preference(problem, *pair) for pair in self.pairs[problem.task_id]]
         else:
-            made = [getattr(self.rows, self.config.to)(problem)]
-        return [
-            row | {"task_id": problem.task_id, "source": problem.source, "license": problem.license} for row in made
-        ]
+            rows = [getattr(self.rows, self.config.to)(problem)]
+        labels = {"task_id": problem.task_id, "source": problem.source, "license": problem.license}
+        return [row | labels for row in rows]
 
     def _card(self, folder: Path, splits: dict[str, int], problems: Sequence[Problem], test_sets: list[str]) -> str:
         sections = [
             card_header(folder, splits),
             f"# Python problems, exported as {code(self.config.to)}",
-            f"Made by codexlab from {len(problems):,} problems. Each row has {_HOLDS[self.config.to]}.",
+            f"Made by codexlab from {len(problems):,} problems. Each row has {_ROW_CONTENTS[self.config.to]}.",
             *test_sets_warning(test_sets),
             table(["split", "rows"], [[name, f"{count:,}"] for name, count in splits.items()]),
             *sources_sections(collections.Counter(map(origin_of, problems))),
@@ -272,7 +292,7 @@ def _write_parquet(path: Path, rows: Iterator[Row]) -> int:
     first = next(tables)
     count = 0
     with parquet.ParquetWriter(path, first.schema, compression="zstd") as writer:
-        for each in itertools.chain([first], tables):
-            writer.write_table(each)
-            count += len(each)
+        for batch_table in itertools.chain([first], tables):
+            writer.write_table(batch_table)
+            count += len(batch_table)
     return count
