@@ -53,11 +53,20 @@ def examples_of(plan: Plan, steps: range) -> list[Example]:
     return [plan.example(draw) for step in steps for draw in plan.order.batch(step)]
 
 
+def completion_mask(example: Example) -> list[int]:
+    """Return 1 for each token that is learnt, and 0 for each that is masked. The parts take turns."""
+    mask = []
+    for number, part in enumerate(example.parts()):
+        mask += [number % 2] * len(part)
+    return mask
+
+
 def ours(plan: Plan, steps: int, folder: Path) -> Timings:
     from codexlab.distributed.accelerator import start_accelerator
-    from codexlab.train.trainer import Trainer
+    from codexlab.train.build import build_trainer
+    from codexlab.train.launch import Launch
 
-    trainer = Trainer(start_accelerator(), plan, folder)
+    trainer = build_trainer(start_accelerator(), plan, folder, Launch(plan.config))
     rows, ends = zip(*((trainer.step(), now()) for _ in range(steps)), strict=True)
     return list(ends), [row["tokens"] for row in rows], rows[0]["loss"]
 
@@ -88,16 +97,16 @@ def peer(name: str, plan: Plan, steps: int, folder: Path) -> Timings:
         "disable_tqdm": True,
     }
     examples, shared = examples_of(plan, range(1, steps + 1)), {"callbacks": [Clock()]}
-    ids = [list(each.context + each.target) for each in examples]
+    ids = [list(example.context + example.target) for example in examples]
     model.config.use_cache = False
     if config.objective == "codex":
-        data = [{"input_ids": each, "labels": each} for each in ids]
+        data = [{"input_ids": row, "labels": row} for row in ids]
         trainer = transformers.Trainer(model, transformers.TrainingArguments(**settings), None, data, **shared)
     else:
         import trl
         from datasets import Dataset
 
-        masks = [[number % 2 for number, part in enumerate(each.parts()) for _ in part] for each in examples]
+        masks = [completion_mask(example) for example in examples]
         shared |= {"train_dataset": Dataset.from_dict({"input_ids": ids, "completion_mask": masks})}
         settings |= {"completion_only_loss": True, "max_length": None}
         if name == PACKING:  # about as many tokens in a step, and no more in a micro-batch
@@ -123,12 +132,12 @@ def measure(name: str, config: codexlab.TrainConfig, steps: int, folder: Path) -
         plan = make_plan(config, open_sources(config))
         run = (plan, steps + 2, folder)
         ends, tokens, first_loss = ours(*run) if name == "codexlab" else peer(name, *run)
-    rate = (tokens[-1] - tokens[1]) / (ends[-1] - ends[1])
+    speed = (tokens[-1] - tokens[1]) / (ends[-1] - ends[1])
     timed = examples_of(plan, range(3, steps + 3))
     on_cpu = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {
-        "tokens_a_second": rate,
-        "gflops": rate * plan.start.shape.flops(timed) / sum(each.target_tokens for each in timed) / 1e9,
+        "tokens_a_second": speed,
+        "gflops": speed * plan.start.shape.flops(timed) / sum(example.target_tokens for example in timed) / 1e9,
         "peak_gib": (on_cpu if DEVICE.type == "cpu" else torch.cuda.max_memory_allocated()) / 2**30,
         **({} if name == PACKING else {"first_loss": first_loss}),
     }
@@ -137,10 +146,10 @@ def measure(name: str, config: codexlab.TrainConfig, steps: int, folder: Path) -
 def write_conversations(path: Path) -> str:
     turns = (
         [
-            {"role": "user", "content": chat_request(each)},
-            {"role": "assistant", "content": chat_reply(each, each.canonical_solution)},
+            {"role": "user", "content": chat_request(problem)},
+            {"role": "assistant", "content": chat_reply(problem, problem.canonical_solution)},
         ]
-        for each in codexlab.load_problems("humaneval")
+        for problem in codexlab.load_problems("humaneval")
     )
     chats = ([*itertools.chain(*itertools.islice(turns, size))] for size in itertools.cycle([1, 2, 1, 3]))
     write_jsonl(path, ({"messages": messages} for messages in itertools.takewhile(bool, chats)))
@@ -157,40 +166,40 @@ def main() -> None:
     parser.add_argument("--micro_batch_size", type=int, default=4)
     parser.add_argument("--steps", type=int, default=3)
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
-    given = parser.parse_args()
-    if given.batch_size % given.micro_batch_size:
+    options = parser.parse_args()
+    if options.batch_size % options.micro_batch_size:
         parser.error("the peers need a batch_size that is a multiple of micro_batch_size")
-    shared = {name: getattr(given, name) for name in ("batch_size", "micro_batch_size", "precision")}
+    shared = {name: getattr(options, name) for name in ("batch_size", "micro_batch_size", "precision")}
     shared |= {"epochs": 100, "optim": codexlab.OptimConfig(learning_rate=1e-5, warmup_steps=0)}
     shared["test_splits"] = True  # HumanEval is only timed here, and no model is kept
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        model = save_fresh(given.fresh, folder / "fresh", library_texts()) if given.fresh else given.model
+        model = save_fresh(options.fresh, folder / "fresh", library_texts()) if options.fresh else options.model
         tokens = save_tokens(model, folder / "tokens", library_texts("**/[a-c]*.py"))
         data = {
-            "codex": {"data": tokens, "context_length": given.context_length},
+            "codex": {"data": tokens, "context_length": options.context_length},
             "codex-s": {"objective": "codex-s", "data": "humaneval"},
             "lora": {"objective": "codex-s", "data": "humaneval", "lora": codexlab.LoraConfig(rank=16)},
             "chat": {"objective": "codex-s", "data": write_conversations(folder / "chats.jsonl")},
         }
-        dtype = torch.bfloat16 if given.precision == "bf16" else torch.float32
+        dtype = torch.bfloat16 if options.precision == "bf16" else torch.float32
         side = 2048 if DEVICE.type == "cpu" else None
         matmul, fastest = (matmul_rate(DEVICE, dtype, side, 8, any_library) / 1e9 for any_library in (False, True))
         peaks = {"matmul_gflops": round(matmul), "fastest_library_gflops": round(fastest)}
-        print(json.dumps({"device": DEVICE.type, **vars(given), **peaks}), flush=True)
-        for objective in given.objectives:
-            config, rates = codexlab.TrainConfig(model=model, **data[objective], **shared), []
+        print(json.dumps({"device": DEVICE.type, **vars(options), **peaks}), flush=True)
+        for objective in options.objectives:
+            config, speeds = codexlab.TrainConfig(model=model, **data[objective], **shared), []
             for name in ("codexlab", *PEERS[objective]):
                 with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                     try:
-                        figures = process.submit(measure, name, config, given.steps, folder).result()
+                        figures = process.submit(measure, name, config, options.steps, folder).result()
                     except ImportError as error:
                         print(f"{name} is left out: {error}", file=sys.stderr)
                         continue
-                rates.append(figures["tokens_a_second"])
+                speeds.append(figures["tokens_a_second"])
                 figures |= {"of_matmul": figures["gflops"] / matmul, "of_fastest": figures["gflops"] / fastest}
-                figures["speedup"] = rates[0] / rates[-1]
+                figures["speedup"] = speeds[0] / speeds[-1]
                 rounded = {key: round(value, 3) for key, value in figures.items()}
                 print(json.dumps({"objective": objective, "trainer": name, **rounded}), flush=True)
 

@@ -6,9 +6,9 @@ The examples are short documented functions from the installed packages: the sig
 are the prompt, and the body is the completion. Every run is scored on the same test examples, which come from other
 files and which no run trains on or chooses by.
 
-The grid has a third of the default learning rate and three times it. For the smaller sets it goes on outwards for as
+The grid has a third of the default learning rate and three times it. For the smaller sets it extends outwards for as
 long as an end of it is best, and also has other numbers of passes. Finished runs are kept in results.jsonl, so the same
-command goes on after an interruption.
+command resumes after an interruption.
 """
 
 import argparse
@@ -40,8 +40,8 @@ LONGEST_EXAMPLE = 130  # characters
 TEST_EXAMPLES = 150
 SEED = 2  # the rules were chosen on other data, and on the sets of 60 of seeds 0 and 1
 OTHER_LENGTHS = {60: (0.5, 2), 600: (0.5,), 3000: ()}  # by the number of examples, as multiples of the default
-RATE_STEP = 3
-MOST_EXAMPLES_FOR_MORE_RATES = 600
+LEARNING_RATE_STEP = 3
+MAX_EXAMPLES_TO_EXTEND_GRID = 600
 
 
 @dataclasses.dataclass(frozen=True)
@@ -147,20 +147,20 @@ def compare(cell: Cell, out: Path) -> str:
     default = runs.run(cell, {})
     passes = round(default["passes_planned"])
 
-    def variant(rate_factor: float, epochs: int) -> dict[str, Any]:
-        learning_rate = float(f"{default['learning_rate'] * rate_factor:.2g}")
+    def variant(factor: float, epochs: int) -> dict[str, Any]:
+        learning_rate = float(f"{default['learning_rate'] * factor:.2g}")
         settings = {"optim.learning_rate": learning_rate, "epochs": epochs}
         return runs.run(cell, settings | {"validation.keep": "last", "validation.every_steps": 10**6})
 
-    by_power = {0: default, -1: variant(1 / RATE_STEP, passes), 1: variant(RATE_STEP, passes)}
+    by_power = {0: default, -1: variant(1 / LEARNING_RATE_STEP, passes), 1: variant(LEARNING_RATE_STEP, passes)}
     while True:
         best = min(by_power, key=lambda power: by_power[power]["loss"])
-        if min(by_power) < best < max(by_power) or cell.examples > MOST_EXAMPLES_FOR_MORE_RATES:
+        if min(by_power) < best < max(by_power) or cell.examples > MAX_EXAMPLES_TO_EXTEND_GRID:
             break
         further = best + (1 if best > 0 else -1)
-        by_power[further] = variant(RATE_STEP**further, passes)
+        by_power[further] = variant(LEARNING_RATE_STEP**further, passes)
     grid = list(by_power.values())
-    grid += [variant(RATE_STEP**best, round(multiple * passes)) for multiple in OTHER_LENGTHS[cell.examples]]
+    grid += [variant(LEARNING_RATE_STEP**best, round(multiple * passes)) for multiple in OTHER_LENGTHS[cell.examples]]
 
     before = runs.before(cell.model)
     winner = min(grid, key=lambda row: row["loss"])
@@ -182,15 +182,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--out", type=Path, default=Path("runs/defaults"))
     parser.add_argument("--workers", type=int, default=2, help="Cells that run at once, on one thread each.")
-    given = parser.parse_args()
-    given.out.mkdir(parents=True, exist_ok=True)
-    if not (given.out / "test.jsonl").exists():
-        write_examples(given.out)
+    options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
+    if not (options.out / "test.jsonl").exists():
+        write_examples(options.out)
     os.environ["OMP_NUM_THREADS"] = "1"
     spawning = multiprocessing.get_context("spawn")
-    with concurrent.futures.ProcessPoolExecutor(given.workers, spawning, max_tasks_per_child=1) as pool:
-        lines = dict(zip(CELLS, pool.map(compare, CELLS, [given.out] * len(CELLS)), strict=True))
-    print("| model | examples | weights | batch, rate, passes | before | defaults | best (rate, passes) | share |")
+    with concurrent.futures.ProcessPoolExecutor(options.workers, spawning, max_tasks_per_child=1) as pool:
+        lines = dict(zip(CELLS, pool.map(compare, CELLS, [options.out] * len(CELLS)), strict=True))
+    print(
+        "| model | examples | weights | batch, learning rate, passes | before | defaults "
+        "| best (learning rate, passes) | share |"
+    )
     print("|---" * 8 + "|")
     for cell in sorted(CELLS, key=dataclasses.astuple):
         print(lines[cell])

@@ -97,27 +97,28 @@ def main() -> int:
     parser.add_argument("--rehearse", action="store_true")
     parser.add_argument("--out", type=Path, default=Path(), help="the folder for gpu-check.json")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    given = parser.parse_args()
+    options = parser.parse_args()
     os.environ["HF_HUB_OFFLINE"] = "1"
-    if given.rehearse:
+    if options.rehearse:
         os.environ["ACCELERATE_USE_CPU"] = "true"
     try:
-        if not (given.rehearse or usable_gpus()):
+        if not (options.rehearse or usable_gpus()):
             raise CodexlabError("There is no GPU here. --rehearse runs the same code on the CPU.")
     except CodexlabError as error:
         parser.error(str(error))
     # Forking saves the imports, but CUDA does not survive it.
-    context = multiprocessing.get_context("forkserver" if given.rehearse else "spawn")
-    context.set_forkserver_preload(["__main__", "codexlab.train.trainer", "transformers.trainer"])
-    given.out.mkdir(parents=True, exist_ok=True)
+    context = multiprocessing.get_context("forkserver" if options.rehearse else "spawn")
+    context.set_forkserver_preload(["__main__", "codexlab.train.run", "transformers.trainer"])
+    options.out.mkdir(parents=True, exist_ok=True)
     parts: dict[str, Row] = {}
     with tempfile.TemporaryDirectory() as scratch:
-        for name in (name for name in PARTS if name in ("setup", *given.parts)):
+        for name in (name for name in PARTS if name in ("setup", *options.parts)):
             seconds = max(0, min(PARTS[name], deadline - time.monotonic()))
-            parts[name] = run_part(context, name, Path(scratch), given.rehearse, seconds)
-            report = {"rehearsal": given.rehearse, "parts": parts, "summary": summarise(parts)}
-            write_json(given.out / "gpu-check.json", report)
-            print(name, json.dumps({key: each for key, each in parts[name].items() if key != "traceback"}), flush=True)
+            parts[name] = run_part(context, name, Path(scratch), options.rehearse, seconds)
+            report = {"rehearsal": options.rehearse, "parts": parts, "summary": summarise(parts)}
+            write_json(options.out / "gpu-check.json", report)
+            figures = {key: value for key, value in parts[name].items() if key != "traceback"}
+            print(name, json.dumps(figures), flush=True)
     print("summary", json.dumps(summarise(parts)))
     return any(part["status"] == "failed" for part in parts.values())
 

@@ -70,7 +70,7 @@ def setup(bench: Bench) -> Row:
         save_model(transformers.AutoModelForCausalLM.from_config(config).bfloat16(), codec, bench.folder / name)
     return {
         "device": torch.cuda.get_device_name() if DEVICE.type == "cuda" else "cpu",
-        "versions": {each.__name__: each.__version__ for each in (codexlab, torch, transformers)},
+        "versions": {module.__name__: module.__version__ for module in (codexlab, torch, transformers)},
         "parameters": weightless_model(bench.model).num_parameters(),
         "vocabulary": len(codec.token_bytes),
     }
@@ -88,17 +88,19 @@ def _forced_logprobs(decoder: Decoder, texts: list[Example]) -> torch.Tensor:
     return torch.stack(steps, dim=1)
 
 
-def _random_examples(lengths: list[tuple[int, int]], each: int = 1) -> list[Example]:
+def _random_examples(lengths: list[tuple[int, int]], per_context: int = 1) -> list[Example]:
     choice = random.Random(0)
     contexts = [(tuple(choice.choices(range(400), k=context)), target) for context, target in lengths]
-    return [Example(ids, tuple(choice.choices(range(400), k=size))) for ids, size in contexts for _ in range(each)]
+    return [
+        Example(ids, tuple(choice.choices(range(400), k=size))) for ids, size in contexts for _ in range(per_context)
+    ]
 
 
 @torch.inference_mode()
 def sampler_logits(bench: Bench) -> Row:
     """The KL divergence from transformers in fp32: ours in bf16 must be no worse than its own in bf16."""
     length = bench.size(80, 6)
-    texts = _random_examples([(5, length), (bench.size(300, 70), length)], each=bench.size(10, 4))
+    texts = _random_examples([(5, length), (bench.size(300, 70), length)], per_context=bench.size(10, 4))
     figures = {}
     for name in ARCHITECTURES:
         exact = load_model(bench.folder / name).to(DEVICE)
@@ -112,7 +114,7 @@ def sampler_logits(bench: Bench) -> Row:
             for key, decoder in {"kl": ours, "transformers_kl": theirs}.items()
         }
         figures[name] |= {"fast_decoder": shared_prefix.fits(model, 512), "cuda_graphs": ours._graphs.is_capturing}
-    is_right = all(each["fast_decoder"] and each["kl"] <= 1.25 * each["transformers_kl"] for each in figures.values())
+    is_right = all(row["fast_decoder"] and row["kl"] <= 1.25 * row["transformers_kl"] for row in figures.values())
     return _verdict(is_right, figures)
 
 
@@ -124,11 +126,11 @@ def training_loss(bench: Bench) -> Row:
         model = load_model(bench.folder / name).to(DEVICE)
         expected = torch.zeros((), device=DEVICE)
         with torch.autocast(DEVICE.type, torch.bfloat16):
-            loss = TargetLoss(twin := copy.deepcopy(model))(*vars(collate(examples, DEVICE)).values())[0]
-            for each in examples:
-                ids = torch.tensor([each.context + each.target], device=DEVICE)
-                labels = torch.tensor([(MASKED,) * len(each.context) + each.target], device=DEVICE)
-                expected = expected + model(ids, labels=labels).loss * len(each.target)
+            loss = TargetLoss(twin := copy.deepcopy(model))(*collate(examples, DEVICE))[0]
+            for example in examples:
+                ids = torch.tensor([example.context + example.target], device=DEVICE)
+                labels = torch.tensor([(MASKED,) * len(example.context) + example.target], device=DEVICE)
+                expected = expected + model(ids, labels=labels).loss * len(example.target)
         gradients = [
             torch.nn.utils.parameters_to_vector(torch.autograd.grad(value, list(owner.parameters())))
             for value, owner in ((loss, twin), (expected, model))
@@ -137,7 +139,7 @@ def training_loss(bench: Bench) -> Row:
             "loss_error": abs(loss.item() / expected.item() - 1),
             "gradient_error": float((gradients[0] - gradients[1]).norm() / gradients[1].norm()),
         }
-    is_right = all(each["loss_error"] < 0.005 and each["gradient_error"] < 0.1 for each in figures.values())
+    is_right = all(row["loss_error"] < 0.005 and row["gradient_error"] < 0.1 for row in figures.values())
     return _verdict(is_right, figures)
 
 
@@ -177,7 +179,7 @@ def sampling(bench: Bench) -> Row:
 
 
 def sampling_generate(bench: Bench) -> Row:
-    return _sampling(bench, "generate", 4)  # it takes one prompt at a time, so more would give the same rate
+    return _sampling(bench, "generate", 4)  # it takes one prompt at a time, so more would give the same speed
 
 
 def sampling_vllm(bench: Bench) -> Row:

@@ -1,8 +1,8 @@
-"""Checkpoints hold whole tensors by name, so that any back end, on any number of devices, can go on from one."""
+"""Checkpoints hold whole tensors by name, so that any engine, on any number of devices, can resume from one."""
 
 import dataclasses
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,148 +13,192 @@ from safetensors.torch import save_file
 from codexlab.distributed.accelerator import on_main_process
 from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.files import atomic, partial_name, read_json, remove, remove_if_empty, write_json
+from codexlab.io.jsonl import Row
 from codexlab.outputs.version import FORMAT_VERSION
 from codexlab.train.config import TrainConfig
-from codexlab.train.engines.engine import MOMENTS, Engine, Kind
-from codexlab.train.files import CHECKPOINTS, METRICS, STEP_GLOB, WANDB_RUN, checkpoint_path
+from codexlab.train.engines.engine import MOMENTS, Engine, ReadTensor, TensorKind
+from codexlab.train.files import CHECKPOINTS, METRICS, STEP_GLOB, WANDB_RUN, Series, checkpoint_path
 from codexlab.train.schedule import last_stable_step
 
-_STATE = "state.json"
+_STATE_FILE = "state.json"
 _KEPT_WHILE_RUNNING = 2
-_PART_BYTES = 2**29  # the most that saving holds in memory, beside one tensor
+_FILE_BYTES = 2**29  # the most that saving holds in memory, beside one tensor
+
+NamedTensors = Iterator[tuple[str, torch.Tensor]]
 
 
 @dataclasses.dataclass
-class State:
+class TrainState:
+    """All that a checkpoint holds beside tensors. The fields are the keys of its state.json."""
+
     step: int = 0
     tokens: int = 0
-    validations: list[dict[str, float]] = dataclasses.field(default_factory=list)
+    validations: list[Row] = dataclasses.field(default_factory=list)
     best_step: int | None = None
     written_by_best: str | None = None  # what that step's model wrote for the example that is shown at the end
-    decays_until: int | None = None  # under wsd, once the decay has begun: the length of the run that it is for
+    decays_until: int | None = None  # under wsd, once the decay has begun: the step at which it ends
+
+    @property
+    def kept_step(self) -> int:
+        """The step whose model the run ends with: the best, or the last if the run keeps no best."""
+        return self.step if self.best_step is None else self.best_step
+
+    def validation_at(self, step: int | None) -> Row | None:
+        for measurement in self.validations:
+            if measurement["step"] == step:
+                return measurement
+        return None
 
 
 class Checkpoints:
-    """A folder of `step-N`, each enough to go on from, and `best-N`, the weights that such a state names."""
+    """A run's checkpoints/ folder. `step-N` holds all that resuming needs, and `best-N` only the weights."""
 
-    def __init__(self, accelerator: Any, run: Path, config: TrainConfig, steps: int) -> None:
+    def __init__(self, accelerator: Any, run_folder: Path, config: TrainConfig, total_steps: int) -> None:
         self._accelerator = accelerator
-        self._run = run
-        self._folder = run / CHECKPOINTS
+        self._run_folder = run_folder
+        self._folder = run_folder / CHECKPOINTS
         self._keep = config.keep_checkpoints
-        self._planned_steps = steps
-        self.last_stable_step = last_stable_step(steps, config.optim)
+        self._total_steps = total_steps
+        self.last_stable_step = last_stable_step(total_steps, config.optim)
 
-    def latest(self) -> State:
-        return on_main_process(self._accelerator, lambda: self._state(max(self._usable_steps(), default=0)))
+    def latest_state(self) -> TrainState:
+        """Return the state to resume from, or that of step 0 if there is no checkpoint."""
 
-    def reader(self, series: str, step: int) -> Callable[[Kind, str], torch.Tensor]:
+        def read_latest() -> TrainState:
+            return self._read_state(max(self._resumable_steps(), default=0))
+
+        return on_main_process(self._accelerator, read_latest)
+
+    def open(self, series: Series, step: int) -> ReadTensor:
+        """Open a checkpoint's files, and return a function that reads one tensor at a time from them."""
         folder = self._path(series, step)
-        damaged = f"{folder} is damaged. Delete it to go on from the checkpoint before it"
+        damaged = f"{folder} is damaged. Delete it to resume from the checkpoint before it"
         try:
-            parts = [safe_open(path, "pt") for path in sorted(folder.glob("*.safetensors"))]
+            files = [safe_open(path, "pt") for path in sorted(folder.glob("*.safetensors"))]
         except (OSError, SafetensorError) as error:
             raise CodexlabError(f"{damaged} ({first_line(error)}).") from None
-        places = {key: part for part in parts for key in part.keys()}  # noqa: SIM118 (not a dict)
+        file_by_key = {}
+        for file in files:
+            file_by_key.update(dict.fromkeys(file.keys(), file))
 
-        def read(kind: Kind, name: str) -> torch.Tensor:
+        def read(kind: TensorKind, name: str) -> torch.Tensor:
             key = f"{kind}/{name}"
-            if key not in places:  # up to 80d1f2b, some multimodal models were trained without their wrapper
+            if key not in file_by_key:  # an earlier release's checkpoint may lack a multimodal model's wrapper
                 key = key.replace("language_model.", "", 1)
-            require(key in places, f"{damaged} (it lacks {name}).")
-            tensor: torch.Tensor = places[key].get_tensor(key)
+            require(key in file_by_key, f"{damaged} (it lacks {name}).")
+            tensor: torch.Tensor = file_by_key[key].get_tensor(key)
             return tensor
 
         return read
 
-    def save(self, engine: Engine, state: State) -> None:
-        is_decaying = self.last_stable_step is not None and state.step > self.last_stable_step
-        state.decays_until = self._planned_steps if is_decaying else None
-        self._write(self._path("step", state.step), engine, ["weights", *MOMENTS], state)
+    def save(self, engine: Engine, state: TrainState) -> None:
+        state.decays_until = self._decay_end(state.step)
+        self._save("step", _gather_tensors(engine, ["weights", *MOMENTS]), state)
 
-    def save_best(self, engine: Engine, state: State) -> None:
+    def save_best(self, engine: Engine, state: TrainState) -> None:
         state.best_step = state.step
-        self._write(self._path("best", state.step), engine, ["weights"], state)
+        self._save("best", _gather_tensors(engine, ["weights"]), state)
 
-    def tidy(self) -> None:
-        """For a finished run, on the main process. Going on from it needs only model/, unless it is made longer."""
-        if self._keep is None:
-            self._prune(latest=0)
-        if not self._saved("step"):
-            remove(self._run / WANDB_RUN)
+    def clean_up(self) -> None:
+        """Delete what a finished run no longer needs. Call this on the main process only."""
+        if self._keep is None:  # training further needs only model/, unless a wsd run is made longer
+            self._prune(keep_latest=0)
+        if not self._list("step"):
+            remove(self._run_folder / WANDB_RUN)
             remove_if_empty(self._folder)
 
-    def _write(self, path: Path, engine: Engine, kinds: Sequence[Kind], state: State) -> None:
-        tensors = ((f"{kind}/{name}", tensor) for kind in kinds for name, tensor in engine.tensors(kind))
-        is_resumable = set(MOMENTS) <= set(kinds)
+    def _save(self, series: Series, tensors: NamedTensors, state: TrainState) -> None:
         failure = ""
         if self._accelerator.is_main_process:
             try:
-                with atomic(path) as partial:
-                    partial.mkdir(parents=True)
-                    for number, part in enumerate(_in_parts(tensors)):
-                        save_file(part, partial / f"{number:05}.safetensors")
-                    write_json(partial / _STATE, {"format_version": FORMAT_VERSION, **vars(state)})
-                    if is_resumable and (self._run / METRICS).exists():
-                        shutil.copyfile(self._run / METRICS, partial / METRICS)
+                self._write_files(series, tensors, state)
                 self._prune(self._keep or _KEPT_WHILE_RUNNING, state.best_step)
             except (OSError, SafetensorError) as error:
                 failure = first_line(error)
-        for _ in tensors:  # gathering a sharded tensor takes every process
+
+        # Gathering a sharded tensor takes every process. So the others go through all the tensors too, and the main
+        # process through those that a failure left over.
+        for _ in tensors:
             pass
+
         message = (
             f"Cannot write a checkpoint in {self._folder} ({failure}). Any earlier one is intact: "
             "free some space and run the same command again."
         )
         on_main_process(self._accelerator, lambda: require(not failure, message))
 
-    def _prune(self, latest: int, best_step: int | None = None) -> None:
-        """Keep so many of the latest steps, with the best weights that they name, and those of `best_step`."""
-        usable = self._usable_steps()
-        stable = [step for step in usable if step <= (self.last_stable_step or 0)]
-        steps = usable[::-1][:latest] + stable[-1:]  # a longer run goes on from the last before the decay
-        best = {best_step, *(self._state(step).best_step for step in steps)}
-        wanted = {self._path("step", step) for step in steps} | {
-            self._path("best", step) for step in best if step is not None
-        }
-        for path in self._saved("step", ".partial") + self._saved("best", ".partial"):
+    def _write_files(self, series: Series, tensors: NamedTensors, state: TrainState) -> None:
+        metrics = self._run_folder / METRICS
+        with atomic(self._path(series, state.step)) as partial:
+            partial.mkdir(parents=True)
+            for number, file_tensors in enumerate(_split_into_files(tensors)):
+                save_file(file_tensors, partial / f"{number:05}.safetensors")
+            write_json(partial / _STATE_FILE, {"format_version": FORMAT_VERSION, **vars(state)})
+            if series == "step" and metrics.exists():
+                shutil.copyfile(metrics, partial / METRICS)
+
+    def _prune(self, keep_latest: int, best_step: int | None = None) -> None:
+        """Delete all but the latest checkpoints, the best weights that they refer to, and those of `best_step`."""
+        resumable = self._resumable_steps()
+        kept_steps = sorted(resumable, reverse=True)[:keep_latest]
+        before_decay = [step for step in resumable if step <= (self.last_stable_step or 0)]
+        if before_decay:  # a longer wsd run resumes from the last of these
+            kept_steps.append(before_decay[-1])
+
+        kept_paths = {self._path("step", step) for step in kept_steps}
+        best_steps = [self._read_state(step).best_step for step in kept_steps]
+        for step in [best_step, *best_steps]:
+            if step is not None:
+                kept_paths.add(self._path("best", step))
+
+        for path in self._list("step", ".partial") + self._list("best", ".partial"):
             remove(path)
-        for path in sorted({*self._saved("step"), *self._saved("best")} - wanted):
-            remove(path.rename(partial_name(path)))  # so that a half-deleted one is never taken for whole
+        for path in self._list("best") + self._list("step"):
+            if path not in kept_paths:
+                remove(path.rename(partial_name(path)))  # renamed first, so a half-deleted one is never taken for whole
 
-    def _path(self, series: str, step: int) -> Path:
-        return checkpoint_path(self._run, series, step)
+    def _path(self, series: Series, step: int) -> Path:
+        return checkpoint_path(self._run_folder, series, step)
 
-    def _saved(self, series: str, suffix: str = "") -> list[Path]:
-        """Not a copy that the user keeps here under a name of their own."""
+    def _list(self, series: Series, suffix: str = "") -> list[Path]:
+        """Return a series' folders in order. A copy that the user keeps here under another name is not among them."""
         return sorted(self._folder.glob(f"{series}-{STEP_GLOB}{suffix}"))
 
-    def _usable_steps(self) -> list[int]:
-        """Under wsd, the folder may hold those of a run of another length."""
-        steps = [int(path.name.removeprefix("step-")) for path in self._saved("step")]
-        stable = self.last_stable_step
-        if stable is None:
+    def _decay_end(self, step: int) -> int | None:
+        """Return what `decays_until` is after this step of this run."""
+        if self.last_stable_step is not None and step > self.last_stable_step:
+            return self._total_steps
+        return None
+
+    def _resumable_steps(self) -> list[int]:
+        steps = [int(path.name.removeprefix("step-")) for path in self._list("step")]
+        if self.last_stable_step is None:
             return steps
-        return [
-            step for step in steps if self._state(step).decays_until == (self._planned_steps if step > stable else None)
-        ]
+        # Under wsd, the folder may hold checkpoints of a run of another length, whose decay differs from this run's.
+        return [step for step in steps if self._read_state(step).decays_until == self._decay_end(step)]
 
-    def _state(self, step: int) -> State:
-        if not step:
-            return State()
-        saved = read_json(self._path("step", step) / _STATE)
-        require(saved.pop("format_version") <= FORMAT_VERSION, f"{self._folder} is from a newer codexlab. Upgrade.")
-        return State(**saved)
+    def _read_state(self, step: int) -> TrainState:
+        if step == 0:
+            return TrainState()
+        fields = read_json(self._path("step", step) / _STATE_FILE)
+        require(fields.pop("format_version") <= FORMAT_VERSION, f"{self._folder} is from a newer codexlab. Upgrade.")
+        return TrainState(**fields)
 
 
-def _in_parts(tensors: Iterator[tuple[str, torch.Tensor]]) -> Iterator[dict[str, torch.Tensor]]:
-    part: dict[str, torch.Tensor] = {}
-    size = 0
+def _gather_tensors(engine: Engine, kinds: Sequence[TensorKind]) -> NamedTensors:
+    for kind in kinds:
+        for name, tensor in engine.tensors(kind):
+            yield f"{kind}/{name}", tensor
+
+
+def _split_into_files(tensors: NamedTensors) -> Iterator[dict[str, torch.Tensor]]:
+    file_tensors: dict[str, torch.Tensor] = {}
+    file_bytes = 0
     for key, tensor in tensors:
-        if size >= _PART_BYTES:
-            yield part
-            part = {}
-            size = 0
-        part[key] = tensor.to("cpu").contiguous()
-        size += tensor.nbytes
-    yield part
+        if file_bytes >= _FILE_BYTES:
+            yield file_tensors
+            file_tensors = {}
+            file_bytes = 0
+        file_tensors[key] = tensor.to("cpu").contiguous()
+        file_bytes += tensor.nbytes
+    yield file_tensors

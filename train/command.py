@@ -1,7 +1,7 @@
-"""`codexlab train` and `accelerate launch -m codexlab.train` are one command."""
+"""The `train` command and what it prints. `accelerate launch -m codexlab.train` runs the same command."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from codexlab.io.errors import printable
 from codexlab.io.jsonl import Row
@@ -17,43 +17,76 @@ _USAGE = Usage(
 )
 _PROMPT_LINES = 8
 _COMPLETION_LINES = 10
-_SHOWN_APART = ("example", "earlier_sequences", "preview")
+_COMPLETION_TITLES = {
+    "reference": "The reference:",
+    "before": "The model wrote, before training:",
+    "after": "And after training:",
+}
+_EXAMPLE_KEYS = ("example", "earlier_sequences", "preview")  # the counts that are shown as text, and not as figures
 
 
 def _describe(result: Result) -> str:
+    """Return the outcome in a few lines, then an example, then every figure."""
     counts = result.counts
-    figures = {key: value for key, value in counts.items() if key not in _SHOWN_APART}
-    blocks = [describe_counts(dataclasses.replace(result, counts=figures))]
+    blocks = [_summarise_plan(counts) if counts.get("dry_run") else _summarise_run(result)]
     if "example" in counts:
-        blocks.insert(0, _marked_example([*counts.get("earlier_sequences", []), counts["example"]]))
+        blocks.append(_describe_masking([*counts.get("earlier_sequences", []), counts["example"]]))
     if "preview" in counts:
         blocks.append(describe_preview(counts["preview"]))
-    if counts.get("heldout_loss") is not None:
-        blocks.append(
-            f"The held-out loss went from {counts['heldout_loss_before']:.4g} to {counts['heldout_loss']:.4g}."
-        )
+
+    figures = {key: value for key, value in counts.items() if key not in _EXAMPLE_KEYS}
+    blocks.append(describe_counts(dataclasses.replace(result, counts=figures)))
     return "\n\n".join(blocks)
 
 
-def _marked_example(sequences: Sequence[Sequence[Row]]) -> str:
-    heading = "An example." if len(sequences) == 1 else f"An example, which becomes {len(sequences)} sequences."
+def _summarise_plan(counts: Row) -> str:
+    memory = ", ".join(f"{gib:g} GiB ({engine})" for engine, gib in counts["estimated_gib_a_device"].items())
+    return (
+        f"The run would take {counts['steps_planned']:,} steps of {counts['batch_size']:,} sequences "
+        f"({counts['tokens']:,} target tokens), at a peak learning rate of {counts['learning_rate']:.2g}.\n"
+        f"Each device would need about {memory}."
+    )
+
+
+def _summarise_run(result: Result) -> str:
+    counts = result.counts
+    lines = []
+    if counts.get("heldout_loss") is not None:
+        before, after = counts["heldout_loss_before"], counts["heldout_loss"]
+        lines.append(f"The held-out loss went from {before:.4g} to {after:.4g}.")
+    for name, after in counts.items():
+        if name.startswith("pass@") and not name.endswith("_before") and after is not None:
+            lines.append(f"{name} went from {counts[f'{name}_before']:.1%} to {after:.1%}.")
+    lines.append(f"The model of step {counts['step_kept']:,} of {counts['steps']:,} is in {result.out / 'model'}.")
+    return "\n".join(lines)
+
+
+def _describe_masking(sequences: Sequence[Sequence[Row]]) -> str:
+    heading = "An example."
+    if len(sequences) > 1:
+        heading = f"An example, which becomes {len(sequences)} sequences."
+
     blocks = []
     for parts in sequences:
-        marked = "".join(f"[masked: {part['text']}]" if part["masked"] else part["text"] for part in parts)
-        blocks.append("\n".join(_quoted(marked.split("\n"))))
+        text = ""
+        for part in parts:
+            text += f"[masked: {part['text']}]" if part["masked"] else part["text"]
+        blocks.append(_quote(text.split("\n")))
     return f"{heading} The loss is on all but [masked: ...].\n" + "\n\n".join(blocks)
 
 
 def describe_preview(preview: Row) -> str:
-    lines = ["A held-out example:", *_quoted(preview["prompt"].rstrip("\n").split("\n")[-_PROMPT_LINES:])]
-    titles = {"reference": "It goes on:", "before": "The model wrote, before training:", "after": "And after training:"}
-    for key, title in titles.items():
-        lines += [title, *_quoted((preview[key].strip("\n") or "(nothing)").split("\n")[:_COMPLETION_LINES])]
-    return "\n".join(lines)
+    """Return the end of a held-out prompt, and the beginning of each of its completions."""
+    prompt_lines = preview["prompt"].rstrip("\n").split("\n")
+    blocks = ["A held-out example:", _quote(prompt_lines[-_PROMPT_LINES:])]
+    for key, title in _COMPLETION_TITLES.items():
+        completion = preview[key].strip("\n") or "(nothing)"
+        blocks += [title, _quote(completion.split("\n")[:_COMPLETION_LINES])]
+    return "\n".join(blocks)
 
 
-def _quoted(lines: Sequence[str]) -> Iterator[str]:
-    return ("  | " + printable(line.expandtabs(4)) for line in lines)
+def _quote(lines: Sequence[str]) -> str:
+    return "\n".join("  | " + printable(line.expandtabs(4)) for line in lines)
 
 
 TRAIN = Command(train_model, _describe, packaged="train", usage=_USAGE)

@@ -1,4 +1,4 @@
-"""A training run's settings. `defaults` works out those that are left unset."""
+"""A training run's settings. defaults.py works out the ones that are left unset."""
 
 import dataclasses
 import os
@@ -24,9 +24,10 @@ class OptimConfig:
         epsilon: Adam's epsilon.
         weight_decay: Applied to matrices, not to biases or norms.
         warmup_steps: Steps of linear warm-up, by default a tenth of the run and at most the paper's 175.
-        final_rate_fraction: The share of the peak rate that the decay ends at.
+        final_rate_fraction: The share of the peak learning rate that the decay ends at.
         max_grad_norm: Gradients are clipped to this norm.
-        schedule: cosine is the paper's. wsd holds the peak and then decays in a line, so the run can be made longer.
+        schedule: cosine is the paper's. wsd (warm-up, stable, decay) holds the peak and then decays linearly, so the
+            run can be made longer.
         decay_fraction: Under wsd, the share of the steps that the decay takes.
     """
 
@@ -58,8 +59,8 @@ class ValidationConfig:
         max_sequences: The most held-out sequences to measure, spread evenly over the split.
         fraction: For Codex-S and Codex-D, the share of prompts held out.
         patience: A run that keeps its best model stops after this many measurements with no new best.
-        keep: Which model to keep: the last, or the best by a measure. auto is heldout_loss, but the last for a Codex
-            that is fresh or has its learning rate set.
+        keep: Which model to keep: the last, or the best by a measure. auto is heldout_loss, except that a Codex run
+            from random weights, or with its learning rate set, keeps the last.
     """
 
     every_steps: int | None = None
@@ -123,14 +124,16 @@ class TrainingSettings:
         chat_template: A Jinja file, or plain, to use instead of the model's own chat template.
         chat_template_kwargs: Arguments for the chat template, such as '{enable_thinking: false}'. The saved template
             has them as its defaults.
-        precision: Of the arithmetic, and of frozen weights. auto is bf16 on a GPU that has it, else fp32.
+        precision: The number format of the arithmetic and of frozen weights. auto is bf16 on a GPU that has it, else
+            fp32.
         gradient_checkpointing: Save memory by computing activations twice.
         compile: Compile the model's blocks with torch.compile. By default, for a Codex run of minutes or more on a GPU.
             On a CPU it needs a C++ compiler.
         checkpoint_minutes: Minutes between checkpoints. SIGTERM saves one too.
-        keep_checkpoints: How many of the latest checkpoints stay on disk, also after the run. By default two while it
-            runs, and afterwards only the one that a wsd run is made longer from.
-        device_tflops: The peak that flops_utilisation is a share of. By default a device's measured matmul rate.
+        keep_checkpoints: How many of the latest checkpoints stay on disk, also after the run. By default, two stay
+            during the run, and afterwards only the one that a longer wsd run would resume from.
+        device_tflops: A device's peak TFLOP/s, which flops_utilisation is a share of. By default it is measured with
+            a matmul.
         test_splits: Also train on benchmarks' test problems, or keep the model that is best on them. Its card and its
             scores then say so.
         seed: Fixes the order of the data, and dropout.
@@ -180,7 +183,7 @@ class TrainConfig(TrainingSettings):
         objective: codex predicts every token of a corpus, codex-s a problem's solution, codex-d its docstring.
         data: For codex, a folder from `corpus pack`; else examples or problems, as a file, a folder or hf:NAME. A list
             mixes several.
-        weights: Each entry of data's share of the sequences, such as 0.9,0.1. By default, by their sizes.
+        weights: For a mix, each source's share of the sequences, such as 0.9,0.1. By default, in proportion to size.
         model: The model to start from: a model's, a run's or an adapter's folder, or a name on the Hub.
         fresh: Start from random weights instead; set any of its keys.
     """
@@ -198,15 +201,22 @@ class TrainConfig(TrainingSettings):
             self.objective in OBJECTIVES,
             f"objective cannot be {self.objective!r}. Choose from: {', '.join(OBJECTIVES)}.",
         )
-        is_supervised = OBJECTIVES[self.objective].is_supervised
-        require(self.model or not is_supervised, f"model must be set: {self.objective} starts from a Codex.")
-        require(self.model or not self.lora, "lora adapts a trained model. Set model, or leave lora out.")
-        require(self.objective == "codex-s" or not self.chat, f"chat is for codex-s, not {self.objective}.")
+        objective = OBJECTIVES[self.objective]
+        if not self.model:
+            require(not objective.fine_tunes_codex, f"model must be set: {self.objective} starts from a Codex.")
+            require(not self.lora, "lora adapts a trained model. Set model, or leave lora out.")
+        if self.chat:
+            require(objective.reads_examples, f"chat is for codex-s, not {self.objective}.")
+
         names = self.data_names
         require(names and len(set(names)) == len(names), "data must list at least one source, and none twice.")
-        require(len(self.weights) in (0, len(names)), f"weights must list {len(names)} numbers, as data does sources.")
-        require(min(self.weights, default=1) > 0, "weights must all be above 0.")
+        if self.weights:
+            require(len(self.weights) == len(names), f"weights must list {len(names)} numbers, one for each source.")
+            require(min(self.weights) > 0, "weights must all be above 0.")
 
     @property
     def data_names(self) -> list[str]:
-        return list(map(os.fspath, self.data if isinstance(self.data, tuple | list) else [self.data]))
+        """`data` as a list, even if it is one source."""
+        if isinstance(self.data, tuple | list):
+            return [os.fspath(name) for name in self.data]
+        return [os.fspath(self.data)]

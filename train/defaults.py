@@ -1,4 +1,4 @@
-"""What the settings that were left unset come to, from the model and the amount of data.
+"""The values of the settings that a user leaves unset, from the model and the amount of data.
 
 docs/training.md gives these rules in words, and scripts/check_defaults.py compares them with a grid.
 """
@@ -7,29 +7,38 @@ import collections
 import math
 import random
 
+from codexlab.io.progress import say
+from codexlab.models.weight_files import weight_scale
 from codexlab.train.config import TrainConfig
 from codexlab.train.cost import Shape
 from codexlab.train.data.splits import Split
+from codexlab.train.lineage import Lineage
+from codexlab.train.objectives import OBJECTIVES
 from codexlab.train.schedule import learning_rate_for_size
 
 _PAPER_BATCH_TOKENS = 2**19
 _PAPER_WARMUP_STEPS = 175
-_TOKENS_WORTH_ONE_PASS = 20_000_000
-_FEWEST_STEPS = 24
-_MOST_PASSES = 10
-_HELDOUT_TOKENS_TO_CHOOSE_BY = 2000
+_TOKENS_WORTH_ONE_EPOCH = 20_000_000
+_MIN_STEPS = 24
+_MAX_EPOCHS = 10
+_MIN_HELDOUT_TOKENS_TO_CHOOSE_BY = 2000
 
-# The learning rate as a share of a typical weight, at this batch and this depth.
-_RELATIVE_RATE = 2.5e-4
+# A fine-tune's learning rate is this share of a typical weight, at the reference batch and depth.
+_RELATIVE_LEARNING_RATE = 2.5e-4
 _REFERENCE_BATCH_TOKENS = 256
 _REFERENCE_LAYERS = 6
+_USUAL_WEIGHT_SCALE = 0.02
 _DROPOUT_FACTOR = 3
-_MOST_REPETITION_FACTOR = 4
-_SAMPLED_TARGETS = 48
-_SAMPLED_TOKENS = 24  # of each
-LORA_FACTOR = 20
+_MAX_REPETITION_FACTOR = 4
+
+# Repetition is measured on one short piece from each of a few targets.
+_PIECES = 48
+_PIECE_TOKENS = 24
+
+# LoRA's learning rate is this many times that for all the weights, at the reference alpha.
+_LORA_FACTOR = 20
 _REFERENCE_LORA_ALPHA = 32
-_HIGHEST_LORA_RATE = 3e-3
+_MAX_LORA_LEARNING_RATE = 3e-3
 
 
 def default_batch_size(tokens: float, mean_length: float, devices: int) -> int:
@@ -44,10 +53,10 @@ def default_epochs(config: TrainConfig, sequences: float, mean_length: float, ba
     """A second pass still lowers a fine-tune's held-out loss. A handful of examples needs more, for enough steps."""
     if config.tokens is not None:
         return None
-    if config.fresh or sequences * mean_length > _TOKENS_WORTH_ONE_PASS:
+    if config.fresh or sequences * mean_length > _TOKENS_WORTH_ONE_EPOCH:
         return 1
-    passes_for_enough_steps = math.ceil(_FEWEST_STEPS * batch_size / sequences)
-    return min(max(2, passes_for_enough_steps), _MOST_PASSES)
+    epochs_for_enough_steps = math.ceil(_MIN_STEPS * batch_size / sequences)
+    return min(max(2, epochs_for_enough_steps), _MAX_EPOCHS)
 
 
 def default_warmup_steps(steps: int) -> int:
@@ -55,49 +64,96 @@ def default_warmup_steps(steps: int) -> int:
 
 
 def default_validation_interval(config: TrainConfig, steps: int, heldout_tokens: int) -> int | None:
-    """None is a tenth of the run.
-
-    A fine-tune of the default length is too short to overfit much, and gains most from its decay. So it is measured
-    too seldom to stop early, and only at its end if a choice by so few held-out tokens would be a choice by noise.
-    """
+    """Return the steps between measurements. None stands for a tenth of the run."""
     if config.fresh or config.tokens is not None or config.epochs is not None:
         return None
-    return steps if heldout_tokens < _HELDOUT_TOKENS_TO_CHOOSE_BY else math.ceil(steps / 4)
+    # A fine-tune of the default length is too short to overfit much, and gains most from its decay. So it is measured
+    # too seldom to stop early, and only at its end if a choice by so few held-out tokens would be a choice by noise.
+    if heldout_tokens < _MIN_HELDOUT_TOKENS_TO_CHOOSE_BY:
+        return steps
+    return math.ceil(steps / 4)
 
 
-def repetition(split: Split) -> float:
-    """How alike the targets are: in pieces of a few of them, the share of token triples that another piece has too."""
-    generator = random.Random(0)
-    counts: collections.Counter[tuple[int, ...]] = collections.Counter()
-    for number in split.spread(_SAMPLED_TARGETS):
-        target = split.example(number).parts()[1]
-        start = generator.randint(0, max(0, len(target) - _SAMPLED_TOKENS))
-        piece = target[start : start + _SAMPLED_TOKENS]
-        counts.update({piece[at : at + 3] for at in range(len(piece) - 2)})
-    return sum(count for count in counts.values() if count > 1) / max(counts.total(), 1)
+def default_keep(config: TrainConfig, lineage: Lineage) -> str:
+    """Return which model the run ends with: the one with the lowest held-out loss, or the last."""
+    if OBJECTIVES[config.objective].fine_tunes_codex:
+        return "heldout_loss"
+    # A fine-tune at a learning rate that the user did not choose must not end worse than it began.
+    if config.optim.learning_rate is None and not lineage.is_untrained:
+        return "heldout_loss"
+    return "last"
 
 
-def fine_tuning_rate(shape: Shape, weight_scale: float, batch_tokens: float, repeated_share: float) -> float:
-    """For all the weights of a trained model.
+def default_learning_rate(
+    config: TrainConfig, shape: Shape, lineage: Lineage, split: Split, batch_tokens: float
+) -> float:
+    if lineage.is_untrained:
+        learning_rate = learning_rate_for_size(shape.non_embedding_parameters)
+    else:
+        scale = weight_scale(config.model or "")
+        if not scale:
+            say("  the model's weights cannot be read here yet, so this learning rate is for weights of a usual size")
+            scale = _USUAL_WEIGHT_SCALE
+        learning_rate = fine_tuning_learning_rate(shape, scale, batch_tokens, measure_repetition(split))
+
+    # The paper takes a tenth of Codex's. Here that is only the floor: it is too slow after a Codex that was itself a
+    # gentle fine-tune.
+    if OBJECTIVES[config.objective].fine_tunes_codex and lineage.codex_learning_rate:
+        learning_rate = max(learning_rate, lineage.codex_learning_rate / 10)
+
+    if config.lora:
+        return lora_learning_rate(learning_rate, config.lora.scaling_alpha)
+    return learning_rate
+
+
+def codex_learning_rate(config: TrainConfig, lineage: Lineage, learning_rate: float) -> float | None:
+    """Return the learning rate of the Codex that this run trains or descends from, as if it trained all its weights."""
+    if OBJECTIVES[config.objective].fine_tunes_codex:
+        return lineage.codex_learning_rate
+    if config.lora:
+        return learning_rate / _LORA_FACTOR
+    return learning_rate
+
+
+def fine_tuning_learning_rate(shape: Shape, weight_scale: float, batch_tokens: float, repetition: float) -> float:
+    """Return the learning rate for all the weights of a trained model.
 
     Adam moves each weight by about the learning rate, whatever the gradient's size. So what a model can bear follows
     the size of its weights, which differs tenfold between families.
     """
-    learning_rate = _RELATIVE_RATE * weight_scale
+    learning_rate = _RELATIVE_LEARNING_RATE * weight_scale
     # A deeper model adds up more of those moves.
     learning_rate *= math.sqrt(_REFERENCE_LAYERS / max(shape.layers, 1))
     # The moves are less noisy in a larger batch, and where the examples all teach the same pattern.
     learning_rate *= math.cbrt(batch_tokens / _REFERENCE_BATCH_TOKENS)
-    learning_rate /= max(1 - repeated_share, 1 / _MOST_REPETITION_FACTOR)
+    learning_rate /= max(1 - repetition, 1 / _MAX_REPETITION_FACTOR)
     if shape.has_dropout:  # such a model is slower to fit that noise
         learning_rate *= _DROPOUT_FACTOR
-    return _rounded(min(learning_rate, learning_rate_for_size(shape.non_embedding_parameters)))
+
+    fresh_learning_rate = learning_rate_for_size(shape.non_embedding_parameters)
+    return _round_to_two_digits(min(learning_rate, fresh_learning_rate))
 
 
-def lora_rate(whole_weights_rate: float, alpha: float) -> float:
-    for_alpha = math.sqrt(_REFERENCE_LORA_ALPHA / alpha)
-    return _rounded(min(LORA_FACTOR * whole_weights_rate * for_alpha, _HIGHEST_LORA_RATE))
+def lora_learning_rate(full_learning_rate: float, alpha: float) -> float:
+    """Return the adapters' learning rate, given the one for training all the weights."""
+    alpha_factor = math.sqrt(_REFERENCE_LORA_ALPHA / alpha)
+    learning_rate = _LORA_FACTOR * full_learning_rate * alpha_factor
+    return _round_to_two_digits(min(learning_rate, _MAX_LORA_LEARNING_RATE))
 
 
-def _rounded(learning_rate: float) -> float:
+def measure_repetition(split: Split) -> float:
+    """Return how alike the targets are: the share of a piece's token trigrams that another piece has too."""
+    generator = random.Random(0)
+    pieces_with_trigram: collections.Counter[tuple[int, ...]] = collections.Counter()
+    for number in split.evenly_spaced(_PIECES):
+        _prompt, target, *_later_turns = split.example(number).parts()
+        start = generator.randint(0, max(0, len(target) - _PIECE_TOKENS))
+        piece = target[start : start + _PIECE_TOKENS]
+        trigrams = {piece[index : index + 3] for index in range(len(piece) - 2)}
+        pieces_with_trigram.update(trigrams)
+    repeated = sum(count for count in pieces_with_trigram.values() if count > 1)
+    return repeated / max(pieces_with_trigram.total(), 1)
+
+
+def _round_to_two_digits(learning_rate: float) -> float:
     return float(f"{learning_rate:.2g}")

@@ -1,4 +1,4 @@
-"""What a trained model's folder tells the runs that start from it: its Codex's rate, and the data that it has seen."""
+"""What a trained model's folder tells the runs that start from it: its Codex's learning rate, and the data it saw."""
 
 import dataclasses
 from pathlib import Path
@@ -12,38 +12,56 @@ from codexlab.tokenizer.loading import locate_pretrained
 from codexlab.train.data.order import Seen
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Lineage:
     codex_learning_rate: float | None = None
     seen: dict[str, Seen] = dataclasses.field(default_factory=dict)  # by `data_key`
     is_untrained: bool = False
-    test_sets: tuple[str, ...] = ()  # that it, or a model that it descends from, was trained on or chosen by
+    test_sets: tuple[str, ...] = ()  # that the model, or one that it descends from, was trained on or chosen by
 
     def write(self, folder: Path, objective: str, is_chat: bool) -> None:
-        seen = {key: vars(each) for key, each in self.seen.items()}
-        how = {"objective": objective, "chat": is_chat, "codex_learning_rate": self.codex_learning_rate}
-        write_json(folder / LINEAGE, how | {"seen": seen, "test_sets": self.test_sets})
+        fields = {
+            "objective": objective,
+            "chat": is_chat,
+            "codex_learning_rate": self.codex_learning_rate,
+            "seen": {key: vars(seen) for key, seen in self.seen.items()},
+            "test_sets": self.test_sets,
+        }
+        write_json(folder / LINEAGE, fields)
 
 
 def data_key(fingerprint: str, sequences: int, objective: str) -> str:
-    """Cut into other sequences, the same data has another order."""
+    """Return the key of a source in `Lineage.seen`. Cut into other sequences, the same data has another order."""
     return digest([fingerprint, sequences, objective])[:16]
 
 
 def read_lineage(model: str | None) -> Lineage:
+    """Return the lineage of a model's folder or name. None stands for a model with random weights."""
     if model is None:
         return Lineage(is_untrained=True)
-    folder = Path(locate_pretrained(model))
-    manifest = (read_manifest(folder.parent) if folder.name == "model" and folder.is_dir() else None) or {}
-    if not (stored := lineage_of(model)):
+    manifest = _run_manifest(model)
+    stored = lineage_of(model)
+    if not stored:
         return Lineage(is_untrained=manifest.get("stage") == "fresh model")
-    seen = stored["seen"] if "seen" in stored else _seen_by_manifest(manifest)
-    test_sets = tuple(stored.get("test_sets", ()))
-    return Lineage(stored["codex_learning_rate"], {key: Seen(**each) for key, each in seen.items()}, False, test_sets)
+
+    seen = stored["seen"] if "seen" in stored else _seen_from_manifest(manifest)
+    return Lineage(
+        codex_learning_rate=stored["codex_learning_rate"],
+        seen={key: Seen(**fields) for key, fields in seen.items()},
+        test_sets=tuple(stored.get("test_sets", ())),
+    )
 
 
-def _seen_by_manifest(manifest: Row) -> Row:
-    """For runs from before revision 4, which had one source and began at its start."""
+def _run_manifest(model: str) -> Row:
+    """Return the manifest of the run whose model/ this is, or an empty row for any other model."""
+    folder = Path(locate_pretrained(model))
+    if folder.name == "model" and folder.is_dir():
+        return read_manifest(folder.parent) or {}
+    return {}
+
+
+def _seen_from_manifest(manifest: Row) -> Row:
+    """Work out `seen` for a folder from before revision 4. Such a run has one source, and begins at its start."""
     if manifest.get("stage") != "train":
         return {}
     counts = manifest["counts"]

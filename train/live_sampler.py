@@ -1,7 +1,6 @@
 """Samples from the model in training, with the weights that it has at the moment."""
 
 import copy
-import itertools
 from collections.abc import Sequence
 
 import torch
@@ -15,18 +14,23 @@ from codexlab.train.start import Start
 
 
 class LiveSampler:
+    """Must be created before the model is compiled or sharded."""
+
     def __init__(self, start: Start, device: torch.device) -> None:
-        """Made before the model is compiled or sharded."""
         self._codec = start.codec
         self._device = device
-        # The same weights in modules of its own, without the hooks and kernels that training adds.
-        shared = itertools.chain(start.model.parameters(), start.model.buffers())
-        self._model = copy.deepcopy(start.model, {id(tensor): tensor for tensor in shared})
+
+        # The copy shares the model's tensors, but has modules of its own, without the hooks and kernels of training.
+        shared_tensors = [*start.model.parameters(), *start.model.buffers()]
+        self._model = copy.deepcopy(start.model, memo={id(tensor): tensor for tensor in shared_tensors})
 
     def complete(self, engine: Engine, requests: Sequence[Request], config: SamplingConfig) -> list[list[Completion]]:
-        """Every process must call this, even with no request, since sharded weights are gathered."""
+        """Return each request's samples. Every process must call this, even with no request, to gather the weights."""
         with engine.whole_weights():
+            # Moving a model keeps its parameters but replaces its buffers, so the copy's have stayed behind.
             for module in self._model.modules():
                 for name, buffer in module.named_buffers(recurse=False):
                     module._buffers[name] = buffer.to(self._device)
-            return list(Sampler(self._model, self._codec, config).complete(requests)) if requests else []
+            if not requests:
+                return []
+            return list(Sampler(self._model, self._codec, config).complete(requests))

@@ -25,15 +25,15 @@ from codexlab.tokenizer.chat import ensure_chat_template
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer
 from codexlab.train.data.encoding import RowEncoder
-from codexlab.train.data.examples import ExampleSet
+from codexlab.train.data.examples import ExampleSet, Rows
 from codexlab.train.data.screening import TrainingScreen
-from codexlab.train.data.sources import Source, open_source
-from codexlab.train.data.splits import corpus_data, data_of
+from codexlab.train.data.sources import Source, has_conversations, open_source
+from codexlab.train.data.splits import Split, corpus_data, data_of, target_bytes
 
 if TYPE_CHECKING:  # it imports torch
     from codexlab.sampling.scoring import Scorer
 
-_LARGEST_FILE = 2**20  # bytes, as in the paper's filter
+_MAX_FILE_BYTES = 2**20  # as in the paper's filter
 _TOKENS_SORTED_AT_ONCE = 2**14
 
 
@@ -62,8 +62,8 @@ def measure_loss(
 
     Args:
         model: A model's or an adapter's folder, a training run's folder, or a name on the Hub.
-        data: A folder of Python files, or one file; a corpus or packed tokens, whose held-out split is measured; or
-            examples or problems as `train` takes them, whose completions are.
+        data: Python files, as a folder or one file; a corpus or packed tokens, of which the held-out split is
+            measured; or examples or problems as `train` takes them, of which the completions are measured.
         context_length: Tokens in a sequence, or the model's own limit if that is lower.
         limit: Measure only this many files or sequences.
         chat: Put problems and prompts to the model as a user's messages. Rows of messages always are.
@@ -71,50 +71,61 @@ def measure_loss(
     """
     require(context_length >= 1 and (limit is None or limit >= 1), "context_length and limit must be at least 1.")
     name = os.fspath(data)
+
+    # The data is opened first, so that a wrong path is reported before the model is loaded.
     texts = _python_texts(Path(name))
     source = open_source(name) if texts is None else None
     from codexlab.sampling.scoring import Scorer
 
     scorer = Scorer.load(model, precision)
     context_length = min(context_length, scorer.context_limit)
-    if source is None:
-        figures = _measure_files(scorer, itertools.islice(texts or (), limit), context_length)
+    if texts is not None:
+        figures = _measure_files(scorer, itertools.islice(texts, limit), context_length)
     else:
-        figures = _measure_sequences(scorer, _sequences(name, source, scorer.codec, context_length, chat, limit))
+        assert source is not None
+        split = _split_to_measure(name, source, scorer.codec, context_length, chat)
+        numbers = split.evenly_spaced(limit or split.size)
+        figures = _measure_sequences(scorer, map(split.example, numbers))
     return {"model": os.fspath(model), "data": name, **figures, "context_length": context_length}
 
 
 def describe_loss(figures: Row) -> str:
-    lines = [
-        f"loss: {figures['loss']:.4f} nats a token, over {figures['tokens']:,} tokens",
-        f"bits per byte: {figures['bits_per_byte']:.4f}",
-    ]
+    """Return the results, and then what they were measured on."""
+    lines = [f"loss: {figures['loss']:.4f} nats per token", f"bits per byte: {figures['bits_per_byte']:.4f}"]
     if figures.get("lines"):
-        measured = f"{figures['lines']:,} lines in {figures['files']:,} files"
-        lines.append(f"exact match of the next line: {figures['next_line_exact_match']:.1%} of {measured}")
+        lines.append(
+            f"exact match of the next line: {figures['next_line_exact_match']:.1%} of {figures['lines']:,} lines"
+        )
+    unit = "files" if "files" in figures else "sequences"
+    lines.append(f"Measured on {figures['tokens']:,} tokens, in {figures[unit]:,} {unit} of {figures['data']}.")
     return "\n".join(lines)
 
 
 def _python_texts(path: Path) -> Iterator[str] | None:
-    """None if the path holds something other than source code."""
-    if path.is_file():
-        return _read_files([path]) if path.suffix == ".py" else None
+    """Return the text of each Python file at the path, or None if it holds something other than source code."""
+    if path.is_file() and path.suffix == ".py":
+        return _read_files([path])
     if not path.is_dir():
         return None
-    if manifest := read_manifest(path):
+
+    if manifest := read_manifest(path):  # the output of a command, of which only a corpus holds source code
         if manifest["stage"] != "corpus build":
             return None
         require(manifest["counts"]["heldout_files"], f"{path} holds nothing out. Build it with a heldout_fraction.")
         return itertools.chain.from_iterable(Corpus(path).batches("heldout"))
+
     files = (file for file in visible_files(path, {"__pycache__", "node_modules"}) if file.suffix == ".py")
-    first = next(files, None)
-    return _read_files(itertools.chain([first], files)) if first else None
+    first_file = next(files, None)
+    if first_file is None:
+        return None
+    return _read_files(itertools.chain([first_file], files))
 
 
 def _read_files(files: Iterable[Path]) -> Iterator[str]:
     for file in files:
-        is_readable = file.is_file() and file.stat().st_size <= _LARGEST_FILE
-        text = decode_source(file.read_bytes()) if is_readable else None
+        text = None
+        if file.is_file() and file.stat().st_size <= _MAX_FILE_BYTES:
+            text = decode_source(file.read_bytes())
         if text is None:
             warn(f"{file} is left out, since it is not text of at most 1 MiB.")
         elif text.strip():
@@ -122,55 +133,76 @@ def _read_files(files: Iterable[Path]) -> Iterator[str]:
 
 
 def _measure_files(scorer: "Scorer", texts: Iterable[str], context_length: int) -> Row:
-    """Each file is read from its start, in windows that do not overlap."""
+    """Measure the loss, and how many lines greedy decoding would write exactly."""
     codec = scorer.codec
+    start_of_file = codec.bos or [codec.eos]
     totals = _Totals()
-    files = matched = lines = 0
+    files = lines = matches = 0
     with Progress("measuring", None, "files") as progress:
         for text in texts:
-            ids = (*(codec.bos or [codec.eos]), *codec.encode(text))
-            starts = range(0, len(ids) - 1, context_length)
-            windows = [Example(ids[start : start + 1], ids[start + 1 : start + 1 + context_length]) for start in starts]
-            predictions = scorer.predictions(windows)
-            totals.nats += sum(sum(prediction.losses) for prediction in predictions)
+            ids = (*start_of_file, *codec.encode(text))
+            predictions = scorer.predictions(_cut_into_windows(ids, context_length))
+
+            window_losses = []
+            first_choices = []
+            for prediction in predictions:
+                window_losses.append(sum(prediction.losses))
+                first_choices += prediction.first_choices
+            totals.nats += sum(window_losses)
             totals.tokens += len(ids) - 1
             totals.bytes += len(text.encode())
-            first_choices = [token for prediction in predictions for token in prediction.first_choices]
-            pieces = codec.token_bytes
-            own_matched, own_lines = matched_lines([pieces[i] for i in ids[1:]], [pieces[i] for i in first_choices])
-            matched += own_matched
-            lines += own_lines
+
+            true_tokens = [codec.token_bytes[token] for token in ids[1:]]
+            predicted_tokens = [codec.token_bytes[token] for token in first_choices]
+            file_matches, file_lines = matched_lines(true_tokens, predicted_tokens)
+            matches += file_matches
+            lines += file_lines
             files += 1
             progress.advance()
-    return totals.figures() | {"files": files, "lines": lines, "next_line_exact_match": matched / max(lines, 1)}
+    return totals.figures() | {"files": files, "lines": lines, "next_line_exact_match": matches / max(lines, 1)}
 
 
-def _sequences(
-    name: str, source: Source, codec: Codec, context_length: int, chat: bool, limit: int | None
-) -> Iterator[Example]:
+def _cut_into_windows(ids: tuple[int, ...], length: int) -> list[Example]:
+    """Cut a file from its start, so that every token but the first is a target in exactly one window."""
+    windows = []
+    for start in range(0, len(ids) - 1, length):
+        windows.append(Example(context=(ids[start],), target=ids[start + 1 : start + 1 + length]))
+    return windows
+
+
+def _split_to_measure(name: str, source: Source, codec: Codec, context_length: int, chat: bool) -> Split:
+    """Return the held-out windows of packed tokens, or all of a set of examples or problems."""
     if isinstance(source, PackedTokens):
-        packed_with = Codec(load_tokenizer(source.tokenizer)).token_bytes
+        packed_vocabulary = Codec(load_tokenizer(source.tokenizer)).token_bytes
         require(
-            codec.token_bytes[: len(packed_with)] == packed_with,
+            codec.token_bytes[: len(packed_vocabulary)] == packed_vocabulary,
             f"{name} was packed with another tokenizer than the model's. Give the corpus's folder instead.",
         )
-        split = corpus_data(source, context_length).heldout
-        require(split.size, f"{name} holds nothing out. Build its corpus with a heldout_fraction.")
-    else:
-        source = _with_every_split(name, source)
-        if chat or (isinstance(source, ExampleSet) and source.survey.has_conversations):
-            ensure_chat_template(codec)
-        screen = TrainingScreen(changes_data=False)  # nothing is learnt here
-        split = data_of(name, source, RowEncoder(codec, "codex-s", chat, context_length, screen), 0).train
-    return map(split.example, split.spread(limit or split.size))
+        heldout = corpus_data(source, context_length).heldout
+        require(heldout.size, f"{name} holds nothing out. Build its corpus with a heldout_fraction.")
+        return heldout
+
+    source = _without_split_marks(name, source)
+    if chat or has_conversations(source):
+        ensure_chat_template(codec)
+    screen = TrainingScreen(changes_data=False)  # nothing is learnt here, so nothing needs to be kept out
+    encoder = RowEncoder(codec, "codex-s", chat, context_length, screen)
+    return data_of(name, source, encoder, heldout_fraction=0).train
 
 
-def _with_every_split(name: str, source: ProblemSet | ExampleSet) -> ProblemSet | ExampleSet:
-    """What training leaves out as test data is just what one measures."""
+def _without_split_marks(name: str, source: ProblemSet | ExampleSet) -> ProblemSet | ExampleSet:
+    """Training leaves out the rows that are marked as test data, but those are just what one wants to measure."""
     if isinstance(source, ExampleSet):
-        return ExampleSet(name, lambda: ((place, row | {"split": None}) for place, row in source.rows()))
-    problems = load_problem_set(name)
-    return dataclasses.replace(problems, problems=[dataclasses.replace(each, split="") for each in problems.problems])
+
+        def unmarked_rows() -> Rows:
+            for place, row in source.rows():
+                yield place, row | {"split": None}
+
+        return ExampleSet(name, unmarked_rows)
+
+    problem_set = load_problem_set(name)
+    problems = [dataclasses.replace(problem, split="") for problem in problem_set.problems]
+    return dataclasses.replace(problem_set, problems=problems)
 
 
 def _measure_sequences(scorer: "Scorer", examples: Iterable[Example]) -> Row:
@@ -179,10 +211,11 @@ def _measure_sequences(scorer: "Scorer", examples: Iterable[Example]) -> Row:
     with Progress("measuring", None, "sequences") as progress:
         for batch in batches_by_size(examples, lambda example: example.tokens_read, _TOKENS_SORTED_AT_ONCE):
             for example, prediction in zip(batch, scorer.predictions(batch), strict=True):
-                masked = sum(sum(prediction.losses[run.start : run.stop]) for run in example.masked)
-                totals.nats += sum(prediction.losses) - masked
+                # The scorer also scores a conversation's later prompts, which do not count.
+                masked_nats = sum(sum(prediction.losses[span.start : span.stop]) for span in example.masked)
+                totals.nats += sum(prediction.losses) - masked_nats
                 totals.tokens += example.target_tokens
-                totals.bytes += sum(len(scorer.codec.decode_bytes(ids)) for ids in example.parts()[1::2])
+                totals.bytes += target_bytes(example, scorer.codec)
             sequences += len(batch)
             progress.advance(len(batch))
     return totals.figures() | {"sequences": sequences}

@@ -5,15 +5,16 @@
     Codex-S     header, signature, docstring    the body
     Codex-D     header, signature, body         the docstring
 
-Codex can also learn to fill in the middle, from windows whose files are rearranged. The prompts' text is in
-`problems/prompts.py`, which sampling and ranking share.
+`OBJECTIVES`, at the end of this file, holds all that sets one apart from another. Codex can also learn to fill in the
+middle, from windows whose files are rearranged. The prompts' text is in `problems/prompts.py`, which sampling and
+ranking share.
 """
 
 import dataclasses
 import itertools
 import random
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,81 +25,70 @@ from codexlab.problems.prompts import Example, docstring_prompt, docstring_targe
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.infilling import require_sentinels
 
+if TYPE_CHECKING:  # these import torch, which reading a config must not
+    from codexlab.train.data.loader import BatchSource
+    from codexlab.train.losses import Loss
+    from codexlab.train.plan import Plan
+
 ObjectiveName = Literal["codex", "codex-s", "codex-d"]
 MASKED = -100  # a label that is left out of the loss
+_SENTINELS_PER_FILE = 4  # before the prefix, the suffix and the middle, and after the middle
 
 
 def code_window(stream: TokenStream, index: int, length: int) -> Example:
-    """Windows overlap by one token, so that every token but the first is a target once."""
+    """Return one of Codex's examples. Windows overlap by one token, so every token but the first is a target once."""
     first, *rest = stream.read(index * length, length + 1).tolist()
     return Example(context=(first,), target=tuple(rest))
 
 
-def fill_in_the_middle(window: Example, codec: Codec, rate: float, generator: random.Random, length: int) -> Example:
-    """Each file in the window, with this probability, is cut at two characters and read as prefix, suffix, middle.
+def fill_in_the_middle(
+    window: Example, codec: Codec, probability: float, generator: random.Random, length: int
+) -> Example:
+    """Rearrange each file in the window, with this probability, to read as prefix, suffix, middle.
 
-    The loss is on all three (Bavarian et al. 2022). Where the window would overflow, the suffix is cut short.
+    The loss is on all three parts (Bavarian et al. 2022). The result has at most `length` targets.
     """
     sentinels = require_sentinels(codec)
+
+    def is_text_token(token: int) -> bool:
+        return bool(codec.token_bytes[token])  # the special tokens between files have no bytes
+
     ids: list[int] = []
-    for is_text, run in itertools.groupby(window.context + window.target, lambda token: bool(codec.token_bytes[token])):
+    for is_text, run in itertools.groupby(window.context + window.target, is_text_token):
         tokens = list(run)
-        if is_text and generator.random() < rate:
-            text = codec.decode_bytes(tokens).decode(errors="ignore")  # a window's edge may cut a character
-            start, end = sorted(generator.randint(0, len(text)) for _ in range(2))
+        if is_text and generator.random() < probability:
+            # Cut the file at two random characters. The window's edge may have cut a character's bytes already.
+            text = codec.decode_bytes(tokens).decode(errors="ignore")
+            start, end = sorted([generator.randint(0, len(text)), generator.randint(0, len(text))])
             prefix, middle, suffix = map(codec.encode_inside, (text[:start], text[start:end], text[end:]))
-            room = length + 1 - len(ids) - len(middle) - 4  # beside the sentinels
+
+            # Where the window would overflow, the suffix loses its end, and then the prefix its beginning.
+            room = length + 1 - len(ids) - len(middle) - _SENTINELS_PER_FILE
             if room >= 0:
                 prefix = prefix[max(0, len(prefix) - room) :]
-                tokens = [*sentinels.around(prefix, suffix[: room - len(prefix)]), *middle, sentinels.end]
-        elif not is_text and ids[-1:] == tokens[:1]:  # the middle's end has already ended the file
+                suffix = suffix[: room - len(prefix)]
+                tokens = [*sentinels.around(prefix, suffix), *middle, sentinels.end]
+        elif not is_text and ids and ids[-1] == tokens[0]:  # the middle's end token has already ended the file
             del tokens[0]
         ids += tokens
-    return Example(tuple(ids[:1]), tuple(ids[1 : length + 1]))
+    return Example(context=tuple(ids[:1]), target=tuple(ids[1 : length + 1]))
 
 
 def docstring_then_body(problem: Problem) -> tuple[str, str] | None:
+    """Return Codex-S's prompt and target."""
     return problem.prompt, problem.canonical_solution
 
 
 def body_then_docstring(problem: Problem) -> tuple[str, str] | None:
-    """The reversed order: the docstring moves behind the body, so that the model can write it from the code."""
+    """Return Codex-D's prompt and target. The docstring moves behind the body, so the model writes it from the code."""
     if not problem.docstring:
         return None
     body = problem.canonical_solution
     return docstring_prompt(problem.signature, body), docstring_target(problem.docstring, body)
 
 
-@dataclasses.dataclass(frozen=True)
-class Objective:
-    title: str
-    purpose: str
-    targets: str  # what its held-out loss is measured on
-    # A problem's prompt and target, if it has them. Without this function, the data is a corpus's windows.
-    prompt_and_target: Callable[[Problem], tuple[str, str] | None] | None = None
-
-    @property
-    def is_supervised(self) -> bool:
-        """Such a run starts from a Codex, at a tenth of its learning rate, and stops when the held-out loss does."""
-        return self.prompt_and_target is not None
-
-
-OBJECTIVES: dict[ObjectiveName, Objective] = {
-    "codex": Objective("Codex", "it continues Python source code.", "files"),
-    "codex-s": Objective(
-        "Codex-S", "given a function's signature and docstring, it writes the body.", "solutions", docstring_then_body
-    ),
-    "codex-d": Objective(
-        "Codex-D",
-        "given a function's signature and body, followed by opening quotes, it writes the docstring.",
-        "docstrings",
-        body_then_docstring,
-    ),
-}
-
-
 def pad_and_mask(examples: Sequence[Example]) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
-    """Input ids, attention mask and labels. Shorter prompts are padded on the left, so that the targets line up.
+    """Return input ids, attention mask and labels. Shorter prompts are padded on the left, so the targets line up.
 
         ids      . . p p t t t      p: prompt, t: target, .: padding
                  p p p p t t .
@@ -118,6 +108,69 @@ def pad_and_mask(examples: Sequence[Example]) -> tuple[NDArray[np.int64], NDArra
         ids[row, left_padding:end] = example.context + example.target
         attention_mask[row, :left_padding] = 0  # no target looks at the padding on its right
         labels[row, prompt_width:end] = example.target
-        for run in example.masked:
-            labels[row, prompt_width + run.start : prompt_width + run.stop] = MASKED
+        for span in example.masked:  # a conversation's later prompts
+            labels[row, prompt_width + span.start : prompt_width + span.stop] = MASKED
     return ids, attention_mask, labels
+
+
+def _dataset_batches(accelerator: Any, plan: "Plan") -> "BatchSource":
+    from codexlab.train.data.loader import DatasetBatches
+
+    return DatasetBatches(accelerator, plan)
+
+
+def _next_token_loss(model: Any, shards_weights: bool) -> "Loss":
+    from codexlab.train.losses import TargetLoss
+
+    return TargetLoss(model, must_call_head=shards_weights)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Objective:
+    """What a model is trained to do.
+
+    Attributes:
+        title: The model's name, for its card.
+        purpose: What the model does, for its card.
+        targets: What the held-out loss is measured on, for the report.
+        prompt_and_target: Lays a problem out as two texts, or gives None for a problem that lacks them. An objective
+            without this function reads a corpus's windows.
+        reads_examples: Whether users' own examples and chats can stand in for problems.
+        fine_tunes_codex: Whether the run starts from a Codex. If so, as in the paper, its learning rate is at least a
+            tenth of that Codex's, and it stops when the held-out loss stops falling.
+        make_batches: Builds the trainer's source of batches, from the accelerator and the plan.
+        make_loss: Builds the trainer's loss, from the model and whether the engine will shard its weights.
+    """
+
+    title: str
+    purpose: str
+    targets: str
+    prompt_and_target: Callable[[Problem], tuple[str, str] | None] | None = None
+    reads_examples: bool = False
+    fine_tunes_codex: bool = False
+    make_batches: Callable[[Any, "Plan"], "BatchSource"] = _dataset_batches
+    make_loss: Callable[[Any, bool], "Loss"] = _next_token_loss
+
+
+OBJECTIVES: dict[ObjectiveName, Objective] = {
+    "codex": Objective(
+        title="Codex",
+        purpose="it continues Python source code.",
+        targets="files",
+    ),
+    "codex-s": Objective(
+        title="Codex-S",
+        purpose="given a function's signature and docstring, it writes the body.",
+        targets="solutions",
+        prompt_and_target=docstring_then_body,
+        reads_examples=True,
+        fine_tunes_codex=True,
+    ),
+    "codex-d": Objective(
+        title="Codex-D",
+        purpose="given a function's signature and body, followed by opening quotes, it writes the docstring.",
+        targets="docstrings",
+        prompt_and_target=body_then_docstring,
+        fine_tunes_codex=True,
+    ),
+}

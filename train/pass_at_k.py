@@ -1,12 +1,15 @@
 """pass@k of the model in training. Each process samples and grades its own share of the problems."""
 
 import os
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from codexlab.distributed.accelerator import all_reduce_sum
 from codexlab.distributed.devices import usable_cores
 from codexlab.eval.pass_at_k import pass_at_k
 from codexlab.io.jsonl import Row
+from codexlab.problems.problem import Problem
+from codexlab.problems.sample import Completion
 from codexlab.problems.sets import load_problem_set
 from codexlab.sampling.asking import default_new_tokens
 from codexlab.sampling.config import SamplingConfig
@@ -24,28 +27,44 @@ class PassAtK:
         self._config = config
         self._sampler = sampler
         self._problems = load_problem_set(config.problems, config.limit).problems
-        is_chat = start.is_chat and self._problems[0].suffix is None
+
+        first_problem = self._problems[0]
+        is_chat = start.is_chat and first_problem.suffix is None  # a gap is never filled through the chat template
         new_tokens = config.max_new_tokens or default_new_tokens(self._problems, is_chat)
         self._sampling = SamplingConfig(
             n=config.n, temperature=config.temperature, max_new_tokens=new_tokens, chat=is_chat
         )
-        first_request = request_for(self._problems[0], self._sampling, range(1))
-        first_request.prompt(start.codec)  # fails before anything is replaced
+
+        # If this tokenizer cannot encode the prompts, fail now, before the run replaces any earlier output.
+        request_for(first_problem, self._sampling, range(1)).prompt(start.codec)
 
     def measure(self, engine: Engine) -> Row:
-        config = self._config
-        own = self._problems[self._accelerator.process_index :: self._accelerator.num_processes]
-        requests = [request_for(problem, self._sampling, range(config.n)) for problem in own]
-        drawn = self._sampler.complete(engine, requests, self._sampling)
-        workers = max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+        n = self._config.n
+        own_problems = self._problems[self._accelerator.process_index :: self._accelerator.num_processes]
+        requests = [request_for(problem, self._sampling, range(n)) for problem in own_problems]
+        samples = self._sampler.complete(engine, requests, self._sampling)
+        correct_counts = self._count_correct(own_problems, samples)
+
+        own_sums = []
+        for k in self._config.k:
+            own_sums.append(sum(pass_at_k(n, correct, k) for correct in correct_counts))
+        sums = all_reduce_sum(self._accelerator, *own_sums)
+        return {f"pass@{k}": total / len(self._problems) for k, total in zip(self._config.k, sums, strict=True)}
+
+    def _count_correct(self, problems: Sequence[Problem], samples: Sequence[Sequence[Completion]]) -> list[int]:
+        """Return how many of each problem's samples pass its tests."""
+
+        def submissions() -> Iterator[tuple[str, str]]:
+            for problem, problem_samples in zip(problems, samples, strict=True):
+                for sample in problem_samples:
+                    yield problem.task_id, sample.completion
+
+        processes_on_this_machine = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+        workers = max(1, usable_cores() // processes_on_this_machine)
         options: Row = {"extract_code": self._sampling.chat, "stop_at_first_failure": True}
-        with Verifier(own, workers=workers, isolation=config.isolation, **options) as verifier:
-            verdicts = verifier.check(
-                (problem.task_id, each.completion)
-                for problem, samples in zip(own, drawn, strict=True)
-                for each in samples
-            )
-        starts = range(0, len(verdicts), config.n)
-        passed = [sum(verdict.passed for verdict in verdicts[start : start + config.n]) for start in starts]
-        sums = all_reduce_sum(self._accelerator, *(sum(pass_at_k(config.n, c, k) for c in passed) for k in config.k))
-        return {f"pass@{k}": total / len(self._problems) for k, total in zip(config.k, sums, strict=True)}
+        with Verifier(problems, workers=workers, isolation=self._config.isolation, **options) as verifier:
+            verdicts = verifier.check(submissions())
+
+        n = self._config.n
+        passed = [verdict.passed for verdict in verdicts]
+        return [passed[start : start + n].count(True) for start in range(0, len(passed), n)]

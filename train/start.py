@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from codexlab.models.companions import Companions, read_companions
 from codexlab.models.embeddings import grow_embeddings, has_twin_row
 from codexlab.models.loading import end_tokens, fresh_model, load_model, resolve_precision, weightless_model
 from codexlab.models.multimodal import freeze_towers
+from codexlab.models.settings import FreshModelConfig
 from codexlab.models.weight_files import weights_digest
 from codexlab.outputs.token_shards import PackedTokens
 from codexlab.tokenizer.chat import PLAIN_TEMPLATE, ChatTemplate, ensure_chat_template, set_template_defaults
@@ -27,113 +28,122 @@ from codexlab.tokenizer.infilling import with_sentinels
 from codexlab.tokenizer.loading import load_tokenizer
 from codexlab.train.config import TrainConfig
 from codexlab.train.cost import Shape
-from codexlab.train.data.examples import ExampleSet
-from codexlab.train.data.sources import Source
-from codexlab.train.objectives import OBJECTIVES
+from codexlab.train.data.sources import Source, has_conversations
 
-_LONGEST_TEMPLATE = 10**6
+_MAX_TEMPLATE_SIZE = 10**6
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Start:
     model: Any
-    adapter: Any  # peft's wrapper of the model, under LoRA
+    adapter: Any  # under LoRA, peft's wrapper of the model; else None
     shape: Shape
     codec: Codec
     embeddings_added: int
     is_chat: bool
-    chat_tokens: list[int]  # those of the chat template whose embeddings are trained beside the adapters
-    base_digest: str  # of the frozen weights, under LoRA
+    chat_tokens: list[int]  # the chat template's tokens whose embeddings are trained beside the adapters
+
+    # What saving will need.
+    base_digest: str  # under LoRA, of the frozen weights
     companions: Companions
+    tower_weights: dict[str, torch.Tensor]  # a multimodal model's, as they came: an engine may shard or round them
 
 
-def starting_point(
+def load_start(
     config: TrainConfig,
     sources: Sequence[Source],
     with_weights: bool,
-    spill: Path | None,
+    spill_folder: Path | None,
     chat_tokens: list[int] | None,
 ) -> Start:
-    """With `spill`, a folder, the weights stay in files until ZeRO-3 takes each process's share of them.
+    """Load or create the model, and fit it to the data's tokenizer.
 
-    `chat_tokens` are given for a run that is being resumed.
+    With a `spill_folder`, the weights stay in files until ZeRO-3 takes each process's share of them. `chat_tokens` are
+    those that a resumed run began with, or None for a new run.
     """
-    own = Codec(load_tokenizer(config.model)) if config.model else None
-    codec = _codec(config, own, sources)
-    is_chat = config.chat or any(isinstance(each, ExampleSet) and each.survey.has_conversations for each in sources)
+    model_codec = Codec(load_tokenizer(config.model)) if config.model else None
+    codec = _choose_codec(model_codec, sources)
+    if config.fim_rate:
+        codec = with_sentinels(codec)
+    is_chat = config.chat or any(map(has_conversations, sources))
     _set_chat_template(codec, config, is_chat)
+
     new_tokens: list[int] = []
     if config.fresh:
-        with _parameters_in_files(spill) if spill else contextlib.nullcontext():
-            model = fresh_model(config.fresh, codec, "cpu" if with_weights else "meta")
-        model.tie_weights()
+        model = _create_model(config.fresh, codec, with_weights, spill_folder)
     else:
-        assert config.model and own
-        is_halved = config.lora and resolve_precision(config.precision) == "bf16"
-        dtype = "auto" if spill else "bfloat16" if is_halved else "float32"
-        model = load_model(config.model, dtype) if with_weights else weightless_model(config.model)
-        new_tokens = grow_embeddings(model, own, codec, in_fp32=bool(spill))
+        assert config.model and model_codec
+        stays_in_files = spill_folder is not None
+        if with_weights:
+            model = load_model(config.model, _loading_dtype(config, stays_in_files))
+        else:
+            model = weightless_model(config.model)
+        new_tokens = grow_embeddings(model, model_codec, codec, in_fp32=stays_in_files)
     freeze_towers(model)
-    shape = Shape.of(model)
+    shape = Shape.of(model)  # without the adapters
+
+    # LoRA freezes the embeddings, apart from those of tokens that the model has yet to learn.
     if chat_tokens is None:
-        has_frozen_head = config.lora and not adapts_head(model, config.lora)
-        chat_tokens = _untrained_chat_tokens(model, codec, config) if is_chat and has_frozen_head else []
-    trained_tokens = sorted({*new_tokens, *chat_tokens})
-    adapter = add_lora(model, config.lora, trained_tokens, config.seed) if config.lora else None
-    trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
-    shape = dataclasses.replace(shape, trained=trained)
+        chat_tokens = _untrained_chat_tokens(model, codec, config) if is_chat else []
+    adapter = None
+    if config.lora:
+        adapter = add_lora(model, config.lora, sorted({*new_tokens, *chat_tokens}), config.seed)
+    trained_parameters = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
 
-    # What saving needs of the starting model's files is read now, since they may change or go during the run.
-    base_digest = ""
-    companions = Companions()
-    if config.model and with_weights and is_main_process():
-        base_digest = weights_digest(config.model) if config.lora else ""
-        companions = read_companions(config.model, model.config)
-    return Start(model, adapter, shape, codec, len(new_tokens), is_chat, chat_tokens, base_digest, companions)
-
-
-def _untrained_chat_tokens(model: Any, codec: Codec, config: TrainConfig) -> list[int]:
-    """A base model has never written its template's tokens, and no adapter can tell their frozen rows apart.
-
-    An instruction-tuned model's stay frozen where they can, since servers load only adapters that hold no such rows.
-    """
-    template = ChatTemplate(codec)
-    tokens = template.own_tokens()
-    is_new_to_the_model = config.chat_template or template.end_of_turn not in end_tokens(model)
-    if is_new_to_the_model and tokens != [codec.eos]:
-        return tokens
-    return tokens if has_twin_row(model, template.end_of_turn) else []
-
-
-def _codec(config: TrainConfig, own: Codec | None, sources: Sequence[Source]) -> Codec:
-    packed = [Codec(load_tokenizer(source.tokenizer)) for source in sources if isinstance(source, PackedTokens)]
-    require(
-        all(_is_alike(packed[0], other) for other in packed[1:]),
-        "The corpora in data were packed with different tokenizers. Pack them all with one.",
+    base_digest, companions = _read_model_files(config, model) if with_weights else ("", Companions())
+    return Start(
+        model=model,
+        adapter=adapter,
+        shape=dataclasses.replace(shape, trained_parameters=trained_parameters),
+        codec=codec,
+        embeddings_added=len(new_tokens),
+        is_chat=is_chat,
+        chat_tokens=chat_tokens,
+        base_digest=base_digest,
+        companions=companions,
+        tower_weights={} if config.lora else _frozen_weights(model),
     )
-    codec = packed[0] if packed else own
-    assert codec
-    if own and _is_alike(own, codec):
-        has_more = len(own.token_bytes) > len(codec.token_bytes)  # such as the sentinels of an earlier run
-        codec = own if has_more or OBJECTIVES[config.objective].is_supervised else codec
-    return with_sentinels(codec) if config.fim_rate else codec
-
-
-def _is_alike(first: Codec, second: Codec) -> bool:
-    """Whether every id of the second means the same to the first, which has at most some special tokens more."""
-    size = len(second.token_bytes)
-    return first.token_bytes[:size] == second.token_bytes and not any(first.token_bytes[size:])
 
 
 def chat_template_text(config: TrainConfig) -> str | None:
-    if config.chat_template in (None, "plain"):
-        return config.chat_template and PLAIN_TEMPLATE
-    return read_limited(Path(config.chat_template or ""), _LONGEST_TEMPLATE)
+    """Return the template that the user asked for, or None to use the model's own."""
+    if config.chat_template is None:
+        return None
+    if config.chat_template == "plain":
+        return PLAIN_TEMPLATE
+    return read_limited(Path(config.chat_template), _MAX_TEMPLATE_SIZE)
+
+
+def _choose_codec(model_codec: Codec | None, sources: Sequence[Source]) -> Codec:
+    """Return the tokenizer that the corpora were packed with, or the model's own if that serves as well."""
+    corpus_codecs = [Codec(load_tokenizer(source.tokenizer)) for source in sources if isinstance(source, PackedTokens)]
+    if not corpus_codecs:
+        assert model_codec
+        return model_codec
+
+    corpus_codec, *others = corpus_codecs
+    require(
+        all(_is_compatible(corpus_codec, other) for other in others),
+        "The corpora in data were packed with different tokenizers. Pack them all with one.",
+    )
+    if model_codec and _is_compatible(model_codec, corpus_codec):
+        has_more_tokens = len(model_codec.token_bytes) > len(corpus_codec.token_bytes)  # an earlier run's sentinels
+        has_text_to_tokenize = len(corpus_codecs) < len(sources)
+        if has_more_tokens or has_text_to_tokenize:
+            return model_codec
+    return corpus_codec
+
+
+def _is_compatible(codec: Codec, other: Codec) -> bool:
+    """Return whether every id of `other` means the same to `codec`, which has at most some special tokens more."""
+    size = len(other.token_bytes)
+    return codec.token_bytes[:size] == other.token_bytes and not any(codec.token_bytes[size:])
 
 
 def _set_chat_template(codec: Codec, config: TrainConfig, is_chat: bool) -> None:
-    for key in ("chat_template", "chat_template_kwargs"):
-        require(is_chat or not getattr(config, key), f"{key} is for conversations. Pass --chat, or leave it out.")
+    if not is_chat:
+        for key in ("chat_template", "chat_template_kwargs"):
+            require(not getattr(config, key), f"{key} is for conversations. Pass --chat, or leave it out.")
     if template := chat_template_text(config):
         codec.tokenizer.chat_template = template
     elif is_chat:
@@ -141,19 +151,68 @@ def _set_chat_template(codec: Codec, config: TrainConfig, is_chat: bool) -> None
     set_template_defaults(codec, config.chat_template_kwargs)
 
 
-@contextlib.contextmanager
-def _parameters_in_files(folder: Path) -> Iterator[None]:
-    """ZeRO-3 hands out the main process's weights, so the others' are never written, and take no memory."""
+def _untrained_chat_tokens(model: Any, codec: Codec, config: TrainConfig) -> list[int]:
+    """Return the chat template's tokens whose embeddings LoRA must train.
+
+    A base model has never written these tokens, and no adapter can tell their frozen rows apart. An instruction-tuned
+    model's rows stay frozen where they can, since servers load only adapters that hold no such rows.
+    """
+    if not config.lora or adapts_head(model, config.lora):
+        return []
+    template = ChatTemplate(codec)
+    tokens = template.own_tokens()
+    is_new_to_the_model = config.chat_template or template.end_of_turn not in end_tokens(model)
+    if is_new_to_the_model and tokens != [codec.eos]:
+        return tokens
+    if has_twin_row(model, template.end_of_turn):
+        return tokens
+    return []
+
+
+def _loading_dtype(config: TrainConfig, stays_in_files: bool) -> str:
+    if stays_in_files:
+        return "auto"  # the files' own, since converting would read them into memory
+    if config.lora and resolve_precision(config.precision) == "bf16":
+        return "bfloat16"  # frozen weights need no fp32 copy
+    return "float32"
+
+
+def _read_model_files(config: TrainConfig, model: Any) -> tuple[str, Companions]:
+    """Read now what saving needs from the starting model's files, since they may change or go during the run."""
+    if not (config.model and is_main_process()):
+        return "", Companions()
+    base_digest = weights_digest(config.model) if config.lora else ""
+    return base_digest, read_companions(config.model, model.config)
+
+
+def _frozen_weights(model: Any) -> dict[str, torch.Tensor]:
+    return {name: parameter.data for name, parameter in model.named_parameters() if not parameter.requires_grad}
+
+
+def _create_model(fresh: FreshModelConfig, codec: Codec, with_weights: bool, spill_folder: Path | None) -> Any:
+    with _parameters_in_files(spill_folder) if spill_folder else contextlib.nullcontext():
+        model = fresh_model(fresh, codec, "cpu" if with_weights else "meta")
+    model.tie_weights()
+    return model
+
+
+def _parameters_in_files(folder: Path) -> Any:
+    """Return a context in which a new model's parameters take no memory.
+
+    The main process backs them with temporary files. ZeRO-3 hands out its weights, so the others never write theirs.
+    """
     from transformers.initialization import no_init_weights
 
-    hook = torch.nn.modules.module.register_module_parameter_registration_hook
-    with hook(functools.partial(_move_to_file, folder)) if is_main_process() else no_init_weights():
-        yield
+    if not is_main_process():
+        return no_init_weights()
+    hook = functools.partial(_move_to_file, folder)
+    return torch.nn.modules.module.register_module_parameter_registration_hook(hook)
 
 
 def _move_to_file(folder: Path, module: Any, name: str, parameter: torch.Tensor) -> None:
-    if parameter.untyped_storage().filename is None:
-        with tempfile.NamedTemporaryFile(dir=folder, prefix=".") as file:
-            os.posix_fallocate(file.fileno(), 0, parameter.nbytes)  # or a full disk would be a bus error
-            mapped = torch.from_file(file.name, shared=True, size=parameter.numel(), dtype=parameter.dtype)
-        parameter.data = mapped.view(parameter.shape).copy_(parameter.data)
+    if parameter.untyped_storage().filename is not None:  # it is in a file already
+        return
+    with tempfile.NamedTemporaryFile(dir=folder, prefix=".") as file:
+        os.posix_fallocate(file.fileno(), 0, parameter.nbytes)  # without this, a full disk would be a bus error
+        mapped = torch.from_file(file.name, shared=True, size=parameter.numel(), dtype=parameter.dtype)
+    parameter.data = mapped.view(parameter.shape).copy_(parameter.data)

@@ -1,11 +1,11 @@
-"""`scaling run --dry_run`: each rung's cost, and the time that it should take."""
+"""`scaling run --dry_run`: each run's cost, and the time that the sweep should take."""
 
 import dataclasses
-import functools
 import statistics
 import time
 import types
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 
@@ -19,82 +19,131 @@ from codexlab.problems.prompts import Example
 from codexlab.scaling.branches import Trunk, own_steps, steps_of
 from codexlab.scaling.climbing import lanes, placements
 from codexlab.scaling.ladder import batch_size_of, measure_shape
-from codexlab.scaling.placement import GPUs, step_flops
+from codexlab.scaling.placement import GPUs, Placement, step_flops
 from codexlab.train.config import OptimConfig, TrainConfig
+from codexlab.train.cost import Shape
 from codexlab.train.data.batches import collate
-from codexlab.train.engines.engine import DDPEngine
+from codexlab.train.engines.ddp import DDPEngine
+from codexlab.train.losses import TargetLoss
 
 H100 = GPUs(1, 79.0)
 _H100_TFLOPS = 989
 _GPU_UTILISATION = 0.35
-_GPU_SECONDS_A_LAYER = 1e-3  # for each micro-batch: a small model waits for its kernels to be launched
+_GPU_SECONDS_PER_LAYER = 1e-3  # for each micro-batch: a small model waits for its kernels to be launched
 _CPU_UTILISATION = 0.6
-_MOST_TIMED_FLOPS = 1e11
+_MAX_TIMED_FLOPS = 1e11  # a larger micro-batch would take too long to time on a CPU
 _CPU = torch.device("cpu")
 
 
 def forecast(trunks: Sequence[Trunk], vocabulary: int, gpus: GPUs | None, processes: int | None) -> Row:
-    places = placements(trunks, vocabulary, gpus)
-    busy = [0.0] * max(1, lanes(sum(where.devices == 1 for where in places), gpus, processes))
-    threads = 1 if len(busy) > 1 else torch.get_num_threads()
-    timed = functools.cache(functools.partial(_time_micro_batch, vocabulary, threads))
-    shared_seconds = 0.0
-    rungs = []
-    for trunk, where in zip(trunks, places, strict=True):
-        lane = busy.index(min(busy))
+    """Return a row for each run, and the totals.
+
+    Runs on one device go side by side, each in the lane that is free first. A run on several devices goes alone.
+    """
+    trunk_placements = placements(trunks, vocabulary, gpus)
+    single_device_trunks = [placement for placement in trunk_placements if placement.devices == 1]
+    num_lanes = max(1, lanes(len(single_device_trunks), gpus, processes))
+    estimator = _Estimator(vocabulary, gpus, num_lanes)
+
+    lane_seconds = [0.0] * num_lanes
+    multi_device_seconds = 0.0
+    runs = []
+    for trunk, placement in zip(trunks, trunk_placements, strict=True):
+        lane = lane_seconds.index(min(lane_seconds))
         for folder, steps in own_steps(trunk).items():
-            config = trunk[folder]
-            assert config.fresh
-            shape = measure_shape(config.fresh, vocabulary)
-            flops = step_flops(shape, config)
-            micro_batches = max(1, batch_size_of(config) / where.devices / config.micro_batch_size)
-            if gpus:
-                rate = _GPU_UTILISATION * 1e12 * (config.device_tflops or _H100_TFLOPS) * where.devices
-                a_step = max(flops / rate, _GPU_SECONDS_A_LAYER * (shape.layers + 2) * micro_batches)
-            elif flops / micro_batches <= _MOST_TIMED_FLOPS:
-                unseeded = dataclasses.replace(config.fresh, seed=0)  # so that a size is timed once
-                rows = min(batch_size_of(config), config.micro_batch_size)
-                a_step = micro_batches * timed(unseeded, rows, config.precision == "bf16")
+            run = estimator.estimate_run(folder, trunk[folder], steps, placement)
+            runs.append(run)
+            if placement.devices == 1:
+                lane_seconds[lane] += run["seconds"]
             else:
-                a_step = flops / (_CPU_UTILISATION * matmul_rate(_CPU, torch.float32) / len(busy))
-            # A measurement has no backward pass, so it takes a third.
-            measured = _measurements(config, steps) * config.validation.max_sequences / batch_size_of(config) / 3
-            is_finished = read_manifest(folder) is not None
-            seconds = 0.0 if is_finished else a_step * (steps + measured)
-            busy[lane] += seconds if where.devices == 1 else 0
-            shared_seconds += seconds if where.devices > 1 else 0
-            sizes = {"parameters": shape.parameters, "non_embedding_parameters": shape.non_embedding_parameters}
-            costs = {"flops": flops * steps, "flops_alone": flops * steps_of(config), "seconds": seconds}
-            rungs.append({"name": folder.name, **sizes, "tokens": config.tokens, "where": str(where), **costs})
-            rungs[-1]["is_finished"] = is_finished
+                multi_device_seconds += run["seconds"]
+
     return {
         "dry_run": True,
-        "rungs": rungs,
-        **{key: sum(rung[key] for rung in rungs) for key in ("flops", "flops_alone")},
-        "seconds": max(busy) + shared_seconds,
+        "rungs": runs,
+        "flops": sum(run["flops"] for run in runs),
+        "flops_alone": sum(run["flops_alone"] for run in runs),
+        "seconds": max(lane_seconds) + multi_device_seconds,
         "gpus": gpus.count if gpus else 0,
-        "at_once": len(busy),
+        "at_once": num_lanes,
     }
 
 
-def _measurements(config: TrainConfig, steps: int) -> float:
-    return 2 + steps // (config.validation.every_steps or max(1, steps_of(config) // 9))
+class _Estimator:
+    def __init__(self, vocabulary: int, gpus: GPUs | None, num_lanes: int) -> None:
+        self._vocabulary = vocabulary
+        self._gpus = gpus
+        self._num_lanes = num_lanes
+        self._threads = 1 if num_lanes > 1 else torch.get_num_threads()
+        self._timings: dict[tuple[FreshModelConfig, int, bool], float] = {}
+
+    def estimate_run(self, folder: Path, config: TrainConfig, steps: int, placement: Placement) -> Row:
+        """`steps` are those that the run takes itself. It may begin from another run's checkpoint."""
+        assert config.fresh
+        shape = measure_shape(config.fresh, self._vocabulary)
+        flops = step_flops(shape, config)
+        step_seconds = self._step_seconds(config, shape, flops, placement.devices)
+
+        # Validation has no backward pass, so a sequence takes a third of the time that it takes in training.
+        validation_sequences = _count_validations(config, steps) * config.validation.max_sequences
+        validation_steps = validation_sequences / batch_size_of(config) / 3
+
+        is_finished = read_manifest(folder) is not None
+        return {
+            "name": folder.name,
+            "parameters": shape.parameters,
+            "non_embedding_parameters": shape.non_embedding_parameters,
+            "tokens": config.tokens,
+            "where": str(placement),
+            "flops": flops * steps,
+            "flops_alone": flops * steps_of(config),
+            "seconds": 0.0 if is_finished else step_seconds * (steps + validation_steps),
+            "is_finished": is_finished,
+        }
+
+    def _step_seconds(self, config: TrainConfig, shape: Shape, flops: float, devices: int) -> float:
+        microbatches = max(1, batch_size_of(config) / devices / config.micro_batch_size)
+        if self._gpus:
+            flops_per_second = _GPU_UTILISATION * 1e12 * (config.device_tflops or _H100_TFLOPS) * devices
+            launch_seconds = _GPU_SECONDS_PER_LAYER * (shape.layers + 2) * microbatches
+            return max(flops / flops_per_second, launch_seconds)
+        if flops / microbatches <= _MAX_TIMED_FLOPS:
+            return microbatches * self._microbatch_seconds(config)
+        flops_per_second = _CPU_UTILISATION * matmul_rate(_CPU, torch.float32) / self._num_lanes
+        return flops / flops_per_second
+
+    def _microbatch_seconds(self, config: TrainConfig) -> float:
+        assert config.fresh
+        model = dataclasses.replace(config.fresh, seed=0)  # so that each size is timed once, whatever its seeds
+        rows = min(batch_size_of(config), config.micro_batch_size)
+        key = (model, rows, config.precision == "bf16")
+        if key not in self._timings:
+            self._timings[key] = _time_microbatch(self._vocabulary, self._threads, *key)
+        return self._timings[key]
 
 
-def _time_micro_batch(vocabulary: int, threads: int, fresh: FreshModelConfig, rows: int, uses_bf16: bool) -> float:
+def _count_validations(config: TrainConfig, steps: int) -> int:
+    interval = config.validation.every_steps or max(1, steps_of(config) // 9)
+    return 2 + steps // interval  # the two are before the first step and after the last
+
+
+def _time_microbatch(vocabulary: int, threads: int, fresh: FreshModelConfig, rows: int, uses_bf16: bool) -> float:
+    """Return the median seconds of a few real training steps on the CPU, each of one micro-batch."""
     model = random_model(fresh, vocabulary, "cpu")
-    Kernels(model, _CPU, gradient_checkpointing=False, compile=False)
-    engine = DDPEngine(types.SimpleNamespace(device=_CPU, num_processes=1), model, OptimConfig(), uses_bf16)
+    Kernels(model, _CPU, gradient_checkpointing=False, compile=False)  # this gives the model training's kernels
+    one_process = types.SimpleNamespace(device=_CPU, num_processes=1)
+    engine = DDPEngine(one_process, TargetLoss(model), OptimConfig(), uses_bf16)
     window = Example((0,), tuple(number % vocabulary for number in range(fresh.context_length)))
+
     usual_threads = torch.get_num_threads()
     torch.set_num_threads(threads)
     seconds: list[float] = []
     try:
         while len(seconds) < 2 or (len(seconds) < 12 and sum(seconds) < 1):
-            began = time.perf_counter()
-            engine.accumulate(collate([window] * rows), 1e-3, is_last=True)
-            engine.step(0.0)
-            seconds.append(time.perf_counter() - began)
+            start_time = time.perf_counter()
+            engine.accumulate(collate([window] * rows), scale=1e-3, is_last=True)
+            engine.step(learning_rate=0.0)
+            seconds.append(time.perf_counter() - start_time)
     finally:
         torch.set_num_threads(usual_threads)
-    return statistics.median(seconds[1:])
+    return statistics.median(seconds[1:])  # the first step is a warm-up

@@ -114,8 +114,8 @@ def launched(launch, config, alone, packed, chains, tmp_path_factory):
             settings |= launcher_config(launcher).get("deepspeed_config", {})
             variables = {f"ACCELERATE_DEEPSPEED_{key.upper()}": str(value) for key, value in settings.items()}
             planned += [
-                (each, root / launcher / key, variables)
-                for key, each in runs.items()
+                (run, root / launcher / key, variables)
+                for key, run in runs.items()
                 if key != "sampled" or launcher in SAMPLING
             ]
         (root / "runs").write_bytes(pickle.dumps(planned))
@@ -152,7 +152,9 @@ def test_pass_at_k_is_measured_with_fewer_problems_than_processes(launched, laun
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_bf16_never_rounds_the_weights_themselves(launched, launcher, model_folder):
-    weights = (load_file(each / "model.safetensors") for each in (launched / launcher / "unmoved/model", model_folder))
+    weights = (
+        load_file(folder / "model.safetensors") for folder in (launched / launcher / "unmoved/model", model_folder)
+    )
     torch.testing.assert_close(*weights, atol=1e-20, rtol=0)
 
 

@@ -58,14 +58,14 @@ def test_the_learning_rate_follows_the_size_of_the_weights(plan, examples, tiny_
     for name, scale in (("small", 0.02), ("large", 0.2)):
         save_model(tiny_model("llama", codec, initializer_range=scale), codec, tmp_path / name)
 
-    def rate(name, *flags):
+    def learning_rate(name, *flags):
         return plan(examples(60), *flags, model=tmp_path / name)["learning_rate"]
 
-    small = rate("small")
-    assert rate("large") == pytest.approx(10 * small, rel=0.06)
-    assert rate("small", "--batch_size", 32) == pytest.approx(2 * small, rel=0.06)
-    assert rate("small", "--lora.rank", 16) == pytest.approx(20 * small, rel=0.06)
-    assert rate("small", "--lora.rank", 64) == pytest.approx(10 * small, rel=0.06)
+    small = learning_rate("small")
+    assert learning_rate("large") == pytest.approx(10 * small, rel=0.06)
+    assert learning_rate("small", "--batch_size", 32) == pytest.approx(2 * small, rel=0.06)
+    assert learning_rate("small", "--lora.rank", 16) == pytest.approx(20 * small, rel=0.06)
+    assert learning_rate("small", "--lora.rank", 64) == pytest.approx(10 * small, rel=0.06)
 
 
 def test_the_learning_rate_is_higher_for_one_pattern_and_for_dropout(plan, write_rows, tiny_model, codec, tmp_path):
@@ -79,7 +79,7 @@ def test_the_learning_rate_is_higher_for_one_pattern_and_for_dropout(plan, write
     assert plan(varied, model=tmp_path / "dropout")["learning_rate"] == pytest.approx(3 * usual, rel=0.1)
 
 
-def test_a_fresh_model_has_the_papers_rate_and_its_configs_spell_out_the_rest(cli, packed):
+def test_a_fresh_model_has_the_papers_learning_rate_and_its_configs_spell_out_the_rest(cli, packed):
     fresh = ["--fresh.layers", 1, "--fresh.width", 8, "--fresh.heads", 1]
     counts = json.loads(cli("train", "codex", "--data", packed, *fresh, "--dry_run", "--json")[1])
     assert counts["learning_rate"] == learning_rate_for_size(counts["non_embedding_parameters"])
@@ -100,7 +100,8 @@ def test_a_default_run_shows_what_it_learnt_and_keeps_only_its_model(cli, model_
         os.umask(umask)
     counts = json.loads((tmp_path / "run/manifest.json").read_text())["counts"]
     assert status == 0 and counts["heldout_loss"] < counts["heldout_loss_before"]
-    assert output.endswith(f"went from {counts['heldout_loss_before']:.4g} to {counts['heldout_loss']:.4g}.\n")
+    change = f"went from {counts['heldout_loss_before']:.4g} to {counts['heldout_loss']:.4g}"
+    assert output.startswith(f"The held-out loss {change}.\n") and str(tmp_path / "run/model") in output
     assert counts["preview"]["reference"].strip() == "return ctx.one()" and "And after training:" in output
     assert sorted(path.name for path in (tmp_path / "run").iterdir()) == ["manifest.json", "metrics.jsonl", "model"]
     assert stat.S_IMODE((tmp_path / "run/model/model.safetensors").stat().st_mode) == 0o644
@@ -117,7 +118,7 @@ def test_the_example_is_shown_as_the_starting_and_the_kept_model_write_it(train,
 
 
 def test_a_codex_at_our_learning_rate_never_ends_worse_than_it_began(train, packed, monkeypatch):
-    monkeypatch.setattr(defaults, "fine_tuning_rate", lambda *_: 3.0)
+    monkeypatch.setattr(defaults, "fine_tuning_learning_rate", lambda *_: 3.0)
     counts = train(data=packed, context_length=16, tokens=640, optim__learning_rate=None).counts
     assert (counts["step_kept"], counts["heldout_loss"]) == (0, counts["heldout_loss_before"])
 

@@ -12,12 +12,13 @@ from codexlab.models.kernels import training
 from codexlab.models.kernels.head_loss import head_loss
 from codexlab.problems.prompts import Example
 from codexlab.sampling.sampler import load_for_inference
+from codexlab.train.build import build_trainer
 from codexlab.train.cost import Shape
 from codexlab.train.data.batches import StaticShapes, collate
 from codexlab.train.data.sources import open_sources
+from codexlab.train.launch import Launch
 from codexlab.train.losses import TargetLoss
 from codexlab.train.plan import make_plan
-from codexlab.train.trainer import Trainer
 
 UNEVEN = [Example((1, 2, 3), (4, 5)), Example((6,), (7, 8, 9, 10))]
 
@@ -58,18 +59,19 @@ def test_asking_for_the_cpu_holds_on_a_machine_with_gpus(old_driver, model_folde
 def test_the_loss_and_its_gradient_never_wait_for_the_device(tiny_model, codec, operations, architecture, examples):
     loss = TargetLoss(tiny_model(architecture, codec)).train()
     with operations() as seen:
-        loss(*vars(collate(examples)).values()).sum().backward()
+        loss(*collate(examples)).sum().backward()
     assert "mm" in seen.names and seen.waits == []
 
 
 def test_a_step_reads_back_once_and_has_the_next_batches_ready(model_folder, packed, operations, tmp_path, monkeypatch):
     config = codexlab.TrainConfig(model=str(model_folder), data=str(packed), context_length=16, batch_size=8)
-    trainer, reads = Trainer(start_accelerator(), make_plan(config, open_sources(config)), tmp_path), []
+    trainer = build_trainer(start_accelerator(), make_plan(config, open_sources(config)), tmp_path, Launch(config))
+    prefetched, reads = trainer.batches._prefetched, []
     tolist = torch.Tensor.tolist
-    monkeypatch.setattr(torch.Tensor, "tolist", lambda self: reads.append(trainer._prefetched) or tolist(self))
+    monkeypatch.setattr(torch.Tensor, "tolist", lambda self: reads.append(prefetched.get(2)) or tolist(self))
     with operations() as seen:
         trainer.step()
-    assert seen.waits == [] and len(reads) == 1 and len(reads[0].batches) == 2
+    assert seen.waits == [] and len(reads) == 1 and len(reads[0].microbatches) == 2
 
 
 def test_an_odd_vocabulary_is_padded_for_the_matmuls_alone(monkeypatch):
@@ -80,7 +82,7 @@ def test_an_odd_vocabulary_is_padded_for_the_matmuls_alone(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "__matmul__", lambda a, b: shapes.extend(a.shape + b.shape) or product(a, b))
     loss = head_loss(hidden, weight, labels)
     assert set(shapes) == {8, 16, 320}
-    torch.testing.assert_close(*((each, *torch.autograd.grad(each, [hidden, weight])) for each in (loss, expected)))
+    torch.testing.assert_close(*((value, *torch.autograd.grad(value, [hidden, weight])) for value in (loss, expected)))
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "cohere"])
@@ -89,8 +91,8 @@ def test_padding_to_a_static_shape_changes_neither_loss_nor_gradient(tiny_model,
     loss = TargetLoss(tiny_model(architecture, codec))
     batches = collate(examples), collate(examples, shapes=StaticShapes(4, (100,)))
     assert batches[1].input_ids.shape == (4, 100)
-    losses = [loss(*vars(batch).values())[0] for batch in batches]
-    results = ((each, *torch.autograd.grad(each, list(loss.parameters()))) for each in losses)
+    losses = [loss(*batch)[0] for batch in batches]
+    results = ((value, *torch.autograd.grad(value, list(loss.parameters()))) for value in losses)
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
@@ -112,7 +114,7 @@ def test_examples_of_many_lengths_compile_to_a_few_static_shapes(train, chains, 
     compiled, plain = (train(str(wanted), compile=wanted, **settings).counts for wanted in (True, False))
     assert compiled["heldout_loss"] == pytest.approx(plain["heldout_loss"], abs=1e-4)
     assert 1 <= len(compiled_graphs) <= 4
-    assert not any(isinstance(each, torch.SymInt) for inputs in compiled_graphs for each in inputs)
+    assert not any(isinstance(value, torch.SymInt) for inputs in compiled_graphs for value in inputs)
 
 
 @pytest.mark.parametrize(("seconds", "settings", "graphs"), [(0, {}, 1), (math.inf, {}, 0), (0, {"compile": False}, 0)])

@@ -16,7 +16,7 @@ from codexlab.problems.prompts import Example, Prompt
 from codexlab.sampling.sampler import Sampler
 from codexlab.train.data.batches import collate
 from codexlab.train.losses import TargetLoss
-from codexlab.train.start import starting_point
+from codexlab.train.start import load_start
 
 TEXT = {
     "hidden_size": 32,
@@ -143,9 +143,9 @@ def test_a_family_trains_is_saved_whole_and_samples(train, codec, examples, tmp_
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_trained_parameter_gets_a_gradient_as_ddp_requires(codec, tmp_path, family, lora):
     config = codexlab.TrainConfig(model=str(save_family(family, codec, tmp_path)), data="", lora=lora)
-    model = starting_point(config, [], with_weights=True, spill=None, chat_tokens=None).model
-    TargetLoss(model).train()(*vars(collate([Example((1, 2), (3, 4))])).values()).sum().backward()
-    assert not [name for name, each in model.named_parameters() if each.requires_grad and each.grad is None]
+    model = load_start(config, [], with_weights=True, spill_folder=None, chat_tokens=None).model
+    TargetLoss(model).train()(*collate([Example((1, 2), (3, 4))])).sum().backward()
+    assert not [name for name, weight in model.named_parameters() if weight.requires_grad and weight.grad is None]
 
 
 def test_what_lies_beside_a_multimodal_model_is_saved_with_it(train, codec, examples, tmp_path):

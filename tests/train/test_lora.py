@@ -22,9 +22,9 @@ def test_peft_opens_the_adapter_and_the_merged_model_equals_it(train, chains, mo
     result = train(objective=objective, data=chains, lora__rank=2, **settings)
     assert result.counts["heldout_loss"] < result.counts["heldout_loss_before"]
     adapted = peft.AutoPeftModelForCausalLM.from_pretrained(result.out / "adapter")
-    merged, base = (AutoModelForCausalLM.from_pretrained(each) for each in (result.out / "model", model_folder))
+    merged, base = (AutoModelForCausalLM.from_pretrained(folder) for folder in (result.out / "model", model_folder))
     torch.testing.assert_close(merged(IDS).logits, adapted(IDS).logits, atol=1e-5, rtol=0)
-    changed = {name for name, each in merged.state_dict().items() if not torch.equal(each, base.state_dict()[name])}
+    changed = {name for name, weight in merged.state_dict().items() if not torch.equal(weight, base.state_dict()[name])}
     assert len(changed) == 8 and all(name.endswith("weight") and ".c_" in name for name in changed)
     saved = load_file(next(result.out.glob("checkpoints/best-*/*.safetensors")))
     assert sum(map(torch.numel, saved.values())) == result.counts["trained_parameters"] == 2 * 2 * 32 * 16
@@ -50,7 +50,7 @@ def test_new_tokens_are_trained_and_old_ones_are_not(train, tiny_model, text_tok
     merged = AutoModelForCausalLM.from_pretrained(result.out / "model")
     (run_of_spaces,) = Codec(load_tokenizer(extended)).encode(" " * 7)
     for table in ("get_input_embeddings", "get_output_embeddings"):
-        before, after = (getattr(each, table)().weight for each in (base, merged))
+        before, after = (getattr(model, table)().weight for model in (base, merged))
         assert torch.equal(after[: len(before)], before)
         assert (after[run_of_spaces] - before[old.encode(" ")[0]]).abs().max() > 1e-4
     again = train("again", model=result.out / "adapter", **settings).counts
@@ -96,7 +96,7 @@ def test_an_adapter_on_tied_or_resized_embeddings_has_pefts_logits(tiny_model, c
     model.resize_token_embeddings(rows, mean_resizing=False)
     adapted = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM", r=2, **settings)).eval()
     with torch.no_grad():
-        for weight in (each for each in adapted.parameters() if each.requires_grad):
+        for weight in (parameter for parameter in adapted.parameters() if parameter.requires_grad):
             weight.add_(0.1 * torch.randn_like(weight))
     adapted.save_pretrained(tmp_path / "adapter")
     save_model(load_model(tmp_path / "adapter"), codec, tmp_path / "merged")

@@ -87,12 +87,12 @@ def test_tool_calls_are_read_in_each_form_and_gain_no_nulls(train, chat_model, w
     calls = [call("read", path="a.py"), call("wait", seconds=2)]
     tools = [{"name": "read", "parameters": {"path": "text"}}, {"name": "wait", "parameters": {"seconds": "number"}}]
     if form == "tool_calls":
-        first, second = ({"role": "assistant", "tool_calls": [{"function": each}]} for each in calls)
+        first, second = ({"role": "assistant", "tool_calls": [{"function": function}]} for function in calls)
         row = {"messages": [USER, first, {"role": "tool", "content": "ok"}, second]}
         row["tools"] = [{"type": "function", "function": tool} for tool in tools]
     elif form == "function_call":
-        as_text = [each | {"arguments": json.dumps(each["arguments"])} for each in calls]
-        first, second = ({"role": "assistant", "content": None, "function_call": each} for each in as_text)
+        as_text = [function | {"arguments": json.dumps(function["arguments"])} for function in calls]
+        first, second = ({"role": "assistant", "content": None, "function_call": function} for function in as_text)
         row = {"messages": [USER, first, {"role": "function", "name": "read", "content": "ok"}, second]}
         row["functions"] = tools
     else:

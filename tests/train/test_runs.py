@@ -1,4 +1,4 @@
-"""Schedules, runs that go on, default rates, what is kept, and what the launcher was told."""
+"""Schedules, runs that are resumed or continued, what is kept, and what the launcher was told."""
 
 import json
 import math
@@ -14,7 +14,7 @@ from codexlab.problems.prompts import Example
 from codexlab.train.data.batches import collate
 from codexlab.train.losses import TargetLoss
 from codexlab.train.schedule import learning_rate_at
-from codexlab.train.trainer import _note
+from codexlab.train.trainer import _progress_note
 
 
 @pytest.fixture
@@ -24,12 +24,12 @@ def codex(train, packed):
 
 def test_warm_up_stable_decay():
     optim = OptimConfig(schedule="wsd", warmup_steps=2, final_rate_fraction=0)
-    rates = [learning_rate_at(step, 10, 1.0, optim) for step in range(1, 11)]
-    assert rates == pytest.approx([0.5, *[1] * 7, 0.5, 0])
+    learning_rates = [learning_rate_at(step, 10, 1.0, optim) for step in range(1, 11)]
+    assert learning_rates == pytest.approx([0.5, *[1] * 7, 0.5, 0])
 
 
 @pytest.mark.parametrize("budget", ["tokens", "epochs"])
-def test_a_longer_budget_goes_on_from_before_the_decay(train, codex, chains, read_rows, assert_same_weights, budget):
+def test_a_longer_budget_resumes_from_before_the_decay(train, codex, chains, read_rows, assert_same_weights, budget):
     def run(out, times):
         settings = {"optim__schedule": "wsd", "checkpoint_minutes": 0, "tensorboard": True}
         if budget == "tokens":
@@ -48,7 +48,7 @@ def test_a_longer_budget_goes_on_from_before_the_decay(train, codex, chains, rea
     assert steps(longer)[:stable] == short[:stable]  # with their timings, so they were not taken again
     assert_same_weights(longer, run("whole", 2).out)
     logged = EventAccumulator(str(longer / "tensorboard")).Reload().Scalars("loss")
-    assert [each.value for each in logged] == pytest.approx([row["loss"] for row in steps(longer)])
+    assert [event.value for event in logged] == pytest.approx([row["loss"] for row in steps(longer)])
     with pytest.raises(codexlab.CodexlabError, match="--overwrite"):
         run("run", 1)
 
@@ -60,7 +60,7 @@ def test_a_cosine_run_is_not_lengthened(codex):
 
 
 @pytest.mark.parametrize("is_old", [False, True])
-def test_training_from_a_finished_run_goes_on_to_unseen_batches(codex, read_rows, is_old):
+def test_training_from_a_finished_run_continues_with_unseen_batches(codex, read_rows, is_old):
     def losses(result):
         return [row["loss"] for row in read_rows(result.out / "metrics.jsonl") if "loss" in row]
 
@@ -91,7 +91,7 @@ def test_measuring_pass_at_k_leaves_the_training_as_it_was(codex, chains, read_r
 
 def test_the_progress_line():
     validations = [{"heldout_loss": 3, "pass@1": 0.25}, {"heldout_loss": 2}]
-    note = _note({"loss": 1, "tokens_per_second": 1234.5}, validations)
+    note = _progress_note({"loss": 1, "tokens_per_second": 1234.5}, validations)
     assert note == "loss 1.000, held-out 2.000, pass@1 25.0%, 1,234 tokens/s"
 
 
@@ -99,11 +99,11 @@ def test_a_mixture_of_experts_has_transformers_auxiliary_loss(codex, tiny_model,
     sizes = {"intermediate_size": 16, "num_key_value_heads": 2, "num_local_experts": 4, "router_aux_loss_coef": 0.5}
     model = tiny_model("mixtral", codec, **sizes)
     examples = [Example((1, 2, 3), (4, 5)), Example((6,), (7, 8, 9, 10))]
-    loss = TargetLoss(model).train()(*vars(collate(examples)).values()).sum() / 6
+    loss = TargetLoss(model).train()(*collate(examples)).sum() / 6
     read = torch.tensor([[1, 2, 3, 4], [6, 7, 8, 9]])
     labels = torch.tensor([[-100, -100, 4, 5], [7, 8, 9, 10]])
     expected = model(read, labels=labels, shift_labels=labels, output_router_logits=True).loss
-    gradients = [torch.autograd.grad(each, list(model.parameters())) for each in (loss, expected)]
+    gradients = [torch.autograd.grad(value, list(model.parameters())) for value in (loss, expected)]
     torch.testing.assert_close((loss, gradients[0]), (expected, gradients[1]), atol=1e-4, rtol=1e-3)
     save_model(model, codec, tmp_path / "experts")
     step = read_rows(codex(model=tmp_path / "experts", tokens=64).out / "metrics.jsonl")[1]

@@ -34,7 +34,7 @@ def checkpoints(out):
     return sorted(path.name for path in (out / "checkpoints").iterdir() if path.is_dir())
 
 
-def test_a_full_disk_leaves_the_last_checkpoint_and_the_wandb_run_goes_on(config, tmp_path, monkeypatch):
+def test_a_full_disk_leaves_the_last_checkpoint_and_the_wandb_run_resumes(config, tmp_path, monkeypatch):
     save, limits = Checkpoints.save, resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def save_until_full(self, engine, state):
@@ -55,7 +55,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_and_the_wandb_run_goes_on(config
     assert checkpoints(out) == ["step-00000010"]
     assert len({path.name for path in out.glob("wandb/offline-run-*/*.wandb")}) == 1
     whole = codexlab.train_model(config, tmp_path / "whole").out
-    torch.testing.assert_close(*(load_file(each / "model/model.safetensors") for each in (out, whole)), atol=0, rtol=0)
+    torch.testing.assert_close(*(load_file(run / "model/model.safetensors") for run in (out, whole)), atol=0, rtol=0)
 
 
 def test_a_damaged_checkpoint_is_named(config, tmp_path):
@@ -135,10 +135,10 @@ def test_compiled_blocks_give_the_same_loss(config, tmp_path, monkeypatch):
 def test_a_run_keeps_the_learning_rate_that_it_started_with(config, tmp_path, monkeypatch, read_rows):
     unset = dataclasses.replace(config, optim=OptimConfig(warmup_steps=2))
     first = codexlab.train_model(unset, tmp_path).counts
-    rates = [row.get("learning_rate") for row in read_rows(tmp_path / "metrics.jsonl")]
+    learning_rates = [row.get("learning_rate") for row in read_rows(tmp_path / "metrics.jsonl")]
     shutil.rmtree(tmp_path / "checkpoints/step-00000010")
     (tmp_path / "model/model.safetensors").unlink()
     (tmp_path / "metrics.jsonl").write_text("")
-    monkeypatch.setattr("codexlab.train.defaults.fine_tuning_rate", lambda *_: 1.0)
+    monkeypatch.setattr("codexlab.train.defaults.fine_tuning_learning_rate", lambda *_: 1.0)
     assert codexlab.train_model(unset, tmp_path).counts == first
-    assert [row.get("learning_rate") for row in read_rows(tmp_path / "metrics.jsonl")] == rates
+    assert [row.get("learning_rate") for row in read_rows(tmp_path / "metrics.jsonl")] == learning_rates

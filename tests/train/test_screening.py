@@ -49,7 +49,7 @@ def test_a_longer_run_keeps_the_finished_model(train, write_rows, monkeypatch, s
         raise KeyboardInterrupt
 
     with monkeypatch.context() as interrupted, pytest.raises(KeyboardInterrupt):
-        interrupted.setattr("codexlab.train.saving.save_result", interrupt)
+        interrupted.setattr("codexlab.train.run.save_result", interrupt)
         train(epochs=8, **settings)
     assert snapshot(out / "model") == finished
     train(epochs=8, **settings)

@@ -20,7 +20,7 @@ from codexlab.models.loading import save_model
 from codexlab.outputs.token_shards import PackedTokens
 from codexlab.problems.prompts import Example, encode_example
 from codexlab.problems.sets import load_problem_set
-from codexlab.train.data.batches import collate, micro_batches
+from codexlab.train.data.batches import collate, group_microbatches
 from codexlab.train.data.order import Order
 from codexlab.train.data.splits import Split, corpus_data
 from codexlab.train.losses import TargetLoss
@@ -54,23 +54,23 @@ def test_the_padded_loss_equals_one_example_at_a_time(tiny_model, codec, chains,
         ids = torch.tensor([example.context + example.target])
         labels = torch.tensor([(MASKED,) * len(example.context) + example.target])
         expected += model(ids, labels=labels).loss * len(example.target)
-    loss = TargetLoss(model)(*vars(collate(examples)).values())[0]
+    loss = TargetLoss(model)(*collate(examples))[0]
     assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
-    gradients = [torch.autograd.grad(each / 100, list(model.parameters())) for each in (loss, expected)]
+    gradients = [torch.autograd.grad(value / 100, list(model.parameters())) for value in (loss, expected)]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
 
 
 @given(lengths=st.lists(st.tuples(st.integers(1, 90), st.integers(1, 90)), max_size=12), most=st.integers(1, 5))
 def test_micro_batches_hold_each_example_once_and_fit_the_model(lengths, most):
     examples = [Example((index,) * context, (0,) * target) for index, (context, target) in enumerate(lengths)]
-    batches = micro_batches(examples, most, 179, torch.device("cpu"))
-    assert sorted(each.context[0] for batch in batches for each in batch) == list(range(len(examples)))
+    batches = group_microbatches(examples, most, 179, torch.device("cpu"))
+    assert sorted(example.context[0] for batch in batches for example in batch) == list(range(len(examples)))
     assert all(len(batch) <= most for batch in batches)
 
 
 def test_examples_that_fit_the_model_only_alone_are_not_lined_up():
     examples = [Example((1,) * 30, (1,) * 2), Example((1,) * 2, (1,) * 30)]
-    assert [len(micro_batches(examples, 2, limit, torch.device("cuda"))) for limit in (32, 64)] == [2, 1]
+    assert [len(group_microbatches(examples, 2, limit, torch.device("cuda"))) for limit in (32, 64)] == [2, 1]
 
 
 def test_solutions_line_up_and_end_with_one_end_of_text(codec, chains):
@@ -79,7 +79,9 @@ def test_solutions_line_up_and_end_with_one_end_of_text(codec, chains):
     batch = collate(examples)
     start = batch.input_ids.shape[1] - batch.labels.shape[1] + 1
     assert len({len(example.context) for example in examples}) > 1
-    assert batch.input_ids[:, start].tolist() == batch.labels[:, 0].tolist() == [each.target[0] for each in examples]
+    assert (
+        batch.input_ids[:, start].tolist() == batch.labels[:, 0].tolist() == [example.target[0] for example in examples]
+    )
     for problem, labels in zip(problems, batch.labels.tolist(), strict=True):
         kept = [label for label in labels if label != MASKED]
         assert kept.index(codec.eos) == len(kept) - 1
@@ -99,9 +101,9 @@ def test_each_pass_sees_each_example_once(size, batch_size, epochs):
     assert [sorted(seen[start : start + size]) for start in range(0, len(seen), size)] == [list(range(size))] * epochs
 
 
-def test_the_schedule_and_the_rates_are_the_papers():
-    rates = [learning_rate_at(step, 1175, 1.0, OptimConfig(warmup_steps=175)) for step in (1, 175, 675, 1175)]
-    assert rates == pytest.approx([1 / 175, 1.0, 0.55, 0.1])
+def test_the_schedule_and_the_learning_rates_are_the_papers():
+    learning_rates = [learning_rate_at(step, 1175, 1.0, OptimConfig(warmup_steps=175)) for step in (1, 175, 675, 1175)]
+    assert learning_rates == pytest.approx([1 / 175, 1.0, 0.55, 0.1])
     expected = {12e6: 9.7e-4, 42e6: 7.9e-4, 85e6: 6e-4, 679e6: 2.5e-4, 12e9: 1e-4, 70e9: 1e-4}
     assert {size: learning_rate_for_size(size) for size in expected} == pytest.approx(expected, rel=0.01)
 
@@ -112,15 +114,15 @@ def test_steps_equal_a_plain_torch_loop(codex_config, model_folder, packed, tmp_
     )
     codexlab.train_model(config, tmp_path)
     model = AutoModelForCausalLM.from_pretrained(model_folder)
-    groups = [{"params": [each], "weight_decay": 0.1 * (each.dim() > 1)} for each in model.parameters()]
+    groups = [{"params": [weight], "weight_decay": 0.1 * (weight.dim() > 1)} for weight in model.parameters()]
     optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.95), eps=1e-5)
     split = corpus_data(PackedTokens(packed), 32).train
     order = Order([split], config)
     for step in range(1, order.steps + 1):
         examples = [split.example(draw.number) for draw in order.batch(step)]
-        ids = [torch.tensor([each.context + each.target]) for each in examples]
-        summed = sum(model(each, labels=each).loss * (each.numel() - 1) for each in ids)
-        (summed / sum(each.numel() - 1 for each in ids)).backward()
+        ids = [torch.tensor([example.context + example.target]) for example in examples]
+        summed = sum(model(row, labels=row).loss * (row.numel() - 1) for row in ids)
+        (summed / sum(row.numel() - 1 for row in ids)).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         for group in optimizer.param_groups:
             group["lr"] = learning_rate_at(step, order.steps, 1e-3, config.optim)
@@ -183,7 +185,7 @@ def test_an_extended_model_reloads_with_the_reported_loss(tiny_model, text_token
     assert counts["bits_per_byte"] == pytest.approx(loss * 512 / math.log(2) / size, rel=1e-5)
 
 
-def test_fine_tuning_takes_a_tenth_of_the_rate_and_counts_what_it_drops(codex_config, chains, tmp_path):
+def test_fine_tuning_takes_a_tenth_of_the_learning_rate_and_counts_what_it_drops(codex_config, chains, tmp_path):
     codexlab.train_model(codex_config, tmp_path / "codex")
     config = TrainConfig(objective="codex-d", model=str(tmp_path / "codex"), data=str(chains), context_length=170)
     counts = codexlab.train_model(config, tmp_path / "codex-d").counts

@@ -1,9 +1,9 @@
-"""A step's examples as padded micro-batches, dealt out to the processes."""
+"""Shares examples among the processes, groups them into micro-batches, and pads those into tensors."""
 
 import dataclasses
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -14,94 +14,144 @@ from codexlab.models.loading import context_limit
 from codexlab.problems.prompts import Example
 from codexlab.train.objectives import MASKED, pad_and_mask
 
-# Every process must take part in every exchange of weights and gradients, even with nothing to learn from.
+Key = TypeVar("Key")
+# A micro-batch on its device, as the arguments of a loss. The trainer and the engines never look inside.
+Tensors = tuple[torch.Tensor | None, ...]
+
+# The micro-batch of a process that has no examples left. It must still take part in every exchange of weights and
+# gradients.
 IDLE = (Example((0,), (0,)),)
 # What one more micro-batch costs, as a number of padding tokens.
-_OVERHEAD_TOKENS = {"cpu": 48, "gpu": 1024}
-_NARROWEST = 128
+_CPU_OVERHEAD_TOKENS = 48
+_GPU_OVERHEAD_TOKENS = 1024
+_MIN_STATIC_WIDTH = 128
 
 
-@dataclasses.dataclass(frozen=True)
-class Batch:
-    """`labels` go with the last columns of `input_ids`."""
+class Batch(NamedTuple):
+    """The tensors that `TargetLoss` takes."""
 
     input_ids: torch.Tensor
-    attention_mask: torch.Tensor | None  # None where nothing is padded on the left
-    labels: torch.Tensor
-    places: torch.Tensor  # of the targets in the flattened labels; a device that looked for them would stall the host
+    attention_mask: torch.Tensor | None  # None if nothing is padded on the left
+    labels: torch.Tensor  # for the last columns of input_ids; the columns before hold no target
+    target_indices: torch.Tensor  # into the flattened labels; finding them on the device would stall the host
 
 
 @dataclasses.dataclass(frozen=True)
 class StaticShapes:
-    """A compiled block takes one shape, so batches are padded to a few: these rows, by a power of two or a limit."""
+    """The few shapes that a compiled model's batches are padded to: `rows` by a power of two or an extra width."""
 
     rows: int
-    limits: tuple[int, ...]
+    extra_widths: tuple[int, ...]
 
-    def holding(self, width: int) -> tuple[int, int]:
-        widths = (max(_NARROWEST, 1 << (width - 1).bit_length()), *self.limits)
-        return self.rows, min(each for each in widths if each >= width)
+    def smallest_for(self, width: int) -> tuple[int, int]:
+        next_power_of_two = 1 << (width - 1).bit_length()
+        candidates = [max(_MIN_STATIC_WIDTH, next_power_of_two), *self.extra_widths]
+        return self.rows, min(candidate for candidate in candidates if candidate >= width)
 
 
 def collate(
     examples: Sequence[Example], device: torch.device | str = "cpu", shapes: StaticShapes | None = None
 ) -> Batch:
     ids, attention_mask, labels = pad_and_mask(examples)
-    first_target = int((labels != MASKED).any(axis=0).argmax())
-    count, width = ids[:, :-1].shape  # the last token is predicted, and never read
-    rows, columns = shapes.holding(width) if shapes else (count, width)
+    has_left_padding = not attention_mask.all()
 
-    def padded(array: np.ndarray, filler: int) -> np.ndarray:
-        return np.pad(array, [(0, rows - count), (0, columns - width)], constant_values=filler)
+    # The last token is predicted, and never read. No logits are computed for the columns before the first target.
+    ids = ids[:, :-1]
+    attention_mask = attention_mask[:, :-1]
+    first_target_column = int((labels != MASKED).any(axis=0).argmax())
+    labels = labels[:, first_target_column:]
 
-    labels = padded(labels[:, first_target:], MASKED)  # no logits are computed for the masked columns
+    rows, width = ids.shape
+    padded_rows, padded_width = shapes.smallest_for(width) if shapes else (rows, width)
+    padding = [(0, padded_rows - rows), (0, padded_width - width)]
+    ids = np.pad(ids, padding, constant_values=0)
+    labels = np.pad(labels, padding, constant_values=MASKED)
+    device_mask = None
+    if has_left_padding:
+        device_mask = to_device(np.pad(attention_mask, padding, constant_values=1), device)
+
     return Batch(
-        input_ids=to_device(padded(ids[:, :-1], 0), device),
-        attention_mask=None if attention_mask.all() else to_device(padded(attention_mask[:, :-1], 1), device),
+        input_ids=to_device(ids, device),
+        attention_mask=device_mask,
         labels=to_device(labels, device),
-        places=to_device(np.flatnonzero(labels != MASKED), device),
+        target_indices=to_device(np.flatnonzero(labels != MASKED), device),
     )
 
 
-def deal(accelerator: Any, own: Sequence[Example], most: int, model: Any) -> tuple[list[Sequence[Example]], int]:
-    """This process's micro-batches, as many as every other's, and the target tokens of all processes."""
-    batches = micro_batches(own, most, context_limit(model) or 2**31, accelerator.device)
-    counts, targets = all_gather(accelerator, len(batches), sum(example.target_tokens for example in own))
-    return batches + [IDLE] * (int(counts.max()) - len(batches)), int(targets.sum())
+@dataclasses.dataclass(frozen=True)
+class Shard:
+    """One process's share of some examples."""
+
+    examples: list[Example]
+    microbatches: list[Sequence[Example]]  # the same examples in groups, then `IDLE` as often as needed
+    total_target_tokens: int  # of all processes together
 
 
-def micro_batches(
-    examples: Sequence[Example], most: int, width_limit: int, device: torch.device
+def shard_microbatches(
+    accelerator: Any, keys: Sequence[Key], load: Callable[[Key], Example], micro_batch_size: int, model: Any
+) -> Shard:
+    """Load this process's share of the examples that `keys` name. Every process gets equally many micro-batches."""
+    own_keys = keys[accelerator.process_index :: accelerator.num_processes]
+    examples = [load(key) for key in own_keys]
+    max_width = context_limit(model) or 2**31
+    microbatches = group_microbatches(examples, micro_batch_size, max_width, accelerator.device)
+
+    own_target_tokens = sum(example.target_tokens for example in examples)
+    microbatch_counts, target_tokens = all_gather(accelerator, len(microbatches), own_target_tokens)
+    missing = int(microbatch_counts.max()) - len(microbatches)
+    return Shard(examples, microbatches + [IDLE] * missing, int(target_tokens.sum()))
+
+
+class _Grouping(NamedTuple):
+    cost: float  # in tokens, padding and overhead included
+    groups: list[Sequence[Example]]
+
+
+def group_microbatches(
+    examples: Sequence[Example], max_size: int, max_width: int, device: torch.device
 ) -> list[Sequence[Example]]:
-    """Groups of at most `most` examples of like lengths, cut so that padding and overhead together cost least."""
-    overhead = _OVERHEAD_TOKENS["cpu" if device.type == "cpu" else "gpu"]
-    orders = [
-        sorted(examples, key=lambda example: len(example.context) + weight * len(example.target)) for weight in (1, 0)
+    """Group examples of similar lengths, so that the padding and the overhead of the groups together cost least."""
+    overhead = _CPU_OVERHEAD_TOKENS if device.type == "cpu" else _GPU_OVERHEAD_TOKENS
+
+    # Prompts and targets are padded separately, so neither of these two orders is always the better one.
+    by_whole_length = sorted(examples, key=lambda example: len(example.context) + len(example.target))
+    by_prompt_length = sorted(examples, key=lambda example: len(example.context))
+    groupings = [
+        _cheapest_grouping(order, max_size, max_width, overhead) for order in (by_whole_length, by_prompt_length)
     ]
-    return min((_cheapest_cuts(order, most, width_limit, overhead) for order in orders), key=lambda plan: plan[0])[1]
+    return min(groupings, key=lambda grouping: grouping.cost).groups
 
 
-def _cheapest_cuts(
-    examples: list[Example], most: int, width_limit: int, overhead: int
-) -> tuple[float, list[Sequence[Example]]]:
+def _cheapest_grouping(examples: list[Example], max_size: int, max_width: int, overhead: int) -> _Grouping:
+    """Cut the examples, in this order, into the groups that cost least. It works by dynamic programming."""
     lengths = [(len(example.context), len(example.target)) for example in examples]
-    if len(set(lengths)) == 1:
-        return 0, [examples[start : start + most] for start in range(0, len(examples), most)]
-    best = [(0.0, 0)]  # for the first so many examples: the least cost, and where its last group starts
+    if len(set(lengths)) == 1:  # nothing is padded, however they are cut
+        return _Grouping(0, [examples[start : start + max_size] for start in range(0, len(examples), max_size)])
+
+    # For the first n examples: the least cost of grouping them, and where the last of those groups starts.
+    least_cost = [0.0]
+    last_group_start = [0]
     for end in range(1, len(examples) + 1):
-        context = 0
-        target = 0
-        choice = (math.inf, 0)
-        for start in reversed(range(max(0, end - most), end)):
-            context = max(context, lengths[start][0])
-            target = max(target, lengths[start][1])
-            if context + target - 1 > width_limit and start < end - 1:
-                break  # each would fit the model alone, but not lined up with the others
-            choice = min(choice, (best[start][0] + overhead + (end - start) * (context + target), start))
-        best.append(choice)
+        best_cost, best_start = math.inf, 0
+        prompt_width = target_width = 0
+        for start in reversed(range(max(0, end - max_size), end)):
+            prompt_length, target_length = lengths[start]
+            prompt_width = max(prompt_width, prompt_length)
+            target_width = max(target_width, target_length)
+            size = end - start
+            if size > 1 and prompt_width + target_width - 1 > max_width:
+                break  # each example would fit the model alone, but not lined up with the others
+            cost = least_cost[start] + overhead + size * (prompt_width + target_width)
+            if cost <= best_cost:
+                best_cost, best_start = cost, start
+        least_cost.append(best_cost)
+        last_group_start.append(best_start)
+
+    # Follow the cuts back from the last example.
     groups: list[Sequence[Example]] = []
     end = len(examples)
     while end:
-        groups.append(examples[best[end][1] : end])
-        end = best[end][1]
-    return best[-1][0], groups
+        start = last_group_start[end]
+        groups.append(examples[start:end])
+        end = start
+    return _Grouping(least_cost[-1], groups)

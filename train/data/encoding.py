@@ -1,4 +1,4 @@
-"""Problems and examples as the sequences of token ids that an objective trains on."""
+"""Turns problems and examples into the sequences of token ids that an objective trains on."""
 
 import dataclasses
 import functools
@@ -20,87 +20,96 @@ from codexlab.train.objectives import OBJECTIVES, ObjectiveName
 
 @dataclasses.dataclass
 class EncodedRow:
-    prompt: str = ""  # rows with the same one fall in the same split
+    """What one row of a source gives. A conversation can give several sequences, and any other row at most one."""
+
+    prompt: str = ""  # rows with the same prompt fall in the same split
     sequences: list[Example] = dataclasses.field(default_factory=list)
     dropped: str = ""  # why the row, or a part of a chat, gives no sequence
-    left_out: set[str] = dataclasses.field(default_factory=set)  # the kinds of thing that a chat's sequences lack
+    left_out: set[str] = dataclasses.field(default_factory=set)  # what a chat's sequences lack, such as "reasoning"
     is_redacted: bool = False
-    test_set: str = ""  # the one that it is from
+    test_set: str = ""  # the test set that the row comes from, if any
 
 
 @dataclasses.dataclass
 class RowEncoder:
     codec: Codec
     objective: ObjectiveName
-    as_chat: bool  # problems and texts go through the chat template too
+    as_chat: bool  # whether problems and pairs of texts go through the chat template, as conversations always do
     context_length: int
     screen: TrainingScreen = dataclasses.field(default_factory=TrainingScreen)
 
     def rows(self, source: ProblemSet | ExampleSet) -> Iterator[EncodedRow]:
         for screened in self.screen.items(source):
             try:
-                row = self._row(screened.item)
+                row = self._encode(screened.item)
             except CodexlabError as error:
-                raise CodexlabError(f"{screened.place}: {error}".removeprefix(": ")) from None
+                message = f"{screened.place}: {error}" if screened.place else str(error)
+                raise CodexlabError(message) from None
             if row.sequences:
                 row.is_redacted = screened.is_redacted
                 row.test_set = screened.test_set
             yield row
 
-    def _row(self, item: Item | str) -> EncodedRow:
+    def _encode(self, item: Item | str) -> EncodedRow:
         if isinstance(item, str):
             return EncodedRow(dropped=item)
         if isinstance(item, Problem):
-            return self._problem(item)
-        return self._pair(item) if isinstance(item, Pair) else self._conversation(item)
+            return self._encode_problem(item)
+        if isinstance(item, Pair):
+            return self._encode_pair(item)
+        return self._encode_conversation(item)
 
-    def _problem(self, problem: Problem) -> EncodedRow:
-        prompt_and_target = OBJECTIVES[self.objective].prompt_and_target
-        assert prompt_and_target
+    def _encode_problem(self, problem: Problem) -> EncodedRow:
         if problem.split == HELDOUT:
             return EncodedRow(dropped="heldout_split")
         if not problem.canonical_solution.strip():
             return EncodedRow(dropped="no_solution")
-        if not (texts := prompt_and_target(problem)):
+        prompt_and_target = OBJECTIVES[self.objective].prompt_and_target
+        assert prompt_and_target, "this objective reads only corpora"
+        texts = prompt_and_target(problem)
+        if texts is None:
             return EncodedRow(dropped="no_docstring")
-        if problem.suffix is not None:
+
+        if problem.suffix is not None:  # the solution fills a gap between the prompt and the suffix
             gap = encode_gap(self.codec, problem.prompt, problem.suffix)
             middle = (*self.codec.encode_inside(problem.canonical_solution), require_sentinels(self.codec).end)
-            return self._single(problem.prompt, Example(gap.ids, middle))
+            return self._keep_if_it_fits(problem.prompt, Example(gap.ids, middle))
         if self.as_chat:
-            return self._pair(Pair(chat_request(problem), chat_reply(problem, problem.canonical_solution)))
-        return self._single(problem.prompt, encode_example(self.codec, *texts))
+            return self._encode_pair(Pair(chat_request(problem), chat_reply(problem, problem.canonical_solution)))
+        return self._keep_if_it_fits(problem.prompt, encode_example(self.codec, *texts))
 
-    def _pair(self, pair: Pair) -> EncodedRow:
+    def _encode_pair(self, pair: Pair) -> EncodedRow:
         if self.as_chat:
             messages = [text_message("user", pair.prompt), text_message("assistant", pair.completion)]
-            return self._conversation(Conversation(messages))
+            return self._encode_conversation(Conversation(messages))
         if not pair.completion.strip():
             return EncodedRow(dropped="no_completion")
-        return self._single(pair.prompt or pair.completion, encode_pair(self.codec, pair.prompt, pair.completion))
+        example = encode_pair(self.codec, pair.prompt, pair.completion)
+        return self._keep_if_it_fits(pair.prompt or pair.completion, example)
 
-    def _single(self, prompt: str, example: Example) -> EncodedRow:
+    def _keep_if_it_fits(self, prompt: str, example: Example) -> EncodedRow:
         if example.tokens_read > self.context_length:
             return EncodedRow(dropped="too_long")
         return EncodedRow(prompt, [example])
 
-    def _conversation(self, conversation: Conversation) -> EncodedRow:
+    def _encode_conversation(self, conversation: Conversation) -> EncodedRow:
         if not conversation.learnt_turns():
             return EncodedRow(dropped="no_reply")
         row = EncodedRow()
         try:
             for sequence in self._template.encode(conversation):
                 example = Example.from_parts(sequence.parts)
-                row.prompt = row.prompt or str(example.context)
+                if not row.prompt:
+                    row.prompt = str(example.context)
                 if example.tokens_read <= self.context_length:
                     row.sequences.append(example)
                     row.left_out |= sequence.left_out
-                    continue
-                row.dropped = "too_long"
-                if len(example.context) > self.context_length:  # as every later reply's is
-                    break
-        except CannotShow as fault:
-            return EncodedRow(dropped=f"template_cannot_show_{fault.kind}")
+                else:
+                    row.dropped = "too_long"
+                    if len(example.context) > self.context_length:  # every later reply's prompt is too long as well
+                        break
+        except CannotShow as error:
+            return EncodedRow(dropped=f"template_cannot_show_{error.kind}")
         return row
 
     @functools.cached_property

@@ -1,4 +1,7 @@
-"""Users' own examples, in the forms that fine-tuning data is published in. They need no tests."""
+"""Reads users' own examples, in the forms that fine-tuning data is published in. They need no tests.
+
+A row becomes a `Pair` of a text and its continuation, or a `Conversation`. Its columns tell which form it has.
+"""
 
 import contextlib
 import dataclasses
@@ -14,14 +17,19 @@ from codexlab.io.json_limits import parse_json
 from codexlab.io.jsonl import Row, as_object, text_field
 from codexlab.problems.problem import HELDOUT
 from codexlab.tokenizer.messages import Conversation
-from codexlab.train.data.chats import read_messages, read_tools, text_message, text_of, truth_of
+from codexlab.train.data.chats import parse_flag, read_messages, read_text, read_tools, text_message
 
-Rows = Iterator[tuple[str, Row]]
+Rows = Iterator[tuple[str, Row]]  # each row with its place: its file and line, for messages
+
 _CHATS = ("messages", "conversations", "conversation")
-# The columns of a text and of what continues it, and those of an instruction and of its answer.
+# The columns of a text and of what continues it.
 _CONTINUATIONS = [("prompt", "completion"), ("prompt", "canonical_solution")]
+# The columns of an instruction and of its answer. These are put to the model as a conversation.
 _INSTRUCTIONS = [
-    *(("instruction", answer) for answer in ("output", "response", "completion", "answer")),
+    ("instruction", "output"),
+    ("instruction", "response"),
+    ("instruction", "completion"),
+    ("instruction", "answer"),
     ("prompt", "response"),
     ("question", "answer"),
     ("query", "answer"),
@@ -29,10 +37,12 @@ _INSTRUCTIONS = [
     ("problem", "solution"),
     ("input", "output"),
 ]
+# In preference data: the columns of the better reply, and of the request that it answers.
 _CHOSEN = ("chosen", "chosen_messages", "preferred_output")
-_REQUESTS = ("prompt", "instruction", "question", "query", "input")  # beside a chosen reply
+_REQUESTS = ("prompt", "instruction", "question", "query", "input")
+
 _SPLITS_NOT_FOR_TRAINING = (HELDOUT, "test", "validation", "valid", "val", "dev", "eval")
-_GOOD_UNLESS_FALSE = ("label", "kto_tag", "weight")
+_QUALITY_FLAGS = ("label", "kto_tag", "weight")  # a row is good unless one is false
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,184 +53,233 @@ class Pair:
 
 @dataclasses.dataclass
 class Survey:
+    """What one pass over all of a set's rows shows."""
+
     fingerprint: str = ""
     has_conversations: bool = False
     columns_read: set[str] = dataclasses.field(default_factory=set)
-    columns_left_out: set[str] = dataclasses.field(default_factory=set)  # in some row that has a value there
+    columns_left_out: set[str] = dataclasses.field(default_factory=set)  # not read in some row that has a value there
 
 
 @dataclasses.dataclass(frozen=True)
 class ExampleSet:
-    """Read anew each time, so that none is held in memory."""
+    """A file or dataset of examples. Its rows are read anew each time, so that none is held in memory."""
 
     name: str
     rows: Callable[[], Rows]
 
     def __iter__(self) -> Iterator[tuple[str, Pair | Conversation | str]]:
-        """Each with its place. For a row that is marked as not for training, the reason stands in its stead."""
+        """Yield each row's place and example. A row that is marked as not for training gives the reason instead."""
         for place, row in self.rows():
-            yield place, reason_to_skip(row) or _Reader(row, place).example()
+            if reason := reason_to_skip(row):
+                yield place, reason
+            else:
+                yield place, _RowReader(row, place).read()
 
     def fingerprint(self) -> str:
         return self.survey.fingerprint
 
     @functools.cached_property
     def survey(self) -> Survey:
-        """It reads every row, so that a bad one is named before any work."""
+        """This reads every row, so a bad one is reported before any work is done."""
         survey = Survey()
-        content = hashlib.sha256()
+        content_hash = hashlib.sha256()
         for place, row in self.rows():
             if reason_to_skip(row):
-                content.update(b"null")
+                content_hash.update(b"null")
                 continue
-            reader = _Reader(row, place)
-            example = reader.example()
-            fields = vars(example).copy()
-            if fields.get("template_kwargs") is None:  # so that stored runs keep their fingerprints
-                fields.pop("template_kwargs", None)
-            content.update(json.dumps(fields, sort_keys=True, default=str).encode())
-            survey.has_conversations |= isinstance(example, Conversation)
+            reader = _RowReader(row, place)
+            example = reader.read()
+            content_hash.update(_serialize(example))
+            if isinstance(example, Conversation):
+                survey.has_conversations = True
+            filled_columns = {column for column in row if _is_filled(row, column)}
             survey.columns_read |= reader.columns_read
-            survey.columns_left_out |= {key for key in row if _has(row, key)} - reader.columns_read
-        survey.fingerprint = content.hexdigest()
+            survey.columns_left_out |= filled_columns - reader.columns_read
+        survey.fingerprint = content_hash.hexdigest()
         return survey
 
 
 def reason_to_skip(row: Row) -> str | None:
-    """Why the row's own marks say that it is not to be trained on."""
-    split = str(row.get("split")).strip().lower()
-    if split.partition("_")[0] in _SPLITS_NOT_FOR_TRAINING:  # also as in test_sft
-        return f"{split.partition('_')[0]}_split"
-    is_rejected = truth_of(row.get("rejected")) and not _first_column(row, _CHOSEN)
-    if is_rejected or any(truth_of(row.get(key)) is False for key in _GOOD_UNLESS_FALSE):
+    """Return why the row's own marks say that it is not to be trained on, or None if they do not."""
+    split = str(row.get("split")).strip().lower().partition("_")[0]  # test_sft counts as test
+    if split in _SPLITS_NOT_FOR_TRAINING:
+        return f"{split}_split"
+
+    # Beside a chosen reply, "rejected" holds the other reply, and is not a flag.
+    is_rejected = parse_flag(row.get("rejected")) and not _first_filled(row, _CHOSEN)
+    is_flagged_bad = any(parse_flag(row.get(column)) is False for column in _QUALITY_FLAGS)
+    if is_rejected or is_flagged_bad:
         return "marked_bad"
     return None
 
 
 def has_chat(row: Row) -> bool:
-    return bool(_first_column(row, _CHATS))
+    return _first_filled(row, _CHATS) is not None
 
 
 def is_example(row: Row) -> bool:
-    return bool(_first_column(row, _CHATS + _CHOSEN) or _column_pair(row, _CONTINUATIONS + _INSTRUCTIONS))
+    return bool(_first_filled(row, _CHATS + _CHOSEN) or _find_column_pair(row))
 
 
-def _has(row: Row, key: str) -> bool:
-    return row.get(key) not in (None, "", [])
+def _serialize(example: Pair | Conversation) -> bytes:
+    fields = vars(example).copy()
+    if fields.get("template_kwargs") is None:  # left out while unset, so that stored runs keep their fingerprints
+        fields.pop("template_kwargs", None)
+    return json.dumps(fields, sort_keys=True, default=str).encode()
 
 
-def _first_column(row: Row, names: tuple[str, ...]) -> str | None:
-    return next((name for name in names if _has(row, name)), None)
+def _is_filled(row: Row, column: str) -> bool:
+    return row.get(column) not in (None, "", [])
 
 
-def _column_pair(row: Row, pairs: list[tuple[str, str]]) -> tuple[str, str] | None:
-    """A table that mixes forms has null in the columns of the others, and a spreadsheet has empty cells."""
-    present = [pair for pair in pairs if all(row.get(key) is not None for key in pair)]
-    filled = [pair for pair in present if _has(row, pair[1])]
-    return next(iter(filled or present), None)
+def _first_filled(row: Row, columns: tuple[str, ...]) -> str | None:
+    for column in columns:
+        if _is_filled(row, column):
+            return column
+    return None
 
 
-class _Reader:
-    """Reads one row, and notes which of its columns that took."""
+def _find_column_pair(row: Row) -> tuple[str, str] | None:
+    """Return the row's columns for a prompt and an answer, preferring a pair whose answer is not empty.
+
+    A table that mixes forms has null in the columns of the other forms, and a spreadsheet has empty cells there.
+    """
+    with_empty_answer = None
+    for prompt, answer in _CONTINUATIONS + _INSTRUCTIONS:
+        if row.get(prompt) is None or row.get(answer) is None:
+            continue
+        if _is_filled(row, answer):
+            return prompt, answer
+        if with_empty_answer is None:
+            with_empty_answer = prompt, answer
+    return with_empty_answer
+
+
+class _RowReader:
+    """Reads one row, and notes which of its columns it used."""
 
     def __init__(self, row: Row, place: str) -> None:
         self._row = row
         self._place = place
-        self.columns_read = {key for key in _GOOD_UNLESS_FALSE if truth_of(row.get(key))} | ({"split"} & row.keys())
+        # `reason_to_skip` has already read these.
+        self.columns_read = {column for column in _QUALITY_FLAGS if parse_flag(row.get(column))}
+        if "split" in row:
+            self.columns_read.add("split")
 
-    def example(self) -> Pair | Conversation:
+    def read(self) -> Pair | Conversation:
         row = self._row
-        chosen = _first_column(row, _CHOSEN)
+        chosen = _first_filled(row, _CHOSEN)
         if chosen and not isinstance(row[chosen], bool):
-            return self._preference(chosen)
-        if column := _first_column(row, _CHATS):
-            return self._conversation(self._messages(column, None))
-        columns = _column_pair(row, _CONTINUATIONS + _INSTRUCTIONS)
-        if columns in _CONTINUATIONS:
-            return self._continuation(*columns)
-        if columns:
-            return self._conversation([*self._instruction(columns[0], columns[1]), *self._reply(columns[1])])
-        raise CodexlabError(
-            f"{self._place}: an example needs prompt and completion, or messages, or instruction and output. "
-            f"This one has: {', '.join(key for key in list(row)[:12] if row[key] is not None) or 'no keys'}."
-        )
+            return self._read_preference(chosen)
+        if chat := _first_filled(row, _CHATS):
+            return self._make_conversation(self._read_messages(chat))
 
-    def _continuation(self, prompt: str, completion: str) -> Pair | Conversation:
+        columns = _find_column_pair(row)
+        if columns is None:
+            keys = [key for key in list(row)[:12] if row[key] is not None]
+            raise CodexlabError(
+                f"{self._place}: an example needs prompt and completion, or messages, or instruction and output. "
+                f"This one has: {', '.join(keys) or 'no keys'}."
+            )
+        prompt, answer = columns
+        if columns in _CONTINUATIONS:
+            return self._read_continuation(prompt, answer)
+        return self._make_conversation(self._read_instruction(prompt, answer) + self._read_reply(answer))
+
+    def _read_continuation(self, prompt: str, completion: str) -> Pair | Conversation:
+        """Two texts make a pair. If either column holds messages, they make a conversation."""
         if isinstance(self._row[prompt], str) and isinstance(self._row[completion], str):
             return Pair(self._take(prompt), self._take(completion))
-        replies = self._reply(completion)
-        return self._conversation([*self._messages(prompt, "user"), *replies], learnt=len(replies))
+        replies = self._read_reply(completion)
+        request = self._read_messages(prompt, role_of_text="user")
+        return self._make_conversation(request + replies, learn_last=len(replies))
 
-    def _preference(self, chosen: str) -> Pair | Conversation:
-        """Only the chosen reply is learnt. What led up to it is the same for the rejected one."""
+    def _read_preference(self, chosen: str) -> Pair | Conversation:
+        """Only the chosen reply is learnt. What led up to it is the same for the rejected reply."""
         row = self._row
-        replies = self._reply(chosen)
-        request = _first_column(row, _CHATS + _REQUESTS)
-        if replies[0]["role"] != "assistant":  # the column holds the whole conversation
-            return self._conversation(replies, learnt=1)
-        if request is None:  # the two texts share their prompt
-            text = replies[0]["content"]
-            shared = os.path.commonprefix([text, text_field(row, "rejected", self._place)])
-            prompt = shared[: max(shared.rfind(" "), shared.rfind("\n"), 0)]
-            return Pair(prompt, text.removeprefix(prompt))
-        if request == "prompt":
-            return self._continuation(request, chosen)
-        if request in _CHATS or not isinstance(row[request], str):
-            return self._conversation([*self._messages(request, None), *replies], learnt=len(replies))
-        return self._conversation([*self._instruction(request, chosen), *replies], learnt=len(replies))
+        replies = self._read_reply(chosen)
+        request_column = _first_filled(row, _CHATS + _REQUESTS)
+        if replies[0]["role"] != "assistant":  # the chosen column holds the whole conversation
+            return self._make_conversation(replies, learn_last=1)
+        if request_column is None:
+            return _split_off_shared_prompt(replies[0]["content"], text_field(row, "rejected", self._place))
+        if request_column == "prompt":
+            return self._read_continuation(request_column, chosen)
 
-    def _instruction(self, request: str, answer: str) -> list[Row]:
-        """Alpaca's history, and the request with what it is given."""
-        given = [key for key in ("input", "context") if key not in (request, answer) and _has(self._row, key)]
-        text = "\n\n".join(self._text(key) for key in [request, *given])
-        return [*self._history(), text_message("user", text)]
+        if request_column in _CHATS or not isinstance(row[request_column], str):
+            request = self._read_messages(request_column)
+        else:
+            request = self._read_instruction(request_column, chosen)
+        return self._make_conversation(request + replies, learn_last=len(replies))
 
-    def _history(self) -> list[Row]:
+    def _read_instruction(self, request: str, answer: str) -> list[Row]:
+        """Return Alpaca's history, and then one user message of the request with its input and context."""
+        texts = [self._take_text(request)]
+        for column in ("input", "context"):
+            if column not in (request, answer) and _is_filled(self._row, column):
+                texts.append(self._take_text(column))
+        return [*self._read_history(), text_message("user", "\n\n".join(texts))]
+
+    def _read_history(self) -> list[Row]:
         turns = self._take_json("history") or []
         is_paired = isinstance(turns, list) and all(isinstance(turn, list) and len(turn) == 2 for turn in turns)
         require(is_paired, f"{self._place}: 'history' must list pairs of a request and a reply.")
         messages = []
         for request, reply in turns:
-            messages.append(text_message("user", text_of(request, self._place)))
-            messages.append(text_message("assistant", text_of(reply, self._place)))
+            messages.append(text_message("user", read_text(request, self._place)))
+            messages.append(text_message("assistant", read_text(reply, self._place)))
         return messages
 
-    def _reply(self, column: str) -> list[Row]:
-        return self._messages(column, "assistant")
+    def _read_reply(self, column: str) -> list[Row]:
+        return self._read_messages(column, role_of_text="assistant")
 
-    def _messages(self, column: str, role_of_text: str | None) -> list[Row]:
-        """A column of messages or, where a role is given, of one message's text."""
+    def _read_messages(self, column: str, role_of_text: str | None = None) -> list[Row]:
+        """Read a column of messages. With `role_of_text`, the column may instead hold the text of one message."""
         value = self._take(column)
         if role_of_text and not isinstance(value, list | dict):
-            return [text_message(role_of_text, self._text(column))]
-        if isinstance(value, dict) and "messages" in value:  # OpenAI's preferences nest the request
+            return [text_message(role_of_text, self._take_text(column))]
+        if isinstance(value, dict) and "messages" in value:  # OpenAI's preference data nests the messages and the tools
             self._row = {"tools": value.get("tools")} | self._row
             value = value["messages"]
         return read_messages(value, self._place)
 
-    def _conversation(self, messages: list[Row], learnt: int | None = None) -> Conversation:
-        """`learnt` counts messages from the end, if the earlier ones are only a prompt."""
-        if _has(self._row, "system") and not any(message["role"] == "system" for message in messages):
-            messages = [text_message("system", self._text("system")), *messages]
+    def _make_conversation(self, messages: list[Row], learn_last: int | None = None) -> Conversation:
+        """Add the row's system prompt, tools and template arguments to the messages.
+
+        With `learn_last`, only that many messages at the end are learnt, and the earlier ones are a prompt.
+        """
+        if _is_filled(self._row, "system") and not any(message["role"] == "system" for message in messages):
+            messages = [text_message("system", self._take_text("system")), *messages]
         tools = read_tools(self._take("tools") or self._take("functions"), self._place)
         template_kwargs = self._take_json("chat_template_kwargs")
-        first_learnt = 0 if learnt is None else len(messages) - learnt
         return Conversation(
-            messages, tools or None, first_learnt, as_object(template_kwargs, self._place) if template_kwargs else None
+            messages=messages,
+            tools=tools or None,
+            first_learnt=0 if learn_last is None else len(messages) - learn_last,
+            template_kwargs=as_object(template_kwargs, self._place) if template_kwargs else None,
         )
 
     def _take(self, column: str) -> Any:
-        if _has(self._row, column):
+        """Return a column's value, and note that it was read."""
+        if _is_filled(self._row, column):
             self.columns_read.add(column)
         return self._row.get(column)
 
     def _take_json(self, column: str) -> Any:
-        """A spreadsheet holds a list or an object as JSON."""
         value = self._take(column)
-        with contextlib.suppress(ValueError):
-            return parse_json(value) if isinstance(value, str) else value
+        if isinstance(value, str):  # a spreadsheet holds a list or an object as JSON text
+            with contextlib.suppress(ValueError):
+                return parse_json(value)
         return value
 
-    def _text(self, column: str) -> str:
+    def _take_text(self, column: str) -> str:
         self._take(column)
         return text_field(self._row, column, self._place)
+
+
+def _split_off_shared_prompt(chosen: str, rejected: str) -> Pair:
+    """Both texts begin with the prompt. It is taken to end before the last space or newline that they share."""
+    shared = os.path.commonprefix([chosen, rejected])
+    prompt_length = max(shared.rfind(" "), shared.rfind("\n"), 0)
+    return Pair(chosen[:prompt_length], chosen[prompt_length:])

@@ -1,7 +1,8 @@
-"""Problems and examples on their way to the tokenizer: without keys, test problems and held-out projects."""
+"""Keeps secret keys, benchmarks' test problems and held-out projects out of the rows that are trained on."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from codexlab.io.batching import batches_by_size
 from codexlab.io.jsonl import Row
@@ -15,70 +16,114 @@ from codexlab.train.data.examples import ExampleSet, Pair
 from codexlab.train.data.sources import Source
 
 Item = Problem | Pair | Conversation
-TEST_SET = "test_set"
+TEST_SET = "test_set"  # the reason for dropping a benchmark's test problem
 _CHARACTERS_AT_ONCE = 2**20
-_TRAINED_ON = ("prompt", "canonical_solution", "signature", "docstring", "suffix")
+_PROBLEM_TEXT_FIELDS = ("prompt", "canonical_solution", "signature", "docstring", "suffix")
 
 
 @dataclasses.dataclass(frozen=True)
 class Screened:
-    place: str
-    item: Item | str  # or why it is left out
+    place: str  # the file and line, for messages
+    item: Item | str  # a string is the reason why the row is dropped
     is_redacted: bool = False
-    test_set: str = ""  # the one that it is from, if it is kept all the same
+    test_set: str = ""  # the test set that the item comes from, if it is kept all the same
+
+
+class _Entry(NamedTuple):
+    place: str
+    item: Item | str
+    texts: Row  # the item's fields that are trained on
 
 
 class TrainingScreen:
+    """Drops or redacts items.
+
+    Args:
+        sources: All of a run's sources. A project that one of them holds out is dropped from the others too.
+        keeps_test_sets: Keep test problems, and only name their test set.
+        changes_data: If False, drop and redact nothing, and only name the test sets.
+    """
+
     def __init__(
         self, sources: Sequence[Source] = (), keeps_test_sets: bool = False, changes_data: bool = True
     ) -> None:
-        """Without `changes_data` it only tells what it finds, as for a run that an earlier release began."""
         self._keeps_test_sets = keeps_test_sets or not changes_data
-        self._changes_data = changes_data
+        self._redacts = changes_data
         self._benchmarks = Benchmarks()
-        self._heldout_projects: set[str] = set()
-        for source in sources:
-            if isinstance(source, ProblemSet) and changes_data:
-                held = {problem.project for problem in source.problems if problem.split == HELDOUT}
-                trained = {problem.project for problem in source.problems if problem.split != HELDOUT}
-                self._heldout_projects |= held - trained
+        self._heldout_projects = _heldout_projects(sources) if changes_data else set()
 
     def items(self, source: ProblemSet | ExampleSet) -> Iterator[Screened]:
-        given = (("", problem) for problem in source.problems) if isinstance(source, ProblemSet) else iter(source)
-        with_texts = ((place, item, _texts(item)) for place, item in given)
-        for batch in batches_by_size(with_texts, lambda entry: len(whole_text(entry[2])) + 1, _CHARACTERS_AT_ONCE):
-            texts = [entry[2] for entry in batch]
-            matches = self._benchmarks.held_by_texts([whole_text(each) for each in texts])
-            redacted = without_keys(texts) if self._changes_data else texts
-            for position, (place, item, own_texts) in enumerate(batch):
-                test_set = matches[position].benchmark if position in matches else self._marked_test_set(item, source)
-                if isinstance(item, str):
-                    yield Screened(place, item)
-                elif test_set and not self._keeps_test_sets:
-                    yield Screened(place, TEST_SET)
-                elif isinstance(item, Problem) and item.project in self._heldout_projects:
-                    yield Screened(place, "heldout_split")
+        # Searching many texts at once is much faster than one by one.
+        for batch in batches_by_size(_entries(source), _characters, _CHARACTERS_AT_ONCE):
+            texts = [entry.texts for entry in batch]
+            matches = self._benchmarks.held_by_texts([whole_text(fields) for fields in texts])
+            clean_texts = without_keys(texts) if self._redacts else texts
+            for position, entry in enumerate(batch):
+                if position in matches:
+                    test_set = matches[position].benchmark
                 else:
-                    is_redacted = redacted[position] != own_texts
-                    yield Screened(place, dataclasses.replace(item, **redacted[position]), is_redacted, test_set)
+                    test_set = self._test_set_by_id(entry.item, source)
+                yield self._decide(entry, clean_texts[position], test_set)
 
-    def _marked_test_set(self, item: Item | str, source: ProblemSet | ExampleSet) -> str:
+    def _decide(self, entry: _Entry, clean_texts: Row, test_set: str) -> Screened:
+        place, item, texts = entry
+        if isinstance(item, str):  # it was dropped before it got here
+            return Screened(place, item)
+        if test_set and not self._keeps_test_sets:
+            return Screened(place, TEST_SET)
+        if isinstance(item, Problem) and item.project in self._heldout_projects:
+            return Screened(place, "heldout_split")
+        clean_item = dataclasses.replace(item, **clean_texts)
+        return Screened(place, clean_item, is_redacted=clean_texts != texts, test_set=test_set)
+
+    def _test_set_by_id(self, item: Item | str, source: ProblemSet | ExampleSet) -> str:
+        """Return the test set that a problem's task id puts it in, or an empty string."""
         if not (isinstance(item, Problem) and isinstance(source, ProblemSet)):
             return ""
         if match := self._benchmarks.numbered(item.task_id):
             return match.benchmark
-        return source.name if item.task_id in source.test_split else ""
+        if item.task_id in source.test_split:
+            return source.name
+        return ""
 
 
 def imported_test_sets(source: Source) -> list[str]:
-    """Those that `problems import --test_splits` was told to take."""
-    counts = made_with(source.path) if isinstance(source, ProblemSet) else None
-    return list((counts or {}).get("test_sets", []))
+    """Return the test sets that `problems import --test_splits` let into this source."""
+    if not isinstance(source, ProblemSet):
+        return []
+    counts = made_with(source.path) or {}
+    return list(counts.get("test_sets", []))
 
 
-def _texts(item: Item | str) -> Row:
+def _heldout_projects(sources: Sequence[Source]) -> set[str]:
+    """Return the projects of which some source holds out every problem."""
+    projects: set[str] = set()
+    for source in sources:
+        if isinstance(source, ProblemSet):
+            heldout = {problem.project for problem in source.problems if problem.split == HELDOUT}
+            trained = {problem.project for problem in source.problems if problem.split != HELDOUT}
+            projects |= heldout - trained
+    return projects
+
+
+def _entries(source: ProblemSet | ExampleSet) -> Iterator[_Entry]:
+    if isinstance(source, ProblemSet):
+        for problem in source.problems:
+            yield _Entry("", problem, _text_fields(problem))
+    else:
+        for place, item in source:
+            yield _Entry(place, item, _text_fields(item))
+
+
+def _text_fields(item: Item | str) -> Row:
     if isinstance(item, Problem):
-        return {name: getattr(item, name) for name in _TRAINED_ON}
+        return {name: getattr(item, name) for name in _PROBLEM_TEXT_FIELDS}
     if isinstance(item, Conversation):
         return {"messages": item.messages, "tools": item.tools}
-    return vars(item) if isinstance(item, Pair) else {}
+    if isinstance(item, Pair):
+        return vars(item)
+    return {}
+
+
+def _characters(entry: _Entry) -> int:
+    return len(whole_text(entry.texts)) + 1  # an empty entry counts too, so that every batch ends

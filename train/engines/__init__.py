@@ -1,1 +1,1 @@
-"""What holds the weights and the optimiser: one device, DDP or ZeRO."""
+"""What holds the weights and the optimiser: the `Engine` protocol, and its implementations for DDP and ZeRO."""
