@@ -12,7 +12,7 @@ from accelerate import Accelerator, InitProcessGroupKwargs
 from numpy.typing import NDArray
 
 from codexlab.distributed.devices import is_launched_with, usable_gpus
-from codexlab.distributed.process_group import LONG_WAIT, leave_at_exit
+from codexlab.distributed.ranks import LONG_WAIT, leave_at_exit
 from codexlab.io.errors import CodexlabError, require
 
 T = TypeVar("T")

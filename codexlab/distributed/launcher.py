@@ -12,13 +12,13 @@ from typing import Any
 
 from codexlab.distributed.devices import usable_gpus
 from codexlab.distributed.ranks import run_on_rank_zero
-from codexlab.io.errors import CodexlabError, require
+from codexlab.io.errors import CodexlabError, exit_status, require
 from codexlab.io.scratch import scratch_folder
 from codexlab.outputs.folder import Result
 from codexlab.outputs.manifest import read_manifest
 from codexlab.settings.loading import packaged_configs
 
-_ENTRY = "codexlab.distributed.launched"
+_ENTRY = "codexlab.distributed.launcher"
 
 
 def on_devices(
@@ -67,3 +67,7 @@ def _run(launcher: list[str], call: Callable[[], object], scratch: Path, variabl
     (scratch / "call.pickle").write_bytes(pickle.dumps(call))
     command = [sys.executable, *launcher, "-m", _ENTRY, str(scratch / "call.pickle")]
     return subprocess.run(command, env=os.environ | variables, stdout=subprocess.DEVNULL).returncode
+
+
+if __name__ == "__main__":
+    sys.exit(exit_status(pickle.loads(Path(sys.argv[1]).read_bytes())))

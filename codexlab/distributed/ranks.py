@@ -3,10 +3,13 @@
 Only a command does this. A program that calls `sample` from one of its own processes samples there alone.
 """
 
+import atexit
+import datetime
+import functools
 import os
+import time
 from collections.abc import Callable, Sequence
 
-from codexlab.distributed.process_group import LONG_WAIT, leave_at_exit
 from codexlab.io.errors import CodexlabError
 
 _is_scattering = False
@@ -71,3 +74,18 @@ def _scatter_and_run(shares: list[Callable[[], None] | None] | None) -> bool:
     if shares and (first := next(filter(None, errors), None)):
         raise first
     return True
+
+
+LONG_WAIT = datetime.timedelta(days=30)  # while another grades or saves; if one dies, the launcher ends the rest
+
+
+@functools.cache
+def leave_at_exit() -> None:
+    """A gloo thread that is still releasing a tensor when Python shuts down aborts the process."""
+    import torch.distributed as distributed
+
+    @atexit.register
+    def leave() -> None:
+        if distributed.is_initialized():
+            distributed.destroy_process_group()
+        time.sleep(0.5)  # torch keeps the threads after DDP and gives no way to join them

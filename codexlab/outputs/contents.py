@@ -9,7 +9,7 @@ from codexlab.io.errors import require
 from codexlab.io.jsonl import Row
 from codexlab.outputs.fingerprints import file_digest, file_digests
 from codexlab.outputs.manifest import read_manifest
-from codexlab.outputs.unlisted_contents import fault_of_form, faults_by_counts
+from codexlab.outputs.migrations.unlisted_contents import fault_of_form, faults_by_counts
 
 # People edit these on purpose, so they need only be there and, if they are JSON, be valid.
 _EDITABLE: tuple[str, ...] = ("README.md", "chat_template.jinja", "config.json")

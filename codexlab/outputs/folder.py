@@ -18,9 +18,9 @@ from codexlab.io.progress import say, warn
 from codexlab.outputs.contents import changed_files, damaged_files, describe_damage, list_contents
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.manifest import MANIFEST, STARTED, earlier_record
-from codexlab.outputs.migrations import NOT_COMPARED, migrated
+from codexlab.outputs.migrations.fixes import REVISION, SCORING_STAGES, faults_fixed_since
+from codexlab.outputs.migrations.records import NOT_COMPARED, migrated
 from codexlab.outputs.own_files import OwnFiles
-from codexlab.outputs.upgrades import REVISION, SCORING_STAGES, faults_fixed_since
 from codexlab.outputs.version import FORMAT_VERSION, library_versions
 from codexlab.settings.identity import as_stored, changed_settings, result_settings
 

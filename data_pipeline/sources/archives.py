@@ -13,8 +13,8 @@ from typing import IO, Any
 
 from codexlab.data_pipeline.sources.documents import Document, Reading
 from codexlab.data_pipeline.sources.trees import Member, tree_documents
-from codexlab.io.compression import open_binary
 from codexlab.io.errors import CodexlabError, first_line, require
+from codexlab.io.text import open_binary
 
 ARCHIVE_SUFFIX = re.compile(r"\.(zip|whl|tgz|tbz2|txz|tar(\.(gz|bz2|xz|zst))?)$", re.IGNORECASE)
 _MOST_EXPANSION = 200

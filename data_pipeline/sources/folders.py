@@ -6,8 +6,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from codexlab.data_pipeline.sources.documents import Document, Part, Reading, decoded, storable
-from codexlab.data_pipeline.sources.stamps import Stamper
+from codexlab.data_pipeline.sources.documents import Document, Part, Reading, Stamper, decoded, storable
 from codexlab.outputs.fingerprints import digest
 from codexlab.screening.licenses import LICENSE_BYTES, identify, is_license_file
 

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from codexlab.data_pipeline.sources.documents import Document, Part, Reading
+from codexlab.data_pipeline.sources.documents import Document, Part, Reading, Stamper
 from codexlab.data_pipeline.sources.rows import row_document
-from codexlab.data_pipeline.sources.stamps import Stamper
 from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.retries import with_retries
 from codexlab.outputs.fingerprints import digest

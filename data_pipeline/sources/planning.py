@@ -10,11 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from codexlab.data_pipeline.sources.archives import ARCHIVE_SUFFIX, archive_documents, is_archive_url
-from codexlab.data_pipeline.sources.documents import Document, Part, Reading, is_python, storable
+from codexlab.data_pipeline.sources.documents import Document, Part, Reading, Stamper, is_python, storable
 from codexlab.data_pipeline.sources.folders import python_parts
 from codexlab.data_pipeline.sources.git import git_part, is_git_url
 from codexlab.data_pipeline.sources.hub import hub_parts
-from codexlab.data_pipeline.sources.stamps import Stamper
 from codexlab.data_pipeline.sources.tables import TABLE_SUFFIX, table_parts
 from codexlab.io.errors import first_line, is_disk_full, require, suggest
 from codexlab.io.progress import warn

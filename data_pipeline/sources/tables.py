@@ -10,12 +10,11 @@ from typing import IO, Any
 
 from codexlab.data_pipeline.sources.documents import Document, Part, Reading, storable
 from codexlab.data_pipeline.sources.rows import COLUMNS, row_document
-from codexlab.io.compression import is_compressed, open_binary
 from codexlab.io.errors import first_line
 from codexlab.io.json_limits import LONGEST_ROW
 from codexlab.io.jsonl import read_values
 from codexlab.io.tables import parquet_batch_rows
-from codexlab.io.text import open_text
+from codexlab.io.text import is_compressed, open_binary, open_text
 
 TABLE_SUFFIX = re.compile(r"\.(parquet|arrow|feather|(jsonl|ndjson|json(?=\.))(\.(gz|zstd?|bz2|xz))?)$", re.IGNORECASE)
 _CHUNK = 2**20

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from codexlab.io.files import publish, remove, remove_if_empty
 from codexlab.outputs.fingerprints import digest
-from codexlab.outputs.upgrades import REVISION
+from codexlab.outputs.migrations.fixes import REVISION
 from codexlab.outputs.version import VERSION
 
 # A task's folder and files, and a cluster job's folder.
