@@ -8,13 +8,16 @@ Group = TypeVar("Group")
 
 
 def choose_groups(sizes: Iterable[tuple[Group, float]], target: float, most: float = math.inf) -> dict[Group, float]:
-    """Take groups in the order given until they reach `target`, and return them with their sizes."""
+    """Take groups in the order given until they reach `target`, and return them with their sizes.
+
+    A group is skipped if it would bring the total above `most`, or far above `target`.
+    """
     chosen = {}
-    held = 0.0
+    total = 0.0
     for group, size in sizes:
-        if held >= target:
+        if total >= target:
             break
-        if held + size <= min(1.5 * target, most):  # one giant must not swallow the split
+        if total + size <= min(1.5 * target, most):  # one giant must not swallow the split
             chosen[group] = size
-            held += size
+            total += size
     return chosen

@@ -1,4 +1,4 @@
-"""Plant edited copies among a built corpus's files, build again, and count what goes by its true Jaccard similarity.
+"""Plant edited copies among a corpus's files, build again, and count the removed copies by their Jaccard similarity.
 
 python scripts/check_near_duplicates.py CORPUS
 
@@ -6,6 +6,7 @@ Build CORPUS with --near_duplicate_jaccard null, so that it still holds whatever
 """
 
 import collections
+import itertools
 import random
 import re
 import sys
@@ -18,12 +19,15 @@ from codexlab.io.jsonl import read_jsonl
 from codexlab.outputs.corpus_files import Corpus
 
 TOKEN = re.compile(r"(?m)^[ \t]+(?=\S)|\w+|\S")
-FILES, UNRELATED_BELOW = 3000, 0.5
+FILES = 3000
+UNRELATED_BELOW = 0.5
 
 
-def runs(text: str) -> set[int]:
+def shingles(text: str) -> set[int]:
+    """Return the hashes of the text's runs of five tokens."""
     tokens = TOKEN.findall(text)
-    return set(map(hash, zip(*(tokens[start:] for start in range(5)), strict=False))) or {hash(text)}
+    hashes = {hash(tuple(tokens[start : start + 5])) for start in range(len(tokens) - 4)}
+    return hashes or {hash(text)}
 
 
 def jaccard(first: set[int], second: set[int]) -> float:
@@ -31,32 +35,63 @@ def jaccard(first: set[int], second: set[int]) -> float:
     return shared / (len(first) + len(second) - shared)
 
 
-def edited(text: str, chance: random.Random) -> str:
-    """Some words are renamed, and some lines deleted."""
-    share = chance.choice([0.005, 0.01, 0.02, 0.04, 0.08])
-    text = re.sub(
-        r"\b[a-z]\w+", lambda word: f"n{chance.getrandbits(20)}" if chance.random() < share else word[0], text
-    )
-    return "".join(line for line in text.splitlines(keepends=True) if chance.random() >= share)
+def edit(text: str, rng: random.Random) -> str:
+    """Rename some words and delete some lines, at random."""
+    share = rng.choice([0.005, 0.01, 0.02, 0.04, 0.08])
+
+    def maybe_rename(word: re.Match[str]) -> str:
+        return f"n{rng.getrandbits(20)}" if rng.random() < share else word[0]
+
+    text = re.sub(r"\b[a-z]\w+", maybe_rename, text)
+    return "".join(line for line in text.splitlines(keepends=True) if rng.random() >= share)
+
+
+def drop_reasons(texts: list[str]) -> dict[int, str]:
+    """Build a corpus of the texts, and return why each dropped text was dropped, by its index."""
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder, "in.jsonl")
+        write_jsonl(source, ({"path": str(index), "content": text} for index, text in enumerate(texts)))
+        out = codexlab.build_corpus(source, Path(folder, "out")).out
+        return {int(row["path"]): row["reason"] for _, row in read_jsonl(out / "dropped.jsonl")}
+
+
+def report_copies(shingle_sets: list[set[int]], reasons: dict[int, str]) -> None:
+    """Print how many copies were removed, for each tenth of similarity to their originals."""
+    planted: collections.Counter[int] = collections.Counter()
+    removed: collections.Counter[int] = collections.Counter()
+    for original in range(FILES):
+        copy = FILES + original
+        reason = reasons.get(copy)
+        if reason not in (None, "near_duplicate"):  # an exact copy, or filtered out
+            continue
+        tenth = min(9, int(10 * jaccard(shingle_sets[copy], shingle_sets[original])))
+        planted[tenth] += 1
+        if reason:
+            removed[tenth] += 1
+    for tenth in sorted(planted, reverse=True):
+        print(f"copies at Jaccard {tenth / 10} to {(tenth + 1) / 10}: {removed[tenth]} of {planted[tenth]} removed")
+
+
+def report_originals(shingle_sets: list[set[int]], reasons: dict[int, str]) -> None:
+    """Print how many originals were removed, and how many of those resemble no other original."""
+    removed = [index for index in range(FILES) if reasons.get(index) == "near_duplicate"]
+    wrong = 0
+    for index in removed:
+        others = shingle_sets[:index] + shingle_sets[index + 1 : FILES]
+        if all(jaccard(shingle_sets[index], other) < UNRELATED_BELOW for other in others):
+            wrong += 1
+    print(f"originals: {len(removed)} of {FILES} removed, {wrong} with no other original at {UNRELATED_BELOW} or more")
 
 
 def main(corpus: str) -> None:
-    chance = random.Random(0)
-    originals = chance.sample([text for texts in Corpus(corpus).batches("train") for text in texts], FILES)
-    texts = originals + [edited(text, chance) for text in originals]
-    with tempfile.TemporaryDirectory() as folder:
-        write_jsonl(Path(folder, "in.jsonl"), ({"path": f"{n}", "content": text} for n, text in enumerate(texts)))
-        out = codexlab.build_corpus(Path(folder, "in.jsonl"), Path(folder, "out")).out
-        reasons = {int(row["path"]): row["reason"] for _, row in read_jsonl(out / "dropped.jsonl")}
-    sets, tenths = [*map(runs, texts)], collections.defaultdict(list)
-    for number in range(FILES, 2 * FILES):
-        if reasons.get(number, "near_duplicate") == "near_duplicate":  # not an exact copy, nor filtered out
-            tenths[min(9, int(10 * jaccard(sets[number], sets[number - FILES])))].append(number in reasons)
-    for tenth, removed in sorted(tenths.items(), reverse=True):
-        print(f"copies at Jaccard {tenth / 10} to {(tenth + 1) / 10}: {sum(removed)} of {len(removed)} removed")
-    gone = [number for number in range(FILES) if reasons.get(number) == "near_duplicate"]
-    wrong = sum(all(jaccard(sets[n], sets[m]) < UNRELATED_BELOW for m in range(FILES) if m != n) for n in gone)
-    print(f"originals: {len(gone)} of {FILES} removed, {wrong} with no other original at {UNRELATED_BELOW} or more")
+    rng = random.Random(0)
+    all_texts = list(itertools.chain.from_iterable(Corpus(corpus).batches("train")))
+    originals = rng.sample(all_texts, FILES)
+    texts = originals + [edit(text, rng) for text in originals]
+    reasons = drop_reasons(texts)
+    shingle_sets = [shingles(text) for text in texts]
+    report_copies(shingle_sets, reasons)
+    report_originals(shingle_sets, reasons)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ T = TypeVar("T")
 
 
 def batches_by_size(items: Iterable[T], size_of: Callable[[T], int], enough: int) -> Iterator[list[T]]:
-    """A batch ends with the item that brings it to `enough`. None is empty."""
+    """Yield lists of items. A batch ends with the item that brings its size to `enough`, and no batch is empty."""
     batch = []
     size = 0
     for item in items:

@@ -13,11 +13,15 @@ class CodexlabError(Exception):
     """Something the user can put right. The message names the cause and the way out, and never a secret."""
 
     def __init__(self, *args: object) -> None:
-        super().__init__(*(without_secrets(each) if isinstance(each, str) else each for each in args))
+        super().__init__(*map(_hide_secrets, args))
+
+
+def _hide_secrets(argument: object) -> object:
+    return without_secrets(argument) if isinstance(argument, str) else argument
 
 
 class DiskFullError(CodexlabError, OSError):
-    """Still an OSError, for programs that catch that."""
+    """The disk is full. This is also an OSError, for programs that catch those."""
 
     errno = errno.ENOSPC
 
@@ -32,16 +36,19 @@ def require(condition: object, message: str) -> None:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The closing sentence for a message about an unknown name."""
+    """Return the closing sentence for a message about an unknown name."""
     known = sorted(choices)
-    close = difflib.get_close_matches(word, known, n=1)
-    return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(known)}."
+    if close := difflib.get_close_matches(word, known, n=1):
+        return f"Did you mean '{close[0]}'?"
+    return f"Choose from: {', '.join(known)}."
 
 
 def is_disk_full(error: BaseException) -> bool:
-    """safetensors and tokenizers say so only in words. Our own errors may quote a sandboxed program's."""
-    has_number = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-    return has_number or (not isinstance(error, CodexlabError) and tells_of_full_disk(str(error)))
+    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return True
+    if isinstance(error, CodexlabError):  # its message may only quote the error of a program in the sandbox
+        return False
+    return tells_of_full_disk(str(error))  # safetensors and tokenizers set no errno
 
 
 def tells_of_full_disk(text: str) -> bool:
@@ -49,11 +56,13 @@ def tells_of_full_disk(text: str) -> bool:
 
 
 def first_line(error: BaseException) -> str:
-    return (without_secrets(str(error)).strip().splitlines() or [type(error).__name__])[0]
+    """Return the first line of an error's message, without secrets, or its class's name if it has no message."""
+    lines = without_secrets(str(error)).strip().splitlines()
+    return lines[0] if lines else type(error).__name__
 
 
 def brief(value: object) -> str:
-    """A value for a message, however large or deep it is."""
+    """Return a short repr for a message, however large or deep the value is."""
     shortener = reprlib.Repr()
     shortener.maxstring = shortener.maxother = 80
     try:
@@ -63,12 +72,12 @@ def brief(value: object) -> str:
 
 
 def printable(text: str) -> str:
-    """Others' words must not send control characters to the terminal."""
+    """Remove control characters, which text from outside must not send to the terminal."""
     return "".join(filter(str.isprintable, text))
 
 
 def exit_status(action: Callable[[], object]) -> int:
-    """Run a command; a mistake, a full disk or Ctrl-C ends it with one line instead of a traceback."""
+    """Run a command and return its exit status. A mistake, a full disk or Ctrl-C prints one line and no traceback."""
     try:
         action()
     except CodexlabError as error:

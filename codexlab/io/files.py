@@ -1,4 +1,4 @@
-"""Writing that a crash cannot leave half done."""
+"""Writing files atomically, so that a crash cannot leave one half written; moving and removing them."""
 
 import contextlib
 import json
@@ -17,8 +17,10 @@ StrPath = str | os.PathLike[str]
 
 
 def as_names(paths: Sequence[StrPath] | StrPath) -> list[str]:
-    """One path or several, as a list."""
-    return [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    """Return one path or several as a list of strings."""
+    if isinstance(paths, str | os.PathLike):
+        return [os.fspath(paths)]
+    return [os.fspath(path) for path in paths]
 
 
 def partial_name(path: Path) -> Path:
@@ -37,17 +39,24 @@ def publish(partial: Path, path: Path) -> None:
 
     A folder that is already there keeps its other files, which may be the user's.
     """
-    for file in partial.rglob("*") if partial.is_dir() else [partial]:
-        descriptor = os.open(file, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    if partial.is_dir():
+        for child in partial.rglob("*"):
+            _fsync(child)
+    else:
+        _fsync(partial)
     move(partial, path)
 
 
+def _fsync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def move(source: Path, target: Path) -> None:
-    """Into `target` if both are folders, and otherwise over it."""
+    """Merge `source` into `target` if both are folders, and otherwise replace `target`."""
     if source.is_dir() and not source.is_symlink() and target.is_dir():
         for child in sorted(source.iterdir()):
             move(child, target / child.name)
@@ -70,8 +79,10 @@ def remove_if_empty(folder: Path) -> None:
 
 
 def files_under(path: Path) -> list[Path]:
-    """A folder's files, or the file itself."""
-    return sorted(filter(Path.is_file, path.rglob("*") if path.is_dir() else [path]))
+    """Return the files at any depth in a folder, or the path itself if it is a file."""
+    if path.is_dir():
+        return sorted(child for child in path.rglob("*") if child.is_file())
+    return [path] if path.is_file() else []
 
 
 @contextlib.contextmanager

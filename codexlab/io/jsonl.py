@@ -1,4 +1,4 @@
-"""JSON Lines, or one JSON array, as people really save it: compressed or not, in any line ending, with a BOM or not."""
+"""Reading JSON Lines or one JSON array as a stream, and checking the fields of the rows."""
 
 import contextlib
 import itertools
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from codexlab.io.errors import CodexlabError, brief, require
-from codexlab.io.json_limits import LONGEST_ROW, PastLimit, parse_json, parse_json_start
+from codexlab.io.json_limits import LONGEST_ROW, JsonLimitError, parse_json, parse_json_start
 from codexlab.io.text import open_text
 
 Row = dict[str, Any]
@@ -20,7 +20,8 @@ _AFTER_ITEM = re.compile(r"\s*([,\]])")
 
 def read_jsonl(path: Path) -> Iterator[tuple[str, Row]]:
     """Yield each object with its place ("FILE, line N") for error messages."""
-    return ((place, as_object(value, place)) for place, value in read_values(path))
+    for place, value in read_values(path):
+        yield place, as_object(value, place)
 
 
 def as_object(value: Any, place: str) -> Row:
@@ -34,44 +35,64 @@ def read_values(path: Path) -> Iterator[tuple[str, Any]]:
     with open_text(path) as file:
         is_array = file.read(READ_AT_ONCE).lstrip().startswith("[")
     with open_text(path) as file:
-        yield from _array_items(file, path) if is_array else _lines(file, path)
+        if is_array:
+            yield from _read_array(file, path)
+        else:
+            yield from _read_lines(file, path)
 
 
 def read_keyed_rows(path: Path) -> Iterator[tuple[str, Row]]:
-    """As `read_jsonl`, but the file may also be one object of rows, whose keys are then their task ids."""
-    with open_text(path) as file:
-        is_keyed = _KEYED_ROWS.match(file.read(READ_AT_ONCE))
-    whole = None
-    if is_keyed:
-        with open_text(path) as file, contextlib.suppress(ValueError):  # or its first column holds an object
-            whole = parse_json(file.read(LONGEST_ROW))
-    if not (whole and all(isinstance(row, dict) for row in whole.values())):
+    """Read as `read_jsonl` does, but also accept one JSON object that maps task ids to rows."""
+    rows_by_id = _read_object_of_rows(path)
+    if not rows_by_id:
         yield from read_jsonl(path)
         return
-    yield from ((f"{path}, key {brief(key)}", {"task_id": key} | row) for key, row in whole.items())
+    for task_id, row in rows_by_id.items():
+        yield f"{path}, key {brief(task_id)}", {"task_id": task_id} | row
 
 
-def _lines(file: TextIO, path: Path) -> Iterator[tuple[str, Any]]:
-    for number, line in enumerate(iter(lambda: file.readline(LONGEST_ROW + 1), ""), start=1):
+def _read_object_of_rows(path: Path) -> dict[str, Row] | None:
+    """Return None if the file has another form."""
+    with open_text(path) as file:
+        if not _KEYED_ROWS.match(file.read(READ_AT_ONCE)):
+            return None
+    with open_text(path) as file:
+        try:
+            rows_by_id: Row = parse_json(file.read(LONGEST_ROW))
+        except ValueError:  # JSON Lines whose first column holds an object start in the same way
+            return None
+    if not all(isinstance(row, dict) for row in rows_by_id.values()):
+        return None
+    return rows_by_id
+
+
+def _read_lines(file: TextIO, path: Path) -> Iterator[tuple[str, Any]]:
+    lines = iter(lambda: file.readline(LONGEST_ROW + 1), "")
+    for number, line in enumerate(lines, start=1):
         place = f"{path}, line {number}"
         if len(line) > LONGEST_ROW:
             raise CodexlabError(f"{place}: it is longer than the limit of {LONGEST_ROW:,} characters.")
-        # Files joined with `cat` carry byte-order marks in the middle.
-        if line := line.lstrip("\ufeff").strip():
-            try:
-                value = parse_json(line)
-            except PastLimit as limit:
-                raise CodexlabError(f"{place}: {limit}.") from None
-            except json.JSONDecodeError as error:
-                raise CodexlabError(
-                    f"{place}: not valid JSON ({error.msg}, column {error.colno}). Each line must hold one object."
-                ) from None
-            yield place, value
+        line = line.lstrip("\ufeff").strip()  # files joined with `cat` carry byte-order marks in the middle
+        if not line:
+            continue
+        try:
+            value = parse_json(line)
+        except JsonLimitError as limit:
+            raise CodexlabError(f"{place}: {limit}.") from None
+        except json.JSONDecodeError as error:
+            raise CodexlabError(
+                f"{place}: not valid JSON ({error.msg}, column {error.colno}). Each line must hold one object."
+            ) from None
+        yield place, value
 
 
-def _array_items(file: TextIO, path: Path) -> Iterator[tuple[str, Any]]:
-    buffer = file.read(READ_AT_ONCE).lstrip()[1:]
+def _read_array(file: TextIO, path: Path) -> Iterator[tuple[str, Any]]:
+    """Yield the items of a JSON array one by one, without holding the whole file."""
+    buffer = file.read(READ_AT_ONCE).lstrip().removeprefix("[")
     for number in itertools.count(1):
+        place = f"{path}, item {number}"
+
+        # Read on until the buffer starts with a whole item and the comma or bracket after it.
         while True:
             buffer = buffer.lstrip()
             if number == 1 and buffer.rstrip() == "]":
@@ -80,19 +101,22 @@ def _array_items(file: TextIO, path: Path) -> Iterator[tuple[str, Any]]:
                 value, end = parse_json_start(buffer)
                 if separator := _AFTER_ITEM.match(buffer, end):
                     break
-                fault = "Expecting ',' or ']' after it"
-            except PastLimit as limit:
-                raise CodexlabError(f"{path}, item {number}: {limit}.") from None
+                cause = "Expecting ',' or ']' after it"
+            except JsonLimitError as limit:
+                raise CodexlabError(f"{place}: {limit}.") from None
             except json.JSONDecodeError as error:
-                fault = error.msg
-            # The item may only be cut off by the end of what has been read.
-            more = file.read(min(max(READ_AT_ONCE, len(buffer)), LONGEST_ROW - len(buffer)) or 1)
-            require(more, f"{path}, item {number}: not valid JSON ({fault}).")
+                cause = error.msg
+            # The item may only be cut off by the end of the buffer. Doubling the buffer keeps the time linear.
+            size = min(max(READ_AT_ONCE, len(buffer)), LONGEST_ROW - len(buffer))
+            more = file.read(size or 1)
+            require(more, f"{place}: not valid JSON ({cause}).")
             buffer += more
-        yield f"{path}, item {number}", value
+
+        yield place, value
         buffer = buffer[separator.end() :]
         if separator[1] == "]":
-            require(not (buffer + file.read(READ_AT_ONCE)).strip(), f"{path} goes on after the end of its JSON array.")
+            rest = buffer + file.read(READ_AT_ONCE)
+            require(not rest.strip(), f"{path} goes on after the end of its JSON array.")
             return
 
 
@@ -118,7 +142,7 @@ def list_field(row: Row, key: str, place: str) -> list[Any]:
 
 
 def task_id_field(row: Row, place: str) -> str:
-    """Some benchmarks number their tasks; 7, "7" and pandas's 7.0 name the same one."""
+    """Return the task id as text. Some benchmarks number their tasks: 7, "7" and pandas's 7.0 name the same task."""
     value = row.get("task_id")
     if type(value) is int or (type(value) is float and value.is_integer()):
         return str(int(value))
@@ -126,11 +150,19 @@ def task_id_field(row: Row, place: str) -> str:
 
 
 def object_list(column: Any, place: str) -> list[Row]:
-    """A list of objects, which `datasets` may have stored as an object of lists, or a spreadsheet as JSON."""
+    """Return a column as a list of objects.
+
+    `datasets` may have stored the list as an object of lists, and a spreadsheet as JSON text.
+    """
     if isinstance(column, str):
         with contextlib.suppress(ValueError):
             column = parse_json(column)
-    if isinstance(column, dict) and all(isinstance(each, list) for each in column.values()):
-        require(len({*map(len, column.values())}) <= 1, f"{place}: the lists {', '.join(column)} differ in length.")
+    if isinstance(column, list):
+        return [as_object(item, place) for item in column]
+    if isinstance(column, dict) and all(isinstance(values, list) for values in column.values()):
+        lengths = {len(values) for values in column.values()}
+        require(len(lengths) <= 1, f"{place}: the lists {', '.join(column)} differ in length.")
         return [dict(zip(column, values, strict=True)) for values in zip(*column.values(), strict=True)]
-    return [as_object(each, place) for each in (column if isinstance(column, list) else filter(None, [column]))]
+    if not column:
+        return []
+    return [as_object(column, place)]

@@ -22,7 +22,7 @@ def is_main_process() -> bool:
 
 @contextlib.contextmanager
 def silenced() -> Iterator[None]:
-    """Only warnings get through, for work that runs beside other work."""
+    """Print only warnings within the block. This is for work that runs beside other work."""
     token = _IS_SILENCED.set(True)
     try:
         yield
@@ -41,12 +41,16 @@ def warn(message: str) -> None:
 
 
 class Progress:
+    """Shows how much of `total` is done. `done` is what an earlier run had finished."""
+
     def __init__(self, label: str, total: int | None, unit: str, done: int = 0) -> None:
         self._label = label
         self._total = total
         self._unit = unit
-        self._done = self._resumed_at = done
-        self._started = self._last_line = time.monotonic()
+        self._done = done
+        self._resumed_at = done
+        self._started = time.monotonic()
+        self._last_line = self._started
         self._bar = None
         if sys.stderr.isatty() and is_main_process() and not _IS_SILENCED.get():
             self._bar = tqdm(desc=f"  {label}", total=total, initial=done, unit=f" {unit}", leave=False, smoothing=0)
@@ -59,10 +63,13 @@ class Progress:
             self._bar.update(amount)
         elif now - self._last_line >= _SECONDS_BETWEEN_LOG_LINES:
             self._last_line = now
-            say(", ".join(filter(None, [self._position(), self._time_left(now), note])))
+            pieces = [self._position(), self._time_left(now), note]
+            say(", ".join(piece for piece in pieces if piece))
 
     def _position(self) -> str:
-        return f"  {self._label}: {self._done:,}{f' of {self._total:,}' if self._total else ''} {self._unit}"
+        if self._total:
+            return f"  {self._label}: {self._done:,} of {self._total:,} {self._unit}"
+        return f"  {self._label}: {self._done:,} {self._unit}"
 
     def _time_left(self, now: float) -> str:
         if not self._total or self._done == self._resumed_at:

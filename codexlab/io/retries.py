@@ -1,4 +1,4 @@
-"""Failures of a download that may pass. They are tried again, and never kept as a source's result."""
+"""Transient failures of downloads. They are retried, and never kept as a source's result."""
 
 import re
 import time
@@ -9,13 +9,16 @@ from codexlab.io.errors import CodexlabError
 
 T = TypeVar("T")
 PAUSES = (0.5, 1.0, 2.0)  # seconds before each further attempt
-_STATUS = r"(408|425|429|50[0234]|52\d)"
-# git and pip tell only in words.
-_IN_WORDS = re.compile(
-    rf"(error:?|HTTP|too many) {_STATUS}\b|\b{_STATUS} (Server|Client) Error|Could not resolve host|Failed to connect"
-    r"|Couldn't connect|[Cc]onnection (refused|reset|closed|broken|aborted)|timed out|early EOF|Empty reply"
-    r"|hung up unexpectedly|RPC failed|transfer closed|Max retries exceeded|Network is unreachable"
+_TRANSIENT_STATUS = r"(408|425|429|50[0234]|52\d)"
+# git and pip report a failure only as text.
+_TRANSIENT_MESSAGE = re.compile(
+    rf"(error:?|HTTP|too many) {_TRANSIENT_STATUS}\b|\b{_TRANSIENT_STATUS} (Server|Client) Error"
+    r"|Could not resolve host|Failed to connect|Couldn't connect|[Cc]onnection (refused|reset|closed|broken|aborted)"
+    r"|timed out|early EOF|Empty reply|hung up unexpectedly|RPC failed|transfer closed|Max retries exceeded"
+    r"|Network is unreachable"
 )
+# Matched by name, since the Hub's client and `datasets` do not always use the HTTP library that we do.
+_TRANSPORT_ERRORS = ("NetworkError", "TimeoutException", "RemoteProtocolError", "ProxyError")
 
 
 class TransientError(CodexlabError):
@@ -23,26 +26,22 @@ class TransientError(CodexlabError):
 
 
 def is_transient_status(status: object) -> bool:
-    return bool(re.fullmatch(_STATUS, str(status)))
+    return bool(re.fullmatch(_TRANSIENT_STATUS, str(status)))
 
 
 def tells_of_transient_failure(output: str) -> bool:
-    return bool(_IN_WORDS.search(output))
+    return bool(_TRANSIENT_MESSAGE.search(output))
 
 
 def is_transient(error: BaseException | None) -> bool:
-    """The Hub's client and `datasets` wrap the errors of an HTTP library, and not always of ours."""
+    """Return whether the error, or any error that it wraps, is worth a retry."""
     while error is not None:
-        is_transport = any(
-            kind.__name__ in ("NetworkError", "TimeoutException", "RemoteProtocolError", "ProxyError")
-            for kind in type(error).__mro__
-        )
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        if (
-            is_transport
-            or is_transient_status(status)
-            or isinstance(error, TransientError | ConnectionError | TimeoutError)
-        ):
+        if isinstance(error, TransientError | ConnectionError | TimeoutError):
+            return True
+        if any(base.__name__ in _TRANSPORT_ERRORS for base in type(error).__mro__):
+            return True
+        response = getattr(error, "response", None)
+        if is_transient_status(getattr(response, "status_code", None)):
             return True
         error = error.__cause__ or error.__context__
     return False

@@ -15,18 +15,24 @@ _BATCH_BYTES = 2**26
 
 
 def read_table(path: Path) -> Iterator[tuple[str, Row]]:
+    """Yield each row with its place, for error messages. The file's suffix gives its format."""
+    name = path.name.lower()
     if path.suffix.lower() == ".parquet":
-        return _parquet_rows(path)
-    if re.search(r"\.[ct]sv(\.(gz|bz2|xz|zst))?$", path.name.lower()):
+        return _read_parquet_rows(path)
+    if re.search(r"\.[ct]sv(\.(gz|bz2|xz|zst))?$", name):
         return read_csv_texts(path)
-    return read_keyed_rows(path) if re.search(r"\.json(\.\w+)?$", path.name.lower()) else read_jsonl(path)
+    if re.search(r"\.json(\.\w+)?$", name):
+        return read_keyed_rows(path)
+    return read_jsonl(path)
 
 
 def without_nulls(value: Any) -> Any:
-    """Parquet and Arrow give each object every key that any object in its column has, with null for its value."""
+    """Remove the keys whose value is null. Parquet and Arrow give each object the keys of all others in its column."""
     if isinstance(value, dict):
         return {key: without_nulls(item) for key, item in value.items() if item is not None}
-    return list(map(without_nulls, value)) if isinstance(value, list) else value
+    if isinstance(value, list):
+        return [without_nulls(item) for item in value]
+    return value
 
 
 @contextlib.contextmanager
@@ -48,16 +54,20 @@ def count_parquet_rows(path: Path) -> int:
         return int(file.metadata.num_rows)
 
 
-def parquet_batch_rows(file: Any, most: int, name: object) -> int:
-    """How many rows to decode at once, since a small file can hold very long ones."""
-    groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
-    row_bytes = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
-    require(row_bytes <= LONGEST_ROW, f"{name} has rows of over {LONGEST_ROW:,} bytes, which is the limit.")
-    return max(1, min(most, _BATCH_BYTES // max(row_bytes, 1)))
+def parquet_batch_rows(file: Any, max_rows: int, path: Path) -> int:
+    """Return how many rows to decode at once, since a small file can hold very long rows."""
+    row_bytes = 1  # the mean in the row group whose rows are longest
+    for index in range(file.metadata.num_row_groups):
+        group = file.metadata.row_group(index)
+        row_bytes = max(row_bytes, group.total_byte_size // max(group.num_rows, 1))
+    require(row_bytes <= LONGEST_ROW, f"{path} has rows of over {LONGEST_ROW:,} bytes, which is the limit.")
+    return max(1, min(max_rows, _BATCH_BYTES // row_bytes))
 
 
-def _parquet_rows(path: Path) -> Iterator[tuple[str, Row]]:
+def _read_parquet_rows(path: Path) -> Iterator[tuple[str, Row]]:
     with open_parquet(path) as file:
-        batches = file.iter_batches(batch_size=parquet_batch_rows(file, 128, path))
-        rows = (row for batch in batches for row in batch.to_pylist())
-        yield from ((f"{path}, row {number}", row) for number, row in enumerate(rows, start=1))
+        number = 0
+        for batch in file.iter_batches(batch_size=parquet_batch_rows(file, 128, path)):
+            for row in batch.to_pylist():
+                number += 1
+                yield f"{path}, row {number}", row

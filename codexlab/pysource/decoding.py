@@ -1,23 +1,31 @@
 """A Python file's bytes as text."""
 
+import codecs
 import io
 import tokenize
 
 
 def declared_encoding(data: bytes) -> str:
-    """By the byte-order mark or the coding cookie."""
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+    """Return the encoding that the byte-order mark or the coding cookie states. Without either, it is UTF-8."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as PowerShell saves; `tokenize` refuses it
         return "utf-16"
-    return tokenize.detect_encoding(io.BytesIO(data if b"\n" in data else data.replace(b"\r", b"\n")).readline)[0]
+    if b"\n" not in data:  # `readline` would take a file with CR line endings for one line
+        data = data.replace(b"\r", b"\n")
+    encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
+    return encoding
 
 
-def normalised(text: str) -> str:
+def normalise_text(text: str) -> str:
+    """Remove a byte-order mark, and turn every line ending into a newline."""
     text = text.removeprefix("\ufeff")
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    if "\r" not in text:
+        return text
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def decode_source(data: bytes) -> str | None:
+    """Return a Python file's text, or None if it is not valid in its declared encoding."""
     try:
-        return normalised(data.decode(declared_encoding(data)))
+        return normalise_text(data.decode(declared_encoding(data)))
     except (SyntaxError, UnicodeError, LookupError):
         return None

@@ -24,7 +24,7 @@ def require_fraction(config: object, *names: str) -> None:
 
 
 def require_at_most(config: object, maximum: int, *names: str) -> None:
-    """Such limits lie far above any real use. Past them, a mistyped number would take all the memory or overflow."""
+    """Catch a mistyped number, which would take all the memory or overflow. Such limits lie far above real use."""
     for name in names:
         value = getattr(config, name)
         if value is not None and value > maximum:

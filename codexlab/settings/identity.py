@@ -15,70 +15,78 @@ _IGNORED = "ignored_on_reuse"
 
 
 def ignored_on_reuse(default: T) -> T:
-    """A setting that says how the work is done, not what comes of it, so that changing it leaves output valid."""
+    """Declare a setting that says how the work is done, not what comes of it. Changing it leaves output valid."""
     return dataclasses.field(default=default, metadata={_IGNORED: True})
 
 
 def input_path(default: Any = dataclasses.MISSING) -> Any:
-    """A setting that names an input. What it names is compared by content, so that it can be moved."""
+    """Declare a setting that names an input. The input is compared by its content, so it can be moved."""
     return ignored_on_reuse(default)
 
 
 def result_settings(config: Any) -> Row:
-    """The settings that identify an output."""
-    fields = (field for field in dataclasses.fields(config) if not field.metadata.get(_IGNORED))
-    return {field.name: _plain(getattr(config, field.name)) for field in fields}
+    """Return the settings that identify an output, as nested dicts."""
+    settings = {}
+    for field in dataclasses.fields(config):
+        if not field.metadata.get(_IGNORED):
+            settings[field.name] = _to_plain(getattr(config, field.name))
+    return settings
 
 
 def arguments_as_config(function: Callable[..., object], **values: object) -> Any:
-    """For a stage whose settings are its function's own arguments."""
+    """Wrap `values` in a dataclass, for a stage whose settings are its function's own arguments."""
     parameters = inspect.signature(function).parameters
     fields = [(name, object, parameters[name].default) for name in values]
     return dataclasses.make_dataclass("Arguments", fields)(**values)
 
 
 def shared_settings(config: object, cls: type) -> Row:
-    """The config's values for the fields of `cls`, to make one of those from."""
+    """Return the config's values for the fields of `cls`, from which a `cls` can be built."""
     return {field.name: getattr(config, field.name) for field in dataclasses.fields(cls)}
 
 
 def with_settings(config: T, settings: Row) -> T:
-    """A copy of the config with these values, by dotted key."""
+    """Return a copy of the config with these values, which are given by dotted key."""
     for key, value in settings.items():
         name, _, rest = key.partition(".")
-        replacement = with_settings(getattr(config, name), {rest: value}) if rest else value
-        config = dataclasses.replace(config, **{name: replacement})  # type: ignore[type-var]
+        if rest:
+            value = with_settings(getattr(config, name), {rest: value})
+        config = dataclasses.replace(config, **{name: value})  # type: ignore[type-var]
     return config
 
 
 def changed_settings(stored: Row, resolved: Row, config: Any) -> dict[str, tuple[Any, Any]]:
-    """The old and the new value by dotted key.
+    """Return the old and the new value of each setting that differs from `stored`, by dotted key.
 
-    A setting that `stored` does not mention had its default. `resolved` holds what the unset ones came to, and to
-    spell out such a value is no change.
+    A setting that `stored` does not mention had its default. `resolved` holds the values that were worked out for the
+    unset settings. To give such a value explicitly is no change.
     """
-    old, new = (as_stored(each) for each in (_with_defaults(stored, config, None), result_settings(config)))
+    old = as_stored(_with_defaults(stored, config, None))
+    new = as_stored(result_settings(config))
     changed = {}
-    for key, (old_value, new_value) in _differences(old, new, ""):
-        came_to = resolved.get(key) if old_value is None else None
-        if came_to is None:
-            changed[key] = (old_value, new_value)
-        elif not math.isclose(came_to, new_value):
-            changed[key] = (came_to, new_value)
+    for key, old_value, new_value in _differences(old, new, ""):
+        if old_value is None and resolved.get(key) is not None:
+            old_value = resolved[key]
+            if math.isclose(old_value, new_value):
+                continue
+        changed[key] = (old_value, new_value)
     return changed
 
 
 def as_stored(value: Any) -> Any:
-    """As it is read back from a manifest."""
+    """Return the value as it would be read back from a manifest."""
     return without_stored_secrets(json.loads(json.dumps(value)))
 
 
-def _plain(value: Any) -> Any:
+def _to_plain(value: Any) -> Any:
     return result_settings(value) if dataclasses.is_dataclass(value) else value
 
 
 def _with_defaults(stored: Row, config: Any, default_section: Any) -> Row:
-    """A section's defaults are those that its parent gives it, if it gives any."""
+    """Fill in the settings that `stored` does not mention, and drop those that are ignored on reuse.
+
+    A section's defaults are those of `default_section`, which its parent gives it, or else those of its class.
+    """
     filled = dict(stored)
     for field in dataclasses.fields(config):
         value = getattr(config, field.name)
@@ -86,15 +94,16 @@ def _with_defaults(stored: Row, config: Any, default_section: Any) -> Row:
         if field.metadata.get(_IGNORED):
             filled.pop(field.name, None)
         elif field.name not in stored and default is not dataclasses.MISSING:
-            filled[field.name] = _plain(default)
+            filled[field.name] = _to_plain(default)
         elif dataclasses.is_dataclass(value) and isinstance(stored.get(field.name), dict):
             filled[field.name] = _with_defaults(stored[field.name], value, default)
     return filled
 
 
-def _differences(old: Any, new: Any, key: str) -> Iterator[tuple[str, tuple[Any, Any]]]:
+def _differences(old: Any, new: Any, key: str) -> Iterator[tuple[str, Any, Any]]:
+    """Yield the dotted key, the old value and the new value wherever two nested dicts differ."""
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
             yield from _differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
     elif old != new:
-        yield key, (old, new)
+        yield key, old, new

@@ -14,7 +14,7 @@ from codexlab.io.errors import CodexlabError, first_line, require, suggest
 from codexlab.io.files import StrPath
 from codexlab.io.text import read_limited
 from codexlab.settings.conversion import convert, dotted_keys
-from codexlab.settings.suggestions import UnknownKey, likeliest_key
+from codexlab.settings.suggestions import UnknownKey, likeliest_key, names_in_section
 from codexlab.settings.yaml_limits import LONGEST_YAML, parse_yaml
 
 T = TypeVar("T")
@@ -48,25 +48,33 @@ def load_config(cls: type[T], source: StrPath | None, kind: str, overrides: Mapp
     """Build `cls` from a config file, if there is one, and from overrides such as {"optim.learning_rate": 3e-4}."""
     values = {} if source is None else read_config(source, kind)
     for key, value in (overrides or {}).items():
-        *parents, last = key.split(".")
-        section = values
-        for parent in parents:
-            # A copy, since YAML anchors let sections share one mapping.
-            section[parent] = dict(section[parent]) if isinstance(section.get(parent), dict) else {}
-            section = section[parent]
-        section[last] = value
+        _set_dotted_key(values, key, value)
     try:
         return typing.cast(T, convert(cls, values, ""))
     except UnknownKey as unknown:
-        raise CodexlabError(f"{unknown} {_advice(unknown.key, list(dotted_keys(cls)))}") from None
+        advice = _advice_for_unknown_key(unknown.key, list(dotted_keys(cls)))
+        raise CodexlabError(f"{unknown} {advice}") from None
 
 
-def _advice(key: str, keys: list[str]) -> str:
+def _set_dotted_key(values: dict[str, Any], key: str, value: Any) -> None:
+    *parents, name = key.split(".")
+    section = values
+    for parent in parents:
+        child = section.get(parent)
+        # A copy, since YAML anchors let sections share one mapping.
+        section[parent] = dict(child) if isinstance(child, dict) else {}
+        section = section[parent]
+    section[name] = value
+
+
+def _advice_for_unknown_key(key: str, keys: list[str]) -> str:
     meant = likeliest_key(key, [*keys, "out"])
     if meant == "out":
         return "Give the output folder as --out."
-    if meant == key:
-        return f"Write it as a section: {key.replace('.', ': {')}: ...{'}' * key.count('.')}"
-    section = key.rpartition(".")[0]
-    siblings = [each.rpartition(".")[2] for each in keys if each.rpartition(".")[0] == section]
-    return f"Did you mean '{meant}'?" if meant else f"Choose from: {', '.join(sorted(siblings))}."
+    if meant == key:  # the key exists, but the YAML file spells it with dots
+        nested = key.replace(".", ": {") + ": ..." + "}" * key.count(".")
+        return f"Write it as a section: {nested}"
+    if meant:
+        return f"Did you mean '{meant}'?"
+    siblings = names_in_section(key.rpartition(".")[0], keys)
+    return f"Choose from: {', '.join(sorted(siblings))}."

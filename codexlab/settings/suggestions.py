@@ -1,4 +1,4 @@
-"""Which key was meant by one that does not exist."""
+"""Suggesting the key that a user meant, when the key given does not exist."""
 
 import difflib
 import os
@@ -42,7 +42,6 @@ _THEIR_NAMES = {
     "max_new_tokens": "max_tokens",
     "stops": "stop stop_strings",
 }
-_OUR_NAME = {theirs: ours for ours, names in _THEIR_NAMES.items() for theirs in names.split()}
 
 
 class UnknownKey(CodexlabError):
@@ -51,13 +50,34 @@ class UnknownKey(CodexlabError):
         self.key = key
 
 
-def likeliest_key(given: str, keys: Collection[str]) -> str | None:
-    """Among dotted keys: one in another section, one under another tool's name, or one that is spelt much the same."""
-    section, _, name = given.replace("-", "_").rpartition(".")
-    siblings = [key.rpartition(".")[2] for key in keys if key.rpartition(".")[0] == section]
-    misspelt = difflib.get_close_matches(name, siblings, n=1)
-    misspelt_and_misplaced = difflib.get_close_matches(name, [key.rpartition(".")[2] for key in keys], n=1, cutoff=0.8)
-    for ending in (name, _OUR_NAME.get(name), *misspelt, *misspelt_and_misplaced):
-        if found := [key for key in keys if f".{key}".endswith(f".{ending}")]:
-            return max(found, key=lambda key: (len(os.path.commonprefix([key, given])), -key.count(".")))
-    return next(iter(difflib.get_close_matches(given, keys, n=1)), None)
+def likeliest_key(unknown: str, keys: Collection[str]) -> str | None:
+    """Return the dotted key that was most likely meant, or None if none is close."""
+    section, _, name = unknown.replace("-", "_").rpartition(".")
+    all_names = [key.rpartition(".")[2] for key in keys]
+
+    # From the likeliest: in the wrong section; under another tool's name; misspelt; misspelt and in the wrong section.
+    endings = [name]
+    endings += [ours for ours, theirs in _THEIR_NAMES.items() if name in theirs.split()]
+    endings += difflib.get_close_matches(name, names_in_section(section, keys), n=1)
+    endings += difflib.get_close_matches(name, all_names, n=1, cutoff=0.8)
+
+    def closeness(key: str) -> tuple[int, int]:
+        """Prefer the key that starts most like the unknown one, and then the least nested."""
+        return len(os.path.commonprefix([key, unknown])), -key.count(".")
+
+    for ending in endings:
+        matches = [key for key in keys if f".{key}".endswith(f".{ending}")]
+        if matches:
+            return max(matches, key=closeness)
+    close = difflib.get_close_matches(unknown, keys, n=1)
+    return close[0] if close else None
+
+
+def names_in_section(section: str, keys: Collection[str]) -> list[str]:
+    """Return the last parts of the dotted keys that lie directly in the section."""
+    names = []
+    for key in keys:
+        parent, _, name = key.rpartition(".")
+        if parent == section:
+            names.append(name)
+    return names

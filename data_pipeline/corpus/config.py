@@ -1,4 +1,4 @@
-"""Every step's threshold."""
+"""The settings of `corpus build`."""
 
 import dataclasses
 
@@ -21,7 +21,7 @@ class CorpusConfig(ExecutorConfig, DecontaminationConfig, FilterRules):
             known forms. null redacts nothing.
         near_duplicate_jaccard: Files whose runs of five tokens overlap this much are near duplicates. null keeps them.
         heldout_fraction: The share to hold out: whole repositories or, if there are too few, files.
-        shard_mb: The input of one shard, the unit of work and of resume.
+        shard_mb: Megabytes of input in one shard. An interrupted build resumes from its finished shards.
     """
 
     licenses: tuple[str, ...] = ()
@@ -38,6 +38,7 @@ class CorpusConfig(ExecutorConfig, DecontaminationConfig, FilterRules):
         require_fraction(self, "heldout_fraction")
         require_positive(self, "shard_mb")
         require_at_least(self, 8, "min_secret_length")
-        require((self.min_secret_length or 0) <= 200, "min_secret_length must be at most 200.")
+        if self.min_secret_length is not None:
+            require(self.min_secret_length <= 200, "min_secret_length must be at most 200.")
         jaccard = self.near_duplicate_jaccard
         require(jaccard is None or 0.3 <= jaccard <= 1, f"near_duplicate_jaccard must be from 0.3 to 1, not {jaccard}.")

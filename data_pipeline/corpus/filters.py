@@ -1,4 +1,4 @@
-"""The paper's filters. Each returns the reason for dropping a file, or None."""
+"""The paper's filters: generated files, long lines, few letters and digits, and size."""
 
 import dataclasses
 import re
@@ -49,7 +49,7 @@ class FilterRules:
 
 
 def rejection(text: str, rules: FilterRules) -> str | None:
-    """`text` has "\\n" line endings."""
+    """Return the reason for dropping a file, or None to keep it. `text` has "\\n" line endings."""
     if not text or text.isspace():
         return "empty"
     if "\0" in text:
@@ -86,6 +86,10 @@ def _is_generated(header: list[str]) -> bool:
 
 
 def _alphanumeric_count(text: str, encoded: bytes) -> int:
+    """Count the letters and digits: the ASCII ones in one quick pass over the bytes, and the others one by one."""
     others = encoded.translate(None, _ASCII_ALPHANUMERIC)
     count = len(encoded) - len(others)
-    return count if text.isascii() else count + sum(map(str.isalnum, re.findall("[^\0-\x7f]", others.decode())))
+    if not text.isascii():
+        non_ascii = re.findall("[^\0-\x7f]", others.decode())
+        count += sum(map(str.isalnum, non_ascii))
+    return count

@@ -1,4 +1,7 @@
-"""A file's signature: two of them agree in about the Jaccard share of the files' runs of five tokens."""
+"""MinHash signatures of files, over their runs of five tokens (shingles).
+
+The share of positions in which two signatures agree estimates the Jaccard similarity of the two files.
+"""
 
 import re
 from collections.abc import Sequence
@@ -10,30 +13,50 @@ from codexlab.tokenizer.code_tokens import Tokens, run_hashes
 
 RUN_LENGTH = 5
 PERMUTATIONS = 128
+_MAX_BAND_WIDTH = 32
 _OPENING_COMMENTS = re.compile(rb"(?:#[^\n]*\n|\n)*+")
 
 
 def signatures(texts: Sequence[bytes], tokens: Tokens) -> NDArray[np.uint16]:
-    """The comments that open a file are left out: a long licence would make short files alike."""
+    """Return a row of PERMUTATIONS values for each text. `tokens` holds the tokens of all the texts."""
     from rensa import RMinHash
 
-    runs = run_hashes(tokens.hashes, RUN_LENGTH)
+    shingles = _shingle_hashes(texts, tokens)
+    offsets = np.cumsum([0, *map(len, shingles)]).astype(np.uint64)
+    matrix = RMinHash.digest_matrix_from_flat_token_hashes(np.concatenate(shingles), offsets, PERMUTATIONS, 0)
+    # Only the low 16 bits of each minimum are kept: unequal minima then agree once in 65,536.
+    return np.array(matrix.to_rows(), np.uint32).astype(np.uint16)
+
+
+def _shingle_hashes(texts: Sequence[bytes], tokens: Tokens) -> list[NDArray[np.uint64]]:
+    """Hash each text's runs of tokens, without its opening comments: a long licence would make short files alike."""
+    comment_lengths = []
+    for text in texts:
+        comments = _OPENING_COMMENTS.match(text)
+        comment_lengths.append(comments.end() if comments else 0)
+    code_starts = np.searchsorted(tokens.starts, tokens.text_starts[:-1] + comment_lengths).tolist()
+
+    all_runs = run_hashes(tokens.hashes, RUN_LENGTH)
     bounds = tokens.bounds().tolist()
-    skipped = [match.end() if (match := _OPENING_COMMENTS.match(text)) else 0 for text in texts]
-    code_starts = np.searchsorted(tokens.starts, tokens.text_starts[:-1] + skipped).tolist()
-    sets = []
+    shingles = []
     for start, code_start, end in zip(bounds, code_starts, bounds[1:], strict=False):
-        first = code_start if end - code_start >= RUN_LENGTH else start
-        if end - first >= RUN_LENGTH:
-            sets.append(runs[first : end - RUN_LENGTH + 1])
-        else:
-            sets.append(run_hashes(tokens.hashes[first:end], max(1, end - first)))
-    offsets = np.cumsum([0, *map(len, sets)]).astype(np.uint64)
-    minima = RMinHash.digest_matrix_from_flat_token_hashes(np.concatenate(sets), offsets, PERMUTATIONS, 0).to_rows()
-    return np.array(minima, np.uint32).astype(np.uint16)  # the low bits: unequal minima then agree once in 65,536
+        if end - code_start >= RUN_LENGTH:  # otherwise the comments are nearly all that the file has
+            start = code_start
+        if end - start >= RUN_LENGTH:
+            shingles.append(all_runs[start : end - RUN_LENGTH + 1])
+        else:  # a very short file is one shorter run
+            shingles.append(run_hashes(tokens.hashes[start:end], max(1, end - start)))
+    return shingles
 
 
 def bands(jaccard: float) -> list[slice]:
-    """The widest bands of which a pair at the threshold still shares a whole one nine times in ten."""
-    width = max(n for n in range(1, 33) if n == 1 or 1 - (1 - jaccard**n) ** (PERMUTATIONS // n) >= 0.9)
+    """Cut a signature into bands for locality-sensitive hashing: files that share a whole band are compared.
+
+    The bands are the widest for which a pair of files at this Jaccard similarity still shares one nine times in ten.
+    """
+    width = 1
+    for candidate in range(2, _MAX_BAND_WIDTH + 1):
+        chance_of_no_shared_band = (1 - jaccard**candidate) ** (PERMUTATIONS // candidate)
+        if 1 - chance_of_no_shared_band >= 0.9:
+            width = candidate
     return [slice(start, start + width) for start in range(0, PERMUTATIONS - width + 1, width)]

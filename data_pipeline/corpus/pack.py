@@ -23,7 +23,7 @@ from codexlab.tokenizer.loading import load_tokenizer, locate_pretrained, tokeni
 _WORK = ".shards"
 _BYTES_WORTH_WORKERS = 2**22  # below that, the tokenizer's own threads are done before processes would pay off
 _TOKENS = "tokens.bin"
-_FILES = (*(f"{split}/*.bin" for split in SPLITS), *tokenizer_files_in("tokenizer"))
+_FILES = ("train/*.bin", "heldout/*.bin", *tokenizer_files_in("tokenizer"))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,65 +44,75 @@ def pack_corpus(
         overwrite: Replace output that was made from other inputs.
     """
     config = config or PackConfig()
-    texts = Corpus(corpus)
+    source = Corpus(corpus)
     codec = Codec(load_tokenizer(tokenizer))
-    inputs = {"corpus": texts.fingerprint(), "tokenizer": pretrained_digest(locate_pretrained(tokenizer))}
+    inputs = {"corpus": source.fingerprint(), "tokenizer": pretrained_digest(locate_pretrained(tokenizer))}
     with Output(out, STAGE, _FILES, config, inputs, overwrite, [corpus, tokenizer]) as output:
         if output.reused:
             return output.reused
         folder = output.path.resolve()
         dtype = token_dtype(len(codec.token_bytes))
-        shards = {
-            folder / split / f"{shard.stem}.bin": shard.resolve() for split in SPLITS for shard in texts.shards(split)
-        }
-        waiting = {packed: shard for packed, shard in shards.items() if not packed.exists()}
+        shard_by_target = {}
+        for split in SPLITS:
+            for shard in source.shards(split):
+                shard_by_target[folder / split / f"{shard.stem}.bin"] = shard.resolve()
+        waiting = {target: shard for target, shard in shard_by_target.items() if not target.exists()}
         _pack_all(waiting, codec, dtype, config, folder / _WORK, inputs)
         with atomic(folder / "tokenizer") as partial:
             codec.tokenizer.save_pretrained(partial)
+
         counts: Row = {"dtype": dtype}
         for split in SPLITS:
             (folder / split).mkdir(exist_ok=True)
-            counts[f"{split}_tokens"] = len(TokenStream([each for each in shards if each.parent.name == split], dtype))
+            targets = [target for target in shard_by_target if target.parent.name == split]
+            counts[f"{split}_tokens"] = len(TokenStream(targets, dtype))
         result = output.finish(counts)
         forget_tasks(folder / _WORK)
         return result
 
 
-def _pack_all(shards: dict[Path, Path], codec: Codec, dtype: str, config: PackConfig, work: Path, inputs: Row) -> None:
-    """`shards` holds each Parquet shard by the file that it becomes."""
-    saved = Task(
-        task_folder(work, "tokenizer", inputs), lambda into: write_json(into / "tokenizer.json", codec.specification())
-    )
-    pack = functools.partial(_pack_shard, saved.folder / "tokenizer.json", codec.bos, codec.eos, dtype)
-    tasks = {
-        packed: Task(task_folder(work, "pack", inputs, packed.parts[-2:]), functools.partial(pack, shard))
-        for packed, shard in shards.items()
-    }
-    is_small = sum(shard.stat().st_size for shard in shards.values()) < _BYTES_WORTH_WORKERS
+def _pack_all(
+    shard_by_target: dict[Path, Path], codec: Codec, dtype: str, config: PackConfig, work: Path, inputs: Row
+) -> None:
+    """Tokenize each Parquet shard into its target file."""
+
+    def save_tokenizer(folder: Path) -> None:
+        write_json(folder / "tokenizer.json", codec.specification())
+
+    # The workers load the tokenizer from a file, which needs no transformers.
+    tokenizer_task = Task(task_folder(work, "tokenizer", inputs), save_tokenizer)
+    tokenizer_file = tokenizer_task.folder / "tokenizer.json"
+    task_by_target = {}
+    for target, shard in shard_by_target.items():
+        pack = functools.partial(_pack_shard, tokenizer_file, codec.bos, codec.eos, dtype, shard)
+        task_by_target[target] = Task(task_folder(work, "pack", inputs, [target.parent.name, target.name]), pack)
+
+    is_small = sum(shard.stat().st_size for shard in shard_by_target.values()) < _BYTES_WORTH_WORKERS
     if is_small and config.executor == "local" and config.workers is None:
         config = dataclasses.replace(config, workers=1)
     with Runner(config, work) as runner:
-        saved.run()
-        runner.run("packing", list(tasks.values()))
-    for packed, task in tasks.items():
-        packed.parent.mkdir(exist_ok=True)
-        with atomic(packed) as partial:
+        tokenizer_task.run()
+        runner.run("packing", list(task_by_target.values()))
+
+    for target, task in task_by_target.items():
+        target.parent.mkdir(exist_ok=True)
+        with atomic(target) as partial:
             link_or_copy(task.folder / _TOKENS, partial)
-        adopt_digest(task.folder / _TOKENS, packed)
+        adopt_digest(task.folder / _TOKENS, target)
 
 
 def _pack_shard(tokenizer: Path, bos: list[int], eos: int, dtype: str, shard: Path, folder: Path) -> None:
-    encoder = _encoder(tokenizer)
-    written = hashlib.sha256()
+    encoder = _load_encoder(tokenizer)
+    sha256 = hashlib.sha256()
     with (folder / _TOKENS).open("wb") as file:
         for texts in shard_batches(shard):
             documents = ([*bos, *ids, eos] for ids in encoder.encode_batch(texts))
             data = np.fromiter(itertools.chain.from_iterable(documents), dtype).tobytes()
             file.write(data)
-            written.update(data)
-    store_digest(folder / _TOKENS, written.hexdigest())
+            sha256.update(data)
+    store_digest(folder / _TOKENS, sha256.hexdigest())
 
 
 @functools.lru_cache(maxsize=1)
-def _encoder(tokenizer: Path) -> Encoder:
+def _load_encoder(tokenizer: Path) -> Encoder:
     return Encoder(tokenizer.read_text(encoding="utf-8"))

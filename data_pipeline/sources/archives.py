@@ -1,4 +1,4 @@
-"""Tar and zip archives, whose sizes are not believed."""
+"""Reading tar and zip archives without unpacking them, and without trusting the sizes that they state."""
 
 import functools
 import os
@@ -11,37 +11,38 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from codexlab.data_pipeline.sources.documents import Document, Reading
+from codexlab.data_pipeline.sources.documents import Document, ReadOptions
 from codexlab.data_pipeline.sources.trees import Member, tree_documents
 from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.text import open_binary
 
 ARCHIVE_SUFFIX = re.compile(r"\.(zip|whl|tgz|tbz2|txz|tar(\.(gz|bz2|xz|zst))?)$", re.IGNORECASE)
-_MOST_EXPANSION = 200
-ALWAYS_ALLOWED = 2**28
+_MAX_EXPANSION = 200
+ALWAYS_ALLOWED = 2**28  # bytes that even the smallest archive may expand to
 _LARGEST_HEADER = 2**20
 _CHUNK = 2**20
-_BOMB = f"it expands to over {_MOST_EXPANSION} times its size"
+_EXPANDS_TOO_MUCH = f"it expands to over {_MAX_EXPANSION} times its size"
 
 
 def is_archive_url(name: str) -> bool:
-    return bool(re.match("https?://", name) and ARCHIVE_SUFFIX.search(re.split("[?#]", name)[0]))
+    location = re.split("[?#]", name)[0]
+    return bool(re.match("https?://", name) and ARCHIVE_SUFFIX.search(location))
 
 
-def archive_documents(path: Path, repo: str, reading: Reading) -> Iterator[Document]:
-    return tree_documents(repo, functools.partial(archive_members, path), reading)
+def archive_documents(path: Path, repo: str, options: ReadOptions) -> Iterator[Document]:
+    return tree_documents(repo, functools.partial(archive_members, path), options)
 
 
 def archive_members(path: Path, with_links: bool = False) -> Iterator[Member]:
     with path.open("rb") as file:
         is_zip = file.read(2) == b"PK" and zipfile.is_zipfile(path)
-    allowance = ALWAYS_ALLOWED + _MOST_EXPANSION * path.stat().st_size
-    members = (_zip_members if is_zip else _tar_members)(path, allowance)
-    return (each for each in members if with_links or not each.is_link)
+    allowance = ALWAYS_ALLOWED + _MAX_EXPANSION * path.stat().st_size
+    members = _zip_members(path, allowance) if is_zip else _tar_members(path, allowance)
+    return (member for member in members if with_links or not member.is_link)
 
 
-class _Stream:
-    """What tarfile sees: it goes forward only, and no header can make it read or skip without bound."""
+class _BoundedStream:
+    """The file that tarfile reads headers from. It only goes forward, and no header can make it read without bound."""
 
     def __init__(self, file: IO[bytes], allowance: int) -> None:
         self._file = file
@@ -54,7 +55,7 @@ class _Stream:
     def take(self, size: int) -> bytes:
         data = self._file.read(size)
         self._position += len(data)
-        require(self._position <= self._allowance, _BOMB)
+        require(self._position <= self._allowance, _EXPANDS_TOO_MUCH)
         return data
 
     def read(self, size: int) -> bytes:
@@ -66,7 +67,7 @@ class _Stream:
         while position > self._position:
             require(self.take(min(_CHUNK, position - self._position)), "it is cut short")
 
-    def member(self, size: int, limit: int) -> bytes:
+    def read_member(self, size: int, limit: int) -> bytes:
         data = self.take(min(size, limit))
         if len(data) < min(size, limit):
             raise EOFError("it is cut short")
@@ -75,21 +76,22 @@ class _Stream:
 
 def _tar_members(path: Path, allowance: int) -> Iterator[Member]:
     with open_binary(path) as file:
-        stream: Any = _Stream(file, allowance)
+        stream: Any = _BoundedStream(file, allowance)
         with tarfile.open(fileobj=stream, mode="r:") as archive:
             while member := archive.next():
+                # tarfile would keep every header in memory.
                 archive.members.clear()  # type: ignore[attr-defined]
                 if member.isreg() and not member.issparse():
-                    yield Member(member.name, member.size, functools.partial(stream.member, member.size))
+                    yield Member(member.name, member.size, functools.partial(stream.read_member, member.size))
                 elif member.issym():
-                    yield Member(member.name, 0, functools.partial(_start_of, member.linkname), is_link=True)
+                    yield Member(member.name, 0, functools.partial(_read_link, member.linkname), is_link=True)
             # tarfile takes a damaged or missing header for the end. The real end is zeros, then the checksum.
             require(stream.tell() == archive.offset + tarfile.BLOCKSIZE, "it is cut short")
         while rest := stream.take(_CHUNK):
             require(not rest.strip(b"\0"), "it has a damaged header, or more after its end")
 
 
-def _start_of(target: str, limit: int) -> bytes:
+def _read_link(target: str, limit: int) -> bytes:
     return os.fsencode(target)[:limit]
 
 
@@ -108,7 +110,7 @@ def _zip_members(path: Path, allowance: int) -> Iterator[Member]:
 
     with zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
-            require(allowance >= 0, _BOMB)
+            require(allowance >= 0, _EXPANDS_TOO_MUCH)
             if not member.is_dir():
                 is_link = stat.S_ISLNK(member.external_attr >> 16)
                 yield Member(member.filename, member.file_size, functools.partial(read, member), is_link)

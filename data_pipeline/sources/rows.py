@@ -4,10 +4,11 @@ import contextlib
 import json
 import re
 
-from codexlab.data_pipeline.sources.documents import Document, decoded, storable
+from codexlab.data_pipeline.sources.documents import Document, decode_document, storable
 from codexlab.io.jsonl import Row
-from codexlab.pysource.decoding import normalised
+from codexlab.pysource.decoding import normalise_text
 
+# The names that these datasets give to each column, in order of preference.
 _TEXT = ("content", "code", "text")
 _REPO = ("repo", "repo_name", "max_stars_repo_name", "repository_name")
 _PATH = ("path", "max_stars_repo_path", "file_path")
@@ -19,6 +20,7 @@ _METADATA_LINE = re.compile(r"<(?:reponame|filename|gh_stars)>.*\n")
 # datatrove's file_path names the shard that a row was read from.
 _SHARD = re.compile(r"\.(parquet|arrow|(jsonl|ndjson)(\.\w+)?|json\.\w+)$", re.IGNORECASE)
 _OTHER_EXTENSION = re.compile(r"[^/]\.(?!py[wi]?$)[a-z][a-z0-9+]{0,9}$", re.IGNORECASE)
+_TWO_LETTER_LANGUAGES = ("py", "go", "c#", "f#", "js", "ts", "sh")
 _ONLY_IDS = (
     "The Stack v2's rows hold no text, only each file's blob_id. Download the files from Software Heritage, as its "
     "card describes, into a column named content; or use hf:bigcode/the-stack-dedup:data/python, which has the text"
@@ -26,57 +28,80 @@ _ONLY_IDS = (
 
 
 def row_document(row: object, place: str) -> Document:
-    """`place` stands in for a missing path."""
+    """Turn a row into a document. `place` says where the row is, and stands in for a missing path."""
     if not isinstance(row, dict):
         return Document("", place, unusable="unreadable", detail=f"a JSON {type(row).__name__}, not an object")
-    row = _flattened(row)
-    repo = storable(str(_first(row, _REPO) or ""))
-    path = storable(str(_first(row, _PATH) or place))
+    row = _flatten_metadata(row)
+    repo = storable(str(_first_value(row, _REPO) or ""))
+    stated_path = str(_first_value(row, _PATH) or "")
+    path = storable(stated_path or place)
     if not any(column in row for column in _TEXT):
-        keys = ", ".join(map(str, row))[:200]
-        missing = f"none of {', '.join(_TEXT)} is among its keys ({keys})"
-        return Document(repo, path, unusable="unreadable", detail=_ONLY_IDS if _holds_only_ids(row) else missing)
-    text = _first(row, _TEXT)
-    stated = _first(row, _LICENSE) or ""
-    license = " AND ".join(f"({each})" for each in stated) if isinstance(stated, list) else str(stated)
-    if not _is_python(_first(row, _LANGUAGE), str(_first(row, _PATH) or "")):
-        return Document(repo, path, unusable="not_python", size=len(text) if isinstance(text, str) else 0)
+        return Document(repo, path, unusable="unreadable", detail=_explain_missing_text(row))
+
+    text = _first_value(row, _TEXT)
+    if not _is_python(_first_value(row, _LANGUAGE), stated_path):
+        size = len(text) if isinstance(text, str) else 0
+        return Document(repo, path, unusable="not_python", size=size)
+    if text is None:
+        return Document(repo, path, unusable="empty")
     if isinstance(text, bytes):
-        return decoded(repo, path, text, license)
+        return decode_document(repo, path, text, _license(row))
     if not isinstance(text, str):
-        return Document(repo, path, unusable="empty" if text is None else "binary")
-    text = normalised(text)
-    metadata = _METADATA_LINE.match(text)
-    return Document(repo, path, text[metadata.end() :] if metadata else text, license)
+        return Document(repo, path, unusable="binary")
+    text = normalise_text(text)
+    if metadata := _METADATA_LINE.match(text):
+        text = text[metadata.end() :]
+    return Document(repo, path, text, _license(row))
 
 
-def _flattened(row: Row) -> Row:
-    """With the keys of its metadata, which may be JSON in a text. Its own come first."""
-    nested = _first(row, _NESTED)
-    if isinstance(nested, str):
+def _flatten_metadata(row: Row) -> Row:
+    """Add the keys of the row's metadata, which may be JSON text. The row's own values win, unless they are empty."""
+    metadata = _first_value(row, _NESTED)
+    if isinstance(metadata, str):
         with contextlib.suppress(ValueError, RecursionError):
-            nested = json.loads(nested)
-    if not isinstance(nested, dict):
+            metadata = json.loads(metadata)
+    if not isinstance(metadata, dict):
         return row
-    known = {key: value for key, value in nested.items() if key not in _TEXT and not _SHARD.search(str(value))}
-    return known | {key: value for key, value in row.items() if value not in (None, "") or key not in known}
+    flat = {key: value for key, value in metadata.items() if key not in _TEXT and not _SHARD.search(str(value))}
+    for key, value in row.items():
+        if value not in (None, "") or key not in flat:
+            flat[key] = value
+    return flat
 
 
-def _holds_only_ids(row: Row) -> bool:
-    """The training sets have a row for each repository."""
+def _license(row: Row) -> str:
+    """Return the row's licences as one SPDX expression."""
+    stated = _first_value(row, _LICENSE) or ""
+    if isinstance(stated, list):
+        return " AND ".join(f"({license})" for license in stated)
+    return str(stated)
+
+
+def _explain_missing_text(row: Row) -> str:
+    # The Stack v2 has a row for each file, and its training sets have a row for each repository.
     files = row.get("files")
-    return "blob_id" in row or (isinstance(files, list) and any("blob_id" in str(each) for each in files[:1]))
+    lists_ids = isinstance(files, list) and files and "blob_id" in str(files[0])
+    if "blob_id" in row or lists_ids:
+        return _ONLY_IDS
+    keys = ", ".join(map(str, row))[:200]
+    return f"none of {', '.join(_TEXT)} is among its keys ({keys})"
 
 
 def _is_python(language: object, path: str) -> bool:
-    """Two letters, as in "en", name the language of the comments. Then, as with no language, the path decides."""
-    if isinstance(language, list):  # RedPajama's lists those of the whole repository
+    """Judge by the row's programming language if it states one, and otherwise by its path."""
+    if isinstance(language, list):  # RedPajama lists the languages of the whole repository
         language = None
     name = str(language or "").strip().lower()
-    if not name or (len(name) == 2 and name not in ("py", "go", "c#", "f#", "js", "ts", "sh")):
-        return not _OTHER_EXTENSION.search(path) or bool(_SHARD.search(path))
-    return name.startswith("py")
+    is_natural_language = len(name) == 2 and name not in _TWO_LETTER_LANGUAGES  # such as "en", for the comments
+    if name and not is_natural_language:
+        return name.startswith("py")
+    return not _OTHER_EXTENSION.search(path) or bool(_SHARD.search(path))
 
 
-def _first(row: Row, columns: tuple[str, ...]) -> object:
-    return next((row[column] for column in columns if row.get(column) not in (None, "")), None)
+def _first_value(row: Row, columns: tuple[str, ...]) -> object:
+    """Return the value of the first of the columns that is not empty, or None."""
+    for column in columns:
+        value = row.get(column)
+        if value not in (None, ""):
+            return value
+    return None

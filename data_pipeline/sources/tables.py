@@ -4,11 +4,11 @@ import functools
 import json
 import re
 import string
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
-from codexlab.data_pipeline.sources.documents import Document, Part, Reading, storable
+from codexlab.data_pipeline.sources.documents import Document, Part, ReadOptions, storable
 from codexlab.data_pipeline.sources.rows import COLUMNS, row_document
 from codexlab.io.errors import first_line
 from codexlab.io.json_limits import LONGEST_ROW
@@ -18,72 +18,100 @@ from codexlab.io.text import is_compressed, open_binary, open_text
 
 TABLE_SUFFIX = re.compile(r"\.(parquet|arrow|feather|(jsonl|ndjson|json(?=\.))(\.(gz|zstd?|bz2|xz))?)$", re.IGNORECASE)
 _CHUNK = 2**20
+_ROWS_AT_ONCE = 64
 
 
-def table_parts(path: Path, size: int, stamp: str, reading: Reading) -> list[Part]:
-    def part(share: int, read: Any, *where: object) -> Part:
-        return Part(str(path), f"{path.name} {stamp} {where}", share, functools.partial(read, path, *where))
-
-    with path.open("rb") as file:
-        magic = file.read(6)
-    if magic.startswith(b"PAR1") or path.suffix.lower() == ".parquet":
-        return [part(share, _parquet, groups) for share, groups in _row_groups(path, reading.part_bytes)]
-    if magic == b"ARROW1" or path.suffix.lower() in (".arrow", ".feather"):
-        return [part(size, _arrow)]
-    with open_text(path, errors="replace", newline="") as text:
-        head = text.read(_CHUNK)
-    # Only where a line ends with the byte \n can a file be cut without being read.
-    if not text.encoding.startswith("utf-8") or head.lstrip().startswith("[") or re.search(r"}\r+[^\r\n]", head):
-        return [part(size, _other_json)]
-    longest = min(8 * reading.most_bytes, LONGEST_ROW)  # an escape takes six bytes
-    if is_compressed(magic):
-        return [part(4 * size, _json_lines, 0, None, 1, longest)]
-    ranges = _line_ranges(path, reading.part_bytes)
-    return [part(end - start, _json_lines, start, end, number, longest) for start, end, number in ranges]
+class _LineRange(NamedTuple):
+    start: int  # in bytes
+    end: int
+    first_number: int  # of its first line
 
 
-def _line_ranges(path: Path, part_bytes: int) -> Iterator[tuple[int, int, int]]:
-    """Whole lines: where they start and end, and the number of the first."""
+def table_parts(path: Path, size: int, stamp: str, options: ReadOptions) -> list[Part]:
+    """Cut a file into parts. Its suffix gives its format."""
+
+    def make_part(part_size: int, reader: Callable[..., Iterator[Document]], *arguments: object) -> Part:
+        read = functools.partial(reader, path, *arguments)
+        return Part(str(path), f"{path.name} {stamp} {arguments}", part_size, read)
+
+    suffix = path.suffix.lower()
+    if suffix == ".parquet":
+        ranges = _row_group_ranges(path, options.part_bytes)
+        return [make_part(part_size, _read_parquet, groups) for part_size, groups in ranges]
+    if suffix in (".arrow", ".feather"):
+        return [make_part(size, _read_arrow)]
+    if not _has_byte_lines(path):
+        return [make_part(size, _read_other_json)]
+
+    longest_line = min(8 * options.max_file_bytes, LONGEST_ROW)  # a JSON escape takes six bytes
+    if is_compressed(path):
+        return [make_part(4 * size, _read_json_lines, 0, None, 1, longest_line)]
+    parts = []
+    for start, end, first_number in _line_ranges(path, options.part_bytes):
+        parts.append(make_part(end - start, _read_json_lines, start, end, first_number, longest_line))
+    return parts
+
+
+def _has_byte_lines(path: Path) -> bool:
+    """Return whether each row ends with a newline byte. Only such a file can be cut without being decoded."""
+    with open_text(path, errors="replace", newline="") as file:
+        head = file.read(_CHUNK)
+    is_array = head.lstrip().startswith("[")
+    has_cr_endings = re.search(r"}\r+[^\r\n]", head)
+    return file.encoding.startswith("utf-8") and not is_array and not has_cr_endings
+
+
+def _line_ranges(path: Path, part_bytes: int) -> Iterator[_LineRange]:
+    """Cut a file into ranges of whole lines, of about `part_bytes` each. An empty file is one empty range."""
     start = 0
-    number = 1
-    lines = 0
+    first_number = 1
+    lines = 0  # since `start`
     position = 0
     with path.open("rb") as file:
         while chunk := file.read(min(_CHUNK, part_bytes)):
-            lines = lines + chunk.count(b"\n")
-            position = position + len(chunk)
+            chunk_start = position
+            position += len(chunk)
+            lines += chunk.count(b"\n")
             if position - start >= part_bytes and b"\n" in chunk:
-                end = position - len(chunk) + chunk.rindex(b"\n") + 1
-                yield start, end, number
+                end = chunk_start + chunk.rindex(b"\n") + 1
+                yield _LineRange(start, end, first_number)
                 start = end
-                number = number + lines
+                first_number += lines
                 lines = 0
-    if position > start or not position:
-        yield start, position, number
+    if position > start or position == 0:
+        yield _LineRange(start, position, first_number)
 
 
-def _json_lines(path: Path, start: int, end: int | None, number: int, longest: int) -> Iterator[Document]:
+def _read_json_lines(path: Path, start: int, end: int | None, first_number: int, longest: int) -> Iterator[Document]:
+    """Read the lines between two byte positions. A bad line costs only its own document."""
     name = storable(path.name)
+    position = start
+    number = first_number
     with open_binary(path) as file:
         if start:
             file.seek(start)
-        while (end is None or start < end) and (line := file.readline(longest)):
+        while end is None or position < end:
+            line = file.readline(longest)
+            if not line:
+                break
             place = f"{name}:{number}"
             size = len(line)
             if size == longest and not line.endswith(b"\n"):
-                size += _skip_line(file)
+                size += _skip_rest_of_line(file)
                 yield Document("", place, unusable="too_large", size=size)
-            # Bytes that are not UTF-8 become lone surrogates, which cost that one file.
+            # Bytes that are not UTF-8 become lone surrogates, for which the filters drop that one file.
             elif text := line.decode("utf-8-sig", "surrogateescape").strip(string.whitespace):
                 try:
-                    yield row_document(json.loads(text.rstrip(", \t"), strict=False), place)
+                    row = json.loads(text.rstrip(", \t"), strict=False)
+                    yield row_document(row, place)
                 except (ValueError, RecursionError) as error:
                     yield Document("", place, unusable="unreadable", size=size, detail=f"not JSON: {first_line(error)}")
-            start = start + size
-            number = number + 1
+            position += size
+            number += 1
 
 
-def _skip_line(file: IO[bytes]) -> int:
+def _skip_rest_of_line(file: IO[bytes]) -> int:
+    """Return the number of bytes skipped."""
     skipped = 0
     while rest := file.readline(_CHUNK):
         skipped += len(rest)
@@ -92,11 +120,13 @@ def _skip_line(file: IO[bytes]) -> int:
     return skipped
 
 
-def _other_json(path: Path) -> Iterator[Document]:
-    return _documents((value for _, value in read_values(path)), path, 1)
+def _read_other_json(path: Path) -> Iterator[Document]:
+    rows = (value for _, value in read_values(path))
+    return _to_documents(rows, path, first_number=1)
 
 
-def _row_groups(path: Path, part_bytes: int) -> Iterator[tuple[int, range]]:
+def _row_group_ranges(path: Path, part_bytes: int) -> Iterator[tuple[int, range]]:
+    """Cut a Parquet file into ranges of row groups, and yield each range's size with it."""
     import pyarrow.parquet as parquet
 
     metadata = parquet.read_metadata(path)
@@ -110,35 +140,51 @@ def _row_groups(path: Path, part_bytes: int) -> Iterator[tuple[int, range]]:
             size = 0
 
 
-def _parquet(path: Path, groups: range) -> Iterator[Document]:
+def _read_parquet(path: Path, groups: range) -> Iterator[Document]:
     import pyarrow.parquet as parquet
 
     with parquet.ParquetFile(path, buffer_size=_CHUNK, pre_buffer=False) as file:
-        first = 1 + sum(file.metadata.row_group(group).num_rows for group in range(groups.start))
-        columns = _wanted(file.schema_arrow.names)
+        rows_before = sum(file.metadata.row_group(group).num_rows for group in range(groups.start))
         batches = file.iter_batches(
-            parquet_batch_rows(file, 64, path), row_groups=list(groups), columns=columns, use_threads=False
+            parquet_batch_rows(file, _ROWS_AT_ONCE, path),
+            row_groups=list(groups),
+            columns=_columns_to_read(file.schema_arrow.names),
+            use_threads=False,
         )
-        yield from _documents((row for batch in batches for row in batch.to_pylist()), path, first)
+        yield from _to_documents(_batch_rows(batches), path, first_number=rows_before + 1)
 
 
-def _arrow(path: Path) -> Iterator[Document]:
+def _read_arrow(path: Path) -> Iterator[Document]:
     import pyarrow
 
     with pyarrow.OSFile(str(path)) as file:
-        is_file_form = file.read(6) == b"ARROW1"  # `datasets` writes the stream form
+        # Arrow has two formats with one suffix: `datasets` writes the stream format, and pandas the file format.
+        is_file_format = file.read(6) == b"ARROW1"
         file.seek(0)
-        reader = pyarrow.ipc.open_file(file) if is_file_form else pyarrow.ipc.open_stream(file)
-        batches = map(reader.get_batch, range(reader.num_record_batches)) if is_file_form else reader
-        columns = _wanted(reader.schema.names)
-        slices = (batch.select(columns).slice(start, 64) for batch in batches for start in range(0, len(batch), 64))
-        yield from _documents((row for each in slices for row in each.to_pylist()), path, 1)
+        if is_file_format:
+            reader = pyarrow.ipc.open_file(file)
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            reader = pyarrow.ipc.open_stream(file)
+            batches = reader
+        columns = _columns_to_read(reader.schema.names)
+        rows = _batch_rows(batch.select(columns) for batch in batches)
+        yield from _to_documents(rows, path, first_number=1)
 
 
-def _wanted(columns: list[str]) -> list[str]:
+def _columns_to_read(columns: list[str]) -> list[str]:
+    """Return the known columns or, if there is none, all, so that the error can list them."""
     return [column for column in columns if column in COLUMNS] or columns
 
 
-def _documents(rows: Iterable[object], path: Path, first: int) -> Iterator[Document]:
+def _batch_rows(batches: Iterable[Any]) -> Iterator[object]:
+    """Yield the rows of Arrow batches, with only a few of them converted to Python objects at a time."""
+    for batch in batches:
+        for start in range(0, len(batch), _ROWS_AT_ONCE):
+            yield from batch.slice(start, _ROWS_AT_ONCE).to_pylist()
+
+
+def _to_documents(rows: Iterable[object], path: Path, first_number: int) -> Iterator[Document]:
     name = storable(path.name)
-    return (row_document(row, f"{name}:{number}") for number, row in enumerate(rows, start=first))
+    for number, row in enumerate(rows, start=first_number):
+        yield row_document(row, f"{name}:{number}")

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codexlab.data_pipeline.corpus import build as building
+from codexlab.data_pipeline.corpus import passes
 from codexlab.data_pipeline.corpus.duplicates import join
 from codexlab.tokenizer.code_tokens import tokenize
 
@@ -56,7 +57,7 @@ def test_planted_near_duplicates_go_and_unrelated_files_stay(build, write_rows, 
     _, dropped = build(source, shard_mb=0.5)
     removed = {name for name, reason in dropped.items() if reason == "near_duplicate"}
     assert len(near) > 40 and len(removed & set(near)) >= 0.95 * len(near) and not removed - set(near)
-    monkeypatch.setattr(building, "FILES_FOR_EACH_BAND_TASK", 50)
+    monkeypatch.setattr(passes, "FILES_PER_BAND_TASK", 50)
     assert build(source)[1] == dropped
     assert "near_duplicate" not in build(source, near_duplicate_jaccard=None)[1].values()
 

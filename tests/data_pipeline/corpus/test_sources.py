@@ -181,7 +181,7 @@ def test_an_archives_paths_and_sizes_are_not_trusted(build, tmp_path, unlike, fo
 
 
 @pytest.mark.parametrize("fault", ["cut in a file", "cut between files", "damaged header", "bomb", "huge header"])
-def test_a_faulty_archive_keeps_what_it_gave_and_is_counted(build, tmp_path, unlike, monkeypatch, fault):
+def test_a_damaged_archive_keeps_what_it_gave_and_is_counted(build, tmp_path, unlike, monkeypatch, fault):
     second = {"bomb": {"zeros": "\0" * 10**7}, "huge header": {"n" * 2**21: ""}}.get(fault, {"b.py": unlike(1)})
     data = write_archive(tmp_path / "a.tar", {"a.py": unlike(0), **second}).read_bytes()
     faulty = {
@@ -259,7 +259,7 @@ def test_a_url_leaves_no_secret_behind(cli, index, serve_index, snapshot, tmp_pa
 
 @pytest.mark.parametrize("source", ["pypi:demo", "pypi:demo==2", "{}/demo/demo-2.tar.gz"])
 @pytest.mark.parametrize("failing", ["everything", "the download"])
-def test_a_failure_that_may_pass_is_tried_again_and_never_kept(index, serve_index, snapshot, tmp_path, source, failing):
+def test_a_transient_failure_is_retried_and_never_kept(index, serve_index, snapshot, tmp_path, source, failing):
     def run(name, failures, **settings):
         left = iter([503] * failures)
         is_download = lambda method, path: method == "GET" and path.endswith(".gz")  # noqa: E731
