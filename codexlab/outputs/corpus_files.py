@@ -11,10 +11,13 @@ from codexlab.outputs.fingerprints import files_digest
 from codexlab.outputs.manifest import is_unfinished
 
 SPLITS = ("train", "heldout")
-CORPUS_FILES = tuple(f"{split}/{'[0-9]' * 5}*.parquet" for split in SPLITS)
+_SHARD_NAME = "[0-9][0-9][0-9][0-9][0-9]*.parquet"
+CORPUS_FILES = (f"train/{_SHARD_NAME}", f"heldout/{_SHARD_NAME}")
 
 
 class Corpus:
+    """A finished corpus: Parquet shards with one row for each source file."""
+
     def __init__(self, folder: StrPath) -> None:
         self.folder = Path(folder)
         for split in SPLITS:
@@ -28,7 +31,7 @@ class Corpus:
         return sorted((self.folder / split).glob("*.parquet"))
 
     def fingerprint(self) -> str:
-        return files_digest((shard for split in SPLITS for shard in self.shards(split)), self.folder)
+        return files_digest(self.shards("train") + self.shards("heldout"), self.folder)
 
     def batches(self, split: str) -> Iterator[list[str]]:
         for shard in self.shards(split):
@@ -36,12 +39,14 @@ class Corpus:
 
 
 def count_files(shards: Iterable[Path]) -> int:
+    """Return the number of source files in these shards."""
     return sum(map(count_parquet_rows, shards))
 
 
 def shard_batches(shard: Path) -> Iterator[list[str]]:
-    """The texts of one shard, a few at a time."""
-    return (batch["content"] for batch in shard_columns(shard, ["content"]))
+    """Yield the texts of one shard, a few at a time."""
+    for batch in shard_columns(shard, ["content"]):
+        yield batch["content"]
 
 
 def shard_columns(shard: Path, columns: list[str]) -> Iterator[dict[str, list[str]]]:

@@ -25,22 +25,23 @@ class Upload:
             return ""
         from huggingface_hub import HfApi
 
-        with self._explained():
-            made = HfApi().create_repo(self.name, repo_type=self.kind, private=not self.is_public, exist_ok=True)
-            is_private = HfApi().repo_info(made.repo_id, repo_type=self.kind).private
+        with self._explain_errors():
+            repo = HfApi().create_repo(self.name, repo_type=self.kind, private=not self.is_public, exist_ok=True)
+            is_private = HfApi().repo_info(repo.repo_id, repo_type=self.kind).private
         require(
             is_private or self.is_public,
-            f"{made.repo_id} exists and is public, so nothing was uploaded. Pass --public, or choose another name.",
+            f"{repo.repo_id} exists and is public, so nothing was uploaded. Pass --public, or choose another name.",
         )
-        return str(made.repo_id)
+        return str(repo.repo_id)
 
     def push(self, folder: Path, files: Sequence[str], replaces: Sequence[str]) -> None:
-        """Both are globs. `replaces` is what an earlier upload may have left, and this one must not be mixed with."""
-        if not (name := self.prepare()):
+        """Upload the `files`, and delete what an earlier upload left that matches `replaces`. Both hold globs."""
+        name = self.prepare()
+        if not name:
             return
         from huggingface_hub import HfApi
 
-        with self._explained(f" {folder} is complete, and the same command only uploads it."):
+        with self._explain_errors(f" {folder} is complete, and the same command only uploads it."):
             HfApi().upload_folder(
                 repo_id=name,
                 repo_type=self.kind,
@@ -52,11 +53,11 @@ class Upload:
         say(f"  uploaded to the {self.kind} repository {name}")
 
     @contextlib.contextmanager
-    def _explained(self, more: str = "") -> Iterator[None]:
+    def _explain_errors(self, advice: str = "") -> Iterator[None]:
         try:
             yield
         except Exception as error:  # the client raises its own, its HTTP library's and ValueError
             raise CodexlabError(
                 f"Cannot upload to {self.name} ({first_line(error)}). Check the name, and run `hf auth login` with a "
-                f"token that may write.{more}"
+                f"token that may write.{advice}"
             ) from None

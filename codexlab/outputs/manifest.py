@@ -1,4 +1,4 @@
-"""The two files that say what an output folder is."""
+"""A folder's record of how it was made: manifest.json once it is finished, and .started.json until then."""
 
 import contextlib
 import json
@@ -15,16 +15,18 @@ from codexlab.outputs.version import FORMAT_VERSION
 
 MANIFEST = "manifest.json"
 STARTED = ".started.json"
-REPLACED = ".codexlab-replaced"
-_OPENING = re.compile(rb'\{\s*"format_version": \d+,\s*"stage": "')
-_KEYS = ("config", "inputs", "counts", "files")
+REPLACED = ".codexlab-replaced"  # the folder in which old files wait while a command replaces them
+_MANIFEST_START = re.compile(rb'\{\s*"format_version": \d+,\s*"stage": "')
+_REQUIRED_KEYS = ("config", "inputs", "counts", "files")
 
 
 def is_own_manifest(path: Path) -> bool:
-    """Damaged or not. Other tools write files of this name too."""
+    """Return whether codexlab wrote this file, even if it is damaged. Other tools write files of this name too."""
     try:
         with path.open("rb") as file:
-            return bool(_OPENING.match(file.read(100))) or {"format_version", "stage"} <= read_json(path).keys()
+            if _MANIFEST_START.match(file.read(100)):
+                return True
+        return {"format_version", "stage"} <= read_json(path).keys()
     except (CodexlabError, OSError):
         return False
 
@@ -38,44 +40,49 @@ class DamagedManifest(CodexlabError):
 
 
 def read_manifest(folder: Path) -> Row | None:
-    """The manifest of a finished output folder; None for any other folder."""
+    """Return the manifest of a finished output folder, or None for any other folder."""
     path = folder / MANIFEST
     if not is_own_manifest(path):
         return None
-    damaged = f"{path} is damaged. Restore it, or run the command that made it again."
+    message = f"{path} is damaged. Restore it, or run the command that made it again."
     try:
         manifest = read_json(path)
     except CodexlabError:
-        raise DamagedManifest(damaged, _whole_entries(path)) from None
+        raise DamagedManifest(message, _salvage_entries(path)) from None
     version = manifest["format_version"]
     require(
         isinstance(version, int) and version <= FORMAT_VERSION,
         f"{folder} has format version {version}, from a newer codexlab. Upgrade codexlab.",
     )
-    if not all(isinstance(manifest.get(key), dict | list) for key in _KEYS):
-        raise DamagedManifest(damaged, {"stage": manifest["stage"]})
+    if not all(isinstance(manifest.get(key), dict | list) for key in _REQUIRED_KEYS):
+        raise DamagedManifest(message, {"stage": manifest["stage"]})
     return manifest
 
 
-def _whole_entries(path: Path) -> Row:
-    """Of a manifest that is cut short. What identifies the output stands first."""
+def _salvage_entries(path: Path) -> Row:
+    """Return the whole entries of a manifest that is cut short. Those that identify the output come first in it."""
     whole = path.read_bytes().rpartition(b',\n  "')[0]
     try:
         entries = json.loads(whole + b"}")
     except (ValueError, RecursionError):
         return {}
-    return _unfinished(entries)
+    return _as_unfinished(entries)
 
 
-def _unfinished(record: Row) -> Row:
+def _as_unfinished(record: Row) -> Row:
     return {key: value for key, value in record.items() if key not in ("counts", "contents")}
 
 
 def finished_outputs(root: Path) -> dict[Path, Row]:
-    """The manifests of a folder and of those inside it, by folder."""
-    folders = (path.parent for path in sorted(root.rglob(MANIFEST)) if path.parent.name != REPLACED)
-    found = {folder: read_manifest(folder) for folder in folders}
-    return {folder: manifest for folder, manifest in found.items() if manifest}
+    """Return the manifests of a folder and of the folders inside it, by folder."""
+    manifests = {}
+    for path in sorted(root.rglob(MANIFEST)):
+        folder = path.parent
+        if folder.name == REPLACED:
+            continue
+        if manifest := read_manifest(folder):
+            manifests[folder] = manifest
+    return manifests
 
 
 def is_unfinished(folder: Path) -> bool:
@@ -83,18 +90,20 @@ def is_unfinished(folder: Path) -> bool:
 
 
 def visible_files(root: Path, skipped_folders: set[str]) -> Iterator[Path]:
-    """A folder's files in a fixed order, leaving out hidden ones, virtual environments and codexlab's own output."""
+    """Yield a folder's files in a fixed order, without hidden ones, virtual environments or codexlab's own output."""
     for folder, subfolders, names in os.walk(root, onerror=lambda error: warn(f"a folder is left out: {error}")):
         is_output = STARTED in names or (MANIFEST in names and is_own_manifest(Path(folder, MANIFEST)))
         if Path(folder) != root and (is_output or "pyvenv.cfg" in names):
             subfolders.clear()
             continue
         subfolders[:] = sorted(name for name in subfolders if not name.startswith(".") and name not in skipped_folders)
-        yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+        for name in sorted(names):
+            if not name.startswith("."):
+                yield Path(folder, name)
 
 
 def earlier_record(folder: Path) -> Row | None:
-    """What a command has left of how it made the folder. Only a finished one's has `counts`."""
+    """Return what can be read of a folder's record, or None if it has none. Only a finished folder's has `counts`."""
     try:
         manifest = read_manifest(folder)
     except DamagedManifest as damage:
@@ -104,10 +113,14 @@ def earlier_record(folder: Path) -> Row | None:
     with contextlib.suppress(CodexlabError):
         started = read_json(folder / STARTED)
         if {"stage", "config", "inputs"} <= started.keys():
-            return _unfinished(started)
+            return _as_unfinished(started)
     return None
 
 
 def written_in(folders: Iterable[Path]) -> list[Path]:
-    """The files and folders that commands have written in these."""
-    return [folder / name for folder in folders for name in (earlier_record(folder) or {}).get("files", ())]
+    """Return the files and subfolders that commands have written in these folders."""
+    paths = []
+    for folder in folders:
+        record = earlier_record(folder) or {}
+        paths += [folder / name for name in record.get("files", ())]
+    return paths

@@ -25,18 +25,19 @@ class TokenStream:
     def __init__(self, shards: list[Path], dtype: str) -> None:
         self._shards = shards
         self._dtype = np.dtype(dtype)
-        self._ends = np.cumsum([0, *(shard.stat().st_size // self._dtype.itemsize for shard in shards)])
+        lengths = [shard.stat().st_size // self._dtype.itemsize for shard in shards]
+        self._starts = np.cumsum([0, *lengths])  # where each shard starts in the stream, and then where the last ends
 
     def __len__(self) -> int:
-        return int(self._ends[-1])
+        return int(self._starts[-1])
 
     def read(self, start: int, length: int) -> NDArray[np.int64]:
         parts: list[NDArray[Any]] = []
         end = min(start + length, len(self))
         while start < end:
-            shard = int(np.searchsorted(self._ends, start, side="right")) - 1
-            offset = start - int(self._ends[shard])
-            count = min(end, int(self._ends[shard + 1])) - start
+            shard = int(np.searchsorted(self._starts, start, side="right")) - 1
+            offset = start - int(self._starts[shard])
+            count = min(end, int(self._starts[shard + 1])) - start
             # Mapped for each read: a large corpus has more shards than a process may hold open.
             parts.append(np.memmap(self._shards[shard], self._dtype, "r", offset * self._dtype.itemsize, (count,)))
             start += count
@@ -44,6 +45,8 @@ class TokenStream:
 
 
 class PackedTokens:
+    """The folder that `corpus pack` writes."""
+
     def __init__(self, folder: StrPath) -> None:
         self.folder = Path(folder)
         manifest = read_manifest(self.folder)

@@ -1,4 +1,6 @@
-import importlib
+"""The versions of codexlab, of its folders' format and of the libraries that a manifest records."""
+
+import importlib.metadata
 import platform
 
 VERSION = "0.1.0"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from codexlab.io.files import publish, remove, remove_if_empty
 from codexlab.outputs.fingerprints import digest
-from codexlab.outputs.migrations.fixes import REVISION
+from codexlab.outputs.migrations import REVISION
 from codexlab.outputs.version import VERSION
 
 # A task's folder and files, and a cluster job's folder.
@@ -16,12 +16,12 @@ _OWN_NAME = re.compile(r"([a-z]+-)?[0-9a-f]{24}(\..+)?|job-\w{8}")
 
 
 def task_folder(work: Path, step: str, *identity: object) -> Path:
-    """`identity` is all that decides its content, so that it can be used again whatever else has changed."""
+    """Name a task's folder by `identity`, which must hold all that decides its content. Any later run can reuse it."""
     return work / f"{step}-{digest([VERSION, REVISION, *identity])[:24]}"
 
 
 def forget_tasks(work: Path, keep: Iterable[Path] = (), suffix: str = "") -> None:
-    """Anything else in that folder is the user's, and stays."""
+    """Delete the tasks' files in `work` whose names end with `suffix`. Anything else there is the user's, and stays."""
     kept = set(keep)
     for path in sorted(work.glob(f"*{suffix}")):
         if _OWN_NAME.fullmatch(path.name) and path not in kept:

@@ -1,103 +1,154 @@
-"""Records of earlier releases, rewritten in memory to say what today's code needs to know.
+"""Rewriting the record of an earlier release's folder (its manifest, or its .started.json) for today's code.
 
-A record's `config` holds the settings as they were given, and `resolved` what the unset ones came to. Where a default
-has changed, the old one moves from `config` to `resolved`: the command that left it unset then matches its folder as
-before, and the work goes on with the old value.
+A record's `config` holds the settings as they were given, and `resolved` the values that were worked out for the unset
+ones. Where a default has changed, the old default moves from `config` to `resolved`. The command that left the setting
+unset then still matches its folder, and the work resumes with the old value.
 """
 
 import contextlib
 import copy
+import dataclasses
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from codexlab.io.errors import CodexlabError
 from codexlab.io.jsonl import Row, read_jsonl
 
-NOT_COMPARED = "not compared"  # in place of a fingerprint that can no longer be worked out
-_ORDER_SKIPS_SEEN_DATA = 4  # the revisions since which each is so
-_TRAINING_DEFAULTS_FOLLOW_THE_DATA = 6
-_SCREENS_AND_ASKS_BY_DEFAULT = 7
+NOT_COMPARED = "not compared"  # stands for an input's fingerprint that can no longer be worked out
+_FIRST_REVISION_THAT_SKIPS_SEEN_DATA = 4
 _ONCE_DOWNLOADED = re.compile(r"(mbpp[\w+-]*|humaneval(\+|plus))(:test)?", re.IGNORECASE)
 
 
-def migrated(folder: Path, record: Row) -> Row:
+@dataclasses.dataclass(frozen=True)
+class Migration:
+    """One change to the records of older folders.
+
+    Attributes:
+        revision: The first revision whose records do not need it.
+        apply: Takes the folder and its record, and edits the record in place. A resumed folder keeps its old revision
+            but stores today's settings, so this must also accept a record that is already up to date.
+        stages: The stages whose records need it. By default, all.
+    """
+
+    revision: int
+    apply: Callable[[Path, Row], None]
+    stages: tuple[str, ...] = ()
+
+
+def migrate_record(folder: Path, record: Row) -> Row:
+    """Return a copy of the record that is up to date, but for its `revision`."""
+    record = copy.deepcopy(record)
+    record.setdefault("revision", 0)
     if "config" not in record:
         return record
-    revision = record.get("revision", 0)
-    record = copy.deepcopy(record)
-    if revision < _TRAINING_DEFAULTS_FOLLOW_THE_DATA and record["stage"] == "train":
-        _keep_training_defaults(folder, record)
-    if revision < _TRAINING_DEFAULTS_FOLLOW_THE_DATA and record["stage"] == "run":
-        for section in ("codex", "codex_s", "codex_d"):
-            _keep_section_defaults(record["config"][section], record.setdefault("resolved", {}), f"{section}.")
-    if revision < _SCREENS_AND_ASKS_BY_DEFAULT:
-        _keep_sampling_defaults(record)
-        _keep_screening(record)
+    for migration in MIGRATIONS:
+        is_for_stage = not migration.stages or record["stage"] in migration.stages
+        if is_for_stage and record["revision"] < migration.revision:
+            migration.apply(folder, record)
     return record
 
 
-def _keep_sampling_defaults(record: Row) -> None:
-    if record["stage"] == "describe":  # whose own have not changed
-        return
-    for prefix, settings in _sections(record["config"], ""):
-        if "max_new_tokens" in settings:
-            _move_default(settings, "max_new_tokens", 300, record.setdefault("resolved", {}), prefix)
-        if "max_new_tokens" in settings and "top_p" in settings:
-            settings.setdefault("chat", False)
-            _move_default(settings, "chat", False, record["resolved"], prefix)
+def _move_default(settings: Row, name: str, old_default: int, resolved: Row, prefix: str = "") -> None:
+    """If the setting has its old default, unset it and store that value as resolved."""
+    if settings[name] == old_default:
+        resolved[prefix + name] = old_default
+        settings[name] = None
 
 
-def _sections(settings: Row, prefix: str) -> Iterator[tuple[str, Row]]:
+def _walk_sections(settings: Row, prefix: str = "") -> Iterator[tuple[str, Row]]:
+    """Yield the settings and every section nested in them, each with the prefix of its dotted keys."""
     yield prefix, settings
     for name, value in settings.items():
         if isinstance(value, dict) and name != "chat_template_kwargs":
-            yield from _sections(value, f"{prefix}{name}.")
+            yield from _walk_sections(value, f"{prefix}{name}.")
 
 
-def _keep_screening(record: Row) -> None:
-    if record["stage"] == "train":  # other examples would come in another order
-        record.setdefault("resolved", {}).setdefault("screens_data", False)
-    if any(map(_ONCE_DOWNLOADED.fullmatch, record["config"].get("benchmarks", ()))):
-        record["inputs"]["benchmarks"] = NOT_COMPARED
+def _keep_learning_rate(folder: Path, record: Row) -> None:
+    """The peak learning rate was stored under another key, and by b139464 only when the run ended."""
+    resolved = record.setdefault("resolved", {})
+    if "optim.learning_rate" in resolved:
+        return
+    learning_rate = resolved.pop("learning_rate", None)
+    if not learning_rate:
+        learning_rate = _peak_from_metrics(folder, record["config"]["optim"]["warmup_steps"])
+    if learning_rate:
+        resolved["optim.learning_rate"] = learning_rate
+
+
+def _peak_from_metrics(folder: Path, warmup_steps: int | None) -> float | None:
+    """The learning rate of the first logged step is the peak divided by the number of warm-up steps."""
+    with contextlib.suppress(CodexlabError):
+        for _, row in read_jsonl(folder / "metrics.jsonl"):
+            if "learning_rate" in row:
+                return float(row["learning_rate"] * (warmup_steps or 1))
+    return None
 
 
 def _keep_training_defaults(folder: Path, record: Row) -> None:
+    """The defaults of training were fixed numbers. They now follow the amount of data."""
     config = record["config"]
     resolved = record.setdefault("resolved", {})
-    if "optim.learning_rate" not in resolved:
-        learning_rate = resolved.pop("learning_rate", None) or _logged_peak(folder, config["optim"]["warmup_steps"])
-        if learning_rate:
-            resolved["optim.learning_rate"] = learning_rate
-    # These two were in the packaged configs.
+    # The first default of each branch was in the packaged configs.
     if config["objective"] == "codex":
         _move_default(config, "batch_size", 256, resolved)
+        kept_checkpoint = "last"
     else:
         _move_default(config, "epochs", 10, resolved)
-    _keep_section_defaults(config, resolved, "")
-    resolved.setdefault("validation.keep", "last" if config["objective"] == "codex" else "heldout_loss")
+        kept_checkpoint = "heldout_loss"
+    _keep_schedule_defaults(config, resolved, "")
+    resolved.setdefault("validation.keep", kept_checkpoint)
     resolved.setdefault("validation.every_steps", None)
     resolved.setdefault("chat_tokens", [])
-    resolved.setdefault("skips_seen_data", record.get("revision", 0) >= _ORDER_SKIPS_SEEN_DATA)
+    resolved.setdefault("skips_seen_data", record["revision"] >= _FIRST_REVISION_THAT_SKIPS_SEEN_DATA)
 
 
-def _keep_section_defaults(settings: Row, resolved: Row, prefix: str) -> None:
+def _keep_recipe_defaults(folder: Path, record: Row) -> None:
+    """A recipe holds the settings of three trainings."""
+    resolved = record.setdefault("resolved", {})
+    for section in ("codex", "codex_s", "codex_d"):
+        _keep_schedule_defaults(record["config"][section], resolved, f"{section}.")
+
+
+def _keep_schedule_defaults(settings: Row, resolved: Row, prefix: str) -> None:
     _move_default(settings, "batch_size", 32, resolved, prefix)
     _move_default(settings["optim"], "warmup_steps", 175, resolved, f"{prefix}optim.")
     if settings["tokens"] is None and settings["epochs"] is None:
         resolved.setdefault(f"{prefix}epochs", 1)
 
 
-def _move_default(settings: Row, name: str, old_default: int, resolved: Row, prefix: str = "") -> None:
-    if settings[name] == old_default:
-        resolved[prefix + name] = old_default
-        settings[name] = None
+def _keep_sampling_defaults(folder: Path, record: Row) -> None:
+    """Samples had 300 new tokens and no chat template. Both defaults now follow the model."""
+    if record["stage"] == "describe":  # its defaults have not changed
+        return
+    for prefix, settings in _walk_sections(record["config"]):
+        if "max_new_tokens" not in settings:
+            continue
+        resolved = record.setdefault("resolved", {})
+        _move_default(settings, "max_new_tokens", 300, resolved, prefix)
+        if "top_p" in settings:
+            settings.setdefault("chat", False)
+            _move_default(settings, "chat", False, resolved, prefix)
 
 
-def _logged_peak(folder: Path, warmup_steps: int | None) -> float | None:
-    """b139464 stored no peak learning rate until a run ended, but its first step took a known share of the peak."""
-    with contextlib.suppress(CodexlabError):
-        for _, row in read_jsonl(folder / "metrics.jsonl"):
-            if "learning_rate" in row:
-                return float(row["learning_rate"] * (warmup_steps or 1))
-    return None
+def _keep_data_unscreened(folder: Path, record: Row) -> None:
+    """Training data is now screened. In a resumed run, that would give other examples in another order."""
+    record.setdefault("resolved", {}).setdefault("screens_data", False)
+
+
+def _ignore_downloaded_benchmarks(folder: Path, record: Row) -> None:
+    """MBPP and HumanEval+ were downloaded for decontamination, and had other fingerprints."""
+    names = record["config"].get("benchmarks", ())
+    if any(_ONCE_DOWNLOADED.fullmatch(name) for name in names):
+        record["inputs"]["benchmarks"] = NOT_COMPARED
+
+
+# They are applied in this order.
+MIGRATIONS = [
+    Migration(6, _keep_learning_rate, stages=("train",)),
+    Migration(6, _keep_training_defaults, stages=("train",)),
+    Migration(6, _keep_recipe_defaults, stages=("run",)),
+    Migration(7, _keep_sampling_defaults),
+    Migration(7, _keep_data_unscreened, stages=("train",)),
+    Migration(7, _ignore_downloaded_benchmarks),
+]

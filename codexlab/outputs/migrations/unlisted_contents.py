@@ -1,28 +1,42 @@
-"""Finding damage in a folder whose manifest lists no `contents`, from its counts and from each file's own form."""
+"""Finding damage in a folder whose manifest is too old to list its `contents`, with their sizes and digests.
 
-from collections.abc import Iterator
+Each file is checked by its format, and the amount of data is compared with the manifest's counts.
+"""
+
 from pathlib import Path
+from typing import NamedTuple
 
 from codexlab.io.files import read_json
 from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.io.tables import count_parquet_rows
 
-_TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 _ENDINGS = {".jsonl": b"\n", ".csv": b"\n", ".html": b"</html>", ".svg": b"</svg>"}
 
 
-def faults_by_counts(folder: Path, name: str, manifest: Row) -> Iterator[tuple[str, str]]:
-    """Of one of the manifest's `files`."""
+class _Amount(NamedTuple):
+    actual: int
+    expected: int
+    unit: str
+
+
+def damage_by_counts(folder: Path, name: str, counts: Row) -> dict[str, str]:
+    """Check one of the manifest's `files`, which may be a folder. Return what is wrong, by path in `folder`."""
     path = folder / name
-    faults = {str(file.relative_to(folder)): fault_of_form(file) for file in _files(path, manifest["counts"])}
-    if any(faults.values()):
-        yield from ((file, fault) for file, fault in faults.items() if fault)
-    elif shortfall := _shortfall(path, manifest["counts"]):
-        yield name, shortfall
+    damage = {}
+    for file in _expected_files(path, counts):
+        if problem := _format_damage(file):
+            damage[str(file.relative_to(folder))] = problem
+    if damage:
+        return damage
+    amount = _measure(path, counts)
+    if amount and amount.actual < amount.expected:
+        return {name: f"holds {amount.actual:,} {amount.unit} where {amount.expected:,} were written"}
+    return {}
 
 
-def fault_of_form(path: Path) -> str | None:
-    """What shows in the file alone."""
+def _format_damage(path: Path) -> str | None:
+    """Return the damage that shows in the file alone."""
     if not path.is_file():
         return "is missing"
     try:
@@ -36,73 +50,89 @@ def fault_of_form(path: Path) -> str | None:
             safe_open(path, "np")
     except Exception:  # each reader raises its own
         return "cannot be read"
-    return None if _ends_well(path) else "is cut short"
+    return None if _has_proper_ending(path) else "is cut short"
 
 
-def _ends_well(path: Path) -> bool:
-    ending = _ENDINGS.get(path.suffix, b"")
+def _has_proper_ending(path: Path) -> bool:
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - 16))
         tail = file.read()
-    return tail.endswith((ending, ending + b"\n")) or (not tail and path.suffix == ".jsonl")
+    if not tail and path.suffix == ".jsonl":
+        return True
+    ending = _ENDINGS.get(path.suffix, b"")
+    return tail.endswith((ending, ending + b"\n"))
 
 
-def _files(path: Path, counts: Row) -> list[Path]:
+def _expected_files(path: Path, counts: Row) -> list[Path]:
     if path.name == "model":
-        index = path / "model.safetensors.index.json"
-        weights = [index.name if index.exists() else "model.safetensors"]
-        if not fault_of_form(index):
-            weights = sorted(set(read_json(index)["weight_map"].values()))
-        return [path / name for name in ("config.json", *_TOKENIZER, *weights)]
+        return [path / name for name in ("config.json", *_TOKENIZER_FILES, *_weight_files(path))]
     if path.name == "tokenizer":
-        return [path / name for name in _TOKENIZER]
+        return [path / name for name in _TOKENIZER_FILES]
     if path.name == "splits":
         return [path / f"{split}.parquet" for split in counts["splits"]]
-    if path.name == "figures":
-        drawn = sorted(path.glob("[0-9][0-9]-*.svg")) + sorted(path.glob("[0-9][0-9]-*.csv"))
-        return [each.with_suffix(suffix) for each in drawn for suffix in (".svg", ".csv")] if path.exists() else [path]
+    if path.name == "figures" and path.exists():
+        return _figure_files(path)
     if path.name in ("train", "heldout"):
         return sorted(path.glob("*.parquet"))
     return [path]
 
 
-def _shortfall(path: Path, counts: Row) -> str | None:
+def _weight_files(model: Path) -> list[str]:
+    index = model / "model.safetensors.index.json"
+    if not index.exists():
+        return ["model.safetensors"]
+    if _format_damage(index):
+        return [index.name]
+    return sorted(set(read_json(index)["weight_map"].values()))
+
+
+def _figure_files(figures: Path) -> list[Path]:
+    """Each figure is a drawing and a table, so either file shows that the other belongs there too."""
+    files = []
+    for file in sorted(figures.glob("[0-9][0-9]-*.svg")) + sorted(figures.glob("[0-9][0-9]-*.csv")):
+        files += [file.with_suffix(".svg"), file.with_suffix(".csv")]
+    return files
+
+
+def _measure(path: Path, counts: Row) -> _Amount | None:
+    """Return how much a file or folder holds and how much it should, or None if the counts do not say."""
     if f"{path.name}_files" in counts:
-        found = sum(map(count_parquet_rows, path.glob("*.parquet")))
-        expected = counts[f"{path.name}_files"]
-        unit = "source files"
-    elif f"{path.name}_tokens" in counts:
-        found = sum(shard.stat().st_size for shard in path.glob("*.bin")) // int(counts["dtype"][-1])
-        expected = counts[f"{path.name}_tokens"]
-        unit = "tokens"
-    elif path.name == "figures":
-        found = len(list(path.glob("*.svg")))
-        expected = counts.get("figures", 0)
-        unit = "figures"
-    elif path.name == "metrics.jsonl":
-        found = sum("loss" in row for _, row in read_jsonl(path))
-        expected = counts["steps"]
-        unit = "steps"
-    elif (lines := _expected_lines(path.name, counts)) is not None:
-        with path.open("rb") as file:
-            found = sum(chunk.count(b"\n") for chunk in iter(lambda: file.read(2**20), b""))
-        expected = lines
-        unit = "lines"
-    else:
+        rows = sum(map(count_parquet_rows, path.glob("*.parquet")))
+        return _Amount(rows, counts[f"{path.name}_files"], "source files")
+    if f"{path.name}_tokens" in counts:
+        size = sum(shard.stat().st_size for shard in path.glob("*.bin"))
+        token_bytes = int(counts["dtype"][-1])
+        return _Amount(size // token_bytes, counts[f"{path.name}_tokens"], "tokens")
+    if path.name == "figures":
+        return _Amount(len(list(path.glob("*.svg"))), counts.get("figures", 0), "figures")
+    if path.name == "metrics.jsonl":
+        steps = sum(1 for _, row in read_jsonl(path) if "loss" in row)
+        return _Amount(steps, counts["steps"], "steps")
+    expected_lines = _expected_lines(path.name, counts)
+    if expected_lines is None:
         return None
-    return f"holds {found:,} {unit} where {expected:,} were written" if found < expected else None
+    return _Amount(_count_lines(path), expected_lines, "lines")
+
+
+def _count_lines(path: Path) -> int:
+    lines = 0
+    with path.open("rb") as file:
+        while chunk := file.read(2**20):
+            lines += chunk.count(b"\n")
+    return lines
 
 
 def _expected_lines(name: str, counts: Row) -> int | None:
     run = counts.get("run", {})
-    lines = {
-        **dict.fromkeys(
-            ["samples.jsonl", "verdicts.jsonl", "docstrings.jsonl"], counts.get("samples", run.get("samples"))
-        ),
+    samples = counts.get("samples", run.get("samples"))
+    lines_by_file = {
+        "samples.jsonl": samples,
+        "verdicts.jsonl": samples,
+        "docstrings.jsonl": samples,
         "problems.jsonl": counts.get("kept", run.get("problems")),
         "dropped.jsonl": sum(counts.get("dropped", {}).values()),
         "pass_rates.jsonl": counts.get("candidates"),
         "matches.jsonl": counts.get("found"),
         "picks.jsonl": run.get("problems"),
     }
-    return lines.get(name)
+    return lines_by_file.get(name)
