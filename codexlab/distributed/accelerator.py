@@ -1,9 +1,10 @@
-"""Joining the processes that `accelerate launch` started, and acting as one where only one may."""
+"""Joining the processes that `accelerate launch` started, and exchanging results and figures between them."""
 
+import contextlib
 import datetime
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,28 +17,25 @@ from codexlab.distributed.ranks import LONG_WAIT, leave_at_exit
 from codexlab.io.errors import CodexlabError, require
 
 T = TypeVar("T")
-# Under ZeRO the others wait on their devices while the first writes one part of a checkpoint. NCCL allows 10 minutes.
+# Under ZeRO the other ranks wait on their GPUs while rank 0 writes a part of a checkpoint. NCCL allows 10 minutes.
 _DEVICE_WAIT = datetime.timedelta(hours=2)
 
 
 def start_accelerator() -> Any:
-    """The loop does its own mixed precision, accumulation, compiling and sharding, whatever the launcher was told."""
+    """Return an `Accelerator` that only joins the processes.
+
+    The trainer does its own mixed precision, accumulation, compiling and sharding, whatever the launcher was told.
+    """
     for back_end in ("FSDP", "MEGATRON_LM"):
         require(
             not is_launched_with(back_end),
             f"Training under {back_end} is not supported. Launch with DDP (--multi_gpu) or with --use_deepspeed.",
         )
     on_cpu = is_launched_with("CPU") or not (usable_gpus() or torch.accelerator.is_available())
-    hidden = {
-        name: os.environ.pop(name)
-        for name in ("ACCELERATE_USE_DEEPSPEED", "ACCELERATE_GRADIENT_ACCUMULATION_STEPS")
-        if name in os.environ
-    }
-    try:
-        waiting = InitProcessGroupKwargs(timeout=_DEVICE_WAIT)
-        accelerator = Accelerator(mixed_precision="no", dynamo_backend="no", cpu=on_cpu, kwargs_handlers=[waiting])
-    finally:
-        os.environ.update(hidden)
+    timeout = InitProcessGroupKwargs(timeout=_DEVICE_WAIT)
+    with _hide_variables("ACCELERATE_USE_DEEPSPEED", "ACCELERATE_GRADIENT_ACCUMULATION_STEPS"):
+        accelerator = Accelerator(mixed_precision="no", dynamo_backend="no", cpu=on_cpu, kwargs_handlers=[timeout])
+
     launched = int(os.environ.get("WORLD_SIZE", "1"))
     require(
         accelerator.num_processes == launched,
@@ -46,13 +44,22 @@ def start_accelerator() -> Any:
     )
     if launched > 1:
         leave_at_exit()
-        _hosts()
+        _cpu_group()  # every rank must create the group at the same point
     return accelerator
 
 
+@contextlib.contextmanager
+def _hide_variables(*names: str) -> Iterator[None]:
+    hidden = {name: os.environ.pop(name) for name in names if name in os.environ}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
 @functools.cache
-def _hosts() -> Any:
-    """What the processes tell each other goes around their devices, so it may take days and stalls no GPU."""
+def _cpu_group() -> Any:
+    """Return a process group that bypasses the GPUs, so that a rank can wait on it for days and stall no GPU."""
     return torch.distributed.new_group(backend="gloo", timeout=LONG_WAIT)
 
 
@@ -65,7 +72,7 @@ def on_main_process(accelerator: Any, action: Callable[[], T]) -> T:
         except CodexlabError as error:
             outcome[0] = error
     if accelerator.num_processes > 1:
-        torch.distributed.broadcast_object_list(outcome, 0, _hosts())
+        torch.distributed.broadcast_object_list(outcome, 0, _cpu_group())
     result: T = outcome[0]
     if isinstance(result, CodexlabError):
         raise result
@@ -73,11 +80,11 @@ def on_main_process(accelerator: Any, action: Callable[[], T]) -> T:
 
 
 def all_gather(accelerator: Any, *values: float) -> NDArray[np.float64]:
-    """For each value, what every rank gave for it."""
+    """Return an array with a row for each value and a column for each rank."""
     if accelerator.num_processes == 1:
         return np.array([values], np.float64).T
     gathered = torch.empty(accelerator.num_processes, len(values), dtype=torch.float64)
-    torch.distributed.all_gather(list(gathered), torch.tensor(values, dtype=torch.float64), _hosts())
+    torch.distributed.all_gather(list(gathered), torch.tensor(values, dtype=torch.float64), _cpu_group())
     return gathered.numpy().T
 
 

@@ -7,7 +7,9 @@ from codexlab.io.errors import CodexlabError, first_line
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def host_memory_gib() -> float:
@@ -15,11 +17,12 @@ def host_memory_gib() -> float:
 
 
 def is_launched_with(back_end: str) -> bool:
+    """Return whether `accelerate launch` was told to use this back end, such as "CPU" or "DEEPSPEED"."""
     return os.environ.get(f"ACCELERATE_USE_{back_end}", "").lower() in ("true", "1", "yes", "on")
 
 
 def usable_gpus() -> int:
-    """0 if the CPU was asked for. GPUs that torch can count but not start are an error."""
+    """Return the number of GPUs, or 0 if the CPU was asked for. Raise if torch can count GPUs but not start them."""
     import torch
 
     if is_launched_with("CPU"):
@@ -28,6 +31,8 @@ def usable_gpus() -> int:
         count = torch.cuda.device_count()
         if not count or torch.cuda.is_available():
             return count
+
+    # Start CUDA only to learn why it fails.
     cause = ""
     try:
         torch.cuda.init()

@@ -12,21 +12,26 @@ from collections.abc import Callable, Sequence
 
 from codexlab.io.errors import CodexlabError
 
+# How long a rank may wait while another grades or saves. If a rank dies, the launcher ends the rest.
+LONG_WAIT = datetime.timedelta(days=30)
+
+_Share = Callable[[], None]
 _is_scattering = False
 
 
 def launched_processes() -> int:
-    """Clusters set WORLD_SIZE for a whole job; only a launcher sets LOCAL_RANK."""
-    return int(os.environ.get("WORLD_SIZE", "1")) if "LOCAL_RANK" in os.environ else 1
+    if "LOCAL_RANK" not in os.environ:  # clusters set WORLD_SIZE for a whole job; only a launcher sets LOCAL_RANK
+        return 1
+    return int(os.environ.get("WORLD_SIZE", "1"))
 
 
 def world_size() -> int:
-    """The ranks that `scatter` reaches."""
+    """Return the number of ranks that `scatter` reaches."""
     return launched_processes() if _is_scattering else 1
 
 
 def run_on_rank_zero(command: Callable[[], object]) -> None:
-    """The other ranks wait for what it scatters."""
+    """Run the command on rank 0, while the other ranks run the shares of work that it scatters."""
     global _is_scattering
     if launched_processes() == 1:
         command()
@@ -35,53 +40,62 @@ def run_on_rank_zero(command: Callable[[], object]) -> None:
 
     distributed.init_process_group("gloo", timeout=LONG_WAIT)
     leave_at_exit()
-    if distributed.get_rank():
-        while _scatter_and_run(None):
-            pass
-    else:
-        _is_scattering = True
-        try:
-            command()
-        except (CodexlabError, SystemExit):
-            _scatter_and_run([None] * world_size())
-            raise
-        _scatter_and_run([None] * world_size())
+    if distributed.get_rank() != 0:
+        while (share := _exchange_shares(None)) is not None:
+            _run_and_gather_errors(share)
+        return
+
+    _is_scattering = True
+    try:
+        command()
+    except (CodexlabError, SystemExit):
+        _dismiss_ranks()
+        raise
+    _dismiss_ranks()
 
 
-def scatter(shares: Sequence[Callable[[], None]]) -> None:
-    """Run one share on each rank, and wait for all."""
+def scatter(shares: Sequence[_Share]) -> None:
+    """Run one share on each rank, wait for all, and raise the first rank's error if there is any."""
     if world_size() == 1:
         shares[0]()
-    else:
-        _scatter_and_run(list(shares))
+        return
+    own_share = _exchange_shares(shares)
+    assert own_share is not None
+    errors = _run_and_gather_errors(own_share)
+    if errors:
+        raise errors[0]
 
 
-def _scatter_and_run(shares: list[Callable[[], None] | None] | None) -> bool:
-    """Return whether there was work: a share of None dismisses the rank."""
+def _dismiss_ranks() -> None:
+    _exchange_shares([None] * world_size())
+
+
+def _exchange_shares(shares: Sequence[_Share | None] | None) -> _Share | None:
+    """Return this rank's share, or None if it is dismissed. Rank 0 gives all the shares, and the others give None."""
     import torch.distributed as distributed
 
-    own: list[Callable[[], None] | None] = [None]
-    distributed.scatter_object_list(own, shares)
-    if own[0] is None:
-        return False
-    error = None
+    received: list[_Share | None] = [None]
+    distributed.scatter_object_list(received, None if shares is None else list(shares))
+    return received[0]
+
+
+def _run_and_gather_errors(share: _Share) -> list[CodexlabError]:
+    """Run this rank's share, wait for the other ranks, and return the errors of all."""
+    import torch.distributed as distributed
+
+    own_error = None
     try:
-        own[0]()
-    except CodexlabError as caught:
-        error = caught
+        share()
+    except CodexlabError as error:
+        own_error = error
     errors: list[CodexlabError | None] = [None] * launched_processes()
-    distributed.all_gather_object(errors, error)
-    if shares and (first := next(filter(None, errors), None)):
-        raise first
-    return True
-
-
-LONG_WAIT = datetime.timedelta(days=30)  # while another grades or saves; if one dies, the launcher ends the rest
+    distributed.all_gather_object(errors, own_error)
+    return [error for error in errors if error is not None]
 
 
 @functools.cache
 def leave_at_exit() -> None:
-    """A gloo thread that is still releasing a tensor when Python shuts down aborts the process."""
+    """Leave the process group at exit. A gloo thread that is still releasing a tensor then would abort the process."""
     import torch.distributed as distributed
 
     @atexit.register

@@ -16,9 +16,9 @@ class SlurmConfig:
     """What each job asks Slurm for.
 
     Attributes:
-        partition: By default, the cluster's.
-        account: By default, the user's.
-        qos: By default, the cluster's.
+        partition: The partition to submit to. By default, the cluster's own default.
+        account: The account to charge. By default, the user's own.
+        qos: The quality of service. By default, the cluster's own default.
         minutes: The time limit of one job.
     """
 
@@ -39,9 +39,10 @@ class ExecutorConfig:
     """Where shards run.
 
     Attributes:
-        executor: ray and slurm need the extra `cluster`, and the same files and environment on every node.
+        executor: Where shards run: here, or on a cluster. ray and slurm need the extra `cluster`, and the same
+            files and environment on every node.
         workers: Shards that run at once. By default one for each core here, and no limit on a cluster.
-        worker_memory_gb: Memory to reserve for each on a cluster.
+        worker_memory_gb: Memory to reserve for each shard on a cluster, in GiB.
         slurm: What each job asks Slurm for.
     """
 

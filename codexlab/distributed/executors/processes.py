@@ -17,17 +17,18 @@ _THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", 
 
 @contextlib.contextmanager
 def process_pool(workers: int) -> Iterator[RunAll]:
-    """Yields a function that makes calls in the workers and gives their results as they come."""
+    """Yield a function that runs calls in the workers, and yields their results in the order in which they end."""
     # Unlike multiprocessing, loky neither forks a process that has threads nor runs the user's script again.
     import loky
 
-    # It replaces a worker that has grown, which a large shard causes and which costs nothing.
+    # loky replaces a worker whose memory has grown, as it does after a large shard. That costs nothing.
     warnings.filterwarnings("ignore", "A worker was restarted", UserWarning, "loky")
     environment = dict.fromkeys(_THREAD_COUNTS, "1")
-    pool = loky.ProcessPoolExecutor(workers, initializer=_end_with, initargs=(os.getpid(),), env=environment)
+    pool = loky.ProcessPoolExecutor(workers, initializer=_exit_with_parent, initargs=(os.getpid(),), env=environment)
 
     def run_all(calls: Iterable[Callable[[], Any]]) -> Iterator[Any]:
         try:
+            # No list of the futures is kept, so that each result can be freed once it is used.
             for future in as_completed([pool.submit(call) for call in calls]):
                 yield future.result()
         except BrokenExecutor:
@@ -41,7 +42,9 @@ def process_pool(workers: int) -> Iterator[RunAll]:
         pool.shutdown(kill_workers=True)
 
 
-def _end_with(parent: int) -> None:
+def _exit_with_parent(parent: int) -> None:
+    """End this worker when its parent dies, even if the parent is killed."""
+
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.5)
