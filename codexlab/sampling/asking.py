@@ -14,7 +14,7 @@ from codexlab.problems.problem import Problem
 from codexlab.problems.sample import SAMPLES
 from codexlab.problems.sets import function_form
 from codexlab.sampling.config import FUNCTION_TOKENS, SamplingConfig
-from codexlab.sampling.habits import Habits, writes_function_bodies
+from codexlab.sampling.model_profile import Habits, writes_function_bodies
 from codexlab.tokenizer.codec import UNMISTAKABLE_SEPARATOR
 
 Config = TypeVar("Config", bound=SamplingConfig)

@@ -10,10 +10,7 @@ import torch
 from codexlab.distributed.devices import usable_gpus
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath
-from codexlab.models.kernels.activations import fuse_gelus
-from codexlab.models.kernels.allocator import keep_freed_memory
-from codexlab.models.kernels.logits import unround_logits
-from codexlab.models.kernels.packed_weights import pack_weights
+from codexlab.models.kernels.patches import fuse_gelus, keep_freed_memory, pack_weights, unround_logits
 from codexlab.models.loading import context_limit, end_tokens, load_model, resolve_precision
 from codexlab.models.settings import Precision
 from codexlab.problems.sample import Completion

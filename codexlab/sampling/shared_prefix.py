@@ -3,8 +3,9 @@
 The model's own layers run unchanged; only attention is replaced, through transformers' attention interface.
 """
 
+import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from transformers import AttentionInterface
 from codexlab.models.kernels.attention import StepAttention, without_planning
 from codexlab.models.kernels.graphs import Graphs
 from codexlab.models.kernels.transfer import to_device
-from codexlab.sampling import gpt_neo, layout
+from codexlab.sampling import layout
 from codexlab.sampling.cache import Cache
 from codexlab.sampling.decoder import Branch, PlainDecoder, Prefix, last_logits_only
 
@@ -42,7 +43,7 @@ class SharedPrefixDecoder:
         self._rows = rows
         self._cache = cache
         self._last_logits_only = last_logits_only(model)
-        self._neo_layers = gpt_neo.attention_layers(model)
+        self._neo_layers = attention_layers(model)
         self._tiling = layout.TILINGS["cpu" if self._device.type == "cpu" else "gpu"]
         self._shapes = None if self._device.type == "cpu" else layout.FewShapes()  # on a CPU, padding takes time
         self._graphs = Graphs(self._device)
@@ -95,7 +96,7 @@ class SharedPrefixDecoder:
         config._attn_implementation = _NAME
         try:
             arguments = {"position_ids": positions, "use_cache": False, "attend": attend, **self._last_logits_only}
-            with gpt_neo.attending_by(attend, self._neo_layers):
+            with attending_by(attend, self._neo_layers):
                 logits: Tensor = self._model(input_ids=ids, **arguments).logits
         finally:
             config._attn_implementation = usual
@@ -106,7 +107,7 @@ def fits(model: Any, longest_sequence: int) -> bool:
     """Whether this decoder gives the model's own logits: its config is read, then the two are compared."""
     config = model.config.get_text_config()
     masked = ("sliding_window", "attention_chunk_size", "window_size")
-    windows = [] if gpt_neo.attention_layers(model) else [getattr(config, name, None) for name in masked]
+    windows = [] if attention_layers(model) else [getattr(config, name, None) for name in masked]
     rotary = str(getattr(config, "rope_parameters", ""))
     # Both show only on sequences longer than the one compared below.
     if any(window and window < longest_sequence for window in windows) or "dynamic" in rotary or "longrope" in rotary:
@@ -124,3 +125,25 @@ def fits(model: Any, longest_sequence: int) -> bool:
     tolerance = 1e-4 if model.dtype == torch.float32 else 5e-2
     every_layer_was_reached = len(cache.layers) == getattr(config, "num_hidden_layers", None)
     return every_layer_was_reached and bool((logits - expected).abs().max() <= tolerance * expected.abs().max())
+
+
+def attention_layers(model: Any) -> list[Any]:
+    return [module for module in model.modules() if type(module).__name__ == "GPTNeoSelfAttention"]
+
+
+@contextlib.contextmanager
+def attending_by(attend: Any, layers: Sequence[Any]) -> Iterator[None]:
+    for layer in layers:
+        layer._attn = functools.partial(_neo_attention, attend, layer)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del layer._attn
+
+
+def _neo_attention(
+    attend: Any, layer: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *_: Any
+) -> Any:
+    window = layer.config.window_size if layer.attention_type == "local" else None
+    return attend(layer.layer_id, query, key, value, 1.0, window).transpose(1, 2), None

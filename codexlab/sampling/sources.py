@@ -9,7 +9,7 @@ from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
 from codexlab.models.loading import model_fingerprint, resolve_precision
 from codexlab.sampling.config import SamplingConfig
-from codexlab.sampling.habits import Habits, habits_of
+from codexlab.sampling.model_profile import Habits, habits_of
 from codexlab.sampling.request import Completer
 
 

@@ -12,10 +12,9 @@ import torch
 from transformers.pytorch_utils import Conv1D
 
 from codexlab.distributed.devices import is_launched_with
-from codexlab.models.kernels.activations import fuse_gelus
-from codexlab.models.kernels.allocator import keep_freed_memory
 from codexlab.models.kernels.attention import without_planning
 from codexlab.models.kernels.matmul import allowing_tf32, linear_layer
+from codexlab.models.kernels.patches import fuse_gelus, keep_freed_memory
 
 _SECONDS_THAT_REPAY_COMPILING = 120
 _MOST_COMPILED_SHAPES = 32

@@ -11,7 +11,7 @@ from codexlab.io.secrets import without_url_secrets
 from codexlab.outputs.fingerprints import digest, pretrained_digest
 from codexlab.outputs.manifest import read_manifest
 from codexlab.sampling.config import SamplingConfig, temperatures
-from codexlab.sampling.habits import Habits, habits_of, is_named_as_base, is_named_for_chat
+from codexlab.sampling.model_profile import Habits, habits_of, is_named_as_base, is_named_for_chat
 from codexlab.sampling.server import ollama
 from codexlab.sampling.server.client import Client, Refused
 from codexlab.sampling.server.identity import Identity

@@ -10,7 +10,7 @@ import codexlab
 from codexlab.problems.problem import Case
 from codexlab.problems.sample import Completion
 from codexlab.sampling.asking import default_new_tokens
-from codexlab.sampling.habits import habits_of
+from codexlab.sampling.model_profile import habits_of
 
 MBPP_ROW = {
     "task_id": 11,

@@ -7,7 +7,7 @@ import torch
 from transformers import TopPLogitsWarper
 
 from codexlab import SamplingConfig
-from codexlab.models.kernels.packed_weights import pack_weights
+from codexlab.models.kernels.patches import pack_weights
 from codexlab.problems.problem import PAPER_STOPS
 from codexlab.problems.prompts import encode_prompt
 from codexlab.sampling import shared_prefix
