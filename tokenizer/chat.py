@@ -1,7 +1,7 @@
 """Conversations as token ids, through the tokenizer's own chat template.
 
 The loss covers exactly what the model must write after the prompt that sampling gives it. So each reply is rendered
-after its own prompt. Replies share a sequence as long as the next prompt goes on from the text so far; where the
+after its own prompt. Replies share a sequence as long as the next prompt continues the text so far; where the
 template rewrites earlier turns, as those that strip reasoning do, a new sequence starts.
 """
 
@@ -16,7 +16,7 @@ from typing import Any
 from codexlab.io.errors import CodexlabError, require
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import say
-from codexlab.tokenizer.codec import UNMERGED, Codec
+from codexlab.tokenizer.codec import NEVER_MERGED, Codec
 from codexlab.tokenizer.messages import Conversation, split_reasoning, with_call_details, with_reasoning
 from codexlab.tokenizer.rendering import Renderer
 
@@ -29,7 +29,8 @@ PLAIN_TEMPLATE = (
     "{% endfor %}"
     "{% if add_generation_prompt %}{{ '### Response:\\n' }}{% endif %}"
 )
-_QUOTED = "\ufdd0"  # a noncharacter, which Unicode keeps out of texts for uses like this
+# Marks the text of a special token inside a message as ordinary text. Unicode reserves noncharacters for such uses.
+_ESCAPE = "\ufdd0"
 _PROBE = Conversation([{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}])
 _TURNS_RENDERED_WHOLE = 8
 
@@ -43,21 +44,21 @@ class CannotShow(Exception):
 
 @dataclasses.dataclass
 class ChatSequence:
-    parts: list[tuple[int, ...]]  # masked and learnt in turn, a prompt first
+    parts: list[tuple[int, ...]]  # prompts and replies in turn, a prompt first; the loss covers the replies
     left_out: set[str]  # the kinds of thing that the conversation holds and this sequence does not
 
 
 @dataclasses.dataclass
-class _Texts:
+class _RenderedSequence:
     """A `ChatSequence` before it is tokenized."""
 
     parts: list[str]
     left_out: set[str]
-    last_turn: int
+    last_turn: int  # the index of the message that its last reply is from
 
 
 class ChatTemplate:
-    """What looks like a special token inside a message is ordinary text."""
+    """Encodes conversations. What looks like a special token inside a message is ordinary text."""
 
     def __init__(self, codec: Codec) -> None:
         _require_template(codec)
@@ -66,139 +67,169 @@ class ChatTemplate:
         self._special_text = re.compile("|".join(map(re.escape, codec.special_tokens.values())) or "(?!)")
 
     def prompt(self, request: str) -> tuple[int, ...]:
-        """Up to where the assistant's reply to one user's message starts."""
-        messages = self._quoted([{"role": "user", "content": request}])
-        return self._ids(self._renderer.prompt(messages, Conversation(messages)))
+        """Return the ids of one user's message, up to where the assistant's reply starts."""
+        messages = self._escape([{"role": "user", "content": request}])
+        return self._encode_text(self._renderer.prompt(messages, Conversation(messages)))
 
     def encode(self, conversation: Conversation) -> Iterator[ChatSequence]:
-        """Each reply that is learnt stands in the loss of one of these."""
+        """Yield the sequences to train on. Each reply that is learnt is in the loss of exactly one."""
         turns = conversation.learnt_turns()
         if not turns:
             return
-        messages = list(map(self._prepared, with_call_details(conversation.messages[: turns[-1] + 1])))
-        conversation = dataclasses.replace(conversation, messages=messages, tools=self._quoted(conversation.tools))
-        not_shown = self._renderer.cannot_show(conversation)
-        if needed := sorted(not_shown - {"tools"}, key=lambda kind: kind != "tool_call"):
-            raise CannotShow(needed[0])
+        messages = with_call_details(conversation.messages[: turns[-1] + 1])
+        messages = [self._renderer.adapt(self._escape_message(message)) for message in messages]
+        conversation = dataclasses.replace(conversation, messages=messages, tools=self._escape(conversation.tools))
+
+        # A conversation makes sense without its list of tools, but not without its calls or messages.
+        omitted = self._renderer.find_omitted_kinds(conversation)
+        essential = list(omitted - {"tools"})
+        if essential:
+            raise CannotShow("tool_call" if "tool_call" in essential else essential[0])
+
         while turns:
-            texts = self._sequence(conversation, turns)
-            yield ChatSequence(self._tokenized(texts.parts), texts.left_out | not_shown)
-            turns = turns[turns.index(texts.last_turn) + 1 :]
+            rendered = self._render_sequence(conversation, turns)
+            yield ChatSequence(self._encode_parts(rendered.parts), rendered.left_out | omitted)
+            turns = turns[turns.index(rendered.last_turn) + 1 :]
 
     @functools.cached_property
     def end_of_turn(self) -> int:
-        """A base model's end-of-text token is often another one."""
-        return next(self.encode(_PROBE)).parts[-1][-1]
+        """The token that ends a reply. In a base model this is often not the end-of-text token."""
+        return self._probe_sequence().parts[-1][-1]
 
     def own_tokens(self) -> list[int]:
-        """The added tokens that the template writes."""
-        probed = {token for part in next(self.encode(_PROBE)).parts for token in part}
+        """Return the ids of the added tokens that the template writes."""
+        written: set[int] = set()
+        for part in self._probe_sequence().parts:
+            written.update(part)
         source = str(self._codec.tokenizer.chat_template)
-        return sorted(token for token, text in self._codec.markers.items() if token in probed or text in source)
+        return sorted(token for token, text in self._codec.markers.items() if token in written or text in source)
 
-    def _sequence(self, conversation: Conversation, turns: Sequence[int]) -> _Texts:
-        """The first of these replies, and as many more as the template writes straight after it.
+    def _probe_sequence(self) -> ChatSequence:
+        return next(self.encode(_PROBE))
+
+    def _render_sequence(self, conversation: Conversation, turns: Sequence[int]) -> _RenderedSequence:
+        """Render the first of these replies, and as many more as the template writes straight after it.
 
         To render every reply after all that went before takes quadratic time. So in a long conversation each is
         rendered after its nearest messages alone, and the result is checked against one whole rendering.
         """
         if len(turns) > _TURNS_RENDERED_WHOLE:
-            texts = self._joined_replies(conversation, turns, abridge=True)
-            whole_prompt = self._renderer.prompt(conversation.messages[: texts.last_turn], conversation)
-            if "".join(texts.parts[:-1]) == whole_prompt:
-                return texts
-        return self._joined_replies(conversation, turns, abridge=False)
+            rendered = self._join_replies(conversation, turns, abridge=True)
+            whole_prompt = self._renderer.prompt(conversation.messages[: rendered.last_turn], conversation)
+            if "".join(rendered.parts[:-1]) == whole_prompt:
+                return rendered
+        return self._join_replies(conversation, turns, abridge=False)
 
-    def _joined_replies(self, conversation: Conversation, turns: Sequence[int], abridge: bool) -> _Texts:
+    def _join_replies(self, conversation: Conversation, turns: Sequence[int], abridge: bool) -> _RenderedSequence:
         messages = conversation.messages
-        renderer = self._renderer
-        prompt = renderer.prompt(messages[: turns[0]], conversation)
-        texts = _Texts([prompt], set(), turns[0])
-        contexts = _abridged_contexts(messages, turns) if abridge else (messages[:turn] for turn in turns)
-        for number, (turn, context) in enumerate(zip(turns, contexts, strict=True), start=1):
+        prompt = self._renderer.prompt(messages[: turns[0]], conversation)
+        rendered = _RenderedSequence(parts=[prompt], left_out=set(), last_turn=turns[0])
+        contexts = _abridged_contexts(messages, turns) if abridge else _whole_contexts(messages, turns)
+        next_turns = [*turns[1:], None]
+        for turn, next_turn, context in zip(turns, next_turns, contexts, strict=True):
             if abridge:
-                prompt = renderer.prompt(context, conversation)
-            reply, left_out = renderer.reply(context, prompt, messages[turn], conversation)
-            texts.parts.append(reply)
-            texts.last_turn = turn
-            texts.left_out |= left_out
-            if number == len(turns):
+                prompt = self._renderer.prompt(context, conversation)
+            reply = self._renderer.reply(context, prompt, messages[turn], conversation)
+            rendered.parts.append(reply.text)
+            rendered.last_turn = turn
+            rendered.left_out |= reply.left_out
+            if next_turn is None:
                 break
-            so_far = prompt + reply
-            prompt = renderer.prompt([*context, *messages[turn : turns[number]]], conversation)
-            if not prompt.startswith(so_far):
+
+            # The next reply joins this sequence only if its prompt continues the text so far.
+            text_so_far = prompt + reply.text
+            prompt = self._renderer.prompt([*context, *messages[turn:next_turn]], conversation)
+            if not prompt.startswith(text_so_far):
                 break
-            texts.parts.append(prompt[len(so_far) :])
-        return texts
+            rendered.parts.append(prompt[len(text_so_far) :])
+        return rendered
 
-    def _tokenized(self, parts: Sequence[str]) -> list[tuple[int, ...]]:
-        """A prompt gets the tokens that sampling gives it, even where the reply's first letters would join its last."""
-        tokenized = [self._ids(parts[0])]
-        for before, part in itertools.pairwise(parts):
-            alone = self._ids(before) if len(tokenized) > 1 else tokenized[0]
-            joined = self._ids(before + part)
-            if joined[: len(alone)] != alone:
-                alone = self._ids(UNMERGED)
-                joined = self._ids(UNMERGED + part)
-            tokenized.append(joined[len(alone) :])
-        return tokenized
+    def _encode_parts(self, parts: Sequence[str]) -> list[tuple[int, ...]]:
+        """Encode each part as it follows the one before, without ever changing that earlier part's tokens.
 
-    def _prepared(self, message: Row) -> Row:
+        So a prompt gets the tokens that sampling gives it, even where the reply's first letters would join its last.
+        """
+        encoded = [self._encode_text(parts[0])]
+        for previous, part in itertools.pairwise(parts):
+            previous_ids = encoded[0] if len(encoded) == 1 else self._encode_text(previous)
+            joined_ids = self._encode_text(previous + part)
+            if joined_ids[: len(previous_ids)] != previous_ids:  # a token spans the boundary
+                previous_ids = self._encode_text(NEVER_MERGED)
+                joined_ids = self._encode_text(NEVER_MERGED + part)
+            encoded.append(joined_ids[len(previous_ids) :])
+        return encoded
+
+    def _escape_message(self, message: Row) -> Row:
         if message["role"] != "assistant":
-            return self._renderer.adapted(self._quoted(message))
+            return dict(self._escape(message))
         reasoning, answer = split_reasoning(message)
-        if not (self._special_text.search(message["content"]) or "</think>" in answer["content"]):
-            return self._renderer.adapted(self._quoted(message))
-        # The marks around its reasoning stay marks. One in its answer is text, at which a template would cut it.
-        quoted = self._quoted(with_reasoning(answer, reasoning))
-        quoted["content"] = quoted["content"].replace("</think>", f"</{_QUOTED}think>")
-        return self._renderer.adapted(quoted)
+        if not self._special_text.search(message["content"]) and "</think>" not in answer["content"]:
+            return dict(self._escape(message))
+        # The tags around the reasoning stay tags. One in the answer is text, at which a template would cut it.
+        escaped: Row = self._escape(with_reasoning(answer, reasoning))
+        escaped["content"] = escaped["content"].replace("</think>", f"</{_ESCAPE}think>")
+        return escaped
 
-    def _quoted(self, value: Any) -> Any:
-        """With a mark before each special token's text."""
+    def _escape(self, value: Any) -> Any:
+        """Put `_ESCAPE` before each special token's text, in all the strings of a JSON value."""
         if isinstance(value, str):
-            return self._special_text.sub(_QUOTED + r"\g<0>", value.replace(_QUOTED, "\ufffd"))
+            return self._special_text.sub(_ESCAPE + r"\g<0>", value.replace(_ESCAPE, "\ufffd"))
         if isinstance(value, dict):
-            return {key: self._quoted(each) for key, each in value.items()}
-        return list(map(self._quoted, value)) if isinstance(value, list | tuple) else value
+            return {key: self._escape(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._escape(item) for item in value]
+        return value
 
-    def _ids(self, text: str) -> tuple[int, ...]:
-        ids, offsets = self._codec.encode_with_special_tokens(text.replace(_QUOTED, ""))
-        if _QUOTED not in text:
+    def _encode_text(self, text: str) -> tuple[int, ...]:
+        """Encode rendered text: the template's special tokens as themselves, and escaped ones as ordinary text."""
+        ids, offsets = self._codec.encode_with_special_tokens(text.replace(_ESCAPE, ""))
+        if _ESCAPE not in text:
             return tuple(ids)
-        places = [place for place, letter in enumerate(text) if letter != _QUOTED]
-        unquoted: list[int] = []
+        # The offsets count characters without the escapes. This list leads back to indices in `text`.
+        index_in_text = [index for index, character in enumerate(text) if character != _ESCAPE]
+        result: list[int] = []
         for token, (start, end) in zip(ids, offsets, strict=True):
-            marked = text[places[start - 1] + 1 if start else 0 : places[end - 1] + 1]
-            if token in self._codec.special_tokens and _QUOTED in marked:
-                unquoted += self._codec.encode_inside(marked.replace(_QUOTED, ""))
+            after_previous_token = index_in_text[start - 1] + 1 if start else 0
+            span = text[after_previous_token : index_in_text[end - 1] + 1]
+            if token in self._codec.special_tokens and _ESCAPE in span:
+                result += self._codec.encode_inside(span.replace(_ESCAPE, ""))
             else:
-                unquoted.append(token)
-        return tuple(unquoted)
+                result.append(token)
+        return tuple(result)
 
 
-def _abridged_contexts(messages: Sequence[Row], turns: Sequence[int]) -> Iterator[list[Row]]:
-    """For each turn: the system messages, the latest request, and what has happened since the previous reply."""
-    opening = next((place for place, message in enumerate(messages) if message["role"] == "user"), 0)
+def _whole_contexts(messages: Sequence[Row], turns: Sequence[int]) -> Iterator[Sequence[Row]]:
+    for turn in turns:
+        yield messages[:turn]
+
+
+def _abridged_contexts(messages: Sequence[Row], turns: Sequence[int]) -> Iterator[Sequence[Row]]:
+    """Yield for each turn the system messages, the latest request, and the messages from the previous reply on."""
+    roles = [message["role"] for message in messages]
+    first_request = roles.index("user") if "user" in roles else 0
     wanted = set(turns)
-    request: list[Row] = []
-    since: list[Row] = []
-    for place, message in enumerate(messages):
-        if place in wanted:
-            yield [*messages[:opening], *request, *since] if place > opening else list(messages[:place])
+    latest_request: list[Row] = []
+    recent: list[Row] = []
+    for index, message in enumerate(messages):
+        if index in wanted:
+            if index > first_request:
+                yield [*messages[:first_request], *latest_request, *recent]
+            else:
+                yield messages[:index]
         if message["role"] == "user":
-            request = [message]
-            since = []
+            latest_request = [message]
+            recent = []
         elif message["role"] == "assistant":
-            since = [message]
+            recent = [message]
         else:
-            since = [*since, message]
+            recent.append(message)
 
 
 def ensure_chat_template(codec: Codec) -> None:
     if not codec.tokenizer.chat_template:
         say("  this model has no chat template, so it gets a plain one. Ask it with --chat afterwards")
-        codec.tokenizer.chat_template = "{{ bos_token }}" * len(codec.bos) + PLAIN_TEMPLATE
+        bos = "{{ bos_token }}" if codec.bos else ""
+        codec.tokenizer.chat_template = bos + PLAIN_TEMPLATE
 
 
 def set_template_defaults(codec: Codec, arguments: Row | None) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from codexlab.io.errors import CodexlabError
 from codexlab.tokenizer.codec import Codec
 
-# Before the prefix, the suffix and the middle; and after the middle, if that is not the end-of-text token.
+# The tokens before the prefix, the suffix and the middle; and the one after the middle, unless that is end-of-text.
 _SPELLINGS = [
     ("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"),  # OpenAI, Qwen and CodeGemma
     ("<fim_prefix>", "<fim_suffix>", "<fim_middle>"),  # StarCoder, Granite and Stable Code
@@ -25,15 +25,18 @@ class Sentinels:
     end: int
 
     def around(self, prefix: Sequence[int], suffix: Sequence[int]) -> list[int]:
-        """What the model reads before it writes the middle."""
+        """Return the ids that the model reads before it writes the middle."""
         return [self.prefix, *prefix, self.suffix, *suffix, self.middle]
 
 
 def find_sentinels(codec: Codec) -> Sentinels | None:
     for spelling in _SPELLINGS:
         ids = [codec.tokenizer.backend_tokenizer.token_to_id(piece) for piece in spelling]
-        if None not in ids:
-            return Sentinels(*[*ids, codec.eos][:4])
+        if None in ids:
+            continue
+        prefix, suffix, middle = ids[:3]
+        end = ids[3] if len(ids) > 3 else codec.eos
+        return Sentinels(prefix, suffix, middle, end)
     return None
 
 
@@ -47,7 +50,7 @@ def require_sentinels(codec: Codec) -> Sentinels:
 
 
 def with_sentinels(codec: Codec) -> Codec:
-    """The same codec if it has them. Otherwise its tokenizer gains three tokens, and every other id stays."""
+    """Return the codec if it has sentinels, or else a copy with three more tokens. Every other id stays."""
     if find_sentinels(codec):
         return codec
     tokenizer = copy.deepcopy(codec.tokenizer)

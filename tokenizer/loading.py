@@ -14,8 +14,8 @@ from codexlab.outputs.manifest import is_unfinished, read_manifest
 # What `save_pretrained` writes for a tokenizer.
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
 _ADAPTER_CONFIG = "adapter_config.json"
-_SAVING = ".saving"
-TOKENIZER_OUTPUT = (*TOKENIZER_FILES, _SAVING)
+_SCRATCH_FOLDER = ".saving"
+TOKENIZER_OUTPUT = (*TOKENIZER_FILES, _SCRATCH_FOLDER)
 _SOMETIMES_SAVED = (
     "additional_chat_templates",
     "tokenizer.model",
@@ -31,25 +31,30 @@ def tokenizer_files_in(folder: str) -> list[str]:
 
 
 def locate_pretrained(name: StrPath) -> str:
-    """A Hub name or a Hugging Face folder as it is; a training run's folder stands for its `model/`."""
+    """Return what to pass to `from_pretrained`: a Hub name, a model's folder, or a training run's `model/`."""
     folder = Path(name)
     if not folder.is_dir():
         text = os.fspath(name)
         looks_like_path = text.startswith((".", "/", "~")) or text.count("/") > 1 or folder.exists()
         require(not looks_like_path, f"{text} is not a folder. Give a model's folder or its name on the Hub.")
         return text
-    last_model = f" Its last finished model is {folder / 'model'}." if (folder / "model").is_dir() else ""
-    require(not is_unfinished(folder), f"{folder} is unfinished. Run the command that makes it again.{last_model}")
+
+    model_folder = folder / "model"
+    if is_unfinished(folder):
+        message = f"{folder} is unfinished. Run the command that makes it again."
+        if model_folder.is_dir():
+            message += f" Its last finished model is {model_folder}."
+        raise CodexlabError(message)
     manifest = read_manifest(folder) or {}
-    has_model = (folder / "model").is_dir() or "model" in manifest.get("files", ())
+    has_model = model_folder.is_dir() or "model" in manifest.get("files", ())
     if has_model and not (folder / "config.json").exists():
-        folder /= "model"
+        folder = model_folder
     require_intact(folder)
     return str(folder)
 
 
 def adapter_base(location: str) -> str | None:
-    """The model that a peft adapter was trained on; None for anything but an adapter."""
+    """Return the model that a peft adapter was trained on, or None for anything but an adapter."""
     if Path(location).is_dir():
         file = Path(location, _ADAPTER_CONFIG)
     else:
@@ -63,11 +68,17 @@ def adapter_base(location: str) -> str | None:
         return None
     base = read_json(file).get("base_model_name_or_path")
     require(
-        isinstance(base, str) and base and (Path(base).is_dir() or not base.startswith((".", "/"))),
+        _is_folder_or_hub_name(base),
         f"The adapter in {location} needs its base model, and {base!r} is not there. "
         f"Correct base_model_name_or_path in {file}.",
     )
     return str(base)
+
+
+def _is_folder_or_hub_name(name: object) -> bool:
+    if not isinstance(name, str) or not name:
+        return False
+    return Path(name).is_dir() or not name.startswith((".", "/"))
 
 
 def quiet_transformers() -> None:
@@ -80,7 +91,8 @@ def load_tokenizer(name: StrPath) -> Any:
     from transformers import AutoTokenizer
 
     location = locate_pretrained(name)
-    if (base := adapter_base(location)) and not _has_tokenizer(location):
+    base = adapter_base(location)
+    if base and not _has_tokenizer(location):
         return load_tokenizer(base)
     try:
         tokenizer = AutoTokenizer.from_pretrained(location, trust_remote_code=False)
@@ -105,7 +117,7 @@ def _has_tokenizer(location: str) -> bool:
 @contextlib.contextmanager
 def saving_tokenizer(out: Path) -> Iterator[Path]:
     """Yield a folder to save into. If the block succeeds, the tokenizer's files move from there to `out`."""
-    scratch = out / _SAVING
+    scratch = out / _SCRATCH_FOLDER
     remove(scratch)
     try:
         yield scratch

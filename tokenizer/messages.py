@@ -19,40 +19,55 @@ class Conversation:
     template_kwargs: Row | None = None
 
     def learnt_turns(self) -> list[int]:
-        """The places of the replies that are trained on."""
+        """Return the indices of the replies that the loss covers."""
         turns = []
         for turn, message in enumerate(self.messages):
-            is_reply = message["role"] == "assistant" and turn >= max(self.first_learnt, 1)
-            if is_reply and message.get("weight", 1) and (message["content"].strip() or message.get("tool_calls")):
+            if message["role"] != "assistant" or turn < max(self.first_learnt, 1):
+                continue
+            if message.get("weight", 1) and not _is_empty(message):
                 turns.append(turn)
         return turns
 
 
+def _is_empty(reply: Row) -> bool:
+    return not reply["content"].strip() and not reply.get("tool_calls")
+
+
 def split_reasoning(reply: Row) -> tuple[str, Row]:
-    """A reply's reasoning, from a key of its own or from the start of its text, and the reply without it."""
-    reasoning = next((reply[key] for key in REASONING_KEYS if reply.get(key)), "")
-    rest = {key: value for key, value in reply.items() if key not in REASONING_KEYS}
-    if inline := _INLINE_REASONING.match(reply["content"]) or _UNOPENED_REASONING.match(reply["content"]):
-        rest["content"] = reply["content"][inline.end() :]
+    """Return a reply's reasoning, from a key of its own or from the start of its text, and the reply without it."""
+    reasoning = ""
+    for key in REASONING_KEYS:
+        if reply.get(key):
+            reasoning = reply[key]
+            break
+    answer = {key: value for key, value in reply.items() if key not in REASONING_KEYS}
+    content = reply["content"]
+    inline = _INLINE_REASONING.match(content) or _UNOPENED_REASONING.match(content)
+    if inline:
+        answer["content"] = content[inline.end() :]
         if inline["reasoning"].strip() != reasoning.strip():
             reasoning = f"{reasoning}\n{inline['reasoning']}"
-    return reasoning.strip(), rest
+    return reasoning.strip(), answer
 
 
 def with_reasoning(reply: Row, reasoning: str) -> Row:
-    """Under every name that a template reads it by."""
-    return reply | dict.fromkeys(REASONING_KEYS, reasoning) if reasoning else reply
+    """Return the reply with its reasoning under every key that a template may read."""
+    if not reasoning:
+        return reply
+    return reply | dict.fromkeys(REASONING_KEYS, reasoning)
 
 
 def with_call_details(messages: Sequence[Row]) -> list[Row]:
-    """Templates read a call's type, and the name of the call that a result answers. Older forms state neither."""
+    """Give each tool call a type, and each result its call's name. Templates read both; older data has neither."""
     detailed = []
-    waiting: list[Row] = []
+    unanswered: list[Row] = []
     for message in messages:
         if message["role"] != "tool":
-            waiting = [{"type": "function"} | call for call in message.get("tool_calls", ())]
-            message = message | {"tool_calls": list(waiting)} if waiting else message
-        elif waiting and "tool_call_id" not in message:
-            message = {"name": waiting.pop(0)["function"]["name"]} | message
+            unanswered = [{"type": "function"} | call for call in message.get("tool_calls", ())]
+            if unanswered:
+                message = message | {"tool_calls": list(unanswered)}
+        elif unanswered and "tool_call_id" not in message:
+            call = unanswered.pop(0)
+            message = {"name": call["function"]["name"]} | message
         detailed.append(message)
     return detailed

@@ -1,4 +1,4 @@
-"""A small byte-level vocabulary, for models that start from nothing."""
+"""A small byte-level vocabulary, for models that are trained from scratch."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -40,12 +40,12 @@ def train_tokenizer(
         overwrite: Replace output that was made from other settings or inputs.
     """
     config = config or VocabularyConfig()
-    texts = Corpus(corpus)
-    inputs = {"corpus": texts.fingerprint()}
+    built_corpus = Corpus(corpus)
+    inputs = {"corpus": built_corpus.fingerprint()}
     with Output(out, "tokenizer train", TOKENIZER_OUTPUT, config, inputs, overwrite) as output:
         if output.reused:
             return output.reused
-        tokenizer = byte_level_bpe(texts.batches("train"), config.vocab_size)
+        tokenizer = byte_level_bpe(built_corpus.batches("train"), config.vocab_size)
         with saving_tokenizer(output.path) as scratch:
             tokenizer.save_pretrained(scratch)
         return output.finish({"vocabulary": len(tokenizer)})

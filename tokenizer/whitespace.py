@@ -22,6 +22,7 @@ from codexlab.tokenizer.loading import (
 )
 
 _CHARACTERS_TO_MEASURE = 20_000_000
+_BYTE_LEVEL_TAB = "ĉ"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -62,68 +63,77 @@ def extend_tokenizer(
         overwrite: Replace output that was made from other settings or inputs.
     """
     config = config or ExtendConfig()
-    measured = None if corpus is None else Corpus(corpus)
+    built_corpus = None if corpus is None else Corpus(corpus)
     old = Codec(load_tokenizer(base))
     inputs = {"base": pretrained_digest(locate_pretrained(base))}
-    if measured:
-        inputs["corpus"] = measured.fingerprint()
+    if built_corpus:
+        inputs["corpus"] = built_corpus.fingerprint()
     reads = [Path(base, "tokenizer.json")]
     with Output(out, "tokenizer extend", TOKENIZER_OUTPUT, config, inputs, overwrite, reads) as output:
         if output.reused:
             return output.reused
-        specification = old.specification()
-        kind = specification["model"]["type"]
+        kind = old.specification()["model"]["type"]
         require(kind == "BPE", f"'{base}' is a {kind} tokenizer, which has no merges. Only BPE can be extended.")
-        missing = _missing_runs(old, " ", config.max_spaces)
-        missing_tabs = _missing_runs(old, "\t", config.max_tabs)
-        _add_merges(specification, _symbol(old, " "), missing)
-        _add_merges(specification, _symbol(old, "\t"), missing_tabs)
+        space_runs = _missing_runs(old, " ", config.max_spaces)
+        tab_runs = _missing_runs(old, "\t", config.max_tabs)
         with saving_tokenizer(output.path) as scratch:
-            old.tokenizer.save_pretrained(scratch)
-            (scratch / "tokenizer.json").write_text(json.dumps(specification), encoding="utf-8")
+            _save_extended(old, space_runs, tab_runs, scratch)
             new = Codec(load_tokenizer(scratch))
-            require(
-                old.tokenizer.get_vocab().items() <= new.tokenizer.get_vocab().items()
-                and not _missing_runs(new, " ", config.max_spaces) + _missing_runs(new, "\t", config.max_tabs),
-                f"'{base}' cannot be extended: its {type(old.tokenizer).__name__} does not reload the new merges.",
-            )
-            _check_runs_are_reached(old, new, missing, base)
-        runs = config.max_spaces - 1
-        if len(missing) < runs:
-            say(f"  the tokenizer already has {runs - len(missing)} of the {runs} space runs; added {len(missing)}")
-        counts = {
-            "added_runs": missing,
-            "added_tab_runs": missing_tabs,
-            "runs_already_present": runs - len(missing),
+            _check_merges_are_reloaded(old, new, config, base)
+            _check_runs_are_used(old, new, space_runs, base)
+
+        wanted = config.max_spaces - 1  # a single space is no run
+        present = wanted - len(space_runs)
+        if present > 0:
+            say(f"  the tokenizer already has {present} of the {wanted} space runs; added {len(space_runs)}")
+        counts: Row = {
+            "added_runs": space_runs,
+            "added_tab_runs": tab_runs,
+            "runs_already_present": present,
             "vocabulary_before": len(old.tokenizer),
             "vocabulary_after": len(new.tokenizer),
         }
-        return output.finish(counts | (_saving(old, new, measured) if measured else {}))
+        if built_corpus:
+            counts |= _measure_saving(old, new, built_corpus)
+        return output.finish(counts)
 
 
 def _symbol(codec: Codec, character: str) -> str:
-    """How the vocabulary writes a space or a tab."""
-    return codec.space if character == " " else "ĉ" if codec.space == BYTE_LEVEL_SPACE else character
+    """Return how the vocabulary writes a space or a tab."""
+    if character == " ":
+        return codec.space
+    if codec.space == BYTE_LEVEL_SPACE:
+        return _BYTE_LEVEL_TAB
+    return character
 
 
 def _missing_runs(codec: Codec, character: str, longest: int) -> list[int]:
-    """A single tab can be missing too: SentencePiece spells it as a byte, which nothing merges with."""
-    added = codec.tokenizer.get_added_vocab()
+    """Return the lengths of the runs of `character` that are not one token.
+
+    A single tab can be missing too: SentencePiece spells it as a byte, which nothing merges with.
+    """
+    added_tokens = codec.tokenizer.get_added_vocab()
     symbol = _symbol(codec, character)
-    model = codec.tokenizer.backend_tokenizer.model
-    lengths = (n for n in range(1, longest + 1) if character * n not in added)
-    return [n for n in lengths if [token.value for token in model.tokenize(symbol * n)] != [symbol * n]]
+    bpe = codec.tokenizer.backend_tokenizer.model
+    missing = []
+    for length in range(1, longest + 1):
+        if character * length in added_tokens:
+            continue
+        pieces = [token.value for token in bpe.tokenize(symbol * length)]
+        if pieces != [symbol * length]:
+            missing.append(length)
+    return missing
 
 
-def _check_runs_are_reached(old: Codec, new: Codec, missing: list[int], base: StrPath) -> None:
-    text = "".join(f"x{' ' * length}x{' ' * (length + 1)}" for length in missing)
-    require(
-        not missing or len(new.encode(text)) < len(old.encode(text)),
-        f"'{base}' cannot be extended: it splits text at every space, so no token for a run would ever be used.",
-    )
+def _save_extended(codec: Codec, space_runs: list[int], tab_runs: list[int], folder: Path) -> None:
+    specification = codec.specification()
+    _add_merges(specification, _symbol(codec, " "), space_runs)
+    _add_merges(specification, _symbol(codec, "\t"), tab_runs)
+    codec.tokenizer.save_pretrained(folder)
+    (folder / "tokenizer.json").write_text(json.dumps(specification), encoding="utf-8")
 
 
-def _add_merges(specification: dict[str, Any], symbol: str, missing: list[int]) -> None:
+def _add_merges(specification: dict[str, Any], symbol: str, lengths: list[int]) -> None:
     """Merge every pair that sums to a missing run, shortest result first, as the released Codex vocabulary does.
 
     `add_tokens` would not do: it splits the text before BPE, so " return" would lose its space and its token.
@@ -133,14 +143,36 @@ def _add_merges(specification: dict[str, Any], symbol: str, missing: list[int]) 
     # Added tokens outside the vocabulary are numbered after it on loading, so growing it would move them.
     for added in specification["added_tokens"]:
         vocabulary.setdefault(added["content"], added["id"])
-    known = {tuple(pair) for pair in merges}
-    for length in missing:
+    existing_merges = {tuple(pair) for pair in merges}
+    for length in lengths:
         vocabulary.setdefault(symbol * length, max(vocabulary.values()) + 1)
-        pairs = [(symbol * left, symbol * (length - left)) for left in range(1, length)]
-        merges += [pair for pair in pairs if pair not in known and all(part in vocabulary for part in pair)]
+        for split in range(1, length):
+            left = symbol * split
+            right = symbol * (length - split)
+            if (left, right) not in existing_merges and left in vocabulary and right in vocabulary:
+                merges.append((left, right))
 
 
-def _saving(old: Codec, new: Codec, corpus: Corpus) -> Row:
+def _check_merges_are_reloaded(old: Codec, new: Codec, config: ExtendConfig, base: StrPath) -> None:
+    keeps_old_ids = old.tokenizer.get_vocab().items() <= new.tokenizer.get_vocab().items()
+    still_missing = _missing_runs(new, " ", config.max_spaces) + _missing_runs(new, "\t", config.max_tabs)
+    require(
+        keeps_old_ids and not still_missing,
+        f"'{base}' cannot be extended: its {type(old.tokenizer).__name__} does not reload the new merges.",
+    )
+
+
+def _check_runs_are_used(old: Codec, new: Codec, space_runs: list[int], base: StrPath) -> None:
+    if not space_runs:
+        return
+    text = "".join(f"x{' ' * length}x{' ' * (length + 1)}" for length in space_runs)
+    require(
+        len(new.encode(text)) < len(old.encode(text)),
+        f"'{base}' cannot be extended: it splits text at every space, so no token for a run would ever be used.",
+    )
+
+
+def _measure_saving(old: Codec, new: Codec, corpus: Corpus) -> Row:
     before = after = characters = 0
     for texts in corpus.batches("train"):
         before += sum(map(len, old.encode_batch(texts)))

@@ -1,1 +1,1 @@
-"""Opening, making and saving Hugging Face causal models."""
+"""Loading, creating and saving Hugging Face causal models."""

@@ -1,4 +1,4 @@
-"""What a checkpoint holds beside the model that transformers loads from it. A fine-tune is saved with these too."""
+"""The tensors and files of a checkpoint that transformers does not load. A fine-tune is saved with them too."""
 
 import dataclasses
 from pathlib import Path
@@ -27,7 +27,8 @@ def read_companions(name: StrPath, config: Any) -> Companions:
         return read_companions(base, config)
     tensors = {key: tensor for key, tensor in stored_tensors(location) if key.startswith(_DRAFT_HEAD)}
     files = {}
-    for file_name in PROCESSOR_FILES if is_multimodal(config) else ():
-        if file := cached_file(location, file_name, _raise_exceptions_for_missing_entries=False):
-            files[file_name] = Path(file).read_bytes()
+    if is_multimodal(config):
+        for file_name in PROCESSOR_FILES:
+            if file := cached_file(location, file_name, _raise_exceptions_for_missing_entries=False):
+                files[file_name] = Path(file).read_bytes()
     return Companions(tensors, files)

@@ -12,7 +12,7 @@ _TWIN_DISTANCE = 0.05  # as a share of the distance to a typical row
 
 
 def grow_embeddings(model: Any, old: Codec, new: Codec, in_fp32: bool = False) -> list[int]:
-    """Start each new token as the mean of the old tokens that spelt it, and return their ids.
+    """Initialise each new token's row as the mean of the old tokens that spell it, and return the new ids.
 
     Old rows stay bit for bit. A matrix with spare rows is not shrunk; new tokens that land in them are set too.
     With `in_fp32`, matrices that gain rows are widened to fp32 first, so that no mean is rounded.
@@ -27,20 +27,21 @@ def grow_embeddings(model: Any, old: Codec, new: Codec, in_fp32: bool = False) -
     added = {token: piece for piece, token in new_vocabulary.items() if piece not in old_vocabulary}
     if added and max(added) >= model.get_input_embeddings().num_embeddings:
         model.resize_token_embeddings(max(added) + 1, mean_resizing=False)
-    output = model.get_output_embeddings()
-    tables = [model.get_input_embeddings().weight, *output.parameters()]
-    for table in tables if added and in_fp32 else ():
-        table.data = table.data.float()
+    matrices = [model.get_input_embeddings().weight, *model.get_output_embeddings().parameters()]
+    if added and in_fp32:
+        for matrix in matrices:
+            matrix.data = matrix.data.float()
+    old_bpe = old.tokenizer.backend_tokenizer.model
     with torch.no_grad():
         for token, piece in added.items():
-            parts = [part.id for part in old.tokenizer.backend_tokenizer.model.tokenize(piece)] or [old.eos]
-            for table in tables:
-                table[token] = table[parts].mean(dim=0)
+            old_tokens = [part.id for part in old_bpe.tokenize(piece)] or [old.eos]
+            for matrix in matrices:
+                matrix[token] = matrix[old_tokens].mean(dim=0)
     return sorted(added)
 
 
 def has_twin_row(model: Any, token: int) -> bool:
-    """Whether the head can hardly tell this token from another, as happens to tokens that training never met."""
+    """Return whether the token's row in the head nearly equals another's, as those of untrained tokens do."""
     head = model.get_output_embeddings().weight.detach()
     if head.is_meta:
         return False

@@ -1,4 +1,4 @@
-"""Models from folders, from the Hub or from nothing."""
+"""Loads models from folders and the Hub, creates them with random weights, and saves them."""
 
 import contextlib
 import inspect
@@ -10,11 +10,12 @@ from typing import Any
 from codexlab.distributed.devices import host_memory_gib, usable_gpus
 from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.files import StrPath
-from codexlab.models.adapters import adapter_shapes, embedding_rows, merge_adapter, require_own_base
+from codexlab.models.adapters import adapter_shapes, embedding_rows, merge_adapter, require_original_base
 from codexlab.models.companions import PROCESSOR_FILES, Companions
 from codexlab.models.multimodal import is_multimodal
+from codexlab.models.provenance import as_token_list
 from codexlab.models.settings import FreshModelConfig, Precision
-from codexlab.models.weight_files import share_weights
+from codexlab.models.weight_files import make_weights_readable
 from codexlab.outputs.fingerprints import digest, pretrained_digest
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import (
@@ -26,7 +27,7 @@ from codexlab.tokenizer.loading import (
 )
 
 _LONGEST_CAUSE = 400  # characters
-_SAVED = (
+_SAVED_FILES = (
     *PROCESSOR_FILES,
     "config.json",
     "generation_config.json",
@@ -34,10 +35,11 @@ _SAVED = (
     "model.safetensors.index.json",
     "model-*-of-*.safetensors",
 )
-MODEL_FILES = (*(f"model/{name}" for name in _SAVED), *tokenizer_files_in("model"))  # of `save_model` to model/
+# What `save_model` may write into an output's model/.
+MODEL_FILES = (*(f"model/{name}" for name in _SAVED_FILES), *tokenizer_files_in("model"))
 
 
-def _cannot_load(location: str, error: Exception) -> CodexlabError:
+def _load_error(location: str, error: Exception) -> CodexlabError:
     return CodexlabError(
         f"Cannot load a causal language model from '{location}': {first_line(error)} "
         "Give a Hugging Face model's folder or its name on the Hub."
@@ -54,7 +56,7 @@ def model_fingerprint(name: StrPath) -> str:
         try:
             hf_hub_download(location, "config.json")  # brings the cached revision up to date
         except Exception as error:
-            raise _cannot_load(location, error) from None
+            raise _load_error(location, error) from None
     return pretrained_digest(location)
 
 
@@ -79,7 +81,7 @@ def _load_pretrained(location: str, dtype: str, text_only: bool = False) -> Any:
             location, dtype=dtype, trust_remote_code=False, output_loading_info=True
         )
     except Exception as error:  # the Hub client, safetensors and transformers each raise their own
-        raise _cannot_load(location, error) from None
+        raise _load_error(location, error) from None
     missing = sorted(report["missing_keys"])
     require(not missing, f"'{location}' lacks {len(missing)} weights, such as {missing[:1]}. They would be random.")
     return model
@@ -88,7 +90,9 @@ def _load_pretrained(location: str, dtype: str, text_only: bool = False) -> Any:
 def _auto_class(config: Any, text_only: bool = False) -> Any:
     from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
-    return AutoModelForImageTextToText if is_multimodal(config) and not text_only else AutoModelForCausalLM
+    if is_multimodal(config) and not text_only:
+        return AutoModelForImageTextToText
+    return AutoModelForCausalLM
 
 
 def _load_with_adapter(base: str, location: str, dtype: str) -> Any:
@@ -102,11 +106,14 @@ def _load_with_adapter(base: str, location: str, dtype: str) -> Any:
             # AutoModelForCausalLM takes the text model out of some wrappers, and an adapter may have its names.
             text_only = not any("language_model" in key for key in shapes)
             model = _load_pretrained(locate_pretrained(base), dtype, text_only)
-        require_own_base(location, base)
-        old, new = (Codec(load_tokenizer(each)) for each in (base, location))
-        if len(new.token_bytes) > len(old.token_bytes):
-            grow_embeddings(model, old, new)
-        if rows := embedding_rows(model, shapes):  # its trainer may have padded them, or cut their padding off
+        require_original_base(location, base)
+
+        # Give the base model the vocabulary that the adapter was trained with.
+        base_codec = Codec(load_tokenizer(base))
+        adapter_codec = Codec(load_tokenizer(location))
+        if len(adapter_codec.token_bytes) > len(base_codec.token_bytes):
+            grow_embeddings(model, base_codec, adapter_codec)
+        if rows := embedding_rows(model, shapes):  # its trainer may have added or removed padding rows
             model.resize_token_embeddings(rows, mean_resizing=False)
         return merge_adapter(model, location)
     except CodexlabError:
@@ -117,7 +124,7 @@ def _load_with_adapter(base: str, location: str, dtype: str) -> Any:
 
 
 def weightless_model(name: StrPath) -> Any:
-    """The model's shapes, from its config alone."""
+    """Build the model on the meta device, from its config alone."""
     import torch
     from transformers import AutoConfig
 
@@ -130,7 +137,7 @@ def weightless_model(name: StrPath) -> Any:
         with torch.device("meta"):
             return _auto_class(config).from_config(config)
     except Exception as error:
-        raise _cannot_load(location, error) from None
+        raise _load_error(location, error) from None
 
 
 def fresh_model(config: FreshModelConfig, codec: Codec, device: str = "cpu") -> Any:
@@ -142,12 +149,13 @@ def random_model(config: FreshModelConfig, vocabulary: int, device: str, ids: Ma
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 
-    gib = 4 * config.width * (12 * config.layers * config.width + vocabulary) / 2**30
+    parameters = 12 * config.layers * config.width**2 + vocabulary * config.width
+    gib = 4 * parameters / 2**30
     require(
         device != "cpu" or gib < host_memory_gib(),
         f"The fresh model takes {gib:,.0f} GiB, more than this machine has. Lower fresh.layers or fresh.width.",
     )
-    particular: dict[str, dict[str, Any]] = {
+    family_settings: dict[str, dict[str, Any]] = {
         "gpt2": {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0, "activation_function": "gelu"},
         # Three matrices of 8/3 the width hold as many parameters as GPT-2's two of 4 times the width.
         "llama": {"intermediate_size": round(config.width / 3) * 8, "num_key_value_heads": config.heads},
@@ -161,7 +169,7 @@ def random_model(config: FreshModelConfig, vocabulary: int, device: str, ids: Ma
         max_position_embeddings=config.context_length,
         tie_word_embeddings=True,
         **(ids or {"bos_token_id": 0, "eos_token_id": 0}),
-        **particular[config.architecture],
+        **family_settings[config.architecture],
     )
     with torch.random.fork_rng(devices=[]), torch.device(device):
         torch.manual_seed(config.seed)
@@ -173,18 +181,17 @@ def save_model(model: Any, codec: Codec, folder: Path, companions: Companions | 
     companions = companions or Companions()
     with contextlib.redirect_stdout(sys.stderr):  # this imports DeepSpeed if it is installed, which prints
         model.save_pretrained(folder, state_dict=model.state_dict() | companions.tensors)
-    share_weights(folder)
+    make_weights_readable(folder)
     codec.tokenizer.save_pretrained(folder)
     for name, content in companions.files.items():
         (folder / name).write_bytes(content)
 
 
 def end_tokens(model: Any) -> list[int]:
-    """The tokens that its configs say end a text."""
+    """Return the ids that the model's configs list as ending a text."""
     tokens: list[int] = []
-    for holder in (getattr(model, "generation_config", None), model.config, model.config.get_text_config()):
-        listed = getattr(holder, "eos_token_id", None)
-        tokens += [listed] if isinstance(listed, int) else listed or []
+    for config in (getattr(model, "generation_config", None), model.config, model.config.get_text_config()):
+        tokens += as_token_list(getattr(config, "eos_token_id", None))
     return list(dict.fromkeys(tokens))
 
 
@@ -194,6 +201,7 @@ def context_limit(model: Any) -> int | None:
 
 
 def accepts(model: Any, argument: str) -> bool:
+    """Return whether the model's forward pass takes this argument."""
     return argument in inspect.signature(model.forward).parameters
 
 

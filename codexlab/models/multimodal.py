@@ -11,7 +11,7 @@ def is_multimodal(config: Any) -> bool:
 
 
 def text_modules(model: Any) -> dict[str, Any]:
-    """By their names in the model. In a model for text alone, these are all of them."""
+    """Return the text model's modules by name. In a text-only model, these are all the modules."""
     if not is_multimodal(model.config):
         return dict(model.named_modules())
     inside = {*model.get_decoder().modules(), *model.get_output_embeddings().modules()}
@@ -19,13 +19,15 @@ def text_modules(model: Any) -> dict[str, Any]:
 
 
 def text_parameters(model: Any) -> list[Any]:
-    modules = text_modules(model).values()
-    parameters = (parameter for module in modules for parameter in module.parameters(recurse=False))
-    return list({id(parameter): parameter for parameter in parameters}.values())  # a tied head's counts once
+    parameters = {}  # by identity, so that a tied head counts once
+    for module in text_modules(model).values():
+        for parameter in module.parameters(recurse=False):
+            parameters[id(parameter)] = parameter
+    return list(parameters.values())
 
 
 def freeze_towers(model: Any) -> None:
-    """No text reaches them, and DDP waits for a gradient of every parameter that is trained."""
+    """Freeze all but the text model. No text reaches the towers, and DDP would wait for their gradients."""
     model.requires_grad_(False)
     for parameter in text_parameters(model):
         parameter.requires_grad_()

@@ -11,34 +11,41 @@ LINEAGE = "codexlab.json"  # `train` writes it in model/ and adapter/
 
 
 def lineage_of(model: StrPath) -> Row:
-    """Empty for a model that codexlab has not trained."""
+    """Return codexlab's record of how it trained the model, or {} for any other model."""
     location = locate_pretrained(model)
-    lineage = _model_file(location, LINEAGE)
-    if lineage and "chat" not in lineage:  # up to 80d1f2b, only its card says so
+    lineage = _read_model_json(location, LINEAGE)
+    if lineage and "chat" not in lineage:  # in models from releases up to 80d1f2b, only the card says so
         card = Path(location, "README.md")
         lineage["chat"] = card.is_file() and b"through its chat template" in card.read_bytes()
     return lineage
 
 
 def configured_end_tokens(model: StrPath) -> set[int]:
-    """Those at which its publisher has it stop. A tokenizer may have been copied from another model."""
+    """Return the ids that the model's config files stop at. Its tokenizer may be a copy of another model's."""
     location = locate_pretrained(model)
     if base := adapter_base(location):
         return configured_end_tokens(base)
-    config = _model_file(location, "config.json")
+    config = _read_model_json(location, "config.json")
+    generation_config = _read_model_json(location, "generation_config.json")
     tokens: set[int] = set()
-    for holder in (_model_file(location, "generation_config.json"), config, config.get("text_config") or {}):
-        listed = holder.get("eos_token_id")
-        tokens.update([listed] if isinstance(listed, int) else listed or [])
+    for settings in (generation_config, config, config.get("text_config") or {}):
+        tokens.update(as_token_list(settings.get("eos_token_id")))
     return tokens
 
 
-def _model_file(location: str, name: str) -> Row:
-    """Empty if the folder, or the repository on the Hub, has none."""
+def as_token_list(eos_token_id: int | list[int] | None) -> list[int]:
+    if isinstance(eos_token_id, int):
+        return [eos_token_id]
+    return eos_token_id or []
+
+
+def _read_model_json(location: str, name: str) -> Row:
+    """Read a JSON file from a model's folder or its repository on the Hub. Return {} if there is none."""
     if Path(location).is_dir():
-        return read_json(Path(location, name)) if Path(location, name).is_file() else {}
+        file = Path(location, name)
+        return read_json(file) if file.is_file() else {}
     from huggingface_hub import hf_hub_download
 
-    with contextlib.suppress(Exception):  # the client raises its own, and its HTTP library's
+    with contextlib.suppress(Exception):  # the client raises its own errors, and its HTTP library's
         return read_json(Path(hf_hub_download(location, name)))
     return {}

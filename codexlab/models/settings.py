@@ -45,7 +45,7 @@ class LoraConfig:
     Attributes:
         rank: Train LoRA adapters of this rank, and leave the model's own weights frozen.
         alpha: An adapter's output is scaled by alpha / rank. By default twice the rank.
-        dropout: On an adapter's input.
+        dropout: The dropout probability on an adapter's input.
         modules: The layers to adapt, such as [q_proj, v_proj]. By default every linear layer but the head.
     """
 

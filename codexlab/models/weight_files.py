@@ -17,12 +17,13 @@ _ROWS_MEASURED = 256  # of each matrix
 
 
 def weight_files(location: str, stem: str = "model") -> list[Path]:
-    """Of a folder, or of a model on the Hub as far as it has been downloaded."""
+    """Return the weight files of a folder, or those that have been downloaded of a model on the Hub."""
     folder = Path(location)
     if not folder.is_dir():
         from huggingface_hub import try_to_load_from_cache
 
-        config = try_to_load_from_cache(location, "config.json" if stem == "model" else "adapter_config.json")
+        config_name = "config.json" if stem == "model" else "adapter_config.json"
+        config = try_to_load_from_cache(location, config_name)
         if not isinstance(config, str):
             return []
         folder = Path(config).parent
@@ -30,7 +31,7 @@ def weight_files(location: str, stem: str = "model") -> list[Path]:
 
 
 def weights_digest(name: StrPath) -> str:
-    """It is the same for a copy in another place, and after a config, a tokenizer or a card is edited."""
+    """Return a digest of the weights alone. Moving the model, or editing its other files, does not change it."""
     location = locate_pretrained(name)
     if base := adapter_base(location):
         return digest([weights_digest(base), *map(file_digest, weight_files(location, "adapter_model"))])
@@ -38,21 +39,27 @@ def weights_digest(name: StrPath) -> str:
 
 
 def weight_scale(name: StrPath) -> float | None:
-    """The median root mean square of the matrices in the text model's blocks; None if they are not on this machine."""
+    """Return the median RMS of the matrices in the text model's blocks, or None if they have not been downloaded."""
     location = locate_pretrained(name)
     if base := adapter_base(location):
         return weight_scale(base)
     scales = []
     for key, tensor in stored_tensors(location):
-        is_matrix = tensor.dim() >= 2 and key.endswith(("weight", "_proj")) and tensor.is_floating_point()
-        if is_matrix and tensor.itemsize > 1 and _IN_A_BLOCK.search(key) and not _NOT_TEXT.search(key):
+        if _is_text_block_matrix(key, tensor):
             rows = tensor.flatten(0, -2)[:_ROWS_MEASURED]
             scales.append(float(rows.float().square().mean().sqrt()))
     return statistics.median(scales) if scales else None
 
 
+def _is_text_block_matrix(key: str, tensor: Any) -> bool:
+    is_matrix = tensor.dim() >= 2 and key.endswith(("weight", "_proj"))
+    is_quantized = not tensor.is_floating_point() or tensor.itemsize == 1
+    is_in_text_block = bool(_IN_A_BLOCK.search(key)) and not _NOT_TEXT.search(key)
+    return is_matrix and not is_quantized and is_in_text_block
+
+
 def stored_tensors(location: str) -> Iterator[tuple[str, Any]]:
-    """By their names in the files. They are mapped into memory, so only what is used is read."""
+    """Yield each tensor with its name in the files. They are memory-mapped, so only what is used is read."""
     import torch
     from safetensors.torch import load_file
 
@@ -63,7 +70,10 @@ def stored_tensors(location: str) -> Iterator[tuple[str, Any]]:
             yield from torch.load(file, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(file)).items()
 
 
-def share_weights(folder: Path) -> None:
-    """safetensors writes for the owner alone, and a server often runs as another user. The folder shows the umask."""
+def make_weights_readable(folder: Path) -> None:
+    """Give the weight files their folder's permissions, which show the umask.
+
+    safetensors writes for the owner alone, and a server often runs as another user.
+    """
     for file in folder.glob("*.safetensors"):
         file.chmod(folder.stat().st_mode & 0o666)

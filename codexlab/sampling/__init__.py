@@ -1,1 +1,13 @@
-"""Nucleus sampling, built for many samples of each prompt."""
+"""Nucleus sampling, built for many samples of each prompt.
+
+A local model samples through these modules, from the top down:
+
+    stage.py          the `sample` command: finds the samples that a folder lacks, and stores them
+    sampler.py        loads the model, chooses a decoder and sizes the batch
+    scheduler.py      continuous batching: prefill, decode, fork and stop
+    nucleus.py        draws tokens from logits
+    shared_prefix.py  the fast decoder, with cache.py (the KV cache) and layout.py (its attention metadata)
+    decoder.py        the decoders' interface, and the decoder that works with any model
+
+`server/` samples from an OpenAI-compatible server instead.
+"""

@@ -1,4 +1,4 @@
-"""What the unset settings of sampling come to, for one model on one set of problems."""
+"""Defaults for sampling that depend on the model and on the problems: the prompt's form and the token budget."""
 
 import dataclasses
 import os
@@ -14,52 +14,66 @@ from codexlab.problems.problem import Problem
 from codexlab.problems.sample import SAMPLES
 from codexlab.problems.sets import function_form
 from codexlab.sampling.config import FUNCTION_TOKENS, SamplingConfig
-from codexlab.sampling.model_profile import Habits, writes_function_bodies
+from codexlab.sampling.model_profile import ModelProfile, writes_function_bodies
 from codexlab.tokenizer.codec import UNMISTAKABLE_SEPARATOR
 
 Config = TypeVar("Config", bound=SamplingConfig)
-_PROGRAM_TOKENS = 768  # a whole program with tests of a function, or a function from a project
+_PROGRAM_TOKENS = 768  # for a whole program that is tested as a function, or a function from a project
 _CONTEST_TOKENS = 2048
-_REPLY_TOKENS = 768  # more, for the signature again and the words around the code
+_EXTRA_CHAT_TOKENS = 768  # for the signature again, and the words around the code
 _REASONING_TOKENS = 16384
-_ENDS_AT_SEPARATORS = 7  # the first revision whose samples all do
+_FIRST_REVISION_TO_STOP_AT_SEPARATORS = 7
 
 
 def in_trained_form(problems: StrPath, models: Iterable[StrPath], config: SamplingConfig) -> StrPath:
-    """MBPP as functions if one of the models is a Codex-S, so that all can be compared. Other problems as they are."""
-    as_functions = None if config.chat else function_form(problems)
+    """Return the problems to load: MBPP's function form if any model is a Codex-S, so that all can be compared."""
+    if config.chat:
+        return problems
+    as_functions = function_form(problems)
     if as_functions and any(writes_function_bodies(os.fspath(model)) for model in models):
-        say("  a Codex-S writes after a signature, so these problems are put as functions")
+        say("  a Codex-S model continues a signature, so these problems are prompted as functions")
         return as_functions
     return problems
 
 
 def for_problems(config: Config, problems: Sequence[Problem]) -> Config:
-    """A gap is never filled through a chat."""
+    """Return the config with an unset `chat` turned off for infilling problems, since a chat cannot fill a gap."""
     has_gaps = any(problem.suffix is not None for problem in problems)
-    return dataclasses.replace(config, chat=False) if has_gaps and config.chat is None else config
+    if has_gaps and config.chat is None:
+        return dataclasses.replace(config, chat=False)
+    return config
 
 
-def default_new_tokens(problems: Sequence[Problem], is_chat: bool, reasons: bool = False) -> int:
-    if is_chat and reasons:
+def default_new_tokens(problems: Sequence[Problem], is_chat: bool, is_reasoning_model: bool = False) -> int:
+    if is_chat and is_reasoning_model:
         return _REASONING_TOKENS
-    return max(map(_solution_tokens, problems)) + (_REPLY_TOKENS if is_chat else 0)
+    tokens = max(map(_solution_tokens, problems))
+    if is_chat:
+        tokens += _EXTRA_CHAT_TOKENS
+    return tokens
 
 
 def _solution_tokens(problem: Problem) -> int:
     if problem.cases is not None:
         return _CONTEST_TOKENS
-    is_short = problem.suffix is not None or (problem.body_indent and not problem.origin)
-    return FUNCTION_TOKENS if is_short else _PROGRAM_TOKENS
+    is_gap = problem.suffix is not None
+    is_benchmark_function = problem.body_indent and not problem.origin
+    return FUNCTION_TOKENS if is_gap or is_benchmark_function else _PROGRAM_TOKENS
 
 
-def settled(config: Config, habits: Habits, problems: Sequence[Problem], output: Output) -> Config:
-    """With `chat` and `max_new_tokens` set: as they were given; else as when the work began; else for this model."""
+def settled(config: Config, profile: ModelProfile, problems: Sequence[Problem], output: Output) -> Config:
+    """Return the config with `chat` and `max_new_tokens` set.
+
+    Each is the user's value; or else the value that the output folder was started with; or else the model's default.
+    """
     resolved = output.resolved
-    if (is_chat := config.chat) is None:
-        is_chat = resolved.setdefault("chat", _is_chat(config, habits, problems))
-    if (new_tokens := config.max_new_tokens) is None:
-        new_tokens = resolved.setdefault("max_new_tokens", default_new_tokens(problems, is_chat, habits.reasons))
+    is_chat = config.chat
+    if is_chat is None:
+        is_chat = resolved.setdefault("chat", profile.uses_chat(for_problems(config, problems)))
+    new_tokens = config.max_new_tokens
+    if new_tokens is None:
+        default = default_new_tokens(problems, is_chat, profile.is_reasoning_model)
+        new_tokens = resolved.setdefault("max_new_tokens", default)
     output.pin(resolved)
     if is_chat and config.chat is None:
         say(
@@ -68,26 +82,25 @@ def settled(config: Config, habits: Habits, problems: Sequence[Problem], output:
     return dataclasses.replace(config, chat=is_chat, max_new_tokens=new_tokens)
 
 
-def redraw_if_outdated(config: SamplingConfig, habits: Habits, problems: Sequence[Problem], output: Output) -> None:
-    """Finished samples may be from a release whose defaults did not follow the model and the problems."""
+def redraw_if_outdated(
+    config: SamplingConfig, profile: ModelProfile, problems: Sequence[Problem], output: Output
+) -> None:
+    """Discard finished samples from a release whose defaults did not suit this model and these problems."""
     if not output.reused:
         return
-    began = output.resolved
-    is_chat = _is_chat(config, habits, problems)
-    new_tokens = default_new_tokens(problems, is_chat, habits.reasons)
+    stored = output.resolved
+    is_chat = profile.uses_chat(for_problems(config, problems))
+    new_tokens = default_new_tokens(problems, is_chat, profile.is_reasoning_model)
     was_cut_off = output.reused.counts["finish_reasons"].get("length")
-    if config.chat is None and is_chat and began.get("chat") is False:
+    may_ignore_separators = output.revision < _FIRST_REVISION_TO_STOP_AT_SEPARATORS
+
+    if config.chat is None and is_chat and stored.get("chat") is False:
         output.supersede("gave an instruction-tuned model bare prompts")
-    elif output.revision < _ENDS_AT_SEPARATORS and _runs_past_a_separator(output.path / SAMPLES):
+    elif may_ignore_separators and _runs_past_a_separator(output.path / SAMPLES):
         output.supersede("let samples go on after a separator of files")
-    elif config.max_new_tokens is None and was_cut_off and began.get("max_new_tokens", new_tokens) < new_tokens:
-        output.supersede(f"cut samples off at {began['max_new_tokens']} tokens")
+    elif config.max_new_tokens is None and was_cut_off and stored.get("max_new_tokens", new_tokens) < new_tokens:
+        output.supersede(f"cut samples off at {stored['max_new_tokens']} tokens")
 
 
 def _runs_past_a_separator(samples: Path) -> bool:
     return any(UNMISTAKABLE_SEPARATOR.search(row["completion"]) for _, row in read_jsonl(samples))
-
-
-def _is_chat(config: SamplingConfig, habits: Habits, problems: Sequence[Problem]) -> bool:
-    given = for_problems(config, problems).chat
-    return habits.is_chat or bool(config.chat_template_kwargs) if given is None else given

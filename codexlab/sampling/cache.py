@@ -1,4 +1,8 @@
-"""Keys and values, in a slot for each token. Forks share their history's slots, and the pool grows as it fills."""
+"""A paged KV cache whose blocks hold one token each, and so are called slots.
+
+Forks share the slots of their common history. There are no reference counts: when slots run out, those that no block
+table mentions are freed, and the pool grows if that is not enough.
+"""
 
 import weakref
 from collections.abc import Sequence
@@ -7,88 +11,112 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from codexlab.models.kernels.attention import Pair
+from codexlab.models.kernels.attention import KeysAndValues
 from codexlab.sampling.decoder import Branch, Prefix
 
-Slots = NDArray[np.int64]
+IntArray = NDArray[np.int64]
 
 
 class Cache:
-    """A prefix's state is its slots, and a branch's is its row in `table`. Slot 0 and row 0 stand for none.
+    """A prefix's `state` is the array of its slots, and a branch's `state` is its row in `block_table`.
+
+    Slot 0 and row 0 are padding.
 
     Args:
-        budget: The most slots that branches may hold, unless a single branch needs more.
-        longest: The most tokens in a branch.
+        budget: The most slots that generated tokens may take, unless a single branch needs more.
+        max_new_tokens: The most tokens in a branch.
     """
 
-    def __init__(self, budget: int, longest: int) -> None:
-        self.table: Slots = np.zeros((1, 0), np.int64)
-        self.size = 1
-        self.prefixes = weakref.WeakSet[Prefix]()
-        self._budget = max(budget, longest)
-        self._longest = longest
-        self.layers: dict[int, Pair] = {}
-        self._free: Slots = np.zeros(0, np.int64)
-        self._held = 0  # by branches; between sweeps, an upper bound
+    def __init__(self, budget: int, max_new_tokens: int) -> None:
+        self.block_table: IntArray = np.zeros((1, 0), np.int64)  # [branch, generated token]: its slot
+        self.size = 1  # slots in the pool
+        self.prefixes = weakref.WeakSet[Prefix]()  # a prompt keeps its slots for as long as its Prefix lives
+        self.layers: dict[int, KeysAndValues] = {}  # each is [key head, slot, feature]
+        self._budget = max(budget, max_new_tokens)
+        self._max_new_tokens = max_new_tokens
+        self._free_slots: IntArray = np.zeros(0, np.int64)
+        self._budget_used = 0  # exact just after unused slots are freed; until then, an upper bound
 
-    def write(self, layer: int, slots: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> Pair:
-        """Store these, given as [key head, token, feature], and return the layer's pool."""
+    def write(self, layer: int, slots: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> KeysAndValues:
+        """Store a layer's new keys and values, which are [key head, token, feature], and return its whole pool."""
         if layer not in self.layers:
-            self.layers[layer] = self._grown((torch.zeros_like(key[:, :1]), torch.zeros_like(value[:, :1])))
+            padding_slot = (torch.zeros_like(key[:, :1]), torch.zeros_like(value[:, :1]))
+            self.layers[layer] = self._resize(padding_slot)
         keys, values = self.layers[layer]
         return keys.index_copy_(1, slots, key), values.index_copy_(1, slots, value)
 
-    def extend(self, branches: Sequence[Branch], most: int) -> list[Branch]:
-        """Give a slot to the last token of as many as there is room for, and return those. All others are dropped."""
+    def append_slots(self, branches: Sequence[Branch], max_branches: int) -> list[Branch]:
+        """Give a slot to the last token of as many branches as there is room for, and return those branches.
+
+        The cache forgets every branch that is not in `branches`.
+        """
+        # Build a new block table, in which each branch starts with a copy of its parent's row.
         lengths = np.array([len(branch.tokens) for branch in branches])
-        inherited = self.table[[0, *(branch.state or 0 for branch in branches)], : lengths.max()]
-        self.table = np.pad(inherited, [(0, 0), (0, lengths.max() - inherited.shape[1])])
+        width = lengths.max()
+        parent_rows = [branch.state or 0 for branch in branches]
+        inherited = self.block_table[[0, *parent_rows], :width]
+        self.block_table = np.pad(inherited, [(0, 0), (0, width - inherited.shape[1])])
         for row, branch in enumerate(branches, start=1):
             branch.state = row
-        chosen = self._choose(lengths, min(most, len(branches)))
-        self.table[chosen + 1, lengths[chosen] - 1] = self.allocate(len(chosen))
-        self._held += len(chosen)
+
+        chosen = self._choose_branches(lengths, min(max_branches, len(branches)))
+        self.block_table[chosen + 1, lengths[chosen] - 1] = self.allocate(len(chosen))
+        self._budget_used += len(chosen)
         return [branches[index] for index in chosen.tolist()]
 
-    def allocate(self, count: int) -> Slots:
-        if len(self._free) < count:
-            self._sweep()
-            used = self.size - len(self._free) + count
-            if 1.25 * used > self.size:  # or the next sweep would come too soon
-                self._grow(max(min(2 * used, self._budget + used - self._held), used + used // 16))
-        taken, self._free = self._free[:count], self._free[count:]
-        return taken
+    def allocate(self, count: int) -> IntArray:
+        if len(self._free_slots) < count:
+            self._free_unused_slots()
+            needed = self.size - len(self._free_slots) + count
+            if 1.25 * needed > self.size:  # a pool this full would run out again too soon
+                size_at_full_budget = self._budget + needed - self._budget_used
+                doubled = min(2 * needed, size_at_full_budget)
+                self._grow(max(doubled, needed + needed // 16))
+        slots = self._free_slots[:count]
+        self._free_slots = self._free_slots[count:]
+        return slots
 
-    def _choose(self, lengths: NDArray[np.int64], most: int) -> NDArray[np.int64]:
-        """The first ones while half the budget is free. Then the longest, as many as are sure of room to finish.
+    def _choose_branches(self, lengths: IntArray, max_branches: int) -> IntArray:
+        """Return the indices of the branches to decode in this step, chosen so that none need ever be preempted.
 
-        The longest always is, since what it frees on finishing is what the next lacks. So nothing is ever evicted.
+        While half the budget is free, these are the first branches. After that they are the longest, as many as are
+        sure of room to finish. The longest always is: what a branch frees on finishing is what the next one lacks.
         """
-        loose = self._budget - max(self._budget // 2, self._longest)
-        if self._held + most > loose:
-            self._sweep()
-        if self._held + most <= loose:
-            return np.arange(most)
-        longest_first = np.argsort(-lengths, kind="stable")[:most]
-        needs = np.cumsum(self._longest + 1 - lengths[longest_first])
-        return longest_first[: max(1, int((needs <= self._budget - self._held).sum()))]
+        watermark = self._budget - max(self._budget // 2, self._max_new_tokens)
+        if self._budget_used + max_branches > watermark:
+            self._free_unused_slots()
+        if self._budget_used + max_branches <= watermark:
+            return np.arange(max_branches)
 
-    def _sweep(self) -> None:
+        longest_first = np.argsort(-lengths, kind="stable")[:max_branches]
+        slots_to_finish = self._max_new_tokens + 1 - lengths[longest_first]
+        can_finish = np.cumsum(slots_to_finish) <= self._budget - self._budget_used
+        return longest_first[: max(1, int(can_finish.sum()))]
+
+    def _free_unused_slots(self) -> None:
         is_free = np.ones(self.size, bool)
-        is_free[0] = is_free[self.table] = False
-        self._held = self.size - 1 - int(is_free.sum())
+        is_free[0] = False
+        is_free[self.block_table] = False
+        self._budget_used = self.size - 1 - int(is_free.sum())
         for prefix in self.prefixes:
             is_free[prefix.state] = False
-        self._free = np.flatnonzero(is_free)
+        self._free_slots = np.flatnonzero(is_free)
 
     def _grow(self, size: int) -> None:
-        if size > self.size:
-            self._free = np.concatenate([self._free, np.arange(self.size, size)])
-            self.size = size
-            for layer, pair in self.layers.items():
-                self.layers[layer] = self._grown(pair)
+        if size <= self.size:
+            return
+        self._free_slots = np.concatenate([self._free_slots, np.arange(self.size, size)])
+        self.size = size
+        for layer, pool in self.layers.items():
+            self.layers[layer] = self._resize(pool)
 
-    def _grown(self, pair: Pair) -> Pair:
-        keys, values = (old.new_empty(len(old), self.size, old.shape[2]) for old in pair)
-        keys[:, : pair[0].shape[1]], values[:, : pair[1].shape[1]] = pair
-        return keys, values
+    def _resize(self, pool: KeysAndValues) -> KeysAndValues:
+        keys, values = pool
+        return _copy_with_slots(keys, self.size), _copy_with_slots(values, self.size)
+
+
+def _copy_with_slots(tensor: torch.Tensor, slots: int) -> torch.Tensor:
+    heads, old_slots, features = tensor.shape
+    larger = tensor.new_empty(heads, slots, features)
+    larger[:, :old_slots] = tensor
+    return larger

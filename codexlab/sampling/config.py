@@ -1,4 +1,4 @@
-"""What to sample."""
+"""The settings of sampling."""
 
 import dataclasses
 from typing import Any
@@ -8,7 +8,7 @@ from codexlab.models.settings import Precision
 from codexlab.settings.checks import MOST_WORKERS, require_at_least, require_at_most, require_positive
 from codexlab.settings.identity import ignored_on_reuse
 
-FUNCTION_TOKENS = 300
+FUNCTION_TOKENS = 300  # the default budget for a function's body
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,8 +35,9 @@ class SamplingConfig:
         tokenizer: The served model's tokenizer, as a folder or a name on the Hub, if the model's name finds none.
         concurrency: Requests to the server at one time. By default enough for 512 samples on vLLM and SGLang, 64 on
             llama.cpp and Ollama, and 256 on others.
-        samples_per_request: Ask the server for this many samples at once, as its n. They then have no seed each.
-        retries: Further attempts at a request that fails for a reason that may pass.
+        samples_per_request: Ask the server for this many samples in one request (its n). They then lack seeds of
+            their own.
+        retries: How many times to retry a request after a transient error.
         request_seconds: How long to wait for the server's answer.
     """
 
@@ -51,7 +52,7 @@ class SamplingConfig:
     seed: int = 0
     precision: Precision = "auto"
     memory_gb: float | None = ignored_on_reuse(None)
-    # What these two turn out to name is part of the model's fingerprint.
+    # The model and the tokenizer that these two lead to are part of the model's fingerprint.
     server: str | None = ignored_on_reuse(None)
     tokenizer: str | None = ignored_on_reuse(None)
     concurrency: int | None = ignored_on_reuse(None)
@@ -84,5 +85,7 @@ def require_one_temperature(config: SamplingConfig) -> None:
 
 
 def temperatures(config: SamplingConfig) -> list[float]:
-    given = config.temperature
-    return list(dict.fromkeys(map(float, [given] if isinstance(given, int | float) else given)))
+    """Return the config's distinct temperatures, in order."""
+    if isinstance(config.temperature, int | float):
+        return [float(config.temperature)]
+    return list(dict.fromkeys(map(float, config.temperature)))

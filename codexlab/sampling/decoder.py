@@ -1,8 +1,7 @@
-"""What the scheduler needs from a model, and the way to get it from any causal model."""
+"""What the scheduler needs from a model (prefill and decode), and a decoder that works with any causal model."""
 
 import copy
 import dataclasses
-import itertools
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -13,73 +12,101 @@ from codexlab.models.loading import accepts
 
 @dataclasses.dataclass(eq=False)
 class Prefix:
-    """A prompt that has been read once, for all its samples."""
+    """A prefilled prompt, which all its samples share."""
 
     ids: tuple[int, ...]
-    logits: torch.Tensor
-    state: Any
+    logits: torch.Tensor  # [1, vocabulary], for the first new token
+    state: Any  # the decoder's handle on the prompt's KV cache
 
 
 @dataclasses.dataclass(eq=False, slots=True)
 class Branch:
-    """The tokens after a prefix. `state` starts as that of the branch it grew from; the decoder updates it."""
+    """A sequence as the decoder sees it: a shared prefix, and the tokens generated after it."""
 
     prefix: Prefix
     tokens: tuple[int, ...]
-    state: Any = None
+    state: Any = None  # the decoder's handle on their KV cache: at first the parent branch's, until `step` updates it
 
 
 class Decoder(Protocol):
     def prefill(self, ids: tuple[int, ...]) -> Prefix: ...
 
     def step(self, branches: Sequence[Branch]) -> tuple[list[Branch], torch.Tensor]:
-        """Read the last token of some branches, at least one. Return those, in any order, and their next-token logits.
+        """Decode the last token of at least one branch. Return the decoded branches, in any order, and their logits.
 
-        Earlier branches are preferred. Every live branch is given, each time.
+        The caller passes every running branch, each time. If not all fit, earlier branches are preferred.
         """
 
 
 def last_logits_only(model: Any) -> dict[str, int]:
+    """Return the arguments that make the model skip the logits of all positions but the last, if it can."""
     return {"logits_to_keep": 1} if accepts(model, "logits_to_keep") else {}
 
 
 class PlainDecoder:
-    """Uses the model's own cache, so each branch holds a copy of its prompt's. Without a cache, it reads all again."""
+    """Decodes with the model's own KV cache, in which each branch holds a copy of its prompt's keys and values.
+
+    A model that has no usable cache reads the whole sequence again at each step.
+    """
 
     def __init__(self, model: Any) -> None:
         self._model = model
-        # transformers is renaming this argument.
-        self._cache_name = next((name for name in ("cache", "past_key_values") if accepts(model, name)), "")
+        self._cache_argument = _cache_argument(model)
 
     def prefill(self, ids: tuple[int, ...]) -> Prefix:
-        logits, cache = self._forward([ids], None)
+        logits, cache = self._forward([ids], cache=None)
         return Prefix(ids, logits, cache)
 
     def step(self, branches: Sequence[Branch]) -> tuple[list[Branch], torch.Tensor]:
-        # Branches that started together have one length and one cache.
+        # Branches that started together have one length and one cache, so each such cohort is one forward pass.
         cohorts: dict[tuple[Prefix, int], list[Branch]] = {}
         for branch in branches:
             cohorts.setdefault((branch.prefix, len(branch.tokens)), []).append(branch)
-        logits = [self._step_cohort(cohort) for cohort in cohorts.values()]
-        return list(itertools.chain.from_iterable(cohorts.values())), torch.cat(logits)
+        decoded = []
+        logits = []
+        for cohort in cohorts.values():
+            decoded += cohort
+            logits.append(self._step_cohort(cohort))
+        return decoded, torch.cat(logits)
 
     def _step_cohort(self, cohort: list[Branch]) -> torch.Tensor:
+        """Decode one cohort. Here a branch's state is its cohort's cache, that cache's batch size, and its row."""
         prefix = cohort[0].prefix
         if prefix.state is None:
-            return self._forward([prefix.ids + branch.tokens for branch in cohort], None)[0]
-        cache, size, _ = cohort[0].state or (copy.deepcopy(prefix.state), 1, 0)
-        rows = [branch.state[2] if branch.state else 0 for branch in cohort]
-        if rows != list(range(size)):
-            cache.reorder_cache(torch.tensor(rows, device=self._model.device))
+            logits, _ = self._forward([prefix.ids + branch.tokens for branch in cohort], cache=None)
+            return logits
+
+        if cohort[0].state is None:  # the first step after the prefill
+            cache = copy.deepcopy(prefix.state)
+            batch_size = 1
+            parent_rows = [0] * len(cohort)
+        else:
+            cache, batch_size, _ = cohort[0].state
+            parent_rows = [branch.state[2] for branch in cohort]
+        # Copy the rows of branches that have forked, and drop the rows of those that have finished.
+        if parent_rows != list(range(batch_size)):
+            cache.reorder_cache(torch.tensor(parent_rows, device=self._model.device))
+
         logits, cache = self._forward([branch.tokens[-1:] for branch in cohort], cache)
         for row, branch in enumerate(cohort):
             branch.state = (cache, len(cohort), row)
         return logits
 
     def _forward(self, ids: list[tuple[int, ...]], cache: Any) -> tuple[torch.Tensor, Any]:
-        arguments: dict[str, Any] = {"use_cache": bool(self._cache_name), **last_logits_only(self._model)}
+        """Return the last position's logits and the new cache, which is None unless its rows can be reordered."""
+        arguments: dict[str, Any] = {"use_cache": bool(self._cache_argument), **last_logits_only(self._model)}
         if cache is not None:
-            arguments[self._cache_name] = cache
+            arguments[self._cache_argument] = cache
         output = self._model(input_ids=torch.tensor(ids, device=self._model.device), **arguments)
-        cache = output.get(self._cache_name)
-        return output.logits[:, -1].clone(), cache if hasattr(cache, "reorder_cache") else None
+        new_cache = output.get(self._cache_argument)
+        if not hasattr(new_cache, "reorder_cache"):
+            new_cache = None
+        return output.logits[:, -1].clone(), new_cache
+
+
+def _cache_argument(model: Any) -> str:
+    """Return the name under which the model takes its cache, or "" if it takes none."""
+    for name in ("cache", "past_key_values"):  # transformers is renaming this argument
+        if accepts(model, name):
+            return name
+    return ""

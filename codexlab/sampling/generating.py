@@ -64,10 +64,9 @@ def generate(
     """
     sampling = SamplingConfig(n=1, **vars(config or GenerateConfig()))
     require(suffix is None or not sampling.chat, "A gap is filled without --chat. Leave out one of the two.")
-    require(prompt is not None or not sys.stdin.isatty(), "Give a prompt: a text, a file, or standard input.")
-    text = sys.stdin.read(_LONGEST_PROMPT).removeprefix("\ufeff") if prompt in (None, "-") else _text_of(prompt or "")
-    after = None if suffix is None else _text_of(suffix)
-    request = Request("generate", text, sampling.stops or (), range(1), after, bool(sampling.chat))
+    text = _read_prompt(prompt)
+    suffix_text = None if suffix is None else _read_text_or_file(suffix)
+    request = Request("generate", text, sampling.stops or (), range(1), suffix_text, is_chat=bool(sampling.chat))
     from codexlab.sampling.sampler import Sampler
 
     sampler = Sampler.load(model, sampling)
@@ -76,20 +75,30 @@ def generate(
     return sampler.stream(request)
 
 
-def _text_of(given: StrPath) -> str:
-    if isinstance(given, os.PathLike) or os.path.isfile(given):
-        return read_limited(Path(given), _LONGEST_PROMPT)
+def _read_prompt(prompt: StrPath | None) -> str:
+    require(prompt is not None or not sys.stdin.isatty(), "Give a prompt: a text, a file, or standard input.")
+    if prompt is None or prompt == "-":
+        return sys.stdin.read(_LONGEST_PROMPT).removeprefix("\ufeff")
+    return _read_text_or_file(prompt)
+
+
+def _read_text_or_file(argument: StrPath) -> str:
+    if isinstance(argument, os.PathLike) or os.path.isfile(argument):
+        return read_limited(Path(argument), _LONGEST_PROMPT)
     require(
-        not _is_meant_as_path(given),
-        f"There is no file at {brief(given)}. To complete that very text, give it on standard input.",
+        not _looks_like_a_path(argument),
+        f"There is no file at {brief(argument)}. To complete that very text, give it on standard input.",
     )
-    return given
+    return argument
 
 
-def _is_meant_as_path(text: str) -> bool:
+def _looks_like_a_path(text: str) -> bool:
+    """Return whether the text is more likely a mistyped path than a prompt."""
     if _PATH.fullmatch(text):
         return True
     folder, name = os.path.split(text)
-    if "\n" in text or "." not in name or not os.path.isdir(folder or "."):
+    if "\n" in text or "." not in name:
         return False
-    return bool(folder or difflib.get_close_matches(name, os.listdir(), cutoff=0.85))
+    if folder:
+        return os.path.isdir(folder)
+    return bool(difflib.get_close_matches(name, os.listdir(), cutoff=0.85))

@@ -13,19 +13,21 @@ from codexlab.tokenizer.codec import Codec
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """Samples of one prompt. The name and each sample's number seed its draws."""
+    """A request for samples of one prompt. The name and a sample's number seed that sample's random draws."""
 
     name: str
     text: str
     stops: Sequence[str]
-    numbers: range
-    suffix: str | None = None  # the text after a gap
+    numbers: range  # of the samples to draw
+    suffix: str | None = None  # for fill-in-the-middle: the text after the gap
     is_chat: bool = False  # the text is a user's message
 
     def prompt(self, codec: Codec) -> Prompt:
         if self.is_chat:
             return Prompt(ChatTemplate(codec).prompt(self.text), b"")
-        return encode_prompt(codec, self.text) if self.suffix is None else encode_gap(codec, self.text, self.suffix)
+        if self.suffix is not None:
+            return encode_gap(codec, self.text, self.suffix)
+        return encode_prompt(codec, self.text)
 
     def generator(self, seed: int, number: int) -> random.Random:
         return random.Random(f"{seed} {number} {self.name}")

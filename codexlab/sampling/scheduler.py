@@ -1,4 +1,16 @@
-"""Keeps the batch full across prompts, and computes samples with the same history once."""
+"""Continuous batching: keeps the batch full across prompts, and decodes identical samples only once.
+
+A request asks for n samples of one prompt. The prompt is prefilled once, and its samples start as a single sequence,
+which takes one row of the batch. Every sample draws tokens with its own random generator. When the samples of a
+sequence draw different tokens, the sequence forks:
+
+    prompt -+- "return" -+- " x"    samples 0 and 2
+            |            +- " 1"    sample 3
+            +- "if" ------- " x"    sample 1
+
+Each step prefills new requests while the batch has room, decodes the running sequences, and draws one token for each
+of their samples. Nothing is ever preempted: a sequence that gets no row keeps its KV cache and waits for a later step.
+"""
 
 import codecs
 import collections
@@ -23,202 +35,282 @@ from codexlab.sampling.nucleus import draw, log_normalisers
 from codexlab.sampling.request import Request
 from codexlab.tokenizer.codec import Codec
 
+_Generators = dict[int, random.Random]  # each sample's generator, by the sample's number
+_Draw = tuple[int, float]  # a token and its log-probability
+_MATCHES_NOTHING = b"(?!)"
+
 
 @dataclasses.dataclass(frozen=True)
-class Capacity:
-    rows: int  # distinct histories that the decoder takes in one step
-    samples: int
-    prompt_tokens: int
-    context: int  # the most tokens that the model can read
+class SchedulerLimits:
+    max_sequences: int  # in one decode step
+    max_samples: int  # running at one time; several can share a sequence
+    max_prompt_tokens: int  # no new request starts while the KV cache holds more
+    context_length: int
 
 
 @dataclasses.dataclass(eq=False)
-class _Job:
-    position: int
+class _RequestState:
+    """A tokenized request, and the progress of its samples."""
+
+    arrival: int  # its index among the requests; earlier requests are decoded first
     request: Request
     prompt: Prompt
     stops: list[bytes]
-    any_stop: re.Pattern[bytes]
+    stop_pattern: re.Pattern[bytes]
     longest_stop: int
-    most_tokens: int
+    max_new_tokens: int
     waiting: range  # the numbers of the samples that have not started
     finished: dict[int, Completion] = dataclasses.field(default_factory=dict)
 
+    def is_finished(self) -> bool:
+        return len(self.finished) == len(self.request.numbers)
+
+    def completions(self) -> list[Completion]:
+        return [self.finished[number] for number in sorted(self.finished)]
+
 
 @dataclasses.dataclass(eq=False, slots=True)
-class _Group:
-    """Samples that have drawn the same tokens so far."""
+class _Sequence:
+    """One row of the batch, shared by all the samples that have drawn the same tokens so far."""
 
-    job: _Job
-    branch: Branch
-    generators: dict[int, random.Random]  # by the sample's number
-    text: bytes = b""  # from the prompt's boundary, so it opens with the text that token healing took off
-    logprob: float = 0.0
+    owner: _RequestState
+    branch: Branch  # the tokens, and their place in the KV cache
+    generators: _Generators
+    text: bytes = b""  # starts with the text that token healing took off the prompt's end
+    sum_logprob: float = 0.0
 
 
 class Scheduler:
+    """Serves one call of `run` or `stream`."""
+
     def __init__(
-        self, decoder: Decoder, codec: Codec, end_ids: set[int], config: SamplingConfig, capacity: Capacity
+        self, decoder: Decoder, codec: Codec, end_ids: set[int], config: SamplingConfig, limits: SchedulerLimits
     ) -> None:
         self._decoder = decoder
         self._codec = codec
         self._end_ids = end_ids
         self._config = config
-        self._capacity = capacity
+        self._limits = limits
         (self._temperature,) = temperatures(config)
-        self._newest: Branch | None = None
-        self._drawing = 0  # samples that have started and not finished
+        self._waiting: Iterator[tuple[int, Request]] = iter(())
+        self._started: collections.deque[_RequestState] = collections.deque()  # until their completions are yielded
+        self._running: list[_Sequence] = []
+        self._running_samples = 0
+        self._last_prefill: Branch | None = None  # kept for the request's samples that start in a later step
 
     def run(self, requests: Iterable[Request], on_finish: Callable[[int], None]) -> Iterator[list[Completion]]:
-        upcoming = (self._job(position, request) for position, request in enumerate(requests))
-        jobs: collections.deque[_Job] = collections.deque()
-        groups: list[_Group] = []
+        """Yield each request's completions, in order. `on_finish` is told how many samples have just finished."""
+        self._waiting = enumerate(requests)
         while True:
-            admitted = self._admit(jobs, upcoming, groups, on_finish)
-            if groups or admitted:
-                before = self._drawing
+            admitted = self._admit(on_finish)
+            if self._running or admitted:
+                samples_before = self._running_samples
                 with few_collections():
-                    groups = sorted(self._advance(groups, admitted), key=operator.attrgetter("job.position"))
-                on_finish(before - self._drawing)
-            elif not jobs:
+                    self._step(admitted)
+                on_finish(samples_before - self._running_samples)
+            elif not self._started:
                 return
-            while jobs and len(jobs[0].finished) == len(jobs[0].request.numbers):
-                yield [completion for _, completion in sorted(jobs.popleft().finished.items())]
+            while self._started and self._started[0].is_finished():
+                yield self._started.popleft().completions()
 
     def stream(self, request: Request) -> Iterator[str]:
-        """One sample's text, as it grows. What may turn out to be a stop, or half a character, is held back."""
-        job = self._job(0, request)
-        length = len(job.prompt.ids)
-        context = self._capacity.context
+        """Yield a single sample's text, piece by piece."""
+        state = self._start_request(0, request)
+        length = len(state.prompt.ids)
+        context = self._limits.context_length
         require(length < context, f"The prompt has {length:,} tokens, and this model reads at most {context:,}.")
-        groups = self._advance([], self._admit(collections.deque(), iter([job]), [], lambda finished: None))
-        shown = 0
-        while groups:
-            written = groups[0].text[len(job.prompt.healing) :]
-            openings = (stop[:size] for stop in job.stops for size in range(len(stop)))
-            held = max((len(opening) for opening in openings if written.endswith(opening)), default=0)
-            text = codecs.getincrementaldecoder("utf-8")("replace").decode(written[: len(written) - held])
-            yield text[shown:]
-            shown = max(shown, len(text))
-            groups = self._advance(groups, [])
-        (finished,) = job.finished.values()
-        yield finished.completion[shown:]
 
-    def _job(self, position: int, request: Request) -> _Job:
-        stops = list(map(str.encode, request.stops))
-        any_stop = re.compile(b"|".join(map(re.escape, stops)) or b"(?!)")
-        longest_stop = max(map(len, stops), default=0)
+        self._step(self._admit(on_finish=lambda count: None))
+        yielded = 0  # characters
+        while self._running:
+            text = _final_text(self._running[0])
+            yield text[yielded:]
+            yielded = max(yielded, len(text))
+            self._step(admitted=[])
+        (finished,) = state.completions()
+        yield finished.completion[yielded:]
+
+    def _start_request(self, arrival: int, request: Request) -> _RequestState:
+        stops = [stop.encode() for stop in request.stops]
         prompt = request.prompt(self._codec)
-        most_tokens = min(self._config.new_tokens, self._capacity.context - len(prompt.ids))
-        return _Job(position, request, prompt, stops, any_stop, longest_stop, most_tokens, request.numbers)
+        state = _RequestState(
+            arrival=arrival,
+            request=request,
+            prompt=prompt,
+            stops=stops,
+            stop_pattern=re.compile(b"|".join(map(re.escape, stops)) or _MATCHES_NOTHING),
+            longest_stop=max(map(len, stops), default=0),
+            max_new_tokens=min(self._config.new_tokens, self._limits.context_length - len(prompt.ids)),
+            waiting=request.numbers,
+        )
+        self._started.append(state)
+        return state
 
-    def _admit(
-        self,
-        jobs: collections.deque[_Job],
-        upcoming: Iterator[_Job],
-        live: list[_Group],
-        on_finish: Callable[[int], None],
-    ) -> list[_Group]:
-        capacity = self._capacity
-        if len(live) >= capacity.rows:
+    def _admit(self, on_finish: Callable[[int], None]) -> list[_Sequence]:
+        """Start waiting samples while the batch has free rows, and return their sequences, prefilled."""
+        limits = self._limits
+        free_rows = limits.max_sequences - len(self._running)
+        if free_rows <= 0:
             return []
-        prompt_tokens = sum(len(prefix.ids) for prefix in {group.branch.prefix for group in live})
-        admitted: list[_Group] = []
-        # The new samples may all part at once, and those without a row would be carried through every step.
-        enough = self._drawing + capacity.rows - len(live)
-        while self._drawing < enough:
-            room = capacity.samples - self._drawing
-            if not jobs or not jobs[-1].waiting:
-                job = next(upcoming, None) if prompt_tokens <= capacity.prompt_tokens else None
-                if job is None:
-                    break
-                jobs.append(job)
-            job = jobs[-1]
-            if len(job.prompt.ids) >= capacity.context:
-                on_finish(len(job.waiting))
-                job.finished = dict.fromkeys(job.waiting, PROMPT_TOO_LONG)
-                job.waiting = range(0)
-                continue
-            # Samples share their first tokens only if they start together, so wait for room for a fair number.
-            if room < min(len(job.waiting), max(1, capacity.samples // 4)):
+        cached_prompts = {sequence.branch.prefix for sequence in self._running}
+        prompt_tokens = sum(len(prefix.ids) for prefix in cached_prompts)
+
+        # Count a row for each new sample: they may all fork at once, and a sequence with no row slows every step.
+        target_samples = self._running_samples + free_rows
+        admitted = []
+        while self._running_samples < target_samples:
+            state = self._next_request(can_prefill=prompt_tokens <= limits.max_prompt_tokens)
+            if state is None:
                 break
-            if job.waiting == job.request.numbers:
-                self._newest = Branch(self._decoder.prefill(job.prompt.ids), ())
-                prompt_tokens += len(job.prompt.ids)
-            assert self._newest
-            generators = {number: job.request.generator(self._config.seed, number) for number in job.waiting[:room]}
-            admitted.append(_Group(job, self._newest, generators))
-            job.waiting = job.waiting[room:]
-            self._drawing += len(generators)
+            if len(state.prompt.ids) >= limits.context_length:
+                on_finish(len(state.waiting))
+                state.finished = dict.fromkeys(state.waiting, PROMPT_TOO_LONG)
+                state.waiting = range(0)
+                continue
+
+            # Samples share a sequence only if they start together, so wait until there is room for a fair number.
+            room = limits.max_samples - self._running_samples
+            fewest_to_start = min(len(state.waiting), max(1, limits.max_samples // 4))
+            if room < fewest_to_start:
+                break
+            needs_prefill = state.waiting == state.request.numbers
+            if needs_prefill:
+                self._last_prefill = Branch(self._decoder.prefill(state.prompt.ids), tokens=())
+                prompt_tokens += len(state.prompt.ids)
+            admitted.append(self._start_samples(state, room))
         return admitted
 
-    def _advance(self, live: list[_Group], admitted: list[_Group]) -> list[_Group]:
-        """Draw one token for every sample that the decoder has room for, and return the groups that go on."""
-        parts = [group.branch.prefix.logits for group in admitted]
-        waiting = {group.branch: group for group in live}
-        if live:
-            branches, stepped = self._decoder.step(list(waiting))
-            live = [waiting.pop(branch) for branch in branches]
-            parts = [stepped, *parts]
-        groups = live + admitted
-        logits = (torch.cat(parts) if admitted else parts[0]).float()
+    def _next_request(self, can_prefill: bool) -> _RequestState | None:
+        """Return the request whose samples start next. A new one starts once the last has no waiting samples."""
+        if self._started and self._started[-1].waiting:
+            return self._started[-1]
+        if not can_prefill:
+            return None
+        upcoming = next(self._waiting, None)
+        if upcoming is None:
+            return None
+        return self._start_request(*upcoming)
+
+    def _start_samples(self, state: _RequestState, max_samples: int) -> _Sequence:
+        assert self._last_prefill
+        numbers = state.waiting[:max_samples]
+        state.waiting = state.waiting[max_samples:]
+        self._running_samples += len(numbers)
+        generators = {number: state.request.generator(self._config.seed, number) for number in numbers}
+        return _Sequence(state, self._last_prefill, generators)
+
+    def _step(self, admitted: list[_Sequence]) -> None:
+        """Add one token to each admitted sequence, and to as many running sequences as the decoder has room for."""
+        batch = []
+        logits = []
+        deferred = {sequence.branch: sequence for sequence in self._running}
+        if self._running:
+            decoded_branches, decode_logits = self._decoder.step(list(deferred))
+            batch = [deferred.pop(branch) for branch in decoded_branches]
+            logits.append(decode_logits)
+        # An admitted sequence's first logits came from its prefill.
+        for sequence in admitted:
+            batch.append(sequence)
+            logits.append(sequence.branch.prefix.logits)
+
+        batch_logits = torch.cat(logits).float() if admitted else logits[0].float()
+        draws = self._draw_tokens(batch, batch_logits)
+        self._running = [*deferred.values(), *self._append_tokens(batch, draws)]
+        self._running.sort(key=operator.attrgetter("owner.arrival"))
+
+    def _draw_tokens(self, batch: list[_Sequence], logits: torch.Tensor) -> Iterator[_Draw]:
+        """Draw a token for each sample of each sequence, in that order."""
+        # Log-probabilities are the model's own: from before token healing, the temperature and the nucleus.
         normalisers = log_normalisers(logits)
-        logits = logits[:, : len(self._codec.token_bytes)]  # a padded matrix has rows that are no token
-        self._heal_tokens(groups, logits)
+        logits = logits[:, : len(self._codec.token_bytes)]  # the model's vocabulary may be padded
+        self._mask_for_token_healing(batch, logits)
 
-        rows = [row for row, group in enumerate(groups) for _ in group.generators]
-        generators = [generator for group in groups for generator in group.generators.values()]
-        drawn = draw(logits, rows, generators, self._temperature, self._config.top_p)
-        row_of = to_device(rows, logits.device)
-        # The step's one wait for the device.
-        tokens, logprobs = torch.stack(
-            [drawn.double(), (logits[row_of, drawn] - normalisers[row_of]).double()]
-        ).tolist()
-        require(math.isfinite(sum(logprobs)), "The model's output is not finite. Check its weights and --precision.")
+        rows: list[int] = []  # each sample's row of the batch
+        generators: list[random.Random] = []
+        for row, sequence in enumerate(batch):
+            for generator in sequence.generators.values():
+                rows.append(row)
+                generators.append(generator)
+        tokens = draw(logits, rows, generators, self._temperature, self._config.top_p)
+        device_rows = to_device(rows, logits.device)
+        logprobs = logits[device_rows, tokens] - normalisers[device_rows]
 
-        draws = zip(map(int, tokens), logprobs, strict=True)
-        children = []
-        for group in groups:
-            if len(group.generators) == 1:  # as most are
-                children.append(self._extend(group, *next(draws), group.generators))
+        # Both go to the host in one copy, which is the step's only wait for the device.
+        host_tokens, host_logprobs = torch.stack([tokens.double(), logprobs.double()]).tolist()
+        is_finite = math.isfinite(sum(host_logprobs))
+        require(is_finite, "The model's output is not finite. Check its weights and --precision.")
+        return zip(map(int, host_tokens), host_logprobs, strict=True)
+
+    def _mask_for_token_healing(self, batch: list[_Sequence], logits: torch.Tensor) -> None:
+        """Until a sequence has rewritten the text that was taken off its prompt, allow only tokens that fit it."""
+        allowed: dict[int, list[int]] = {}  # by row
+        for row, sequence in enumerate(batch):
+            healing = sequence.owner.prompt.healing
+            if len(sequence.text) < len(healing):
+                allowed[row] = self._codec.tokens_compatible_with(healing[len(sequence.text) :])
+        if not allowed:
+            return
+        counts = [len(tokens) for tokens in allowed.values()]
+        host_rows = np.repeat(list(allowed), counts)
+        host_tokens = np.concatenate(list(allowed.values()))
+        rows, tokens = to_device([host_rows, host_tokens], logits.device)
+        allowed_logits = logits[rows, tokens]
+        logits.index_fill_(0, to_device(list(allowed), logits.device), -torch.inf)
+        logits[rows, tokens] = allowed_logits
+
+    def _append_tokens(self, batch: list[_Sequence], draws: Iterator[_Draw]) -> Iterator[_Sequence]:
+        """Extend the sequences by the drawn tokens, forking where samples differ. Return the unfinished ones."""
+        extended = []
+        for sequence in batch:
+            if len(sequence.generators) == 1:  # the usual case, which cannot fork
+                token, logprob = next(draws)
+                extended.append(self._append_token(sequence, token, logprob, sequence.generators))
                 continue
-            choices: dict[tuple[int, float], dict[int, random.Random]] = {}
-            for number, generator in group.generators.items():
-                choices.setdefault(next(draws), {})[number] = generator
-            children += [self._extend(group, *choice, alike) for choice, alike in choices.items()]
-        return [*waiting.values(), *filter(None, children)]
+            forks: dict[_Draw, _Generators] = {}
+            for number, generator in sequence.generators.items():
+                forks.setdefault(next(draws), {})[number] = generator
+            for (token, logprob), generators in forks.items():
+                extended.append(self._append_token(sequence, token, logprob, generators))
+        return filter(None, extended)
 
-    def _heal_tokens(self, groups: list[_Group], logits: torch.Tensor) -> None:
-        allowed = {
-            row: self._codec.tokens_compatible_with(group.job.prompt.healing[len(group.text) :])
-            for row, group in enumerate(groups)
-            if len(group.text) < len(group.job.prompt.healing)
-        }
-        if allowed:
-            pairs = [np.repeat(list(allowed), list(map(len, allowed.values()))), np.concatenate(list(allowed.values()))]
-            rows, tokens = to_device(pairs, logits.device)
-            kept = logits[rows, tokens]
-            logits.index_fill_(0, to_device(list(allowed), logits.device), -torch.inf)
-            logits[rows, tokens] = kept
-
-    def _extend(self, parent: _Group, token: int, logprob: float, members: dict[int, random.Random]) -> _Group | None:
-        job = parent.job
+    def _append_token(self, parent: _Sequence, token: int, logprob: float, generators: _Generators) -> _Sequence | None:
+        """Return `parent` with one more token, or record its samples' completion and return None if that ends them."""
+        state = parent.owner
         branch = parent.branch
         tokens = (*branch.tokens, token)
-        logprob = parent.logprob + logprob
-        text = parent.text if token in self._end_ids else parent.text + self._codec.token_bytes[token]
-        start = len(job.prompt.healing)
-        stop = job.any_stop.search(text, max(start, len(parent.text) - job.longest_stop))
+        sum_logprob = parent.sum_logprob + logprob
+        text = parent.text
+        if token not in self._end_ids:
+            text += self._codec.token_bytes[token]
+
+        # A stop string may span several tokens, but never counts inside the prompt's own text.
+        start = len(state.prompt.healing)
+        stop = state.stop_pattern.search(text, max(start, len(parent.text) - state.longest_stop))
         reason: FinishReason
         if stop:
             reason = "stop"
+            text = text[: stop.start()]
         elif token in self._end_ids:
             reason = "eos"
-        elif len(tokens) >= job.most_tokens:
+        elif len(tokens) >= state.max_new_tokens:
             reason = "length"
         else:
-            return _Group(job, Branch(branch.prefix, tokens, branch.state), members, text, logprob)
-        body = text[start : stop.start() if stop else None].decode(errors="replace")
-        job.finished |= dict.fromkeys(members, Completion(body, len(tokens), logprob, logprob / len(tokens), reason))
-        self._drawing -= len(members)
+            return _Sequence(state, Branch(branch.prefix, tokens, branch.state), generators, text, sum_logprob)
+
+        body = text[start:].decode(errors="replace")
+        completion = Completion(body, len(tokens), sum_logprob, sum_logprob / len(tokens), reason)
+        state.finished |= dict.fromkeys(generators, completion)
+        self._running_samples -= len(generators)
         return None
+
+
+def _final_text(sequence: _Sequence) -> str:
+    """Return the text that no later token can change: all but a possible start of a stop, or half a character."""
+    generated = sequence.text[len(sequence.owner.prompt.healing) :]
+    held_back = 0
+    for stop in sequence.owner.stops:
+        for length in range(1, len(stop)):
+            if generated.endswith(stop[:length]):
+                held_back = max(held_back, length)
+    utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
+    return utf8.decode(generated[: len(generated) - held_back])

@@ -1,6 +1,5 @@
-"""How likely a model finds given texts."""
+"""Scores given texts under a model, by teacher forcing."""
 
-import itertools
 import statistics
 import sys
 from collections.abc import Iterator, Sequence
@@ -16,11 +15,11 @@ from codexlab.sampling.sampler import load_for_inference
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer
 
-_TOKENS_AT_ONCE = {"cpu": 512, "cuda": 8192}
+_TOKENS_PER_BATCH = {"cpu": 512, "cuda": 8192}
 
 
 class Prediction(NamedTuple):
-    """For each token of an example's target."""
+    """The loss and the likeliest token, at each token of an example's target."""
 
     losses: list[float]
     first_choices: list[int]
@@ -37,39 +36,56 @@ class Scorer:
         return cls(load_for_inference(name, precision), Codec(load_tokenizer(name)))
 
     def mean_logprobs(self, pairs: Sequence[tuple[str, str]]) -> list[float | None]:
-        """Of each target after its context, over the tokens that training would take; None if the pair is too long."""
-        examples = [encode_example(self.codec, *pair) for pair in pairs]
-        fitting = [each for each in examples if each.tokens_read <= self.context_limit]
-        predictions = zip(fitting, self.predictions(fitting), strict=True)
-        scores = {example: -statistics.fmean(prediction.losses) for example, prediction in predictions}
-        return [scores.get(each) for each in examples]
+        """Return each target's mean log-probability after its context, or None where the pair is too long.
+
+        The mean is over the tokens that training would take the loss on.
+        """
+        examples = [encode_example(self.codec, context, target) for context, target in pairs]
+        fitting = [example for example in examples if example.tokens_read <= self.context_limit]
+        scores = {}
+        for example, prediction in zip(fitting, self.predictions(fitting), strict=True):
+            scores[example] = -statistics.fmean(prediction.losses)
+        return [scores.get(example) for example in examples]
 
     @torch.inference_mode()
     def predictions(self, examples: Sequence[Example]) -> list[Prediction]:
-        found: dict[Example, Prediction] = {}
-        for batch in self._batches(sorted(set(examples), key=lambda each: (each.tokens_read, each.context))):
-            found.update(zip(batch, self._predict(batch), strict=True))
-        return [found[example] for example in examples]
+        by_length = sorted(set(examples), key=lambda example: (example.tokens_read, example.context))
+        by_example: dict[Example, Prediction] = {}
+        for batch in self._batches(by_length):
+            by_example.update(zip(batch, self._predict(batch), strict=True))
+        return [by_example[example] for example in examples]
 
     def _batches(self, by_length: Sequence[Example]) -> Iterator[list[Example]]:
         batch: list[Example] = []
         for example in by_length:
-            if batch and (len(batch) + 1) * example.tokens_read > _TOKENS_AT_ONCE[self._model.device.type]:
+            padded_tokens = (len(batch) + 1) * example.tokens_read
+            if batch and padded_tokens > _TOKENS_PER_BATCH[self._model.device.type]:
                 yield batch
                 batch = []
             batch.append(example)
-        yield from filter(None, [batch])
+        if batch:
+            yield batch
 
     def _predict(self, batch: Sequence[Example]) -> Iterator[Prediction]:
         # Padding on the right needs no mask, since no token looks ahead.
-        columns = itertools.zip_longest(*((each.context + each.target)[:-1] for each in batch), fillvalue=0)
-        ids = torch.tensor(list(columns), device=self._model.device).T.contiguous()
-        kept = ids.shape[1] + 1 - min(len(each.context) for each in batch)
-        options = {"logits_to_keep": kept} if accepts(self._model, "logits_to_keep") else {}
-        for example, logits in zip(batch, self._model(input_ids=ids, use_cache=False, **options).logits, strict=True):
-            start = len(example.context) - 1 - (ids.shape[1] - len(logits))
+        inputs = [(example.context + example.target)[:-1] for example in batch]
+        width = max(map(len, inputs))
+        padded = [row + (0,) * (width - len(row)) for row in inputs]
+        ids = torch.tensor(padded, device=self._model.device)
+
+        # Logits are needed only from the last token of the shortest context on.
+        options = {}
+        if accepts(self._model, "logits_to_keep"):
+            shortest_context = min(len(example.context) for example in batch)
+            options["logits_to_keep"] = width + 1 - shortest_context
+        batch_logits = self._model(input_ids=ids, use_cache=False, **options).logits
+        skipped_positions = width - batch_logits.shape[1]
+
+        for example, logits in zip(batch, batch_logits, strict=True):
+            start = len(example.context) - 1 - skipped_positions
             target = torch.tensor(example.target, device=ids.device)
-            own = logits[start : start + len(target)].float()
-            losses = torch.nn.functional.cross_entropy(own, target, reduction="none")
-            first_choices = own[:, : len(self.codec.token_bytes)].argmax(dim=1)  # a padded matrix has more rows
+            target_logits = logits[start : start + len(target)].float()
+            losses = torch.nn.functional.cross_entropy(target_logits, target, reduction="none")
+            # The model's vocabulary may be padded beyond the tokenizer's.
+            first_choices = target_logits[:, : len(self.codec.token_bytes)].argmax(dim=1)
             yield Prediction(losses.tolist(), first_choices.tolist())

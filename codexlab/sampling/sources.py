@@ -9,19 +9,19 @@ from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row
 from codexlab.models.loading import model_fingerprint, resolve_precision
 from codexlab.sampling.config import SamplingConfig
-from codexlab.sampling.model_profile import Habits, habits_of
+from codexlab.sampling.model_profile import ModelProfile, read_profile
 from codexlab.sampling.request import Completer
 
 
 class Source(Protocol):
     fingerprint: str
-    habits: Habits
+    habits: ModelProfile
 
     def is_same(self, fingerprint: str | None, folder: Path, exactly: bool) -> bool:
-        """Whether another fingerprint, which that folder has stored, is of this model too."""
+        """Return whether a different fingerprint, which `folder` has stored, stands for this model too."""
 
     def protocol(self, config: SamplingConfig) -> Row:
-        """What a reader of the scores must know about the model, beside the settings."""
+        """Return what a reader of the scores must know about the model, beside the settings."""
 
     def sampler(self, config: SamplingConfig) -> Completer: ...
 
@@ -30,7 +30,7 @@ class LocalModel:
     def __init__(self, name: StrPath, config: SamplingConfig) -> None:
         self._name = name
         self.fingerprint = model_fingerprint(name)
-        self.habits = habits_of(os.fspath(name), config)
+        self.habits = read_profile(os.fspath(name), config)
 
     def is_same(self, fingerprint: str | None, folder: Path, exactly: bool) -> bool:
         return False
@@ -53,5 +53,5 @@ def open_model(name: StrPath, config: SamplingConfig) -> Source:
 
 
 def same_model(source: Source, out: StrPath, overwrite: bool) -> dict[str, Callable[[str | None], bool]]:
-    """For an output's `also_valid`. With `overwrite`, any doubt means that the samples are drawn again."""
+    """Return an output's `also_valid` check of the model. With `overwrite`, any doubt means sampling again."""
     return {"model": lambda stored: source.is_same(stored, Path(out), exactly=overwrite)}

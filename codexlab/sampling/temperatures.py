@@ -13,20 +13,20 @@ from codexlab.outputs.manifest import read_manifest
 from codexlab.sampling.config import SamplingConfig, temperatures
 
 Config = TypeVar("Config", bound=SamplingConfig)
-_SEVERAL = " at several temperatures"
+_STAGE_SUFFIX = " at several temperatures"
 
 
 def temperature_folders(folder: Path) -> list[Path]:
-    """The outputs inside one that was made at several temperatures; none for any other folder."""
+    """Return the subfolders of an output that was made at several temperatures, or [] for any other folder."""
     manifest = read_manifest(folder)
-    if manifest and manifest["stage"].endswith(_SEVERAL):
+    if manifest and manifest["stage"].endswith(_STAGE_SUFFIX):
         return [folder / name for name in manifest["counts"]["temperatures"]]
     return []
 
 
 def refuse_several_temperatures(folder: Path) -> None:
-    inner = temperature_folders(folder)
-    require(not inner, f"{folder} holds several temperatures. Give one of: {', '.join(map(str, inner))}.")
+    subfolders = temperature_folders(folder)
+    require(not subfolders, f"{folder} holds several temperatures. Give one of: {', '.join(map(str, subfolders))}.")
 
 
 def at_each_temperature(
@@ -36,14 +36,21 @@ def at_each_temperature(
     stage: str,
     inputs: Mapping[str, str],
 ) -> Result:
-    configs = {f"t{each:.15g}": dataclasses.replace(config, temperature=each) for each in temperatures(config)}
+    """Call `run` for each of the config's temperatures. A single temperature writes straight into `out`."""
+    configs = {}  # by the name of the subfolder
+    for temperature in temperatures(config):
+        configs[f"t{temperature:.15g}"] = dataclasses.replace(config, temperature=temperature)
     if len(configs) == 1:
-        return run(out, *configs.values())
-    # The inner folders guard the work; this one only lists them, so a temperature can be added at any time.
-    with Output(out, stage + _SEVERAL, [], config, inputs, overwrite=True) as output:
-        results = {}
-        for name, each in configs.items():
-            say(f"  temperature {each.temperature}")
-            results[name] = run(output.path / name, each)
-        listed = output.finish({"temperatures": {name: result.counts for name, result in results.items()}})
-        return dataclasses.replace(listed, reused=all(result.reused for result in results.values()))
+        (only_config,) = configs.values()
+        return run(out, only_config)
+
+    # The subfolders guard the work; this folder only lists them, so a temperature can be added at any time.
+    with Output(out, stage + _STAGE_SUFFIX, [], config, inputs, overwrite=True) as output:
+        counts = {}
+        all_reused = True
+        for name, single_config in configs.items():
+            say(f"  temperature {single_config.temperature}")
+            result = run(output.path / name, single_config)
+            counts[name] = result.counts
+            all_reused = all_reused and result.reused
+        return dataclasses.replace(output.finish({"temperatures": counts}), reused=all_reused)

@@ -11,31 +11,31 @@ from transformers.pytorch_utils import Conv1D
 from codexlab.io.errors import require
 
 _ARCHITECTURES = {"llama": "llama", "mistral": "llama", "qwen2": "qwen2", "qwen3": "qwen3", "gpt2": "gpt2"}
-_INSTEAD = "llama.cpp's own convert_hf_to_gguf.py may take the model's folder."
+_ADVICE = "llama.cpp's own convert_hf_to_gguf.py may take the model's folder."
 
 
 def architecture_of(config: Any) -> str:
-    """llama.cpp's name for it. A setting that the file could not express is refused, never dropped."""
+    """Return llama.cpp's name for the architecture. A setting that GGUF cannot express is refused, never dropped."""
     require(
         config.model_type in _ARCHITECTURES,
-        f"A {config.model_type} model cannot be exported: only {', '.join(_ARCHITECTURES)} can. {_INSTEAD}",
+        f"A {config.model_type} model cannot be exported: only {', '.join(_ARCHITECTURES)} can. {_ADVICE}",
     )
     if config.model_type == "gpt2":
-        unusual = {
+        unsupported = {
             "activation_function": config.activation_function not in ("gelu", "gelu_new", "gelu_pytorch_tanh"),
             "scale_attn_weights": not config.scale_attn_weights,
             "scale_attn_by_inverse_layer_idx": config.scale_attn_by_inverse_layer_idx,
         }
     else:
         window = getattr(config, "sliding_window", None)
-        unusual = {
+        unsupported = {
             "hidden_act": config.hidden_act != "silu",
             "rope_parameters": _rope_type(config) not in ("default", "linear", "llama3"),
             "sliding_window": window is not None and window < config.max_position_embeddings,
         }
-    for name, is_unusual in unusual.items():
+    for name, is_unsupported in unsupported.items():
         require(
-            not is_unusual, f"This model cannot be exported with its {name}, {getattr(config, name, '')}. {_INSTEAD}"
+            not is_unsupported, f"This model cannot be exported with its {name}, {getattr(config, name, '')}. {_ADVICE}"
         )
     return _ARCHITECTURES[config.model_type]
 
@@ -62,28 +62,28 @@ def write_settings(writer: gguf.GGUFWriter, config: Any) -> None:
 
 
 def named_tensors(model: Any) -> Iterator[tuple[str, torch.Tensor]]:
-    """By llama.cpp's names, and in its layout. A tied head is left out, as it expects."""
+    """Yield the model's tensors with llama.cpp's names and layout. A tied head is left out, as llama.cpp expects."""
     config = model.config
     architecture = architecture_of(config)
-    (number,) = (number for number, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
-    names = gguf.get_tensor_name_map(number, config.num_hidden_layers)
+    architecture_ids = {name: number for number, name in gguf.MODEL_ARCH_NAMES.items()}
+    name_map = gguf.get_tensor_name_map(architecture_ids[architecture], config.num_hidden_layers)
     for name, parameter in model.named_parameters():
         tensor = parameter.detach()
         layer = model.get_submodule(name.rpartition(".")[0])
         if isinstance(layer, Conv1D) and tensor.dim() == 2:
             tensor = tensor.T
         if architecture == "llama" and (".q_proj." in name or ".k_proj." in name):
-            # Its Llama rotates neighbouring features of a head, where transformers' rotates the two halves.
+            # llama.cpp's RoPE pairs neighbouring features of a head, where transformers' pairs the two halves.
             tensor = tensor.unflatten(0, (-1, 2, _head_size(config) // 2)).transpose(1, 2).flatten(0, 2)
-        theirs = names.get_name(name, try_suffixes=[".weight", ".bias"])
-        require(theirs, f"llama.cpp has no place for this model's {name}. {_INSTEAD}")
-        yield str(theirs), tensor
+        gguf_name = name_map.get_name(name, try_suffixes=[".weight", ".bias"])
+        require(gguf_name, f"llama.cpp has no place for this model's {name}. {_ADVICE}")
+        yield str(gguf_name), tensor
     if architecture != "gpt2" and _rope_type(config) == "llama3":
         yield "rope_freqs.weight", _frequency_divisors(config)
 
 
 def _frequency_divisors(config: Any) -> torch.Tensor:
-    """Llama 3 slows its low frequencies, and llama.cpp takes the factor for each."""
+    """Return the factor by which Llama 3 slows each RoPE frequency, which is the form that llama.cpp takes."""
     size = _head_size(config)
     unscaled = config.rope_parameters["rope_theta"] ** -(torch.arange(0, size, 2) / size)
     scaled, _ = ROPE_INIT_FUNCTIONS["llama3"](config)

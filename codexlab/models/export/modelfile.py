@@ -12,17 +12,12 @@ from codexlab.tokenizer.messages import Conversation
 from codexlab.tokenizer.rendering import MARK, Renderer
 
 _LONGEST_CONTEXT = 8192  # Ollama sets memory aside for all of it
+_QUOTABLE = re.compile(r'[^\s"]+')
 
 
-def modelfile(gguf_name: str, codec: Codec, ends: Sequence[int], context_length: int | None) -> str:
-    has_chat = bool(codec.tokenizer.chat_template)
-    separators = [token for token, text in codec.special_tokens.items() if UNMISTAKABLE_SEPARATOR.fullmatch(text)]
-    stops = {codec.eos, *ends, *separators, *([ChatTemplate(codec).end_of_turn] if has_chat else [])}
-    template = _chat_template(codec) if has_chat else "{{ .Prompt }}"
-    if sentinels := find_sentinels(codec):
-        prefix, suffix, middle = (_text(codec.spell([token])) for token in sentinels.around([], []))
-        gap = prefix + "{{ .Prompt }}" + suffix + "{{ .Suffix }}" + middle
-        template = "{{ if .Suffix }}" + gap + "{{ else }}" + template + "{{ end }}"
+def modelfile(gguf_name: str, codec: Codec, end_ids: Sequence[int], context_length: int | None) -> str:
+    stops = _stop_strings(codec, end_ids)
+    template = _template(codec)
     lines = [
         f"FROM ./{gguf_name}",
         f'TEMPLATE """{template}"""',
@@ -33,40 +28,69 @@ def modelfile(gguf_name: str, codec: Codec, ends: Sequence[int], context_length:
         "PARAMETER top_k 0",
         "PARAMETER repeat_penalty 1",
     ]
-    spellings = (codec.special_tokens.get(token, "") for token in sorted(stops))
-    lines += [f'PARAMETER stop "{text}"' for text in spellings if re.fullmatch(r'[^\s"]+', text)]
+    lines += [f'PARAMETER stop "{stop}"' for stop in stops]
     return "\n".join(lines) + "\n"
 
 
+def _stop_strings(codec: Codec, end_ids: Sequence[int]) -> list[str]:
+    tokens = {codec.eos, *end_ids}
+    for token, text in codec.special_tokens.items():
+        if UNMISTAKABLE_SEPARATOR.fullmatch(text):
+            tokens.add(token)
+    if codec.tokenizer.chat_template:
+        tokens.add(ChatTemplate(codec).end_of_turn)
+    spellings = [codec.special_tokens.get(token, "") for token in sorted(tokens)]
+    return [text for text in spellings if _QUOTABLE.fullmatch(text)]
+
+
+def _template(codec: Codec) -> str:
+    template = _chat_template(codec) if codec.tokenizer.chat_template else "{{ .Prompt }}"
+    sentinels = find_sentinels(codec)
+    if not sentinels:
+        return template
+    prefix = _literal(codec.spell([sentinels.prefix]))
+    suffix = _literal(codec.spell([sentinels.suffix]))
+    middle = _literal(codec.spell([sentinels.middle]))
+    infilling = prefix + "{{ .Prompt }}" + suffix + "{{ .Suffix }}" + middle
+    return _if_else(".Suffix", infilling, template)
+
+
 def _chat_template(codec: Codec) -> str:
-    """It covers a system message and turns of text, but no tools."""
-    before_request, before_reply, after_reply, generation_prompt = _between(codec, "user", "assistant", "user")
+    """Translate the chat template, for a system message and turns of text, but no tools."""
+    before_request, before_reply, after_reply, generation_prompt = _text_around(codec, "user", "assistant", "user")
     try:
-        before_system, after_system, _ = _between(codec, "system", "user")
+        before_system, after_system, _ = _text_around(codec, "system", "user")
     except (CodexlabError, ValueError):  # the template refuses a system message, or leaves it out
-        before_system, after_system = before_request, "\n\n"
+        before_system = before_request
+        after_system = "\n\n"
+    system = _literal(before_system) + "{{ .System }}" + _literal(after_system)
     # What follows a message depends on its role, and on whether it is the last.
-    return (
-        "{{ if .System }}"
-        + (_text(before_system) + "{{ .System }}" + _text(after_system))
-        + ("{{ else }}" + _text(before_request) + "{{ end }}")
-        + "{{ range $i, $message := .Messages }}{{ $last := eq (len (slice $.Messages $i)) 1 }}"
-        + '{{ if eq $message.Role "user" }}{{ $message.Content }}'
-        + ("{{ if $last }}" + _text(generation_prompt) + "{{ else }}" + _text(before_reply) + "{{ end }}")
-        + '{{ else if eq $message.Role "assistant" }}{{ $message.Content }}'
-        + ("{{ if not $last }}" + _text(after_reply) + "{{ end }}")
-        + "{{ end }}{{ end }}"
-    )
+    after_user = _if_else("$last", _literal(generation_prompt), _literal(before_reply))
+    after_assistant = "{{ if not $last }}" + _literal(after_reply) + "{{ end }}"
+    parts = [
+        _if_else(".System", system, _literal(before_request)),
+        "{{ range $i, $message := .Messages }}{{ $last := eq (len (slice $.Messages $i)) 1 }}",
+        '{{ if eq $message.Role "user" }}{{ $message.Content }}' + after_user,
+        '{{ else if eq $message.Role "assistant" }}{{ $message.Content }}' + after_assistant,
+        "{{ end }}{{ end }}",
+    ]
+    return "".join(parts)
 
 
-def _between(codec: Codec, *roles: str) -> list[str]:
-    """The prompt's text before, between and after messages of these roles."""
+def _text_around(codec: Codec, *roles: str) -> list[str]:
+    """Return the prompt's text before, between and after messages of these roles."""
     messages = [{"role": role, "content": MARK} for role in roles]
     prompt = Renderer(codec).prompt(messages, Conversation(messages))
-    return prompt.removeprefix(codec.spell(codec.bos)).split(MARK)  # Ollama adds the first token itself
+    return prompt.removeprefix(codec.spell(codec.bos)).split(MARK)  # Ollama adds the BOS token itself
 
 
-def _text(text: str) -> str:
-    """As a quoted string of the template's language, so that nothing in it can end the template or be run."""
+def _if_else(condition: str, then: str, otherwise: str) -> str:
+    return "{{ if " + condition + " }}" + then + "{{ else }}" + otherwise + "{{ end }}"
+
+
+def _literal(text: str) -> str:
+    """Quote text in the template's language, so that nothing in it can end the template or be run."""
+    if not text:
+        return ""
     escaped = json.dumps(text, ensure_ascii=False)[1:-1].replace('\\"', "\\x22")
-    return '{{ "' + escaped + '" }}' if text else ""
+    return '{{ "' + escaped + '" }}'

@@ -41,11 +41,11 @@ def export_model(
     with Output(out, "export", [GGUF, MODELFILE], config, inputs, overwrite, [locate_pretrained(model)]) as output:
         if output.reused:
             return output.reused
-        loaded = load_model(model, "auto")
+        loaded_model = load_model(model, "auto")
         with atomic(output.path / GGUF) as partial:
-            writing.write_gguf(loaded, codec, partial, weights)
+            writing.write_gguf(loaded_model, codec, partial, weights)
         with atomic_text(output.path / MODELFILE) as file:
-            file.write(modelfile.modelfile(GGUF, codec, end_tokens(loaded), context_limit(loaded)))
+            file.write(modelfile.modelfile(GGUF, codec, end_tokens(loaded_model), context_limit(loaded_model)))
         size = (output.path / GGUF).stat().st_size
         return output.finish({"architecture": architecture, "weights": weights, "bytes": size})
 

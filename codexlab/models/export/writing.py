@@ -31,10 +31,10 @@ def write_gguf(model: Any, codec: Codec, path: Path, weights: str) -> None:
 
     # The file lists all its tensors before the first one's data.
     for name, tensor in named_tensors(model):
-        stored_as = _stored_type(name, tensor, matrix_type)
-        block, block_bytes = gguf.GGML_QUANT_SIZES[stored_as]
+        stored_type = _stored_type(name, tensor, matrix_type)
+        block, block_bytes = gguf.GGML_QUANT_SIZES[stored_type]
         size = tensor.numel() // block * block_bytes
-        writer.add_tensor_info(name, tuple(tensor.shape), np.dtype(np.float32), size, raw_dtype=stored_as)
+        writer.add_tensor_info(name, tuple(tensor.shape), np.dtype(np.float32), size, raw_dtype=stored_type)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
@@ -45,8 +45,10 @@ def write_gguf(model: Any, codec: Codec, path: Path, weights: str) -> None:
 
 
 def _stored_type(name: str, tensor: torch.Tensor, matrix_type: _Type) -> _Type:
-    """llama.cpp takes norms, biases and learnt positions in fp32 alone, and quantizes rows in whole blocks."""
+    # llama.cpp takes norms, biases and learnt positions in fp32 alone.
     if tensor.dim() < 2 or name.startswith("position_embd"):
         return _Type.F32
     block, _ = gguf.GGML_QUANT_SIZES[matrix_type]
-    return _Type.F16 if tensor.shape[-1] % block else matrix_type
+    if tensor.shape[-1] % block:  # rows are quantized in whole blocks
+        return _Type.F16
+    return matrix_type

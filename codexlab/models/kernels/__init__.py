@@ -1,1 +1,1 @@
-"""Changes to how a model computes on a CPU or a GPU, never to what."""
+"""All that is specific to a CPU or a GPU. It changes how a model computes, never what it computes."""

@@ -1,7 +1,8 @@
-"""A decoding step is over a thousand small kernels. As a CUDA graph they are launched in one call."""
+"""CUDA graphs. A decode step is over a thousand small kernels, which a graph launches in one call."""
 
 import warnings
 from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
 import torch
 
@@ -11,19 +12,26 @@ from codexlab.io.progress import warn
 Step = Callable[[torch.Tensor], torch.Tensor]
 
 
-class Graphs:
-    """Steps may be run twice, so they must be idempotent. Each result is overwritten by the next."""
+class _CapturedStep(NamedTuple):
+    graph: torch.cuda.CUDAGraph
+    inputs: torch.Tensor  # a replay reads this tensor
+    output: torch.Tensor  # and writes this one
+
+
+class CudaGraphs:
+    """Captures one graph for each shape of step. On other devices, steps simply run."""
 
     def __init__(self, device: torch.device) -> None:
         self.is_capturing = device.type == "cuda"
-        self._captured: dict[Hashable, tuple[torch.cuda.CUDAGraph, torch.Tensor, torch.Tensor]] = {}
-        self._output: torch.Tensor | None = None
+        self._captured: dict[Hashable, _CapturedStep] = {}
+        self._output_buffer: torch.Tensor | None = None
 
     def clear(self) -> None:
-        """For when a tensor that the steps use has moved."""
+        """Drop the graphs. Call this when a tensor that the steps use has moved."""
         self._captured.clear()
 
     def run(self, shape: Hashable, step: Step, inputs: torch.Tensor) -> torch.Tensor:
+        """Return `step(inputs)`, which the next call may overwrite. `step` may run twice, so it must be idempotent."""
         if self.is_capturing and shape not in self._captured:
             try:
                 self._captured[shape] = self._capture(step, inputs.clone())
@@ -33,30 +41,33 @@ class Graphs:
                 self.clear()
         if not self.is_capturing:
             return step(inputs)
-        graph, static_inputs, output = self._captured[shape]
-        static_inputs.copy_(inputs)
-        graph.replay()
-        return output
+        captured = self._captured[shape]
+        captured.inputs.copy_(inputs)
+        captured.graph.replay()
+        return captured.output
 
-    def _capture(self, step: Step, inputs: torch.Tensor) -> tuple[torch.cuda.CUDAGraph, torch.Tensor, torch.Tensor]:
-        # Results lie outside the graphs' memory, so all graphs can share it and be replayed in any order.
-        result = _without_syncs(step, inputs)
-        if self._output is None or len(self._output) < len(result):
-            self._output = torch.empty_like(result)
-        output = self._output[: len(result)]
-        pool = next((graph.pool() for graph, _, _ in self._captured.values()), None)
+    def _capture(self, step: Step, inputs: torch.Tensor) -> _CapturedStep:
+        warm_up_output = _warm_up(step, inputs)
+        # Outputs lie outside the graphs' memory pool, so all graphs can share that pool and be replayed in any order.
+        if self._output_buffer is None or len(self._output_buffer) < len(warm_up_output):
+            self._output_buffer = torch.empty_like(warm_up_output)
+        output = self._output_buffer[: len(warm_up_output)]
+        pool = None
+        if self._captured:
+            first = next(iter(self._captured.values()))
+            pool = first.graph.pool()
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, pool, capture_error_mode="thread_local"):  # NCCL has threads of its own
             output.copy_(step(inputs))
-        return graph, inputs, output
+        return _CapturedStep(graph, inputs, output)
 
 
-def _without_syncs(step: Step, inputs: torch.Tensor) -> torch.Tensor:
-    """Loads the kernels, and fails on a sync now, since one during a capture cannot be recovered from."""
-    usual = torch.cuda.get_sync_debug_mode()
-    with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+def _warm_up(step: Step, inputs: torch.Tensor) -> torch.Tensor:
+    """Run the step to load its kernels. Raise if it syncs with the host, which during a capture would be fatal."""
+    original_mode = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # torch warns that this mode is a prototype
         torch.cuda.set_sync_debug_mode("error")
         try:
             return step(inputs)
         finally:
-            torch.cuda.set_sync_debug_mode(usual)
+            torch.cuda.set_sync_debug_mode(original_mode)

@@ -9,14 +9,14 @@ from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
 
 @contextlib.contextmanager
 def known_padding(is_padded: bool) -> Iterator[None]:
-    """The model must be given a mask even so, or it looks for packed sequences."""
-    usual = ALL_MASK_ATTENTION_FUNCTIONS["sdpa"]
-    known = {"allow_is_causal_skip": False} if is_padded else {"attention_mask": None}
+    """Tell transformers whether the batch is padded. Pass the model a mask even so, or it looks for packing."""
+    original = ALL_MASK_ATTENTION_FUNCTIONS["sdpa"]
+    overrides = {"allow_is_causal_skip": False} if is_padded else {"attention_mask": None}
 
-    def mask(*arguments: Any, **options: Any) -> Any:
-        return usual(*arguments, **options | known)
+    def make_mask(*arguments: Any, **options: Any) -> Any:
+        return original(*arguments, **(options | overrides))
 
-    ALL_MASK_ATTENTION_FUNCTIONS["sdpa"] = mask
+    ALL_MASK_ATTENTION_FUNCTIONS["sdpa"] = make_mask
     try:
         yield
     finally:

@@ -1,18 +1,19 @@
-/* One decoding step's attention in fp32, read straight from the pool. GROUP and FEATURES are set when compiling. */
+/* A decode step's attention in fp32, read straight from the KV cache. GROUP and FEATURES are set when compiling. */
 #include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
 
-#define AHEAD 6 /* keys; a row's slots are scattered, so the processor cannot guess the next */
-#define LINE 16 /* floats */
+#define PREFETCH_KEYS 6 /* a row's slots are scattered, so the processor cannot guess the next */
+#define CACHE_LINE_FLOATS 16
 
-/* The GROUP queries that share a key head, over the keys in these slots. */
+/* Attend from the GROUP queries that share a key head to the keys in these slots. */
 static void attend(const float *restrict queries, const float *restrict keys, const float *restrict values,
                    const int64_t *restrict slots, int64_t count, float scale, float *restrict scores,
                    float *restrict results) {
+    /* Score each key against each query. */
     for (int64_t key = 0; key < count; key++) {
-        int64_t upcoming = slots[key + AHEAD < count ? key + AHEAD : key] * FEATURES;
-        for (int feature = 0; feature < FEATURES; feature += LINE) {
+        int64_t upcoming = slots[key + PREFETCH_KEYS < count ? key + PREFETCH_KEYS : key] * FEATURES;
+        for (int feature = 0; feature < FEATURES; feature += CACHE_LINE_FLOATS) {
             __builtin_prefetch(keys + upcoming + feature);
             __builtin_prefetch(values + upcoming + feature, 0, 2);
         }
@@ -25,16 +26,21 @@ static void attend(const float *restrict queries, const float *restrict keys, co
             scores[query * count + key] = scale * product;
         }
     }
+    /* Turn the scores into unnormalised softmax weights, in place. */
     float totals[GROUP];
     for (int query = 0; query < GROUP; query++) {
-        float *own = scores + query * count;
-        float peak = own[0];
+        float *weights = scores + query * count;
+        float peak = weights[0];
         float total = 0;
-        for (int64_t key = 0; key < count; key++) peak = own[key] > peak ? own[key] : peak;
+        for (int64_t key = 0; key < count; key++) peak = weights[key] > peak ? weights[key] : peak;
         /* Smaller weights would give subnormal products, which are very slow. */
-        for (int64_t key = 0; key < count; key++) total += own[key] = expf(own[key] < peak - 50 ? -50 : own[key] - peak);
+        for (int64_t key = 0; key < count; key++) {
+            weights[key] = expf(weights[key] < peak - 50 ? -50 : weights[key] - peak);
+            total += weights[key];
+        }
         totals[query] = total;
     }
+    /* Sum the values by those weights, and normalise. */
     float sums[GROUP][FEATURES] = {{0}};
     for (int64_t key = 0; key < count; key++) {
         const float *features = values + slots[key] * FEATURES;
@@ -47,21 +53,21 @@ static void attend(const float *restrict queries, const float *restrict keys, co
             results[query * FEATURES + feature] = sums[query][feature] / totals[query];
 }
 
-/* Queries and results are [row, head, GROUP, FEATURES], and the pool is [head, room, FEATURES].
-   A row reads from slots[starts[row]] up to the next row's start: at least one, and at most `longest`. */
+/* Queries and results are [row, head, GROUP, FEATURES], and keys and values are [head, cache_size, FEATURES].
+   A row reads from slots[starts[row]] up to the next row's start: at least one, and at most `max_keys`. */
 void paged_attention(const float *queries, const float *keys, const float *values, const int64_t *slots,
-                     const int64_t *starts, float *results, int64_t rows, int64_t heads, int64_t room, int64_t longest,
-                     float scale) {
+                     const int64_t *starts, float *results, int64_t rows, int64_t heads, int64_t cache_size,
+                     int64_t max_keys, float scale) {
 #pragma omp parallel
     {
-        float *scores = malloc(sizeof(float) * GROUP * longest);
+        float *scores = malloc(sizeof(float) * GROUP * max_keys);
 #pragma omp for collapse(2) schedule(dynamic, 8)
         for (int64_t head = 0; head < heads; head++)
             for (int64_t row = 0; row < rows; row++) {
-                int64_t own = (row * heads + head) * GROUP * FEATURES;
-                int64_t pool = head * room * FEATURES;
-                attend(queries + own, keys + pool, values + pool, slots + starts[row], starts[row + 1] - starts[row],
-                       scale, scores, results + own);
+                int64_t query_offset = (row * heads + head) * GROUP * FEATURES;
+                int64_t head_offset = head * cache_size * FEATURES;
+                attend(queries + query_offset, keys + head_offset, values + head_offset, slots + starts[row],
+                       starts[row + 1] - starts[row], scale, scores, results + query_offset);
             }
         free(scores);
     }

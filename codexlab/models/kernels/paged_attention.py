@@ -1,4 +1,4 @@
-"""A CPU's attention as one kernel in C. torch's kernels take several passes, and copy the keys first."""
+"""Paged attention for a CPU, as one kernel in C. torch's kernels take several passes, and copy the keys first."""
 
 import ctypes
 import functools
@@ -19,10 +19,11 @@ _SOURCE = Path(__file__).with_suffix(".c")
 
 @functools.cache
 def compiled_kernel(group: int, features: int) -> Any:
-    """For this processor, in under a second. None where there is no C compiler with OpenMP."""
+    """Compile the kernel for this processor, in under a second. Return None if there is no C compiler with OpenMP."""
     compiler = shlex.split(os.environ.get("CC") or "cc")
     flags = ["-O3", "-march=native", "-ffast-math", "-fopenmp", "-fPIC", f"-DGROUP={group}", f"-DFEATURES={features}"]
-    flags += ["-mprefer-vector-width=512"] if platform.machine() == "x86_64" else []
+    if platform.machine() == "x86_64":
+        flags.append("-mprefer-vector-width=512")
     with scratch_folder() as scratch:
         run = functools.partial(subprocess.run, cwd=scratch, check=True, capture_output=True)
         try:
@@ -37,24 +38,28 @@ def compiled_kernel(group: int, features: int) -> Any:
     return kernel
 
 
-def can_attend(query: Tensor, values: Tensor) -> bool:
-    is_plain = query.is_cpu and query.dtype == values.dtype == torch.float32 and query.shape[3] == values.shape[2]
-    return is_plain and compiled_kernel(*query.shape[2:]) is not None
+def has_paged_kernel(query: Tensor, values: Tensor) -> bool:
+    if not query.is_cpu or query.dtype != torch.float32 or values.dtype != torch.float32:
+        return False
+    _, _, group, features = query.shape
+    return features == values.shape[2] and compiled_kernel(group, features) is not None
 
 
 class PagedAttention:
-    """`slots` is [row, key], with 0 for those that a row does not see."""
+    """Calls the kernel. `slots` is [row, key], with 0 for the keys that a row does not see."""
 
     def __init__(self, slots: Tensor) -> None:
-        is_seen = slots > 0
-        self._slots = slots[is_seen]
-        self._starts = torch.nn.functional.pad(is_seen.sum(dim=1).cumsum(0), (1, 0))
-        self._longest = slots.shape[1]
+        is_visible = slots > 0
+        self._slots = slots[is_visible]  # all rows' slots, end to end
+        self._row_starts = torch.nn.functional.pad(is_visible.sum(dim=1).cumsum(0), (1, 0))
+        self._max_keys = slots.shape[1]
 
     def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
         queries = query.transpose(0, 1).contiguous()
-        results = torch.empty_like(queries)
-        arrays = (queries, keys.contiguous(), values.contiguous(), self._slots, self._starts, results)
-        sizes = (len(queries), *keys.shape[:2], self._longest)
-        compiled_kernel(*query.shape[2:])(*map(Tensor.data_ptr, arrays), *sizes, scale)
-        return results.transpose(0, 1)
+        rows, _, group, features = queries.shape
+        heads, cache_size, _ = keys.shape
+        outputs = torch.empty_like(queries)
+        arrays = (queries, keys.contiguous(), values.contiguous(), self._slots, self._row_starts, outputs)
+        kernel = compiled_kernel(group, features)
+        kernel(*map(Tensor.data_ptr, arrays), rows, heads, cache_size, self._max_keys, scale)
+        return outputs.transpose(0, 1)

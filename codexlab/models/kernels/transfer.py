@@ -8,5 +8,6 @@ import torch
 
 def to_device(values: Any, device: torch.device | str) -> torch.Tensor:
     tensor = torch.from_numpy(np.ascontiguousarray(values))
-    # A copy from memory that is not pinned first waits for all queued work.
-    return (tensor.pin_memory() if torch.device(device).type == "cuda" else tensor).to(device, non_blocking=True)
+    if torch.device(device).type == "cuda":
+        tensor = tensor.pin_memory()  # a copy from memory that is not pinned first waits for all queued work
+    return tensor.to(device, non_blocking=True)

@@ -1,34 +1,36 @@
-"""Ollama's own API, in the form of OpenAI's.
+"""Translates between OpenAI's API and Ollama's own.
 
-Its OpenAI-compatible one cannot turn off a top-k of 40, a repeat penalty or the model's template.
+Ollama's OpenAI-compatible API cannot turn off a top-k of 40, a repeat penalty or the model's template.
 """
 
 from codexlab.io.jsonl import Row
 
-_SAME_NAME = ("temperature", "top_p", "seed")
-# Whatever the model's Modelfile says.
-_NO_NARROWING = {"top_k": 0, "min_p": 0, "repeat_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
+_OPTIONS_WITH_THE_SAME_NAME = ("temperature", "top_p", "seed")
+# These override the model's Modelfile.
+_NEUTRAL_OPTIONS = {"top_k": 0, "min_p": 0, "repeat_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
 
 
 def native_request(body: Row, context: int | None) -> tuple[str, Row]:
-    """The path under /api, and the request."""
-    options = {key: body[key] for key in _SAME_NAME if key in body} | _NO_NARROWING
+    """Translate an OpenAI request. Return the path under /api, and the body to post there."""
+    options = {key: body[key] for key in _OPTIONS_WITH_THE_SAME_NAME if key in body} | _NEUTRAL_OPTIONS
     options["num_predict"] = body.get("max_tokens") or -1
     if context:
         options["num_ctx"] = context
-    # By default it cuts a long prompt short, and forgets a long sample's start.
+    # By default Ollama cuts a long prompt short, and forgets a long sample's start.
     request = {"model": body["model"], "stream": False, "logprobs": True, "truncate": False, "shift": False}
     if "messages" not in body:
         options["stop"] = body.get("stop", [])
         return "generate", request | {"prompt": body["prompt"], "raw": True, "options": options}
     if "stop" in body:
         options["stop"] = body["stop"]
-    if "enable_thinking" in (arguments := body.get("chat_template_kwargs", {})):
-        request["think"] = bool(arguments["enable_thinking"])
+    template_kwargs = body.get("chat_template_kwargs", {})
+    if "enable_thinking" in template_kwargs:
+        request["think"] = bool(template_kwargs["enable_thinking"])
     return "chat", request | {"messages": body["messages"], "options": options}
 
 
 def as_completion(reply: Row) -> Row:
+    """Translate Ollama's response into OpenAI's form."""
     choice: Row = {"finish_reason": reply.get("done_reason"), "logprobs": {"content": reply.get("logprobs")}}
     if "message" in reply:
         choice["message"] = reply["message"]
@@ -38,7 +40,10 @@ def as_completion(reply: Row) -> Row:
     return {"choices": [choice], "usage": usage}
 
 
-def longest_context(shown: Row) -> int | None:
-    """From /api/show."""
-    lengths = (value for key, value in (shown.get("model_info") or {}).items() if key.endswith(".context_length"))
-    return next((length for length in lengths if isinstance(length, int)), None)
+def context_length(details: Row) -> int | None:
+    """Find the model's context length in the response of /api/show."""
+    model_info = details.get("model_info") or {}
+    for key, value in model_info.items():
+        if key.endswith(".context_length") and isinstance(value, int):
+            return value
+    return None

@@ -10,7 +10,7 @@ import codexlab
 from codexlab.problems.problem import Case
 from codexlab.problems.sample import Completion
 from codexlab.sampling.asking import default_new_tokens
-from codexlab.sampling.model_profile import habits_of
+from codexlab.sampling.model_profile import read_profile
 
 MBPP_ROW = {
     "task_id": 11,
@@ -50,8 +50,8 @@ def test_a_template_tells_whether_the_model_reasons(with_template, opening, reas
     template = with_template("tuned", True) / "chat_template.jinja"
     text = template.read_text().replace("<|im_start|>assistant\\n", f"<|im_start|>assistant\\n{opening}")
     template.write_text("{# </think> #}" + text)
-    habits = habits_of(str(template.parent), codexlab.SamplingConfig())
-    assert (habits.reasons, habits.starts_in_reasoning) == (reasons, starts_in_reasoning)
+    profile = read_profile(str(template.parent), codexlab.SamplingConfig())
+    assert (profile.is_reasoning_model, profile.starts_in_reasoning) == (reasons, starts_in_reasoning)
 
 
 def test_the_default_length_follows_the_problems_and_the_mode(humaneval):

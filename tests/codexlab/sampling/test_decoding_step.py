@@ -16,7 +16,7 @@ from transformers import TopPLogitsWarper
 
 from codexlab import CodexlabError, SamplingConfig
 from codexlab.models.kernels import paged_attention
-from codexlab.models.kernels.graphs import Graphs
+from codexlab.models.kernels.graphs import CudaGraphs
 from codexlab.models.loading import save_model
 from codexlab.sampling import layout, shared_prefix
 from codexlab.sampling.cache import Cache
@@ -28,7 +28,7 @@ from codexlab.sampling.shared_prefix import SharedPrefixDecoder
 
 
 def as_on_a_gpu(decoder):
-    decoder._tiling, decoder._shapes = layout.Tiling(64, 16, 4), layout.FewShapes()
+    decoder._tile_sizes, decoder._buckets = layout.TileSizes(64, 16, 4), layout.ShapeBuckets()
     return decoder
 
 
@@ -72,8 +72,8 @@ def test_a_recorded_step_can_be_replayed_on_other_inputs(tiny_model, codec, arch
             recorded[shape] = make_fx(lambda packed: step(packed))(inputs)
         return recorded[shape](inputs)
 
-    monkeypatch.setattr(Graphs, "run", run)
-    monkeypatch.setattr(Graphs, "clear", lambda self: recorded.clear())
+    monkeypatch.setattr(CudaGraphs, "run", run)
+    monkeypatch.setattr(CudaGraphs, "clear", lambda self: recorded.clear())
     decoder, choice = as_on_a_gpu(SharedPrefixDecoder(model, 16, Cache(10**4, 20))), random.Random(0)
     decoder._cache._grow(2000)
     branches = started(decoder, 3, 3)
@@ -110,25 +110,32 @@ def test_logits_are_right_with_and_without_a_c_compiler(tiny_model, codec, archi
 @torch.inference_mode()
 def test_a_long_run_needs_few_shapes(tiny_model, codec):
     decoder = as_on_a_gpu(SharedPrefixDecoder(tiny_model("llama", codec), 512, Cache(10**6, 300)))
-    decoder._tiling, branches, shapes, choice = layout.TILINGS["gpu"], started(decoder, 5, 100), set(), random.Random(0)
+    decoder._tile_sizes, branches, shapes, choice = (
+        layout.TILE_SIZES["gpu"],
+        started(decoder, 5, 100),
+        set(),
+        random.Random(0),
+    )
     while branches and len(branches[0].tokens) < 300:
-        placed = decoder._cache.extend(branches, 512)
-        arrays = layout.lay_out(placed, decoder._cache.table, decoder._tiling)
-        shapes.add(decoder._shapes.holding(tuple(array.shape for array in arrays)))
+        placed = decoder._cache.append_slots(branches, 512)
+        arrays = layout.build_step_arrays(placed, decoder._cache.block_table, decoder._tile_sizes)
+        shapes.add(decoder._buckets.round_up(tuple(array.shape for array in arrays)))
         branches = [Branch(each.prefix, (*each.tokens, 0), each.state) for each in placed if choice.random() > 0.012]
     assert len(shapes) <= 12
 
 
 @given(seed=st.integers(0, 10**6), budget=st.integers(1, 80), longest=st.integers(1, 12), most=st.integers(1, 8))
-def test_the_cache_keeps_every_history_within_its_budget(seed, budget, longest, most):
+def test_the_cache_keeps_every_sequence_within_its_budget(seed, budget, longest, most):
     cache, choice, names, stored = Cache(budget, longest), random.Random(seed), itertools.count(), {}
     branches, forks = [Branch(None, (next(names),)) for _ in range(5)], 20
     while branches:
-        placed = cache.extend(branches, most)
+        placed = cache.append_slots(branches, most)
         assert 1 <= len(placed) <= most
-        stored |= {cache.table[each.state, len(each.tokens) - 1]: each.tokens[-1] for each in placed}
-        assert all([stored[slot] for slot in cache.table[b.state, : len(b.tokens)]] == [*b.tokens] for b in placed)
-        assert np.count_nonzero(np.unique(cache.table)) <= max(budget, longest)
+        stored |= {cache.block_table[each.state, len(each.tokens) - 1]: each.tokens[-1] for each in placed}
+        assert all(
+            [stored[slot] for slot in cache.block_table[b.state, : len(b.tokens)]] == [*b.tokens] for b in placed
+        )
+        assert np.count_nonzero(np.unique(cache.block_table)) <= max(budget, longest)
         branches = [each for each in branches if each not in placed]
         for parent in (each for each in placed if len(each.tokens) < longest):
             children = choice.choice([0, 1, 1, 1, 2 if (forks := forks - 1) > 0 else 1])

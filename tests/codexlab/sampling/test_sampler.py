@@ -15,7 +15,7 @@ from codexlab.sampling.decoder import PlainDecoder, Prefix
 from codexlab.sampling.nucleus import draw, log_normalisers
 from codexlab.sampling.request import Request
 from codexlab.sampling.sampler import Sampler
-from codexlab.sampling.scheduler import Capacity, Scheduler
+from codexlab.sampling.scheduler import Scheduler, SchedulerLimits
 
 ARCHITECTURES = ["gpt2", "llama", "gpt_neo", "mistral"]
 PROMPTS = ["def f(x):\n", 'import os\n\n\ndef longer_name(a, b):\n    """Add."""\n', "x"]
@@ -224,7 +224,7 @@ def scripted(codec, prompt, continuation, context=1000, **settings):
     encoded = encode_prompt(codec, prompt)
     tokens = [*codec.bos, *codec.encode(prompt + continuation), codec.eos][len(encoded.ids) :]
     config = SamplingConfig(n=1, temperature=0, **settings)
-    scheduler = Scheduler(Script(codec, tokens), codec, {codec.eos}, config, Capacity(4, 4, 1000, context))
+    scheduler = Scheduler(Script(codec, tokens), codec, {codec.eos}, config, SchedulerLimits(4, 4, 1000, context))
     return next(scheduler.run([Request("t", prompt, PAPER_STOPS, range(1))], lambda finished: None))[0]
 
 

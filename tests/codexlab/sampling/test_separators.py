@@ -6,7 +6,7 @@ import torch
 import codexlab
 from codexlab.models.loading import save_model
 from codexlab.sampling.server.replies import Reply
-from codexlab.sampling.server.sampler import _completion
+from codexlab.sampling.server.sampler import _to_completion
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer
 
@@ -40,6 +40,6 @@ def test_a_separator_ends_a_completion(tiny_model, code_tokenizer, tmp_path, mar
 
 
 def test_a_servers_text_is_cut_at_a_separator():
-    cut = _completion("", [], Reply("1 + 2<|file_sep|>notes.md\ndef", [], 5, "length", None), ["\ndef"])
+    cut = _to_completion("", [], Reply("1 + 2<|file_sep|>notes.md\ndef", [], 5, "length", None), ["\ndef"])
     assert (cut.completion, cut.finish_reason) == ("1 + 2", "eos")
-    assert _completion("", [], Reply("'<filename>'", [], 5, "length", None), []).completion == "'<filename>'"
+    assert _to_completion("", [], Reply("'<filename>'", [], 5, "length", None), []).completion == "'<filename>'"

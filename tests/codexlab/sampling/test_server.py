@@ -179,7 +179,7 @@ def test_a_bad_key_is_named_and_never_shown(server, sample, monkeypatch, key, me
     assert "s3cret" not in str(caught.value)
 
 
-def test_passing_faults_are_retried(server, sample):
+def test_transient_errors_are_retried(server, sample):
     server.faults = lambda number: {8: 429, 10: 503, 13: "hang up"}.get(number)
     assert [row["completion"] for row in sample()] == [BODY] * 6
 
@@ -343,7 +343,7 @@ def test_other_weights_under_the_same_name_are_another_model(server, codec, huma
 
 @pytest.mark.parametrize(("retry_after", "least"), [("1.5", 1.5), ("soon", 0), ("-3", 0), ("nan", 0)])
 def test_retry_after_is_honoured_and_said(server, sample, capsys, monkeypatch, retry_after, least):
-    monkeypatch.setattr("codexlab.sampling.server.client._LONGEST_SILENCE", 1)
+    monkeypatch.setattr("codexlab.sampling.server.client._MAX_SILENT_WAIT_SECONDS", 1)
     times = []
     server.retry_after, server.faults = (
         retry_after,
