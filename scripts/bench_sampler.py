@@ -47,68 +47,94 @@ DTYPES = {"fp32": "float32", "bf16": "bfloat16"}
 Run = Callable[[list[str]], int]  # from prompts to the number of useful tokens
 
 
-class Watch:
-    """Counts a peer's useful tokens, and tells it when a sample has ended."""
+class TokenCounter:
+    """Counts a peer's useful tokens for one prompt, and tells the peer when a sample has ended."""
 
     def __init__(self, codec: Codec, prompt: Prompt, n: int) -> None:
-        self.codec, self.start = codec, len(prompt.healing)
-        self.texts, self.ended, self.useful = [b""] * n, [False] * n, 0
+        self.useful = 0
+        self._codec = codec
+        self._healing_bytes = len(prompt.healing)
+        self._texts = [b""] * n
+        self._has_ended = [False] * n
 
-    def add(self, row: int, token: int) -> bool:
-        if not self.ended[row]:
+    def add(self, sample: int, token: int) -> bool:
+        """Count a sample's next token, and return whether the sample has ended."""
+        if not self._has_ended[sample]:
             self.useful += 1
-            self.texts[row] += self.codec.token_bytes[token]
-            body = self.texts[row][self.start :]
-            self.ended[row] = token == self.codec.eos or any(stop.encode() in body for stop in PAPER_STOPS)
-        return self.ended[row]
+            self._texts[sample] += self._codec.token_bytes[token]
+            body = self._texts[sample][self._healing_bytes :]
+            self._has_ended[sample] = token == self._codec.eos or any(stop.encode() in body for stop in PAPER_STOPS)
+        return self._has_ended[sample]
 
     def count(self, samples: Iterable[Iterable[int]]) -> int:
-        for row, tokens in enumerate(samples):
+        for sample, tokens in enumerate(samples):
             for token in tokens:
-                self.add(row, token)
+                self.add(sample, token)
         return self.useful
 
 
-def ours(folder: str, codec: Codec, config: codexlab.SamplingConfig) -> Iterator[Run]:
+def prompt_by_prompt(codec: Codec, run_prompt: Callable[[Prompt], int]) -> Run:
+    return lambda texts: sum(run_prompt(encode_prompt(codec, text)) for text in texts)
+
+
+@contextlib.contextmanager
+def load_codexlab(folder: str, codec: Codec, config: codexlab.SamplingConfig) -> Iterator[Run]:
     sampler = Sampler.load(folder, config)
 
     def run(texts: list[str]) -> int:
         requests = [Request(text, text, PAPER_STOPS, range(config.n)) for text in texts]
-        return sum(each.num_tokens for completions in sampler.complete(requests) for each in completions)
+        tokens = 0
+        for completions in sampler.complete(requests):
+            tokens += sum(completion.num_tokens for completion in completions)
+        return tokens
 
     yield run
 
 
-def generate(folder: str, codec: Codec, config: codexlab.SamplingConfig) -> Iterator[Run]:
+@contextlib.contextmanager
+def load_transformers(folder: str, codec: Codec, config: codexlab.SamplingConfig) -> Iterator[Run]:
     model = load_model(folder, DTYPES[config.precision]).to(DEVICE)
 
-    def one(prompt: Prompt) -> int:
-        watch, ids = Watch(codec, prompt, config.n), torch.tensor([prompt.ids], device=DEVICE)
+    def run_prompt(prompt: Prompt) -> int:
+        counter = TokenCounter(codec, prompt, config.n)
+        ids = torch.tensor([prompt.ids], device=DEVICE)
 
         def has_ended(ids: torch.Tensor, scores: object, **_: object) -> torch.Tensor:
-            return torch.tensor([watch.add(*pair) for pair in enumerate(ids[:, -1].tolist())], device=DEVICE)
+            last_tokens = ids[:, -1].tolist()
+            return torch.tensor([counter.add(sample, token) for sample, token in enumerate(last_tokens)], device=DEVICE)
 
-        nucleus = {"do_sample": True, "temperature": config.temperature, "top_p": config.top_p, "top_k": 0}
-        sizes = {"num_return_sequences": config.n, "max_new_tokens": config.max_new_tokens}
-        padding = {"attention_mask": torch.ones_like(ids), "pad_token_id": codec.eos}
-        model.generate(ids, stopping_criteria=[has_ended], **nucleus, **sizes, **padding)
-        return watch.useful
+        model.generate(
+            ids,
+            attention_mask=torch.ones_like(ids),
+            pad_token_id=codec.eos,
+            do_sample=True,
+            temperature=config.temperature,
+            top_p=config.top_p,
+            top_k=0,
+            num_return_sequences=config.n,
+            max_new_tokens=config.max_new_tokens,
+            stopping_criteria=[has_ended],
+        )
+        return counter.useful
 
     torch.manual_seed(0)
-    yield lambda texts: sum(one(encode_prompt(codec, text)) for text in texts)
+    yield prompt_by_prompt(codec, run_prompt)
 
 
-def ctranslate2(folder: str, codec: Codec, config: codexlab.SamplingConfig) -> Iterator[Run]:
+@contextlib.contextmanager
+def load_ctranslate2(folder: str, codec: Codec, config: codexlab.SamplingConfig) -> Iterator[Run]:
     import ctranslate2
 
     ctranslate2.set_random_seed(0)
     with tempfile.TemporaryDirectory() as converted:
         ctranslate2.converters.TransformersConverter(folder).convert(converted, force=True)
-        threads, dtype = torch.get_num_threads(), DTYPES[config.precision]
-        generator = ctranslate2.Generator(converted, DEVICE, compute_type=dtype, intra_threads=threads)
+        generator = ctranslate2.Generator(
+            converted, DEVICE, compute_type=DTYPES[config.precision], intra_threads=torch.get_num_threads()
+        )
 
-    def one(prompt: Prompt) -> int:
-        watch, tokens = Watch(codec, prompt, config.n), codec.tokenizer.convert_ids_to_tokens(prompt.ids)
+    def run_prompt(prompt: Prompt) -> int:
+        counter = TokenCounter(codec, prompt, config.n)
+        tokens = codec.tokenizer.convert_ids_to_tokens(prompt.ids)
         generator.generate_batch(
             [tokens[-1:]] * config.n,
             static_prompt=tokens[:-1],
@@ -117,57 +143,73 @@ def ctranslate2(folder: str, codec: Codec, config: codexlab.SamplingConfig) -> I
             sampling_topk=0,
             sampling_topp=config.top_p,
             sampling_temperature=config.temperature,
-            callback=lambda step: watch.add(step.batch_id, step.token_id),
+            callback=lambda step: counter.add(step.batch_id, step.token_id),
         )
-        return watch.useful
+        return counter.useful
 
-    yield lambda texts: sum(one(encode_prompt(codec, text)) for text in texts)
+    yield prompt_by_prompt(codec, run_prompt)
 
 
-def llama_cpp(folder: str, codec: Codec, config: codexlab.SamplingConfig) -> Iterator[Run]:
+@contextlib.contextmanager
+def load_llama_cpp(folder: str, codec: Codec, config: codexlab.SamplingConfig) -> Iterator[Run]:
     import urllib3
     from llama_server import serving
 
     if not shutil.which("llama-server"):
         raise ImportError("llama-server is not on the PATH")
-    kind = "f32" if config.precision == "fp32" else "f16"
+    cache_type = "f32" if config.precision == "fp32" else "f16"
     options = f"-t {torch.get_num_threads()} -np {config.n} -kvu -c {2048 + config.n * config.max_new_tokens}"
-    options += f" -ctk {kind} -ctv {kind} -fa on -cram 0 --log-disable"
-    request = {"n_cmpl": config.n, "n_predict": config.max_new_tokens, "stop": PAPER_STOPS, "return_tokens": True}
-    request |= {"samplers": ["temperature", "top_p"], "temperature": config.temperature, "top_p": config.top_p}
+    options += f" -ctk {cache_type} -ctv {cache_type} -fa on -cram 0 --log-disable"
+    request = {
+        "n_cmpl": config.n,
+        "n_predict": config.max_new_tokens,
+        "stop": PAPER_STOPS,
+        "return_tokens": True,
+        "samplers": ["temperature", "top_p"],
+        "temperature": config.temperature,
+        "top_p": config.top_p,
+    }
 
-    def one(prompt: Prompt) -> int:
-        reply = urllib3.request("POST", f"{url}/completion", json=request | {"prompt": prompt.ids}, timeout=3600).json()
-        return Watch(codec, prompt, config.n).count(each["tokens"] for each in (reply if config.n > 1 else [reply]))
+    def run_prompt(prompt: Prompt) -> int:
+        response = urllib3.request("POST", f"{url}/completion", json=request | {"prompt": prompt.ids}, timeout=3600)
+        replies = response.json() if config.n > 1 else [response.json()]
+        return TokenCounter(codec, prompt, config.n).count(reply["tokens"] for reply in replies)
 
     with serving(load_model(folder, DTYPES[config.precision]), codec, options) as url:
-        yield lambda texts: sum(one(encode_prompt(codec, text)) for text in texts)
+        yield prompt_by_prompt(codec, run_prompt)
 
 
-def vllm(folder: str, codec: Codec, config: codexlab.SamplingConfig) -> Iterator[Run]:
+@contextlib.contextmanager
+def load_vllm(folder: str, codec: Codec, config: codexlab.SamplingConfig) -> Iterator[Run]:
     os.environ["VLLM_NO_USAGE_STATS"] = "1"
     import vllm
 
     engine = vllm.LLM(folder, dtype=DTYPES[config.precision], gpu_memory_utilization=0.6, max_num_seqs=1024, seed=0)
-    nucleus = {"temperature": config.temperature, "top_p": config.top_p}
-    settings = vllm.SamplingParams(n=config.n, max_tokens=config.max_new_tokens, stop=list(PAPER_STOPS), **nucleus)
+    settings = vllm.SamplingParams(
+        n=config.n,
+        max_tokens=config.max_new_tokens,
+        stop=list(PAPER_STOPS),
+        temperature=config.temperature,
+        top_p=config.top_p,
+    )
 
     def run(texts: list[str]) -> int:
         prompts = [encode_prompt(codec, text) for text in texts]
-        replies = engine.generate([{"prompt_token_ids": list(each.ids)} for each in prompts], settings, use_tqdm=False)
-        return sum(
-            Watch(codec, prompt, config.n).count(each.token_ids for each in reply.outputs)
-            for prompt, reply in zip(prompts, replies, strict=True)
-        )
+        inputs = [{"prompt_token_ids": list(prompt.ids)} for prompt in prompts]
+        replies = engine.generate(inputs, settings, use_tqdm=False)
+        tokens = 0
+        for prompt, reply in zip(prompts, replies, strict=True):
+            tokens += TokenCounter(codec, prompt, config.n).count(output.token_ids for output in reply.outputs)
+        return tokens
 
     yield run
 
 
-PEERS = {peer.__name__: peer for peer in (ctranslate2, llama_cpp, vllm, generate)}
+PEERS = {"ctranslate2": load_ctranslate2, "llama_cpp": load_llama_cpp, "vllm": load_vllm, "generate": load_transformers}
 
 
 def measure(name: str, folder: str, config: codexlab.SamplingConfig, texts: list[str]) -> dict[str, float]:
-    load = contextlib.contextmanager(PEERS.get(name, ours))
+    load = PEERS.get(name, load_codexlab)
     with load(folder, Codec(load_tokenizer(folder)), config) as run:
         if DEVICE == "cuda":
             run(texts[:1])  # kernels load on first use
@@ -178,17 +220,21 @@ def measure(name: str, folder: str, config: codexlab.SamplingConfig, texts: list
 
 
 def measure_commit(commit: str, arguments: dict[str, object]) -> dict[str, float]:
-    """By that commit's own copy of this script."""
+    """Measure codexlab as it was at a commit, with that commit's own copy of this script."""
     archive = subprocess.check_output(["git", "archive", commit], cwd=Path(__file__).parent.parent)
-    flags = [f"{'-' if len(name) == 1 else '--'}{name}={value}" for name, value in arguments.items()]
+    flags = []
+    for name, value in arguments.items():
+        dashes = "-" if len(name) == 1 else "--"
+        flags.append(f"{dashes}{name}={value}")
     with tempfile.TemporaryDirectory() as tree:
         subprocess.run(["tar", "-x", "-C", tree], input=archive, check=True)
         command = [sys.executable, f"{tree}/scripts/bench_sampler.py", *flags, "--peers"]
         lines = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": tree}).splitlines()
-    return {key: json.loads(lines[-1])[key] for key in ("tokens", "seconds")}
+    figures = json.loads(lines[-1])
+    return {"tokens": figures["tokens"], "seconds": figures["seconds"]}
 
 
-def main() -> None:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
     parser.add_argument("--fresh", choices=SIZES, help="non-embedding parameters of a random model to use instead")
@@ -199,23 +245,48 @@ def main() -> None:
     parser.add_argument("--precision", choices=DTYPES, default="fp32")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--commit", help="also measure codexlab as it was at this commit")
-    parser.add_argument("--rounds", type=int, default=1, help="measure codexlab and that commit in turn so often")
-    given = parser.parse_args()
-    settings = {name: getattr(given, name) for name in ("n", "temperature", "max_new_tokens", "precision")}
-    config = codexlab.SamplingConfig(**settings)
-    texts = [problem.prompt for problem in load_problem_set("humaneval", given.problems).problems]
+    parser.add_argument("--rounds", type=int, default=1, help="how many times to measure codexlab and that commit")
+    return parser.parse_args()
 
+
+def matmul_limit(parameters: int, precision: str) -> float:
+    """Return the tokens a second that large matmuls would give, at two operations for each parameter."""
+    dtype = getattr(torch, DTYPES[precision])
+    side = 2048 if DEVICE == "cpu" else None
+    return matmul_rate(torch.device(DEVICE), dtype, side, repeats=8) / (2 * parameters)
+
+
+def print_summary(totals: dict[str, collections.Counter[str]], limit: float) -> None:
+    speeds = {name: total["tokens"] / total["seconds"] for name, total in totals.items()}
+    for name, speed in speeds.items():
+        row = {
+            "sampler": name,
+            "tokens": totals[name]["tokens"],
+            "seconds": round(totals[name]["seconds"], 2),
+            "tokens_a_second": round(speed, 2),
+            "of_limit": round(speed / limit, 2),
+            "speedup": round(speeds["codexlab"] / speed, 2),
+        }
+        print(json.dumps(row))
+
+
+def main() -> None:
+    args = parse_arguments()
+    settings = {name: getattr(args, name) for name in ("n", "temperature", "max_new_tokens", "precision")}
+    config = codexlab.SamplingConfig(**settings)
+    texts = [problem.prompt for problem in load_problem_set("humaneval", args.problems).problems]
+    one_round = ["codexlab", args.commit] if args.commit else ["codexlab"]
+
+    totals: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     with tempfile.TemporaryDirectory() as scratch:
-        folder = save_fresh(given.fresh, Path(scratch, "model"), library_texts()) if given.fresh else given.model
+        folder = save_fresh(args.fresh, Path(scratch, "model"), library_texts()) if args.fresh else args.model
         parameters = load_model(folder).num_parameters()
-        dtype, side = getattr(torch, DTYPES[given.precision]), 2048 if DEVICE == "cpu" else None
-        limit = matmul_rate(torch.device(DEVICE), dtype, side, repeats=8) / (2 * parameters)
+        limit = matmul_limit(parameters, args.precision)
         print(json.dumps({"device": DEVICE, "parameters": parameters, **settings, "limit": round(limit)}), flush=True)
-        totals: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
-        for name in filter(None, ["codexlab", given.commit] * given.rounds + given.peers):
+        for name in one_round * args.rounds + args.peers:
             try:
-                if name == given.commit:
-                    figures = measure_commit(name, {"model": folder, "problems": given.problems, **settings})
+                if name == args.commit:
+                    figures = measure_commit(name, {"model": folder, "problems": args.problems, **settings})
                 else:
                     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                         figures = process.submit(measure, name, folder, config, texts).result()
@@ -224,11 +295,7 @@ def main() -> None:
                 continue
             totals[name].update(figures)
             print(f"{name}: {figures['tokens']:,} tokens in {figures['seconds']:.1f} s", file=sys.stderr)
-    rates = {name: total["tokens"] / total["seconds"] for name, total in totals.items()}
-    for name, rate in rates.items():
-        figures = {"tokens": totals[name]["tokens"], "seconds": totals[name]["seconds"], "tokens_a_second": rate}
-        figures |= {"of_limit": rate / limit, "speedup": rates["codexlab"] / rate}
-        print(json.dumps({"sampler": name, **{key: round(each, 2) for key, each in figures.items()}}))
+    print_summary(totals, limit)
 
 
 if __name__ == "__main__":

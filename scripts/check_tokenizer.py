@@ -24,12 +24,14 @@ def main(vocabulary: str, corpus: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         saving = codexlab.extend_tokenizer("openai-community/gpt2", folder, corpus=corpus).counts["saving"]
         ours = AutoTokenizer.from_pretrained(folder, split_special_tokens=True, model_max_length=sys.maxsize)
-    same = [
-        ids == released.encode_ordinary(text)
-        for texts in Corpus(corpus).batches("train")
-        for text, ids in zip(texts, ours(texts).input_ids, strict=True)
-    ]
-    print(f"{sum(same)} of {len(same)} files get the same ids; {saving:.1%} fewer tokens than GPT-2")
+    files = 0
+    identical = 0
+    for texts in Corpus(corpus).batches("train"):
+        for text, ids in zip(texts, ours(texts).input_ids, strict=True):
+            files += 1
+            if ids == released.encode_ordinary(text):
+                identical += 1
+    print(f"{identical} of {files} files get the same ids; {saving:.1%} fewer tokens than GPT-2")
 
 
 if __name__ == "__main__":
