@@ -13,7 +13,7 @@ import torch
 
 from codexlab.models.kernels.attention import Tiles
 from codexlab.sampling.cache import IntArray
-from codexlab.sampling.decoder import Branch, Prefix
+from codexlab.sampling.decoder import Branch
 
 StepShape = tuple[tuple[int, ...], ...]  # the shape of each of a step's arrays
 
@@ -46,11 +46,9 @@ class StepInputs(NamedTuple):
 def build_step_arrays(branches: Sequence[Branch], block_table: IntArray, sizes: TileSizes) -> list[IntArray]:
     """Return the arrays of `StepInputs` in order, on the host. Row i of the batch decodes `branches[i]`."""
     # Number the distinct prompts, and make a table of their slots.
-    prompt_numbers: dict[Prefix, int] = {}
-    numbers = []
-    for branch in branches:
-        numbers.append(prompt_numbers.setdefault(branch.prefix, len(prompt_numbers)))
-    prompt_of_row = np.array(numbers)
+    prefixes = [branch.prefix for branch in branches]
+    prompt_numbers = {prefix: number for number, prefix in enumerate(dict.fromkeys(prefixes))}
+    prompt_of_row = np.array(list(map(prompt_numbers.get, prefixes)))
     longest_prompt = max(len(prefix.ids) for prefix in prompt_numbers)
     prompt_slots = np.zeros((len(prompt_numbers), longest_prompt), np.int64)
     for prefix, number in prompt_numbers.items():
