@@ -43,10 +43,11 @@ class Limits:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SandboxConfig:
-    """Where and how many programs run.
+    """How programs are isolated, and how many run at once.
 
     Attributes:
-        isolation: auto takes the first of bubblewrap and landlock that passes a self-test. none contains nothing.
+        isolation: auto takes the first of bubblewrap and landlock that passes a self-test. none runs programs with no
+            isolation at all.
         workers: Programs that run at once. By default, one for each core.
     """
 

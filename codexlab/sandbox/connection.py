@@ -1,4 +1,4 @@
-"""The host's end of one worker."""
+"""The host's end of one worker: starts the worker's process, sends it jobs and reads its replies."""
 
 import contextlib
 import itertools
@@ -9,27 +9,27 @@ import signal
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 from codexlab.io.errors import SandboxError
-from codexlab.io.jsonl import Row
 from codexlab.io.scratch import scratch_folder
 from codexlab.sandbox import launch
 from codexlab.sandbox.config import Limits
-from codexlab.sandbox.inside.pipes import LENGTH
-from codexlab.sandbox.inside.processes import user_tasks
+from codexlab.sandbox.inside.pipes import LENGTH, JobHeader, ReplyHeader, WorkerLimits, WorkerSettings
+from codexlab.sandbox.inside.processes import count_user_tasks
 from codexlab.sandbox.inside.report import read_report
-from codexlab.sandbox.jobs import Execution, Job
+from codexlab.sandbox.jobs import Execution, Job, Outcome
 
-_GRACE_SECONDS = 120
-_LONGEST_POLL = 2**31 - 1  # milliseconds
-_LONGEST_HEADER = 2**16
-_NOT_FOR_THE_WORKER = ("request", "attachment", "stdin")  # which go as raw bytes
+_GRACE_SECONDS = 120  # how long past a job's wall-clock limit the host waits before it gives the worker up
+_MAX_POLL_MILLISECONDS = 2**31 - 1
+_MAX_HEADER_BYTES = 2**16
 NEWEST_LANDLOCK = 6  # the newest version whose features are used
 _worker_numbers = itertools.count(os.getpid() * 7)
 
 
 class Connection:
+    """One running worker, which takes one job at a time. Any failure of the worker itself raises SandboxError."""
+
     def __init__(
         self,
         isolation: str,
@@ -46,87 +46,109 @@ class Connection:
         paths = launch.readable_paths(readable)
         variables = launch.environment(hash_seed)
         try:
-            command = launch.worker_command(isolation, paths, variables, self._folder)
-            with (self._folder / "log").open("wb") as log:
-                self._process = subprocess.Popen(
-                    command,
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=log,
-                    env=variables,
-                    cwd="/",
-                    start_new_session=True,
-                )
+            self._process = self._start_worker(paths, variables)
         except BaseException:
             self._cleanup.close()
             raise
         assert self._process.stdin and self._process.stdout
         self._requests = self._process.stdin
         self._replies = self._process.stdout
-        settings = {
-            "isolation": isolation,
-            "folder": str(self._folder),
-            "readable": paths,
-            "hidden": launch.hidden_paths(paths),
-            "module_path": launch.module_path(),
-            "libraries": libraries,
-            "setup": setup,
-            "number": next(_worker_numbers),
-            "user_tasks": user_tasks(),
-            "newest_landlock": NEWEST_LANDLOCK,
-            "limits": {
-                "cpu_seconds": limits.cpu_seconds,
-                "wall_seconds": limits.wall_limit,
-                "processes": limits.processes,
-                "memory_bytes": limits.memory_mb * 2**20,
-                "disk_bytes": limits.disk_mb * 2**20,
-                "output_bytes": limits.output_mb * 2**20,
-            },
-        }
+
+        settings = WorkerSettings(
+            isolation=isolation,
+            folder=str(self._folder),
+            readable=paths,
+            hidden=launch.hidden_paths(paths),
+            module_path=launch.module_path(),
+            libraries=list(libraries),
+            setup=setup,
+            number=next(_worker_numbers),
+            user_tasks=count_user_tasks(),
+            newest_landlock=NEWEST_LANDLOCK,
+            limits=_worker_limits(limits),
+        )
         try:
-            self._exchange(settings)
+            self._exchange(settings)  # the worker replies when it is ready
         except BaseException:
             self.close()
             raise
 
+    def _start_worker(self, readable: list[str], variables: dict[str, str]) -> subprocess.Popen[bytes]:
+        command = launch.worker_command(self._isolation, readable, variables, self._folder)
+        with (self._folder / "log").open("wb") as log:
+            return subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=variables,
+                cwd="/",
+                start_new_session=True,
+            )
+
     def run(self, job: Job) -> Execution:
+        # The request, the attachment and stdin follow the header as raw bytes, which the worker never reads.
         request = json.dumps(job.request).encode()
         stdin = (job.stdin or "").encode(errors="surrogatepass")
-        header = {name: value for name, value in vars(job).items() if name not in _NOT_FOR_THE_WORKER}
-        header |= {"request_bytes": len(request), "attachment_bytes": len(job.attachment)}
-        header["stdin_bytes"] = None if job.stdin is None else len(stdin)
-        reply = self._exchange(header, request + job.attachment + stdin, job.time_factor)
-        reported = read_report(self._receive(reply["report_bytes"]))
+        header = JobHeader(
+            function=job.function,
+            guest=job.guest,
+            key=job.key,
+            covered=job.covered,
+            cover=job.cover,
+            time_factor=job.time_factor,
+            step_factor=job.step_factor,
+            factor_after_ending=job.factor_after_ending,
+            request_bytes=len(request),
+            attachment_bytes=len(job.attachment),
+            stdin_bytes=None if job.stdin is None else len(stdin),
+        )
+        reply: ReplyHeader = self._exchange(header, request + job.attachment + stdin, job.time_factor)
+        report = read_report(self._receive(reply["report_bytes"]))
         stdout = self._receive(reply["stdout_bytes"]).decode(errors="replace")
-        if reply["fault"]:
-            raise SandboxError(f"{self._isolation} could not confine a program: {reply['fault']}")
-        outcome = _outcome(job, reply, reported.ending, self._limits)
-        return Execution(*outcome, stdout, reply["seconds"], reply["exit_codes"][-1], *reported)
+        if reply["confinement_error"]:
+            raise SandboxError(f"{self._isolation} could not confine a program: {reply['confinement_error']}")
 
-    def _exchange(self, header: Row, data: bytes = b"", time_factor: float = 1) -> Row:
+        outcome, kind, message = _classify(job, reply, report.ending, self._limits)
+        return Execution(
+            outcome,
+            kind,
+            message,
+            stdout=stdout,
+            seconds=reply["seconds"],
+            exit_code=reply["exit_codes"][-1],
+            ending=report.ending,
+            counters=report.counters,
+            attachment=report.attachment,
+        )
+
+    def _exchange(self, header: WorkerSettings | JobHeader, data: bytes = b"", time_factor: float = 1) -> Any:
+        """Send one message, and return the header of the worker's reply."""
         text = json.dumps(header).encode()
-        with contextlib.suppress(BrokenPipeError, ValueError):
+        with contextlib.suppress(BrokenPipeError, ValueError):  # a dead worker is noticed below
             self._requests.write(LENGTH.pack(len(text)) + text + data)
             self._requests.flush()
-        waiting = select.poll()
-        waiting.register(self._replies)
+
+        poller = select.poll()
+        poller.register(self._replies)
         seconds = self._limits.wall_limit * time_factor + _GRACE_SECONDS
-        if not waiting.poll(min(1000 * seconds, _LONGEST_POLL)):
-            raise self._stopped()
+        if not poller.poll(min(1000 * seconds, _MAX_POLL_MILLISECONDS)):
+            raise self._stopped_error()
         (length,) = LENGTH.unpack(self._receive(LENGTH.size))
-        if length > _LONGEST_HEADER:  # a library has printed something as it loaded
-            raise self._stopped()
+        if length > _MAX_HEADER_BYTES:  # a library has printed something as it loaded
+            raise self._stopped_error()
         return dict(json.loads(self._receive(length)))
 
     def _receive(self, length: int) -> bytes:
         data = self._replies.read(length)
         if len(data) < length:
-            raise self._stopped()
+            raise self._stopped_error()
         return data
 
-    def _stopped(self) -> SandboxError:
-        last_words = (self._folder / "log").read_text(errors="replace").strip().splitlines()[-1:]
-        return SandboxError(f"the {self._isolation} worker stopped: {''.join(last_words) or 'it gave no reason'}")
+    def _stopped_error(self) -> SandboxError:
+        log_lines = (self._folder / "log").read_text(errors="replace").strip().splitlines()
+        reason = log_lines[-1] if log_lines else "it gave no reason"
+        return SandboxError(f"the {self._isolation} worker stopped: {reason}")
 
     def hang_up(self) -> None:
         """Make the worker end its program, clean up and exit."""
@@ -144,22 +166,35 @@ class Connection:
         self._cleanup.close()
 
 
-def _outcome(
-    job: Job, reply: Row, ending: Row, limits: Limits
-) -> tuple[Literal["passed", "failed", "timeout"], str, str]:
-    """With the kind of failure, and its message."""
-    breach = reply["breach"]
-    if breach not in (None, "time"):
-        return "failed", f"{breach}_limit", f"over the {breach} limit"
-    if breach or reply["seconds"] > limits.cpu_seconds * job.time_factor or -signal.SIGXCPU in reply["exit_codes"]:
+def _worker_limits(limits: Limits) -> WorkerLimits:
+    return WorkerLimits(
+        cpu_seconds=limits.cpu_seconds,
+        wall_seconds=limits.wall_limit,
+        processes=limits.processes,
+        memory_bytes=limits.memory_mb * 2**20,
+        disk_bytes=limits.disk_mb * 2**20,
+        output_bytes=limits.output_mb * 2**20,
+    )
+
+
+def _classify(job: Job, reply: ReplyHeader, ending: dict[str, Any], limits: Limits) -> tuple[Outcome, str, str]:
+    """Return a job's outcome, the kind of its failure and the failure's message."""
+    limit = reply["exceeded_limit"]
+    exit_codes = reply["exit_codes"]
+    if limit not in (None, "time"):
+        return "failed", f"{limit}_limit", f"over the {limit} limit"
+    used_too_much_cpu = reply["seconds"] > limits.cpu_seconds * job.time_factor
+    if limit == "time" or used_too_much_cpu or -signal.SIGXCPU in exit_codes:
         return "timeout", "timeout", ""
     if ending.get("outcome") == "failed":
         return "failed", str(ending.get("kind")), str(ending.get("message"))
     # A program with standard streams is judged by what it has printed, so it may end by exiting.
-    if ending or (reply["exit_codes"] == [0] and job.stdin is not None):
+    if ending or (exit_codes == [0] and job.stdin is not None):
         return "passed", "", ""
-    return "failed", "early_exit", early_exit_message(reply["exit_codes"][0])
+    return "failed", "early_exit", early_exit_message(exit_codes[0])
 
 
 def early_exit_message(exit_code: int) -> str:
-    return f"killed by signal {-exit_code}" if exit_code < 0 else f"exited with status {exit_code} before the end"
+    if exit_code < 0:
+        return f"killed by signal {-exit_code}"
+    return f"exited with status {exit_code} before the end"

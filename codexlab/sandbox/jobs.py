@@ -1,4 +1,4 @@
-"""What a worker can be asked to run, and how that ended."""
+"""What a worker can be asked to run (`Job`), and how the run ended (`Execution`)."""
 
 import dataclasses
 import re
@@ -6,28 +6,32 @@ from typing import Literal
 
 from codexlab.io.jsonl import Row
 
+Outcome = Literal["passed", "failed", "timeout"]
 _IMPORT = re.compile(r"(?:import|from) [\w., ]+")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Job:
-    """A call of one of our own functions in a confined process, perhaps with a second process as its guest.
+    """A call of one of codexlab's own functions in a confined process, perhaps beside a second process, its guest.
+
+    For example, the verifier runs a problem's tests in the job's process, and the sample in the guest.
 
     Attributes:
-        function: Its dotted name below `codexlab`. The worker must have loaded it. It is given an `Assignment`.
-        request: What it is to do. Neither the worker nor the guest ever reads this, or the attachment.
+        function: The function's dotted name below `codexlab`. The worker must have loaded its module. The function is
+            called with an `Assignment`.
+        request: The function's input. Neither the worker nor the guest ever reads the request or the attachment.
         attachment: Bytes that go with the request.
-        stdin: With this, even if it is empty, the process has standard streams, and what it prints is kept.
-        guest: The function of a second process, whose descriptor KEPT is its end of a socket. The two share a folder,
-            but the guest cannot read, trace or signal the first.
+        stdin: If this is set, even to "", the process has standard streams, and what it prints is kept.
+        guest: The function that the guest runs. The guest's descriptor JOB_FD is a socket to the job's process. The two
+            share a folder, but the guest cannot read, trace or signal the job's process.
         key: If the function returns True, the next job with a guest and this key may run in the same process. The
             guest's process is always new.
-        libraries: Modules that the worker loads beforehand.
-        covered: Files that the guest, or else the only process, cannot read.
-        cover: The file that it finds in their place, where the isolation can put one there.
-        time_factor: Multiplies the time limits.
-        step_factor: Multiplies them for each step, if the function reports its steps.
-        factor_after_ending: Multiplies them for all that it does after it has reported its ending.
+        libraries: Modules that the worker imports beforehand.
+        covered: Files that the guest cannot read; in a job with no guest, files that the job's process cannot read.
+        cover: The file that appears in place of each covered file, where the isolation can mount one.
+        time_factor: Multiplies the time limits for the whole job.
+        step_factor: Multiplies the time limits for each step, if the function reports its steps.
+        factor_after_ending: Multiplies the time limits for all that the function does after it has reported its ending.
     """
 
     function: str
@@ -49,15 +53,15 @@ class Execution:
     """How a job ended.
 
     Attributes:
-        kind: The exception's class, or the limit that was broken.
-        seconds: The CPU time of all its processes.
-        exit_code: Of the guest, or else of the only process. A signal's number is negative.
-        ending: What the function reported, which it may have done before it ran out of time.
-        counters: What the function had counted by the end.
-        attachment: Bytes that it left.
+        kind: The exception's class, or the limit that was exceeded.
+        seconds: The CPU time of all the job's processes.
+        exit_code: The guest's, or that of the job's process if there is no guest. A signal's number is negative.
+        ending: The result that the function reported. It may have reported one and then run out of time.
+        counters: The function's counters, as they stood at the end.
+        attachment: Bytes that the function attached to its report.
     """
 
-    outcome: Literal["passed", "failed", "timeout"]
+    outcome: Outcome
     kind: str = ""
     message: str = ""
     stdout: str = ""
@@ -69,17 +73,28 @@ class Execution:
 
     @property
     def failure(self) -> str | None:
-        return None if self.outcome == "passed" else f"{self.kind}: {self.message}".removesuffix(": ")
+        return None if self.outcome == "passed" else describe_failure(self.kind, self.message)
+
+
+def describe_failure(kind: str, message: str) -> str:
+    return f"{kind}: {message}".removesuffix(": ")
 
 
 def script_job(code: str, stdin: str = "", seed: int = 0) -> Job:
-    """Run `code` as a program, and keep what it prints."""
+    """Return a job that runs `code` as a program, and keeps what it prints."""
     request = {"code": code, "seed": seed}
     return Job(function="sandbox.inside.scripts.run_script", request=request, stdin=stdin, libraries=slow_imports(code))
 
 
 def slow_imports(*sources: str) -> tuple[str, ...]:
-    """The libraries that this code uses, and whose import would take much of its time limit."""
-    imported = {name for source in sources for line in _IMPORT.findall(source) for name in re.split("[., ]", line)}
-    libraries = ["numpy.random"] if imported & {"numpy", "pandas", "scipy", "torch"} else []
-    return (*libraries, *sorted(imported & {"pandas", "torch"}))
+    """Return the libraries that the sources use and whose import would take much of the time limit."""
+    imported: set[str] = set()
+    for source in sources:
+        for statement in _IMPORT.findall(source):
+            imported.update(re.split("[., ]", statement))
+
+    libraries = []
+    if imported & {"numpy", "pandas", "scipy", "torch"}:
+        libraries.append("numpy.random")
+    libraries += sorted(imported & {"pandas", "torch"})
+    return tuple(libraries)

@@ -9,6 +9,7 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from codexlab.io.errors import SandboxError
 from codexlab.sandbox.inside import ROOT, SPARE_TMP
@@ -30,8 +31,8 @@ largest = resource.getrlimit(resource.RLIMIT_STACK)[1]
 resource.setrlimit(resource.RLIMIT_STACK, ({wanted} or largest, largest))
 os.execv(sys.argv[1], sys.argv[1:])
 """
-_GVISOR_STACK_BYTES = 2**27  # its most. It takes no limit to mean 8 MiB
-_SYSTEM = (
+_GVISOR_STACK_BYTES = 2**27  # the most that gVisor allows; it treats "unlimited" as 8 MiB
+_SYSTEM_PATHS = (
     *("/bin", "/usr/bin", "/lib*", "/usr/lib*", "/usr/local/lib", "/usr/share/zoneinfo"),
     *("/etc/ld.so.cache", "/etc/alternatives", "/nix/store"),
 )
@@ -39,47 +40,64 @@ _CAPABILITIES = ["CAP_SYS_ADMIN", "CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP", "CA
 
 
 def module_path() -> list[str]:
-    """The standard library and the installed packages; not the current folder, PYTHONPATH or editable installs."""
-    standard = sysconfig.get_path("stdlib")
-    extensions = [path for path in sys.path if path.endswith("lib-dynload")]
-    packages = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
-    return [path for path in dict.fromkeys([standard, *extensions, *packages]) if os.path.isdir(path)]
+    """Return the worker's `sys.path`: the standard library and the installed packages.
+
+    The current folder, PYTHONPATH and editable installs are left out.
+    """
+    paths = [sysconfig.get_path("stdlib")]
+    paths += [path for path in sys.path if path.endswith("lib-dynload")]
+    paths += site.getsitepackages()
+    if site.ENABLE_USER_SITE:
+        paths.append(site.getusersitepackages())
+    return [path for path in dict.fromkeys(paths) if os.path.isdir(path)]
 
 
 def readable_paths(extra: Sequence[Path]) -> list[str]:
+    """Return all that a program may read: the system's libraries, Python, the sandbox's own code, and `extra`."""
+    paths = []
+    for pattern in _SYSTEM_PATHS:
+        paths += glob.glob(pattern)
     # A prefix is never opened whole: it may be /usr, a home folder or the project itself.
-    prefixes = dict.fromkeys([sys.base_prefix, sys.prefix])
-    python = [os.path.join(prefix, part) for prefix in prefixes for part in ("bin", "lib", "lib64", "pyvenv.cfg")]
-    system = [path for pattern in _SYSTEM for path in glob.glob(pattern)]
-    ours = [str(_INSIDE), str(_PYSOURCE)]
-    paths = [*system, *python, *_links_to(sys.executable), *module_path(), *ours, *map(os.path.abspath, extra)]
+    for prefix in (sys.base_prefix, sys.prefix):
+        for part in ("bin", "lib", "lib64", "pyvenv.cfg"):
+            paths.append(os.path.join(prefix, part))
+    paths += _symlink_chain(sys.executable)
+    paths += module_path()
+    paths += [str(_INSIDE), str(_PYSOURCE)]
+    paths += [os.path.abspath(path) for path in extra]
     return _outermost(filter(os.path.exists, paths))
 
 
 def hidden_paths(readable: Sequence[str]) -> list[str]:
-    """The folder of HumanEval's solutions and tests."""
-    folders = (os.path.join(path, "human_eval", "data") for path in module_path())
-    return every_way_to(filter(os.path.isdir, folders), readable)
+    """Return the readable paths that must be hidden: the folder of HumanEval's solutions and tests."""
+    folders = [os.path.join(path, "human_eval", "data") for path in module_path()]
+    return paths_leading_to(filter(os.path.isdir, folders), readable)
 
 
-def every_way_to(targets: Iterable[str], readable: Sequence[str]) -> list[str]:
-    """Readable paths such as /lib and /usr/lib may be one folder, which the sandbox then shows twice."""
+def paths_leading_to(targets: Iterable[str], readable: Sequence[str]) -> list[str]:
+    """Return every path under `readable` at which one of the targets appears.
+
+    Two readable paths, such as /lib and /usr/lib, may be one folder, which the sandbox then shows twice.
+    """
     real_paths = {path: os.path.realpath(path) for path in readable}
-    return [
-        os.path.join(path, os.path.relpath(target, real_path))
-        for target in dict.fromkeys(map(os.path.realpath, targets))
-        for path, real_path in real_paths.items()
-        if target.startswith(real_path + os.sep)
-    ]
+    paths = []
+    for target in dict.fromkeys(map(os.path.realpath, targets)):
+        for path, real_path in real_paths.items():
+            if target.startswith(real_path + os.sep):
+                paths.append(os.path.join(path, os.path.relpath(target, real_path)))
+    return paths
 
 
-def _links_to(path: str) -> list[str]:
+def _symlink_chain(path: str) -> list[str]:
+    """Return `path`, each link that it leads through, and the file at the end."""
     if not os.path.islink(path):
         return [path]
-    return [path, *_links_to(os.path.normpath(os.path.join(os.path.dirname(path), os.readlink(path))))]
+    target = os.path.normpath(os.path.join(os.path.dirname(path), os.readlink(path)))
+    return [path, *_symlink_chain(target)]
 
 
 def _outermost(paths: Iterable[str]) -> list[str]:
+    """Sort the paths, and drop each path that lies inside another."""
     kept: list[str] = []
     for path in sorted(set(paths)):
         if not any(path.startswith(parent + os.sep) for parent in kept):
@@ -88,41 +106,47 @@ def _outermost(paths: Iterable[str]) -> list[str]:
 
 
 def environment(hash_seed: int) -> dict[str, str]:
-    libraries = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
-    return {
+    """Return all the environment variables that a worker starts with."""
+    variables = {
         "PATH": f"{os.path.dirname(sys.executable)}:/usr/bin:/bin",
         "LANG": "C.UTF-8",
         "TZ": "UTC",
         "PYTHONHASHSEED": str(hash_seed),
         "PYTHONDONTWRITEBYTECODE": "1",
         # Thread pools and their arenas would use up the address space on a machine with many cores.
-        **dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "MALLOC_ARENA_MAX"], "1"),
-        **libraries,  # some builds of Python find their own library through it
+        "OMP_NUM_THREADS": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+        "MKL_NUM_THREADS": "1",
+        "MALLOC_ARENA_MAX": "1",
     }
+    if "LD_LIBRARY_PATH" in os.environ:  # some builds of Python find their own library through it
+        variables["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
+    return variables
 
 
 def worker_command(isolation: str, readable: list[str], variables: dict[str, str], folder: Path) -> list[str]:
-    run = [sys.executable, "-S", "-P", "-c"]
-    wanted = _GVISOR_STACK_BYTES if isolation == "gvisor" else None
-    python = [*run, _WITH_LARGEST_STACK.format(wanted=wanted), *run, _BOOTSTRAP]
+    python = [sys.executable, "-S", "-P", "-c"]
+    stack_bytes = _GVISOR_STACK_BYTES if isolation == "gvisor" else None
+    # The first Python raises the stack limit, and then replaces itself with the second, which is the worker.
+    worker = [*python, _WITH_LARGEST_STACK.format(wanted=stack_bytes), *python, _BOOTSTRAP]
     if isolation == "bubblewrap":
-        return [*_bubblewrap(readable), *python]
+        return [*_bubblewrap_command(readable), *worker]
     if isolation == "gvisor":
-        return _gvisor(python, readable, variables, folder)
-    return python
+        return _gvisor_command(worker, readable, variables, folder)
+    return worker  # under Landlock, each program confines itself after the fork
 
 
-def _program(name: str, package: str) -> str:
+def _find_program(name: str, package: str) -> str:
     path = shutil.which(name)
     if path is None:
         raise SandboxError(f"{name} is not installed (apt install {package})")
     return path
 
 
-def _bubblewrap(readable: list[str]) -> list[str]:
-    command = [_program("bwrap", "bubblewrap"), "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts"]
+def _bubblewrap_command(readable: list[str]) -> list[str]:
+    command = [_find_program("bwrap", "bubblewrap"), "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts"]
     command += ["--as-pid-1", "--die-with-parent", "--hostname", "sandbox", "--cap-drop", "ALL"]
-    for capability in _CAPABILITIES:  # the worker's; each program gives them up
+    for capability in _CAPABILITIES:  # only the worker keeps them; each program gives them up
         command += ["--cap-add", capability]
     command += ["--proc", "/proc", "--dev", "/dev", "--dir", "/tmp"]
     for path in readable:
@@ -133,40 +157,53 @@ def _bubblewrap(readable: list[str]) -> list[str]:
     return [*command, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"]
 
 
-def _gvisor(python: list[str], readable: list[str], variables: dict[str, str], folder: Path) -> list[str]:
-    """`runsc run` with a bundle: `runsc do` would show the host's files and environment."""
-    runsc = _program("runsc", "runsc")
+def _gvisor_command(worker: list[str], readable: list[str], variables: dict[str, str], folder: Path) -> list[str]:
+    """Write a bundle in `folder`, and return its `runsc run`. `runsc do` would show the host's files and variables."""
+    runsc = _find_program("runsc", "runsc")
     root = folder / "root"
+    _make_gvisor_root(root, readable)
+    (folder / "config.json").write_text(json.dumps(_gvisor_config(worker, readable, variables, root)))
+    flags = [f"--root={folder / 'state'}", "--network=none", "--ignore-cgroups"]
+    if os.getuid() != 0:
+        flags.append("--rootless")
+    return [runsc, *flags, "run", f"--bundle={folder}", folder.name]
+
+
+def _make_gvisor_root(root: Path, readable: list[str]) -> None:
+    """Make a root file system that holds only empty mount points."""
     (root / "cgroup").mkdir(parents=True)
     if any(path.startswith("/tmp/") for path in readable):  # gVisor cannot bind these back over a fresh /tmp
         (root / SPARE_TMP.lstrip("/")).mkdir()
     for path in ["/tmp", *readable]:
         mount_point = root / path.lstrip("/")
         mount_point.parent.mkdir(parents=True, exist_ok=True)
-        mount_point.mkdir(exist_ok=True) if os.path.isdir(path) else mount_point.touch()
+        if os.path.isdir(path):
+            mount_point.mkdir(exist_ok=True)
+        else:
+            mount_point.touch()
     for path_in_root, _, _ in os.walk(root):
         os.chmod(path_in_root, 0o755)
-    binds = [{"destination": path, "source": path, "type": "bind", "options": ["rbind", "ro"]} for path in readable]
-    covers = [{"destination": path, "type": "tmpfs", "options": ["ro"]} for path in hidden_paths(readable)]
-    bundle = {
+
+
+def _gvisor_config(worker: list[str], readable: list[str], variables: dict[str, str], root: Path) -> dict[str, Any]:
+    """Return the container's configuration, in the form of the OCI runtime specification."""
+    mounts: list[dict[str, Any]] = [{"destination": "/proc", "source": "proc", "type": "proc"}]
+    for path in readable:
+        mounts.append({"destination": path, "source": path, "type": "bind", "options": ["rbind", "ro"]})
+    for path in hidden_paths(readable):
+        mounts.append({"destination": path, "type": "tmpfs", "options": ["ro"]})
+    capabilities = [*_CAPABILITIES, "CAP_DAC_OVERRIDE"]
+    return {
         "ociVersion": "1.0.0",
         "hostname": "sandbox",
         "root": {"path": str(root), "readonly": True},
-        "mounts": [{"destination": "/proc", "source": "proc", "type": "proc"}, *binds, *covers],
+        "mounts": mounts,
         "process": {
-            "args": python,
+            "args": worker,
             "cwd": "/",
             "env": [f"{name}={value}" for name, value in variables.items()],
             "user": {"uid": 0, "gid": 0},
-            "capabilities": dict.fromkeys(["bounding", "effective", "permitted"], (*_CAPABILITIES, "CAP_DAC_OVERRIDE")),
+            "capabilities": {"bounding": capabilities, "effective": capabilities, "permitted": capabilities},
         },
         "linux": {"namespaces": [{"type": kind} for kind in ("pid", "network", "ipc", "uts", "mount")]},
     }
-    (folder / "config.json").write_text(json.dumps(bundle))
-    flags = [
-        f"--root={folder / 'state'}",
-        "--network=none",
-        "--ignore-cgroups",
-        *(["--rootless"] if os.getuid() else []),
-    ]
-    return [runsc, *flags, "run", f"--bundle={folder}", folder.name]

@@ -1,4 +1,4 @@
-"""Several workers behind one queue."""
+"""`Sandbox`: a pool of workers that runs jobs in parallel."""
 
 import collections
 import functools
@@ -25,15 +25,22 @@ class Sandbox:
     """Runs jobs for the length of a `with` block.
 
     A worker that dies is replaced, and its job runs again. A second death raises SandboxError: it is never a verdict.
+
+    Args:
+        config: The isolation, and the number of workers.
+        limits: What one program may use.
+        readable: Paths that programs may read, beside Python and the system's libraries.
+        hash_seed: The workers' PYTHONHASHSEED.
+        setup: codexlab's own code, which each worker runs once, unconfined, to load what all its jobs need.
     """
 
     def __init__(
         self, config: SandboxConfig, limits: Limits, readable: Sequence[Path] = (), hash_seed: int = 0, setup: str = ""
     ) -> None:
-        """`setup` is our own code, which each worker runs once, unconfined, to load what all its jobs need."""
         self.isolation = choose_isolation(config.isolation)
         self.workers = config.workers or usable_cores()
         self._connect = functools.partial(Connection, self.isolation, limits, readable, hash_seed, setup=setup)
+        # Idle workers, by the libraries that they have preloaded.
         self._idle: dict[tuple[str, ...], queue.SimpleQueue[Connection]] = {}
         self._connections: list[Connection] = []
         self._threads = ThreadPoolExecutor(self.workers)
@@ -57,7 +64,9 @@ class Sandbox:
     def warm_up(self) -> None:
         """Start the workers now, and not at their first jobs."""
         idle = self._idle.setdefault((), queue.SimpleQueue())
-        for connection in list(self._threads.map(self._start, [()] * (self.workers - idle.qsize()))):
+        missing = self.workers - idle.qsize()
+        started = list(self._threads.map(self._start, [()] * missing))  # with no libraries
+        for connection in started:
             idle.put(connection)
 
     def run(self, job: Job) -> Execution:
@@ -99,18 +108,23 @@ class Sandbox:
         return self._threads.submit(function, item)
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """Yield `function(item)` for each item, in order. As many calls run at once as there are workers."""
         started = ((None, self.submit(function, item)) for item in items)
         return (result for _, result in in_order(started, self.workers))
 
 
 def in_order(started: Iterable[tuple[T, Future[R]]], workers: int) -> Iterator[tuple[T, R]]:
-    """Yield results in the order in which they were started, holding only a bounded number."""
-    waiting: collections.deque[tuple[T, Future[R]]] = collections.deque()
+    """Yield each item with its future's result, in the order of `started`, of which a bounded number is read ahead."""
+    pending: collections.deque[tuple[T, Future[R]]] = collections.deque()
+    max_pending = _LOOKAHEAD_PER_WORKER * workers
     for entry in started:
-        waiting.append(entry)
-        while waiting and (waiting[0][1].done() or len(waiting) > _LOOKAHEAD_PER_WORKER * workers):
-            item, future = waiting.popleft()
+        pending.append(entry)
+        while pending:
+            item, future = pending[0]
+            if not future.done() and len(pending) <= max_pending:
+                break
+            pending.popleft()
             yield item, future.result()
-    while waiting:
-        item, future = waiting.popleft()
+    while pending:
+        item, future = pending.popleft()
         yield item, future.result()

@@ -12,6 +12,7 @@ from codexlab.sandbox.connection import Connection
 from codexlab.sandbox.jobs import script_job
 
 AUTO_ISOLATIONS = ("bubblewrap", "landlock")
+# It prints the name of each action that succeeds. Only the first should.
 _PROBE = """
 import socket
 
@@ -31,7 +32,7 @@ attempt("open network sockets", lambda: socket.socket(socket.AF_INET))
 
 @functools.cache
 def fault_of(isolation: str) -> str | None:
-    """Why this isolation cannot be used here, or None if it can."""
+    """Return the reason why this isolation cannot be used here, or None if it can."""
     if sys.platform != "linux":
         return "it needs Linux"
     try:
@@ -46,11 +47,15 @@ def fault_of(isolation: str) -> str | None:
     allowed = execution.stdout.splitlines()
     if execution.outcome != "passed" or allowed[:1] != ["write its own files"]:
         return f"a harmless program did not run ({execution.kind} {execution.message})"
-    return f"a program could {' and '.join(allowed[1:])}" if allowed[1:] else None
+    escapes = allowed[1:]
+    if escapes:
+        return f"a program could {' and '.join(escapes)}"
+    return None
 
 
 @functools.cache
 def choose_isolation(isolation: Isolation) -> str:
+    """Return the isolation to use, with `auto` resolved. Raise SandboxError if no candidate passes the self-test."""
     if isolation == "none":
         warn("isolation is 'none': generated code runs with all your rights, and can harm this machine")
         return isolation

@@ -64,7 +64,7 @@ def _installed(module: str, name: str, may_have_moved: bool) -> Installed:
     without_it = []
     for path in _files_holding(module, name, may_have_moved):
         covered += _ways_to(path)
-        for importable in dict.fromkeys(launch.every_way_to([str(path)], launch.module_path())):
+        for importable in dict.fromkeys(launch.paths_leading_to([str(path)], launch.module_path())):
             source = _read(path)
             lines = source_lines(source)
             for body in reversed(_bodies_in(path)[name]):
@@ -112,7 +112,7 @@ def _files_by_function(package: Path) -> dict[str, list[Path]]:
 @functools.lru_cache(_REMEMBERED_FILES)
 def _ways_to(path: Path) -> list[str]:
     compiled = path.parent.glob(f"__pycache__/{glob.escape(path.stem)}.*.pyc")
-    return launch.every_way_to(map(str, [path, *compiled]), launch.readable_paths([]))
+    return launch.paths_leading_to(map(str, [path, *compiled]), launch.readable_paths([]))
 
 
 def _read(path: Path) -> str:

@@ -1,4 +1,4 @@
-"""What a job's function is given."""
+"""The one argument of a job's function."""
 
 from typing import Any, NamedTuple
 
@@ -9,4 +9,4 @@ class Assignment(NamedTuple):
     request: dict[str, Any]
     attachment: bytes
     report: Report
-    guest_socket: int | None  # the descriptor that leads to the guest, if the job has one
+    guest_socket: int | None  # the descriptor of the socket to the guest process, if the job has one

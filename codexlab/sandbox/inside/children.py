@@ -14,49 +14,57 @@ from collections.abc import Callable
 
 from . import ROOT
 from .assignment import Assignment
-from .confinement import KEPT, Place, Walls
+from .confinement import JOB_FD, ProcessSpec, Walls
 from .report import Report
 
 _SECONDS = struct.Struct("d")
-_LONGEST_ORDER = 1024
-# Past this, a fork costs little beside the work. It also keeps a resident far from the kernel's limit on its CPU time.
-_RESIDENTS_SECONDS = 0.5
+_MAX_COMMAND_BYTES = 1024
+# A process that has used this much CPU time is not reused: a fork then costs little beside the work. This also keeps
+# the process far from the kernel's limit on its CPU time.
+_MAX_REUSED_SECONDS = 0.5
 
 
-def fork(walls: Walls, place: Place, fault: mmap.mmap, work: Callable[[], object]) -> int:
-    """`fault` gets the reason if the child cannot be confined. One that has been can no longer write there."""
-    if child := os.fork():
-        return child
-    leave = os._exit
+def fork_confined(walls: Walls, spec: ProcessSpec, error_buffer: mmap.mmap, work: Callable[[], object]) -> int:
+    """Fork a child that confines itself, calls `work` and exits. Return the child's process id.
+
+    A child that cannot be confined writes the reason to `error_buffer`. A confined child can no longer write there, so
+    no program can pass itself off as a broken sandbox.
+    """
+    pid = os.fork()
+    if pid:
+        return pid
+    exit_process = os._exit  # taken now, since the program may replace it
     status = 1
     try:
         try:
-            walls.enter(place)
+            walls.enter(spec)
         except BaseException as error:
-            fault.write(f"{type(error).__name__}: {error}".encode(errors="replace")[: len(fault)])
+            reason = f"{type(error).__name__}: {error}".encode(errors="replace")
+            error_buffer.write(reason[: len(error_buffer)])
             raise
-        fault.close()
+        error_buffer.close()
         work()
         status = 0
     finally:
-        leave(status)
+        exit_process(status)
 
 
-def function_named(name: str) -> Callable[..., object]:
-    module, _, function = name.rpartition(".")
-    found: Callable[..., object] = getattr(sys.modules[f"{ROOT}.{module}"], function)
-    return found
+def find_function(dotted_name: str) -> Callable[..., object]:
+    """Return a function of codexlab's from a module that the worker has already loaded."""
+    module, _, name = dotted_name.rpartition(".")
+    function: Callable[..., object] = getattr(sys.modules[f"{ROOT}.{module}"], name)
+    return function
 
 
-def do_job(function: str, request_bytes: int, file: int, report: Report, guest_socket: int | None = None) -> object:
-    """`file` holds the request and then the attachment."""
+def run_job(function: str, request_bytes: int, file: int, report: Report, guest_socket: int | None = None) -> object:
+    """Call a job's function, report how it ended and return its result. `file` holds the request and the attachment."""
     report.claim()
     try:
         data = os.pread(file, os.fstat(file).st_size, 0)
         os.close(file)
         assignment = Assignment(json.loads(data[:request_bytes]), data[request_bytes:], report, guest_socket)
         del data
-        result = function_named(function)(assignment)
+        result = find_function(function)(assignment)
     except BaseException as error:
         if not report.has_ending:
             report.fail(type(error).__name__, str(error))
@@ -65,34 +73,35 @@ def do_job(function: str, request_bytes: int, file: int, report: Report, guest_s
     return result
 
 
-class Resident:
-    """The process of a job that has a guest. If its function returns True, it stays for the next job of the same key.
+class ReusableProcess:
+    """The process of a job that has a guest. If the job's function returns True, it serves the next job of that key.
 
-    That saves one fork of the two, and a fork is most of what a short program costs.
+    That saves one fork of the two, and a fork is most of what a short program costs. `_serve` runs in the process
+    itself, and the other methods run in the worker.
     """
 
-    def __init__(self, walls: Walls, place: Place, fault: mmap.mmap, key: object) -> None:
+    def __init__(self, walls: Walls, spec: ProcessSpec, error_buffer: mmap.mmap, key: object) -> None:
         self.key = key
         self.report = Report()
         self.seconds = 0.0  # of CPU time, at the end of its latest job
-        self._control, residents_end = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_STREAM)
-        with contextlib.closing(residents_end):
-            self.pid = fork(
-                walls, place._replace(descriptor=residents_end.fileno(), has_guest=True), fault, self._serve
-            )
-        self.report.memory.madvise(mmap.MADV_DONTFORK)
-        # Its answer raises SIGIO.
+        self._control, child_end = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_STREAM)
+        with contextlib.closing(child_end):
+            spec = spec._replace(job_fd=child_end.fileno(), has_guest=True)
+            self.pid = fork_confined(walls, spec, error_buffer, self._serve)
+        self.report.memory.madvise(mmap.MADV_DONTFORK)  # so that no guest inherits the report
+        # The process's answer raises SIGIO, which wakes the worker.
         fcntl.fcntl(self._control, fcntl.F_SETOWN, os.getpid())
         fcntl.fcntl(self._control, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
 
-    def begin(self, function: str, request_bytes: int, file: int, guest_socket: int) -> None:
+    def start_job(self, function: str, request_bytes: int, file: int, guest_socket: int) -> None:
         self.report.clear()
-        order = f"{function} {request_bytes}".encode()
+        command = f"{function} {request_bytes}".encode()
         descriptors = array.array("i", [file, guest_socket])
-        with contextlib.suppress(ConnectionError):  # it could not be confined, and has left the reason
-            self._control.sendmsg([order], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptors)])
+        with contextlib.suppress(ConnectionError):  # the process could not be confined, and has left the reason
+            self._control.sendmsg([command], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptors)])
 
     def has_finished(self) -> bool:
+        """Return whether the process has finished its job and is waiting for another."""
         try:
             (self.seconds,) = _SECONDS.unpack(self._control.recv(_SECONDS.size))
         except (OSError, struct.error):
@@ -100,18 +109,19 @@ class Resident:
         return True
 
     def close(self) -> None:
-        """After its process has been ended."""
+        """Free the socket and the report. The process must have been killed first."""
         self._control.close()
         self.report.memory.close()
 
     def _serve(self) -> None:
-        control = _socket.socket(fileno=KEPT)
+        control = _socket.socket(fileno=JOB_FD)
         while True:
-            order, ((_, _, passed),), _, _ = control.recvmsg(_LONGEST_ORDER, _socket.CMSG_SPACE(8))
-            function, request_bytes = order.decode().split()
-            file, guest_socket = array.array("i", passed)
-            may_stay = do_job(function, int(request_bytes), file, self.report, guest_socket)
-            if not may_stay or time.process_time() > _RESIDENTS_SECONDS:
+            command, ancillary, _, _ = control.recvmsg(_MAX_COMMAND_BYTES, _socket.CMSG_SPACE(8))
+            [(_, _, descriptors)] = ancillary
+            function, request_bytes = command.decode().split()
+            file, guest_socket = array.array("i", descriptors)
+            is_reusable = run_job(function, int(request_bytes), file, self.report, guest_socket)
+            if not is_reusable or time.process_time() > _MAX_REUSED_SECONDS:
                 return
             os.close(guest_socket)
             control.send(_SECONDS.pack(time.process_time()))

@@ -4,58 +4,68 @@ import math
 import os
 import resource
 import signal
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from . import landlock, metadata, processes, seccomp
 from .libc import call, prctl, set_dumpable
+from .pipes import WorkerSettings
 from .privileges import Identity
 from .scratch import FolderScratch, MountedScratch, Scratch
 
-KEPT = metadata.CHANNEL + 1  # the number that a place's `descriptor` gets
+JOB_FD = metadata.CHANNEL_FD + 1  # the number under which a confined process finds its spec's `job_fd`
 _PR_SET_PDEATHSIG = 1
-_NEW_MOUNT_NAMESPACE = 0x20000
-_BIND = 0x1000
-_OPEN_FILES = 256
+_CLONE_NEWNS = 0x20000
+_MS_BIND = 0x1000
+_MAX_OPEN_FILES = 256
 
 
-class Place(NamedTuple):
-    """What one process gets.
+class ProcessSpec(NamedTuple):
+    """What one confined process gets.
 
     Attributes:
         stdin: A descriptor, as is `stdout`.
-        descriptor: One more that stays open.
-        has_guest: Whether it is to be closed to a guest.
-        covered: Files that it must not read.
-        cover: The file to put over them.
-        spared: The process that it is the guest of.
+        metadata_server: Serves the process's `chmod` and `utime`, if the process may not call them itself.
+        job_fd: One more descriptor that stays open: the request's file, or a socket.
+        has_guest: Whether the process must be protected from a guest.
+        covered: Files that the process must not read.
+        cover: The file to mount over each covered file.
+        protected_pid: For a guest, the job's process, which the guest may not signal.
     """
 
     stdin: int
     stdout: int
     cpu_seconds: float
-    requests: metadata.Requests | None
-    descriptor: int = -1
+    metadata_server: metadata.Server | None
+    job_fd: int = -1
     has_guest: bool = False
     covered: tuple[str, ...] = ()
     cover: str = ""
-    spared: int | None = None
+    protected_pid: int | None = None
 
 
 class Walls:
-    """Made once in the worker, which prepares all that it can before the forks."""
+    """Confines a worker's children. The worker makes it once, and prepares all that it can before the forks."""
 
-    def __init__(self, settings: dict[str, Any]) -> None:
+    def __init__(self, settings: WorkerSettings) -> None:
         isolation = settings["isolation"]
         self._limits = settings["limits"]
         self._readable = settings["readable"]
         self._hidden = settings["hidden"]
         self._has_namespaces = isolation in ("bubblewrap", "gvisor")
-        self.scratch: Scratch = (
-            MountedScratch(self._limits["disk_bytes"]) if self._has_namespaces else FolderScratch(settings["folder"])
-        )
         self.is_confined = isolation != "none"
-        self._landlock = min(landlock.version(), settings["newest_landlock"]) if isolation == "landlock" else 0
-        self._rulesets: dict[tuple[str, ...], int] = {}  # by the files that each covers
+        self.own_address_space = 0  # the worker's, which is not charged to a program
+
+        self.scratch: Scratch
+        if self._has_namespaces:
+            self.scratch = MountedScratch(self._limits["disk_bytes"])
+        else:
+            self.scratch = FolderScratch(settings["folder"])
+
+        self._landlock_version = 0  # 0 where Landlock is not used
+        if isolation == "landlock":
+            self._landlock_version = min(landlock.version(), settings["newest_landlock"])
+        self._rulesets: dict[tuple[str, ...], int] = {}  # Landlock's, by the files that each covers
+
         self.sets_metadata = True  # whether the program may call chmod and utime itself
         if self.is_confined:
             self._identity = Identity(settings["number"])
@@ -63,81 +73,110 @@ class Walls:
             owns_devices = os.stat(os.devnull).st_uid == (self._identity.spare_id or os.getuid())
             self.sets_metadata = isolation == "gvisor" or (isolation == "bubblewrap" and not owns_devices)
             self._filter = seccomp.build(self._has_namespaces, self.sets_metadata)
-            self._guests_filter = seccomp.build(self._has_namespaces, self.sets_metadata, is_guest=True)
-        if self._landlock:
+            self._guest_filter = seccomp.build(self._has_namespaces, self.sets_metadata, is_guest=True)
+        if self._landlock_version:
             landlock.use_unnamed_semaphores()
-        # The kernel's limit only stops a fork bomb between two looks; the count taken at each look decides.
-        self._task_backstop = 4 * self._limits["processes"]
+
+        # The kernel's limit only stops a fork bomb between two of the worker's polls. The count at each poll decides.
+        self._kernel_task_limit = 4 * self._limits["processes"]
         if not self.is_confined or self._identity.spare_id is None:
-            self._task_backstop += 2 * settings["user_tasks"]
-        self._task_group = processes.limited_group(self._limits["processes"] + 8) if isolation == "gvisor" else None
-        self.own_address_space = 0  # the worker's, which is not charged to a program
+            self._kernel_task_limit += 2 * settings["user_tasks"]
+        self._cgroup_fd = None
+        if isolation == "gvisor":
+            self._cgroup_fd = processes.create_cgroup(self._limits["processes"] + 8)
 
     def prepare(self, covered: tuple[str, ...] = ()) -> None:
-        """Before a job: an empty folder, and Landlock's rules, which are slow to make and so serve the next job too."""
-        is_renewed = self.scratch.prepare()
-        if not self._landlock:
+        """Get ready for a job: empty the scratch folder, and make Landlock's rulesets."""
+        is_new_folder = self.scratch.prepare()
+        if not self._landlock_version:
             return
-        for outdated in [key for key in self._rulesets if is_renewed or key not in ((), covered)]:
-            os.close(self._rulesets.pop(outdated))
-        for key in {(), covered} - self._rulesets.keys():
-            hidden = [*self._hidden, *key]
-            self._rulesets[key] = landlock.ruleset(self._readable, hidden, self.scratch.folders[0], self._landlock)
+        # Rulesets are slow to make, so they serve the next job too, for as long as the folder is the same.
+        needed = {(), covered}
+        for files in list(self._rulesets):
+            if is_new_folder or files not in needed:
+                os.close(self._rulesets.pop(files))
+        for files in needed - self._rulesets.keys():
+            self._rulesets[files] = landlock.create_ruleset(
+                self._readable, [*self._hidden, *files], self.scratch.folders[0], self._landlock_version
+            )
 
-    def enter(self, place: Place) -> None:
+    def enter(self, spec: ProcessSpec) -> None:
+        """Confine the calling process, which has just been forked. Each step may need what a later step gives up."""
+        # A process group of its own lets the worker measure and kill the process with all its descendants.
         os.setpgid(0, 0)
-        for target, source in enumerate([place.stdin, place.stdout, os.open(os.devnull, os.O_WRONLY)]):
-            os.dup2(source, target)
-        if self._task_group is not None:
-            os.write(self._task_group, str(os.getpid()).encode())
-        if place.covered and self._has_namespaces:
-            call("unshare", _NEW_MOUNT_NAMESPACE)
-            for path in filter(os.path.exists, place.covered):
-                call("mount", os.fsencode(place.cover), os.fsencode(path), None, _BIND, None)
+        stderr = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(spec.stdin, 0)
+        os.dup2(spec.stdout, 1)
+        os.dup2(stderr, 2)
+        if self._cgroup_fd is not None:
+            os.write(self._cgroup_fd, str(os.getpid()).encode())
+
+        # Mounting needs the worker's capabilities, which are dropped next.
+        if spec.covered and self._has_namespaces:
+            call("unshare", _CLONE_NEWNS)
+            for path in filter(os.path.exists, spec.covered):
+                call("mount", os.fsencode(spec.cover), os.fsencode(path), None, _MS_BIND, None)
         os.chdir(self.scratch.folders[0])
         if self.is_confined:
             self._identity.assume()
         # The kernel lets no other process of the same user into the memory or the files of one that is not dumpable.
-        set_dumpable(not place.has_guest)
+        set_dumpable(not spec.has_guest)
         prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        if self._landlock:
-            landlock.restrict(self._rulesets[place.covered])
-        self._limit_resources(place.cpu_seconds)
+
+        if self._landlock_version:
+            landlock.restrict(self._rulesets[spec.covered])
+        self._limit_resources(spec.cpu_seconds)
         if self.is_confined:
-            seccomp.install(self._filter_for(place.spared))
-        _keep_descriptors(place)
+            seccomp.install(self._filter_for(spec.protected_pid))
+        _close_other_descriptors(spec)
+
+        # Undo the worker's handling of signals.
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def _limit_resources(self, cpu_seconds: float) -> None:
         limits = self._limits
-        for which, value in {
+        hard_limits = {
             resource.RLIMIT_CPU: math.ceil(cpu_seconds) + 2,
             resource.RLIMIT_AS: limits["memory_bytes"] + self.own_address_space,
             resource.RLIMIT_FSIZE: max(limits["disk_bytes"], limits["output_bytes"] + 1),
-            resource.RLIMIT_NPROC: self._task_backstop,
-            resource.RLIMIT_NOFILE: _OPEN_FILES,
+            resource.RLIMIT_NPROC: self._kernel_task_limit,
+            resource.RLIMIT_NOFILE: _MAX_OPEN_FILES,
             resource.RLIMIT_CORE: 0,
-        }.items():
-            ceiling = resource.getrlimit(which)[1]
-            limit = value if ceiling == resource.RLIM_INFINITY else min(value, ceiling)
+        }
+        for which, hard in hard_limits.items():
+            _, inherited = resource.getrlimit(which)
+            if inherited != resource.RLIM_INFINITY:
+                hard = min(hard, inherited)
             # At its hard limit on CPU time a process is killed with no sign of why; at the soft one, by SIGXCPU.
-            resource.setrlimit(which, (limit - (which == resource.RLIMIT_CPU), limit))
+            soft = hard - 1 if which == resource.RLIMIT_CPU else hard
+            resource.setrlimit(which, (soft, hard))
 
-    def _filter_for(self, spared: int | None) -> bytes:
-        program = self._filter if spared is None else self._guests_filter
-        if 0 < self._landlock < landlock.SCOPES_SIGNALS:
-            program = seccomp.build(False, False, is_guest=spared is not None, signals_near=os.getpid())
-        return program if spared is None else seccomp.sparing(program, spared)
+    def _filter_for(self, protected_pid: int | None) -> bytes:
+        """Return the seccomp filter for the calling process."""
+        is_guest = protected_pid is not None
+        if 0 < self._landlock_version < landlock.FIRST_VERSION_WITH_SCOPES:
+            # This Landlock cannot keep signals inside, so the filter does, and must know the process's own id.
+            program = seccomp.build(
+                unix_sockets=False, sets_metadata=False, is_guest=is_guest, signals_near=os.getpid()
+            )
+        elif is_guest:
+            program = self._guest_filter
+        else:
+            program = self._filter
+        if protected_pid is not None:
+            program = seccomp.fill_in_protected_pid(program, protected_pid)
+        return program
 
 
-def _keep_descriptors(place: Place) -> None:
-    """Close all but the streams, the way to the worker and the place's own, which get fixed numbers."""
-    own = os.dup2(place.descriptor, _OPEN_FILES - 1)  # out of the way first, since it may now have either number
-    if place.requests:
-        os.dup2(place.requests.programs_end.fileno(), metadata.CHANNEL, inheritable=False)
+def _close_other_descriptors(spec: ProcessSpec) -> None:
+    """Close all but the standard streams, the metadata channel and the job's descriptor, which get fixed numbers."""
+    # The job's descriptor moves out of the way first, since it may now have either of the fixed numbers.
+    job_fd = os.dup2(spec.job_fd, _MAX_OPEN_FILES - 1)
+    if spec.metadata_server:
+        os.dup2(spec.metadata_server.program_end.fileno(), metadata.CHANNEL_FD, inheritable=False)
         metadata.replace_calls()
     else:
-        os.closerange(metadata.CHANNEL, KEPT)
-    os.dup2(own, KEPT, inheritable=False)
-    os.closerange(KEPT + 1, _OPEN_FILES)
+        os.closerange(metadata.CHANNEL_FD, JOB_FD)
+    os.dup2(job_fd, JOB_FD, inheritable=False)
+    os.closerange(JOB_FD + 1, _MAX_OPEN_FILES)

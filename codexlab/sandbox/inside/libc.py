@@ -16,8 +16,10 @@ _FUNCTIONS = {
 
 
 def call(name: str, *arguments: Any) -> int:
+    """Call a function of libc, and raise OSError if it fails."""
     # Variadic functions read whole registers, so a C int would leave garbage in the upper half.
-    result: int = _FUNCTIONS[name](*(ctypes.c_long(each) if isinstance(each, int) else each for each in arguments))
+    widened = [ctypes.c_long(argument) if isinstance(argument, int) else argument for argument in arguments]
+    result: int = _FUNCTIONS[name](*widened)
     if result == -1:
         number = ctypes.get_errno()
         raise OSError(number, f"{name}: {os.strerror(number)}")
@@ -33,7 +35,7 @@ def set_dumpable(is_dumpable: bool) -> None:
 
 
 def set_thread_stack(size: int) -> None:
-    """For every thread that is started later, by Python or by a library."""
+    """Set the stack size of every thread that is started later, by Python or by a library."""
     attributes = ctypes.create_string_buffer(_THREAD_ATTRIBUTES_BYTES)
     _LIBC.pthread_attr_init(attributes)
     _LIBC.pthread_attr_setstacksize(attributes, ctypes.c_size_t(size))
@@ -41,4 +43,5 @@ def set_thread_stack(size: int) -> None:
 
 
 def memory_file() -> int:
+    """Return the descriptor of a new, empty file that exists only in memory."""
     return call("memfd_create", b"stream", _MFD_CLOEXEC)

@@ -14,44 +14,46 @@ import os
 import stat
 from typing import Any
 
-CHANNEL = 3  # the program's descriptor of it
-_LONGEST_REQUEST = 256
+CHANNEL_FD = 3  # in the program's process, the descriptor of the socket to the worker
+_MAX_REQUEST_BYTES = 256
 _MODE_BITS = 0o1777  # never set-user-id
-_AT_ONCE = 64  # requests between two looks at the program's limits
+_MAX_REQUESTS_PER_POLL = 64  # so that a flood of requests cannot keep the worker from checking the limits
 _chmod = os.chmod
 _utime = os.utime
 
 
-class Requests:
-    """The worker's end, for one program. Each request raises SIGIO."""
+class Server:
+    """Serves one program's requests, in the worker. Each request raises SIGIO."""
 
     def __init__(self, folder: str) -> None:
         self._folder = os.path.realpath(folder)
-        self._own_end, self.programs_end = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
-        fcntl.fcntl(self._own_end, fcntl.F_SETOWN, os.getpid())
-        fcntl.fcntl(self._own_end, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+        self._worker_end, self.program_end = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+        fcntl.fcntl(self._worker_end, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(self._worker_end, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
 
     def close(self) -> None:
-        self._own_end.close()
-        self.programs_end.close()
+        self._worker_end.close()
+        self.program_end.close()
 
     def answer(self) -> None:
-        for _ in range(_AT_ONCE):
+        """Serve the requests that are waiting. Each brings two descriptors: the file, and a socket for the reply."""
+        for _ in range(_MAX_REQUESTS_PER_POLL):
             try:
-                request, passed, _, _ = self._own_end.recvmsg(_LONGEST_REQUEST, _socket.CMSG_SPACE(8))
+                request, ancillary, _, _ = self._worker_end.recvmsg(_MAX_REQUEST_BYTES, _socket.CMSG_SPACE(8))
             except OSError:  # none is waiting
                 return
-            descriptors = array.array("i", b"".join(data for _, _, data in passed))
+            descriptors = array.array("i", b"".join(data for _, _, data in ancillary))
             with contextlib.suppress(OSError, ValueError):  # the program may send anything
-                file, reply = descriptors
-                _reply(reply, self._change(file, request))
+                file, reply_socket = descriptors
+                _reply(reply_socket, self._change(file, request))
             for descriptor in descriptors:
                 os.close(descriptor)
 
     def _change(self, file: int, request: bytes) -> int:
-        """The error's number, or 0."""
+        """Change the file's mode or times, if the file is the program's own. Return the error's number, or 0."""
         link = f"/proc/self/fd/{file}"
-        if not f"{os.readlink(link)}/".startswith(f"{self._folder}/") or stat.S_ISLNK(os.fstat(file).st_mode):
+        is_in_folder = f"{os.readlink(link)}/".startswith(f"{self._folder}/")
+        if not is_in_folder or stat.S_ISLNK(os.fstat(file).st_mode):
             return errno.EPERM
         try:
             name, value = json.loads(request)
@@ -69,7 +71,7 @@ class Requests:
 
 
 def _reply(descriptor: int, number: int) -> None:
-    """Only a socket is written to, and never waited for."""
+    """Send an error's number. The program chose the descriptor, so write only to a socket, and never wait."""
     socket = _socket.socket(fileno=descriptor)
     try:
         socket.send(bytes([number]), _socket.MSG_DONTWAIT | _socket.MSG_NOSIGNAL)
@@ -78,36 +80,40 @@ def _reply(descriptor: int, number: int) -> None:
 
 
 def replace_calls() -> None:
-    """In the program's process."""
+    """In the program's process, replace the functions of `os` with those below, which ask the worker."""
     for name, replacement in (("chmod", chmod), ("fchmod", chmod), ("utime", utime)):
-        for abilities in (os.supports_fd, os.supports_dir_fd):
-            abilities.add(replacement)
+        for supporting in (os.supports_fd, os.supports_dir_fd):
+            supporting.add(replacement)
         setattr(os, name, replacement)
 
 
 def chmod(path: Any, mode: int, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> None:
-    _ask(["chmod", int(mode)], path, dir_fd, follow_symlinks)
+    _ask_worker(["chmod", int(mode)], path, dir_fd, follow_symlinks)
 
 
 def utime(
     path: Any, times: Any = None, *, ns: Any = None, dir_fd: int | None = None, follow_symlinks: bool = True
 ) -> None:
     nanoseconds = ns if times is None else [round(seconds * 10**9) for seconds in times]
-    _ask(["utime", nanoseconds], path, dir_fd, follow_symlinks)
+    _ask_worker(["utime", nanoseconds], path, dir_fd, follow_symlinks)
 
 
-def _ask(request: list[Any], path: Any, dir_fd: int | None, follows_links: bool) -> None:
+def _ask_worker(request: list[Any], path: Any, dir_fd: int | None, follows_links: bool) -> None:
     flags = os.O_PATH if follows_links else os.O_PATH | os.O_NOFOLLOW
     with contextlib.ExitStack() as opened:
         file = os.dup(path) if isinstance(path, int) else os.open(path, flags, dir_fd=dir_fd)
         opened.callback(os.close, file)
-        # A pair of its own, so that threads and forked copies each get their own answer.
-        answers, workers_end = (opened.enter_context(contextlib.closing(end)) for end in _socket.socketpair())
-        channel = _socket.socket(fileno=CHANNEL)
+
+        # Each request has a socket pair of its own, so that threads and forked copies each get their own answer.
+        own_end, worker_end = _socket.socketpair()
+        opened.callback(own_end.close)
+        opened.callback(worker_end.close)
+        channel = _socket.socket(fileno=CHANNEL_FD)
         opened.callback(channel.detach)
-        passed = array.array("i", [file, workers_end.fileno()])
-        channel.sendmsg([json.dumps(request).encode()], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, passed)])
-        workers_end.close()
-        (number,) = answers.recv(1) or [errno.EIO]
+        descriptors = array.array("i", [file, worker_end.fileno()])
+        channel.sendmsg([json.dumps(request).encode()], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptors)])
+        worker_end.close()
+        reply = own_end.recv(1)
+    number = reply[0] if reply else errno.EIO
     if number:
         raise OSError(number, os.strerror(number), path)

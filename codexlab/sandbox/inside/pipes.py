@@ -8,41 +8,98 @@ import json
 import mmap
 import os
 import struct
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypedDict
 
 from .libc import memory_file
 
 LENGTH = struct.Struct("Q")
 
 
-def receive_header() -> dict[str, Any]:
+class WorkerLimits(TypedDict):
+    """`Limits`, with sizes in bytes."""
+
+    cpu_seconds: float
+    wall_seconds: float
+    processes: int
+    memory_bytes: int
+    disk_bytes: int
+    output_bytes: int
+
+
+class WorkerSettings(TypedDict):
+    """The host's first message. The worker answers with an empty header when it is ready."""
+
+    isolation: str
+    folder: str  # the worker's temporary folder on the host
+    readable: list[str]
+    hidden: list[str]  # paths inside the readable ones that programs must not read
+    module_path: list[str]
+    libraries: list[str]  # to import before the first fork
+    setup: str  # code to run before the first fork
+    number: int  # picks the spare user id
+    user_tasks: int  # the processes and threads that the user already runs
+    newest_landlock: int
+    limits: WorkerLimits
+
+
+class JobHeader(TypedDict):
+    """A `Job`'s settings. The request, the attachment and stdin follow as raw bytes, of the lengths given here."""
+
+    function: str
+    guest: str
+    key: int
+    covered: Sequence[str]
+    cover: str
+    time_factor: float
+    step_factor: float | None
+    factor_after_ending: float | None
+    request_bytes: int
+    attachment_bytes: int
+    stdin_bytes: int | None
+
+
+class ReplyHeader(TypedDict):
+    """How a job ended. The report and stdout follow as raw bytes, of the lengths given here."""
+
+    confinement_error: str  # why a process could not be confined, or ""
+    exceeded_limit: str | None
+    exit_codes: list[int]  # of the job's process, and then of its guest
+    seconds: float  # of CPU time
+    report_bytes: int
+    stdout_bytes: int
+
+
+def receive_header() -> Any:
     prefix = bytearray(LENGTH.size)
-    _fill(prefix)
-    text = bytearray(*LENGTH.unpack(prefix))
-    _fill(text)
+    _read_into(prefix)
+    (length,) = LENGTH.unpack(prefix)
+    text = bytearray(length)
+    _read_into(text)
     return dict(json.loads(text))
 
 
 def receive_file(length: int) -> int:
-    """The descriptor of a file in memory that holds the next bytes."""
+    """Read the host's next `length` bytes into a file in memory, and return the file's descriptor."""
     file = memory_file()
     if length:
         os.ftruncate(file, length)
         with mmap.mmap(file, length) as memory:
-            _fill(memory)
+            _read_into(memory)
     return file
 
 
-def _fill(buffer: mmap.mmap | bytearray) -> None:
+def _read_into(buffer: mmap.mmap | bytearray) -> None:
     with memoryview(buffer) as view:
         received = 0
         while received < len(view):
-            if not (count := os.readv(0, [view[received:]])):
+            count = os.readv(0, [view[received:]])
+            if not count:
                 raise SystemExit  # the host has hung up
             received += count
 
 
-def send_header(header: dict[str, Any]) -> None:
+def send_header(header: ReplyHeader | dict[str, Any]) -> None:
     text = json.dumps(header).encode()
     write_bytes(1, LENGTH.pack(len(text)) + text, LENGTH.size + len(text))
 

@@ -11,20 +11,25 @@ from .libc import call
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
-_READ_ONLY = 1
+_MS_RDONLY = 1
 # Positions in /proc/PID/stat, counted from the field after the name.
 _PARENT = 1
-_TIMES = slice(11, 15)
+_CPU_TICKS = slice(11, 15)
 _THREADS = 17
 _RESIDENT_PAGES = 21
 
 
-def _statuses(group: int | None) -> Iterator[tuple[int, list[bytes]]]:
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-        with contextlib.suppress(OSError, IndexError):
+def _read_stats(group: int | None) -> Iterator[tuple[int, list[bytes]]]:
+    """Yield the id and the fields of /proc/PID/stat for each process of a group, or for every process."""
+    for name in os.listdir("/proc"):
+        if not name.isdigit():
+            continue
+        pid = int(name)
+        with contextlib.suppress(OSError, IndexError):  # the process has ended meanwhile
             if group is None or os.getpgid(pid) == group:
                 with open(f"/proc/{pid}/stat", "rb") as file:
-                    yield pid, file.read().rsplit(b")", 1)[1].split()
+                    after_name = file.read().rsplit(b")", 1)[1]
+                yield pid, after_name.split()
 
 
 class Usage(NamedTuple):
@@ -33,13 +38,13 @@ class Usage(NamedTuple):
     tasks: int  # processes and threads
 
 
-def usage(group: int) -> Usage:
-    """Summed over a process group."""
+def measure_group(group: int) -> Usage:
+    """Return what the processes of a process group use, in total."""
     ticks = pages = tasks = 0
-    for _, status in _statuses(group):
-        ticks += sum(map(int, status[_TIMES]))
-        pages += int(status[_RESIDENT_PAGES])
-        tasks += max(1, int(status[_THREADS]))
+    for _, fields in _read_stats(group):
+        ticks += sum(map(int, fields[_CPU_TICKS]))
+        pages += int(fields[_RESIDENT_PAGES])
+        tasks += max(1, int(fields[_THREADS]))
     return Usage(ticks / _TICKS_PER_SECOND, pages * _PAGE_BYTES, tasks)
 
 
@@ -48,24 +53,28 @@ def own_address_space() -> int:
         return int(file.read().split()[0]) * _PAGE_BYTES
 
 
-def user_tasks() -> int:
-    """The processes and threads that this user already runs, all of which the kernel's limit counts."""
+def count_user_tasks() -> int:
+    """Count the processes and threads that this user already runs, all of which the kernel's limit counts."""
     total = 0
-    for pid, status in _statuses(None):
+    for pid, fields in _read_stats(None):
         with contextlib.suppress(OSError):
-            total += int(status[_THREADS]) if os.stat(f"/proc/{pid}").st_uid == os.getuid() else 0
+            if os.stat(f"/proc/{pid}").st_uid == os.getuid():
+                total += int(fields[_THREADS])
     return total
 
 
-def limited_group(most_tasks: int) -> int:
-    """A descriptor through which a process joins a control group of limited size. gVisor ignores RLIMIT_NPROC."""
+def create_cgroup(max_tasks: int) -> int:
+    """Create a control group of limited size, since gVisor ignores RLIMIT_NPROC.
+
+    Return a descriptor to which a process writes its id to join the group.
+    """
     call("mount", b"cgroup", b"/cgroup", b"cgroup", 0, b"pids")
     os.mkdir("/cgroup/programs")
     with open("/cgroup/programs/pids.max", "w") as limit:
-        limit.write(str(most_tasks))
+        limit.write(str(max_tasks))
     descriptor = os.open("/cgroup/programs/cgroup.procs", os.O_WRONLY)
-    # Covered, so that no program can leave the group.
-    call("mount", b"tmpfs", b"/cgroup", b"tmpfs", _READ_ONLY, None)
+    # Hide the control files, so that no program can leave the group.
+    call("mount", b"tmpfs", b"/cgroup", b"tmpfs", _MS_RDONLY, None)
     return descriptor
 
 
@@ -75,14 +84,18 @@ def has_exited(pid: int) -> bool:
 
 
 def end_group(leader: int) -> tuple[int, float]:
-    """As `end_all`, where the leader's descendants cannot leave its group. This process's other children live on."""
+    """Kill and reap one process group. Return the leader's exit code, and the CPU seconds of the whole group.
+
+    Unlike `end_all`, this lets the worker's other children live on. It is enough only where the leader's descendants
+    cannot leave its group.
+    """
     _kill_group(leader)
-    _, status, used = os.wait4(leader, 0)
-    seconds = used.ru_utime + used.ru_stime
+    _, status, usage = os.wait4(leader, 0)
+    seconds = usage.ru_utime + usage.ru_stime
     with contextlib.suppress(ChildProcessError):
         while True:
-            used = os.wait4(-leader, 0)[2]
-            seconds += used.ru_utime + used.ru_stime
+            _, _, usage = os.wait4(-leader, 0)
+            seconds += usage.ru_utime + usage.ru_stime
     return os.waitstatus_to_exitcode(status), seconds
 
 
@@ -99,18 +112,20 @@ def end_all(leaders: list[int]) -> tuple[list[int], float]:
     exit_codes = []
     seconds = 0.0
     for leader in leaders:
-        _, status, used = os.wait4(leader, 0)
+        _, status, usage = os.wait4(leader, 0)
         exit_codes.append(os.waitstatus_to_exitcode(status))
-        seconds += used.ru_utime + used.ru_stime
+        seconds += usage.ru_utime + usage.ru_stime
+
+    # The descendants are orphans now, and so this process's children. Reap until no child is left.
     with contextlib.suppress(ChildProcessError):
         while True:
-            pid, _, used = os.wait4(-1, os.WNOHANG)
+            pid, _, usage = os.wait4(-1, os.WNOHANG)
             if pid:
-                seconds += used.ru_utime + used.ru_stime
+                seconds += usage.ru_utime + usage.ru_stime
                 continue
-            # Still dying or, with no isolation, in a group of their own. As orphans they are this process's children.
-            for orphan, details in _statuses(None):
-                if int(details[_PARENT]) == os.getpid():
+            # The rest are still dying or, with no isolation, are in a group of their own.
+            for orphan, fields in _read_stats(None):
+                if int(fields[_PARENT]) == os.getpid():
                     os.kill(orphan, signal.SIGKILL)
             time.sleep(0.001)
     return exit_codes, seconds

@@ -11,37 +11,42 @@ _NUMBERS = struct.Struct("16q")
 _STEPS, _ENDING_LENGTH, _ATTACHMENT_LENGTH, _FIRST_COUNTER = range(4)
 _ENDING_START = _NUMBERS.size
 _ATTACHMENT_START = 2**15
-_BYTES = 2**25
-_MESSAGE_CHARACTERS = 500
+_TOTAL_BYTES = 2**25
+_MAX_MESSAGE_CHARACTERS = 500
 # Taken now, since a program may replace them.
 _dumps = json.JSONEncoder().encode
 _getpid = os.getpid
 
 
 class Report:
+    """The shared memory of one job: its ending (passed, or failed and why), its counters and an attachment."""
+
     def __init__(self) -> None:
-        self.memory = mmap.mmap(-1, _BYTES)
+        self.memory = mmap.mmap(-1, _TOTAL_BYTES)
 
     # For the job's process.
 
     def claim(self) -> None:
-        """Only this process writes the ending: a forked copy does not."""
-        self._author = _getpid()
+        """Make the calling process the only one that writes the ending: a forked copy of it does not."""
+        self._owner_pid = _getpid()
         self._numbers = memoryview(self.memory)[: _NUMBERS.size].cast("q")
         self.counters = self._numbers[_FIRST_COUNTER:]
 
     def begin_step(self) -> None:
+        """Tell the worker to restart the clock for the job's `step_factor`."""
         self._numbers[_STEPS] += 1
 
     def succeed(self) -> None:
         if not self.has_ending:
-            self._end({"outcome": "passed"})
+            self._write_ending({"outcome": "passed"})
 
     def fail(self, kind: str, message: str, **details: Any) -> None:
-        self._end({"outcome": "failed", "kind": kind[:80], "message": message[:_MESSAGE_CHARACTERS], **details})
+        self._write_ending(
+            {"outcome": "failed", "kind": kind[:80], "message": message[:_MAX_MESSAGE_CHARACTERS], **details}
+        )
 
-    def _end(self, ending: dict[str, Any]) -> None:
-        if _getpid() == self._author:
+    def _write_ending(self, ending: dict[str, Any]) -> None:
+        if _getpid() == self._owner_pid:
             text = _dumps(ending).encode()
             self.memory[_ENDING_START : _ENDING_START + len(text)] = text
             self._numbers[_ENDING_LENGTH] = len(text)
@@ -65,25 +70,28 @@ class Report:
 
     @property
     def used_bytes(self) -> int:
-        if (attached := self._number(_ATTACHMENT_LENGTH)) > 0:
-            return min(_ATTACHMENT_START + attached, _BYTES)
-        return min(_ENDING_START + max(self._number(_ENDING_LENGTH), 0), _BYTES)
+        """How much of the memory to send to the host. The lengths are clamped, since a program may have forged them."""
+        attachment_length = self._number(_ATTACHMENT_LENGTH)
+        if attachment_length > 0:
+            return min(_ATTACHMENT_START + attachment_length, _TOTAL_BYTES)
+        ending_length = max(self._number(_ENDING_LENGTH), 0)
+        return min(_ENDING_START + ending_length, _TOTAL_BYTES)
 
     def _number(self, position: int) -> int:
         return int(_NUMBERS.unpack_from(self.memory)[position])
 
 
-class Reported(NamedTuple):
+class ReportContents(NamedTuple):
     ending: dict[str, Any]  # empty if there was none
     counters: tuple[int, ...]
     attachment: bytes
 
 
-def read_report(data: bytes) -> Reported:
-    """For the host. A program that has no process apart from its report may have written anything there."""
+def read_report(data: bytes) -> ReportContents:
+    """Parse a report, on the host. A program that ran in the job's own process may have written anything there."""
     numbers = _NUMBERS.unpack_from(data)
     try:
         ending = dict(json.loads(data[_ENDING_START : _ENDING_START + numbers[_ENDING_LENGTH]]))
     except (ValueError, TypeError, RecursionError):
         ending = {}
-    return Reported(ending, numbers[_FIRST_COUNTER:], data[_ATTACHMENT_START:])
+    return ReportContents(ending, numbers[_FIRST_COUNTER:], data[_ATTACHMENT_START:])

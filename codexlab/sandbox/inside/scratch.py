@@ -6,19 +6,23 @@ import os
 from . import SPARE_TMP
 from .libc import call
 
-_NOSUID_NODEV = 6
-_RECURSIVE_BIND = 0x5000
-_DETACH = 2
-_NEW_MOUNT_NAMESPACE = 0x20000
+_MS_NOSUID_NODEV = 6
+_MS_BIND_REC = 0x5000
+_MNT_DETACH = 2
+_CLONE_NEWNS = 0x20000
+_MIN_FILE_BYTES = 1024  # an empty file takes kernel memory, though no blocks
 
 
 class Scratch:
-    """A folder that is untouched need not be renewed. Its time starts at zero, so any change shows."""
+    """A program's writable folders. They are made anew only if a program has touched them.
+
+    Each folder's modification time starts at zero, so any change shows.
+    """
 
     def __init__(self, folders: list[str]) -> None:
         self.folders = folders
         self._exists = False
-        self._as_new: object = None
+        self._fresh_state: object = None
 
     def prepare(self) -> bool:
         """Make sure that the folders are as new; return whether they had to be made."""
@@ -29,26 +33,31 @@ class Scratch:
         self._exists = True
         for folder in self.folders:
             os.utime(folder, ns=(0, 0))
-        self._as_new = self._state()
+        self._fresh_state = self._state()
         return True
 
     def is_touched(self) -> bool:
         try:
-            return self._state() != self._as_new
+            return self._state() != self._fresh_state
         except OSError:
             return True
 
     def _state(self) -> object:
-        """With the names too, since a program can set the time back."""
-        statuses = {folder: os.stat(folder) for folder in self.folders}
-        return [(status.st_mtime_ns or os.listdir(folder), status.st_mode) for folder, status in statuses.items()]
+        state = []
+        for folder in self.folders:
+            status = os.stat(folder)
+            # A time of zero proves nothing, since a program can set the time back. The names are compared then.
+            names = os.listdir(folder) if status.st_mtime_ns == 0 else None
+            state.append((status.st_mtime_ns, names, status.st_mode))
+        return state
 
     def discard(self) -> None:
         if self._exists:
             self._exists = False
             self._remove()
 
-    def used_bytes(self, enough: int) -> int:
+    def used_bytes(self, stop_above: int) -> int:
+        """Return the space that the folders take. Counting may stop once the total is above `stop_above`."""
         raise NotImplementedError
 
     def _create(self) -> None:
@@ -62,31 +71,36 @@ class MountedScratch(Scratch):
     """Fresh memory file systems over /tmp and /dev/shm, in the worker's own mount namespace."""
 
     def __init__(self, size: int) -> None:
-        super().__init__([SPARE_TMP if os.path.isdir(SPARE_TMP) else "/tmp", "/dev/shm"])
-        if os.getuid():
+        tmp = SPARE_TMP if os.path.isdir(SPARE_TMP) else "/tmp"
+        super().__init__([tmp, "/dev/shm"])
+        if os.getuid() != 0:
             # For an ordinary user, bubblewrap nests two user namespaces, and our capabilities hold in the inner only.
-            call("unshare", _NEW_MOUNT_NAMESPACE)
+            call("unshare", _CLONE_NEWNS)
         self._options = f"size={size},mode=1777".encode()
         # Python or a project may itself lie under /tmp, and has to show through.
-        self._beneath = {
-            entry.path: os.open(entry.path, os.O_PATH) for folder in self.folders for entry in os.scandir(folder)
-        }
+        self._mounted_over: dict[str, int] = {}
+        for folder in self.folders:
+            for entry in os.scandir(folder):
+                self._mounted_over[entry.path] = os.open(entry.path, os.O_PATH)
 
-    def used_bytes(self, enough: int) -> int:
-        spaces = map(os.statvfs, self.folders)
-        # Empty files take kernel memory, though no blocks.
-        return sum((s.f_blocks - s.f_bfree) * s.f_frsize + (s.f_files - s.f_ffree) * 1024 for s in spaces)
+    def used_bytes(self, stop_above: int) -> int:
+        total = 0
+        for folder in self.folders:
+            space = os.statvfs(folder)
+            total += (space.f_blocks - space.f_bfree) * space.f_frsize
+            total += (space.f_files - space.f_ffree) * _MIN_FILE_BYTES
+        return total
 
     def _create(self) -> None:
         for folder in self.folders:
-            call("mount", b"tmpfs", folder.encode(), b"tmpfs", _NOSUID_NODEV, self._options)
-        for path, descriptor in self._beneath.items():
+            call("mount", b"tmpfs", folder.encode(), b"tmpfs", _MS_NOSUID_NODEV, self._options)
+        for path, descriptor in self._mounted_over.items():
             os.mkdir(path)
-            call("mount", f"/proc/self/fd/{descriptor}".encode(), os.fsencode(path), None, _RECURSIVE_BIND, None)
+            call("mount", f"/proc/self/fd/{descriptor}".encode(), os.fsencode(path), None, _MS_BIND_REC, None)
 
     def _remove(self) -> None:
         for folder in self.folders:
-            call("umount2", folder.encode(), _DETACH)
+            call("umount2", folder.encode(), _MNT_DETACH)
 
 
 class FolderScratch(Scratch):
@@ -95,15 +109,15 @@ class FolderScratch(Scratch):
     def __init__(self, parent: str) -> None:
         super().__init__([os.path.join(parent, "work")])
 
-    def used_bytes(self, enough: int) -> int:
+    def used_bytes(self, stop_above: int) -> int:
         total = 0
-        waiting = [self.folders[0]]
-        while waiting and total <= enough:
-            with contextlib.suppress(OSError), os.scandir(waiting.pop()) as entries:
+        pending = [self.folders[0]]
+        while pending and total <= stop_above:
+            with contextlib.suppress(OSError), os.scandir(pending.pop()) as entries:
                 for entry in entries:
-                    total += max(entry.stat(follow_symlinks=False).st_size, 1024)
+                    total += max(entry.stat(follow_symlinks=False).st_size, _MIN_FILE_BYTES)
                     if entry.is_dir(follow_symlinks=False):
-                        waiting.append(entry.path)
+                        pending.append(entry.path)
         return total
 
     def _create(self) -> None:
@@ -111,22 +125,22 @@ class FolderScratch(Scratch):
         os.chmod(self.folders[0], 0o777)
 
     def _remove(self) -> None:
-        """Empty the folder by hoisting its subfolders, so that neither depth nor permissions can stop it."""
+        """Delete the folder. Each subfolder is first moved to the top, so neither depth nor permissions can stop it."""
         root = self.folders[0]
         trash = root + ".trash"
-        waiting = [root]
-        hoisted = 0
+        pending = [root]
+        moved = 0
         os.mkdir(trash)
         os.chmod(root, 0o700)
-        while waiting:
-            folder = waiting.pop()
+        while pending:
+            folder = pending.pop()
             for entry in list(os.scandir(folder)):
                 if entry.is_dir(follow_symlinks=False):
-                    hoisted += 1
-                    waiting.append(os.path.join(trash, str(hoisted)))
+                    moved += 1
+                    pending.append(os.path.join(trash, str(moved)))
                     with contextlib.suppress(PermissionError):
                         os.chmod(entry.path, 0o700)
-                    os.rename(entry.path, waiting[-1])
+                    os.rename(entry.path, pending[-1])
                 else:
                     os.unlink(entry.path)
             os.rmdir(folder)

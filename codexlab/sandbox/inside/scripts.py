@@ -22,6 +22,7 @@ def run_script(assignment: Assignment) -> None:
 
 
 def seed_generators(seed: int) -> None:
+    """Seed `random`, and the generators of NumPy and torch if they are loaded."""
     random.seed(seed)
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed(seed)
@@ -30,15 +31,17 @@ def seed_generators(seed: int) -> None:
 
 
 def new_module(name: str) -> dict[str, Any]:
+    """Create an empty module, and return its globals."""
     # Registered, so that the program's own classes can be pickled.
     sys.modules[name] = types.ModuleType(name)
     return vars(sys.modules[name])
 
 
 def program_module(name: str, code: str) -> dict[str, Any]:
+    """Create the module that `code` will run in, and return its globals."""
     namespace = new_module(name)
     namespace["__file__"] = os.path.abspath(_ON_DISK)
-    if "__file__" in code:  # a folder that is written to must be renewed
+    if "__file__" in code:  # only then, since a folder that is written to must be made anew for the next job
         with open(_ON_DISK, "w", encoding="utf-8", errors="replace") as file:
             file.write(code)
     return namespace
@@ -46,7 +49,10 @@ def program_module(name: str, code: str) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def as_main_program() -> Iterator[None]:
-    """The block has real streams, may exit with status 0, and lasts to the end of its threads and exit handlers."""
+    """Run a block as Python runs a main program.
+
+    The block has real streams and may exit with status 0. Its threads and exit handlers finish before this returns.
+    """
     # The worker's own streams were opened on pipes; these suit the files that have replaced them.
     sys.stdin = open(0, encoding="utf-8", closefd=False)  # noqa: SIM115
     sys.stdout = open(1, "w", encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115

@@ -1,4 +1,8 @@
-"""A system-call filter, assembled here because libseccomp may not be installed."""
+"""A seccomp filter of system calls, assembled here because libseccomp may not be installed.
+
+The filter is a classic BPF program. It has one register, which `_LOAD` fills with the call's number or one of its
+arguments. A conditional jump skips as many instructions as its `skip_if_true` or `skip_if_false` says.
+"""
 
 import ctypes
 import errno
@@ -38,114 +42,186 @@ _METADATA: Numbers = {
     "chmod": (90, None), "fchmod": (91, 52), "fchmodat": (268, 53),
     "utime": (132, None), "utimes": (235, None), "futimesat": (261, None), "utimensat": (280, 88),
 }
+# These have rules of their own, most of which depend on the call's arguments.
 _INSPECTED: Numbers = {
     "socket": (41, 198), "socketpair": (53, 199), "clone": (56, 220), "clone3": (435, 435), "prlimit64": (302, 261),
     "kill": (62, 129), "tgkill": (234, 131), "fallocate": (285, 47), "ioctl": (16, 29), "fcntl": (72, 25),
 }
 # fmt: on
 
+# For each machine, its column in the tables above and its AUDIT_ARCH value.
 _ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 _NEWEST_KNOWN_CALL = 450  # later ones, and the x32 aliases, are reported as missing
+
+# Offsets in struct seccomp_data, which describes the call.
+_NUMBER_OFFSET = 0
+_ARCHITECTURE_OFFSET = 4
+_ARGUMENTS_OFFSET = 16
+
+# BPF's operations.
+_INSTRUCTION_BYTES = 8
 _LOAD = 0x20
 _AND = 0x54
 _IF_EQUAL = 0x15
 _IF_ABOVE = 0x25
 _IF_ANY_BIT = 0x45
 _RETURN = 0x06
-_ALLOW = 0x7FFF0000
-_FAIL_WITH = 0x00050000
-_KILL = 0x80000000
+
+# What a filter may return.
+_SECCOMP_RET_ALLOW = 0x7FFF0000
+_SECCOMP_RET_ERRNO = 0x00050000
+_SECCOMP_RET_KILL_PROCESS = 0x80000000
+
+# Arguments that the rules look for.
 _AF_UNIX = 1
 _SOCK_STREAM = 1
-_NEW_NAMESPACES = 0x7E020000
+_SOCK_TYPE_MASK = 0xF
+_CLONE_NAMESPACE_FLAGS = 0x7E020000
 _SET_FILE_FLAGS = 0x40086602
 _SET_FILE_ATTRIBUTES = 0x401C5820
 _SET_SIGNALLED_OWNER = (0x8901, 0x8902)  # ioctl's FIOSETOWN and SIOCSPGRP
 _SET_OWNER = (8, 15)  # fcntl's F_SETOWN and F_SETOWN_EX
 _EVERY_PROCESS = 0xFFFFFFFF  # -1
-_SPARED_PROCESS, _SPARED_GROUP = 0x7EAD0001, 0x7EAD0002  # stand-ins, which `sparing` replaces
+_PROTECTED_PROCESS, _PROTECTED_GROUP = 0x7EAD0001, 0x7EAD0002  # placeholders; see `fill_in_protected_pid`
 _DESCENDANT_PIDS = 4096
+
 _PR_SET_SECCOMP = 22
 _FILTER_MODE = 2
 
 
-def _step(code: int, value: int, if_true: int = 0, if_false: int = 0) -> bytes:
-    return struct.pack("HBBI", code, if_true, if_false, value)
+def _instruction(operation: int, value: int, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:
+    return struct.pack("HBBI", operation, skip_if_true, skip_if_false, value)
 
 
-def _argument(index: int) -> bytes:
-    return _step(_LOAD, 16 + 8 * index)
+def _load_argument(index: int) -> bytes:
+    return _instruction(_LOAD, _ARGUMENTS_OFFSET + 8 * index)
 
 
-def _fail(number: int) -> bytes:
-    return _step(_RETURN, _FAIL_WITH | number)
+def _fail(error_number: int) -> bytes:
+    return _instruction(_RETURN, _SECCOMP_RET_ERRNO | error_number)
 
 
-def _refusing(argument: int, values: tuple[int, ...]) -> bytes:
-    """Steps that refuse a call whose argument is one of these, and otherwise go on."""
-    return _argument(argument) + b"".join(_step(_IF_EQUAL, value, 0, 1) + _fail(errno.EPERM) for value in values)
+_ALLOW = _instruction(_RETURN, _SECCOMP_RET_ALLOW)
+_REFUSE = _fail(errno.EPERM)
+_IGNORE = _fail(0)  # the call does nothing, and reports success
+
+
+def _allow_only(value: int) -> bytes:
+    """Return instructions that allow the call if the register holds `value`, and otherwise refuse it."""
+    return _instruction(_IF_EQUAL, value, skip_if_false=1) + _ALLOW + _REFUSE
+
+
+def _refuse_if(argument: int, values: tuple[int, ...]) -> bytes:
+    """Return instructions that refuse the call if its argument is among `values`, and otherwise fall through."""
+    instructions = _load_argument(argument)
+    for value in values:
+        instructions += _instruction(_IF_EQUAL, value, skip_if_false=1) + _REFUSE
+    return instructions
 
 
 def build(unix_sockets: bool, sets_metadata: bool, is_guest: bool = False, signals_near: int | None = None) -> bytes:
     """Assemble the filter.
 
     Args:
-        unix_sockets: Allow them, where no socket of the host can be named.
-        sets_metadata: Allow chmod and utime, where they can change no file of the host.
-        is_guest: Refuse signals to one process and its group, which `sparing` then names.
+        unix_sockets: Allow Unix sockets. This is safe where no socket of the host can be named.
+        sets_metadata: Allow chmod and utime. This is safe where they can change no file of the host.
+        is_guest: Refuse signals to one process and its group, which `fill_in_protected_pid` then names.
         signals_near: Where the kernel cannot scope signals, allow only those to this process id and the next few.
     """
+    rules = dict.fromkeys(_REFUSED, _REFUSE) | dict.fromkeys(_IGNORED, _IGNORE)
+    if not sets_metadata:
+        rules |= dict.fromkeys(_METADATA, _IGNORE)
+        rules["utimensat"] = _ignore_utimensat()
+
+    # No new namespaces. clone3 hides its flags behind a pointer, so it is reported missing: libc falls back to clone.
+    rules["clone3"] = _fail(errno.ENOSYS)
+    if_new_namespace = _instruction(_IF_ANY_BIT, _CLONE_NAMESPACE_FLAGS, skip_if_false=1)
+    rules["clone"] = _load_argument(0) + if_new_namespace + _REFUSE + _ALLOW
+    rules["prlimit64"] = _load_argument(0) + _allow_only(0)  # process 0 is the caller
+    rules["fallocate"] = _fail(errno.EOPNOTSUPP)  # it can reserve disk beyond the file-size limit
+    rules["ioctl"] = _refuse_if(1, (_SET_FILE_FLAGS, _SET_FILE_ATTRIBUTES)) + _ALLOW
+
+    if unix_sockets:
+        rules["socket"] = _load_argument(0) + _allow_only(_AF_UNIX)
+    else:
+        rules["socket"] = _REFUSE
+        # A datagram pair could still send to a named socket.
+        rules["socketpair"] = _load_argument(1) + _instruction(_AND, _SOCK_TYPE_MASK) + _allow_only(_SOCK_STREAM)
+
+    if signals_near is not None:
+        rules["kill"] = rules["tgkill"] = _allow_signals_near(signals_near)
+    if is_guest:
+        refuse_protected = _refuse_if(0, (_PROTECTED_PROCESS, _PROTECTED_GROUP, _EVERY_PROCESS))
+        for name in ("kill", "tgkill"):
+            rules[name] = refuse_protected + rules.get(name, _ALLOW)
+        # The kernel also signals whichever process is made the owner of a file.
+        rules["fcntl"] = _refuse_if(1, _SET_OWNER) + _ALLOW
+        rules["ioctl"] = _refuse_if(1, _SET_SIGNALLED_OWNER) + rules["ioctl"]
+    return _assemble(rules)
+
+
+def _ignore_utimensat() -> bytes:
+    """`touch` sets a path's times to the present, and makes the file only if that fails. So that one use must fail."""
+    instructions = [
+        _load_argument(1),  # the path
+        _instruction(_IF_EQUAL, 0, skip_if_true=3),
+        _load_argument(2),  # the times; none means the present
+        _instruction(_IF_EQUAL, 0, skip_if_false=1),
+        _fail(errno.ENOENT),
+        _IGNORE,
+    ]
+    return b"".join(instructions)
+
+
+def _allow_signals_near(pid: int) -> bytes:
+    """Allow signals to the caller's own group, which is 0, and to ids from `pid` to `pid + _DESCENDANT_PIDS`."""
+    instructions = [
+        _load_argument(0),
+        _instruction(_IF_EQUAL, 0, skip_if_true=2),
+        _instruction(_IF_ABOVE, pid + _DESCENDANT_PIDS, skip_if_true=2),
+        _instruction(_IF_ABOVE, pid - 1, skip_if_false=1),
+        _ALLOW,
+        _REFUSE,
+    ]
+    return b"".join(instructions)
+
+
+def _assemble(rules: dict[str, bytes]) -> bytes:
+    """Return a program that runs the rule of the call that is made, and allows a call that has no rule."""
     machine = os.uname().machine
     if machine not in _ARCHITECTURES:
         raise OSError(f"there is no system-call filter for {machine}, only for x86_64 and aarch64")
     column, architecture = _ARCHITECTURES[machine]
-    allow = _step(_RETURN, _ALLOW)
-    refuse = _fail(errno.EPERM)
-    rules = dict.fromkeys(_REFUSED, refuse) | dict.fromkeys(_IGNORED, _fail(0))
-    if not sets_metadata:
-        rules |= dict.fromkeys(_METADATA, _fail(0))
-        # `touch` sets a path's times to the present, and makes the file only if that fails.
-        steps = [_argument(1), _step(_IF_EQUAL, 0, 3), _argument(2), _step(_IF_EQUAL, 0, 0, 1)]
-        rules["utimensat"] = b"".join([*steps, _fail(errno.ENOENT), _fail(0)])
-    # clone3 hides its flags behind a pointer; libc falls back to clone.
-    rules["clone3"] = _fail(errno.ENOSYS)
-    rules["clone"] = _argument(0) + _step(_IF_ANY_BIT, _NEW_NAMESPACES, 0, 1) + refuse + allow
-    rules["prlimit64"] = _argument(0) + _step(_IF_EQUAL, 0, 0, 1) + allow + refuse
-    rules["fallocate"] = _fail(errno.EOPNOTSUPP)  # it can reserve disk beyond the file-size limit
-    rules["ioctl"] = _refusing(1, (_SET_FILE_FLAGS, _SET_FILE_ATTRIBUTES)) + allow
-    rules["socket"] = _argument(0) + _step(_IF_EQUAL, _AF_UNIX, 0, 1) + allow + refuse if unix_sockets else refuse
-    if not unix_sockets:
-        # A datagram pair could still send to a named socket.
-        rules["socketpair"] = _argument(1) + _step(_AND, 0xF) + _step(_IF_EQUAL, _SOCK_STREAM, 0, 1) + allow + refuse
-    if signals_near is not None:
-        too_high = signals_near + _DESCENDANT_PIDS
-        high_enough = signals_near - 1
-        steps = [_step(_IF_EQUAL, 0, 2), _step(_IF_ABOVE, too_high, 2), _step(_IF_ABOVE, high_enough, 0, 1)]
-        rules["kill"] = rules["tgkill"] = b"".join([_argument(0), *steps, allow, refuse])
-    if is_guest:
-        for name in ("kill", "tgkill"):
-            rules[name] = _refusing(0, (_SPARED_PROCESS, _SPARED_GROUP, _EVERY_PROCESS)) + rules.get(name, allow)
-        # The kernel also signals whichever process is made the owner of a file.
-        rules["fcntl"] = _refusing(1, _SET_OWNER) + allow
-        rules["ioctl"] = _refusing(1, _SET_SIGNALLED_OWNER) + rules["ioctl"]
-
-    program = [_step(_LOAD, 4), _step(_IF_EQUAL, architecture, 1), _step(_RETURN, _KILL), _step(_LOAD, 0)]
-    program += [_step(_IF_ABOVE, _NEWEST_KNOWN_CALL, 0, 1), _fail(errno.ENOSYS)]
+    program = [
+        # Another architecture's calls have other numbers, and would get past the rules.
+        _instruction(_LOAD, _ARCHITECTURE_OFFSET),
+        _instruction(_IF_EQUAL, architecture, skip_if_true=1),
+        _instruction(_RETURN, _SECCOMP_RET_KILL_PROCESS),
+        _instruction(_LOAD, _NUMBER_OFFSET),
+        _instruction(_IF_ABOVE, _NEWEST_KNOWN_CALL, skip_if_false=1),
+        _fail(errno.ENOSYS),
+    ]
     numbers = _REFUSED | _IGNORED | _METADATA | _INSPECTED
-    for name, action in rules.items():
+    for name, rule in rules.items():
         number = numbers[name][column]
         if number is not None:
-            program += [_step(_IF_EQUAL, number, 0, len(action) // 8), action]
-    return b"".join([*program, allow])
+            program.append(_instruction(_IF_EQUAL, number, skip_if_false=len(rule) // _INSTRUCTION_BYTES))
+            program.append(rule)
+    program.append(_ALLOW)
+    return b"".join(program)
 
 
-def sparing(program: bytes, process: int) -> bytes:
-    """A guest's filter for this process. It is assembled only once, since that takes longer than a short program."""
-    for stand_in, target in ((_SPARED_PROCESS, process), (_SPARED_GROUP, -process)):
-        program = program.replace(struct.pack("I", stand_in), struct.pack("i", target))
+def fill_in_protected_pid(program: bytes, pid: int) -> bytes:
+    """Return a guest's filter with the id of the process that the guest may not signal.
+
+    The filter is assembled only once, with placeholders, since assembling takes longer than a short program does.
+    """
+    for placeholder, target in ((_PROTECTED_PROCESS, pid), (_PROTECTED_GROUP, -pid)):
+        program = program.replace(struct.pack("I", placeholder), struct.pack("i", target))
     return program
 
 
 def install(program: bytes) -> None:
     address = ctypes.cast(ctypes.c_char_p(program), ctypes.c_void_p).value
-    prctl(_PR_SET_SECCOMP, _FILTER_MODE, struct.pack("HP", len(program) // 8, address))
+    sock_fprog = struct.pack("HP", len(program) // _INSTRUCTION_BYTES, address)
+    prctl(_PR_SET_SECCOMP, _FILTER_MODE, sock_fprog)

@@ -6,7 +6,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from ...sandbox.inside.confinement import KEPT
+from ...sandbox.inside.confinement import JOB_FD
 from ...sandbox.inside.scripts import new_module, seed_generators
 from . import SOLUTION, originals
 from .boundary.classes import look_up, twin_kind
@@ -91,7 +91,7 @@ class _Sample:
 
 def _prepared_peer() -> Peer:
     """It is made in the worker, with what nearly every sample needs. In a fork, first uses are slow."""
-    peer = Peer(KEPT)
+    peer = Peer(JOB_FD)
     for cls in (types.FunctionType, tuple, list, dict):
         peer.wire.classes.crossing(cls)
         peer.wire.classes.reference(cls)
