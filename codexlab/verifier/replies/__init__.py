@@ -1,1 +1,1 @@
-"""From what a model wrote, as a completion or as a chat reply, to a program."""
+"""Turns what a model wrote, as a completion or as a chat reply, into a program."""

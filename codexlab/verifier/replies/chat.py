@@ -1,4 +1,4 @@
-"""The program in a chat model's reply."""
+"""Turns a chat model's reply into the program that is graded."""
 
 import ast
 import re
@@ -8,98 +8,152 @@ from codexlab.problems.problem import Problem
 from codexlab.problems.prompts import body_indent
 from codexlab.pysource.functions import opening_line, source_lines
 from codexlab.pysource.syntax import last_function
-from codexlab.verifier.replies.code_blocks import code_blocks, opens_as_reply, parsed, without_trailing_prose
-from codexlab.verifier.replies.demonstrations import bound_by, with_helpers, without_demonstrations
+from codexlab.verifier.replies.code_blocks import (
+    code_blocks,
+    opens_as_reply,
+    strip_trailing_prose,
+    try_parse,
+    try_parse_statements,
+)
+from codexlab.verifier.replies.demonstrations import bound_names, prepend_helpers, remove_demonstrations
 
-_FUTURE = re.compile(r"^from __future__ import .*\n", re.MULTILINE)
+_FUTURE_IMPORT = re.compile(r"^from __future__ import .*\n", re.MULTILINE)
 
 
 def is_reply(text: str, program: str) -> bool:
-    """Of a sample that is not marked as one. `program` is what it would give as a completion."""
-    return opens_as_reply(text) and not parsed(program)
+    """Guess whether an unmarked sample is a chat reply. `program` is what the text gives if read as a completion."""
+    return opens_as_reply(text) and not try_parse(program)
 
 
 def program_from_reply(reply: str, problem: Problem) -> str:
-    """Take the last block that defines the function, else the longest, with what it needs from the others."""
+    """Take the last block that defines the function, or else the longest, and add what it needs from the others."""
     blocks = code_blocks(reply)
     if blocks == [""]:
         return problem.program("")
     name = re.escape(problem.method or problem.entry_point)
     definition = re.compile(rf"^[ \t]*(?:(?:async\s+)?def\s+{name}\s*\(|class\s+{name}\s*[(:])", re.MULTILINE)
-    defining = [block for block in blocks if problem.entry_point and definition.search(block)]
-    code = defining[-1] if defining else max(blocks, key=len)
-    signatures = [*definition.finditer(problem.prompt)] if problem.cases is None else []
-    margin = body_indent(signatures[-1][0]) if signatures and problem.method else ""
-    others = [textwrap.dedent(block) for block in blocks if block is not code]
-    if signatures and not defining:
-        return _with_future_first(with_helpers(_with_body(code, problem, margin), others))
-    code = with_helpers(without_trailing_prose(_dedented(code)), others, problem.prompt)
+    defining_blocks = [block for block in blocks if problem.entry_point and definition.search(block)]
+    code = defining_blocks[-1] if defining_blocks else max(blocks, key=len)
+    other_blocks = [textwrap.dedent(block) for block in blocks if block is not code]
+
+    # Find where the prompt begins the function. A contest's prompt is a statement, and is no part of the program.
+    signature = None
+    if problem.cases is None:
+        signatures = list(definition.finditer(problem.prompt))
+        signature = signatures[-1] if signatures else None
+    def_indent = ""
+    if signature and problem.method:
+        def_indent = body_indent(signature[0])
+
+    if signature and not defining_blocks:  # the reply is only the function's body
+        program = prepend_helpers(_join_body(code, problem, def_indent), other_blocks)
+        return _move_future_imports_first(program)
+
+    if _starts_indented(code):
+        code = textwrap.dedent(code)
+    program = prepend_helpers(strip_trailing_prose(code), other_blocks, problem.prompt)
     if problem.entry_point:
-        code = without_demonstrations(code, {problem.entry_point, problem.method or "Solution"})
-    if not signatures:
-        return _with_future_first(code)
-    if problem.method:
-        return _with_future_first(_with_method(code, problem, signatures[-1].start(), margin))
-    return _with_future_first(_with_function(code, problem, signatures[-1].start()))
+        program = remove_demonstrations(program, {problem.entry_point, problem.method or "Solution"})
+    if signature:
+        header = problem.prompt[: signature.start()]
+        if problem.method:
+            program = _join_method(program, problem, header, def_indent)
+        else:
+            program = _join_function(program, problem, header)
+    return _move_future_imports_first(program)
 
 
-def _dedented(code: str) -> str:
-    return textwrap.dedent(code) if code.lstrip("\n")[:1].isspace() else code
+def _starts_indented(code: str) -> bool:
+    return code.lstrip("\n")[:1].isspace()
 
 
-def _with_future_first(program: str) -> str:
-    return "".join(_FUTURE.findall(program)) + _FUTURE.sub("", program)
+def _move_future_imports_first(program: str) -> str:
+    return "".join(_FUTURE_IMPORT.findall(program)) + _FUTURE_IMPORT.sub("", program)
 
 
-def _with_body(body: str, problem: Problem, margin: str) -> str:
-    is_indented = body.lstrip("\n")[:1].isspace() and len(body_indent(body) or " ") > len(margin)
-    indented = body if is_indented else textwrap.indent(textwrap.dedent(body), problem.body_indent or "    ")
-    return without_demonstrations(without_trailing_prose(problem.prompt + indented), {problem.entry_point})
+def _join_body(body: str, problem: Problem, def_indent: str) -> str:
+    """Append a function's body to the prompt, indenting the body if it is not indented deeper than the `def`."""
+    is_indented = _starts_indented(body) and len(body_indent(body) or " ") > len(def_indent)
+    if not is_indented:
+        body = textwrap.indent(textwrap.dedent(body), problem.body_indent or "    ")
+    program = strip_trailing_prose(problem.prompt + body)
+    return remove_demonstrations(program, {problem.entry_point})
 
 
-def _with_function(code: str, problem: Problem, start: int) -> str:
-    """The reply may lean on the prompt's imports, helpers and decorators, so they stay."""
-    header = problem.prompt[:start]
-    given = last_function(tree) if (tree := parsed(problem.prompt)) else None
-    if not (given and given.decorator_list and (reply := parsed(code))):
+def _join_function(code: str, problem: Problem, header: str) -> str:
+    """Append a whole function to `header`, which is the prompt up to its own `def`.
+
+    The reply may rely on the prompt's imports, helpers and decorators, so they stay.
+    """
+    prompt_tree = try_parse(problem.prompt)
+    prompt_function = last_function(prompt_tree) if prompt_tree else None
+    if not prompt_function or not prompt_function.decorator_list:
         return header + code
-    above = source_lines(header)
-    decorators = above[opening_line(given) - 1 :]
+    reply_tree = try_parse(code)
+    if not reply_tree:
+        return header + code
+
+    # The header ends with the decorators. Move them to the reply's function, unless that has its own.
+    header_lines = source_lines(header)
+    first_decorator = opening_line(prompt_function) - 1
     lines = source_lines(code)
-    for each in reversed(reply.body):
-        if isinstance(each, ast.FunctionDef) and each.name == problem.entry_point and not each.decorator_list:
-            lines[each.lineno - 1 : each.lineno - 1] = decorators
-    return "".join([*above[: opening_line(given) - 1], *lines])
+    for statement in reversed(reply_tree.body):  # from the end, so that earlier line numbers stay right
+        if not isinstance(statement, ast.FunctionDef):
+            continue
+        if statement.name == problem.entry_point and not statement.decorator_list:
+            position = statement.lineno - 1
+            lines[position:position] = header_lines[first_decorator:]
+    return "".join(header_lines[:first_decorator] + lines)
 
 
-def _with_method(code: str, problem: Problem, start: int, margin: str) -> str:
-    """The reply's methods join the prompt's class, whether or not it repeats the class or the decorators."""
-    if not (tree := parsed(code)):
+def _join_method(code: str, problem: Problem, header: str, def_indent: str) -> str:
+    """Put the reply's methods into the prompt's class, whether or not the reply repeats the class or the decorators."""
+    tree = try_parse(code)
+    if not tree:
         return code
+    classes = [node for node in tree.body if isinstance(node, ast.ClassDef) and node.name == problem.entry_point]
+    members = classes[-1].body if classes else [node for node in tree.body if _is_method(node, problem.method)]
     lines = source_lines(code)
-    owners = [each for each in tree.body if isinstance(each, ast.ClassDef) and each.name == problem.entry_point]
-    members = owners[-1].body if owners else [each for each in tree.body if _is_method(each, problem.method)]
-    # These follow the class, so a repeat of the prompt's own would no longer be the base or the default that it has.
-    given = {name for each in getattr(parsed(problem.prompt), "body", []) for name in bound_by(each)}
-    others = [each for each in tree.body if each not in owners and each not in members]
-    others = [each for each in others if not (bound_by(each) and bound_by(each) <= given)]
+    parts = [header]
 
-    def text_of(statement: ast.stmt, first_line: int, indent: str) -> str:
-        text = "".join(lines[first_line - 1 : statement.end_lineno]).rstrip() + "\n"
-        # Left alone where it can be, since indenting changes a string that spans lines.
-        return text if body_indent(text) == indent else textwrap.indent(textwrap.dedent(text), indent)
+    # First the method that was asked for. The header ends with its decorators, so it starts at its `def`.
+    definitions = [member for member in members if getattr(member, "name", "") == problem.method]
+    if definitions:
+        method = definitions[-1]
+        parts.append(_reindent(lines[method.lineno - 1 : method.end_lineno], def_indent))
 
-    written = [each for each in members if getattr(each, "name", "") == problem.method][-1:]
-    helpers = [each for each in members if isinstance(each, ast.FunctionDef) and each.name != problem.method]
-    texts = [
-        *(text_of(each, each.lineno, margin) for each in written),
-        *(text_of(each, opening_line(each), margin) for each in helpers),
-        *(text_of(each, opening_line(each), "") for each in others),
-    ]
-    return problem.prompt[:start] + "".join(texts)
+    for member in members:
+        if isinstance(member, ast.FunctionDef) and member.name != problem.method:
+            parts.append(_reindent(lines[opening_line(member) - 1 : member.end_lineno], def_indent))
+
+    # The other statements follow the class. Repeats of the prompt's own are left out: coming later, they would no
+    # longer be the base or the default that the class has.
+    prompt_names: set[str] = set()
+    for statement in try_parse_statements(problem.prompt):
+        prompt_names |= bound_names(statement)
+    for statement in tree.body:
+        if statement in classes or statement in members:
+            continue
+        bound = bound_names(statement)
+        repeats_prompt = bool(bound) and bound <= prompt_names
+        if not repeats_prompt:
+            parts.append(_reindent(lines[opening_line(statement) - 1 : statement.end_lineno], ""))
+    return "".join(parts)
+
+
+def _reindent(lines: list[str], indent: str) -> str:
+    text = "".join(lines).rstrip() + "\n"
+    # The text is left alone where it can be, since indenting changes a string that spans lines.
+    if body_indent(text) == indent:
+        return text
+    return textwrap.indent(textwrap.dedent(text), indent)
 
 
 def _is_method(statement: ast.stmt, name: str) -> bool:
+    """Return whether a function outside any class is meant as a method."""
     if not isinstance(statement, ast.FunctionDef):
         return False
-    return statement.name == name or any(each.arg in ("self", "cls") for each in statement.args.args[:1])
+    if statement.name == name:
+        return True
+    parameters = statement.args.args
+    return bool(parameters) and parameters[0].arg in ("self", "cls")

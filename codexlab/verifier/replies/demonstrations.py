@@ -1,79 +1,123 @@
-"""What a function needs of the other code in a reply, and what only shows it off."""
+"""Sorts the other code in a reply: helpers that the function needs are kept, and usage examples are removed."""
 
 import ast
 from collections.abc import Collection, Iterable
 
 from codexlab.pysource.functions import opening_line, source_lines
-from codexlab.verifier.replies.code_blocks import parsed
+from codexlab.verifier.replies.code_blocks import try_parse, try_parse_statements
 
-_SHOWS_OFF = frozenset({"input", "print", "exit", "quit", "__name__", "stdin", "argv", "doctest", "unittest", "pytest"})
+# A top-level statement that uses one of these names only demonstrates the function.
+_DEMO_NAMES = frozenset(
+    {"input", "print", "exit", "quit", "__name__", "stdin", "argv", "doctest", "unittest", "pytest"}
+)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
 
 
-def without_demonstrations(code: str, entry_points: Collection[str]) -> str:
-    """Top-level statements that call the function, read input or print, unless it uses what they bind."""
-    if not (tree := parsed(code)):
+def remove_demonstrations(code: str, entry_points: Collection[str]) -> str:
+    """Remove the top-level statements that assert, print, read input or call an entry point.
+
+    A statement stays if an entry point needs a name that the statement binds.
+    """
+    tree = try_parse(code)
+    if not tree:
         return code
-    needed = _reached(entry_points, tree.body)
-    showing = {*_SHOWS_OFF, *entry_points}
+    needed = _with_dependencies(entry_points, tree.body)
+    demo_names = {*_DEMO_NAMES, *entry_points}
     lines = source_lines(code)
-    for each in tree.body:
-        is_showing = isinstance(each, ast.Assert) or not showing.isdisjoint(_used(each))
-        if not is_showing or isinstance(each, _IMPORTS) or not needed.isdisjoint(bound_by(each)):
+    for statement in tree.body:
+        is_demo = isinstance(statement, ast.Assert) or not demo_names.isdisjoint(_mentioned_names(statement))
+        if not is_demo or isinstance(statement, _IMPORTS):
             continue
-        showing |= bound_by(each)
-        if not isinstance(each, _DEFINITIONS) and each.col_offset == 0:
-            span = slice(each.lineno - 1, each.end_lineno)
+        bound = bound_names(statement)
+        if bound & needed:
+            continue
+        # Whatever uses a demonstration's result, or calls a `main` that holds one, is a demonstration too.
+        demo_names |= bound
+        if not isinstance(statement, _DEFINITIONS) and statement.col_offset == 0:
+            # The lines are emptied and not deleted, so that later statements keep their line numbers.
+            span = slice(statement.lineno - 1, statement.end_lineno)
             lines[span] = [""] * len(lines[span])
     return "".join(lines)
 
 
-def with_helpers(code: str, others: Iterable[str], defined: str = "") -> str:
-    """With what it uses from other blocks, and neither it nor the program `defined` binds."""
-    tree = parsed(code)
-    own = [*(tree.body if tree else []), *getattr(parsed(defined), "body", [])]
-    known = {name for each in own for name in bound_by(each)}
-    offered = [(each, source_lines(block)) for block in others for each in getattr(parsed(block), "body", [])]
-    offered = [(each, lines) for each, lines in offered if isinstance(each, (*_DEFINITIONS, *_IMPORTS, ast.Assign))]
-    offered = [
-        (each, lines) for each, lines in offered if known.isdisjoint(bound_by(each)) or isinstance(each, _IMPORTS)
-    ]
-    wanted = _reached(_free(tree) - known if tree else (), [each for each, _ in offered]) | {"*"}
-    taken = (lines[opening_line(each) - 1 : each.end_lineno] for each, lines in offered if wanted & bound_by(each))
-    return "".join("".join(lines).rstrip() + "\n" for lines in taken) + code
+def prepend_helpers(code: str, other_blocks: Iterable[str], prompt: str = "") -> str:
+    """Put before `code` the statements of other blocks that it needs, unless `code` or `prompt` binds those names."""
+    tree = try_parse(code)
+    own_statements = tree.body if tree else []
+    defined: set[str] = set()
+    for statement in [*own_statements, *try_parse_statements(prompt)]:
+        defined |= bound_names(statement)
+
+    candidates: dict[ast.stmt, str] = {}  # each with its source
+    for block in other_blocks:
+        lines = source_lines(block)
+        for statement in try_parse_statements(block):
+            is_definition = isinstance(statement, (*_DEFINITIONS, ast.Assign))
+            if isinstance(statement, _IMPORTS) or (is_definition and defined.isdisjoint(bound_names(statement))):
+                candidates[statement] = "".join(lines[opening_line(statement) - 1 : statement.end_lineno])
+
+    missing = _free_names(tree) - defined if tree else set()
+    wanted = _with_dependencies(missing, candidates)
+    wanted.add("*")  # an import of everything may bind any name
+    helpers = [source.rstrip() + "\n" for statement, source in candidates.items() if wanted & bound_names(statement)]
+    return "".join(helpers) + code
 
 
-def _reached(names: Iterable[str], statements: list[ast.stmt]) -> set[str]:
+def _with_dependencies(names: Iterable[str], statements: Iterable[ast.stmt]) -> set[str]:
+    """Return the names, and every name that the statements which bind them use, directly or not."""
+    bound_and_used = [(bound_names(statement), _free_names(statement)) for statement in statements]
     reached = set(names)
-    waiting = [(bound_by(each), _free(each)) for each in statements]
-    while more := {name for bound, used in waiting if bound & reached for name in used} - reached:
-        reached |= more
-    return reached
+    while True:
+        count_before = len(reached)
+        for bound, used in bound_and_used:
+            if bound & reached:
+                reached |= used
+        if len(reached) == count_before:
+            return reached
 
 
-def _used(node: ast.AST) -> set[str]:
-    return {getattr(each, "id", None) or getattr(each, "attr", "") for each in ast.walk(node)}
-
-
-def _free(node: ast.AST) -> set[str]:
-    """The names that it reads, but for its functions' own variables."""
-    if isinstance(node, ast.Name):
-        return {node.id} if isinstance(node.ctx, ast.Load) else set()
-    names = {name for child in ast.iter_child_nodes(node) for name in _free(child)}
-    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
-        shared = {name for each in ast.walk(node) if isinstance(each, ast.Global) for name in each.names}
-        names -= (_stored(node) | {each.arg for each in ast.walk(node) if isinstance(each, ast.arg)}) - shared
+def _mentioned_names(tree: ast.AST) -> set[str]:
+    """Return every variable's and attribute's name in the tree."""
+    names = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            names.add(node.id)
+        elif isinstance(node, ast.Attribute):
+            names.add(node.attr)
     return names
 
 
-def _stored(node: ast.AST) -> set[str]:
-    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
+def _free_names(node: ast.AST) -> set[str]:
+    """Return the names that the code reads, apart from the local variables of its functions."""
+    if isinstance(node, ast.Name):
+        return {node.id} if isinstance(node.ctx, ast.Load) else set()
+    names: set[str] = set()
+    for child in ast.iter_child_nodes(node):
+        names |= _free_names(child)
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+        names -= _local_names(node)
+    return names
 
 
-def bound_by(statement: ast.stmt) -> set[str]:
+def _local_names(function: ast.AST) -> set[str]:
+    names = _assigned_names(function)
+    declared_global: set[str] = set()
+    for node in ast.walk(function):
+        if isinstance(node, ast.arg):
+            names.add(node.arg)
+        elif isinstance(node, ast.Global):
+            declared_global.update(node.names)
+    return names - declared_global
+
+
+def _assigned_names(tree: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+
+
+def bound_names(statement: ast.stmt) -> set[str]:
     if isinstance(statement, _DEFINITIONS):
         return {statement.name}
     if isinstance(statement, _IMPORTS):
-        return {each.asname or each.name.partition(".")[0] for each in statement.names}
-    return _stored(statement)
+        return {alias.asname or alias.name.partition(".")[0] for alias in statement.names}
+    return _assigned_names(statement)

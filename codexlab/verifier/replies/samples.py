@@ -1,4 +1,4 @@
-"""From a row that holds a completion, a whole program or a chat reply, to the program that is graded."""
+"""Turns a row that holds a completion, a whole program or a chat reply into the program that is graded."""
 
 import dataclasses
 
@@ -11,12 +11,16 @@ _COMPLETION_KEYS = {field.name for field in dataclasses.fields(Completion)}
 
 
 def sample_of(problem: Problem, row: Row, place: str = "", extract_code: bool = False) -> Sample:
-    is_whole = row.get("solution") is not None
-    text = text_field(row, "solution" if is_whole else "completion", place)
+    """Return the row's sample. `place` names the row in errors, and `extract_code` reads any text as a chat reply."""
+    is_whole_program = row.get("solution") is not None
+    text = text_field(row, "solution" if is_whole_program else "completion", place)
     repeats_prompt = bool(problem.prompt.strip()) and text.lstrip().startswith(problem.prompt.strip())
-    program = text if is_whole or (repeats_prompt and problem.suffix is None) else problem.program(text)
+    if repeats_prompt and problem.suffix is None:
+        is_whole_program = True
+    program = text if is_whole_program else problem.program(text)
     if not (extract_code or _holds_reply(row, text, program)):
         return Sample(problem, program, row, place)
+
     # A server may have taken the reasoning out, so only a reply that was cut off can be known to be still in it.
     if row.get(STARTS_IN_REASONING) and row.get("finish_reason") == "length":
         text = f"<think>{text}"
