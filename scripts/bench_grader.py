@@ -26,69 +26,104 @@ from codexlab.problems.sets import load_problem_set
 from codexlab.sandbox import launch
 
 PEER = "from human_eval.evaluation import evaluate_functional_correctness as run; run({path!r}, [1], {workers}, 3.0)"
+PAGES_PER_MIB = 256
 
 
-def timed(command: list[str], environment: dict[str, str] | None = None) -> float:
-    began = time.perf_counter()
+def time_command(command: list[str], environment: dict[str, str] | None = None) -> float:
+    started_at = time.perf_counter()
     finished = subprocess.run(command, capture_output=True, text=True, env=environment)
     if finished.returncode:
         sys.exit(finished.stderr[-2000:])
-    return time.perf_counter() - began
+    return time.perf_counter() - started_at
 
 
-def contained(folder: str) -> list[str]:
-    binds = [word for path in launch.readable_paths([]) for word in ("--ro-bind", path, path)]
-    system = ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--bind", folder, folder, "--chdir", "/tmp"]
-    return ["bwrap", "--unshare-all", "--die-with-parent", "--cap-drop", "ALL", *system, *binds]
+def bubblewrap_command(writable_folder: str) -> list[str]:
+    command = ["bwrap", "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
+    command += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+    command += ["--bind", writable_folder, writable_folder, "--chdir", "/tmp"]
+    for path in launch.readable_paths([]):
+        command += ["--ro-bind", path, path]
+    return command
 
 
 def quick_samples(copies: int) -> list[Row]:
-    return [
-        {"task_id": problem.task_id, "completion": f"{problem.canonical_solution}\n# {copy}\n"}
-        for problem in load_problem_set("humaneval").problems
-        for copy in range(copies)
-    ]
+    rows = []
+    for problem in load_problem_set("humaneval").problems:
+        for copy in range(copies):
+            rows.append({"task_id": problem.task_id, "completion": f"{problem.canonical_solution}\n# {copy}\n"})
+    return rows
+
+
+def compare_graders(rows: list[Row], workers: int, isolations: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "samples.jsonl")
+        write_jsonl(path, rows)
+        peer = [*bubblewrap_command(folder), sys.executable, "-c", PEER.format(path=str(path), workers=workers)]
+        peer_seconds = time_command(peer, launch.environment(hash_seed=0))
+        expected = [row["passed"] for _, row in read_jsonl(Path(f"{path}_results.jsonl"))]
+        print(json.dumps({"grader": "human-eval", "samples": len(rows), "seconds": round(peer_seconds, 1)}), flush=True)
+
+        for isolation in isolations:
+            out = Path(folder, isolation)
+            options = [f"--out={out}", f"--workers={workers}", f"--isolation={isolation}"]
+            seconds = time_command([sys.executable, "-m", "codexlab", "grade", str(path), *options])
+            passed = [row["passed"] for _, row in read_jsonl(out / "verdicts.jsonl")]
+            agreeing = sum(ours == theirs for ours, theirs in zip(passed, expected, strict=True))
+            figures = {"seconds": round(seconds, 1), "speedup": round(peer_seconds / seconds, 2), "agreeing": agreeing}
+            print(json.dumps({"grader": f"codexlab, {isolation}", **figures}), flush=True)
 
 
 def resident_mib(pids: list[str]) -> float:
     pages = sum(int(Path("/proc", pid, "statm").read_text().split()[1]) for pid in pids)
-    return round(pages / 256, 1)
+    return round(pages / PAGES_PER_MIB, 1)
 
 
 def descendants(pid: str) -> list[str]:
-    children = [child for path in Path("/proc", pid, "task").glob("*/children") for child in path.read_text().split()]
-    return [each for child in children for each in (child, *descendants(child))]
+    pids = []
+    for path in Path("/proc", pid, "task").glob("*/children"):
+        for child in path.read_text().split():
+            pids += [child, *descendants(child)]
+    return pids
 
 
-def time_the_verifier(calls: int, workers: int) -> None:
-    """Each call is on a problem drawn afresh, so nothing that is kept for a problem helps."""
-    quick = [each for each in codexlab.load_problems("humaneval") if "import" not in each.test and len(each.test) < 800]
-    problems = [
-        dataclasses.replace(each := quick[n % len(quick)], task_id=str(n), test=f"{each.test}\n# {n}\n")
-        for n in range(50_000)
-    ]
-    chooser = random.Random(0)
-    with codexlab.Verifier(problems, workers=workers) as verifier:
-        milliseconds = []
-        for problem in chooser.sample(problems, 200):
-            bodies = [f"{problem.canonical_solution if n % 2 else '    pass'}\n# {n}\n" for n in range(8)]
-            began = time.perf_counter()
-            verdicts = verifier.check((problem.task_id, body) for body in bodies)
-            milliseconds.append(1000 * (time.perf_counter() - began))
-            assert [each.passed for each in verdicts] == [False, True] * 4, problem.entry_point
-        slow = statistics.quantiles(milliseconds, n=20)[-1]
-        print(json.dumps({"median_ms_for_8": round(statistics.median(milliseconds)), "95th_percentile": round(slow)}))
+def distinct_problems(count: int) -> list[codexlab.Problem]:
+    """Return copies of HumanEval's quick problems. Each has tests of its own, so nothing that is cached helps."""
+    humaneval = codexlab.load_problems("humaneval")
+    quick = [problem for problem in humaneval if "import" not in problem.test and len(problem.test) < 800]
+    problems = []
+    for number in range(count):
+        problem = quick[number % len(quick)]
+        problems.append(dataclasses.replace(problem, task_id=str(number), test=f"{problem.test}\n# {number}\n"))
+    return problems
 
-        def call(number: int) -> None:
-            problem = problems[number * 7919 % len(problems)]
-            verifier.check([(problem.task_id, f"{problem.canonical_solution}\n# {number}\n" if number % 8 else "")])
 
-        with ThreadPoolExecutor(workers) as threads:
-            for start in range(0, calls, 1000):
-                list(threads.map(call, range(start, min(start + 1000, calls))))
-                if start % 20_000 == 0 or start + 1000 >= calls:
-                    memory = {"caller_mib": resident_mib(["self"]), "workers_mib": resident_mib(descendants("self"))}
-                    print(json.dumps({"calls": min(start + 1000, calls), **memory}), flush=True)
+def measure_latency(verifier: codexlab.Verifier, problems: list[codexlab.Problem]) -> None:
+    """Time groups of eight samples of one problem, of which every second one is right."""
+    milliseconds = []
+    for problem in random.Random(0).sample(problems, 200):
+        bodies = ["    pass", problem.canonical_solution] * 4
+        samples = [(problem.task_id, f"{body}\n# {number}\n") for number, body in enumerate(bodies)]
+        started_at = time.perf_counter()
+        verdicts = verifier.check(samples)
+        milliseconds.append(1000 * (time.perf_counter() - started_at))
+        assert [verdict.passed for verdict in verdicts] == [False, True] * 4, problem.entry_point
+    slow = statistics.quantiles(milliseconds, n=20)[-1]
+    print(json.dumps({"median_ms_for_8": round(statistics.median(milliseconds)), "95th_percentile": round(slow)}))
+
+
+def measure_memory(verifier: codexlab.Verifier, problems: list[codexlab.Problem], calls: int) -> None:
+    def call(number: int) -> None:
+        problem = problems[number * 7919 % len(problems)]  # a prime, so the problems come in a scattered order
+        completion = f"{problem.canonical_solution}\n# {number}\n" if number % 8 else ""
+        verifier.check([(problem.task_id, completion)])
+
+    with ThreadPoolExecutor(verifier.workers) as threads:
+        for start in range(0, calls, 1000):
+            end = min(start + 1000, calls)
+            list(threads.map(call, range(start, end)))
+            if start % 20_000 == 0 or end == calls:
+                memory = {"caller_mib": resident_mib(["self"]), "workers_mib": resident_mib(descendants("self"))}
+                print(json.dumps({"calls": end, **memory}), flush=True)
 
 
 def main() -> None:
@@ -99,27 +134,18 @@ def main() -> None:
     source.add_argument("--calls", type=int)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--isolations", nargs="+", default=["bubblewrap", "landlock"])
-    given = parser.parse_args()
-    if given.calls:
-        time_the_verifier(given.calls, given.workers)
-        return
-    rows = quick_samples(20) if given.quick else [row for _, row in read_jsonl(given.samples)]
+    args = parser.parse_args()
 
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "samples.jsonl")
-        write_jsonl(path, rows)
-        peer = [*contained(folder), sys.executable, "-c", PEER.format(path=str(path), workers=given.workers)]
-        peer_seconds = timed(peer, launch.environment(hash_seed=0))
-        expected = [row["passed"] for _, row in read_jsonl(Path(f"{path}_results.jsonl"))]
-        print(json.dumps({"grader": "human-eval", "samples": len(rows), "seconds": round(peer_seconds, 1)}), flush=True)
-        for isolation in given.isolations:
-            out = Path(folder, isolation)
-            options = [f"--out={out}", f"--workers={given.workers}", f"--isolation={isolation}"]
-            seconds = timed([sys.executable, "-m", "codexlab", "grade", str(path), *options])
-            passed = [row["passed"] for _, row in read_jsonl(out / "verdicts.jsonl")]
-            agreeing = sum(ours == theirs for ours, theirs in zip(passed, expected, strict=True))
-            figures = {"seconds": round(seconds, 1), "speedup": round(peer_seconds / seconds, 2), "agreeing": agreeing}
-            print(json.dumps({"grader": f"codexlab, {isolation}", **figures}), flush=True)
+    if args.calls:
+        problems = distinct_problems(50_000)
+        with codexlab.Verifier(problems, workers=args.workers) as verifier:
+            measure_latency(verifier, problems)
+            measure_memory(verifier, problems, args.calls)
+    elif args.quick:
+        compare_graders(quick_samples(20), args.workers, args.isolations)
+    else:
+        rows = [row for _, row in read_jsonl(args.samples)]
+        compare_graders(rows, args.workers, args.isolations)
 
 
 if __name__ == "__main__":
