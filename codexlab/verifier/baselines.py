@@ -15,17 +15,17 @@ from codexlab.verifier.harness import ASSUMED, CHANGED_ARGUMENTS
 from codexlab.verifier.jobs import function_job, has_reference
 from codexlab.verifier.judgement import USES_ORIGINAL, Judgement
 
-_TIMES_THE_REFERENCE = 4  # as in EvalPlus
-_LONGEST_REFERENCE = 20  # times the limit
-_BRIEF_SECONDS = 0.03  # of a brief run, after which the remaining tests are only counted
-_SHARES_FOR_ONE_TEST = 5  # of a problem's time, were it divided evenly among its tests
+_REFERENCE_TIME_MULTIPLE = 4  # a sample may take this many times the reference's time, as in EvalPlus
+_MAX_REFERENCE_FACTOR = 20  # a reference may take this many times the limit
+_BRIEF_SECONDS = 0.03  # after this long, a brief run only counts the remaining tests
+_SHARES_FOR_ONE_TEST = 5  # one test may take this many times its even share of the problem's time
 # The tests after a failure cannot change the verdict, so together they get a small share of the time.
 _SHARE_AFTER_A_FAILURE = 0.1
-_MOST_AFTER_A_FAILURE = 1 / 3  # times the limit, however many tests there are
+_MAX_FACTOR_AFTER_A_FAILURE = 1 / 3  # times the limit, however many tests there are
 _KEEPS_THE_PAPERS_LIMIT = re.compile(r"(SingleLineInfilling/)?HumanEval/\d+(/L\d+)?")
-_DECIDE_A_BASELINE = ("task_id", "prompt", "reference", "test", "entry_point", "method", "original", "time_factor")
-_REMEMBERED_BYTES = 2**25
-_BYTES_A_PROBLEM = 2048  # beside its texts
+_CACHE_KEY_FIELDS = ("task_id", "prompt", "reference", "test", "entry_point", "method", "original", "time_factor")
+_MAX_CACHE_BYTES = 2**25
+_BYTES_PER_ENTRY = 2048  # apart from the problem's texts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,13 +33,13 @@ class Baseline:
     """What the reference's run showed.
 
     Attributes:
-        judgement: Of the reference or, if there is none, of a function that does nothing.
+        judgement: The reference's or, if there is no reference, that of a function that does nothing.
         one_process: The reference passes only in the same process as its tests.
-        needs_original: It passes only while libraries can call the function that the problem was made from.
-        changes_arguments: It changes what the tests give it.
-        reference_factor: Four times its time, as a multiple of the limit. 0 where the limit is fixed.
-        assumed: How many of its tests, the last ones, were counted and not run.
-        prepared: For the tests' process, which alone reads it.
+        needs_original: The reference passes only while libraries can call the function that the problem was made from.
+        changes_arguments: The reference changes the values that the tests give it.
+        reference_factor: Four times the reference's time, as a multiple of the limit. 0 where the limit is fixed.
+        assumed: How many tests, the last ones, were counted and not run.
+        prepared: The compiled tests and the reference's counts. Only the tests' process reads these bytes.
     """
 
     judgement: Judgement
@@ -52,26 +52,33 @@ class Baseline:
 
     @property
     def total(self) -> int:
-        """A loop's asserts can only be counted by running them."""
-        judgement = self.judgement
-        return judgement.tests_passed if judgement.outcome == "passed" else judgement.tests_begun
+        """The number of tests. A loop's asserts can only be counted by running them."""
+        if self.judgement.outcome == "passed":
+            return self.judgement.tests_passed
+        return self.judgement.tests_begun
 
-    def settles(self, judgement: Judgement) -> bool:
-        """Whether a sample's result would stand if the reference had run all its tests."""
+    def is_enough_for(self, judgement: Judgement) -> bool:
+        """Return whether a sample's result would be the same if the reference had run all its tests."""
         has_failed_early = judgement.passed_in_a_row < self.total - self.assumed
         return not self.assumed or judgement.outcome == "passed" or has_failed_early
 
     def job(self, problem: Problem, code: str, seed: int, run_all_tests: bool, copies_arguments: bool = False) -> Job:
-        options = {"one_process": self.one_process, "needs_original": self.needs_original}
+        """Return the job that runs a sample in the way that the reference ran, with time limits to match."""
         job = function_job(
-            problem, code, seed, run_all_tests=run_all_tests, copies_arguments=copies_arguments, **options
+            problem,
+            code,
+            seed,
+            one_process=self.one_process,
+            needs_original=self.needs_original,
+            run_all_tests=run_all_tests,
+            copies_arguments=copies_arguments,
         )
         time_factor = max(problem.time_factor, self.reference_factor)
         # A problem of a thousand tests has more time in all, but an endless loop in one of them does not get it.
         one_tests_share = problem.time_factor * _SHARES_FOR_ONE_TEST / max(self.total, 1)
         step_factor = min(time_factor, max(1, one_tests_share, self.reference_factor))
-        after_a_failure = min(_SHARE_AFTER_A_FAILURE * problem.time_factor, _MOST_AFTER_A_FAILURE)
-        twice_the_reference = 2 * self.reference_factor / _TIMES_THE_REFERENCE
+        after_a_failure = min(_SHARE_AFTER_A_FAILURE * problem.time_factor, _MAX_FACTOR_AFTER_A_FAILURE)
+        twice_the_reference = 2 * self.reference_factor / _REFERENCE_TIME_MULTIPLE
         return dataclasses.replace(
             job,
             attachment=self.prepared,
@@ -83,31 +90,38 @@ class Baseline:
 
 @dataclasses.dataclass(frozen=True)
 class ReferenceRunner:
+    """Measures a problem's baseline by running its reference."""
+
     sandbox: Sandbox
     limits: Limits
     seed: int
     has_fixed_limits: bool
 
-    def briefly(self, problem: Problem) -> Baseline:
+    def run_briefly(self, problem: Problem) -> Baseline:
         """Run only a slow reference's first tests. Some of EvalPlus's take a minute, and most samples fail early."""
         if problem.time_factor > 1 and has_reference(problem) and not self.has_fixed_limits:
-            brief = self._attempt(problem, reference_seconds=_BRIEF_SECONDS)
+            brief = self._run_reference(problem, reference_seconds=_BRIEF_SECONDS)
             if brief.judgement.outcome == "passed":
                 return brief
-        return self.in_full(problem)
+        return self.run_in_full(problem)
 
-    def in_full(self, problem: Problem) -> Baseline:
+    def run_in_full(self, problem: Problem) -> Baseline:
         if not has_reference(problem):
+            # A function that does nothing still shows how many tests there are.
             stub = f"{problem.entry_point} = lambda *arguments, **keywords: None"
             job = function_job(problem, stub, self.seed, run_all_tests=True)
             return Baseline(Judgement.of_tests(problem, self.sandbox.run(job)))
-        split = self._attempt(problem)
-        if split.judgement.outcome == "passed" or split.judgement.kind == "NeverCalled":
-            return split
-        together = self._attempt(problem, one_process=True, needs_original=split.needs_original)
-        return together if together.judgement.outcome == "passed" else split
 
-    def _attempt(
+        in_two_processes = self._run_reference(problem)
+        if in_two_processes.judgement.outcome == "passed" or in_two_processes.judgement.kind == "NeverCalled":
+            return in_two_processes
+        # Some tests cannot be split from the function, such as those that patch a library for it.
+        in_one_process = self._run_reference(problem, one_process=True, needs_original=in_two_processes.needs_original)
+        if in_one_process.judgement.outcome == "passed":
+            return in_one_process
+        return in_two_processes
+
+    def _run_reference(
         self,
         problem: Problem,
         one_process: bool = False,
@@ -124,17 +138,19 @@ class ReferenceRunner:
             reference_seconds=reference_seconds,
             run_all_tests=True,
         )
-        job = dataclasses.replace(job, time_factor=problem.time_factor, factor_after_ending=_MOST_AFTER_A_FAILURE)
+        job = dataclasses.replace(job, time_factor=problem.time_factor, factor_after_ending=_MAX_FACTOR_AFTER_A_FAILURE)
         execution = self.sandbox.run(job)
+
+        # A reference that ran out of time gets a second, much longer try.
         is_humaneval = _KEEPS_THE_PAPERS_LIMIT.fullmatch(problem.task_id) and problem.time_factor == 1
         is_fixed = self.has_fixed_limits or is_humaneval
         was_busy = execution.seconds >= self.limits.cpu_seconds * job.time_factor  # one that only waits gains nothing
-        if was_busy and not is_fixed and job.time_factor < _LONGEST_REFERENCE:
-            execution = self.sandbox.run(dataclasses.replace(job, time_factor=_LONGEST_REFERENCE))
+        if was_busy and not is_fixed and job.time_factor < _MAX_REFERENCE_FACTOR:
+            execution = self.sandbox.run(dataclasses.replace(job, time_factor=_MAX_REFERENCE_FACTOR))
 
         judgement = Judgement.of_tests(problem, execution)
         if judgement.kind == USES_ORIGINAL and not needs_original:
-            return self._attempt(problem, one_process, needs_original=True, reference_seconds=reference_seconds)
+            return self._run_reference(problem, one_process, needs_original=True, reference_seconds=reference_seconds)
         if judgement.outcome != "passed":
             return Baseline(judgement, needs_original=needs_original, prepared=execution.attachment)
         return Baseline(
@@ -142,14 +158,14 @@ class ReferenceRunner:
             one_process=one_process,
             needs_original=needs_original,
             changes_arguments=bool(execution.counters[CHANGED_ARGUMENTS]),
-            reference_factor=0 if is_fixed else _TIMES_THE_REFERENCE * execution.seconds / self.limits.cpu_seconds,
+            reference_factor=0 if is_fixed else _REFERENCE_TIME_MULTIPLE * execution.seconds / self.limits.cpu_seconds,
             assumed=execution.counters[ASSUMED],
             prepared=execution.attachment,
         )
 
 
-class Baselines:
-    """The latest ones, in bounded memory. Each is measured once, however many threads ask for it."""
+class BaselineCache:
+    """Keeps the latest baselines, in bounded memory. Each is measured once, however many threads ask for it."""
 
     def __init__(self, measure: Callable[[Problem], Baseline]) -> None:
         self._measure = measure
@@ -158,14 +174,14 @@ class Baselines:
         self._sizes: collections.OrderedDict[object, int] = collections.OrderedDict()  # the oldest first
         self._bytes = 0
 
-    def of(self, problem: Problem) -> Baseline:
-        key = tuple(getattr(problem, name) for name in _DECIDE_A_BASELINE)
+    def get(self, problem: Problem) -> Baseline:
+        key = tuple(getattr(problem, name) for name in _CACHE_KEY_FIELDS)
         with self._lock:
             is_new = key not in self._futures
             future = self._futures.setdefault(key, Future())
             if key in self._sizes:
                 self._sizes.move_to_end(key)
-        if is_new:
+        if is_new:  # this thread measures, and the others wait for the future
             try:
                 baseline = self._measure(problem)
             except BaseException as error:  # a broken sandbox, which the next caller may find mended
@@ -174,14 +190,17 @@ class Baselines:
                 future.set_exception(error)
                 raise
             future.set_result(baseline)
-            self._remember(key, _BYTES_A_PROBLEM + len(baseline.prepared) + len(problem.test) + len(problem.reference))
+            self._record_size(
+                key, _BYTES_PER_ENTRY + len(baseline.prepared) + len(problem.test) + len(problem.reference)
+            )
         return future.result()
 
-    def _remember(self, key: object, size: int) -> None:
+    def _record_size(self, key: object, size: int) -> None:
+        """Count a new entry's bytes, and evict the least recently used entries while the cache is too large."""
         with self._lock:
             self._sizes[key] = size
             self._bytes += size
-            while self._bytes > _REMEMBERED_BYTES and len(self._sizes) > 1:
+            while self._bytes > _MAX_CACHE_BYTES and len(self._sizes) > 1:
                 oldest, freed = self._sizes.popitem(last=False)
                 del self._futures[oldest]
                 self._bytes -= freed

@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
-from codexlab.io.jsonl import Row
 from codexlab.problems.forms.humaneval_plus import with_shapes_compared
 from codexlab.problems.problem import Case, Problem
 from codexlab.sandbox.inside import ROOT
 from codexlab.sandbox.jobs import Job, slow_imports
 from codexlab.verifier.answers import Rule
+from codexlab.verifier.harness import CaseRequest, FunctionRequest
 from codexlab.verifier.originals import installed_original
 
 HARNESS = Path(__file__).resolve().with_name("harness")
@@ -41,37 +41,49 @@ def function_job(
     run_all_tests: bool = False,
     copies_arguments: bool = False,
 ) -> Job:
-    """Run the problem's tests on `code`, a whole module that defines its entry point.
+    """Return a job that runs the problem's tests on `code`, a whole module that defines the entry point.
 
     Args:
-        problem: One with a `test`.
+        problem: A problem with a `test`.
         code: The sample's program.
-        seed: Of `random`.
-        one_process: Run the two together.
-        needs_original: Leave the function that the problem was made from to libraries.
-        is_reference: Leave in the attachment what the samples' runs are then compared with.
+        seed: The seed of `random`.
+        one_process: Run the tests and the sample in the same process.
+        needs_original: Let libraries call the function that the problem was made from.
+        is_reference: Attach to the report what the samples' runs are later compared with.
         reference_seconds: After this long, only count the rest of the loop that the tests end with.
         run_all_tests: Run the tests after the first failure too, so that they are counted.
-        copies_arguments: Give the sample copies of the tests' lists, so that they never see its changes.
+        copies_arguments: Give the sample copies of the tests' lists, so that the tests never see its changes.
     """
-    request: Row = {key: getattr(problem, key) for key in ("prompt", "entry_point", "method")}
-    request["test"] = with_shapes_compared(problem.test)
-    request |= {"code": code, "seed": seed, "reference": problem.reference if has_reference(problem) else ""}
-    request |= {"is_reference": is_reference, "run_all_tests": run_all_tests, "copies_arguments": copies_arguments}
-    request |= {"reference_seconds": reference_seconds, "original": None}
+    request = FunctionRequest(
+        prompt=problem.prompt,
+        entry_point=problem.entry_point,
+        method=problem.method,
+        test=with_shapes_compared(problem.test),
+        reference=problem.reference if has_reference(problem) else "",
+        code=code,
+        seed=seed,
+        is_reference=is_reference,
+        run_all_tests=run_all_tests,
+        copies_arguments=copies_arguments,
+        reference_seconds=reference_seconds,
+        original=None,
+    )
+    covered: tuple[str, ...] = ()
     if original := installed_original(problem):
-        sources = original.sources if needs_original else original.without_it
+        sources = original.sources if needs_original else original.stubbed_sources
         request["original"] = (original.module, original.name, sources, needs_original)
+        covered = original.covered
+
     libraries = slow_imports(code, problem.prompt, problem.test)
     if "def test" in problem.test or "import pytest" in problem.test:
         libraries += (f"{ROOT}.{_IN_HARNESS}.with_pytest",)
     return Job(
         function=f"{_IN_HARNESS}.testing.run_tests",
-        request=request,
+        request=dict(request),
         guest="" if one_process else f"{_IN_HARNESS}.sample.serve",
         key=hash((problem.prompt, problem.canonical_solution, problem.test)),
         libraries=libraries,
-        covered=original.covered if original else (),
+        covered=covered,
         cover=str(HARNESS / "withheld.py"),
     )
 
@@ -81,21 +93,35 @@ def has_reference(problem: Problem) -> bool:
 
 
 def call_job(code: str, function: str, arguments: str) -> Job:
-    """Call a function, or that method of a class `Solution`. `arguments` is a JSON list; the output is JSON too."""
-    request = {"code": code, "entry_point": function, "seed": 0, "preamble": "", "may_wrap": False}
+    """Return a job that calls a function, or the method of that name in a class `Solution`.
+
+    `arguments` is a JSON list, and the job prints the result as JSON.
+    """
+    request = CaseRequest(code=code, entry_point=function, seed=0, preamble="", may_wrap=False)
     return Job(
-        function=f"{_IN_HARNESS}.contests.run_call", request=request, stdin=arguments, libraries=slow_imports(code)
+        function=f"{_IN_HARNESS}.contests.run_call",
+        request=dict(request),
+        stdin=arguments,
+        libraries=slow_imports(code),
     )
 
 
 def case_job(problem: Problem, code: str, case: Case, seed: int = 0, rule: Rule = "strict") -> Job:
-    preamble = _STARTER_IMPORTS if problem.entry_point else ""
-    if rule == "lenient":
-        preamble += _LENIENT_IMPORTS + ("import numpy as np\n" if re.search(r"\bnp\b", code) else "")
-    request = {"code": code, "entry_point": problem.entry_point, "seed": seed}
+    """Return a job that runs `code` on the input of one case, and prints its answer."""
+    function = "run_program"
+    preamble = ""
+    if problem.entry_point:
+        function = "run_call"
+        preamble = _STARTER_IMPORTS
+    is_lenient = rule == "lenient"
+    if is_lenient:
+        preamble += _LENIENT_IMPORTS
+        if re.search(r"\bnp\b", code):
+            preamble += "import numpy as np\n"
+    request = CaseRequest(code=code, entry_point=problem.entry_point, seed=seed, preamble=preamble, may_wrap=is_lenient)
     return Job(
-        function=f"{_IN_HARNESS}.contests.{'run_call' if problem.entry_point else 'run_program'}",
-        request=request | {"preamble": preamble, "may_wrap": rule == "lenient"},
+        function=f"{_IN_HARNESS}.contests.{function}",
+        request=dict(request),
         stdin=case.input,
         libraries=slow_imports(code, preamble),
         time_factor=problem.time_factor,

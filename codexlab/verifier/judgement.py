@@ -1,25 +1,24 @@
-"""What one program's run says about it."""
+"""`Judgement`: the result of one program's run, before it is compared with the reference's to make a `Verdict`."""
 
 import dataclasses
-from typing import Literal, Self
+from typing import Self
 
 from codexlab.io.jsonl import Row
 from codexlab.problems.problem import Problem
 from codexlab.pysource.functions import source_lines
 from codexlab.sandbox.connection import early_exit_message
-from codexlab.sandbox.jobs import Execution
-from codexlab.verifier.harness import BEGUN, CREDIT, LINE, PASSED_IN_A_ROW, USED_THE_ORIGINAL
+from codexlab.sandbox.jobs import Execution, Outcome, describe_failure
+from codexlab.verifier.harness import BEGUN, CREDIT, LINE, PASSED_IN_A_ROW, USED_THE_ORIGINAL, truncate
 
-NOT_KNOWN: Row = dict.fromkeys(["line", "case", "test", "call", "expected", "got"])
+UNKNOWN_FAILURE: Row = dict.fromkeys(["line", "case", "test", "call", "expected", "got"])  # a blank `first_failure`
 USES_ORIGINAL = "uses_original"
-_LONGEST_SHOWN = 200
 
 
 @dataclasses.dataclass(frozen=True)
 class Judgement:
-    """`kind` is the exception's class or another reason. `Verdict` describes the rest."""
+    """`kind` is the exception's class or another reason for a failure. `Verdict` describes the other fields."""
 
-    outcome: Literal["passed", "failed", "timeout"]
+    outcome: Outcome
     kind: str = ""
     message: str = ""
     tests_passed: int = 0
@@ -31,36 +30,43 @@ class Judgement:
 
     @property
     def failure(self) -> str | None:
-        return None if self.outcome == "passed" else f"{self.kind}: {self.message}".removesuffix(": ")
+        return None if self.outcome == "passed" else describe_failure(self.kind, self.message)
 
     @classmethod
     def of_tests(cls, problem: Problem, execution: Execution) -> Self:
-        """From a run of a function's tests."""
+        """Return the judgement of a run of a function's tests."""
         if execution.exit_code == USED_THE_ORIGINAL and problem.original:
-            title = f"{problem.original}.{problem.method}".rstrip(".")
-            return cls("failed", USES_ORIGINAL, f"the program uses {title}, which it was asked to write")
+            function = f"{problem.original}.{problem.method}".rstrip(".")
+            return cls("failed", USES_ORIGINAL, f"the program uses {function}, which it was asked to write")
+
         outcome, kind, message = execution.outcome, execution.kind, execution.message
-        if outcome == "timeout" and execution.ending.get("kind") not in (None, "early_exit"):
-            # The rest of the time went on the tests after its first failure.
-            outcome, kind, message = "failed", str(execution.ending["kind"]), str(execution.ending.get("message"))
-        elif execution.ending.get("kind") == kind == "early_exit":
+        reported_kind = execution.ending.get("kind")
+        if outcome == "timeout" and reported_kind not in (None, "early_exit"):
+            # A test had already failed. The time ran out only in the tests after it.
+            outcome = "failed"
+            kind = str(reported_kind)
+            message = str(execution.ending.get("message"))
+        elif reported_kind == kind == "early_exit":
+            # The tests saw only that the sample was gone. Its exit code says how.
             message = early_exit_message(execution.exit_code)
-        first_failure = None if outcome == "passed" else _failed_test(problem, execution)
-        counters = execution.counters
-        counts = counters[CREDIT], counters[BEGUN]
-        return cls(outcome, kind, message, *counts, first_failure, passed_in_a_row=counters[PASSED_IN_A_ROW])
+        return cls(
+            outcome,
+            kind,
+            message,
+            tests_passed=execution.counters[CREDIT],
+            tests_begun=execution.counters[BEGUN],
+            first_failure=None if outcome == "passed" else _first_failure(problem, execution),
+            passed_in_a_row=execution.counters[PASSED_IN_A_ROW],
+        )
 
 
-def _failed_test(problem: Problem, execution: Execution) -> Row | None:
-    described = execution.ending.get("first_failure")
-    if isinstance(described, dict):
-        return NOT_KNOWN | described
-    # A program that was ended from outside has left only the line that it had reached.
-    if not (line := execution.counters[LINE]) or execution.kind == "MissingTest":
+def _first_failure(problem: Problem, execution: Execution) -> Row | None:
+    description = execution.ending.get("first_failure")
+    if isinstance(description, dict):
+        return UNKNOWN_FAILURE | description
+    # A program that was killed from outside has left only the line that it had reached.
+    line = execution.counters[LINE]
+    if not line or execution.kind == "MissingTest":
         return None
-    return NOT_KNOWN | {"line": line, "test": shortened("".join(source_lines(problem.test)[line - 1 : line]))}
-
-
-def shortened(text: str) -> str:
-    text = text.strip()
-    return text if len(text) <= _LONGEST_SHOWN else f"{text[: _LONGEST_SHOWN - 3]}..."
+    test = "".join(source_lines(problem.test)[line - 1 : line])  # a slice, since the line may be out of range
+    return UNKNOWN_FAILURE | {"line": line, "test": truncate(test.strip())}

@@ -1,4 +1,4 @@
-"""Programs against problems, of whichever kind."""
+"""`Judge`: runs a program against a problem's tests or cases."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from codexlab.problems.problem import Problem
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.sandbox.pool import Sandbox
 from codexlab.verifier.answers import Rule
-from codexlab.verifier.baselines import Baseline, Baselines, ReferenceRunner
+from codexlab.verifier.baselines import Baseline, BaselineCache, ReferenceRunner
 from codexlab.verifier.contests import judge_cases
 from codexlab.verifier.harness import CHANGED_ARGUMENTS
 from codexlab.verifier.jobs import HARNESS, LOAD_HARNESS, has_reference
@@ -17,15 +17,15 @@ from codexlab.verifier.judgement import Judgement
 
 
 class Judge:
-    """A sandbox with the harness in it, for the length of a `with` block.
+    """A sandbox with the harness loaded, for the length of a `with` block.
 
     Args:
-        config: Of the sandbox.
+        config: The sandbox's isolation and number of workers.
         limits: What one program may use.
-        seed: Of `random` and of hashes.
+        seed: The seed of `random` and of hashes.
         has_fixed_limits: Give no more time where the reference is slow.
-        readable: Further paths for the sandbox.
-        setup: Further code for its workers.
+        readable: Further paths that programs may read.
+        setup: Further code that each worker runs when it starts.
     """
 
     def __init__(
@@ -41,8 +41,8 @@ class Judge:
         self.sandbox = Sandbox(config, limits, [HARNESS, *readable], seed, LOAD_HARNESS + setup)
         self._seed = seed
         references = ReferenceRunner(self.sandbox, limits, seed, has_fixed_limits)
-        self._brief_baselines = Baselines(references.briefly)
-        self._full_baselines = Baselines(references.in_full)
+        self._brief_baselines = BaselineCache(references.run_briefly)
+        self._full_baselines = BaselineCache(references.run_in_full)
 
     def __enter__(self) -> Self:
         return self
@@ -51,8 +51,8 @@ class Judge:
         self.sandbox.close()
 
     def baseline(self, problem: Problem) -> Baseline:
-        """Of a problem with a `test`. A slow reference may have run only the first of its tests."""
-        return self._brief_baselines.of(problem)
+        """Return the baseline of a problem with a `test`. A slow reference may have run only its first tests."""
+        return self._brief_baselines.get(problem)
 
     def needs_one_process(self, problem: Problem) -> bool:
         return self.baseline(problem).one_process
@@ -63,8 +63,9 @@ class Judge:
             return judge_cases(self.sandbox, problem, code, self._seed, rule, run_all_tests)
         baseline = self.baseline(problem)
         judgement = self._judge_against(baseline, problem, code, run_all_tests)
-        if not baseline.settles(judgement):
-            baseline = self._full_baselines.of(problem)
+        if not baseline.is_enough_for(judgement):
+            # The sample failed at a test that the reference's brief run never reached.
+            baseline = self._full_baselines.get(problem)
             judgement = self._judge_against(baseline, problem, code, run_all_tests)
         return dataclasses.replace(judgement, one_process=baseline.one_process)
 
@@ -80,5 +81,9 @@ class Judge:
         if has_credit and execution.counters[CHANGED_ARGUMENTS] and not baseline.changes_arguments:
             job = baseline.job(problem, code, self._seed, run_all_tests, copies_arguments=True)
             on_copies = Judgement.of_tests(problem, self.sandbox.run(job))
-            return min(judgement, on_copies, key=lambda run: (run.outcome == "passed", run.tests_passed))
+            return min(judgement, on_copies, key=_merit)
         return judgement
+
+
+def _merit(judgement: Judgement) -> tuple[bool, int]:
+    return judgement.outcome == "passed", judgement.tests_passed

@@ -1,4 +1,7 @@
-"""Where the function that a problem was made from is installed, and those files without it. Nothing is imported."""
+"""Finds where the function that a problem was made from is installed, and makes copies of those files without it.
+
+The files are only read and parsed, never imported. `harness/originals.py` puts the copies to use in the sandbox.
+"""
 
 import ast
 import dataclasses
@@ -20,8 +23,8 @@ from codexlab.verifier.harness import USED_THE_ORIGINAL
 
 _OTHER_PYTHONS = ("/usr/lib*/python3*", "/usr/local/lib/python3*", f"{glob.escape(sys.base_prefix)}/lib*/python3*")
 _VENDOR_FOLDERS = ("_vendor", "vendor", "_vendored", "vendored", "extern", "_extern", "externals", "_externals")
-_REMEMBERED_FUNCTIONS = 128
-_REMEMBERED_FILES = 512
+_CACHED_FUNCTIONS = 128
+_CACHED_FILES = 512
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,14 +34,14 @@ class Installed:
     Attributes:
         covered: Every readable path to their files, compiled ones too.
         sources: The path and the text of each file that the sandbox's own Python can import.
-        without_it: The same, with a body that only ends the process.
+        stubbed_sources: The same files, in which the function's body only ends the process.
     """
 
     module: str
     name: str
     covered: tuple[str, ...]
     sources: tuple[tuple[str, str], ...]
-    without_it: tuple[tuple[str, str], ...]
+    stubbed_sources: tuple[tuple[str, str], ...]
 
 
 class _Body(NamedTuple):
@@ -52,52 +55,74 @@ def installed_original(problem: Problem) -> Installed | None:
     if not module:
         return None
     package = module.partition(".")[0]
-    # Another version may keep it in another module. But in a package that problems may use, names recur.
-    is_shared = package in sys.stdlib_module_names or re.search(rf"(from|import) {package}\b", problem.prompt)
-    return _installed(module, f"{name}.{problem.method}".rstrip("."), may_have_moved=not is_shared)
+    # Another version of the package may keep the function in another module, so the whole package is searched. But not
+    # a package that samples may use, where another function of the same name must go on working.
+    may_be_used = package in sys.stdlib_module_names or re.search(rf"(from|import) {package}\b", problem.prompt)
+    qualified_name = f"{name}.{problem.method}".rstrip(".")
+    return _find_installed(module, qualified_name, may_have_moved=not may_be_used)
 
 
-@functools.lru_cache(_REMEMBERED_FUNCTIONS)
-def _installed(module: str, name: str, may_have_moved: bool) -> Installed:
+@functools.lru_cache(_CACHED_FUNCTIONS)
+def _find_installed(module: str, name: str, may_have_moved: bool) -> Installed:
     covered: list[str] = []
     sources = []
-    without_it = []
-    for path in _files_holding(module, name, may_have_moved):
-        covered += _ways_to(path)
+    stubbed_sources = []
+    for path in _files_defining(module, name, may_have_moved):
+        covered += _readable_paths_to(path)
         for importable in dict.fromkeys(launch.paths_leading_to([str(path)], launch.module_path())):
             source = _read(path)
             lines = source_lines(source)
-            for body in reversed(_bodies_in(path)[name]):
+            for body in reversed(_bodies_in(path)[name]):  # from the end, so that earlier line numbers stay right
                 lines[body.first_line - 1 : body.last_line] = [body.replacement]
             sources.append((importable, source))
-            without_it.append((importable, "".join(lines)))
-    return Installed(module, name, tuple(covered), tuple(sources), tuple(without_it))
+            stubbed_sources.append((importable, "".join(lines)))
+    return Installed(module, name, tuple(covered), tuple(sources), tuple(stubbed_sources))
 
 
-def _files_holding(module: str, name: str, may_have_moved: bool) -> Iterator[Path]:
+def _files_defining(module: str, name: str, may_have_moved: bool) -> Iterator[Path]:
     package = module.partition(".")[0]
     for root in _roots_by_package().get(package, []):
         stem = root.joinpath(*module.split("."))
-        usual = filter(os.path.isfile, (stem.with_name(f"{stem.name}.py"), stem / "__init__.py"))
-        found = [path for path in usual if name in _bodies_in(path)]
-        if may_have_moved and not found:
-            candidates = _files_by_function(root / package).get(name.rpartition(".")[2], [])
-            found = [path for path in candidates if name in _bodies_in(path)]
-        yield from found
+        module_files = filter(os.path.isfile, (stem.with_name(f"{stem.name}.py"), stem / "__init__.py"))
+        files = [path for path in module_files if name in _bodies_in(path)]
+        if may_have_moved and not files:
+            function_name = name.rpartition(".")[2]
+            candidates = _files_by_function(root / package).get(function_name, [])
+            files = [path for path in candidates if name in _bodies_in(path)]
+        yield from files
 
 
 @functools.cache
 def _roots_by_package() -> dict[str, list[Path]]:
-    """The folders that each lies in: of this Python, of the system's others, and of packages that vendor it."""
-    pythons = [Path(folder) for pattern in _OTHER_PYTHONS for folder in glob.glob(pattern)]
-    site_packages = [folder for python in pythons for folder in python.glob("*-packages")]
-    roots = list(dict.fromkeys(root.resolve() for root in [*map(Path, launch.module_path()), *pythons, *site_packages]))
-    vendored = [package / folder for root in roots for package in root.glob("*/") for folder in _VENDOR_FOLDERS]
+    """Return, for each top-level package or module, the folders that hold a copy of it."""
+    roots = _import_roots()
     by_package: dict[str, list[Path]] = {}
-    for root in [*roots, *filter(os.path.isdir, vendored)]:
+    for root in roots + _vendor_folders(roots):
         for package in {entry.name.removesuffix(".py") for entry in root.glob("*")}:
             by_package.setdefault(package, []).append(root)
     return by_package
+
+
+def _import_roots() -> list[Path]:
+    """Return the folders that this Python imports from, and those that the system's other Pythons do."""
+    other_pythons: list[Path] = []
+    for pattern in _OTHER_PYTHONS:
+        other_pythons += map(Path, glob.glob(pattern))
+    roots = [*map(Path, launch.module_path()), *other_pythons]
+    for python in other_pythons:
+        roots += python.glob("*-packages")
+    return list(dict.fromkeys(root.resolve() for root in roots))
+
+
+def _vendor_folders(roots: list[Path]) -> list[Path]:
+    """Return the folders in which packages keep their own copies of other packages."""
+    folders = []
+    for root in roots:
+        for package in root.glob("*/"):
+            for name in _VENDOR_FOLDERS:
+                if os.path.isdir(package / name):
+                    folders.append(package / name)
+    return folders
 
 
 @functools.lru_cache(8)
@@ -109,8 +134,9 @@ def _files_by_function(package: Path) -> dict[str, list[Path]]:
     return files
 
 
-@functools.lru_cache(_REMEMBERED_FILES)
-def _ways_to(path: Path) -> list[str]:
+@functools.lru_cache(_CACHED_FILES)
+def _readable_paths_to(path: Path) -> list[str]:
+    """Return every path at which the sandbox shows this file or its compiled forms."""
     compiled = path.parent.glob(f"__pycache__/{glob.escape(path.stem)}.*.pyc")
     return launch.paths_leading_to(map(str, [path, *compiled]), launch.readable_paths([]))
 
@@ -122,9 +148,9 @@ def _read(path: Path) -> str:
         return ""
 
 
-@functools.lru_cache(_REMEMBERED_FILES)
+@functools.lru_cache(_CACHED_FILES)
 def _bodies_in(path: Path) -> dict[str, list[_Body]]:
-    """By the name of each function or method. It may have several, under `if` or `try`."""
+    """Return the bodies of a file's functions and methods, by name. A name may have several, under `if` or `try`."""
     source = _read(path)
     try:
         tree = parse_quietly(source)
@@ -134,6 +160,7 @@ def _bodies_in(path: Path) -> dict[str, list[_Body]]:
     bodies: dict[str, list[_Body]] = {}
     for name, function in _functions_in(tree):
         first = function.body[0]
+        # The replacement keeps what precedes the body on its first line: the indent, or a one-line `def`.
         before = lines[first.lineno - 1].encode()[: first.col_offset].decode()  # columns count bytes
         docstring = ast.get_docstring(function, clean=False)  # some libraries build on it as they load
         replacement = f"{before}{docstring!r}; __import__('os')._exit({USED_THE_ORIGINAL})\n"

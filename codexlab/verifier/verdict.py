@@ -1,33 +1,41 @@
-"""What became of one sample."""
+"""`Verdict`: the graded result of one sample, as it is returned and stored."""
 
 import dataclasses
-from typing import Literal
 
 from codexlab.io.jsonl import Row
+from codexlab.sandbox.jobs import Outcome, describe_failure
 
 VERDICT_KEYS = (
-    *("passed", "result", "outcome", "failure", "passed_examples"),
-    *("tests_passed", "tests_total", "detail", "first_failure", "one_process"),
+    "passed",
+    "result",
+    "outcome",
+    "failure",
+    "passed_examples",
+    "tests_passed",
+    "tests_total",
+    "detail",
+    "first_failure",
+    "one_process",
 )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Verdict:
-    """What became of one sample.
+    """The graded result of one sample.
 
     Attributes:
         outcome: passed, failed or timeout.
         failure: The exception's class, or another reason such as wrong_answer or uses_original. None for a pass.
         message: What the exception or the sandbox said.
         tests_passed: A test is an executed assert, a case, or a function of a pytest or unittest suite.
-        tests_total: As many as the reference runs, so it is above tests_passed for any sample that fails.
+        tests_total: As many tests as the reference runs, so this is above tests_passed for any sample that fails.
         first_failure: The `line` of the tests or the number of the `case`; and as text the `test`, the `call`, what
-            was `expected` and what it `got`. What is not known is None, as is the whole if no test was reached.
-        passed_examples: For a problem with cases, whether it passed those that the statement shows.
+            was `expected` and what the test `got`. An unknown value is None, as is the whole if no test was reached.
+        passed_examples: For a problem with cases, whether the sample passed the examples that the statement shows.
         one_process: Whether the tests had to share a process with the sample, which could then have rigged them.
     """
 
-    outcome: Literal["passed", "failed", "timeout"]
+    outcome: Outcome
     failure: str | None = None
     message: str = ""
     tests_passed: int = 0
@@ -43,26 +51,35 @@ class Verdict:
     @property
     def detail(self) -> str:
         """The first failure in one line, for a person or a model to read. Empty for a pass."""
-        reason = f"{self.failure or ''}: {self.message}".removesuffix(": ")
-        if not (first := self.first_failure):
+        reason = describe_failure(self.failure or "", self.message)
+        first = self.first_failure
+        if not first:
             return reason
         where = f"case {first['case']}" if first["case"] else f"line {first['line']}"
+
         call = first["call"] or "the program"
         got = first["got"] or ""
         if got.startswith("raised "):
             what = f"{call} {got}"
         elif got and self.failure in ("AssertionError", "wrong_answer"):
             what = f"{call} gave {got}"
+        elif first["call"]:
+            what = f"{call}: {reason}"
         else:
-            what = f"{first['call']}: {reason}" if first["call"] else reason
+            what = reason
+
         if first["expected"]:
             return f"{where}: {what}, expected {first['expected']}"
-        return f"{where}: {what}, in `{first['test']}`" if first["test"] else f"{where}: {what}"
+        if first["test"]:
+            return f"{where}: {what}, in `{first['test']}`"
+        return f"{where}: {what}"
 
     def to_row(self) -> Row:
-        """The keys that `grade` adds to a sample."""
-        wording = {"passed": "passed", "timeout": "timed out", "failed": f"failed: {self.message}"}
-        row = {key: wording[self.outcome] if key == "result" else getattr(self, key) for key in VERDICT_KEYS}
+        """Return the keys that `grade` adds to a sample. `result` is worded as in human-eval."""
+        results = {"passed": "passed", "timeout": "timed out", "failed": f"failed: {self.message}"}
+        row: Row = {}
+        for key in VERDICT_KEYS:
+            row[key] = results[self.outcome] if key == "result" else getattr(self, key)
         if self.passed_examples is None:
             del row["passed_examples"]
         if not self.one_process:

@@ -23,10 +23,10 @@ class Verifier:
     """Runs samples against their problems' tests in the sandbox. Its workers stay warm, and threads may share it.
 
     Args:
-        problems: From `load_problems`, or what that takes.
+        problems: Problems from `load_problems`, or a name or a path to give to `load_problems`.
         workers: Programs that run at once. By default, one for each core.
         isolation: As for `grade`.
-        limits: What one sample may use; in a problem with cases, on each.
+        limits: What one sample may use; in a problem with cases, on each case.
         rule: How a contest problem's answers are compared: strict, any_case or lenient.
         extract_code: Treat every text as a chat reply, and take the program from it.
         partial_credit: The reward is the share of tests passed, and not 1 or 0.
@@ -51,13 +51,15 @@ class Verifier:
         for name, value, kind in (("isolation", isolation, Isolation), ("rule", rule, Rule)):
             require(value in get_args(kind), f"{name} must be one of {', '.join(get_args(kind))}, not {brief(value)}.")
         require(not (partial_credit and stop_at_first_failure), "partial_credit needs the tests after a failure.")
-        self._index = ProblemIndex(load_problems(problems) if isinstance(problems, str | os.PathLike) else problems)
+        if isinstance(problems, str | os.PathLike):
+            problems = load_problems(problems)
+        self._index = ProblemIndex(problems)
         self._rule = rule
-        self._extracts = extract_code
-        self._gives_partial_credit = partial_credit
-        self._goes_on = not stop_at_first_failure
-        self._allows_one_process = allow_one_process
-        self._owner = os.getpid()
+        self._extract_code = extract_code
+        self._partial_credit = partial_credit
+        self._run_all_tests = not stop_at_first_failure
+        self._allow_one_process = allow_one_process
+        self._owner_pid = os.getpid()
         self._judge = Judge(SandboxConfig(isolation=isolation, workers=workers), limits or Limits())
         self._sandbox = self._judge.sandbox
         self._close = weakref.finalize(self, self._sandbox.close)
@@ -79,22 +81,24 @@ class Verifier:
         self._close()
 
     def check(self, samples: Iterable[tuple[str | int, str]]) -> list[Verdict]:
-        """A verdict for each task id and completion, in order. A completion is the text after the problem's prompt."""
+        """Return a verdict for each task id and completion, in order. A completion is the text after the prompt."""
         programs = []
         for number, sample in enumerate(samples, start=1):
             is_pair = isinstance(sample, tuple | list) and len(sample) == 2 and isinstance(sample[1], str)
             require(is_pair, f"Sample {number} must be a task id and a text, not {brief(sample)}.")
             task_id, text = sample
             problem = self._index.find(task_id, f"Sample {number}")
-            programs.append((problem, sample_of(problem, {"completion": text}, extract_code=self._extracts).code))
-        return self._verdicts(programs, self._goes_on)
+            code = sample_of(problem, {"completion": text}, extract_code=self._extract_code).code
+            programs.append((problem, code))
+        return self._grade_all(programs, self._run_all_tests)
 
     def reward(
         self, prompts: Sequence[Any] | None = None, completions: Sequence[Any] = (), task_id: Any = None, **rest: Any
     ) -> list[float]:
-        """For TRL's `reward_funcs`. The dataset needs a column `task_id`, as `problems export --to rl` writes it.
+        """Return a reward for each completion, as TRL's `reward_funcs` expect.
 
-        A text is cut at the problem's stops, as the sampler would have cut it. Of a chat, the last reply is read.
+        The dataset needs a column `task_id`, as `problems export --to rl` writes it. A text is cut at the problem's
+        stops, as the sampler would have cut it. In a chat, the last reply is graded.
         """
         is_listed = task_id is not None and not isinstance(task_id, str) and len(task_id) == len(completions)
         require(is_listed, "The reward needs a task_id for each completion. Give the dataset a column of that name.")
@@ -102,44 +106,51 @@ class Verifier:
         for position, completion in enumerate(completions):
             problem = self._index.find(task_id[position], f"Completion {position + 1}")
             prompt = prompts[position] if prompts is not None and position < len(prompts) else None
-            programs.append((problem, program_from_rollout(problem, prompt, completion, self._extracts)))
-        verdicts = self._verdicts(programs, run_all_tests=self._gives_partial_credit)
+            programs.append((problem, program_from_rollout(problem, prompt, completion, self._extract_code)))
+        verdicts = self._grade_all(programs, run_all_tests=self._partial_credit)
         return [
-            reward_of(problem, verdict, self._gives_partial_credit, self._allows_one_process)
+            reward_of(problem, verdict, self._partial_credit, self._allow_one_process)
             for (problem, _), verdict in zip(programs, verdicts, strict=True)
         ]
 
     def submit(self, problem: Problem, program: str) -> Future[Verdict]:
         """Start one whole program, on any problem, and return at once."""
-        return self._submit(problem, program, self._goes_on)
+        return self._submit(problem, program, self._run_all_tests)
 
-    def _verdicts(self, programs: list[tuple[Problem, str]], run_all_tests: bool) -> list[Verdict]:
-        distinct = {(problem.task_id, code): problem for problem, code in programs}
-        running = {key: self._submit(problem, key[1], run_all_tests) for key, problem in distinct.items()}
+    def _grade_all(self, programs: list[tuple[Problem, str]], run_all_tests: bool) -> list[Verdict]:
+        # A program that occurs several times runs once.
+        futures: dict[tuple[str, str], Future[Verdict]] = {}
+        for problem, code in programs:
+            if (problem.task_id, code) not in futures:
+                futures[problem.task_id, code] = self._submit(problem, code, run_all_tests)
         try:
-            return [running[problem.task_id, code].result() for problem, code in programs]
+            return [futures[problem.task_id, code].result() for problem, code in programs]
         finally:
-            for future in running.values():
+            for future in futures.values():  # after an error, the rest need not run
                 future.cancel()
 
     def _submit(self, problem: Problem, code: str, run_all_tests: bool) -> Future[Verdict]:
         self._require_open()
-        return self._sandbox.submit(lambda code: self._verdict(problem, code, run_all_tests), code)
+        return self._sandbox.submit(lambda code: self._grade(problem, code, run_all_tests), code)
 
     def _require_open(self) -> None:
         require(self._close.alive, "This Verifier is closed.")
-        require(os.getpid() == self._owner, "A Verifier works only in the process that made it. Make one in each.")
+        require(os.getpid() == self._owner_pid, "A Verifier works only in the process that made it. Make one in each.")
 
-    def _verdict(self, problem: Problem, code: str, run_all_tests: bool) -> Verdict:
+    def _grade(self, problem: Problem, code: str, run_all_tests: bool) -> Verdict:
         judgement = self._judge.judge(problem, code, self._rule, run_all_tests)
-        # Not the sample's own count, or it would gain by ending early.
+
+        # The total is the reference's and not the sample's own, or a sample would gain by ending early.
         total = self._judge.baseline(problem).total if problem.cases is None else len(problem.cases)
         total = max(total or judgement.tests_begun, 1)
+        tests_passed = total
+        if judgement.outcome != "passed":  # a sample that fails never has full credit
+            tests_passed = max(0, min(judgement.tests_passed, total - 1))
         return Verdict(
             outcome=judgement.outcome,
             failure=judgement.kind or None,
             message=judgement.message,
-            tests_passed=total if judgement.outcome == "passed" else max(0, min(judgement.tests_passed, total - 1)),
+            tests_passed=tests_passed,
             tests_total=total,
             first_failure=judgement.first_failure,
             passed_examples=judgement.passed_examples,

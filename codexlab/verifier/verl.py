@@ -15,7 +15,7 @@ from codexlab.problems.sets import load_problems
 from codexlab.verifier.replies.chat import program_from_reply
 from codexlab.verifier.verifier import Verifier, reward_of
 
-_STARTING = threading.Lock()
+_SETUP_LOCK = threading.Lock()
 
 
 def compute_score(
@@ -29,7 +29,7 @@ def compute_score(
     allow_one_process: bool = False,
     **rest: Any,
 ) -> float:
-    """The reward for one reply. Each process keeps one Verifier for all its calls.
+    """Return the reward for one reply. Each process keeps one Verifier for all its calls.
 
     Args:
         data_source: Not used.
@@ -41,14 +41,14 @@ def compute_score(
         allow_one_process: Give a reward even if the tests must share a process with the sample, which could rig them.
         rest: Whatever else verl passes.
     """
-    with _STARTING:
-        problem = _problem(ground_truth, problems)
-        verifier = _verifier(os.getpid(), partial_credit)
+    with _SETUP_LOCK:
+        problem = _find_problem(ground_truth, problems)
+        verifier = _shared_verifier(os.getpid(), partial_credit)
     verdict = verifier.submit(problem, program_from_reply(solution_str, problem)).result()
     return reward_of(problem, verdict, partial_credit, allow_one_process)
 
 
-def _problem(ground_truth: Any, problems: str) -> Problem:
+def _find_problem(ground_truth: Any, problems: str) -> Problem:
     if isinstance(ground_truth, str) and ground_truth.lstrip().startswith("{"):
         try:
             ground_truth = parse_json(ground_truth)
@@ -56,14 +56,15 @@ def _problem(ground_truth: Any, problems: str) -> Problem:
             raise CodexlabError(f"ground_truth is not valid JSON ({error}).") from None
     if isinstance(ground_truth, Mapping):
         return next(problems_from([("ground_truth", dict(ground_truth))]))
-    return _index(problems).find(ground_truth, "ground_truth")
+    return _load_index(problems).find(ground_truth, "ground_truth")
 
 
 @functools.cache
-def _index(problems: str) -> ProblemIndex:
+def _load_index(problems: str) -> ProblemIndex:
     return ProblemIndex(load_problems(problems))
 
 
 @functools.cache
-def _verifier(process: int, partial_credit: bool) -> Verifier:
+def _shared_verifier(pid: int, partial_credit: bool) -> Verifier:
+    """`pid` is part of the cache's key, so that a forked process makes a Verifier of its own."""
     return Verifier(stop_at_first_failure=not partial_credit)

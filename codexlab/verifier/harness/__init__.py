@@ -1,9 +1,53 @@
 """Runs a sample against its tests, inside the sandbox: standard library and relative imports only.
 
-Whatever it imports is copied at every fork, so it imports little.
+Whatever it imports is copied at every fork, so it imports little. Start with `testing`, which is the tests' process,
+and `sample`, which is the sample's; `boundary` carries values and calls between the two. `contests` runs one case of a
+contest problem. This file holds what the harness and the host both need to know.
 """
+
+from typing import Any, TypedDict
 
 SOLUTION = "solution"  # the name of the sample's module, which tests may import
 USED_THE_ORIGINAL = 86  # the exit status of a sample that called the function which it was asked to write
-# The counters in the report of the tests' process. ASSUMED counts the tests that a reference was not given time for.
-CREDIT, BEGUN, LINE, CHANGED_ARGUMENTS, ASSUMED, PASSED_IN_A_ROW = range(6)
+MAX_SHOWN_CHARACTERS = 200  # of a value or a test, in the description of a failure
+
+# The positions of the counters in the report of the tests' process.
+CREDIT = 0  # tests that passed, and that count toward partial credit
+BEGUN = 1  # tests that began
+LINE = 2  # the latest line that the tests reached
+CHANGED_ARGUMENTS = 3  # 1 if the sample changed a value of the tests'
+ASSUMED = 4  # tests that a slow reference was not given time for, which count as passed
+PASSED_IN_A_ROW = 5  # tests that passed before the first failure
+
+
+class FunctionRequest(TypedDict):
+    """What the tests' process is asked to run. `verifier.jobs.function_job` describes the options."""
+
+    prompt: str
+    entry_point: str
+    method: str  # "" unless the problem asks for a method of the class `entry_point`
+    test: str
+    reference: str  # the reference's whole program, or ""
+    code: str  # the sample's whole program
+    seed: int
+    is_reference: bool
+    run_all_tests: bool
+    copies_arguments: bool
+    reference_seconds: float | None
+    original: tuple[Any, ...] | None  # the fields of an `originals.Original`
+
+
+class CaseRequest(TypedDict):
+    """One case of a contest problem. The case's input arrives on stdin."""
+
+    code: str
+    entry_point: str  # the function to call, or "" for a program that reads stdin itself
+    seed: int
+    preamble: str  # imports that run before the code
+    may_wrap: bool  # run code that does not compile as the body of a function
+
+
+def truncate(text: str) -> str:
+    if len(text) <= MAX_SHOWN_CHARACTERS:
+        return text
+    return f"{text[: MAX_SHOWN_CHARACTERS - 3]}..."

@@ -1,7 +1,7 @@
 """Takes the function that a problem was made from out of the sample's process.
 
-The sandbox has covered its files. They are imported from copies in which it only ends the process, and where one is
-already loaded, its code is replaced. The rest of its module goes on working.
+The sandbox has covered the function's files. They are imported from copies in which the function only ends the process.
+Where a module is already loaded, the function's code is replaced. The rest of the module goes on working.
 """
 
 import _imp
@@ -17,18 +17,20 @@ from ...sandbox.inside import ROOT
 from . import USED_THE_ORIGINAL
 
 _STARTS_A_PROGRAM = frozenset({"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"})
+# These packages make calls on behalf of other code, so a call from one of them is put down to its own caller.
 _CALLS_FOR_OTHERS = ("_thread", "threading", "concurrent", "multiprocessing", "functools", "contextlib", "unittest")
-_OURS = os.path.dirname(__file__)
-_leave = os._exit
+_HARNESS_FOLDER = os.path.dirname(__file__)
+_exit = os._exit  # taken now, since the sample may replace it
 
 
 class Original(NamedTuple):
     """The function, and where it is installed.
 
     Attributes:
-        name: Of the function, or of the method after its class's and a dot.
-        sources: For each file that holds it, its path and the text to import in its place.
-        is_needed: The reference uses a library that calls it. So it stays, and only the sample's own calls fail.
+        name: The function's name, or `Class.method`.
+        sources: For each file that holds the function, the file's path and the text to import in its place.
+        is_needed: The reference uses a library that calls the function. So the function stays, and only the sample's
+            own calls fail.
     """
 
     module: str
@@ -38,35 +40,47 @@ class Original(NamedTuple):
 
 
 def remove(original: Original) -> None:
+    """Make every later use of the function end this process, with the status USED_THE_ORIGINAL."""
     sources = dict(original.sources)
-    _import_from(sources, original)
-    # Python holds a frozen module, and a module's twin in C, without any file that could be covered.
-    candidates = filter(_is_inside_python, (original.module, f"_{original.module}"))
+    _patch_importer(sources, original)
+
+    # Python holds a frozen module, and a module's counterpart in C, without any file that could be covered.
     top_name = original.name.partition(".")[0]
-    inside_python = [name for name in candidates if hasattr(importlib.import_module(name), top_name)]
+    inside_python = []
+    for name in (original.module, f"_{original.module}"):
+        if _is_inside_python(name) and hasattr(importlib.import_module(name), top_name):
+            inside_python.append(name)
+
     for name in inside_python:
         _disable(sys.modules[name], original)
     for module in _loaded_modules():
         if vars(module).get("__file__") in sources:
             _disable(module, original)
     if inside_python:
-        _watch_for_copies(inside_python, original)
+        _forbid_reloading(inside_python, original)
 
 
 def _loaded_modules() -> list[types.ModuleType]:
-    """Apart from the harness's, which must go on working."""
-    modules = {name: module for name, module in sys.modules.items() if isinstance(module, types.ModuleType)}
-    return [module for name, module in modules.items() if not name.startswith(ROOT)]
+    """Return the loaded modules apart from the harness's, which must go on working."""
+    modules = []
+    for name, module in sys.modules.items():
+        if isinstance(module, types.ModuleType) and not name.startswith(ROOT):
+            modules.append(module)
+    return modules
 
 
 def _is_inside_python(name: str) -> bool:
+    """Return whether a module is frozen, built in, or one of the standard library's C extensions."""
     if _imp.is_frozen(name) or name in sys.builtin_module_names:
         return True
-    spec = importlib.util.find_spec(name) if name in sys.stdlib_module_names and name.startswith("_") else None
-    return bool(spec and isinstance(spec.loader, importlib.machinery.ExtensionFileLoader))
+    if not (name in sys.stdlib_module_names and name.startswith("_")):
+        return False
+    spec = importlib.util.find_spec(name)
+    return spec is not None and isinstance(spec.loader, importlib.machinery.ExtensionFileLoader)
 
 
-def _import_from(sources: dict[str, str], original: Original) -> None:
+def _patch_importer(sources: dict[str, str], original: Original) -> None:
+    """Make Python import each path in `sources` from the text given there, and not from the covered file."""
     loader: Any = importlib.machinery.SourceFileLoader
     get_code = loader.get_code
 
@@ -77,60 +91,75 @@ def _import_from(sources: dict[str, str], original: Original) -> None:
 
     def get_replaced_code(self: Any, name: str) -> Any:
         source = sources.get(self.path)
-        return get_code(self, name) if source is None else compile(source, self.path, "exec", dont_inherit=True)
+        if source is None:
+            return get_code(self, name)
+        return compile(source, self.path, "exec", dont_inherit=True)
 
     loader.get_code = get_replaced_code
     loader.exec_module = exec_module
 
 
 def _disable(module: types.ModuleType, original: Original) -> None:
+    """Disable the function in a module that is already loaded."""
     name, _, method = original.name.partition(".")
+    function = _find_function(module, name, method)
+    if isinstance(function, types.FunctionType):
+        if function.__code__.co_name == _entry.__name__:  # it is already disabled
+            return
+        target = _allow_only_libraries(_copy_function(function)) if original.is_needed else _exit_for_using_original
+        _replace_code(function, target)
+    elif isinstance(function, types.BuiltinFunctionType) and not method:
+        # A function in C has no code to replace, so every global that is bound to it is bound anew.
+        replacement = _copy_function(_entry)
+        target = _allow_only_libraries(function) if original.is_needed else _exit_for_using_original
+        _replace_code(replacement, target)
+        for namespace in map(vars, _loaded_modules()):
+            namespace.update({key: replacement for key, value in namespace.items() if value is function})
+
+
+def _find_function(module: types.ModuleType, name: str, method: str) -> Any:
+    """Return the bare function, from inside any property, cached property or decorator."""
     function: Any = vars(module).get(name)
     if method:
         function = getattr(function, "__dict__", {}).get(method)
         function = getattr(function, "fget", None) or getattr(function, "func", function)
     while hasattr(function, "__wrapped__"):
         function = function.__wrapped__
-    function = getattr(function, "__func__", function)
-    if isinstance(function, types.FunctionType) and function.__code__.co_name != _entry.__name__:
-        _replace_code(function, _for_libraries(_copy(function)) if original.is_needed else _used)
-    elif isinstance(function, types.BuiltinFunctionType) and not method:
-        replacement = _copy(_entry)
-        _replace_code(replacement, _for_libraries(function) if original.is_needed else _used)
-        for namespace in map(vars, _loaded_modules()):
-            namespace.update({key: replacement for key, value in namespace.items() if value is function})
+    return getattr(function, "__func__", function)
 
 
-def _used(*arguments: Any, **keywords: Any) -> NoReturn:
-    _leave(USED_THE_ORIGINAL)
+def _exit_for_using_original(*arguments: Any, **keywords: Any) -> NoReturn:
+    _exit(USED_THE_ORIGINAL)
 
 
-def _for_libraries(function: Callable[..., Any]) -> Callable[..., Any]:
+def _allow_only_libraries(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap the function so that an installed library can call it, and a call by the sample ends the process."""
+
     def call(*arguments: Any, **keywords: Any) -> Any:
-        caller = sys._getframe(2)
+        caller = sys._getframe(2)  # past this frame and the trampoline's
         while caller.f_back and str(caller.f_globals.get("__name__")).partition(".")[0] in _CALLS_FOR_OTHERS:
             caller = caller.f_back
         file = caller.f_code.co_filename
-        if file.startswith(_OURS):
-            # The boundary has uses of its own for some libraries, but `_perform` calls for the tests.
+        if file.startswith(_HARNESS_FOLDER):
+            # The boundary has uses of its own for some libraries, but `Peer._perform` calls for the tests.
             is_allowed = caller.f_code.co_name != "_perform"
         else:
             is_allowed = file.startswith((*sys.path, "<frozen ")) and caller.f_back is not None
         if not is_allowed:
-            _used()
+            _exit_for_using_original()
         return function(*arguments, **keywords)
 
     return call
 
 
-def _watch_for_copies(modules: list[str], original: Original) -> None:
-    """What cannot be made absent can be loaded afresh, here or in another program."""
+def _forbid_reloading(modules: list[str], original: Original) -> None:
+    """End the process if one of these modules is loaded afresh, and refuse to start programs, which could load it."""
     frozen_files = {f"<frozen {name}>" for name in modules}
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         is_frozen_copy = event == "exec" and getattr(arguments[0], "co_filename", "") in frozen_files
         if is_frozen_copy or (event == "import" and arguments[0] in modules):
-            _used()
+            _exit_for_using_original()
         if event in _STARTS_A_PROGRAM:
             raise PermissionError(f"another program could import {original.module}.{original.name}")
 
@@ -138,11 +167,12 @@ def _watch_for_copies(modules: list[str], original: Original) -> None:
 
 
 def _entry(*arguments: Any, **keywords: Any) -> Any:
+    # A trampoline, of which only the code is used. `_replace_code` puts a function in place of the constant.
     target: Any = "the target"
     return target(*arguments, **keywords)
 
 
-def _copy(function: Any) -> types.FunctionType:
+def _copy_function(function: Any) -> types.FunctionType:
     copy = types.FunctionType(
         function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
     )
@@ -151,6 +181,7 @@ def _copy(function: Any) -> types.FunctionType:
 
 
 def _replace_code(function: types.FunctionType, target: Callable[..., Any]) -> None:
-    """In place, so that every name that is already bound to the function leads to the target."""
-    constants = tuple(target if each == "the target" else each for each in _entry.__code__.co_consts)
-    function.__code__ = _entry.__code__.replace(co_consts=constants, co_freevars=function.__code__.co_freevars)
+    """Make the function call `target`. It is changed in place, so that every name bound to it leads to the target."""
+    code = _entry.__code__
+    constants = tuple(target if constant == "the target" else constant for constant in code.co_consts)
+    function.__code__ = code.replace(co_consts=constants, co_freevars=function.__code__.co_freevars)

@@ -13,8 +13,8 @@ from .boundary.classes import look_up, twin_kind
 from .boundary.peer import Peer
 
 
-def run_solution(code: str, original: originals.Original | None) -> dict[str, Any]:
-    """Its globals."""
+def run_solution(code: str, original: tuple[Any, ...] | None) -> dict[str, Any]:
+    """Run the sample's program as the module `solution`, and return its globals."""
     compiled = compile(code + "\n", f"<{SOLUTION}>", "exec", dont_inherit=True)
     if original:
         originals.remove(originals.Original(*original))
@@ -24,7 +24,7 @@ def run_solution(code: str, original: originals.Original | None) -> dict[str, An
 
 
 class _Sample:
-    """Each public method is a command of `solutions.InAnotherProcess`."""
+    """The commands that the tests' process can give. `solutions.InAnotherProcess` calls each public method by name."""
 
     def __init__(self, peer: Peer) -> None:
         self._peer = peer
@@ -33,7 +33,11 @@ class _Sample:
     def load(
         self, code: str, seed: int, original: Any, names: tuple[str, ...], classes: tuple[str, ...]
     ) -> tuple[tuple[str, ...], tuple[tuple[str, Any], ...]]:
-        """Those of the classes that are now twins, and those of the names that it defines, with their values."""
+        """Run the sample.
+
+        Return the names among `classes` that are now twins, and a pair of a name and its value for each of `names` that
+        the sample defines. The first of `names` is the entry point. Tuples are used, since they cross most cheaply.
+        """
         seed_generators(seed)
         self._namespace = run_solution(code, original)
         self._entry_point = names[0]
@@ -44,17 +48,22 @@ class _Sample:
         return self._add_twins(classes), ((self._entry_point, entry), *others)
 
     def _add_twins(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        classes = {name: look_up(self._namespace, name) for name in names}
-        twins = {name: cls for name, cls in classes.items() if isinstance(cls, type) and twin_kind(cls)}
+        """Make a twin of each named class that the sample has and that can cross by value. Return their names."""
+        twins = {}
+        for name in names:
+            cls = look_up(self._namespace, name)
+            if isinstance(cls, type) and twin_kind(cls):
+                twins[name] = cls
         for name, cls in twins.items():
             self._peer.wire.classes.add_twin(name, cls)
         return tuple(twins)
 
     def share(self, source: str, classes: tuple[str, ...]) -> tuple[str, ...]:
+        """Run an import or a class of the tests among the sample's globals. Return the names that are now twins."""
         entry = self._namespace[self._entry_point]
         try:
             exec(source, self._namespace)
-        except Exception:  # it needs something else of the tests
+        except Exception:  # the statement needs something else of the tests
             return ()
         finally:
             self._namespace[self._entry_point] = entry
@@ -73,9 +82,14 @@ class _Sample:
             del self._namespace[name]
 
     def method(self, name: str, style: str) -> Callable[..., Any]:
-        """As a plain function, whose first argument is the instance or the class unless it is static."""
+        """Return a method as a plain function, whose first argument is the instance or the class unless it is static.
+
+        `style` is static, class, instance or getter.
+        """
         owner = self._namespace[self._entry_point]
-        members = {key: member for cls in reversed(owner.__mro__) for key, member in vars(cls).items()}
+        members: dict[str, Any] = {}
+        for cls in reversed(owner.__mro__):
+            members.update(vars(cls))
         if name not in members:
             raise AttributeError(f"{self._entry_point} has no method '{name}'")
         bind = members[name].__get__
@@ -83,14 +97,18 @@ class _Sample:
             return functools.partial(bind(None, owner))
 
         def call(first: Any, /, *arguments: Any, **keywords: Any) -> Any:
-            bound = bind(None, first) if style == "class" else bind(first, type(first))
-            return bound if style == "getter" else bound(*arguments, **keywords)
+            if style == "class":
+                return bind(None, first)(*arguments, **keywords)
+            bound = bind(first, type(first))
+            if style == "getter":  # binding a property has already run it
+                return bound
+            return bound(*arguments, **keywords)
 
         return call
 
 
-def _prepared_peer() -> Peer:
-    """It is made in the worker, with what nearly every sample needs. In a fork, first uses are slow."""
+def _make_warm_peer() -> Peer:
+    """Make the peer in the worker, with the classes that nearly every sample needs. In a fork, first uses are slow."""
     peer = Peer(JOB_FD)
     for cls in (types.FunctionType, tuple, list, dict):
         peer.wire.classes.crossing(cls)
@@ -98,8 +116,9 @@ def _prepared_peer() -> Peer:
     return peer
 
 
-_PEER = _prepared_peer()
+_PEER = _make_warm_peer()
 
 
 def serve() -> None:
+    """Answer the tests' requests until the process is killed. This is the function of a job's guest."""
     _PEER.serve_forever(_Sample(_PEER))

@@ -8,7 +8,7 @@ from .instrumenting import Tests
 
 Site = int | str  # a statement of the tests, or the name of a function of their suite
 Counts = dict[Site, list[int]]  # for each site: how often it was reached, its tests that began, and those that passed
-_REACHED, _BEGAN, _PASSED = range(3)
+_REACHED, _BEGAN, _PASSED = range(3)  # positions in those lists, which are lists so that `marshal` can store them
 
 
 class MissingTest(Exception):
@@ -16,7 +16,7 @@ class MissingTest(Exception):
 
 
 class Score:
-    """The credit is in the report at every moment, since the process may be killed."""
+    """Counts the tests at each site. The credit is in the report at every moment, since the process may be killed."""
 
     def __init__(self, tests: Tests, reference: Counts | None, report: Report) -> None:
         self._tests = tests
@@ -35,13 +35,16 @@ class Score:
 
     def pass_test(self, site: Site) -> None:
         self._add(site, _PASSED)
-        self._counters[PASSED_IN_A_ROW] += not self._report.has_ending
+        if not self._report.has_ending:  # no test has failed yet
+            self._counters[PASSED_IN_A_ROW] += 1
 
     def assume(self, more: Counts) -> None:
-        """Count these as if they had run."""
+        """Count more tests as if they had run."""
         for site, (reached, began, passed) in more.items():
             counts = self.counts[site]
-            counts[:] = counts[_REACHED] + reached, counts[_BEGAN] + began, counts[_PASSED] + passed
+            counts[_REACHED] += reached
+            counts[_BEGAN] += began
+            counts[_PASSED] += passed
             self._counters[BEGUN] += began
             self._counters[CREDIT] += passed
             self._counters[ASSUMED] += passed
@@ -53,49 +56,62 @@ class Score:
         self._counters[CREDIT] += self._credit(site, counts) - before
 
     def _credit(self, site: Site, counts: list[int]) -> int:
+        """Return how many of a site's passes count: never more than the reference has there."""
         if self._reference is None:
             return counts[_PASSED]
-        _, began, passed = self._reference.get(site, (0, 0, 0))
+        _, reference_began, reference_passed = self._reference.get(site, (0, 0, 0))
         # A result that the tests loop over earns nothing by its length, unless that is the reference's.
-        if counts[_BEGAN] > began or (counts[_BEGAN] < began and site in self._tests.over_results):
+        if counts[_BEGAN] > reference_began:
             return 0
-        return min(counts[_PASSED], passed)
+        if counts[_BEGAN] < reference_began and site in self._tests.over_results:
+            return 0
+        return min(counts[_PASSED], reference_passed)
 
     def require_every_test(self) -> None:
+        """Raise MissingTest if the sample has avoided a test that the reference runs."""
+        if self._reference is None:
+            return
         tests = self._tests
-        for site, wanted in (self._reference or {}).items():
+        for site, wanted in self._reference.items():
             got = self.counts.get(site, [0, 0, 0])
-            if isinstance(site, str):
+            if isinstance(site, str):  # a function of the suite
                 if got[_PASSED] < wanted[_PASSED]:
                     raise MissingTest(f"{site} was skipped or did not run, and the reference passes it")
-            elif site in tests.unconditional and (tests.unconditional[site] or wanted[_BEGAN]):
+            elif site in tests.unconditional:
+                is_assert = tests.unconditional[site]
+                holds_tests = is_assert or wanted[_BEGAN] > 0  # a call of a helper that asserts does too
                 # Another right answer may have another length, unless each item has its own expected value.
-                fewest = wanted[_REACHED] if site in tests.pinning else 1
-                if got[_REACHED] < fewest:
+                fewest = wanted[_REACHED] if site in tests.itemwise else 1
+                if holds_tests and got[_REACHED] < fewest:
+                    line = tests.statements[site][0]
                     times = f"{got[_REACHED]} times, and {wanted[_REACHED]} with the reference"
-                    raise MissingTest(f"the test on line {tests.statements[site][0]} ran {times}")
+                    raise MissingTest(f"the test on line {line} ran {times}")
 
 
-class Rounds:
-    """The loop that ends a slow reference's tests. If each round counts the same tests, the rest need not be run."""
+class LoopSkipper:
+    """Cuts short the loop that ends a slow reference's tests.
+
+    If each iteration so far has counted the same tests, the iterations after the deadline are counted and not run.
+    """
 
     def __init__(self, score: Score, seconds: float) -> None:
         self._score = score
         self._deadline = time.monotonic() + seconds
-        self._before: Counts | None = None
-        self._each_round: Counts | None = None
+        self._before: Counts | None = None  # the counts at the start of the latest iteration
+        self._per_iteration: Counts | None = None  # what the latest iteration added
         self._are_alike = True
 
     def skips_next(self) -> bool:
         counts = self._score.counts
         if self._before is not None:
             added = {site: _difference(now, self._before.get(site, [0, 0, 0])) for site, now in counts.items()}
-            self._are_alike &= self._each_round in (None, added)
-            self._each_round = added
+            if self._per_iteration is not None and added != self._per_iteration:
+                self._are_alike = False
+            self._per_iteration = added
         self._before = {site: now.copy() for site, now in counts.items()}
-        if not (self._each_round and self._are_alike and time.monotonic() > self._deadline):
+        if not (self._per_iteration and self._are_alike and time.monotonic() > self._deadline):
             return False
-        self._score.assume(self._each_round)
+        self._score.assume(self._per_iteration)
         return True
 
 

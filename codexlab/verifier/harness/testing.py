@@ -3,12 +3,12 @@
 import functools
 import marshal
 import os
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import NamedTuple, NoReturn, Self, cast
 
 from ...sandbox.inside.assignment import Assignment
 from ...sandbox.inside.report import Report
 from ...sandbox.inside.scripts import seed_generators
-from . import BEGUN, CHANGED_ARGUMENTS, SOLUTION, suites
+from . import BEGUN, CHANGED_ARGUMENTS, SOLUTION, FunctionRequest, suites
 from .boundary.guard import Guard
 from .helpers import Helpers, find_helpers
 from .instrumenting import TALLY, Tests, compile_tests
@@ -16,8 +16,8 @@ from .scoring import Counts, Score
 from .solutions import InAnotherProcess, InThisProcess, Solution
 from .tally import Tally
 
-# `random` is seeded for each run.
-_WITHOUT_STATE = frozenset(
+# Libraries that carry nothing from one run of the tests to the next. `random` is seeded for each run.
+_STATELESS_LIBRARIES = frozenset(
     "__future__ abc bisect cmath collections copy dataclasses datetime enum fractions functools heapq itertools json "
     f"math numbers numpy operator random re statistics string typing {SOLUTION}".split()
 )
@@ -25,12 +25,12 @@ _SUBTRACTIONS = ("__sub__", "__rsub__", "__isub__")  # with which tests measure 
 
 
 class Prepared(NamedTuple):
-    """What the reference's run leaves for the samples' runs. The last two are None unless it passed.
+    """What the reference's run leaves for the samples' runs. `counts` and `used` are None unless the reference passed.
 
     Attributes:
         leaves_no_trace: The tests and the prompt use no library that could remember a run.
-        counts: The reference's tests.
-        used: What the tests asked of the reference's own objects.
+        counts: How often the reference reached and passed each test.
+        used: The operations that the tests used on the reference's own objects.
     """
 
     tests: Tests
@@ -40,50 +40,65 @@ class Prepared(NamedTuple):
     used: set[str] | None = None
 
     @classmethod
-    def of(cls, request: dict[str, Any]) -> Self:
+    def from_request(cls, request: FunctionRequest) -> Self:
         tests = compile_tests(request["test"], request["entry_point"])
         helpers = find_helpers(request, tests.code)
-        return cls(tests, helpers, not tests.suite and helpers.imported <= _WITHOUT_STATE)
+        return cls(tests, helpers, leaves_no_trace=not tests.suite and helpers.imported <= _STATELESS_LIBRARIES)
 
     def to_bytes(self) -> bytes:
-        return marshal.dumps((tuple(self.tests), tuple(self.helpers), *self[2:]))
+        return marshal.dumps((tuple(self.tests), tuple(self.helpers), self.leaves_no_trace, self.counts, self.used))
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        """They were written by the same problem's tests' process, and no sample has had them."""
-        tests, helpers, *rest = marshal.loads(data)
-        return cls(Tests(*tests), Helpers(*helpers), *rest)
+        """The bytes can be trusted: the same problem's tests' process wrote them, and no sample has had them."""
+        tests, helpers, leaves_no_trace, counts, used = marshal.loads(data)
+        return cls(Tests(*tests), Helpers(*helpers), leaves_no_trace, counts, used)
 
 
 def run_tests(assignment: Assignment) -> bool:
-    """Return whether this process is as good as new, and so may run the same tests on the next sample."""
-    request, attachment, report, socket = assignment
-    prepared = Prepared.from_bytes(attachment) if attachment else Prepared.of(request)
+    """Run a problem's tests on one sample, and leave the result in the report.
+
+    Return whether this process is as good as new, and so may run the same tests on the next sample.
+    """
+    request = cast(FunctionRequest, assignment.request)
+    report = assignment.report
+    prepared = Prepared.from_bytes(assignment.attachment) if assignment.attachment else Prepared.from_request(request)
     if request["is_reference"]:
-        report.attach(prepared.to_bytes())
+        report.attach(prepared.to_bytes())  # the samples need the compiled tests even if the reference fails
     seed_generators(request["seed"])
-    guard = None if socket is None else _guard(socket, request, prepared, report)
-    solution: Solution = InAnotherProcess(request, prepared.helpers, guard) if guard else InThisProcess(request)
+
+    solution: Solution
+    if assignment.guest_socket is None:
+        guard = None
+        solution = InThisProcess(request)
+    else:
+        guard = _make_guard(assignment.guest_socket, request, prepared, report)
+        solution = InAnotherProcess(request, prepared.helpers, guard)
     score = Score(prepared.tests, prepared.counts, report)
     tally = Tally(request, prepared.tests, solution, score, report)
     try:
         _run(request, prepared.tests, solution, tally, score, report)
     except BaseException as error:
         tally.record(error)
-    report.counters[CHANGED_ARGUMENTS] = bool(guard and guard.wire.has_changed_ours)
-    if request["is_reference"] and not report.has_ending:
-        report.attach(prepared._replace(counts=score.counts, used=guard.used if guard else set()).to_bytes())
-    was_out_of_reach = bool(guard and not guard.wire.has_lent and not guard.wire.has_changed_ours)
-    return was_out_of_reach and prepared.leaves_no_trace
+
+    changed_arguments = guard is not None and guard.wire.has_changed_ours
+    report.counters[CHANGED_ARGUMENTS] = int(changed_arguments)
+    if request["is_reference"] and not report.has_ending:  # the reference has passed
+        used = guard.used if guard else set()
+        report.attach(prepared._replace(counts=score.counts, used=used).to_bytes())
+    sample_had_only_copies = guard is not None and not guard.wire.has_lent and not guard.wire.has_changed_ours
+    return sample_had_only_copies and prepared.leaves_no_trace
 
 
-def _run(request: dict[str, Any], tests: Tests, solution: Solution, tally: Tally, score: Score, report: Report) -> None:
+def _run(
+    request: FunctionRequest, tests: Tests, solution: Solution, tally: Tally, score: Score, report: Report
+) -> None:
     # A suite may patch the solution's globals through `__name__`.
     module = solution.load(SOLUTION if tests.suite else "test")
     namespace = vars(module)
     candidate = namespace[request["entry_point"]]
     if request["entry_point"] != "check":
-        namespace.pop("check", None)
+        namespace.pop("check", None)  # only the tests' own `check` may be called
     namespace[TALLY] = tally
     exec(tests.code, namespace)
 
@@ -98,10 +113,11 @@ def _run(request: dict[str, Any], tests: Tests, solution: Solution, tally: Tally
     score.require_every_test()
 
 
-def _guard(socket: int, request: dict[str, Any], prepared: Prepared, report: Report) -> Guard:
+def _make_guard(socket: int, request: FunctionRequest, prepared: Prepared, report: Report) -> Guard:
     def is_permitted(operation: str) -> bool:
         if prepared.used is not None:
             return operation in prepared.used
+        # There is no passing reference to go by. The reference itself may do anything, and a sample all but subtract.
         return request["is_reference"] or operation not in _SUBTRACTIONS
 
     on_break = functools.partial(_break_off, report)
@@ -109,16 +125,16 @@ def _guard(socket: int, request: dict[str, Any], prepared: Prepared, report: Rep
 
 
 def _break_off(report: Report, error: BaseException) -> NoReturn:
-    """At once, since a test that expects an exception would take this one for the sample's."""
+    """Fail the sample and exit at once, since a test that expects an exception would take this one for the sample's."""
     try:
         if not report.has_ending:
             kind = "early_exit" if isinstance(error, EOFError | ConnectionError) else "bad_message"
-            report.fail(kind, "")  # first, since the error may be one of the sample's, whose text it must be asked for
+            report.fail(kind, "")  # first, since the error may be the sample's, which must be asked for its text
             report.fail(kind, f"{type(error).__name__}: {error}")
     finally:
         os._exit(1)
 
 
 def warm_up() -> None:
-    """The compiler sets itself up on first use, which each fork would otherwise repeat."""
+    """Compile some tests in the worker. The compiler sets itself up on first use, which each fork would repeat."""
     compile_tests("assert f(1) == 1", "f")

@@ -1,4 +1,4 @@
-"""Importing this starts pytest once, since that is when it imports its plugins."""
+"""A worker imports this module to preload pytest, as it imports numpy, for the jobs that list it as a library."""
 
 from .suites import preload
 

@@ -46,14 +46,14 @@ def verifier():
 def test_a_right_reply_passes_in_any_shape_and_a_wrong_one_does_not(verifier, name):
     reply = SHAPES[name]
     tasks = ["hyp"] if name == "prefill-body" else ["hyp", "whole"]
-    assert [each.detail for each in verifier.check((task, reply) for task in tasks)] == [""] * len(tasks)
+    assert [verdict.detail for verdict in verifier.check((task, reply) for task in tasks)] == [""] * len(tasks)
     if "** 0.5" in reply:
         assert verifier.check([("hyp", reply.replace("** 0.5", "** 0.6"))])[0].failure == "AssertionError"
 
 
 def test_a_script_keeps_its_input_and_its_printing(verifier):
     replies = ["```python\nprint(input())\n```\nFor\n```\nsome much longer input\n```", "print(input())\n```"]
-    assert [each.passed for each in verifier.check(("echo", reply) for reply in replies)] == [True, True]
+    assert [verdict.passed for verdict in verifier.check(("echo", reply) for reply in replies)] == [True, True]
 
 
 def test_a_reference_as_a_reply_passes(verifier, humaneval):

@@ -1,4 +1,4 @@
-"""NumPy's, pandas's and torch's part of the closed list. It is imported when the first such value crosses."""
+"""The kinds of NumPy's, pandas's and torch's values. This module is imported when the first such value crosses."""
 
 import ast
 import sys
@@ -10,75 +10,82 @@ from .kinds import Kind, Parts, by_fields
 
 
 def _dtype_text(dtype: Any) -> str:
-    return repr(dtype.descr) if dtype.names else "T" if dtype.kind == "T" else str(dtype.str)
+    if dtype.names:  # a structured dtype
+        return repr(dtype.descr)
+    if dtype.kind == "T":  # NumPy's strings of variable length
+        return "T"
+    return str(dtype.str)
 
 
-def _dtype_from(text: str) -> Any:
-    return numpy.lib.format.descr_to_dtype(ast.literal_eval(text)) if text.startswith("[") else numpy.dtype(text)
+def _parse_dtype(text: str) -> Any:
+    if text.startswith("["):
+        return numpy.lib.format.descr_to_dtype(ast.literal_eval(text))
+    return numpy.dtype(text)
 
 
 def _array_parts(array: Any) -> Parts:
-    # The bytes of an array of objects are addresses.
-    items = numpy.asarray(array).ravel().tolist() if array.dtype.hasobject else [array.tobytes()]
-    return [array.shape, *items]
+    if array.dtype.hasobject:  # the bytes of an array of objects are addresses
+        items = numpy.asarray(array).ravel().tolist()
+        return [array.shape, *items]
+    return [array.shape, array.tobytes()]
 
 
-def _array_from(dtype: Any, shape: tuple[int, ...], *items: Any) -> Any:
-    """It takes no more memory than its items brought, whatever the shape says."""
+def _build_array(dtype: Any, shape: tuple[int, ...], *items: Any) -> Any:
+    """Build an array. It takes no more memory than its items brought, whatever the shape says."""
     if dtype.hasobject:
         return numpy.fromiter(items, dtype, len(items)).reshape(shape)
     return numpy.ndarray(shape, dtype, buffer=bytearray(bytes.__bytes__(*items)))
 
 
 def _fill_array(array: Any, parts: Parts) -> None:
-    filled = _array_from(array.dtype, *parts)
+    filled = _build_array(array.dtype, *parts)
     if array.size == 0 and array.flags.owndata:  # it is new, and has no memory that a view could share
         array.resize(filled.shape, refcheck=False)
     array[...] = filled.reshape(array.shape)
 
 
-def _frozen(array: Any) -> tuple[Any, ...]:
-    """An array as a value that is part of another."""
+def _pack_array(array: Any) -> tuple[Any, ...]:
+    """Return an array as a tuple, to cross as part of another value and not as a shared value of its own."""
     return _dtype_text(array.dtype), *_array_parts(array)
 
 
-def _thawed(frozen: tuple[Any, ...]) -> Any:
-    return _array_from(_dtype_from(frozen[0]), *frozen[1:])
+def _unpack_array(packed: tuple[Any, ...]) -> Any:
+    return _build_array(_parse_dtype(packed[0]), *packed[1:])
 
 
 def _pandas() -> Any:
     return sys.modules["pandas"]
 
 
-def _frozen_column(column: Any) -> tuple[Any, ...]:
-    """Of a series or an index."""
+def _pack_column(column: Any) -> tuple[Any, ...]:
+    """Return the data of a series or an index as a tuple, which starts with the name of its dtype."""
     if isinstance(column.dtype, numpy.dtype):
-        return "numpy", _frozen(column.to_numpy())
+        return "numpy", _pack_array(column.to_numpy())
     if column.dtype.name == "category":
-        return "category", _frozen(column.array.codes), column.dtype.categories, column.dtype.ordered
+        return "category", _pack_array(column.array.codes), column.dtype.categories, column.dtype.ordered
     return str(column.dtype), *column.array
 
 
-def _thawed_column(frozen: tuple[Any, ...]) -> Any:
-    dtype, *parts = frozen
+def _unpack_column(packed: tuple[Any, ...]) -> Any:
+    dtype, *parts = packed
     if dtype == "numpy":
-        return _thawed(parts[0])
+        return _unpack_array(parts[0])
     if dtype == "category":
-        return _pandas().Categorical.from_codes(_thawed(parts[0]), *parts[1:])
+        return _pandas().Categorical.from_codes(_unpack_array(parts[0]), *parts[1:])
     return _pandas().array(parts, dtype=str.__str__(dtype))
 
 
-def _series_from(frozen: tuple[Any, ...], **labels: Any) -> Any:
-    values = _thawed_column(frozen)
+def _build_series(packed: tuple[Any, ...], **labels: Any) -> Any:
+    values = _unpack_column(packed)
     return _pandas().Series(values, dtype=values.dtype, **labels)  # or texts would get another dtype
 
 
 def _index_parts(index: Any) -> Parts:
-    return [_frozen_column(index), index.name, getattr(index, "freqstr", None)]
+    return [_pack_column(index), index.name, getattr(index, "freqstr", None)]
 
 
-def _build_index(cls: Any, frozen: tuple[Any, ...], name: Any, frequency: str | None) -> Any:
-    values = _thawed_column(frozen)
+def _build_index(cls: Any, packed: tuple[Any, ...], name: Any, frequency: str | None) -> Any:
+    values = _unpack_column(packed)
     index = cls(values, dtype=values.dtype, name=name, tupleize_cols=False)
     if frequency and not isinstance(index, _pandas().PeriodIndex):
         index.freq = frequency
@@ -86,22 +93,26 @@ def _build_index(cls: Any, frozen: tuple[Any, ...], name: Any, frequency: str | 
 
 
 def _frame_parts(frame: Any) -> Parts:
-    return [frame.index, frame.columns, *(_frozen_column(column) for _, column in frame.items())]
+    return [frame.index, frame.columns, *(_pack_column(column) for _, column in frame.items())]
 
 
 def _fill_frame(frame: Any, parts: Parts) -> None:
     index, names, *columns = parts
-    filled = _pandas().DataFrame(dict(enumerate(map(_series_from, columns))), index=range(len(index)))
+    # The labels are set last, since they may repeat.
+    by_position = dict(enumerate(map(_build_series, columns)))
+    filled = _pandas().DataFrame(by_position, index=range(len(index)))
     frame.__init__(filled.set_axis(index, axis=0).set_axis(names, axis=1))
 
 
 def _fill_series(series: Any, parts: Parts) -> None:
-    frozen, index, name = parts
-    series.__init__(_series_from(frozen, index=index), name=name)
+    packed, index, name = parts
+    series.__init__(_build_series(packed, index=index), name=name)
 
 
 def _build_timestamp(cls: Any, utc: Any, zone: Any) -> Any:
-    return cls(utc) if zone is None else cls(utc, tz="UTC").tz_convert(zone)
+    if zone is None:
+        return cls(utc)
+    return cls(utc, tz="UTC").tz_convert(zone)
 
 
 def _tensor_parts(tensor: Any) -> Parts:
@@ -116,39 +127,47 @@ def _empty_tensor(_: type, dtype_name: str) -> Any:
 
 def _fill_tensor(tensor: Any, parts: Parts) -> None:
     shape, data = parts
-    flat = sys.modules["torch"].frombuffer(bytearray(bytes.__bytes__(data)), dtype=tensor.dtype) if data else tensor
+    flat = tensor
+    if data:  # `frombuffer` refuses an empty buffer
+        flat = sys.modules["torch"].frombuffer(bytearray(bytes.__bytes__(data)), dtype=tensor.dtype)
     filled = flat.reshape(shape)
-    if tensor.numel():
+    if tensor.numel():  # in place, so that views of the tensor see the change
         tensor.data.copy_(filled)
     else:
         tensor.data = filled
 
 
 _ARRAY = Kind(
-    _array_parts,
-    lambda cls, dtype: numpy.ndarray.__new__(cls, (0, 0), _dtype_from(dtype)),
-    _fill_array,
-    lambda array: [_dtype_text(array.dtype)],
+    parts=_array_parts,
+    build=lambda cls, dtype: numpy.ndarray.__new__(cls, (0, 0), _parse_dtype(dtype)),
+    fill=_fill_array,
+    shape=lambda array: [_dtype_text(array.dtype)],
 )
-_SCALAR = Kind(lambda scalar: [_frozen(numpy.asarray(scalar))], lambda cls, frozen: _thawed(frozen)[()])
+_SCALAR = Kind(
+    parts=lambda scalar: [_pack_array(numpy.asarray(scalar))],
+    build=lambda cls, packed: _unpack_array(packed)[()],
+)
 ARRAY_KINDS = {
     "numpy.ndarray": _ARRAY,
     "numpy.matrix": _ARRAY,
     "numpy.generic": _SCALAR,
     "numpy.str_": _SCALAR,
     "numpy.bytes_": _SCALAR,
-    "numpy.dtype": Kind(lambda dtype: [_dtype_text(dtype)], lambda cls, text: _dtype_from(text)),
+    "numpy.dtype": Kind(lambda dtype: [_dtype_text(dtype)], lambda cls, text: _parse_dtype(text)),
     "pandas.DataFrame": Kind(_frame_parts, lambda cls: cls(), _fill_frame),
     "pandas.Series": Kind(
-        lambda series: [_frozen_column(series), series.index, series.name], lambda cls: cls(), _fill_series
+        parts=lambda series: [_pack_column(series), series.index, series.name],
+        build=lambda cls: cls(),
+        fill=_fill_series,
     ),
     "pandas.Index": Kind(_index_parts, _build_index),
     "pandas.RangeIndex": Kind(
-        by_fields("start", "stop", "step", "name").parts, lambda cls, *fields: cls(*fields[:3], name=fields[3])
+        parts=by_fields("start", "stop", "step", "name").parts,
+        build=lambda cls, *fields: cls(*fields[:3], name=fields[3]),
     ),
     "pandas.MultiIndex": Kind(
-        lambda index: [index.get_level_values(level) for level in range(index.nlevels)],
-        lambda cls, *levels: cls.from_arrays(levels),
+        parts=lambda index: [index.get_level_values(level) for level in range(index.nlevels)],
+        build=lambda cls, *levels: cls.from_arrays(levels),
     ),
     "pandas.Timestamp": Kind(lambda moment: [moment.asm8, moment.tz], _build_timestamp),
     "pandas.Timedelta": by_fields("asm8"),
@@ -157,9 +176,9 @@ ARRAY_KINDS = {
     "pandas.NAType": Kind(lambda missing: [], lambda cls: _pandas().NA),
     "pandas.NaTType": Kind(lambda missing: [], lambda cls: _pandas().NaT),
     "torch.Tensor": Kind(
-        _tensor_parts,
-        _empty_tensor,
-        _fill_tensor,
-        lambda tensor: [str(tensor.dtype).removeprefix("torch.")],
+        parts=_tensor_parts,
+        build=_empty_tensor,
+        fill=_fill_tensor,
+        shape=lambda tensor: [str(tensor.dtype).removeprefix("torch.")],
     ),
 }

@@ -12,19 +12,24 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 Parts = list[Any]
+# Bits of a class's `__flags__`.
+_IMMUTABLE_TYPE = 1 << 8
+_HEAP_TYPE = 1 << 9
 
 
 class Kind(NamedTuple):
-    """An immutable value is built from its parts. A mutable one is built empty, from its shape, and then filled.
+    """How the instances of one class cross.
+
+    An immutable value is built from its parts. A mutable value is built empty, from its shape, and then filled.
 
     Attributes:
-        parts: What a value holds, one level deep.
-        build: Takes the class, and the parts or the shape.
-        fill: Makes a mutable value hold these parts.
-        shape: What must be known to make an empty one.
+        parts: Returns what a value holds, one level deep.
+        build: Takes the class, and then the parts or the shape, and returns a new value.
+        fill: Makes a mutable value hold these parts. None for an immutable value.
+        shape: Returns what must be known to build an empty value, such as an array's dtype.
         keeps_subclasses: Whether an instance of a subclass keeps its own methods, or crosses as the listed class.
-        hashes_parts: Whether filling it needs its parts to be whole.
-        has_attributes: Whether its attributes are among its parts.
+        hashes_parts: Whether filling a value hashes its parts, which must therefore be filled first.
+        has_attributes: Whether a value's attributes are among its parts.
     """
 
     parts: Callable[[Any], Parts]
@@ -37,11 +42,12 @@ class Kind(NamedTuple):
 
 
 def by_fields(*names: str) -> Kind:
-    """For a class whose constructor takes these attributes."""
+    """Return the kind of an immutable class whose constructor takes these attributes."""
     return Kind(lambda value: [getattr(value, name) for name in names], lambda cls, *fields: cls(*fields))
 
 
 def _immutable(base: Any, parts: Callable[[Any], Parts], argument: Callable[..., Any]) -> Kind:
+    """Return the kind of a built-in class and its subclasses. `argument` turns the parts into `base`'s one argument."""
     return Kind(parts, lambda cls, *parts: base.__new__(cls, argument(*parts)), keeps_subclasses=True)
 
 
@@ -49,7 +55,8 @@ def _mutable(base: Any, parts: Callable[[Any], Parts], fill: Callable[[Any, Part
     return Kind(parts, lambda cls: base.__new__(cls), fill, keeps_subclasses=True, **more)
 
 
-def _flat(pairs: Iterable[tuple[Any, Any]]) -> Parts:
+def _flatten(pairs: Iterable[tuple[Any, Any]]) -> Parts:
+    """Turn pairs into `[key, value, key, value, ...]`. `_pairs` does the reverse."""
     return list(itertools.chain.from_iterable(pairs))
 
 
@@ -75,7 +82,9 @@ def _fill_default_dict(value: Any, parts: Parts) -> None:
 
 def _exception_parts(error: BaseException) -> Parts:
     # `args` lacks what some built-in classes add, such as a file's name.
-    return [error.__cause__, *_built_in_base(type(error)).__reduce__(error)[1]]
+    cause = error.__cause__
+    arguments = _built_in_base(type(error)).__reduce__(error)[1]
+    return [cause, *arguments]
 
 
 def _build_exception(cls: Any, cause: BaseException | None, *arguments: Any) -> BaseException:
@@ -88,24 +97,27 @@ def _build_exception(cls: Any, cause: BaseException | None, *arguments: Any) -> 
 
 
 def _built_in_base(cls: type) -> Any:
+    """Return the nearest base that is one of Python's own classes. There always is one: `object`, at the latest."""
     return next(base for base in cls.__mro__ if base.__module__ == "builtins" and not is_written_in_python(base))
 
 
 def is_written_in_python(cls: type) -> bool:
-    heap_type, immutable_type = 1 << 9, 1 << 8
-    return cls.__flags__ & (heap_type | immutable_type) == heap_type
+    return cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
 
 
 def attributes_of(value: Any) -> dict[str, Any]:
-    """Without special names: with one such as `__array_interface__`, a value could tell a library what to do."""
+    """Return what an object has in its `__dict__` and its slots.
+
+    Special names are left out: with one such as `__array_interface__`, a value could tell a library what to do.
+    """
     cls: type = type(value)
-    found = dict(object.__getattribute__(value, "__dict__")) if cls.__dictoffset__ else {}
+    attributes = dict(object.__getattribute__(value, "__dict__")) if cls.__dictoffset__ else {}
     for name, slot in _slots(cls).items():
         try:
-            found[name] = slot.__get__(value)
-        except AttributeError:  # it is not set
+            attributes[name] = slot.__get__(value)
+        except AttributeError:  # the slot is not set
             continue
-    return {name: item for name, item in found.items() if not is_special(name)}
+    return {name: item for name, item in attributes.items() if not is_special(name)}
 
 
 def is_special(name: str) -> bool:
@@ -114,12 +126,16 @@ def is_special(name: str) -> bool:
 
 @functools.cache
 def _slots(cls: type) -> dict[str, Any]:
-    members = (member for base in filter(is_written_in_python, cls.__mro__) for member in vars(base).items())
-    return {name: member for name, member in members if type(member) is types.MemberDescriptorType}
+    slots = {}
+    for base in filter(is_written_in_python, cls.__mro__):
+        for name, member in vars(base).items():
+            if type(member) is types.MemberDescriptorType:
+                slots[name] = member
+    return slots
 
 
 def _set_attributes(value: Any, attributes: dict[str, Any]) -> None:
-    """Past `__setattr__`, which a frozen dataclass refuses, and past properties."""
+    """Give a value exactly these attributes, bypassing properties and a frozen dataclass's `__setattr__`."""
     cls: type = type(value)
     slots = _slots(cls)
     stored = object.__getattribute__(value, "__dict__") if cls.__dictoffset__ else {}
@@ -137,13 +153,16 @@ def _set_attributes(value: Any, attributes: dict[str, Any]) -> None:
 
 @functools.cache
 def with_attributes(kind: Kind) -> Kind:
-    """The parts then start with the number of attributes, and each one's name and value."""
+    """Extend a kind so that a value's attributes cross too.
+
+    The parts then start with the number of attributes, and each attribute's name and value.
+    """
     if kind.has_attributes:
         return kind
 
     def parts(value: Any) -> Parts:
         attributes = attributes_of(value)
-        return [len(attributes), *_flat(attributes.items()), *kind.parts(value)]
+        return [len(attributes), *_flatten(attributes.items()), *kind.parts(value)]
 
     def split(parts: Any) -> tuple[dict[str, Any], Any]:
         end = 1 + 2 * parts[0]
@@ -170,8 +189,12 @@ def _zone_parts(zone: Any) -> Parts:
     return list(zone.__getinitargs__())
 
 
-def _moment(*names: str) -> Kind:
-    return Kind(by_fields(*names, "tzinfo", "fold").parts, lambda cls, *fields: cls(*fields[:-1], fold=fields[-1]))
+def _time_kind(*names: str) -> Kind:
+    """Return the kind of `time` or `datetime`, whose constructors take `fold` only as a keyword."""
+    return Kind(
+        parts=by_fields(*names, "tzinfo", "fold").parts,
+        build=lambda cls, *fields: cls(*fields[:-1], fold=fields[-1]),
+    )
 
 
 def _rebuild_match(_: type, pattern: Any, text: Any, start: int, end: int, span: tuple[int, int]) -> Any:
@@ -187,9 +210,15 @@ def _signature_parts(code: Any) -> Parts:
 
 def _empty_code(_: type, name: str, flags: int, count: int, positional: int, keywords: int, *names: str) -> Any:
     """Only a function's signature crosses, for the sake of `inspect`. Its instructions and constants never do."""
-    counts = {"co_argcount": count, "co_posonlyargcount": positional, "co_kwonlyargcount": keywords}
-    empty: Any = (lambda: None).__code__
-    return empty.replace(co_name=name, co_flags=flags, co_varnames=names, co_nlocals=len(names), **counts)
+    return (lambda: None).__code__.replace(
+        co_name=name,
+        co_flags=flags,
+        co_varnames=names,
+        co_nlocals=len(names),
+        co_argcount=count,
+        co_posonlyargcount=positional,
+        co_kwonlyargcount=keywords,
+    )
 
 
 def _fill_array(value: Any, parts: Parts) -> None:
@@ -199,9 +228,10 @@ def _fill_array(value: Any, parts: Parts) -> None:
 PLAIN_OBJECT = with_attributes(_mutable(object, lambda value: [], lambda value, parts: None))
 EXCEPTION = with_attributes(Kind(_exception_parts, _build_exception, keeps_subclasses=True))
 ENUM_MEMBER = by_fields("_value_")
-_DICT = _mutable(dict, lambda value: _flat(dict.items(value)), _fill_dict, hashes_parts=True)
-_AS_TEXT = Kind(lambda value: [str(value)], lambda cls, text: cls(text))
+_DICT = _mutable(dict, lambda value: _flatten(dict.items(value)), _fill_dict, hashes_parts=True)
+_VIA_TEXT = Kind(lambda value: [str(value)], lambda cls, text: cls(text))
 _TIME_FIELDS = ("hour", "minute", "second", "microsecond")
+# By each class's top-level package and name.
 _KINDS = {
     # Exact numbers and texts are JSON's own. These are for their subclasses, and for long integers.
     "builtins.int": _immutable(int, lambda value: [hex(int.__index__(value))], lambda text: int(text, 16)),
@@ -228,13 +258,13 @@ _KINDS = {
     ),
     "builtins.dict_keys": Kind(list, lambda cls, *keys: dict.fromkeys(keys).keys()),
     "builtins.dict_values": Kind(list, lambda cls, *items: dict(enumerate(items)).values()),
-    "builtins.dict_items": Kind(_flat, lambda cls, *parts: dict(_pairs(parts)).items()),
-    "builtins.mappingproxy": Kind(lambda value: _flat(value.items()), lambda cls, *parts: cls(dict(_pairs(parts)))),
+    "builtins.dict_items": Kind(_flatten, lambda cls, *parts: dict(_pairs(parts)).items()),
+    "builtins.mappingproxy": Kind(lambda value: _flatten(value.items()), lambda cls, *parts: cls(dict(_pairs(parts)))),
     "types.SimpleNamespace": with_attributes(_mutable(types.SimpleNamespace, lambda value: [], lambda *_: None)),
     "collections.Counter": _DICT,
     "collections.OrderedDict": _mutable(
         collections.OrderedDict,
-        lambda value: _flat(collections.OrderedDict.items(value)),
+        lambda value: _flatten(collections.OrderedDict.items(value)),
         _fill_ordered_dict,
         hashes_parts=True,
     ),
@@ -249,35 +279,53 @@ _KINDS = {
         lambda value: [value.maxlen, *collections.deque.__iter__(value)],
         lambda value, parts: collections.deque.__init__(value, parts[1:], parts[0]),
     ),
-    **{f"collections.{name}": PLAIN_OBJECT for name in ("ChainMap", "UserDict", "UserList", "UserString")},
+    "collections.ChainMap": PLAIN_OBJECT,
+    "collections.UserDict": PLAIN_OBJECT,
+    "collections.UserList": PLAIN_OBJECT,
+    "collections.UserString": PLAIN_OBJECT,
     "array.array": Kind(
-        lambda value: [value.tobytes()], lambda cls, code: cls(code), _fill_array, lambda value: [value.typecode]
+        parts=lambda value: [value.tobytes()],
+        build=lambda cls, code: cls(code),
+        fill=_fill_array,
+        shape=lambda value: [value.typecode],
     ),
     "datetime.date": by_fields("year", "month", "day"),
-    "datetime.time": _moment(*_TIME_FIELDS),
-    "datetime.datetime": _moment("year", "month", "day", *_TIME_FIELDS),
+    "datetime.time": _time_kind(*_TIME_FIELDS),
+    "datetime.datetime": _time_kind("year", "month", "day", *_TIME_FIELDS),
     "datetime.timedelta": by_fields("days", "seconds", "microseconds"),
     "datetime.timezone": Kind(_zone_parts, lambda cls, *arguments: cls(*arguments)),
     "zoneinfo.ZoneInfo": by_fields("key"),
-    "decimal.Decimal": _AS_TEXT,
+    "decimal.Decimal": _VIA_TEXT,
     "fractions.Fraction": by_fields("numerator", "denominator"),
-    "uuid.UUID": _AS_TEXT,
+    "uuid.UUID": _VIA_TEXT,
     "re.Pattern": Kind(by_fields("pattern", "flags").parts, lambda cls, *fields: sys.modules["re"].compile(*fields)),
     "re.Match": Kind(lambda match: [match.re, match.string, match.pos, match.endpos, match.span()], _rebuild_match),
-    **{f"pathlib.{name}": _AS_TEXT for name in ("PurePosixPath", "PureWindowsPath", "PosixPath")},
-    **{f"ipaddress.IPv{version}{name}": _AS_TEXT for version in "46" for name in ("Address", "Network", "Interface")},
+    "pathlib.PurePosixPath": _VIA_TEXT,
+    "pathlib.PureWindowsPath": _VIA_TEXT,
+    "pathlib.PosixPath": _VIA_TEXT,
+    "ipaddress.IPv4Address": _VIA_TEXT,
+    "ipaddress.IPv4Network": _VIA_TEXT,
+    "ipaddress.IPv4Interface": _VIA_TEXT,
+    "ipaddress.IPv6Address": _VIA_TEXT,
+    "ipaddress.IPv6Network": _VIA_TEXT,
+    "ipaddress.IPv6Interface": _VIA_TEXT,
 }
 _ARRAY_LIBRARIES = ("numpy", "pandas", "torch")
-# No module has these under their own names.
-_VIEWS = (_KINDS.keys(), _KINDS.values(), _KINDS.items(), vars(object))
+# No module has these classes under their own names.
 _UNEXPORTED: dict[str, type] = {
-    f"builtins.{cls.__name__}": cls for cls in map(type, (*_VIEWS, ..., NotImplemented, by_fields.__code__))
+    "builtins.dict_keys": type({}.keys()),
+    "builtins.dict_values": type({}.values()),
+    "builtins.dict_items": type({}.items()),
+    "builtins.mappingproxy": types.MappingProxyType,
+    "builtins.ellipsis": types.EllipsisType,
+    "builtins.NotImplementedType": types.NotImplementedType,
+    "builtins.code": types.CodeType,
 }
-_OF_MISSING_VALUES = ("pandas.NAType", "pandas.NaTType")
+_PANDAS_MISSING_VALUES = ("pandas.NAType", "pandas.NaTType")
 
 
 def listed_kind(name: str) -> Kind | None:
-    """`name` is a top-level package and a class's name."""
+    """Return the kind that is listed under a name such as `collections.deque`, or None."""
     if name.partition(".")[0] in _ARRAY_LIBRARIES:
         from .arrays import ARRAY_KINDS
 
@@ -286,16 +334,23 @@ def listed_kind(name: str) -> Kind | None:
 
 
 def listed_class(name: str) -> type:
+    """Return the class that is listed under this name. Only a package that is on the list is ever imported."""
     if not listed_kind(name):
         raise ValueError(f"{name} does not cross by value")
-    package, _, attribute = name.partition(".")
     if name in _UNEXPORTED:
         return _UNEXPORTED[name]
+    package, _, attribute = name.partition(".")
     module = __import__(package)
-    found: type = getattr(module.api.typing if name in _OF_MISSING_VALUES else module, attribute)
-    return found
+    if name in _PANDAS_MISSING_VALUES:
+        module = module.api.typing
+    cls: type = getattr(module, attribute)
+    return cls
 
 
 def listed_name(cls: type) -> str | None:
-    name = f"{str(cls.__module__).partition('.')[0]}.{cls.__name__}"
-    return name if listed_kind(name) and listed_class(name) is cls else None
+    """Return the name that this very class is listed under, or None. A class that only has the same name gets None."""
+    package = str(cls.__module__).partition(".")[0]
+    name = f"{package}.{cls.__name__}"
+    if listed_kind(name) and listed_class(name) is cls:
+        return name
+    return None

@@ -1,4 +1,8 @@
-"""Classes that stand for those of the other process. An instance of one is a proxy, or a copy that has its methods."""
+"""Mirrors: classes that stand for classes of the other process.
+
+An instance of a mirror is either a proxy, which forwards everything, or a copy, which holds its own data (as a subclass
+of `list` does) and forwards only the methods that the real class adds.
+"""
 
 import abc
 import contextlib
@@ -9,23 +13,27 @@ from typing import Any, NamedTuple, Protocol
 from .kinds import is_special
 
 
-def _special(names: str) -> frozenset[str]:
-    return frozenset(f"__{name}__" for name in names.split())
+def _dunders(names: str, prefix: str = "") -> frozenset[str]:
+    return frozenset(f"__{prefix}{name}__" for name in names.split())
 
 
 _ARITHMETIC = "add sub mul matmul truediv floordiv mod pow lshift rshift and or xor"
-COMPARISONS = _special("eq ne lt le gt ge")
+COMPARISONS = _dunders("eq ne lt le gt ge")
 # With these, an object could judge a value that it is handed.
-JUDGING = _special("contains divmod rdivmod").union(
-    *(_special(f"{name} r{name} i{name}") for name in _ARITHMETIC.split())
+JUDGING = (
+    _dunders("contains divmod rdivmod")
+    | _dunders(_ARITHMETIC)
+    | _dunders(_ARITHMETIC, prefix="r")
+    | _dunders(_ARITHMETIC, prefix="i")
 )
-_OTHER_METHODS = _special(
+_OTHER_METHODS = _dunders(
     "call len iter next reversed getitem setitem delitem missing bool hash repr str bytes format int float complex "
     "index abs neg pos invert round floor ceil trunc enter exit aiter anext aenter aexit await fspath"
 )
 SPECIAL_METHODS = COMPARISONS | JUDGING | _OTHER_METHODS
-SPECIAL_ATTRIBUTES = _special("name qualname doc module annotations dict code defaults kwdefaults")
-_OF_THE_SAMPLES = _special("wrapped slots match_args members")
+# The special attributes that either side may read from the other's objects, and those that only the tests may.
+SPECIAL_ATTRIBUTES = _dunders("name qualname doc module annotations dict code defaults kwdefaults")
+_SAMPLE_ONLY_ATTRIBUTES = _dunders("wrapped slots match_args members")
 
 
 class Owner(Protocol):
@@ -39,12 +47,12 @@ class Owner(Protocol):
 
 
 class Mirrored(NamedTuple):
-    """What a mirror knows.
+    """What a mirror knows about the class that it stands for.
 
     Attributes:
         defined: The names that the real class and its unlisted bases define.
         is_copy: Whether an instance holds its own data, as a subclass of `list` does.
-        posing_as: The library's class that it stands for, if this process has that. `isinstance` then finds it.
+        posing_as: The library's class that the mirror stands for, if this process has it. `isinstance` then finds it.
     """
 
     owner: Owner
@@ -54,7 +62,7 @@ class Mirrored(NamedTuple):
 
 
 class Mirror(abc.ABCMeta):
-    """The class of mirrors."""
+    """The metaclass of mirrors. What is done to a mirror itself, such as calling it, goes to the real class."""
 
     __mirrored__: Mirrored
 
@@ -72,7 +80,7 @@ class Mirror(abc.ABCMeta):
         return type.__getattribute__(cls, name)
 
     def __getattr__(cls, name: str) -> Any:
-        if is_special(name) and name not in _OF_THE_SAMPLES:
+        if is_special(name) and name not in _SAMPLE_ONLY_ATTRIBUTES:
             raise AttributeError(name)
         return cls.__mirrored__.owner.read(cls, name)
 
@@ -102,7 +110,7 @@ def is_mirror(cls: type) -> bool:
 
 
 def is_proxy(value: Any) -> bool:
-    """Whether all that it is lies in the other process."""
+    """Return whether the value lies wholly in the other process."""
     return is_mirror(type(value)) and not type(value).__mirrored__.is_copy
 
 
@@ -114,15 +122,18 @@ def make_mirror(name: str, module: str, bases: tuple[type, ...], mirrored: Mirro
         "__setattr__": _set_attribute,
         "__delattr__": _forwarded("__delattr__"),
     }
-    # A copy is compared, and hashed, by its data alone.
-    methods = SPECIAL_METHODS - COMPARISONS - {"__hash__"} if mirrored.is_copy else SPECIAL_METHODS
-    namespace |= {method: _forwarded(method) for method in methods & mirrored.defined}
+    methods = SPECIAL_METHODS
+    if mirrored.is_copy:  # a copy is compared, and hashed, by its data alone
+        methods = SPECIAL_METHODS - COMPARISONS - {"__hash__"}
+    for method in methods & mirrored.defined:
+        namespace[method] = _forwarded(method)
     if not mirrored.is_copy:
         namespace |= {"__copy__": _forwarded("__copy__"), "__deepcopy__": _deep_copy, "__dir__": _forwarded("__dir__")}
     if "__await__" in namespace:
         namespace["__await__"] = _await
     if mirrored.posing_as is types.FunctionType:
         namespace["__get__"] = _bind
+
     # ABCMeta's constructor would read attributes from the other process, so what it sets up comes from a blank class.
     blank: Any = abc.ABCMeta(name, (), {})
     mirror = type.__new__(Mirror, name, bases, namespace)
@@ -131,9 +142,17 @@ def make_mirror(name: str, module: str, bases: tuple[type, ...], mirrored: Mirro
 
 
 def names_defined_by(classes: Iterable[type]) -> list[str]:
-    members = {name: member for cls in reversed(list(classes)) for name, member in vars(cls).items()}
+    """Return the names that a mirror must forward. `classes` are in the order of method resolution."""
+    members: dict[str, Any] = {}
+    for cls in reversed(list(classes)):
+        members.update(vars(cls))
+    # A special method that is set to None, as `__hash__` may be, is one that the class does not have.
     special = [name for name in SPECIAL_METHODS & members.keys() if members[name] is not None]
-    return [*special, *(name for name in members if not is_special(name) and name != "_abc_impl")]
+    ordinary = [name for name in members if not is_special(name) and name != "_abc_impl"]
+    return special + ordinary
+
+
+# The functions below become the methods of a mirror.
 
 
 def _get_attribute(self: Any, name: str) -> Any:
@@ -142,7 +161,7 @@ def _get_attribute(self: Any, name: str) -> Any:
     if name == "__class__":
         return mirrored.posing_as or cls
     if is_special(name):
-        if name in SPECIAL_ATTRIBUTES or name in _OF_THE_SAMPLES:
+        if name in SPECIAL_ATTRIBUTES or name in _SAMPLE_ONLY_ATTRIBUTES:
             return mirrored.owner.read(self, name)
         return object.__getattribute__(self, name)
     # What this process's own classes define is used, unless the other's may answer in their place.
@@ -166,17 +185,19 @@ def _forwarded(method: str) -> Callable[..., Any]:
         owner = type(self).__mirrored__.owner
         if owner.permits(method, arguments):
             return owner.ask(method, self, *arguments, **keywords)
-        return _answer_here(self, method, arguments)
+        return _answer_locally(self, method, arguments)
 
     return forward
 
 
-def _answer_here(self: Any, method: str, arguments: tuple[Any, ...]) -> Any:
-    """As if the other process's class did not have the method."""
+def _answer_locally(self: Any, method: str, arguments: tuple[Any, ...]) -> Any:
+    """Answer a special method as if the other process's class did not have it."""
     for base in type(self).__mro__:
         if not is_mirror(base) and method in vars(base):
             return vars(base)[method](self, *arguments)
-    return arguments[0] in iter(self) if method == "__contains__" else NotImplemented
+    if method == "__contains__":  # the items are fetched, and compared here
+        return arguments[0] in iter(self)
+    return NotImplemented
 
 
 def _deep_copy(self: Any, memo: object) -> Any:
@@ -184,9 +205,10 @@ def _deep_copy(self: Any, memo: object) -> Any:
 
 
 def _await(self: Any) -> Generator[None, None, Any]:
-    yield from ()
+    yield from ()  # `__await__` must be a generator, though this one never suspends
     return type(self).__mirrored__.owner.ask("__await__", self)
 
 
 def _bind(self: Any, instance: Any, owner: type | None = None) -> Any:
+    """Let the proxy of a function become a method, as a real function does."""
     return self if instance is None else types.MethodType(self, instance)

@@ -7,13 +7,13 @@ from typing import Any
 
 from .kinds import Kind, Parts
 
-_ITEMS_A_VALUE_COSTS = 30  # to look at one, as against one of its items
-_MOST_ITEMS_KEPT = 50_000
-_UNUSED = 2  # references to a value: that of its entry, and that of the call which counts them
+_COST_OF_A_VALUE = 30  # checking a value for changes costs about as much as checking this many of its items
+_MAX_TOTAL_COST = 50_000
+_REFERENCES_IF_UNUSED = 2  # the entry's, and that of the call which counts the references
 
 
 class Entry:
-    """`parts` is what the value held when it last crossed; None while it is being filled."""
+    """One shared value. `parts` is what the value held when it last crossed, or None while it is being filled."""
 
     __slots__ = ("handle", "kind", "parts", "value")
 
@@ -25,6 +25,8 @@ class Entry:
 
 
 class SharedValues:
+    """This process's shared values, by the handle that messages use and by `id`."""
+
     def __init__(self, kind_of: Callable[[type], Kind | None]) -> None:
         self.by_handle: dict[int, Entry] = {}
         self.by_id: dict[int, Entry] = {}
@@ -35,31 +37,40 @@ class SharedValues:
         return entry
 
     def changed(self) -> list[Entry]:
+        """Return the entries whose values have changed since they last crossed."""
         filled = [entry for entry in self.by_id.values() if entry.parts is not None]
         return [entry for entry in filled if not self._are_same(entry.kind.parts(entry.value), entry.parts or [])]
 
     def _are_same(self, now: Parts, before: Parts) -> bool:
         if len(now) != len(before):
             return False
+        # The first test settles most lists, with no loop in Python.
         return all(map(is_, now, before)) or all(map(self._is_same, now, before))
 
     def _is_same(self, now: Any, before: Any) -> bool:
-        """Some parts, such as an array's bytes, are made anew each time."""
-        if now is before or type(now) is not type(before):
-            return now is before
+        """Compare immutable parts by value, since some parts, such as an array's bytes, are made anew each time."""
+        if now is before:
+            return True
+        if type(now) is not type(before):
+            return False
         if type(now) in (str, bytes, int):
             return bool(now == before)
-        if type(now) is float:
+        if type(now) is float:  # so that NaN is the same as NaN, and 0.0 differs from -0.0
             return bool(now.hex() == before.hex())
         kind = self._kind_of(type(now))
-        return bool(kind and not kind.fill and self._are_same(kind.parts(now), kind.parts(before)))
+        if kind is None or kind.fill:  # a proxy or a mutable value is the same only as itself
+            return False
+        return self._are_same(kind.parts(now), kind.parts(before))
 
     def drop_unused(self) -> list[int]:
-        """Containers come before their items, so that dropping the first frees the second."""
+        """Drop the values that this process no longer refers to, and return their handles.
+
+        Containers come before their items, so that dropping a container frees its items in the same pass.
+        """
         dropped = []
         for handle in list(self.by_handle):
             entry = self.by_handle[handle]
-            if sys.getrefcount(entry.value) <= _UNUSED:
+            if sys.getrefcount(entry.value) <= _REFERENCES_IF_UNUSED:
                 self.drop(handle)
                 dropped.append(handle)
         if not self.by_handle:  # a dictionary that was large stays slow to go through
@@ -68,10 +79,15 @@ class SharedValues:
         return dropped
 
     def drop_all_if_large(self, is_pinned: Callable[[Any], bool]) -> list[int]:
-        """Every message looks at all of them. Without this, data that both sides keep would slow each later call."""
-        if not (entries := list(self.by_handle.values())):
-            return []
-        if sum(_ITEMS_A_VALUE_COSTS + len(entry.parts or ()) for entry in entries) <= _MOST_ITEMS_KEPT:
+        """Drop every value that is not pinned, if together they are large. Return the dropped handles.
+
+        Every message checks all the values for changes, so large data that both sides keep would slow each later call.
+        """
+        entries = list(self.by_handle.values())
+        total_cost = 0
+        for entry in entries:
+            total_cost += _COST_OF_A_VALUE + len(entry.parts or ())
+        if total_cost <= _MAX_TOTAL_COST:
             return []
         dropped = [entry.handle for entry in entries if not is_pinned(entry.value)]
         for handle in dropped:

@@ -1,4 +1,4 @@
-"""From values to messages that JSON can hold, and back.
+"""Turns values into messages that JSON can hold, and back.
 
 A message is `[classes, shells, kept, contents, dropped, values]`. A value is one of JSON's own, or a list:
 
@@ -30,7 +30,7 @@ from .shared import Entry, SharedValues
 
 _ALWAYS_JSON = frozenset({type(None), bool, float, str})
 _JSON = _ALWAYS_JSON | {int}
-_LONG = 10**100
+_JSON_INT_BOUND = 10**100  # a larger integer crosses in hexadecimal
 # Through any of these, the other process could reach everything in this one.
 _NEVER_SENT = (types.FrameType, types.TracebackType, types.CellType)
 
@@ -50,31 +50,40 @@ class Side(Owner, Protocol):
 
 
 class Wire:
+    """One process's encoder and decoder, with all that it remembers of earlier messages."""
+
     def __init__(self, side: Side) -> None:
         self._side = side
-        self.classes = Classes(side, side.find_class, trusts=not side.is_tests)
+        self.classes = Classes(side, side.find_class, trusts_other_side=not side.is_tests)
         self._shared = SharedValues(self.classes.kind_of)
+        # The tests' handles are positive and the sample's negative, so the two never collide.
         self._new_handles = itertools.count(1) if side.is_tests else itertools.count(-1, -1)
+
         # What keeps its handle for good: objects that are lent, their proxies, and copies that have an original.
         self._kept: dict[int, Any] = {}
-        self._kept_handles: dict[int, int] = {}
-        self._lent: set[int] = set()
+        self._kept_handles: dict[int, int] = {}  # by the `id` of each kept value
+        self._lent_ids: set[int] = set()
+
+        # The pieces of the next message to be sent.
         self._unfilled: list[Entry] = []
         self._shells: list[list[Any]] = []
         self._unsent_kept: list[list[Any]] = []
+        self._dropped: list[int] = []
+
+        # The pieces of messages that are being received.
         self._unread_kept: dict[int, list[Any]] = {}
         self._arriving: dict[int, Any] = {}  # held while any message is being decoded
-        self._decodings = 0
-        self._dropped: list[int] = []
+        self._decode_depth = 0
+
         self.has_changed_ours = False  # whether the other side has ever changed a value that began on this one
 
     @property
     def has_lent(self) -> bool:
-        return bool(self._lent)
+        return bool(self._lent_ids)
 
     def is_lent(self, value: Any) -> bool:
-        """Whether it is an object of this process that the other has a proxy for."""
-        return id(value) in self._lent
+        """Return whether the value is an object of this process that the other process has a proxy for."""
+        return id(value) in self._lent_ids
 
     def forget_large_values(self) -> None:
         self._dropped += self._shared.drop_all_if_large(lambda value: id(value) in self._kept_handles)
@@ -85,7 +94,7 @@ class Wire:
         return handle
 
     def _lend(self, value: Any) -> int:
-        self._lent.add(id(value))
+        self._lent_ids.add(id(value))
         return self._keep(value, next(self._new_handles))
 
     # Sending.
@@ -100,41 +109,52 @@ class Wire:
         self._unfilled = []
         dropped = self._dropped + self._shared.drop_unused()
         message = [self.classes.unsent, self._shells, self._unsent_kept, contents, dropped, root]
-        self.classes.unsent, self._shells, self._unsent_kept, self._dropped = [], [], [], []
+        self.classes.unsent = []
+        self._shells = []
+        self._unsent_kept = []
+        self._dropped = []
         return message
 
     def _encode_parts(self, parts: Parts) -> Parts:
         # Most lists hold only numbers or texts, and need no loop in Python.
         classes = set(map(type, parts))
-        if classes <= _ALWAYS_JSON or (classes == {int} and min(parts) > -_LONG and max(parts) < _LONG):
+        if classes <= _ALWAYS_JSON:
+            return parts
+        if classes == {int} and min(parts) > -_JSON_INT_BOUND and max(parts) < _JSON_INT_BOUND:
             return parts
         return [self._encode(part) for part in parts]
 
     def _encode(self, value: Any) -> Any:
         cls = type(value)
-        if cls in _ALWAYS_JSON or (cls is int and -_LONG < value < _LONG):
+        if cls in _ALWAYS_JSON or (cls is int and -_JSON_INT_BOUND < value < _JSON_INT_BOUND):
             return value
         if cls is tuple:  # the commonest by far
             return ["builtins.tuple", *self._encode_parts(value)]
+
+        # A value that has crossed before is only named.
         if entry := self._shared.by_id.get(id(value)):
             return ["@", entry.handle]
         if handle := self._kept_handles.get(id(value)):
             return ["@", handle]
+
         cls, kind = self.classes.crossing(cls)
         if kind is None:
             return self._encode_object(value)
         reference = self.classes.reference(cls)
         # The other side has only a mirror of a class that it was told of, and asks the original for the rest.
         has_original = isinstance(reference, int) or kind is EXCEPTION
-        if kind.fill:
+        if kind.fill:  # a mutable value: its shell is queued now, and `encode` adds its contents
             handle = self._lend(value) if has_original else next(self._new_handles)
             self._unfilled.append(self._shared.add(handle, value, kind))
             self._shells.append([handle, reference, *kind.shape(value)])
             return ["@", handle]
         parts = self._encode_parts(kind.parts(value))
-        return self._define(self._lend(value), "copy", reference, *parts) if has_original else [reference, *parts]
+        if has_original:
+            return self._define(self._lend(value), "copy", reference, *parts)
+        return [reference, *parts]
 
     def _encode_object(self, value: Any) -> Any:
+        """Encode something that does not cross by value."""
         cls = type(value)
         if cls in _NEVER_SENT:
             return None
@@ -161,24 +181,25 @@ class Wire:
         for handle, *definition in kept:
             self._unread_kept[handle] = definition
 
-        # Hashing a proxy starts another exchange. That must not speak of values that are unfinished or have been
-        # dropped, nor take away one that this message still names.
+        # Hashing a proxy starts another exchange in the middle of this one. That exchange must not send values that
+        # are unfinished or have been dropped, nor take away a value that this message still names.
         by_handle = self._shared.by_handle
         to_fill = [(by_handle[handle], parts) for handle, parts in reversed(contents)]
         for entry, _ in to_fill:
             entry.parts = None
             self._arriving[entry.handle] = entry.value
-        for handle in filter(by_handle.__contains__, dropped):
-            self._arriving[handle] = by_handle[handle].value
-            self._shared.drop(handle)
+        for handle in dropped:
+            if handle in by_handle:
+                self._arriving[handle] = by_handle[handle].value
+                self._shared.drop(handle)
 
         # Items are filled before their containers, and sets and dictionaries last, since they hash their keys.
-        self._decodings += 1
+        self._decode_depth += 1
         for entry, parts in sorted(to_fill, key=lambda filling: filling[0].kind.hashes_parts):
             self._fill(entry, parts)
         decoded = self._decode_parts(values)
-        self._decodings -= 1
-        if not self._decodings:
+        self._decode_depth -= 1
+        if not self._decode_depth:
             self._arriving.clear()
         return decoded
 
@@ -187,7 +208,7 @@ class Wire:
         if not set(map(type, shape)) <= _JSON:
             raise ValueError("a shape holds only numbers and texts")
         value = kind.build(cls, *shape)
-        self._shared.add(self._new_to_us(handle), value, kind)
+        self._shared.add(self._check_new_handle(handle), value, kind)
         if is_mirror(cls):
             self._keep(value, handle)
 
@@ -216,7 +237,7 @@ class Wire:
                 if handle in self._arriving:
                     return self._arriving[handle]
                 if handle in self._unread_kept:
-                    self._keep(self._read_kept(handle), self._new_to_us(handle))
+                    self._keep(self._read_kept(handle), self._check_new_handle(handle))
                 return self._kept[handle]
             case ["class", reference]:
                 return self.classes.resolve(reference).as_value
@@ -251,12 +272,13 @@ class Wire:
         return cls, kind
 
     def _new_proxy(self, cls: type) -> Any:
-        if cls is not object and not (is_mirror(cls) and self.classes.kind_of(cls) is None):
+        is_proxy_class = cls is object or (is_mirror(cls) and self.classes.kind_of(cls) is None)
+        if not is_proxy_class:
             raise ValueError(f"{cls.__name__} does not cross as a proxy")
         return object.__new__(cls)
 
     def _awaiting(self, handle: int) -> Any:
-        """An event loop takes only a real coroutine."""
+        """Return a coroutine that awaits the other process's, since an event loop takes only a real coroutine."""
 
         async def result() -> Any:
             return self._side.ask("__await__", self._kept[handle])
@@ -266,7 +288,8 @@ class Wire:
     def _is_ours(self, handle: int) -> bool:
         return (handle > 0) == self._side.is_tests
 
-    def _new_to_us(self, handle: int) -> int:
+    def _check_new_handle(self, handle: int) -> int:
+        """Return the handle, if the other side may give it to a new value."""
         is_taken = handle in self._kept or handle in self._shared.by_handle
         if type(handle) is not int or not handle or is_taken or self._is_ours(handle):
             raise ValueError("a new handle is not the sender's to give")
