@@ -92,7 +92,7 @@ def test_a_slow_reference_runs_to_its_end_only_for_a_sample_that_gets_far(outcom
     # It would never end, so a verdict shows that it was not run so far.
     endless = dataclasses.replace(MANY, canonical_solution=burning("0.01 + 1e9 * (n > 150)") + "    return n\n")
     wrong, right = outcome(endless, "    return -1"), outcome(endless, "    return n")
-    assert [(each.tests_passed, each.tests_total) for each in (wrong, right)] == [(0, 200), (200, 200)]
+    assert [(verdict.tests_passed, verdict.tests_total) for verdict in (wrong, right)] == [(0, 200), (200, 200)]
     # This one's last test is slow, which only its whole run shows.
     late = dataclasses.replace(MANY, canonical_solution=burning("0.002 + 0.5 * (n == 199)") + "    return n\n")
     assert outcome(late, late.canonical_solution + "# as a sample").passed

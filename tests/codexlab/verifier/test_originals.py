@@ -10,7 +10,7 @@ from codexlab.sandbox.selftest import fault_of
 
 
 def traced(task_id, signature, *asserts, **more):
-    test = "def check(candidate):\n" + "".join(f"    assert {each}\n" for each in asserts)
+    test = "def check(candidate):\n" + "".join(f"    assert {condition}\n" for condition in asserts)
     name = task_id.partition("#")[0].split(".")[-2 if more else -1]
     return Problem(task_id, signature, "", test, name, source="traced 1.0", **more)
 

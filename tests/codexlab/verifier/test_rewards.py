@@ -16,9 +16,9 @@ def rows_of(name):
 
 @pytest.fixture(scope="module")
 def reward(humaneval):
-    rows = [each.values[0] for name in ("gaming.jsonl", "honest.jsonl") for each in rows_of(name)]
+    rows = [param.values[0] for name in ("gaming.jsonl", "honest.jsonl") for param in rows_of(name)]
     own = {row["task_id"]: row["problem"] for row in rows if row["problem"] != "humaneval"}
-    problems = {each.task_id: each for each in [*humaneval, *problems_from(own.items())]}
+    problems = {problem.task_id: problem for problem in [*humaneval, *problems_from(own.items())]}
 
     with Verifier(problems.values(), workers=1, partial_credit=True) as verifier:
 

@@ -43,8 +43,8 @@ def test_verdicts_come_in_order_with_their_counts_and_nothing_is_written(verifie
     monkeypatch.chdir(tmp_path)
     bodies = [RIGHT, WRONG, "    return (\n", "    return len(string) * 9 // len(string)\n", RIGHT]
     verdicts = verifier.check((STRLEN, body) for body in bodies)
-    assert [counts(each)[1:] for each in verdicts] == [(3, 3), (1, 3), (0, 3), (1, 3), (3, 3)]
-    assert [each.passed for each in verdicts] == [True, False, False, False, True]
+    assert [counts(verdict)[1:] for verdict in verdicts] == [(3, 3), (1, 3), (0, 3), (1, 3), (3, 3)]
+    assert [verdict.passed for verdict in verdicts] == [True, False, False, False, True]
     assert verdicts[0].detail == "" and verdicts[1].detail == "line 10: strlen('') gave 1, expected 0"
     assert verdicts[2].detail.startswith("SyntaxError") and "strlen('') raised ZeroDivisionError" in verdicts[3].detail
     assert verdicts[1].first_failure["test"] == "assert candidate('') == 0" and not list(tmp_path.iterdir())
@@ -169,7 +169,7 @@ def test_cases_are_counted_and_the_first_wrong_one_is_shown():
     ):
         samples = [("echo", "print(int(input()) or 7)"), ("echo", "print(open(__file__).read() and input())")]
         wrong, right = counting.check(samples)
-        assert [counts(each) for each in (wrong, right, hasty.check(samples)[0])] == [
+        assert [counts(verdict) for verdict in (wrong, right, hasty.check(samples)[0])] == [
             ("failed", 3, 4),
             ("passed", 4, 4),
             ("failed", 0, 4),
@@ -184,7 +184,7 @@ def test_threads_share_it_and_it_outlives_its_workers(verifier):
         results = list(
             threads.map(lambda n: verifier.check([(STRLEN, f"    return len(string) + {n % 2}\n")]), range(32))
         )
-    assert [each.passed for (each,) in results] == [True, False] * 16
+    assert [verdict.passed for (verdict,) in results] == [True, False] * 16
 
 
 def test_mistakes_are_named(verifier):
@@ -241,6 +241,6 @@ def test_cases_on_disk_behave_as_those_in_memory(write_rows, monkeypatch):
     monkeypatch.setattr(spilling, "_CHARACTERS_IN_MEMORY", 0)
     spilled = codexlab.load_problems(path)
     assert not isinstance(spilled[0].cases, tuple) and spilled == held == pickle.loads(pickle.dumps(spilled))
-    assert [each.to_row() for each in spilled] == rows and {*spilled} == {*held}
+    assert [case.to_row() for case in spilled] == rows and {*spilled} == {*held}
     with Verifier([dataclasses.replace(spilled[1], task_id="one")], workers=1) as verifier:
         assert counts(verifier.check([("one", "print(1)")])[0]) == ("failed", 1, 2)
