@@ -202,9 +202,9 @@ class _Instrumenter:
         return inner._replace(is_unconditional=False)
 
     def _make_skippable(self, loop: Any) -> None:
-        """Start the loop's body with `if tally.skips_iteration(): continue`, for a slow reference's brief run."""
+        """Start the loop's body with `if tally.skips_round(): continue`, for a slow reference's brief run."""
         self._position = {"lineno": loop.lineno, "col_offset": loop.col_offset}
-        skip = ast.If(self._tally_call("skips_iteration"), [ast.Continue(**self._position)], [], **self._position)
+        skip = ast.If(self._tally_call("skips_round"), [ast.Continue(**self._position)], [], **self._position)
         loop.body.insert(0, skip)
 
     def _is_shared(self, statement: ast.stmt) -> bool:

@@ -63,7 +63,7 @@ class Tally:
         source, names = self._tests.shared[number]
         self._solution.share(source, names, sys._getframe(1).f_globals)
 
-    def skips_iteration(self) -> bool:
+    def skips_round(self) -> bool:
         return self._loop_skipper is not None and self._loop_skipper.skips_next()
 
     def begin(self, line: int, site: int | None) -> None:
