@@ -1,7 +1,7 @@
 """Useful tokens a second: codexlab's sampler beside its peers, and beside an earlier commit, at one precision.
 
     pip install --upgrade pip && pip install --group bench
-    python scripts/bench_sampler.py --temperature 0.8 --commit b139464 --rounds 3
+    python scripts/bench_sampler.py --temperature 0.8 --commit HEAD~1 --rounds 3
     python scripts/bench_sampler.py --fresh 300M --precision bf16    a random model; no downloads; uses a GPU
 
 A useful token is one that a sample draws up to its stop. Every sampler starts from the same ids, draws from the same

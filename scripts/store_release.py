@@ -115,9 +115,8 @@ evaluation: {chains: {count: 2, min_steps: 2, split: test}, n: 2, max_new_tokens
 """
 _LADDER = """\
 data: tokens
-sizes: [200, 800, 3000]
+sizes: [400, 1600, 6000]
 token_budgets: [4096]
-min_layers: 1
 learning_rate: 0.01
 rate_exponent: 0
 processes: 1

@@ -82,7 +82,7 @@ class ChatTemplate:
 
         # A conversation makes sense without its list of tools, but not without its calls or messages.
         omitted = self._renderer.find_omitted_kinds(conversation)
-        essential = list(omitted - {"tools"})
+        essential = sorted(omitted - {"tools"})
         if essential:
             raise CannotShow("tool_call" if "tool_call" in essential else essential[0])
 

@@ -39,15 +39,12 @@ def read_lineage(model: str | None) -> Lineage:
     """Return the lineage of a model's folder or name. None stands for a model with random weights."""
     if model is None:
         return Lineage(is_untrained=True)
-    manifest = _run_manifest(model)
     stored = lineage_of(model)
     if not stored:
-        return Lineage(is_untrained=manifest.get("stage") == "fresh model")
-
-    seen = stored["seen"] if "seen" in stored else _seen_from_manifest(manifest)
+        return Lineage(is_untrained=_run_manifest(model).get("stage") == "fresh model")
     return Lineage(
         codex_learning_rate=stored["codex_learning_rate"],
-        seen={key: Seen(**fields) for key, fields in seen.items()},
+        seen={key: Seen(**fields) for key, fields in stored["seen"].items()},
         test_sets=tuple(stored.get("test_sets", ())),
     )
 
@@ -58,15 +55,3 @@ def _run_manifest(model: str) -> Row:
     if folder.name == "model" and folder.is_dir():
         return read_manifest(folder.parent) or {}
     return {}
-
-
-def _seen_from_manifest(manifest: Row) -> Row:
-    """Work out `seen` for a folder from before revision 4. Such a run has one source, and begins at its start."""
-    if manifest.get("stage") != "train":
-        return {}
-    counts = manifest["counts"]
-    config = manifest["config"]
-    size = counts["train_sequences"]
-    sequences = min(counts["step_kept"] * config["batch_size"], round(counts["passes_planned"] * size))
-    key = data_key(manifest["inputs"]["data"], size, config["objective"])
-    return {key: {"sequences": sequences, "seeds": [[0, config["seed"]]]}}

@@ -15,7 +15,7 @@ USAGES = {
     "tokenizer train": Usage("runs/corpus --vocab_size 4096 --out runs/vocabulary"),
     "problems trace": Usage("my-repo --out runs/problems", "min_coverage min_mutation_score licenses workers"),
     "problems mine": Usage("runs/corpus --out runs/problems", "describe_by_examples describe_with licenses workers"),
-    "problems import": Usage("apps-train.jsonl --out runs/problems", "test_splits max_solutions benchmarks workers"),
+    "problems import": Usage("apps-train.jsonl --out runs/problems", "test_splits licenses benchmarks workers"),
     "problems chains": Usage("--count 200 --out runs/chains"),
     "problems filter": Usage(
         "runs/problems --model runs/codex -n 100 --out runs/filter",

@@ -74,7 +74,7 @@ def _csv_reader(lines: Iterator[str], skip_spaces: bool) -> Any:
         delimiter = max(",;\t", key=header.count)
 
     # A file that was typed by hand may have a space after every delimiter.
-    if header.count(f"{delimiter} ") == header.count(delimiter):
+    if delimiter in header and header.count(f"{delimiter} ") == header.count(delimiter):
         skip_spaces = True
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     return csv.reader(itertools.chain([header], lines), delimiter=delimiter, skipinitialspace=skip_spaces, strict=True)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from codexlab.io.files import StrPath, read_json
 from codexlab.io.jsonl import Row
+from codexlab.outputs.migrations.lineage import migrate_lineage
 from codexlab.tokenizer.loading import adapter_base, locate_pretrained
 
 LINEAGE = "codexlab.json"  # `train` writes it in model/ and adapter/
@@ -14,10 +15,7 @@ def lineage_of(model: StrPath) -> Row:
     """Return codexlab's record of how it trained the model, or {} for any other model."""
     location = locate_pretrained(model)
     lineage = _read_model_json(location, LINEAGE)
-    if lineage and "chat" not in lineage:  # in models from releases up to 80d1f2b, only the card says so
-        card = Path(location, "README.md")
-        lineage["chat"] = card.is_file() and b"through its chat template" in card.read_bytes()
-    return lineage
+    return migrate_lineage(Path(location), lineage) if lineage else {}
 
 
 def configured_end_tokens(model: StrPath) -> set[int]:

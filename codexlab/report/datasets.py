@@ -10,7 +10,7 @@ from codexlab.io.errors import CodexlabError, suggest
 from codexlab.io.files import StrPath
 from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.problems.dataset import made_with
-from codexlab.problems.quality import quality_rows
+from codexlab.problems.quality import QUALITY, quality_rows
 from codexlab.problems.registry import problems_from
 from codexlab.problems.sets import DROPPED, PROBLEMS, stage_file
 from codexlab.report.tables import Table, as_words
@@ -32,10 +32,6 @@ _REMEDIES = {
     "too_hard": "lower --min_pass_rate",
     "too_easy": "raise --max_pass_rate",
 }
-_QUALITY_NOTE = (
-    "Coverage is the share of a solution's statements that its tests run. The mutation score is the share of the "
-    "solution's mutants that its tests catch, among mutants that played no part in choosing the tests."
-)
 _LABELS = ("source", "license", "split", "origin", "kind", "coverage", "mutation_score", "docstring_origin")
 _MAX_REMEDIES = 4
 _MAX_MATCHES = 20
@@ -108,9 +104,7 @@ def dataset_tables(counts: Row) -> list[Table]:
     steps = counts.get("funnel") or [counts]
     tables = [_funnel_table(step, is_titled=len(steps) > 1) for step in steps]
     if "quality" in counts:
-        # The rows are those of the dataset's card, whose stored text calls mutants faults.
-        rows = [[label, value.replace(" faults", " mutants")] for label, value in quality_rows(counts["quality"])]
-        tables.append(Table(["quality", "measured"], rows, [_QUALITY_NOTE]))
+        tables.append(Table(["quality", "measured"], quality_rows(counts["quality"]), [QUALITY]))
     remedies = _remedies(counts)
     if remedies:
         rows = [[remedy["reason"], f"at most {remedy['dropped']:,}", remedy["remedy"]] for remedy in remedies]

@@ -10,6 +10,7 @@ from codexlab.io.files import StrPath
 from codexlab.io.jsonl import read_jsonl
 from codexlab.io.progress import say
 from codexlab.outputs.folder import Output
+from codexlab.outputs.migrations.fixes import may_run_past_separators
 from codexlab.problems.problem import Problem
 from codexlab.problems.sample import SAMPLES
 from codexlab.problems.sets import function_form
@@ -22,7 +23,6 @@ _PROGRAM_TOKENS = 768  # for a whole program that is tested as a function, or a 
 _CONTEST_TOKENS = 2048
 _EXTRA_CHAT_TOKENS = 768  # for the signature again, and the words around the code
 _REASONING_TOKENS = 16384
-_FIRST_REVISION_TO_STOP_AT_SEPARATORS = 7
 
 
 def in_trained_form(problems: StrPath, models: Iterable[StrPath], config: SamplingConfig) -> StrPath:
@@ -92,11 +92,10 @@ def redraw_if_outdated(
     is_chat = profile.uses_chat(for_problems(config, problems))
     new_tokens = default_new_tokens(problems, is_chat, profile.is_reasoning_model)
     was_cut_off = output.reused.counts["finish_reasons"].get("length")
-    may_ignore_separators = output.revision < _FIRST_REVISION_TO_STOP_AT_SEPARATORS
 
     if config.chat is None and is_chat and stored.get("chat") is False:
         output.supersede("gave an instruction-tuned model bare prompts")
-    elif may_ignore_separators and _runs_past_a_separator(output.path / SAMPLES):
+    elif may_run_past_separators(output.revision) and _runs_past_a_separator(output.path / SAMPLES):
         output.supersede("let samples go on after a separator of files")
     elif config.max_new_tokens is None and was_cut_off and stored.get("max_new_tokens", new_tokens) < new_tokens:
         output.supersede(f"cut samples off at {stored['max_new_tokens']} tokens")

@@ -17,9 +17,9 @@ from codexlab.models.settings import FreshModelConfig
 from codexlab.outputs.manifest import read_manifest
 from codexlab.problems.prompts import Example
 from codexlab.scaling.branches import Trunk, own_steps, steps_of
-from codexlab.scaling.climbing import lanes, placements
 from codexlab.scaling.ladder import batch_size_of, measure_shape
 from codexlab.scaling.placement import GPUs, Placement, step_flops
+from codexlab.scaling.sweep import lanes, placements
 from codexlab.train.config import OptimConfig, TrainConfig
 from codexlab.train.cost import Shape
 from codexlab.train.data.batches import collate

@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # it imports torch
     from codexlab.train.cost import Shape
 
 # A ladder always sets these two, since `train` would choose differently for each token budget.
+_FEWEST_LAYERS = 2  # one layer cannot learn to copy from its context, which would bend the curve
 _BATCH_SIZE = 32
 _WARMUP_STEPS = 175
 
@@ -38,7 +39,6 @@ class LadderConfig:
         embeddings: Count the embeddings in N for tokens_per_parameter, compute_budgets and the fit, but not for sizes.
         architecture: The Hugging Face architecture.
         aspect_ratio: Width over layers.
-        min_layers: The fewest layers of a model. One layer cannot copy from its context, which would bend the curve.
         head_size: The width of an attention head. A model that is narrower than two heads has a single head.
         learning_rate: The peak learning rate at 100,000 parameters. By default the paper's for each size.
         rate_exponent: With learning_rate, a size N gets learning_rate * (N / 100,000) ** -rate_exponent.
@@ -54,7 +54,6 @@ class LadderConfig:
     embeddings: bool = False
     architecture: Literal["gpt2", "llama"] = "gpt2"
     aspect_ratio: float = 64
-    min_layers: int = 2
     head_size: int = 64
     learning_rate: float | None = None
     rate_exponent: float = 0.25
@@ -68,8 +67,6 @@ class LadderConfig:
         for name in ("sizes", *budgets, "rate_factors"):
             require(min(getattr(self, name), default=0) > 0, f"{name} must list numbers above 0.")
         require_positive(self, "aspect_ratio", "learning_rate")
-        require_at_least(self, 1, "min_layers")
-        require_at_most(self, 10**4, "min_layers")
         require_at_least(self, -10, "rate_exponent")
         require_at_most(self, 10, "rate_exponent")
         require(self.head_size > 0 and self.head_size % 2 == 0, "head_size must be even and above 0.")
@@ -96,7 +93,7 @@ def batch_size_of(settings: TrainingSettings) -> int:
 def shape_for(size: int, ladder: LadderConfig) -> FreshModelConfig:
     """Choose the layers, width and heads of a model, from size = 12 * layers * width ** 2."""
     ideal_layers = (size / 12 / ladder.aspect_ratio**2) ** (1 / 3)
-    layers = max(ladder.min_layers, round(ideal_layers))
+    layers = max(_FEWEST_LAYERS, round(ideal_layers))
     ideal_width = math.sqrt(size / 12 / layers)
     if ideal_width >= 1.75 * ladder.head_size:
         heads = round(ideal_width / ladder.head_size)

@@ -28,6 +28,7 @@ _REASONS = (
     "license",
     "license_unknown",
     "benchmark",
+    "heldout_project",
     "exact_duplicate",
     "near_duplicate",
 )

@@ -18,6 +18,7 @@ from codexlab.io.secrets import without_url_secrets
 from codexlab.outputs.fingerprints import file_digest
 from codexlab.outputs.folder import Output, Result
 from codexlab.outputs.hub import Upload
+from codexlab.outputs.migrations.fixes import is_unscreened_export
 from codexlab.problems.dataset import (
     CARD,
     LIMITS,
@@ -49,7 +50,6 @@ _ROW_CONTENTS = {
     "preference": "a `prompt` with a sample that passed its tests and one that failed, for TRL's `DPOTrainer`",
 }
 _CHARACTERS_AT_ONCE = 2**23
-_FIRST_SCREENED_REVISION = {"rl": 8, "sft": 7, "chat": 7, "preference": 7}
 _WAYS_TO_KEEP = {
     "test_set": "--test_splits exports test problems too.",
     "one_process": "--allow_one_process exports those whose tests must share a process with the sample.",
@@ -120,7 +120,7 @@ def export_problems(
         inputs["verdicts"] = file_digest(reads[-1])
     rows = Rows(config.chat, _encoder(config.tokenizer) if config.tokenizer else None)
     with Output(out, "problems export", [*SPLIT_FILES, CARD], config, inputs, overwrite, reads) as output:
-        is_unscreened = output.revision < _FIRST_SCREENED_REVISION[config.to]
+        is_unscreened = is_unscreened_export(output.revision, config.to)
         screened = _screen(chosen, config, runs_references=is_unscreened or not output.reused)
         if output.reused and is_unscreened:  # before it could be uploaded again
             _require_nothing_to_screen(screened, output, overwrite)

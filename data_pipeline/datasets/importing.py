@@ -11,9 +11,11 @@ from codexlab.distributed.executors.task import forget_tasks
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath, as_names
 from codexlab.io.json_limits import long_integers
+from codexlab.io.jsonl import Row
 from codexlab.io.progress import warn
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result
+from codexlab.outputs.migrations.inputs import fingerprint_with_null_columns
 from codexlab.problems.candidate import Candidate, Dropped
 from codexlab.problems.dataset import DATASET_FILES, Provenance, made_with
 from codexlab.problems.forms.conversion import ImportOptions
@@ -25,7 +27,9 @@ from codexlab.sandbox.config import Limits
 from codexlab.sandbox.selftest import choose_isolation
 from codexlab.screening.benchmarks import Benchmarks
 from codexlab.screening.screen import redacted_problem, redacted_text
-from codexlab.settings.checks import require_at_least
+
+_MOST_SOLUTIONS = 10  # of one problem. The first that passes is its reference
+_MOST_CASES = 50  # of a contest problem, from the start
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,19 +38,11 @@ class ImportConfig(DatasetConfig):
 
     Attributes:
         test_splits: Also import the rows of benchmarks' test splits. Never score a model on what it was trained on.
-        max_solutions: The most solutions of one problem to try. The first that passes is its reference.
-        max_cases: The most of a contest problem's cases to keep, from the start.
         limits: What one reference solution may use.
     """
 
     test_splits: bool = False
-    max_solutions: int = 10
-    max_cases: int = 50
     limits: Limits = Limits()
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_at_least(self, 1, "max_solutions", "max_cases")
 
 
 def import_problems(
@@ -64,9 +60,8 @@ def import_problems(
     config = config or ImportConfig()
     names = as_names(files)
     benchmarks = Benchmarks.of(config, config.test_splits)
-    fingerprint, with_unset_columns = check_files(names)
-    inputs = {"files": fingerprint, "benchmarks": benchmarks.fingerprint}
-    older = {"files": lambda stored: stored == with_unset_columns}
+    inputs = {"files": check_files(names), "benchmarks": benchmarks.fingerprint}
+    older = {"files": lambda stored: stored == fingerprint_with_null_columns(map(_read_file, names))}
     paths = [locate_problems(name)[1] for name in names]
     reads = [*paths, *benchmarks.paths]
     stage = "problems import"
@@ -88,16 +83,12 @@ def import_problems(
         return output.finish(counts)
 
 
-def check_files(names: Sequence[str]) -> tuple[str, str]:
-    """Read every row, so that a bad line is named before any work starts.
-
-    Return a fingerprint, and the first release's, in which columns that hold null count too.
-    """
-    fingerprint = older = ""
+def check_files(names: Sequence[str]) -> str:
+    """Read every row, so that a bad line is named before any work starts, and return the files' fingerprint."""
+    fingerprint = ""
     for source in names:
         name, path, rows, subset = locate_problems(source)
         fingerprint = digest([fingerprint, subset, is_test_split(name, path)])
-        older = digest([older, subset, is_test_split(name, path)])
         before = fingerprint
         options = ImportOptions(name, False, True, max_solutions=0, max_cases=1)  # converting solutions takes time
         for place, row in rows:
@@ -105,10 +96,14 @@ def check_files(names: Sequence[str]) -> tuple[str, str]:
             set_columns = {key: value for key, value in row.items() if value is not None}
             with long_integers():
                 fingerprint = digest([fingerprint, repr(set_columns)])
-                older = digest([older, repr(row)])
         # A stage may have kept nothing. Its funnel still counts where folders are merged.
         require(fingerprint != before or made_with(path), f"{path} holds no problems.")
-    return fingerprint, older
+    return fingerprint
+
+
+def _read_file(source: str) -> tuple[str, bool, Iterator[Row]]:
+    name, path, rows, subset = locate_problems(source)
+    return subset, is_test_split(name, path), (row for _, row in rows)
 
 
 def _splits_by_project(names: Sequence[str]) -> dict[str, str]:
@@ -140,9 +135,7 @@ def _candidates(names: Sequence[str], config: ImportConfig, test_sets: list[str]
     splits = _splits_by_project(names)
     for source in names:
         name, path, rows, subset = locate_problems(source)
-        options = ImportOptions(
-            name, is_test_split(name, path), config.test_splits, config.max_solutions, config.max_cases
-        )
+        options = ImportOptions(name, is_test_split(name, path), config.test_splits, _MOST_SOLUTIONS, _MOST_CASES)
         has_subset = not subset
         for place, row in rows:
             candidate = candidate_from(row, place, options)

@@ -21,6 +21,7 @@ FREE_DEFAULTS |= {
     "max_new_tokens",
     "chat",
 }  # CHANGELOG.md has the upgrade steps
+DELETED = {"min_layers", "max_cases", "max_solutions"}  # no page showed them; CHANGELOG.md has the upgrade step
 
 
 def released_in(section):
@@ -37,7 +38,7 @@ def holds(released, today):
 @pytest.mark.parametrize(("release", "name"), released_in("names"))
 def test_a_name_keeps_its_arguments_or_keys_with_their_order_and_defaults(release, name):
     assert name in codexlab.__all__
-    released = RELEASES[release]["names"][name]
+    released = {key: value for key, value in RELEASES[release]["names"][name].items() if key not in DELETED}
     today = inspect.signature(getattr(codexlab, name)).parameters if released else {}
     assert released.keys() <= today.keys()
     positional = [key for key, each in released.items() if each["positional"]]
@@ -67,6 +68,7 @@ def test_a_command_keeps_its_flags(release, command, cli, capsys):
     usage = " ".join(capsys.readouterr().out.partition("\n\n")[0].split()).removeprefix(f"usage: codexlab {command} ")
     flags, required, positional = read_usage(usage)
     released_flags, released_required, released_positional = read_usage(RELEASES[release]["usage"][command])
+    released_flags = {flag: choices for flag, choices in released_flags.items() if flag[2:] not in DELETED}
     assert released_flags.keys() <= flags.keys()
     assert all(choices <= flags[flag] for flag, choices in released_flags.items())
     assert required <= released_required and positional == released_positional

@@ -45,12 +45,13 @@ def test_every_finished_folder_is_reused_by_its_command(stored, cli, snapshot):
     relisted = (
         "compared/",
         "temperatures/manifest",
-        "ladder/manifest",
         "recipe/manifest",
         "recipe/report",
         "recipe/figures",
         "recipe/summary",
     )
+
+    del stored["ladder"]  # it has a test of its own
 
     def files():
         return {
@@ -74,6 +75,7 @@ def test_every_folder_serves_as_an_input(stored, cli, read_rows):
     """Each command, writing elsewhere, reads the stored folders and comes to the stored result."""
     for name, words in stored.items():
         if name.endswith(("interrupted", "unbroken")) or name in (
+            "ladder",
             "recipe",
             "traced",
             "probe-misalignment",
@@ -99,6 +101,15 @@ def test_every_folder_serves_as_an_input(stored, cli, read_rows):
     assert counts("again/merged")["candidates"] == sum(counts(name)["kept"] for name in ("traced", "filter", "chains"))
     shown = [name for name in stored if not name.endswith("interrupted") and name != "report"]
     assert cli("report", *shown, "--out", "again/all")[0] == 0
+
+
+@every_release
+def test_a_sweep_that_set_a_deleted_key_is_told_so_and_its_runs_still_fit(stored, cli, snapshot):
+    before = snapshot(Path("ladder"))
+    status, _, error = cli(*stored["ladder"])
+    assert status == 2 and "min_layers" in error and snapshot(Path("ladder")) == before
+    assert cli("scaling", "fit", "ladder", "--out", "refit")[0] == 0
+    assert counts("refit")["alpha"] == pytest.approx(counts("ladder")["alpha"], rel=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -178,7 +189,7 @@ def test_reusing_a_result_that_a_fix_would_change_says_so(stored, cli):
 def test_no_command_replaces_a_manifest_of_the_users(stored, cli, snapshot):
     Path("mine").mkdir()
     Path("mine/manifest.json").write_text('{"name": "mine"}')
-    for name in (name for name in stored if not name.endswith(("interrupted", "unbroken"))):
+    for name in (name for name in stored if not name.endswith(("interrupted", "unbroken", "ladder"))):
         status, _, error = cli(*stored[name][:-1], "mine", "--overwrite")
         assert status == 2 and "already holds manifest.json" in error, name
     assert snapshot(Path("mine")) == {"manifest.json": b'{"name": "mine"}'}

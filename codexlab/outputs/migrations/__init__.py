@@ -5,6 +5,8 @@ are never rewritten: they are migrated in memory, each time that a command opens
 
     records.py            rewrites an old manifest's settings and inputs, so that today's code can read them
     fixes.py              tells which stored results were affected by a bug that has since been fixed
+    inputs.py             recognises an input by the fingerprint that an earlier release stored
+    lineage.py            fills in the keys that an older model's codexlab.json lacks
     unlisted_contents.py  finds damage in folders whose manifests are too old to list their files' digests
 
 Adding a setting whose default is today's behaviour needs no migration. To add a migration for any other change:
@@ -18,4 +20,4 @@ Adding a setting whose default is today's behaviour needs no migration. To add a
 """
 
 # A folder that records no revision has revision 0.
-REVISION = 8
+REVISION = 9

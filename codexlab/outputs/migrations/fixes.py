@@ -48,6 +48,19 @@ def bugs_affecting(folder: Path, manifest: Row) -> list[str]:
     return bugs
 
 
+# These two are not in FIXES, since only the stage itself can tell whether its result was affected.
+
+
+def may_run_past_separators(revision: int) -> bool:
+    """Return whether samples of this revision did not stop at a token such as <|file_sep|>."""
+    return revision < 7
+
+
+def is_unscreened_export(revision: int, kind: str) -> bool:
+    """Return whether an export of this revision may hold problems that are now left out."""
+    return revision < (8 if kind == "rl" else 7)
+
+
 # Corpora and traced problems
 
 

@@ -143,6 +143,13 @@ def _ignore_downloaded_benchmarks(folder: Path, record: Row) -> None:
         record["inputs"]["benchmarks"] = NOT_COMPARED
 
 
+def _forget_deleted_settings(folder: Path, record: Row) -> None:
+    """These are now constants. Any other value stays in the record, so the folder counts as made with other settings."""
+    for name, constant in {"max_solutions": 10, "max_cases": 50, "min_layers": 2}.items():
+        if record["config"].get(name) == constant:
+            del record["config"][name]
+
+
 # They are applied in this order.
 MIGRATIONS = [
     Migration(6, _keep_learning_rate, stages=("train",)),
@@ -151,4 +158,5 @@ MIGRATIONS = [
     Migration(7, _keep_sampling_defaults),
     Migration(7, _keep_data_unscreened, stages=("train",)),
     Migration(7, _ignore_downloaded_benchmarks),
+    Migration(9, _forget_deleted_settings, stages=("problems import", "scaling run")),
 ]

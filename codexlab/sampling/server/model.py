@@ -9,7 +9,7 @@ from codexlab.io.jsonl import Row
 from codexlab.io.progress import say, warn
 from codexlab.io.secrets import without_url_secrets
 from codexlab.outputs.fingerprints import digest, pretrained_digest
-from codexlab.outputs.manifest import read_manifest
+from codexlab.outputs.migrations.inputs import was_sampled_from
 from codexlab.sampling.config import SamplingConfig, temperatures
 from codexlab.sampling.model_profile import ModelProfile, is_named_as_base, is_named_for_chat, read_profile
 from codexlab.sampling.server import ollama
@@ -83,11 +83,7 @@ class ServedModel:
     def is_same(self, fingerprint: str | None, folder: Path, exactly: bool) -> bool:
         if fingerprint != self._identity.listing:
             return self._identity.is_same(fingerprint or "", exactly)
-        # Folders from releases up to 80d1f2b store only the listing, and the server's URL once they are finished.
-        manifest = read_manifest(folder) or {}
-        stored_url = manifest.get("counts", {}).get("sampling", {}).get("server", self._client.url)
-        is_same_url = without_url_secrets(stored_url) == without_url_secrets(self._client.url)
-        return is_same_url and not exactly and self._server.kind != "ollama"
+        return was_sampled_from(folder, self._client.url) and not exactly and self._server.kind != "ollama"
 
     def protocol(self, config: SamplingConfig) -> Row:
         if config.chat:

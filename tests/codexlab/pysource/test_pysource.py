@@ -25,9 +25,7 @@ def test_it_imports_only_the_standard_library_and_itself():
 
 
 def test_examples_are_found_whatever_their_indentation():
-    docstring = (
-        "Add.\n\n>>> add(1,\n  ... 2)\n3\n\nOr not:\n\n    >>> add(1)\n   Traceback (most recent call last):\n"
-    )
+    docstring = "Add.\n\n>>> add(1,\n  ... 2)\n3\n\nOr not:\n\n    >>> add(1)\n   Traceback (most recent call last):\n"
     assert examples_in(docstring) == [Example("add(1,\n2)", raises=False), Example("add(1)", raises=True)]
     assert prose(docstring).split() == ["Add.", "Or", "not:"]
 

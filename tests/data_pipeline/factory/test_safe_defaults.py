@@ -149,6 +149,10 @@ def test_a_corpus_leaves_out_the_held_out_projects(project, tmp_path, read_rows)
     assert dropped == dict.fromkeys([f"{letter}.py", f"notes_{letter}.py"], "heldout_project") | {
         "copy.py": "benchmark"
     }
+    assert json.loads((out / "manifest.json").read_text())["counts"]["dropped"] == {
+        "benchmark": 1,
+        "heldout_project": 2,
+    }
 
 
 def test_a_token_in_a_urls_path_is_never_stored(project, tmp_path, serve_index, snapshot):
