@@ -144,7 +144,7 @@ def _ignore_downloaded_benchmarks(folder: Path, record: Row) -> None:
 
 
 def _forget_deleted_settings(folder: Path, record: Row) -> None:
-    """These are now constants. Any other value stays in the record, so the folder counts as made with other settings."""
+    """These are now constants. Another value stays in the record, so the folder counts as made with other settings."""
     for name, constant in {"max_solutions": 10, "max_cases": 50, "min_layers": 2}.items():
         if record["config"].get(name) == constant:
             del record["config"][name]
