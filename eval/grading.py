@@ -14,8 +14,8 @@ from codexlab.outputs.folder import Output, Result
 from codexlab.outputs.manifest import read_manifest
 from codexlab.problems.sample import SAMPLES, VERDICTS
 from codexlab.problems.sets import ProblemSet, function_form, load_problem_set, stage_file
-from codexlab.sampling.asking import for_problems, in_trained_form, redraw_if_outdated, settled
 from codexlab.sampling.config import SamplingConfig
+from codexlab.sampling.defaults import for_problems, in_trained_form, redraw_if_outdated, settled
 from codexlab.sampling.sources import open_model, same_model
 from codexlab.sampling.stage import DRAWN, write_samples
 from codexlab.sampling.temperatures import at_each_temperature

@@ -18,8 +18,8 @@ from codexlab.problems.dataset import DATASET_FILES, Provenance, made_with, writ
 from codexlab.problems.problem import Problem
 from codexlab.problems.sample import SAMPLES, VERDICTS
 from codexlab.problems.sets import ProblemSet, load_problem_set
-from codexlab.sampling.asking import for_problems, in_trained_form, settled
 from codexlab.sampling.config import SamplingConfig, temperatures
+from codexlab.sampling.defaults import for_problems, in_trained_form, settled
 from codexlab.sampling.sources import Source, open_model, same_model
 from codexlab.sampling.stage import DRAWN, write_samples
 from codexlab.sandbox.selftest import choose_isolation

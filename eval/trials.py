@@ -13,8 +13,8 @@ from codexlab.outputs.folder import Output, Result
 from codexlab.problems.problem import Problem
 from codexlab.problems.sample import SAMPLES, VERDICTS, Sample
 from codexlab.problems.sets import PROBLEMS
-from codexlab.sampling.asking import for_problems, settled
 from codexlab.sampling.config import SamplingConfig, require_one_temperature
+from codexlab.sampling.defaults import for_problems, settled
 from codexlab.sampling.sources import open_model, same_model
 from codexlab.sampling.stage import DRAWN, write_samples
 from codexlab.sandbox.selftest import choose_isolation

@@ -22,8 +22,8 @@ from codexlab.models.kernels.matmul import matmul_rate
 from codexlab.models.loading import load_model, save_model, weightless_model
 from codexlab.problems.prompts import Example
 from codexlab.sampling import shared_prefix
-from codexlab.sampling.cache import Cache
 from codexlab.sampling.decoder import Branch, Decoder, PlainDecoder
+from codexlab.sampling.kv_cache import Cache
 from codexlab.sampling.sampler import load_for_inference
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer

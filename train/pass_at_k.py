@@ -11,8 +11,8 @@ from codexlab.io.jsonl import Row
 from codexlab.problems.problem import Problem
 from codexlab.problems.sample import Completion
 from codexlab.problems.sets import load_problem_set
-from codexlab.sampling.asking import default_new_tokens
 from codexlab.sampling.config import SamplingConfig
+from codexlab.sampling.defaults import default_new_tokens
 from codexlab.sampling.stage import request_for
 from codexlab.train.config import PassAtKConfig
 from codexlab.train.engines.engine import Engine

@@ -8,7 +8,7 @@ from pathlib import Path
 from codexlab.eval.runs import Run
 from codexlab.eval.scores import read_scores
 from codexlab.eval.studies.arms import compare_arms
-from codexlab.eval.studies.turned import turned_problems
+from codexlab.eval.studies.newly_solved import turned_problems
 from codexlab.io.jsonl import Row
 from codexlab.problems.chains import SOURCE
 

@@ -45,8 +45,8 @@ from codexlab.recipes.sections import (
 from codexlab.recipes.summary import summarise
 from codexlab.report.outputs import find_finished
 from codexlab.report.page import REPORT_FILES, write_page
-from codexlab.sampling.asking import in_trained_form
 from codexlab.sampling.config import temperatures
+from codexlab.sampling.defaults import in_trained_form
 from codexlab.settings.identity import as_stored, shared_settings, with_settings
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from codexlab.models.kernels.attention import Tiles
-from codexlab.sampling.cache import IntArray
 from codexlab.sampling.decoder import Branch
+from codexlab.sampling.kv_cache import IntArray
 
 StepShape = tuple[tuple[int, ...], ...]  # the shape of each of a step's arrays
 

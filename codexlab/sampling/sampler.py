@@ -15,9 +15,9 @@ from codexlab.models.loading import context_limit, end_tokens, load_model, resol
 from codexlab.models.settings import Precision
 from codexlab.problems.sample import Completion
 from codexlab.sampling import shared_prefix
-from codexlab.sampling.cache import Cache
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.decoder import Decoder, PlainDecoder
+from codexlab.sampling.kv_cache import Cache
 from codexlab.sampling.request import Request
 from codexlab.sampling.scheduler import Scheduler, SchedulerLimits
 from codexlab.tokenizer.chat import ChatTemplate, set_template_defaults

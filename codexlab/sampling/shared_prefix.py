@@ -17,8 +17,8 @@ from codexlab.models.kernels.attention import DecodeAttention, without_cudnn_att
 from codexlab.models.kernels.graphs import CudaGraphs
 from codexlab.models.kernels.transfer import to_device
 from codexlab.sampling import layout
-from codexlab.sampling.cache import Cache
 from codexlab.sampling.decoder import Branch, PlainDecoder, Prefix, last_logits_only
+from codexlab.sampling.kv_cache import Cache
 
 # Takes a layer's index, its query, key and value as [batch, head, token, feature], the scale and the sliding window.
 # Returns [batch, token, head, feature].

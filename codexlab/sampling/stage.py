@@ -17,8 +17,8 @@ from codexlab.problems.problem import Problem
 from codexlab.problems.prompts import chat_request, one_shot_prompt
 from codexlab.problems.sample import IS_REPLY, SAMPLES, STARTS_IN_REASONING, Completion
 from codexlab.problems.sets import load_problem_set
-from codexlab.sampling.asking import for_problems, in_trained_form, redraw_if_outdated, settled
 from codexlab.sampling.config import SamplingConfig
+from codexlab.sampling.defaults import for_problems, in_trained_form, redraw_if_outdated, settled
 from codexlab.sampling.request import Request
 from codexlab.sampling.sources import Source, open_model, same_model
 from codexlab.sampling.store import PARTS, SampleBatch, Store, add_part

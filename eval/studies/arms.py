@@ -19,8 +19,8 @@ from codexlab.io.jsonl import Row
 from codexlab.io.progress import say
 from codexlab.outputs.folder import Output, Result
 from codexlab.problems.sets import folder_names, load_problem_set
-from codexlab.sampling.asking import in_trained_form
 from codexlab.sampling.config import require_one_temperature
+from codexlab.sampling.defaults import in_trained_form
 from codexlab.sampling.sources import open_model
 
 ARMS = "arms.json"

@@ -19,8 +19,8 @@ from codexlab.models.kernels import paged_attention
 from codexlab.models.kernels.graphs import CudaGraphs
 from codexlab.models.loading import save_model
 from codexlab.sampling import layout, shared_prefix
-from codexlab.sampling.cache import Cache
 from codexlab.sampling.decoder import Branch, PlainDecoder
+from codexlab.sampling.kv_cache import Cache
 from codexlab.sampling.nucleus import draw, keep_nucleus
 from codexlab.sampling.request import Request
 from codexlab.sampling.sampler import Sampler, load_for_inference

@@ -9,7 +9,7 @@ import pytest
 import codexlab
 from codexlab.problems.problem import Case
 from codexlab.problems.sample import Completion
-from codexlab.sampling.asking import default_new_tokens
+from codexlab.sampling.defaults import default_new_tokens
 from codexlab.sampling.model_profile import read_profile
 
 MBPP_ROW = {
