@@ -11,7 +11,7 @@ from codexlab.problems.problem import Problem
 from codexlab.problems.sets import load_problem_set
 from codexlab.pysource.mutants import one_token_mutants
 from codexlab.sandbox.config import Limits, SandboxConfig
-from codexlab.verifier.judging import Judge
+from codexlab.verifier.judge import Judge
 
 _MOST_A_PROBLEM = 8
 

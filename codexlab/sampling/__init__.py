@@ -6,7 +6,7 @@ A local model samples through these modules, from the top down:
     sampler.py        loads the model, chooses a decoder and sizes the batch
     scheduler.py      continuous batching: prefill, decode, fork and stop
     nucleus.py        draws tokens from logits
-    shared_prefix.py  the fast decoder, with cache.py (the KV cache) and layout.py (its attention metadata)
+    shared_prefix.py  the fast decoder, with kv_cache.py (the KV cache) and layout.py (its attention metadata)
     decoder.py        the decoders' interface, and the decoder that works with any model
 
 `server/` samples from an OpenAI-compatible server instead.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from codexlab.io.progress import Progress
 from codexlab.problems.problem import Problem
 from codexlab.sandbox.config import Limits, SandboxConfig
-from codexlab.verifier.judging import Judge
+from codexlab.verifier.judge import Judge
 
 Programs = Sequence[tuple[Problem, str]]
 

@@ -13,7 +13,7 @@ from codexlab.problems.problem import Problem
 from codexlab.problems.sets import load_problems
 from codexlab.sandbox.config import Isolation, Limits, SandboxConfig
 from codexlab.verifier.answers import Rule
-from codexlab.verifier.judging import Judge
+from codexlab.verifier.judge import Judge
 from codexlab.verifier.replies.rollouts import program_from_rollout
 from codexlab.verifier.replies.samples import sample_of
 from codexlab.verifier.verdict import Verdict

@@ -15,7 +15,7 @@ from codexlab.problems.problem import Problem
 from codexlab.pysource.cases import CallCase
 from codexlab.sandbox.calls import InsideModule
 from codexlab.sandbox.config import Limits, SandboxConfig
-from codexlab.verifier.judging import Judge
+from codexlab.verifier.judge import Judge
 from codexlab.verifier.reruns import first_failures
 
 _CANDIDATES = "checked.jsonl"  # not a pickle, which names classes that a later release may have moved

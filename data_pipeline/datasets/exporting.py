@@ -40,7 +40,7 @@ from codexlab.screening.licenses import check_identifiers
 from codexlab.screening.screen import Screen, redacted_text
 from codexlab.settings.checks import require_at_least
 from codexlab.tokenizer.loading import load_tokenizer
-from codexlab.verifier.judging import Judge
+from codexlab.verifier.judge import Judge
 
 Kind = Literal["sft", "chat", "rl", "preference"]
 _ROW_CONTENTS = {

@@ -18,7 +18,7 @@ from codexlab.io.jsonl import as_object, read_jsonl, text_field
 from codexlab.io.progress import Progress
 from codexlab.problems.problem import Problem, problem_from_row
 from codexlab.pysource.mutants import one_token_mutants
-from codexlab.verifier.judging import Judge
+from codexlab.verifier.judge import Judge
 
 _EXAMPLES_PER_CONTEXT = 3
 _MOST_IN_POOL = 200

@@ -18,7 +18,7 @@ from codexlab.problems.problem import Problem
 from codexlab.problems.sample import Sample
 from codexlab.problems.sets import load_problem_set
 from codexlab.settings.checks import require_at_least
-from codexlab.verifier.judging import Judge
+from codexlab.verifier.judge import Judge
 from codexlab.verifier.reruns import verify
 
 

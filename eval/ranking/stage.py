@@ -26,7 +26,7 @@ from codexlab.outputs.folder import Output, Result, Reusable
 from codexlab.problems.sample import Sample
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.sandbox.pool import Sandbox
-from codexlab.verifier.judging import Judge
+from codexlab.verifier.judge import Judge
 
 RANKING = "ranking.json"
 PICKS = "picks.jsonl"

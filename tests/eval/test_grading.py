@@ -8,7 +8,7 @@ import pytest
 import codexlab
 from codexlab.eval import verdict_cache
 from codexlab.sandbox import selftest
-from codexlab.verifier.judging import Judge
+from codexlab.verifier.judge import Judge
 
 RIGHT, WRONG = "    return len(string)\n", "    return -1\n"
 

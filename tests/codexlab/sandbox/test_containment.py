@@ -16,8 +16,8 @@ from codexlab.sandbox.config import SandboxConfig
 from codexlab.sandbox.jobs import script_job
 from codexlab.sandbox.pool import Sandbox
 from codexlab.sandbox.selftest import fault_of
+from codexlab.verifier.judge import Judge
 from codexlab.verifier.judgement import Judgement
-from codexlab.verifier.judging import Judge
 
 CASES = [json.loads(line) for line in Path(__file__).with_name("misbehaving.jsonl").read_text().splitlines()]
 

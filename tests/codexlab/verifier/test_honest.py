@@ -6,7 +6,7 @@ import pytest
 
 from codexlab import Limits, Problem
 from codexlab.sandbox.config import SandboxConfig
-from codexlab.verifier.judging import Judge
+from codexlab.verifier.judge import Judge
 
 NODE = "class Node:\n    def __init__(self, value, next=None):\n        self.value, self.next = value, next\n"
 POINT = "from dataclasses import dataclass\n@dataclass(frozen=True, slots=True)\nclass Point:\n    x: int\n    y: int\n"

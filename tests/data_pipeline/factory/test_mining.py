@@ -26,7 +26,7 @@ from codexlab.problems.sets import load_problem_set
 from codexlab.pysource.mutants import split_mutants
 from codexlab.sandbox.config import SandboxConfig
 from codexlab.sandbox.jobs import script_job
-from codexlab.verifier.judging import Judge
+from codexlab.verifier.judge import Judge
 from codexlab.verifier.replies.chat import program_from_reply
 
 SHELF = '''
