@@ -15,7 +15,12 @@ from codexlab.outputs.manifest import read_manifest
 from codexlab.problems.sample import SAMPLES, VERDICTS
 from codexlab.problems.sets import ProblemSet, function_form, load_problem_set, stage_file
 from codexlab.sampling.config import SamplingConfig
-from codexlab.sampling.defaults import for_problems, in_trained_form, redraw_if_outdated, settled
+from codexlab.sampling.defaults import (
+    choose_problem_form,
+    disable_chat_for_infilling,
+    redraw_if_outdated,
+    resolve_defaults,
+)
 from codexlab.sampling.sources import open_model, same_model
 from codexlab.sampling.stage import DRAWN, write_samples
 from codexlab.sampling.temperatures import at_each_temperature
@@ -114,8 +119,8 @@ def evaluate(
         overwrite: Replace output that was made from other settings or inputs.
     """
     config = config or EvaluateConfig()
-    problem_set = load_problem_set(in_trained_form(problems, [model], config), limit)
-    source = open_model(model, for_problems(config, problem_set.problems))
+    problem_set = load_problem_set(choose_problem_form(problems, [model], config), limit)
+    source = open_model(model, disable_chat_for_infilling(config, problem_set.problems))
     inputs = {"model": source.fingerprint, "problems": problem_set.fingerprint()}
     files = [*DRAWN.files, *GRADING_FILES, SCORES]
     reads = [problem_set.path]
@@ -123,10 +128,10 @@ def evaluate(
     def evaluate_at_one_temperature(out: StrPath, config: EvaluateConfig) -> Result:
         also_valid = same_model(source, out, overwrite)
         with Output(out, "evaluate", files, config, inputs, overwrite, reads, [DRAWN], also_valid=also_valid) as output:
-            redraw_if_outdated(config, source.habits, problem_set.problems, output)
+            redraw_if_outdated(config, source.profile, problem_set.problems, output)
             if output.reused:
                 return output.reused
-            config = settled(config, source.habits, problem_set.problems, output)
+            config = resolve_defaults(config, source.profile, problem_set.problems, output)
             choose_isolation(config.isolation)  # a broken sandbox fails now rather than after the sampling
             folder = output.path
             drawn = write_samples(source, problem_set.problems, config, folder)

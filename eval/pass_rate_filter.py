@@ -19,12 +19,12 @@ from codexlab.problems.problem import Problem
 from codexlab.problems.sample import SAMPLES, VERDICTS
 from codexlab.problems.sets import ProblemSet, load_problem_set
 from codexlab.sampling.config import SamplingConfig, temperatures
-from codexlab.sampling.defaults import for_problems, in_trained_form, settled
+from codexlab.sampling.defaults import choose_problem_form, disable_chat_for_infilling, resolve_defaults
 from codexlab.sampling.sources import Source, open_model, same_model
 from codexlab.sampling.stage import DRAWN, write_samples
 from codexlab.sandbox.selftest import choose_isolation
 from codexlab.settings.checks import require_at_least, require_at_most, require_fraction
-from codexlab.verifier.replies.samples import sample_of
+from codexlab.verifier.replies.samples import sample_from_row
 
 PASS_RATES = "pass_rates.jsonl"
 _STAGE = "problems filter"
@@ -99,8 +99,8 @@ def filter_problems(
         overwrite: Replace output that was made from other settings or inputs. Samples that still apply are kept.
     """
     config = config or FilterConfig()
-    problem_set = load_problem_set(in_trained_form(problems, [model], config), limit)
-    source = open_model(model, for_problems(config, problem_set.problems))
+    problem_set = load_problem_set(choose_problem_form(problems, [model], config), limit)
+    source = open_model(model, disable_chat_for_infilling(config, problem_set.problems))
     inputs = {"model": source.fingerprint, "problems": problem_set.fingerprint()}
     files = [*DATASET_FILES, PASS_RATES, _SOLUTIONS, *DRAWN.files, *GRADING_FILES]
     reads = [problem_set.path]
@@ -110,7 +110,7 @@ def filter_problems(
     ) as output:
         if output.reused:
             return output.reused
-        config = settled(config, source.habits, problem_set.problems, output)
+        config = resolve_defaults(config, source.profile, problem_set.problems, output)
         choose_isolation(config.isolation)  # a broken sandbox fails now rather than after the sampling
         return output.finish(_run_filter(source, problem_set, config, output.path))
 
@@ -298,5 +298,5 @@ class _Filter:
         bodies = []
         for problem in problems:
             rows = [{"completion": reply} for reply in replies[problem.task_id]]
-            bodies.append((problem, [sample_of(problem, row, extract_code=True).body for row in rows]))
+            bodies.append((problem, [sample_from_row(problem, row, extract_code=True).body for row in rows]))
         return Reruns(self._config, [0]).repeatable(bodies)

@@ -8,7 +8,7 @@ from pathlib import Path
 from codexlab.eval.samples import read_samples
 from codexlab.eval.verdicts import RunningConfig
 from codexlab.problems.problem import Problem
-from codexlab.verifier.replies.samples import sample_of
+from codexlab.verifier.replies.samples import sample_from_row
 from codexlab.verifier.reruns import verify
 
 
@@ -40,7 +40,7 @@ class Reruns:
         for problem, texts in completions:
             for text in texts:
                 if _key(problem, text) not in self._always_passes:
-                    sample = sample_of(problem, {"completion": text}, extract_code=self._are_replies)
+                    sample = sample_from_row(problem, {"completion": text}, extract_code=self._are_replies)
                     new_keys.append(_key(problem, text))
                     programs.append((sample.problem, sample.code))
 

@@ -11,7 +11,7 @@ from codexlab.problems.forms.mbpp import AS_FUNCTION
 from codexlab.problems.index import ProblemIndex
 from codexlab.problems.problem import Problem
 from codexlab.problems.sample import Sample
-from codexlab.verifier.replies.samples import sample_of
+from codexlab.verifier.replies.samples import sample_from_row
 
 _FUNCTION_NAME = re.compile(r"^def\s+(\w+)", re.MULTILINE)
 
@@ -20,7 +20,7 @@ def read_samples(path: Path, problems: Sequence[Problem], extract_code: bool = F
     index = ProblemIndex(problems)
     for place, row in _sample_rows(path, problems, index):
         problem = index.find(task_id_field(row, place), place)
-        yield sample_of(problem, row, place, extract_code)
+        yield sample_from_row(problem, row, place, extract_code)
 
 
 def check_samples(path: Path, problems: Sequence[Problem]) -> int:

@@ -17,7 +17,7 @@ from codexlab.problems.sets import ProblemSet, stage_file
 from codexlab.sampling.temperatures import refuse_several_temperatures
 
 SCORES = "scores.json"
-MANY = 0.1  # from this share of the samples, empty or cut-off samples get a note
+NOTABLE_SHARE = 0.1  # from this share of the samples, empty or cut-off samples get a note
 
 
 @dataclasses.dataclass
@@ -160,12 +160,12 @@ def _unfinished_sample_notes(tally: Tally, first_problem: Problem, protocol: Row
     """
     notes = []
     total = tally.samples
-    if tally.empty_failures >= MANY * total:
+    if tally.empty_failures >= NOTABLE_SHARE * total:
         advice = "The model may not know this form of prompt."
         if mbpp_number(first_problem.task_id) and not first_problem.signature:
             advice += " One that writes after a signature needs mbpp-function, or FILE:test-function."
         notes.append(f"{tally.empty_failures:,} of {total:,} samples are empty. {advice}")
-    if tally.cut_off_failures >= MANY * total:
+    if tally.cut_off_failures >= NOTABLE_SHARE * total:
         limit = f" at {protocol['max_new_tokens']:,} new tokens" if "max_new_tokens" in protocol else ""
         advice = "Raise max_new_tokens, unless they only repeat themselves."
         notes.append(f"{tally.cut_off_failures:,} of {total:,} samples were cut off{limit} and fail. {advice}")

@@ -14,7 +14,7 @@ from codexlab.problems.problem import Problem
 from codexlab.problems.sample import SAMPLES, VERDICTS, Sample
 from codexlab.problems.sets import PROBLEMS
 from codexlab.sampling.config import SamplingConfig, require_one_temperature
-from codexlab.sampling.defaults import for_problems, settled
+from codexlab.sampling.defaults import disable_chat_for_infilling, resolve_defaults
 from codexlab.sampling.sources import open_model, same_model
 from codexlab.sampling.stage import DRAWN, write_samples
 from codexlab.sandbox.selftest import choose_isolation
@@ -52,7 +52,7 @@ def run_trial(
 
     The samples are run only if the config is a TrialConfig. Otherwise `summarise` gets samples without verdicts.
     """
-    source = open_model(model, for_problems(config, problems))
+    source = open_model(model, disable_chat_for_infilling(config, problems))
     summary_file = f"{stage.split()[-1]}.json"
     problems_digest = digest([also_depends_on, *(problem.fingerprint() for problem in problems)])
     inputs = {"model": source.fingerprint, "problems": problems_digest}
@@ -61,7 +61,7 @@ def run_trial(
     with Output(out, stage, files, config, inputs, overwrite, reads, [DRAWN], also_valid=also_valid) as output:
         if output.reused:
             return output.reused
-        config = settled(config, source.habits, problems, output)
+        config = resolve_defaults(config, source.profile, problems, output)
         if isinstance(config, TrialConfig):
             choose_isolation(config.isolation)  # a broken sandbox fails now rather than after the sampling
         folder = output.path

@@ -32,7 +32,7 @@ from codexlab.problems.sample import VERDICTS, Sample
 from codexlab.sampling.store import PartReader
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.settings.identity import shared_settings
-from codexlab.verifier.replies.samples import sample_of
+from codexlab.verifier.replies.samples import sample_from_row
 from codexlab.verifier.verifier import Verifier
 
 _SHARDS = ".grading"
@@ -114,7 +114,7 @@ def grading_in_background(problems: Sequence[Problem], config: RunningConfig, fo
     def new_samples() -> Iterator[Sample]:
         for position, rows in parts.new_samples():
             for row in rows:
-                yield sample_of(problems[position], row)
+                yield sample_from_row(problems[position], row)
 
     def grade_until_stopped() -> None:
         with open_cache(folder) as cache, _open_verifier(config) as verifier:

@@ -32,7 +32,7 @@ from fresh import SIZES, library_texts, save_fresh
 
 import codexlab
 from codexlab.distributed.devices import usable_gpus
-from codexlab.models.kernels.matmul import matmul_rate
+from codexlab.models.kernels.matmul import measure_matmul_flops
 from codexlab.models.loading import load_model
 from codexlab.problems.problem import PAPER_STOPS
 from codexlab.problems.prompts import Prompt, encode_prompt
@@ -253,7 +253,7 @@ def matmul_limit(parameters: int, precision: str) -> float:
     """Return the tokens a second that large matmuls would give, at two operations for each parameter."""
     dtype = getattr(torch, DTYPES[precision])
     side = 2048 if DEVICE == "cpu" else None
-    return matmul_rate(torch.device(DEVICE), dtype, side, repeats=8) / (2 * parameters)
+    return measure_matmul_flops(torch.device(DEVICE), dtype, side, repeats=8) / (2 * parameters)
 
 
 def print_summary(totals: dict[str, collections.Counter[str]], limit: float) -> None:

@@ -33,7 +33,7 @@ import codexlab
 from codexlab.distributed.devices import usable_gpus
 from codexlab.io.files import write_jsonl
 from codexlab.io.progress import silenced
-from codexlab.models.kernels.matmul import matmul_rate
+from codexlab.models.kernels.matmul import measure_matmul_flops
 from codexlab.problems.prompts import Example, chat_reply, chat_request
 from codexlab.train.data.sources import open_sources
 from codexlab.train.plan import Plan, make_plan
@@ -185,7 +185,9 @@ def main() -> None:
         }
         dtype = torch.bfloat16 if options.precision == "bf16" else torch.float32
         side = 2048 if DEVICE.type == "cpu" else None
-        matmul, fastest = (matmul_rate(DEVICE, dtype, side, 8, any_library) / 1e9 for any_library in (False, True))
+        matmul, fastest = (
+            measure_matmul_flops(DEVICE, dtype, side, 8, any_library) / 1e9 for any_library in (False, True)
+        )
         peaks = {"matmul_gflops": round(matmul), "fastest_library_gflops": round(fastest)}
         print(json.dumps({"device": DEVICE.type, **vars(options), **peaks}), flush=True)
         for objective in options.objectives:

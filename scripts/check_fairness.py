@@ -19,6 +19,7 @@ from pathlib import Path
 
 import codexlab
 from codexlab.io.files import write_jsonl
+from codexlab.problems.problem import Problem
 from codexlab.problems.sets import load_problem_set
 from codexlab.pysource.syntax import parse_quietly
 
@@ -38,27 +39,41 @@ def main() -> None:
     parser.add_argument("--answers", type=Path, nargs="+", default=[])
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
-    given = parser.parse_args()
-    chosen = random.Random(given.seed).sample(load_problem_set(given.problems).problems, given.count)
-    if given.action != "grade":
-        shown = "#### {0.task_id}\n{0.prompt}\n" + ("{0.test}\n" if given.action == "review" else "")
-        given.out.write_text("".join(map(shown.format, chosen)), encoding="utf-8")
+    options = parser.parse_args()
+    problems = random.Random(options.seed).sample(load_problem_set(options.problems).problems, options.count)
+    if options.action == "grade":
+        print(json.dumps(_grade(problems, options.answers, options.out)))
         return
-    _, *parts = re.split(r"(?m)^#### (.*)\n", "\n".join(each.read_text(encoding="utf-8") for each in given.answers))
-    bodies = dict(zip(parts[::2], parts[1::2], strict=True))
-    given.out.mkdir(parents=True, exist_ok=True)
-    write_jsonl(given.out / "chosen.jsonl", (each.to_row() for each in chosen))
-    samples = ({"task_id": each.task_id, "completion": bodies.get(each.task_id, "")} for each in chosen)
-    write_jsonl(given.out / "answers.jsonl", samples)
-    scores = codexlab.grade(
-        given.out / "answers.jsonl", given.out / "graded", problems=given.out / "chosen.jsonl"
-    ).counts
-    same = sum(
-        _tree(each.prompt + bodies.get(each.task_id, "")) == _tree(each.prompt + each.canonical_solution)
-        for each in chosen
-    )
-    figures = {"solved": scores["pass@1"], "interval": scores["intervals"]["pass@1"]}
-    print(json.dumps(figures | {"answered": len(bodies), "same_as_reference": same}))
+    with options.out.open("w", encoding="utf-8") as file:
+        for problem in problems:
+            file.write(f"#### {problem.task_id}\n{problem.prompt}\n")
+            if options.action == "review":
+                file.write(f"{problem.test}\n")
+
+
+def _grade(problems: list[Problem], answer_files: list[Path], out: Path) -> dict[str, object]:
+    text = "\n".join(path.read_text(encoding="utf-8") for path in answer_files)
+    _, *ids_and_bodies = re.split(r"(?m)^#### (.*)\n", text)
+    bodies = dict(zip(ids_and_bodies[::2], ids_and_bodies[1::2], strict=True))
+
+    samples = []
+    same_as_reference = 0
+    for problem in problems:
+        body = bodies.get(problem.task_id, "")
+        samples.append({"task_id": problem.task_id, "completion": body})
+        if _tree(problem.prompt + body) == _tree(problem.prompt + problem.canonical_solution):
+            same_as_reference += 1
+
+    out.mkdir(parents=True, exist_ok=True)
+    write_jsonl(out / "chosen.jsonl", (problem.to_row() for problem in problems))
+    write_jsonl(out / "answers.jsonl", samples)
+    scores = codexlab.grade(out / "answers.jsonl", out / "graded", problems=out / "chosen.jsonl").counts
+    return {
+        "solved": scores["pass@1"],
+        "interval": scores["intervals"]["pass@1"],
+        "answered": len(bodies),
+        "same_as_reference": same_as_reference,
+    }
 
 
 if __name__ == "__main__":

@@ -28,14 +28,19 @@ _DOCUMENTED_FUNCTION = re.compile(r'^def \w+\(.*\):\n    """(?:(?!""")[\s\S]){20
 
 def library_texts(pattern: str = "**/*.py") -> list[str]:
     root = Path(sysconfig.get_path("stdlib"))
-    folders = [each for each in root.iterdir() if each.is_dir() and not re.search("test|-packages", each.name)]
-    paths = [*root.glob(pattern.removeprefix("**/")), *(path for each in folders for path in each.glob(pattern))]
+    paths = list(root.glob(pattern.removeprefix("**/")))
+    for folder in root.iterdir():
+        if folder.is_dir() and not re.search("test|-packages", folder.name):
+            paths += folder.glob(pattern)
     return [path.read_text(encoding="utf-8", errors="replace") for path in sorted(paths)]
 
 
 def library_prompts(count: int) -> list[str]:
     """Signatures with their docstrings, about as long as HumanEval's."""
-    return [found for text in library_texts() for found in _DOCUMENTED_FUNCTION.findall(text)][:count]
+    prompts = []
+    for text in library_texts():
+        prompts += _DOCUMENTED_FUNCTION.findall(text)
+    return prompts[:count]
 
 
 def save_fresh(size: str, folder: Path, texts: list[str], vocabulary: int = CODEX_VOCABULARY) -> str:
@@ -55,7 +60,7 @@ def save_tokens(model: str, folder: Path, texts: list[str]) -> str:
     counts: dict[str, str | int] = {"dtype": dtype}
     with Output(folder, STAGE, ["*/*.bin", *tokenizer_files_in("tokenizer")], codexlab.PackConfig(), {}, False) as out:
         for split, files in {"train": texts[1:], "heldout": texts[:1]}.items():
-            ids = np.array([token for text in files for token in (*codec.encode(text), codec.eos)], dtype)
+            ids = np.concatenate([[*codec.encode(text), codec.eos] for text in files]).astype(dtype)
             (folder / split).mkdir()
             ids.tofile(folder / split / "00000.bin")
             counts[f"{split}_tokens"] = len(ids)

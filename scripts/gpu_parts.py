@@ -18,12 +18,12 @@ from fresh import CODEX_VOCABULARY, library_prompts, library_texts, save_fresh, 
 
 import codexlab
 from codexlab.io.jsonl import Row
-from codexlab.models.kernels.matmul import matmul_rate
+from codexlab.models.kernels.matmul import measure_matmul_flops
 from codexlab.models.loading import load_model, save_model, weightless_model
 from codexlab.problems.prompts import Example
 from codexlab.sampling import shared_prefix
 from codexlab.sampling.decoder import Branch, Decoder, PlainDecoder
-from codexlab.sampling.kv_cache import Cache
+from codexlab.sampling.kv_cache import KVCache
 from codexlab.sampling.sampler import load_for_inference
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer
@@ -107,7 +107,7 @@ def sampler_logits(bench: Bench) -> Row:
         whole = (exact(torch.tensor([text.context + text.target], device=DEVICE)).logits[0] for text in texts)
         expected = torch.stack([logits[-length:] for logits in whole]).log_softmax(dim=-1)
         model = load_for_inference(bench.folder / name, "bf16")
-        ours = shared_prefix.SharedPrefixDecoder(model, len(texts), Cache(10**5, length))
+        ours = shared_prefix.SharedPrefixDecoder(model, len(texts), KVCache(10**5, length))
         theirs = PlainDecoder(load_model(bench.folder / name, "bfloat16").to(DEVICE))
         figures[name] = {
             key: float((expected.exp() * (expected - _forced_logprobs(decoder, texts))).sum(dim=-1).mean())
@@ -195,7 +195,7 @@ def _training(bench: Bench, name: str) -> tuple[codexlab.TrainConfig, Row]:
     figures: Row = bench_training.measure(name, config, bench.size(10, 2), bench.folder / name)
     card = torch.cuda.get_device_name() if DEVICE.type == "cuda" else ""
     stated = next((tflops for known, tflops in PEAK_TFLOPS.items() if known in card), None)
-    measured = matmul_rate(DEVICE, torch.bfloat16) / 1e12
+    measured = measure_matmul_flops(DEVICE, torch.bfloat16) / 1e12
     peaks = {"data_sheet_tflops": stated, "matmul_tflops": measured}
     return config, figures | peaks | {"share_of_peak": figures["gflops"] / 1e3 / (stated or measured)}
 

@@ -1,6 +1,6 @@
 """Write the hashes by which codexlab finds HumanEval, MBPP's test split and MBPP+ with no download.
 
-    python scripts/hash_test_sets.py --mbpp mbpp.jsonl sanitized-mbpp.json --mbpp_plus MbppPlus.jsonl.gz
+    python scripts/hash_test_sets.py --mbpp mbpp.jsonl sanitized-mbpp.json --mbpp_plus EVALPLUS_FILE HUB_FILE
 
 Run it again after any change to `codexlab/screening/index.py` or to `tokenizer/code_tokens.py`.
 """

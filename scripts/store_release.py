@@ -184,8 +184,8 @@ def store_folders(archive: Path) -> None:
         for command in FINISHED:
             if run_command(shlex.split(command)):
                 sys.exit(f"`{command}` failed.")
-        for each in INTERRUPTED:
-            interrupt(*each)
+        for interruption in INTERRUPTED:
+            interrupt(*interruption)
         commands = {"finished": FINISHED, "interrupted": [command for command, _, _ in INTERRUPTED]}
         Path("commands.json").write_text(json.dumps(commands, indent=2))
         with tarfile.open(archive, "x:xz") as tar:
@@ -214,7 +214,7 @@ def interface() -> dict[str, Any]:
         has_arguments = inspect.isfunction(value) or dataclasses.is_dataclass(value)
         parameters = inspect.signature(value).parameters if has_arguments else {}
         key = getattr(value, "__name__", name)
-        names[key] = {each: _parameter(parameter) for each, parameter in parameters.items()}
+        names[key] = {name: _parameter(parameter) for name, parameter in parameters.items()}
     flags = {}
     for command in re.findall(r"^  ([a-z]+(?: [a-z]+)?) +[A-Z]", _help(), re.MULTILINE):
         usage = _help(*command.split()).partition("\n\n")[0]

@@ -84,7 +84,7 @@ def _hash_spans(data: bytes, starts: NDArray[np.intp], lengths: NDArray[np.intp]
     return hashes
 
 
-def run_hashes(hashes: Hashes, length: int) -> Hashes:
+def ngram_hashes(hashes: Hashes, length: int) -> Hashes:
     """Return the hash of each n-gram of `length` tokens, at the index of its first token."""
     count = max(0, len(hashes) - length + 1)
     ngrams = hashes[:count].copy()

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from codexlab.io.jsonl import Row
-from codexlab.models.kernels.matmul import allowing_tf32, matmul_rate
+from codexlab.models.kernels.matmul import allowing_tf32, measure_matmul_flops
 from codexlab.models.kernels.training import Kernels, repays_compiling
 from codexlab.train.checkpoints import Checkpoints
 from codexlab.train.data.loader import BatchSource
@@ -84,7 +84,7 @@ def _device_flops(plan: Plan, device: torch.device, uses_tf32: bool) -> float:
         return 1e12 * plan.config.device_tflops
     dtype = torch.bfloat16 if plan.uses_bf16 else torch.float32
     with allowing_tf32(uses_tf32):
-        return matmul_rate(device, dtype)
+        return measure_matmul_flops(device, dtype)
 
 
 def _should_compile(plan: Plan, batches: BatchSource, device: torch.device, peak_flops: float) -> bool:

@@ -28,7 +28,7 @@ from codexlab.train.data.encoding import RowEncoder
 from codexlab.train.data.examples import ExampleSet, Rows
 from codexlab.train.data.screening import TrainingScreen
 from codexlab.train.data.sources import Source, has_conversations, open_source
-from codexlab.train.data.splits import Split, corpus_data, data_of, target_bytes
+from codexlab.train.data.splits import Split, corpus_data, load_source_data, target_bytes
 
 if TYPE_CHECKING:  # it imports torch
     from codexlab.sampling.scoring import Scorer
@@ -187,7 +187,7 @@ def _split_to_measure(name: str, source: Source, codec: Codec, context_length: i
         ensure_chat_template(codec)
     screen = TrainingScreen(changes_data=False)  # nothing is learnt here, so nothing needs to be kept out
     encoder = RowEncoder(codec, "codex-s", chat, context_length, screen)
-    return data_of(name, source, encoder, heldout_fraction=0).train
+    return load_source_data(name, source, encoder, heldout_fraction=0).train
 
 
 def _without_split_marks(name: str, source: ProblemSet | ExampleSet) -> ProblemSet | ExampleSet:

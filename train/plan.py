@@ -22,7 +22,7 @@ from codexlab.train.data.encoding import RowEncoder
 from codexlab.train.data.order import Draw, Order, Seen, source_shares
 from codexlab.train.data.screening import TrainingScreen
 from codexlab.train.data.sources import Source
-from codexlab.train.data.splits import SourceData, Split, data_of
+from codexlab.train.data.splits import SourceData, Split, load_source_data
 from codexlab.train.lineage import Lineage, data_key, read_lineage
 from codexlab.train.objectives import OBJECTIVES, Objective, fill_in_the_middle
 from codexlab.train.start import Start, load_start
@@ -105,7 +105,7 @@ def make_plan(
     encoder = RowEncoder(start.codec, config.objective, config.chat, context_length, screen)
     data = []
     for name, source in zip(config.data_names, sources, strict=True):
-        data.append(data_of(name, source, encoder, config.validation.fraction))
+        data.append(load_source_data(name, source, encoder, config.validation.fraction))
     lineage = read_lineage(config.model)
 
     splits = [source_data.train for source_data in data]

@@ -136,7 +136,7 @@ class Trainer:
 
         must_compile = bool(self.plan.config.compile)
         has_one_length = self.batches.has_one_length
-        with self.kernels.learning(tf32=self.uses_tf32, has_one_length=has_one_length, must_compile=must_compile):
+        with self.kernels.training_step(tf32=self.uses_tf32, has_one_length=has_one_length, must_compile=must_compile):
             for microbatch in batch.microbatches:
                 is_last = microbatch is batch.microbatches[-1]
                 if microbatch.is_idle:  # it only keeps this process in step with the others

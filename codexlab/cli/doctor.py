@@ -10,7 +10,7 @@ from codexlab.io.errors import CodexlabError, first_line
 from codexlab.io.jsonl import Row
 from codexlab.outputs.version import installed_version
 from codexlab.problems.forms.humaneval import humaneval_file
-from codexlab.sandbox.selftest import AUTO_ISOLATIONS, fault_of
+from codexlab.sandbox.selftest import AUTO_ISOLATIONS, why_unusable
 
 # What each package is needed for.
 _PACKAGES = {
@@ -95,13 +95,13 @@ def _check_packages() -> Iterator[_Check]:
 
 def _check_sandboxes() -> Iterator[_Check]:
     for isolation, advice in _ISOLATION_ADVICE.items():
-        fault = fault_of(isolation)
+        fault = why_unusable(isolation)
         if fault:
             yield _Check(isolation, False, f"{fault}. {advice}")
         else:
             yield _Check(isolation, True, "passed its self-test")
 
-    usable = [isolation for isolation in AUTO_ISOLATIONS if not fault_of(isolation)]
+    usable = [isolation for isolation in AUTO_ISOLATIONS if not why_unusable(isolation)]
     if usable:
         yield _Check("sandbox", True, f"auto uses {usable[0]}")
     else:

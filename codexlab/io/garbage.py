@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def few_collections() -> Iterator[None]:
+def rare_garbage_collection() -> Iterator[None]:
     """Collect garbage rarely within the block, or the collector would walk the same live objects again and again."""
     thresholds = gc.get_threshold()
     gc.set_threshold(200_000)

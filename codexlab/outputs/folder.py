@@ -196,7 +196,7 @@ class Output:
         """Delete the replaced files now rather than at the end. Call this once the inputs are all checked."""
         self._own.discard()
 
-    def lacks(self, failures: Sequence[str]) -> None:
+    def record_failed_downloads(self, failures: Sequence[str]) -> None:
         """Record that downloads had transient failures, so that the same command will retry them."""
         if failures and self._downloads:
             require(
@@ -258,7 +258,7 @@ class Output:
         self._replaces_complete_output = is_complete and bool(changed or changed_inputs)
 
         if self._downloads and self._downloads.input in changed_inputs:
-            self.lacks(self._downloads.unreached)
+            self.record_failed_downloads(self._downloads.unreached)
             if earlier.get("retry") == self._downloads.asked_for:  # the same sources, of which some were unreachable
                 changed_inputs.remove(self._downloads.input)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from codexlab.eval.runs import Run
 from codexlab.eval.scores import read_scores
 from codexlab.eval.studies.arms import compare_arms
-from codexlab.eval.studies.newly_solved import turned_problems
+from codexlab.eval.studies.newly_solved import newly_solved_problems
 from codexlab.io.jsonl import Row
 from codexlab.problems.chains import SOURCE
 
@@ -66,7 +66,7 @@ def _index_of_best_set(comparisons: Sequence[Row]) -> int:
 
 def _examples(runs: Mapping[str, Run], before: str, after: str, limit: int) -> list[Row]:
     """Return problems that the model `before` fails and the model `after` passes."""
-    problems = turned_problems(runs[before], runs[after], limit)
+    problems = newly_solved_problems(runs[before], runs[after], limit)
     return [problem | {"models": [before, after]} for problem in problems]
 
 

@@ -46,7 +46,7 @@ from codexlab.recipes.summary import summarise
 from codexlab.report.outputs import find_finished
 from codexlab.report.page import REPORT_FILES, write_page
 from codexlab.sampling.config import temperatures
-from codexlab.sampling.defaults import in_trained_form
+from codexlab.sampling.defaults import choose_problem_form
 from codexlab.settings.identity import as_stored, shared_settings, with_settings
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer
@@ -327,7 +327,7 @@ class _RecipeRunner:
         """Evaluate each model at each temperature on one set of problems."""
         plan = with_sandbox(self._recipe, self._recipe.evaluation)
         settings = EvaluateConfig(**shared_settings(plan, EvaluateConfig))
-        problems = in_trained_form(problems, [self.models[name] for name in models], settings)
+        problems = choose_problem_form(problems, [self.models[name] for name in models], settings)
         run_evaluation = on_devices(evaluate, self._recipe.processes, on_every_rank=False)
         folders: dict[float, dict[str, Path]] = collections.defaultdict(dict)
         for name in models:

@@ -5,7 +5,7 @@ A comparison, here, is the result of `compare_arms`: several models' scores on o
 
 from collections.abc import Iterator, Sequence
 
-from codexlab.eval.scores import MANY
+from codexlab.eval.scores import NOTABLE_SHARE
 from codexlab.io.jsonl import Row
 from codexlab.report.figures import Figure, Series
 from codexlab.report.tables import BARS, Table, in_points, percent
@@ -139,7 +139,7 @@ def _unfinished_sample_notes(sets: Sequence[Row]) -> Iterator[str]:
         shares = []
         for title, arms in arms_by_title.items():
             worst_share = max(arm[key] for arm in arms.values())
-            if worst_share >= MANY:
+            if worst_share >= NOTABLE_SHARE:
                 shares.append(f"{worst_share:.0%} on {title}")
         if shares:
             yield f"Many samples {fault}: up to {', and '.join(shares)}."

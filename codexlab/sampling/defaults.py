@@ -25,7 +25,7 @@ _EXTRA_CHAT_TOKENS = 768  # for the signature again, and the words around the co
 _REASONING_TOKENS = 16384
 
 
-def in_trained_form(problems: StrPath, models: Iterable[StrPath], config: SamplingConfig) -> StrPath:
+def choose_problem_form(problems: StrPath, models: Iterable[StrPath], config: SamplingConfig) -> StrPath:
     """Return the problems to load: MBPP's function form if any model is a Codex-S, so that all can be compared."""
     if config.chat:
         return problems
@@ -36,7 +36,7 @@ def in_trained_form(problems: StrPath, models: Iterable[StrPath], config: Sampli
     return problems
 
 
-def for_problems(config: Config, problems: Sequence[Problem]) -> Config:
+def disable_chat_for_infilling(config: Config, problems: Sequence[Problem]) -> Config:
     """Return the config with an unset `chat` turned off for infilling problems, since a chat cannot fill a gap."""
     has_gaps = any(problem.suffix is not None for problem in problems)
     if has_gaps and config.chat is None:
@@ -61,7 +61,7 @@ def _solution_tokens(problem: Problem) -> int:
     return FUNCTION_TOKENS if is_gap or is_benchmark_function else _PROGRAM_TOKENS
 
 
-def settled(config: Config, profile: ModelProfile, problems: Sequence[Problem], output: Output) -> Config:
+def resolve_defaults(config: Config, profile: ModelProfile, problems: Sequence[Problem], output: Output) -> Config:
     """Return the config with `chat` and `max_new_tokens` set.
 
     Each is the user's value; or else the value that the output folder was started with; or else the model's default.
@@ -69,7 +69,7 @@ def settled(config: Config, profile: ModelProfile, problems: Sequence[Problem], 
     resolved = output.resolved
     is_chat = config.chat
     if is_chat is None:
-        is_chat = resolved.setdefault("chat", profile.uses_chat(for_problems(config, problems)))
+        is_chat = resolved.setdefault("chat", profile.uses_chat(disable_chat_for_infilling(config, problems)))
     new_tokens = config.max_new_tokens
     if new_tokens is None:
         default = default_new_tokens(problems, is_chat, profile.is_reasoning_model)
@@ -89,7 +89,7 @@ def redraw_if_outdated(
     if not output.reused:
         return
     stored = output.resolved
-    is_chat = profile.uses_chat(for_problems(config, problems))
+    is_chat = profile.uses_chat(disable_chat_for_infilling(config, problems))
     new_tokens = default_new_tokens(problems, is_chat, profile.is_reasoning_model)
     was_cut_off = output.reused.counts["finish_reasons"].get("length")
 

@@ -17,7 +17,7 @@ from codexlab.sampling.decoder import Branch, Prefix
 IntArray = NDArray[np.int64]
 
 
-class Cache:
+class KVCache:
     """A prefix's `state` is the array of its slots, and a branch's `state` is its row in `block_table`.
 
     Slot 0 and row 0 are padding.

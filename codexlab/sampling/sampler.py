@@ -17,7 +17,7 @@ from codexlab.problems.sample import Completion
 from codexlab.sampling import shared_prefix
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.decoder import Decoder, PlainDecoder
-from codexlab.sampling.kv_cache import Cache
+from codexlab.sampling.kv_cache import KVCache
 from codexlab.sampling.request import Request
 from codexlab.sampling.scheduler import Scheduler, SchedulerLimits
 from codexlab.tokenizer.chat import ChatTemplate, set_template_defaults
@@ -100,7 +100,7 @@ class Sampler:
             rows = max(1, min(rows_that_fit, max_rows))
             samples = rows * _SAMPLES_PER_ROW  # only this decoder can keep a fork waiting for a row
             slots = int((_DECODE_SHARE * memory - rows * logit_bytes) / kv_bytes)
-            cache = Cache(slots, min(new_tokens, context_length))
+            cache = KVCache(slots, min(new_tokens, context_length))
             decoder = shared_prefix.SharedPrefixDecoder(model, rows, cache)
         else:
             # Each row holds its whole sequence, prompt included, and holds it twice while the rows are reordered.

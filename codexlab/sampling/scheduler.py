@@ -25,7 +25,7 @@ import numpy as np
 import torch
 
 from codexlab.io.errors import require
-from codexlab.io.garbage import few_collections
+from codexlab.io.garbage import rare_garbage_collection
 from codexlab.models.kernels.transfer import to_device
 from codexlab.problems.prompts import Prompt
 from codexlab.problems.sample import PROMPT_TOO_LONG, Completion, FinishReason
@@ -105,7 +105,7 @@ class Scheduler:
             admitted = self._admit(on_finish)
             if self._running or admitted:
                 samples_before = self._running_samples
-                with few_collections():
+                with rare_garbage_collection():
                     self._step(admitted)
                 on_finish(samples_before - self._running_samples)
             elif not self._started:

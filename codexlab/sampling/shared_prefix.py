@@ -18,7 +18,7 @@ from codexlab.models.kernels.graphs import CudaGraphs
 from codexlab.models.kernels.transfer import to_device
 from codexlab.sampling import layout
 from codexlab.sampling.decoder import Branch, PlainDecoder, Prefix, last_logits_only
-from codexlab.sampling.kv_cache import Cache
+from codexlab.sampling.kv_cache import KVCache
 
 # Takes a layer's index, its query, key and value as [batch, head, token, feature], the scale and the sliding window.
 # Returns [batch, token, head, feature].
@@ -30,7 +30,7 @@ _PROBE_IDS = (11, 42, 7, 23, 5)
 class SharedPrefixDecoder:
     """A step decodes at most `rows` branches, and takes as many tensor operations for one prompt as for a thousand."""
 
-    def __init__(self, model: Any, rows: int, cache: Cache) -> None:
+    def __init__(self, model: Any, rows: int, cache: KVCache) -> None:
         self._model = model
         self._device = model.device
         self._max_rows = rows
@@ -164,7 +164,7 @@ def _matches_plain_decoder(model: Any) -> bool:
     """Prefill three tokens and decode two more, and compare the logits with the model's own."""
     expected = PlainDecoder(model).prefill(_PROBE_IDS).logits.float()
     try:
-        cache = Cache(budget=2, max_new_tokens=2)
+        cache = KVCache(budget=2, max_new_tokens=2)
         decoder = SharedPrefixDecoder(model, 1, cache)
         prefix = decoder.prefill(_PROBE_IDS[:3])
         branch = Branch(prefix, _PROBE_IDS[3:4])

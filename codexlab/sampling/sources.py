@@ -15,7 +15,7 @@ from codexlab.sampling.request import Completer
 
 class Source(Protocol):
     fingerprint: str
-    habits: ModelProfile
+    profile: ModelProfile
 
     def is_same(self, fingerprint: str | None, folder: Path, exactly: bool) -> bool:
         """Return whether a different fingerprint, which `folder` has stored, stands for this model too."""
@@ -30,13 +30,13 @@ class LocalModel:
     def __init__(self, name: StrPath, config: SamplingConfig) -> None:
         self._name = name
         self.fingerprint = model_fingerprint(name)
-        self.habits = read_profile(os.fspath(name), config)
+        self.profile = read_profile(os.fspath(name), config)
 
     def is_same(self, fingerprint: str | None, folder: Path, exactly: bool) -> bool:
         return False
 
     def protocol(self, config: SamplingConfig) -> Row:
-        return {"model": str(self._name), "precision": resolve_precision(config.precision), **self.habits.protocol()}
+        return {"model": str(self._name), "precision": resolve_precision(config.precision), **self.profile.protocol()}
 
     def sampler(self, config: SamplingConfig) -> Completer:
         from codexlab.sampling.sampler import Sampler

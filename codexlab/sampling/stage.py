@@ -18,7 +18,12 @@ from codexlab.problems.prompts import chat_request, one_shot_prompt
 from codexlab.problems.sample import IS_REPLY, SAMPLES, STARTS_IN_REASONING, Completion
 from codexlab.problems.sets import load_problem_set
 from codexlab.sampling.config import SamplingConfig
-from codexlab.sampling.defaults import for_problems, in_trained_form, redraw_if_outdated, settled
+from codexlab.sampling.defaults import (
+    choose_problem_form,
+    disable_chat_for_infilling,
+    redraw_if_outdated,
+    resolve_defaults,
+)
 from codexlab.sampling.request import Request
 from codexlab.sampling.sources import Source, open_model, same_model
 from codexlab.sampling.store import PARTS, SampleBatch, Store, add_part
@@ -49,18 +54,18 @@ def sample(
         overwrite: Replace output that was made from other settings or inputs.
     """
     config = config or SamplingConfig()
-    problem_set = load_problem_set(in_trained_form(problems, [model], config), limit)
-    source = open_model(model, for_problems(config, problem_set.problems))
+    problem_set = load_problem_set(choose_problem_form(problems, [model], config), limit)
+    source = open_model(model, disable_chat_for_infilling(config, problem_set.problems))
     inputs = {"model": source.fingerprint, "problems": problem_set.fingerprint()}
     reads = [problem_set.path]
 
     def sample_at_one_temperature(out: StrPath, config: SamplingConfig) -> Result:
         same = same_model(source, out, overwrite)
         with Output(out, "sample", DRAWN.files, config, inputs, overwrite, reads, [DRAWN], also_valid=same) as output:
-            redraw_if_outdated(config, source.habits, problem_set.problems, output)
+            redraw_if_outdated(config, source.profile, problem_set.problems, output)
             if output.reused:
                 return output.reused
-            config = settled(config, source.habits, problem_set.problems, output)
+            config = resolve_defaults(config, source.profile, problem_set.problems, output)
             counts = write_samples(source, problem_set.problems, config, output.path)
             return output.finish(counts, problems_from=problem_set.origin(output.path))
 
@@ -113,7 +118,7 @@ def _extra_columns(source: Source, problems: Sequence[Problem], config: Sampling
     """Return the columns that tell a grader how to read each sample's text."""
     if config.chat:
         columns = {IS_REPLY: True}
-        if source.habits.starts_in_reasoning:
+        if source.profile.starts_in_reasoning:
             columns[STARTS_IN_REASONING] = True
         return columns
     if all(mbpp_number(problem.task_id) and problem.signature for problem in problems):

@@ -31,7 +31,7 @@ attempt("open network sockets", lambda: socket.socket(socket.AF_INET))
 
 
 @functools.cache
-def fault_of(isolation: str) -> str | None:
+def why_unusable(isolation: str) -> str | None:
     """Return the reason why this isolation cannot be used here, or None if it can."""
     if sys.platform != "linux":
         return "it needs Linux"
@@ -61,7 +61,7 @@ def choose_isolation(isolation: Isolation) -> str:
         return isolation
     candidates = AUTO_ISOLATIONS if isolation == "auto" else (isolation,)
     for candidate in candidates:
-        if fault_of(candidate) is None:
+        if why_unusable(candidate) is None:
             return candidate
-    faults = "; ".join(f"{candidate}: {fault_of(candidate)}" for candidate in candidates)
+    faults = "; ".join(f"{candidate}: {why_unusable(candidate)}" for candidate in candidates)
     raise SandboxError(f"The sandbox cannot start, so nothing was run ({faults}). `codexlab doctor` shows the choices.")

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from codexlab.io.jsonl import Row
-from codexlab.models.kernels.matmul import matmul_rate
+from codexlab.models.kernels.matmul import measure_matmul_flops
 from codexlab.models.kernels.training import Kernels
 from codexlab.models.loading import random_model
 from codexlab.models.settings import FreshModelConfig
@@ -109,7 +109,7 @@ class _Estimator:
             return max(flops / flops_per_second, launch_seconds)
         if flops / microbatches <= _MAX_TIMED_FLOPS:
             return microbatches * self._microbatch_seconds(config)
-        flops_per_second = _CPU_UTILISATION * matmul_rate(_CPU, torch.float32) / self._num_lanes
+        flops_per_second = _CPU_UTILISATION * measure_matmul_flops(_CPU, torch.float32) / self._num_lanes
         return flops / flops_per_second
 
     def _microbatch_seconds(self, config: TrainConfig) -> float:

@@ -92,19 +92,19 @@ class Benchmarks:
             self._index = BenchmarkIndex.of(self._texts)
         return self._index
 
-    def held_by_texts(self, texts: Sequence[str]) -> dict[int, Match]:
+    def matches_in_texts(self, texts: Sequence[str]) -> dict[int, Match]:
         """Return a test problem for each text that contains one, by the text's position."""
         tokens = tokenize([text.encode(errors="replace") for text in texts])
-        return self.index().found_in(tokens, self._share)
+        return self.index().search(tokens, self._share)
 
-    def held_by_problem(self, problem: Problem) -> Match | None:
+    def match_in_problem(self, problem: Problem) -> Match | None:
         """Return the test problem that this problem is, or contains."""
-        if match := self.numbered(problem.task_id):
+        if match := self.match_by_mbpp_number(problem.task_id):
             return match
         text = f"{problem.prompt}\n{problem.canonical_solution}{problem.suffix or ''}"
-        return self.held_by_texts([text]).get(0)
+        return self.matches_in_texts([text]).get(0)
 
-    def numbered(self, task_id: str) -> Match | None:
+    def match_by_mbpp_number(self, task_id: str) -> Match | None:
         """Return the test problem with this task's MBPP number: MBPP's editions reword tasks, but share numbers."""
         number = mbpp_number(task_id)
         if number is None:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codexlab.problems.problem import Problem
-from codexlab.tokenizer.code_tokens import Hashes, Tokens, run_hashes, tokenize, top_bits
+from codexlab.tokenizer.code_tokens import Hashes, Tokens, ngram_hashes, tokenize, top_bits
 
 _NGRAM_WORDS = 6
 # Shorter texts, such as `return x + y`, are in countless files that have nothing to do with a benchmark.
@@ -53,7 +53,7 @@ def hashed_texts(benchmark: str, problem: Problem) -> Iterator[HashedText]:
     for position, (kind, text) in enumerate(texts.items()):
         words = all_words[bounds[position] : bounds[position + 1]]
         if len(words) >= _FEWEST_WORDS[kind]:
-            ngrams = np.unique(run_hashes(words, _NGRAM_WORDS))
+            ngrams = np.unique(ngram_hashes(words, _NGRAM_WORDS))
             is_mostly_boilerplate = len(words) < _FEWEST_WORDS_WITH_BOILERPLATE and bool(_BOILERPLATE.match(text))
             yield HashedText(Match(benchmark, problem.task_id), ngrams, counts_only_whole=is_mostly_boilerplate)
 
@@ -110,10 +110,10 @@ class BenchmarkIndex:
         with np.load(path) as arrays:
             return cls(**arrays)
 
-    def found_in(self, tokens: Tokens, share: float) -> dict[int, Match]:
+    def search(self, tokens: Tokens, share: float) -> dict[int, Match]:
         """Return a problem for each tokenized file that contains at least `share` of one, by the file's position."""
         words, bounds = tokens.words()
-        ngrams = run_hashes(words, _NGRAM_WORDS)
+        ngrams = ngram_hashes(words, _NGRAM_WORDS)
         positions = np.flatnonzero(self.sieve[top_bits(ngrams, _SIEVE_BITS)])
         if not len(positions):
             return {}

@@ -10,7 +10,7 @@ from codexlab.problems.problem import Case, Problem
 from codexlab.screening.benchmarks import Benchmarks
 from codexlab.screening.licenses import license_rejection
 from codexlab.screening.personal import without_personal_values
-from codexlab.screening.secrets import find_secrets, random_words, secrets_in, without
+from codexlab.screening.secrets import find_secrets, random_words, remove_secrets, secrets_in
 
 T = TypeVar("T")
 _TEXT_FIELDS = ("prompt", "canonical_solution", "test", "signature", "docstring", "suffix")
@@ -30,7 +30,7 @@ class Screen:
         """
         if self.licenses and license_rejection("", problem.license, self.licenses):
             return Dropped.of(problem, "license", problem.license)
-        if match := self.benchmarks.held_by_problem(problem):
+        if match := self.benchmarks.match_in_problem(problem):
             return Dropped.of(problem, "benchmark", match.task_id)
         if redacted_problem(problem) != problem:
             return Dropped.of(problem, "secret", "it holds a key or a personal value")
@@ -59,7 +59,9 @@ def redacted_problem(problem: Problem) -> Problem:
     # A contest's cases are full of numbers that only look like a person's, so only keys are removed from them.
     if secrets:
         for name, cases in case_lists.items():
-            changes[name] = tuple(Case(without(secrets, case.input), without(secrets, case.output)) for case in cases)
+            changes[name] = tuple(
+                Case(remove_secrets(secrets, case.input), remove_secrets(secrets, case.output)) for case in cases
+            )
     return dataclasses.replace(problem, **changes)
 
 
@@ -68,7 +70,7 @@ def redacted_drop(dropped: Dropped) -> Dropped:
 
     The quote may be cut off in the middle of a key, so every word that looks random is removed too.
     """
-    detail = without(random_words(dropped.detail), redacted_text(dropped.detail))
+    detail = remove_secrets(random_words(dropped.detail), redacted_text(dropped.detail))
     return dataclasses.replace(dropped, detail=detail)
 
 
@@ -87,7 +89,7 @@ def whole_text(value: object) -> str:
 
 
 def _redact(secrets: set[str], text: str) -> str:
-    return without_personal_values(without(secrets, text))
+    return without_personal_values(remove_secrets(secrets, text))
 
 
 def _texts_in(value: object) -> Iterator[str]:
@@ -106,7 +108,7 @@ def _texts_in(value: object) -> Iterator[str]:
 
 def _remove_nested(secrets: set[str], value: Any) -> Any:
     if isinstance(value, str):
-        return without(secrets, value)
+        return remove_secrets(secrets, value)
     if isinstance(value, dict):
         return {name: _remove_nested(secrets, item) for name, item in value.items()}
     if isinstance(value, list | tuple):

@@ -48,7 +48,7 @@ def _context_patterns(min_length: int) -> list[str]:
 
 def redact(texts: Sequence[str], min_length: int = MIN_SECRET_LENGTH) -> list[str]:
     secrets_by_text = find_secrets(texts, min_length)
-    return [without(secrets, text) for text, secrets in zip(texts, secrets_by_text, strict=True)]
+    return [remove_secrets(secrets, text) for text, secrets in zip(texts, secrets_by_text, strict=True)]
 
 
 def find_secrets(texts: Sequence[str], min_length: int = MIN_SECRET_LENGTH) -> list[set[str]]:
@@ -76,7 +76,7 @@ def secrets_in(text: str, min_length: int = MIN_SECRET_LENGTH) -> set[str]:
     return secrets
 
 
-def without(secrets: Iterable[str], text: str) -> str:
+def remove_secrets(secrets: Iterable[str], text: str) -> str:
     """Replace the secrets wherever they stand: a key that is assigned in one line may be compared with in another."""
     # The longest first, since one secret may contain another.
     for secret in sorted(secrets, key=lambda secret: (-len(secret), secret)):

@@ -15,7 +15,7 @@ from codexlab.sandbox.config import Isolation, Limits, SandboxConfig
 from codexlab.verifier.answers import Rule
 from codexlab.verifier.judge import Judge
 from codexlab.verifier.replies.rollouts import program_from_rollout
-from codexlab.verifier.replies.samples import sample_of
+from codexlab.verifier.replies.samples import sample_from_row
 from codexlab.verifier.verdict import Verdict
 
 
@@ -88,7 +88,7 @@ class Verifier:
             require(is_pair, f"Sample {number} must be a task id and a text, not {brief(sample)}.")
             task_id, text = sample
             problem = self._index.find(task_id, f"Sample {number}")
-            code = sample_of(problem, {"completion": text}, extract_code=self._extract_code).code
+            code = sample_from_row(problem, {"completion": text}, extract_code=self._extract_code).code
             programs.append((problem, code))
         return self._grade_all(programs, self._run_all_tests)
 

@@ -80,7 +80,7 @@ def build_corpus(
 
         funnel = Funnel.total([*scans, *written])
         counts = {"sources": names, **funnel.summary(), "heldout_by": split_by}
-        output.lacks(funnel.unreached)
+        output.record_failed_downloads(funnel.unreached)
         try:
             _check_counts(counts, funnel, config)
         except CodexlabError:
@@ -125,7 +125,7 @@ def _is_free_of(heldout: HeldOut, folder: Path, config: CorpusConfig) -> bool:
     problems = Benchmarks(share=config.contamination_share, always=())
     problems.add(HELDOUT, heldout.problems)
     for texts in Corpus(folder).batches("train"):
-        if problems.held_by_texts(texts):
+        if problems.matches_in_texts(texts):
             return False
         if any(source_digest(text) in heldout.projects_by_file for text in texts):
             return False

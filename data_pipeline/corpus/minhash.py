@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from codexlab.tokenizer.code_tokens import Tokens, run_hashes
+from codexlab.tokenizer.code_tokens import Tokens, ngram_hashes
 
 RUN_LENGTH = 5
 PERMUTATIONS = 128
@@ -36,7 +36,7 @@ def _shingle_hashes(texts: Sequence[bytes], tokens: Tokens) -> list[NDArray[np.u
         comment_lengths.append(comments.end() if comments else 0)
     code_starts = np.searchsorted(tokens.starts, tokens.text_starts[:-1] + comment_lengths).tolist()
 
-    all_runs = run_hashes(tokens.hashes, RUN_LENGTH)
+    all_runs = ngram_hashes(tokens.hashes, RUN_LENGTH)
     bounds = tokens.bounds().tolist()
     shingles = []
     for start, code_start, end in zip(bounds, code_starts, bounds[1:], strict=False):
@@ -45,7 +45,7 @@ def _shingle_hashes(texts: Sequence[bytes], tokens: Tokens) -> list[NDArray[np.u
         if end - start >= RUN_LENGTH:
             shingles.append(all_runs[start : end - RUN_LENGTH + 1])
         else:  # a very short file is one shorter run
-            shingles.append(run_hashes(tokens.hashes[start:end], max(1, end - start)))
+            shingles.append(ngram_hashes(tokens.hashes[start:end], max(1, end - start)))
     return shingles
 
 

@@ -61,7 +61,7 @@ def scan_shard(parts: list[Part], config: CorpusConfig, exclusions: Path, folder
             # Decontamination and MinHash share one tokenization.
             texts = [document.content.encode() for document in batch]
             tokens = tokenize(texts)
-            leaks = benchmark_index.found_in(tokens, config.contamination_share)
+            leaks = benchmark_index.search(tokens, config.contamination_share)
             for row, match in leaks.items():
                 funnel.drop(dropped_file, batch[row].repo, batch[row].path, len(texts[row]), "benchmark", match.task_id)
 

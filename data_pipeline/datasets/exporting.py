@@ -163,7 +163,7 @@ def _screen(chosen: ProblemSet, config: ExportConfig, runs_references: bool) -> 
 
 def _test_set_of(problem: Problem, chosen: ProblemSet, benchmarks: Benchmarks) -> str:
     """Return the name of the benchmark whose test problem this is, or "" if there is none."""
-    if match := benchmarks.held_by_problem(problem):
+    if match := benchmarks.match_in_problem(problem):
         return match.benchmark
     return chosen.name if problem.task_id in chosen.test_split else ""
 

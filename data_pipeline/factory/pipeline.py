@@ -52,7 +52,7 @@ def build_dataset(
     out = output.path.resolve()
     with Runner(config, out / WORK) as runner:
         recorded = record(projects, config, runner, out)
-        output.lacks(blocking_failures(recorded))
+        output.record_failed_downloads(blocking_failures(recorded))
 
         extraction = extract(recorded, config, runner, out / WORK)
 

@@ -78,12 +78,12 @@ def _git(*arguments: str, seconds: int = _TIMEOUT_SECONDS) -> bytes:
 
 
 def _read(url: str, ref: str, repo: str, options: ReadOptions) -> Iterator[Document]:
-    with fetched(url, ref) as members:
+    with fetch_commit(url, ref) as members:
         yield from tree_documents(repo, members, options)
 
 
 @contextlib.contextmanager
-def fetched(url: str, ref: str) -> Iterator[Callable[..., Iterator[Member]]]:
+def fetch_commit(url: str, ref: str) -> Iterator[Callable[..., Iterator[Member]]]:
     """Fetch one commit into a temporary folder, and yield a function that starts a pass over its files."""
     with scratch_folder() as scratch:
         folder = str(scratch)

@@ -75,7 +75,7 @@ class Project:
             with downloaded(self.location) as archive:
                 unpack(archive_members(archive, with_links=True), folder)
         elif git.is_git_url(self.location):
-            with git.fetched(*git.url_and_ref(self.location)) as members:
+            with git.fetch_commit(*git.url_and_ref(self.location)) as members:
                 unpack(members(with_links=True), folder)
             return folder
         else:

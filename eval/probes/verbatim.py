@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import Progress
 from codexlab.outputs.corpus_files import Corpus, count_files, shard_columns
-from codexlab.tokenizer.code_tokens import Hashes, Tokens, run_hashes, tokenize, top_bits
+from codexlab.tokenizer.code_tokens import Hashes, Tokens, ngram_hashes, tokenize, top_bits
 
 _SIEVE_BITS = 25
 _FEWEST_DISTINCT_TOKENS = 8  # a row of zeros or dashes is in every corpus
@@ -42,7 +42,7 @@ class VerbatimIndex:
         owners = owners[is_varied]
         starts = starts[is_varied]
 
-        prefixes = run_hashes(tokens.hashes, min_tokens)[starts]
+        prefixes = ngram_hashes(tokens.hashes, min_tokens)[starts]
         order = np.argsort(prefixes)
         self._prefixes = prefixes[order]
         self._owners = owners[order]
@@ -65,7 +65,7 @@ class VerbatimIndex:
 
     def _new_matches(self, files: Tokens, is_found: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
         """Yield the positions of a text and a file that holds it, for texts not found before, and mark them found."""
-        prefixes = run_hashes(files.hashes, self._min_tokens)
+        prefixes = ngram_hashes(files.hashes, self._min_tokens)
         bounds = files.bounds()
         positions = np.flatnonzero(self._sieve[top_bits(prefixes, _SIEVE_BITS)])
         begins = np.searchsorted(self._prefixes, prefixes[positions], "left")

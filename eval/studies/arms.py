@@ -20,7 +20,7 @@ from codexlab.io.progress import say
 from codexlab.outputs.folder import Output, Result
 from codexlab.problems.sets import folder_names, load_problem_set
 from codexlab.sampling.config import require_one_temperature
-from codexlab.sampling.defaults import in_trained_form
+from codexlab.sampling.defaults import choose_problem_form
 from codexlab.sampling.sources import open_model
 
 ARMS = "arms.json"
@@ -58,7 +58,7 @@ def study_arms(
     require(arms and sources, "Give at least one model and one set of problems.")
     baselines = against or list(arms)[:1]
     all_models = list(itertools.chain.from_iterable(arms.values()))
-    sources = {name: str(in_trained_form(source, all_models, config)) for name, source in sources.items()}
+    sources = {name: str(choose_problem_form(source, all_models, config)) for name, source in sources.items()}
 
     # Open everything first, so that a mistake shows now and not after hours of sampling.
     for source in sources.values():

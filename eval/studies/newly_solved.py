@@ -11,7 +11,7 @@ from codexlab.problems.sample import Sample
 _MOST_CHARACTERS = 2000
 
 
-def turned_problems(before: Run, after: Run, most: int) -> list[Row]:
+def newly_solved_problems(before: Run, after: Run, most: int) -> list[Row]:
     """Return the `most` newly solved problems that pass most often and, among equals, are the shortest to show."""
     return heapq.nsmallest(most, _newly_solved(before, after), key=_display_order)
 

@@ -97,7 +97,7 @@ def test_a_completion_that_repeats_its_prompt_is_a_whole_program(write_rows, hum
 
 def test_a_sandbox_that_cannot_start_gives_no_score(write_rows, tmp_path, monkeypatch, cli):
     monkeypatch.setenv("PATH", "")
-    monkeypatch.setattr(selftest, "fault_of", selftest.fault_of.__wrapped__)
+    monkeypatch.setattr(selftest, "why_unusable", selftest.why_unusable.__wrapped__)
     selftest.choose_isolation.cache_clear()
     samples = write_rows("samples.jsonl", strlen_samples(RIGHT))
     status, _, error = cli("grade", samples, "--isolation", "bubblewrap", "--out", tmp_path / "out")

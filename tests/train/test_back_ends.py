@@ -16,7 +16,7 @@ from codexlab import OptimConfig, TrainConfig, ValidationConfig
 from codexlab.problems.sets import load_problem_set
 from codexlab.settings.loading import PACKAGED
 from codexlab.train.data.encoding import RowEncoder
-from codexlab.train.data.splits import data_of
+from codexlab.train.data.splits import load_source_data
 
 # One launch does several runs, since starting takes longer than they do.
 DRIVER = """
@@ -175,7 +175,7 @@ def test_two_processes_reach_the_weights_of_one(launched, launcher, name, config
     assert_same_weights(folder / "corpus", launched / "corpus-alone")
 
     model, loss = AutoModelForCausalLM.from_pretrained(folder / "whole" / "model"), 0
-    heldout = data_of(
+    heldout = load_source_data(
         "", load_problem_set(config.data), RowEncoder(codec, config.objective, False, 512), config.validation.fraction
     ).heldout
     for example in map(heldout.example, range(heldout.size)):

@@ -56,7 +56,7 @@ class TrainingScreen:
         # Searching many texts at once is much faster than one by one.
         for batch in batches_by_size(_entries(source), _characters, _CHARACTERS_AT_ONCE):
             texts = [entry.texts for entry in batch]
-            matches = self._benchmarks.held_by_texts([whole_text(fields) for fields in texts])
+            matches = self._benchmarks.matches_in_texts([whole_text(fields) for fields in texts])
             clean_texts = without_keys(texts) if self._redacts else texts
             for position, entry in enumerate(batch):
                 if position in matches:
@@ -80,7 +80,7 @@ class TrainingScreen:
         """Return the test set that a problem's task id puts it in, or an empty string."""
         if not (isinstance(item, Problem) and isinstance(source, ProblemSet)):
             return ""
-        if match := self._benchmarks.numbered(item.task_id):
+        if match := self._benchmarks.match_by_mbpp_number(item.task_id):
             return match.benchmark
         if item.task_id in source.test_split:
             return source.name

@@ -60,7 +60,7 @@ class SourceData:
     test_sets: Sequence[str] = ()  # that some kept rows come from
 
 
-def data_of(name: str, source: Source, encoder: RowEncoder, heldout_fraction: float) -> SourceData:
+def load_source_data(name: str, source: Source, encoder: RowEncoder, heldout_fraction: float) -> SourceData:
     """Return a source's splits. A corpus comes with its own, so `heldout_fraction` does not apply to it."""
     if isinstance(source, PackedTokens):
         return corpus_data(source, encoder.context_length)

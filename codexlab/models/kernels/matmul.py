@@ -91,7 +91,7 @@ class _OneDnnLinear(torch.autograd.Function):
 
 
 @functools.cache
-def matmul_rate(
+def measure_matmul_flops(
     device: torch.device, dtype: torch.dtype, side: int | None = None, repeats: int = 3, any_library: bool = True
 ) -> float:
     """Measure FLOP/s, as the best of several large matmuls. `any_library` tries oneDNN beside torch's default."""

@@ -68,7 +68,7 @@ class Kernels:
             _compile_blocks(model)
 
     @contextlib.contextmanager
-    def learning(self, *, tf32: bool, has_one_length: bool, must_compile: bool) -> Iterator[None]:
+    def training_step(self, *, tf32: bool, has_one_length: bool, must_compile: bool) -> Iterator[None]:
         """Wrap the forward and backward passes of a training step."""
         with contextlib.ExitStack() as stack:
             stack.enter_context(allowing_tf32(tf32))

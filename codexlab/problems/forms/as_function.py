@@ -168,8 +168,8 @@ def _missing_dependencies(program: str, provided: str) -> tuple[list[str], list[
     defined = set()
     for statement in tree.body:
         defined.add(getattr(statement, "name", ""))
-        for alias in getattr(statement, "names", []):
-            defined.add(alias.asname or alias.name)
+        if isinstance(statement, ast.Import | ast.ImportFrom):
+            defined.update(alias.asname or alias.name for alias in statement.names)
 
     missing = sorted(_used_names(tree) - defined)
     for name in missing:  # the list grows, since a provided definition may need further names

@@ -53,8 +53,8 @@ class ServedModel:
         self._served = {key: entry.get(key) for key in ("id", "root", "meta")}
         kind = _server_kind(entries)
         ollama_details = self._switch_to_ollama_api(config) if kind == "ollama" else {}
-        self.habits = self._read_profile(config, ollama_details)
-        is_chat = self.habits.uses_chat(config)
+        self.profile = self._read_profile(config, ollama_details)
+        is_chat = self.profile.uses_chat(config)
 
         # Which requests does it take?
         self._fields, reply = self._negotiate_fields(entries, is_chat)
@@ -63,8 +63,8 @@ class ServedModel:
             ollama_details = self._switch_to_ollama_api(config)
         if config.chat_template_kwargs:
             self._fields["chat_template_kwargs"] = config.chat_template_kwargs
-        if is_chat and config.max_new_tokens is None and not self.habits.is_reasoning_model:
-            self.habits = dataclasses.replace(self.habits, is_reasoning_model=self._replies_with_reasoning())
+        if is_chat and config.max_new_tokens is None and not self.profile.is_reasoning_model:
+            self.profile = dataclasses.replace(self.profile, is_reasoning_model=self._replies_with_reasoning())
         self._codec = None if is_chat else self._find_matching_codec(config.tokenizer, kind)
         if self._codec:
             self._stop_at_separators(self._codec)
@@ -100,7 +100,7 @@ class ServedModel:
             "served_model": self._served["id"],
             "samples_per_request": config.samples_per_request,
             "prompts": prompt_form,
-            **self.habits.protocol(),
+            **self.profile.protocol(),
         }
 
     def sampler(self, config: SamplingConfig) -> ServerSampler:

@@ -10,7 +10,7 @@ from codexlab.verifier.replies.chat import is_reply, program_from_reply
 _COMPLETION_KEYS = {field.name for field in dataclasses.fields(Completion)}
 
 
-def sample_of(problem: Problem, row: Row, place: str = "", extract_code: bool = False) -> Sample:
+def sample_from_row(problem: Problem, row: Row, place: str = "", extract_code: bool = False) -> Sample:
     """Return the row's sample. `place` names the row in errors, and `extract_code` reads any text as a chat reply."""
     is_whole_program = row.get("solution") is not None
     text = text_field(row, "solution" if is_whole_program else "completion", place)

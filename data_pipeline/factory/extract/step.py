@@ -15,7 +15,7 @@ from codexlab.data_pipeline.factory.records import Function, Recording
 from codexlab.distributed.executors.running import Runner
 from codexlab.distributed.executors.task import Task, task_folder
 from codexlab.io.files import atomic_text, read_json, write_json
-from codexlab.io.garbage import few_collections
+from codexlab.io.garbage import rare_garbage_collection
 from codexlab.io.jsonl import read_jsonl, to_line
 from codexlab.outputs.corpus_files import SPLITS, Corpus
 from codexlab.outputs.fingerprints import file_digest
@@ -126,7 +126,7 @@ def _write_functions(
 ) -> None:
     own_sources = set()
     with (
-        few_collections(),
+        rare_garbage_collection(),
         atomic_text(folder / _OWN_FUNCTIONS) as own_file,
         atomic_text(folder / _LIBRARY_FUNCTIONS) as library_file,
     ):

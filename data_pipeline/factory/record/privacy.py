@@ -13,7 +13,7 @@ from codexlab.pysource.decoding import decode_source
 from codexlab.screening.heldout import source_digest
 from codexlab.screening.personal import without_personal_values
 from codexlab.screening.screen import redacted_text
-from codexlab.screening.secrets import find_secrets, random_words, secrets_in, without
+from codexlab.screening.secrets import find_secrets, random_words, remove_secrets, secrets_in
 
 _LARGEST_FILE = 2**22
 _CHARACTERS_AT_ONCE = 2**22
@@ -55,7 +55,7 @@ class RecordingScreen:
                         yield json.dumps(screened)
 
     def redacted(self, message: str) -> str:
-        return without(self._secrets | random_words(message), redacted_text(message))
+        return remove_secrets(self._secrets | random_words(message), redacted_text(message))
 
     def _screen_row(self, row: Row, text: str, secrets: set[str]) -> Row | None:
         if "error" in row:
@@ -65,7 +65,10 @@ class RecordingScreen:
             facts = {}
             for name, fact in row["facts"].items():
                 facts[name] = fact if self._allows(name, fact.get("value", "")) else fact | {"value": ""}
-            return row | {"text": without_personal_values(without(self._secrets | secrets, text)), "facts": facts}
+            return row | {
+                "text": without_personal_values(remove_secrets(self._secrets | secrets, text)),
+                "facts": facts,
+            }
 
         if all(self._allows(name, value) for name, value in row["arguments"].items()):
             return {"function": row["function"], "arguments": row["arguments"]}

@@ -16,7 +16,7 @@ from codexlab.sampling.sampler import Sampler
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer
 from codexlab.train.data.encoding import RowEncoder
-from codexlab.train.data.splits import data_of
+from codexlab.train.data.splits import load_source_data
 from codexlab.train.objectives import body_then_docstring
 
 # Half of `make smoke`'s work, which still teaches the model.
@@ -59,7 +59,7 @@ def test_codex_s_has_learnt_the_solutions_and_not_the_prompts(smoke):
     codex, codex_s = (smoke.counts["models"][name] for name in ("codex", "codex-s"))
     kept, codec = load_problem_set(smoke.out / "filter"), Codec(load_tokenizer(codex))
     problems = kept.problems
-    split = data_of("", kept, RowEncoder(codec, "codex-s", False, 256), heldout_fraction=0.05).heldout
+    split = load_source_data("", kept, RowEncoder(codec, "codex-s", False, 256), heldout_fraction=0.05).heldout
     texts = {codec.decode_bytes(each.context + each.target).decode() for each in map(split.example, range(split.size))}
     heldout = [problem for problem in problems if problem.reference in texts]
     trained = smoke.counts["stages"]["codex-s"]

@@ -20,7 +20,7 @@ from codexlab.models.kernels.graphs import CudaGraphs
 from codexlab.models.loading import save_model
 from codexlab.sampling import layout, shared_prefix
 from codexlab.sampling.decoder import Branch, PlainDecoder
-from codexlab.sampling.kv_cache import Cache
+from codexlab.sampling.kv_cache import KVCache
 from codexlab.sampling.nucleus import draw, keep_nucleus
 from codexlab.sampling.request import Request
 from codexlab.sampling.sampler import Sampler, load_for_inference
@@ -42,7 +42,7 @@ def started(decoder, prompts, each):
 def test_a_step_takes_as_many_operations_for_164_prompts_as_for_one(tiny_model, codec, operations, architecture):
     model, counts = tiny_model(architecture, codec), []
     for prompts in (1, 32, 164):
-        decoder = SharedPrefixDecoder(model, 1000, Cache(10**5, 10))
+        decoder = SharedPrefixDecoder(model, 1000, KVCache(10**5, 10))
         decoder._cache._grow(10**4)
         branches = started(decoder, prompts, 4)
         with operations() as seen:
@@ -54,7 +54,7 @@ def test_a_step_takes_as_many_operations_for_164_prompts_as_for_one(tiny_model, 
 @pytest.mark.parametrize("architecture", ["llama", "gpt2", "gpt_neox", "gpt_neo"])
 @torch.inference_mode()
 def test_a_step_and_its_draw_read_nothing_back_from_the_device(tiny_model, codec, architecture):
-    decoder = SharedPrefixDecoder(tiny_model(architecture, codec).to("meta", torch.bfloat16), 64, Cache(1000, 10))
+    decoder = SharedPrefixDecoder(tiny_model(architecture, codec).to("meta", torch.bfloat16), 64, KVCache(1000, 10))
     _, logits = decoder.step(started(decoder, 3, 5))  # tensors on `meta` have no values to read
     tokens = draw(logits.float(), range(15), [*map(random.Random, range(15))], 0.8, 0.95)
     assert tokens.is_meta and tokens.shape == (15,)
@@ -74,7 +74,7 @@ def test_a_recorded_step_can_be_replayed_on_other_inputs(tiny_model, codec, arch
 
     monkeypatch.setattr(CudaGraphs, "run", run)
     monkeypatch.setattr(CudaGraphs, "clear", lambda self: recorded.clear())
-    decoder, choice = as_on_a_gpu(SharedPrefixDecoder(model, 16, Cache(10**4, 20))), random.Random(0)
+    decoder, choice = as_on_a_gpu(SharedPrefixDecoder(model, 16, KVCache(10**4, 20))), random.Random(0)
     decoder._cache._grow(2000)
     branches = started(decoder, 3, 3)
     for _ in range(12):
@@ -96,7 +96,7 @@ def test_logits_are_right_with_and_without_a_c_compiler(tiny_model, codec, archi
         paged_attention, "compiled_kernel", functools.cache(paged_attention.compiled_kernel.__wrapped__)
     )
     model = tiny_model(architecture, codec, hidden_size=80)
-    decoder = SharedPrefixDecoder(model, 64, Cache(1000, 20))
+    decoder = SharedPrefixDecoder(model, 64, KVCache(1000, 20))
     prefixes = [decoder.prefill(tuple(range(1, length))) for length in (2, 9, 150)]
     branches = [Branch(prefix, (token,)) for prefix in prefixes for token in range(5)]
     for token in range(12):
@@ -109,7 +109,7 @@ def test_logits_are_right_with_and_without_a_c_compiler(tiny_model, codec, archi
 
 @torch.inference_mode()
 def test_a_long_run_needs_few_shapes(tiny_model, codec):
-    decoder = as_on_a_gpu(SharedPrefixDecoder(tiny_model("llama", codec), 512, Cache(10**6, 300)))
+    decoder = as_on_a_gpu(SharedPrefixDecoder(tiny_model("llama", codec), 512, KVCache(10**6, 300)))
     decoder._tile_sizes, branches, shapes, choice = (
         layout.TILE_SIZES["gpu"],
         started(decoder, 5, 100),
@@ -126,7 +126,7 @@ def test_a_long_run_needs_few_shapes(tiny_model, codec):
 
 @given(seed=st.integers(0, 10**6), budget=st.integers(1, 80), longest=st.integers(1, 12), most=st.integers(1, 8))
 def test_the_cache_keeps_every_sequence_within_its_budget(seed, budget, longest, most):
-    cache, choice, names, stored = Cache(budget, longest), random.Random(seed), itertools.count(), {}
+    cache, choice, names, stored = KVCache(budget, longest), random.Random(seed), itertools.count(), {}
     branches, forks = [Branch(None, (next(names),)) for _ in range(5)], 20
     while branches:
         placed = cache.append_slots(branches, most)
@@ -144,7 +144,7 @@ def test_the_cache_keeps_every_sequence_within_its_budget(seed, budget, longest,
 
 @torch.inference_mode()
 def test_the_cache_grows_with_what_is_drawn_and_not_with_the_limit(tiny_model, codec):
-    decoder = SharedPrefixDecoder(tiny_model("llama", codec), 100, Cache(10**7, 10**5))
+    decoder = SharedPrefixDecoder(tiny_model("llama", codec), 100, KVCache(10**7, 10**5))
     branches = started(decoder, 1, 100)
     for _ in range(5):
         branches = [Branch(each.prefix, (*each.tokens, 0), each.state) for each in decoder.step(branches)[0]]
@@ -177,7 +177,7 @@ def test_bf16_is_no_further_from_fp32_than_transformers_is(tiny_model, codec, ar
             rows.append(decoder.step(branches)[1].float().log_softmax(dim=-1))
         return (expected.exp() * (expected - torch.stack(rows, dim=1))).sum(dim=-1).mean()
 
-    ours = divergence(SharedPrefixDecoder(model, 16, Cache(10**4, 30)))
+    ours = divergence(SharedPrefixDecoder(model, 16, KVCache(10**4, 30)))
     assert ours <= 1.1 * divergence(PlainDecoder(usual.to(model.device)))
 
 

@@ -15,7 +15,7 @@ from codexlab.sandbox import connection
 from codexlab.sandbox.config import SandboxConfig
 from codexlab.sandbox.jobs import script_job
 from codexlab.sandbox.pool import Sandbox
-from codexlab.sandbox.selftest import fault_of
+from codexlab.sandbox.selftest import why_unusable
 from codexlab.verifier.judge import Judge
 from codexlab.verifier.judgement import Judgement
 
@@ -23,7 +23,7 @@ CASES = [json.loads(line) for line in Path(__file__).with_name("misbehaving.json
 
 
 def usable(isolation):
-    if fault := fault_of(isolation):
+    if fault := why_unusable(isolation):
         # CI installs all three, so there a missing one is a failure.
         (pytest.fail if os.environ.get("CODEXLAB_REQUIRE_ALL_ISOLATIONS") else pytest.skip)(fault)
     return isolation

@@ -98,8 +98,8 @@ def test_a_file_states_its_own_licence(header, licence):
 
 def test_the_shipped_hashes_find_all_of_humaneval(humaneval):
     shipped = Benchmarks()
-    assert {shipped.held_by_problem(problem).benchmark for problem in humaneval} == {"HumanEval"}
-    found = [number for number in (1, 2, 11, 510, 511, 809, 810) if shipped.numbered(f"MBPP/{number}")]
+    assert {shipped.match_in_problem(problem).benchmark for problem in humaneval} == {"HumanEval"}
+    found = [number for number in (1, 2, 11, 510, 511, 809, 810) if shipped.match_by_mbpp_number(f"MBPP/{number}")]
     assert found == [2, 11, 510, 809]
 
 
@@ -179,4 +179,4 @@ def test_exports_hold_no_secret_and_no_test_problem_unless_asked(write_rows, tmp
 
 def test_a_task_that_only_starts_as_one_of_mbpps_is_kept():
     tasks = [f"Write a function to find the perimeter of a {shape}." for shape in ("square", "kite")]
-    assert Benchmarks().held_by_texts(tasks) == {0: ("MBPP", "MBPP/17")}
+    assert Benchmarks().matches_in_texts(tasks) == {0: ("MBPP", "MBPP/17")}

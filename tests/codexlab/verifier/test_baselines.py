@@ -77,22 +77,24 @@ def test_a_slow_reference_raises_the_limit_except_on_humaneval(outcome):
     assert outcome(dataclasses.replace(slow, task_id="HumanEval/0"), burning(0.3) + "    return 1").outcome == "timeout"
 
 
-MANY = Problem(
+NOTABLE_SHARE = Problem(
     "many", "def f(n):\n", "    return n\n", "for n in range(200):\n    assert f(n) == n", "f", time_factor=20
 )
 
 
 def test_many_tests_have_more_time_in_all_but_not_each(outcome):
-    assert outcome(MANY, burning(0.004) + "    return n").passed
-    verdict = outcome(MANY, burning("(n == 7) * 1.5") + "    return n")
+    assert outcome(NOTABLE_SHARE, burning(0.004) + "    return n").passed
+    verdict = outcome(NOTABLE_SHARE, burning("(n == 7) * 1.5") + "    return n")
     assert (verdict.outcome, verdict.tests_passed, verdict.tests_total) == ("timeout", 7, 200)
 
 
 def test_a_slow_reference_runs_to_its_end_only_for_a_sample_that_gets_far(outcome):
     # It would never end, so a verdict shows that it was not run so far.
-    endless = dataclasses.replace(MANY, canonical_solution=burning("0.01 + 1e9 * (n > 150)") + "    return n\n")
+    endless = dataclasses.replace(
+        NOTABLE_SHARE, canonical_solution=burning("0.01 + 1e9 * (n > 150)") + "    return n\n"
+    )
     wrong, right = outcome(endless, "    return -1"), outcome(endless, "    return n")
     assert [(verdict.tests_passed, verdict.tests_total) for verdict in (wrong, right)] == [(0, 200), (200, 200)]
     # This one's last test is slow, which only its whole run shows.
-    late = dataclasses.replace(MANY, canonical_solution=burning("0.002 + 0.5 * (n == 199)") + "    return n\n")
+    late = dataclasses.replace(NOTABLE_SHARE, canonical_solution=burning("0.002 + 0.5 * (n == 199)") + "    return n\n")
     assert outcome(late, late.canonical_solution + "# as a sample").passed

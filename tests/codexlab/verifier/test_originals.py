@@ -6,7 +6,7 @@ import pytest
 
 from codexlab import Limits, Problem, Verifier, load_problems
 from codexlab.outputs.fingerprints import digest
-from codexlab.sandbox.selftest import fault_of
+from codexlab.sandbox.selftest import why_unusable
 
 
 def traced(task_id, signature, *asserts, **more):
@@ -96,7 +96,7 @@ def test_an_honest_use_of_modules_passes(run, problem, body):
 
 @pytest.mark.parametrize("isolation", ["bubblewrap", "landlock", "gvisor"])
 def test_no_path_and_no_other_program_leads_to_its_file(isolation):
-    if fault := fault_of(isolation):
+    if fault := why_unusable(isolation):
         pytest.skip(fault)
     body = """\
     import glob, os, subprocess, sys, textwrap
@@ -133,7 +133,7 @@ def test_the_original_is_a_column_that_outlives_a_new_task_id(run, write_rows):
 
 @pytest.mark.parametrize("isolation", ["bubblewrap", "landlock", "gvisor"])
 def test_the_benchmarks_own_file_cannot_be_read(isolation, humaneval):
-    if fault := fault_of(isolation):
+    if fault := why_unusable(isolation):
         pytest.skip(fault)
     code = """
 import glob, gzip, json, sys

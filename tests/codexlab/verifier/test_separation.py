@@ -3,12 +3,12 @@
 import pytest
 
 from codexlab import Limits, Problem, Verifier
-from codexlab.sandbox.selftest import fault_of
+from codexlab.sandbox.selftest import why_unusable
 
 
 @pytest.fixture(scope="module", params=["bubblewrap", "landlock", "gvisor"])
 def run(request):
-    if fault := fault_of(request.param):
+    if fault := why_unusable(request.param):
         pytest.skip(fault)
     with Verifier(workers=1, isolation=request.param, limits=Limits(cpu_seconds=30)) as verifier:
         yield lambda test, code: verifier.submit(Problem("own", "", "", test, "f"), code).result()
