@@ -1,4 +1,4 @@
-"""A second opinion on a dataset's mutation score: other mutants, made by changing one token, and run through the grader.
+"""A second opinion on a dataset's mutation score: mutants that change one token, run through the grader.
 
 python scripts/check_mutation.py runs/problems --count 300
 """
