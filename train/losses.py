@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from codexlab.io.jsonl import Row
 from codexlab.models.kernels.head_loss import head_loss
-from codexlab.models.kernels.masks import known_padding
+from codexlab.models.kernels.training import known_padding
 from codexlab.models.loading import accepts
 from codexlab.train.data.batches import IDLE, Tensors, collate
 from codexlab.train.objectives import MASKED

@@ -1,9 +1,11 @@
-"""Held-out problems, and the projects that they are from, as things to keep out of a corpus."""
+"""Choosing whole groups to hold out, and keeping held-out problems and their projects out of a corpus."""
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from codexlab.io.jsonl import read_jsonl, text_field
 from codexlab.outputs.fingerprints import digest
@@ -12,6 +14,7 @@ from codexlab.problems.registry import problems_from
 from codexlab.problems.sets import locate_problems
 
 HELDOUT_FILES = "heldout_files.jsonl"  # beside problems.jsonl: a digest of each Python file of the held-out projects
+Group = TypeVar("Group")
 
 
 def source_digest(text: str) -> str:
@@ -44,3 +47,19 @@ class HeldOut:
 
     def fingerprint(self) -> str:
         return digest([sorted(self.projects_by_file), [problem.fingerprint() for problem in self.problems]])
+
+
+def choose_groups(sizes: Iterable[tuple[Group, float]], target: float, most: float = math.inf) -> dict[Group, float]:
+    """Take groups in the order given until they reach `target`, and return them with their sizes.
+
+    A group is skipped if it would bring the total above `most`, or far above `target`.
+    """
+    chosen = {}
+    total = 0.0
+    for group, size in sizes:
+        if total >= target:
+            break
+        if total + size <= min(1.5 * target, most):  # one giant must not swallow the split
+            chosen[group] = size
+            total += size
+    return chosen

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from codexlab.data_pipeline.heldout import choose_groups
+from codexlab.screening.heldout import choose_groups
 
 Mask = NDArray[np.bool_]  # one value for each file
 _MIN_REPOSITORIES = 20

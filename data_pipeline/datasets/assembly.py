@@ -10,7 +10,6 @@ from pathlib import Path
 from codexlab.data_pipeline.datasets.checking import Conditions, check_shard, read_candidates
 from codexlab.data_pipeline.datasets.duplicates import Duplicates
 from codexlab.data_pipeline.datasets.leaks import Leaks
-from codexlab.data_pipeline.heldout import choose_groups
 from codexlab.distributed.executors.config import ExecutorConfig
 from codexlab.distributed.executors.running import Runner
 from codexlab.distributed.executors.task import Task, task_folder
@@ -22,6 +21,7 @@ from codexlab.problems.dataset import Provenance, write_dataset
 from codexlab.problems.problem import HELDOUT, TRAIN, Problem
 from codexlab.sandbox.config import SandboxConfig
 from codexlab.screening.benchmarks import Benchmarks, DecontaminationConfig
+from codexlab.screening.heldout import choose_groups
 from codexlab.screening.licenses import check_identifiers
 from codexlab.screening.screen import Screen, redacted_drop
 from codexlab.settings.checks import require_fraction

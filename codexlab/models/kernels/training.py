@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
 from transformers.pytorch_utils import Conv1D
 
 from codexlab.distributed.devices import is_launched_with
@@ -91,3 +92,20 @@ class Kernels:
             if self.is_compiled:
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             yield
+
+
+@contextlib.contextmanager
+def known_padding(is_padded: bool) -> Iterator[None]:
+    """transformers asks the device whether a batch is padded or packed, which makes the host wait. We know already."""
+    """Tell transformers whether the batch is padded. Pass the model a mask even so, or it looks for packing."""
+    original = ALL_MASK_ATTENTION_FUNCTIONS["sdpa"]
+    overrides = {"allow_is_causal_skip": False} if is_padded else {"attention_mask": None}
+
+    def make_mask(*arguments: Any, **options: Any) -> Any:
+        return original(*arguments, **(options | overrides))
+
+    ALL_MASK_ATTENTION_FUNCTIONS["sdpa"] = make_mask
+    try:
+        yield
+    finally:
+        del ALL_MASK_ATTENTION_FUNCTIONS["sdpa"]
