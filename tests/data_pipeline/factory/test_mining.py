@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 import codexlab
 from codexlab.data_pipeline.factory.extract import names
-from codexlab.data_pipeline.factory.fuzz.inside.domains import promised_errors, rules_for
+from codexlab.data_pipeline.factory.fuzz.inside.docstrings import promised_errors, rules_for
+from codexlab.data_pipeline.factory.fuzz.inside.mutating import varied
 from codexlab.data_pipeline.factory.fuzz.inside.subject import Subject
-from codexlab.data_pipeline.factory.fuzz.inside.varying import varied
 from codexlab.data_pipeline.factory.records import SourceFile
 from codexlab.eval.ranking.agreement import Examples
 from codexlab.problems.problem import TaskIds

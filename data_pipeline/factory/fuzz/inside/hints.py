@@ -13,7 +13,7 @@ import typing
 from typing import Any
 
 from .....pysource.doctests import prose
-from .domains import entry_for
+from .docstrings import entry_for
 from .usage import ARRAY, Usage
 
 _WORDS = {

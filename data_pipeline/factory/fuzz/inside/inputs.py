@@ -16,12 +16,12 @@ from typing import Any
 from .....pysource.doctests import prose
 from .....pysource.literals import NotSerializable, literal
 from ...records import Arguments, Draft
-from .domains import Rule, rules_for
+from .docstrings import Rule, rules_for
 from .generator import InputGenerator
 from .hints import Unknown, likely_type
+from .mutating import varied
 from .subject import RECEIVER, Subject, argument_list, steps_of
 from .usage import Usage, Usages
-from .varying import varied
 
 _GUESSES = (int, str, list[int], list[str], float, dict, list[list[int]], bytes)  # where nothing tells the type
 _DRAWS = 8  # for a value that the docstring allows

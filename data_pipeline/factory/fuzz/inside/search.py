@@ -15,7 +15,7 @@ from typing import Any, TypeGuard
 from .....pysource.literals import NotSerializable
 from .....pysource.mutants import Mutant, split_mutants
 from ...records import BOLD, MILD, RECORDED, Arguments
-from .domains import promised_errors
+from .docstrings import promised_errors
 from .guards import SideEffectError
 from .inputs import Inputs
 from .subject import FILE, RECEIVER, Outcome, Subject, TooSlow, cpu_limit
