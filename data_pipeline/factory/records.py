@@ -6,6 +6,7 @@ inside the sandbox uses these records too, and so they need only the standard li
 
 import ast
 import dataclasses
+import enum
 import functools
 import re
 from typing import Any, NamedTuple, Self, TypedDict
@@ -221,6 +222,19 @@ class Case(CallCase):
         return frozenset(re.findall(r"\w+", " ".join([*self.setup, self.call])))
 
 
+class FailureKind(enum.StrEnum):
+    NOT_SERIALIZABLE = enum.auto()  # an argument or the result cannot be written as source text
+    SIDE_EFFECT = enum.auto()  # the call reached a clock, a file or the like
+    ERROR = enum.auto()  # it raised an exception that the docstring does not promise, or was too slow
+
+
+class Failure(NamedTuple):
+    """Why an input gave no case."""
+
+    kind: FailureKind
+    detail: str
+
+
 @dataclasses.dataclass(frozen=True)
 class Cases:
     """What fuzzing one draft found.
@@ -228,21 +242,25 @@ class Cases:
     Attributes:
         cases: The cases worth choosing tests from.
         body_lines: The lines of the function's statements.
-        commonest_failure: Why most of the other inputs gave no case.
+        commonest_failure: Why most of the other inputs gave no case, if any failed.
         is_repeatable: Whether every case gave the same answer a second time.
     """
 
     cases: list[Case]
     body_lines: frozenset[int]
-    commonest_failure: str
+    commonest_failure: Failure | None
     is_repeatable: bool
 
     @classmethod
     def from_json(cls, fields: Json) -> Self:
+        failure = None
+        if fields["commonest_failure"]:
+            kind, detail = fields["commonest_failure"]
+            failure = Failure(FailureKind(kind), str(detail))
         return cls(
             cases=[Case.from_json(case) for case in fields["cases"]],
             body_lines=frozenset(fields["body_lines"]),
-            commonest_failure=str(fields["commonest_failure"]),
+            commonest_failure=failure,
             is_repeatable=bool(fields["is_repeatable"]),
         )
 

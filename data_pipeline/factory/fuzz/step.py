@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 
 from codexlab.data_pipeline.factory.config import MineConfig
-from codexlab.data_pipeline.factory.records import Cases, Draft, Json
+from codexlab.data_pipeline.factory.records import Cases, Draft, FailureKind, Json
 from codexlab.problems.candidate import Unsuitable
 from codexlab.sandbox.calls import InsideModule
 from codexlab.sandbox.config import Limits
@@ -19,8 +19,11 @@ FUZZER = InsideModule(
 LIMITS = Limits(cpu_seconds=6, memory_mb=512)  # for all that is done with one draft in one job
 _USES_NUMPY = re.compile(r"^\s*(import|from) numpy\b|\bnumpy\.array\(", re.MULTILINE)
 _ARRAY_ATTRIBUTES = re.compile(r"\.(shape|ndim|reshape|T|astype|dtype)\b")
-# The fuzzer opens a failure's text with its kind.
-_REASONS_BY_KIND = {"unwritable": "unwritable_values", "outside": "depends_on_environment"}
+_DROP_REASONS = {
+    FailureKind.NOT_SERIALIZABLE: "unwritable_values",
+    FailureKind.SIDE_EFFECT: "depends_on_environment",
+    FailureKind.ERROR: "no_valid_input",
+}
 
 
 def fuzz(draft: Draft, config: MineConfig, sandbox: Sandbox) -> Cases:
@@ -33,11 +36,9 @@ def fuzz(draft: Draft, config: MineConfig, sandbox: Sandbox) -> Cases:
     fuzzed = Cases.from_json(run_on_draft(FUZZER, dataclasses.asdict(draft), wants_numpy and config.numpy, sandbox))
 
     if all(case.raises for case in fuzzed.cases):
-        failure = fuzzed.commonest_failure or "every input that was tried raises an exception"
-        kind, _, detail = failure.partition(": ")
-        if kind in _REASONS_BY_KIND:
-            raise Unsuitable(_REASONS_BY_KIND[kind], detail)
-        raise Unsuitable("no_valid_input", failure)
+        if failure := fuzzed.commonest_failure:
+            raise Unsuitable(_DROP_REASONS[failure.kind], failure.detail)
+        raise Unsuitable("no_valid_input", "every input that was tried raises an exception")
 
     public_cases = [case for case in fuzzed.cases if redacted_text(case.doctest) == case.doctest]
     if all(case.raises for case in public_cases):

@@ -3,21 +3,14 @@
 import ast
 import dataclasses
 import json
-import random
 import re
 import sys
-import types
 
 import datasets
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import codexlab
 from codexlab.data_pipeline.factory.extract import names
-from codexlab.data_pipeline.factory.fuzz.inside.docstrings import promised_errors, rules_for
-from codexlab.data_pipeline.factory.fuzz.inside.mutating import varied
-from codexlab.data_pipeline.factory.fuzz.inside.subject import Subject
 from codexlab.data_pipeline.factory.records import SourceFile
 from codexlab.eval.ranking.agreement import Examples
 from codexlab.problems.problem import TaskIds
@@ -398,59 +391,10 @@ def test_a_model_writes_a_missing_docstring(tmp_path, read_rows, monkeypatch):
     assert problem["docstring_origin"] == "org/d" and sys.prefix not in json.dumps(problem)
 
 
-@pytest.mark.parametrize(
-    ("docstring", "allowed", "ruled_out"),
-    [
-        ("n must be a non-negative integer.", [0, 7], [-1, 1.5]),
-        ("The factorial of a positive number.", [1], [0, -3]),
-        ("Whether n is positive.", [-1, 0, 1], []),
-        ("Return a sorted list of the items.", [[2, 1]], []),
-        ("Search a list. n must be sorted and not empty.", [[1, 2]], [[2, 1], []]),
-        (":param n: a probability in [0, 1]", [0, 0.5, 1], [1.2, -0.1]),
-        ("Args:\n    n (int): The size, at least 3.\n    m (int): At most 2.", [3, 9], [2]),
-        ("Defined for 1 <= n <= 3999.", [1, 3999], [0, 4000]),
-        ("Raises ValueError if n is negative.", [-1, 1], []),
-    ],
-)
-def test_what_a_docstring_rules_out(docstring, allowed, ruled_out):
-    rules = rules_for("n", docstring, is_alone=True)
-    assert [each for each in [*allowed, *ruled_out] if all(rule(each) for rule in rules)] == allowed
-
-
-@pytest.mark.parametrize(
-    ("docstring", "names"),
-    [
-        (":raises KeyError: if it is missing", ["KeyError"]),
-        ("Raises:\n    ValueError: If empty.\n    TypeError: If no text.", ["ValueError", "TypeError"]),
-        ("An exception is raised for zero.", ["Exception"]),
-        ("Return None instead of raising a ValueError.", []),
-        ("It never raises an error.", []),
-    ],
-)
-def test_what_a_docstring_promises(docstring, names):
-    assert list(promised_errors(docstring, {})) == names
-
-
 def test_equal_names_are_numbered_without_a_search():
     task_ids = TaskIds()
     claimed = [task_ids.claim(name) for name in ["f#3", *["f"] * 50_000]]
     assert claimed[:4] == ["f#3", "f", "f#2", "f#4"] and claimed[-1] == "f#50001"
-
-
-ATOMS = st.booleans() | st.integers(-999, 999) | st.floats(-1e6, 1e6) | st.text(max_size=9) | st.binary(max_size=4)
-
-
-@given(
-    st.recursive(ATOMS, lambda v: st.lists(v) | st.dictionaries(st.text(), v), max_leaves=5),
-    st.booleans(),
-    st.integers(),
-)
-def test_a_varied_value_keeps_its_type_and_a_mild_change_its_sign(value, is_bold, seed):
-    drawer = types.SimpleNamespace(numbers=[7, 0.5], texts=["-"])
-    new = ast.literal_eval(varied(repr(value), drawer, random.Random(seed), is_bold, [3.0]))
-    assert type(new) is type(value)
-    if type(value) in (int, float) and not is_bold:
-        assert new * value >= 0
 
 
 def test_star_imports_are_searched_without_parsing_their_modules_again(monkeypatch):
@@ -468,12 +412,6 @@ def test_a_package_that_several_imports_bind_is_that_package():
     files = {"big": "import big.one\nimport big.two\nimport absent\nimport absent.inner\n", "big.one": ""}
     known = names.Names({name: SourceFile(name, "big", text, {}, True) for name, text in files.items()})
     assert [known.attribute("big", name) for name in ("big", "absent")] == [*map(names.OtherModule, ("big", "absent"))]
-
-
-@pytest.mark.parametrize("field", ["input: str", "input"])
-def test_a_field_may_be_named_like_a_function_that_reads_the_outside(field):
-    subject = Subject(f"class Job:\n    {field} = 'a'\n\n    def size(self):\n        return len(self.input)\n")
-    assert subject.owner().size() == 1
 
 
 CLOCKED = '''

@@ -1,12 +1,14 @@
-"""Clocks, chance, files and the like. A function may name them, but no test may lead it to one.
+"""Stopping a call that runs too long, or that reaches a clock, a random generator, a file or the like.
 
-This only steers the search for inputs. What it misses of the clock fails when the problem is verified on other dates.
+A function may name such things, but no test may lead it to one. These guards only steer the search for inputs, and are
+no security measure. A use of the clock that they miss is caught when the problem is verified on other dates.
 """
 
 import ast
 import builtins
 import contextlib
 import functools
+import signal
 import sys
 import time
 from collections.abc import Iterator
@@ -15,79 +17,134 @@ from typing import NoReturn
 from .....pysource.side_effects import has_side_effects
 
 
+# Neither error is an `Exception`, which the code under test might catch.
+class TooSlow(BaseException):
+    pass
+
+
 class SideEffectError(BaseException):
     pass
 
 
+@contextlib.contextmanager
+def cpu_limit(seconds: float) -> Iterator[None]:
+    """Raise TooSlow in the block after so much CPU time. The alarm repeats, since a bare `except` swallows it."""
+
+    def interrupt(*_: object) -> None:
+        raise TooSlow
+
+    signal.signal(signal.SIGPROF, interrupt)
+    signal.setitimer(signal.ITIMER_PROF, seconds, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
 class Guards(ast.NodeTransformer):
-    """Replaces each use of the outside world by a call that raises. `reached` tells even if that is caught."""
+    """Rewrites a program so that each use of a name with side effects is a call that raises SideEffectError.
+
+    Attributes:
+        functions: What the rewritten program calls. They must be among its globals.
+        reached: The last such name that was used. It is set even if the program catches the error.
+    """
 
     def __init__(self, tree: ast.Module) -> None:
-        self.names: dict[str, object] = {}
+        self.functions: dict[str, object] = {}
         self.reached = ""
-        self._origins: dict[str, str] = {}
-        self._local = {getattr(each, "name", "") for each in tree.body}
-        for node in ast.walk(tree):
-            for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else []:
-                first = alias.name.partition(".")[0]
-                parent = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                self._origins[alias.asname or first] = parent + (alias.name if alias.asname else first)
+        self._imports = _imported_names(tree)
+        # The names that the program binds itself, at the place that is being visited.
+        self._own_names: set[str] = set()
+        for statement in tree.body:
+            if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+                self._own_names.add(statement.name)
 
     @contextlib.contextmanager
     def no_clock(self) -> Iterator[None]:
-        """The standard library may read the clock on a function's behalf, as `formatdate()` does."""
-        clock = time.time
+        """Guard `time.time` too: the standard library may read it on a function's behalf, as `formatdate()` does."""
+        real_time = time.time
 
-        def guard() -> float:
-            is_logging = sys._getframe(1).f_globals.get("__name__") == "logging"  # which changes no answer
-            return clock() if is_logging else self._reach("time.time")
+        def guarded_time() -> float:
+            caller = sys._getframe(1).f_globals.get("__name__")
+            if caller != "logging":  # a log record's time changes no answer
+                self._refuse("time.time")
+            return real_time()
 
-        time.time = guard
+        time.time = guarded_time
         try:
             yield
         finally:
-            time.time = clock
+            time.time = real_time
 
-    def _reach(self, dotted: str) -> NoReturn:
-        self.reached = dotted
-        raise SideEffectError(dotted)
+    def _refuse(self, dotted_name: str) -> NoReturn:
+        self.reached = dotted_name
+        raise SideEffectError(dotted_name)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        outer = self._local
-        bound = (each for each in ast.walk(node) if not isinstance(getattr(each, "ctx", None), ast.Load))
-        self._local = outer | {
-            getattr(each, "id", None) or getattr(each, "arg", "") for each in bound if type(each) is not ast.keyword
-        }
-        node.body = [self.visit(each) for each in node.body]
-        self._local = outer
+        outer_names = self._own_names
+        self._own_names = outer_names | _local_names(node)
+        node.body = [self.visit(statement) for statement in node.body]
+        self._own_names = outer_names
         return node
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
-        """An annotation such as `Path` names a type, and reaches nothing."""
+        """Skip the annotation: there a name such as `Path` is only a type."""
         node.target = self.visit(node.target)
-        node.value = node.value and self.visit(node.value)
+        if node.value:
+            node.value = self.visit(node.value)
         return node
 
-    def visit_Name(self, node: ast.Name | ast.Attribute) -> ast.AST:
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):  # such as a field that is called `input`
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        if not isinstance(node.ctx, ast.Load):  # such as a field that is called `input`
             return node
+        return self._guard(node, node.id, attributes=[])
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         root: ast.expr = node
-        path: list[str] = []
+        attributes: list[str] = []
         while isinstance(root, ast.Attribute):
-            path.insert(0, root.attr)
+            attributes.insert(0, root.attr)
             root = root.value
         if not isinstance(root, ast.Name):
             return self.generic_visit(node)
-        is_global = root.id not in self._local and (root.id in self._origins or hasattr(builtins, root.id))
-        dotted = ".".join([self._origins.get(root.id, root.id), *path])
-        if not (is_global and has_side_effects(dotted)):
-            return node
-        name = f"_outside_{len(self.names)}"
-        self.names[name] = functools.partial(self._reach, dotted)
-        call = ast.copy_location(ast.Call(ast.Name(name, ast.Load()), [], []), node)
-        is_read = isinstance(node.ctx, ast.Load)
-        return ast.fix_missing_locations(
-            call if is_read else ast.copy_location(ast.Attribute(call, "_", node.ctx), node)
-        )
+        return self._guard(node, root.id, attributes)
 
-    visit_Attribute = visit_Name
+    def _guard(self, node: ast.Name | ast.Attribute, root: str, attributes: list[str]) -> ast.AST:
+        """Return a call that raises if `root.attributes` has side effects, or else the node as it is."""
+        is_external = root not in self._own_names and (root in self._imports or hasattr(builtins, root))
+        dotted_name = ".".join([self._imports.get(root, root), *attributes])
+        if not is_external or not has_side_effects(dotted_name):
+            return node
+
+        guard_name = f"_outside_{len(self.functions)}"
+        self.functions[guard_name] = functools.partial(self._refuse, dotted_name)
+        replacement: ast.expr = ast.copy_location(ast.Call(ast.Name(guard_name, ast.Load()), [], []), node)
+        if not isinstance(node.ctx, ast.Load):  # a call cannot be assigned to, but an attribute of its result can
+            replacement = ast.copy_location(ast.Attribute(replacement, "_", node.ctx), node)
+        return ast.fix_missing_locations(replacement)
+
+
+def _imported_names(tree: ast.Module) -> dict[str, str]:
+    """Return what each imported name stands for. `from os import getcwd as here` gives {"here": "os.getcwd"}."""
+    dotted_names = {}
+    for node in ast.walk(tree):
+        if not isinstance(node, ast.Import | ast.ImportFrom):
+            continue
+        prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+        for alias in node.names:
+            if alias.asname:
+                dotted_names[alias.asname] = prefix + alias.name
+            else:
+                bound_name = alias.name.partition(".")[0]  # `import os.path` binds `os`
+                dotted_names[bound_name] = prefix + bound_name
+    return dotted_names
+
+
+def _local_names(function: ast.FunctionDef) -> set[str]:
+    names = set()
+    for node in ast.walk(function):
+        if isinstance(node, ast.arg):
+            names.add(node.arg)
+        elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            names.add(node.id)
+    return names

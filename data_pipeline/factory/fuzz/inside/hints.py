@@ -1,4 +1,4 @@
-"""A parameter's type, from its annotation, its docstring, its default, its use or its name."""
+"""A parameter's likely type, from its annotation, its docstring, its default, its use or its name."""
 
 import builtins
 import collections.abc
@@ -14,9 +14,11 @@ from typing import Any
 
 from .....pysource.doctests import prose
 from .docstrings import entry_for
+from .subject import MODULE
 from .usage import ARRAY, Usage
 
-_WORDS = {
+# From a docstring's word for a type to an annotation.
+_ANNOTATIONS_BY_WORD = {
     "int|integer|long|index": "int",
     "float|real|double|number|numeric|scalar": "float",
     "str|string|unicode|text|char|character|basestring": "str",
@@ -26,10 +28,14 @@ _WORDS = {
     "list|sequence|iterable|iterator|collection": "list",
     "dict|dictionary|mapping": "dict",
     "callable|function|func": "Callable",
-    **{name: name for name in ("tuple", "set", "complex", "date", "timedelta")},
-    "datetime": "moment",
+    "tuple": "tuple",
+    "set": "set",
+    "complex": "complex",
+    "date": "date",
+    "timedelta": "timedelta",
+    "datetime": "moment",  # in an annotation, `datetime` may be the module
 }
-_NAMES: dict[str, Any] = {
+_TYPES_BY_PARAMETER_NAME: dict[str, Any] = {
     r"(is|has|use|allow|include|ignore|keep|with)_.*|reverse|strict|verbose|flag|inclusive|normali[sz]e": bool,
     r"(.*_)?(s|text|txt|str|string|name|word|line|url|uri|path|filename|prefix|suffix|sep|char)\d?": str,
     r"(.*_)?(label|title|owner|sentence|message)\d?": str,
@@ -42,10 +48,32 @@ _NAMES: dict[str, Any] = {
     r"(.*_)?date\d?": datetime.date,
     r"dt\d?": datetime.datetime,
 }
-_NOUN = re.compile(r"\b((?:list|string|integer|number|dict\w*|tuple|set)(?: of \w+)?) [`*]*(\w+)")
-_KNOWN = {"ndarray": ARRAY, "NDArray": ARRAY, "ArrayLike": ARRAY, "Path": pathlib.Path, "Decimal": decimal.Decimal}
-_KNOWN |= {"Fraction": fractions.Fraction, "date": datetime.date, "timedelta": datetime.timedelta}
-_KNOWN["moment"] = datetime.datetime
+# An annotation may use these names even though the program does not import them.
+_WELL_KNOWN_TYPES = {
+    "ndarray": ARRAY,
+    "NDArray": ARRAY,
+    "ArrayLike": ARRAY,
+    "Path": pathlib.Path,
+    "Decimal": decimal.Decimal,
+    "Fraction": fractions.Fraction,
+    "date": datetime.date,
+    "timedelta": datetime.timedelta,
+    "moment": datetime.datetime,
+}
+_NUMPY_ARRAY = re.compile(r"\b(?:np|numpy|npt)\.(?:typing\.)?(ndarray|NDArray|ArrayLike)(\[[\w., ]*\])?")
+_TYPING_PREFIX = re.compile(r"\b(t|typing)\.")
+_MARKUP = re.compile(r"[`~]|:(class|obj|py:\w+):|\boptional\b,?")
+_NAMES = r"[*\w]+(?:, \w+)*"
+# Where a parameter's entry in a docstring gives its type.
+_TYPE_IN_ENTRY = [
+    re.compile(rf"[:@]type {_NAMES} ?: ([^;]*)"),  # :type size: int
+    re.compile(rf"[:@]param (\S+) {_NAMES} ?:"),  # :param int size:
+    re.compile(rf"^[-* ]*{_NAMES} ?\((.*?)\)"),  # size (int)
+    re.compile(rf"{_NAMES} ?(?::|--?) (.*)"),  # size : int
+]
+_TYPE_BEFORE_NAME = re.compile(r"\b((?:list|string|integer|number|dict\w*|tuple|set)(?: of \w+)?) [`*]*(\w+)")
+
+Classes = dict[str, type]  # the program's own, by name
 
 
 class Unknown:
@@ -55,101 +83,142 @@ class Unknown:
         return cls
 
 
-class _Names(dict[str, Any]):
-    def __missing__(self, name: str) -> Any:
-        return _KNOWN.get(name) or getattr(builtins, name, None) or getattr(typing, name, Unknown)
+def likely_type(parameter: inspect.Parameter, docstring: str, usage: Usage, namespace: dict[str, Any]) -> Any:
+    """Return a type hint. It is None if nothing tells the type, and `Unknown` for a class that the program lacks."""
+    classes = {}
+    for name, value in namespace.items():
+        if getattr(value, "__module__", "") == MODULE and inspect.isclass(value):
+            classes[name] = value
+
+    # Gather the evidence, with the most reliable first.
+    annotated = resolve_annotation(parameter.annotation, namespace)
+    evidence = [
+        annotated,
+        _type_from_entry(parameter.name, docstring, classes),
+        _type_from_default(parameter),
+        _type_from_isinstance(usage, namespace),
+    ]
+    by_use = usage.likely_type
+    by_name = _type_from_name(parameter.name) or _type_from_prose(parameter.name, docstring, classes)
+    if not by_use:
+        evidence += [_class_that_fits(parameter.name, usage.attributes, classes), by_name]
+    elif by_use is list and not usage.attributes and by_name not in (int, bool, float):
+        evidence += [by_name, by_use]  # taking a length or an item says little
+    else:
+        evidence += [by_use, by_name]
+
+    hints = [hint for hint in evidence if hint and hint is not Unknown]
+    if not hints:
+        return Unknown if usage.attributes or Unknown in evidence else None
+    best = hints[0]
+    if best is annotated and best not in (list, tuple):
+        return best
+    # Weaker evidence may add what the items are, or that the number is whole.
+    for hint in hints:
+        if typing.get_origin(hint) is best or (best is float and hint is int):
+            return hint
+    return best
 
 
-def evaluated(annotation: Any, namespace: dict[str, Any]) -> Any:
-    """None if it says nothing."""
+def resolve_annotation(annotation: Any, namespace: dict[str, Any]) -> Any:
+    """Return the annotation as a type hint, evaluated if it is a string, or None if it allows any type."""
     for _ in range(2):  # a quoted annotation is quoted again where annotations are postponed
         annotation = getattr(annotation, "__forward_arg__", annotation)
         if isinstance(annotation, str):
-            text = re.sub(
-                r"\b(?:np|numpy|npt)\.(?:typing\.)?(ndarray|NDArray|ArrayLike)(\[[\w., ]*\])?", r"\1", annotation
-            )
+            source = _TYPING_PREFIX.sub("", _NUMPY_ARRAY.sub(r"\1", annotation))
             try:
-                annotation = eval(re.sub(r"\b(t|typing)\.", "", text), {}, _Names(namespace))
+                annotation = eval(source, {}, _AnnotationNames(namespace))
             except Exception:
                 return Unknown
-    is_blank = annotation in (inspect.Parameter.empty, Any, object) or isinstance(annotation, typing.TypeVar)
-    return None if is_blank else annotation
-
-
-def stated_type(name: str, docstring: str, classes: dict[str, type]) -> Any:
-    entry = re.sub(r"[`~]|:(class|obj|py:\w+):|\boptional\b,?", "", entry_for(name, docstring))
-    word = r"[*\w]+(?:, \w+)*"
-    forms = [
-        rf"[:@]type {word} ?: ([^;]*)",
-        rf"[:@]param (\S+) {word} ?:",
-        rf"^[-* ]*{word} ?\((.*?)\)",
-        rf"{word} ?(?::|--?) (.*)",
-    ]
-    for found in filter(None, (re.search(form, entry) for form in forms)):
-        if kind := _type_in_words(re.sub(r"(?i)^(an?|the) ", "", found[1].strip()), classes):
-            return kind
-    return None
-
-
-def _type_in_words(text: str, classes: dict[str, type]) -> Any:
-    first = re.match(r"[\w.]+([-_ ]like)?", text)
-    if not first:
+    if annotation in (inspect.Parameter.empty, Any, object) or isinstance(annotation, typing.TypeVar):
         return None
-    word = first[0]
-    if (short := word.rpartition(".")[2]) in classes:
-        return classes[short]
-    for pattern, kind in _WORDS.items():
-        if re.fullmatch(f"({pattern})s?", word, re.I):
-            inner = re.match(r" of | ?[\[(]", text[first.end() :])
-            item = (
-                inner
-                and kind in ("list", "tuple", "set")
-                and _type_in_words(text[first.end() + inner.end() :], classes)
-            )
-            outer = evaluated(kind, {})
-            return outer[(item, ...) if outer is tuple else item] if item else outer
+    return annotation
+
+
+class _AnnotationNames(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        return _WELL_KNOWN_TYPES.get(name) or getattr(builtins, name, None) or getattr(typing, name, Unknown)
+
+
+def _type_from_entry(name: str, docstring: str, classes: Classes) -> Any:
+    """Return the type that the docstring's list of parameters gives."""
+    entry = _MARKUP.sub("", entry_for(name, docstring))
+    for form in _TYPE_IN_ENTRY:
+        if match := form.search(entry):
+            words = re.sub(r"(?i)^(an?|the) ", "", match[1].strip())
+            if hint := _type_from_words(words, classes):
+                return hint
     return None
 
 
-def likely_type(parameter: inspect.Parameter, docstring: str, usage: Usage, namespace: dict[str, Any]) -> Any:
-    """None if nothing tells; `Unknown` if it is of a class that the program lacks."""
-    classes = {name: each for name, each in namespace.items() if getattr(each, "__module__", "") == "solution"}
-    classes = {name: each for name, each in classes.items() if inspect.isclass(each)}
-    default = type(parameter.default) if parameter.default not in (parameter.empty, None) else None
-    asked = (evaluated(each, namespace) for each in usage.checked)
-    checked = [kind for each in asked for kind in (each if isinstance(each, tuple) else [each])]
-    checked = [each for each in checked if inspect.isclass(each) and each is not Unknown]
-    named = next((kind for pattern, kind in _NAMES.items() if re.fullmatch(pattern, parameter.name)), None)
-    named = named or _type_in_prose(parameter.name, docstring, classes)
-    # Taking a length or an item says little.
-    is_sequence = usage.kind is list and not usage.attributes and named not in (int, bool, float)
-    signs = [
-        evaluated(parameter.annotation, namespace),
-        stated_type(parameter.name, docstring, classes),
-        default if default is not object and not callable(parameter.default) else None,
-        typing.Union[tuple(checked)] if checked else None,  # noqa: UP007
-        _class_with(usage.attributes, parameter.name, classes) if not usage.kind else None,
-        *([named, usage.kind] if is_sequence else [usage.kind, named]),
-    ]
-    known = [each for each in signs if each and each is not Unknown]
-    if not known:
-        return Unknown if usage.attributes or Unknown in signs else None
-    # A later sign may say what the first one's items are, or that its numbers are whole.
-    closer = (each for each in known if typing.get_origin(each) is known[0] or (known[0] is float and each is int))
-    return next(closer, known[0]) if known[0] is not signs[0] or known[0] in (list, tuple) else known[0]
+def _type_from_prose(name: str, docstring: str, classes: Classes) -> Any:
+    """Return the type that stands before the name in a sentence, as in "the list of strings `name`"."""
+    for words, following_name in _TYPE_BEFORE_NAME.findall(prose(docstring)):
+        if following_name == name:
+            return _type_from_words(words, classes)
+    return None
 
 
-def _type_in_prose(name: str, docstring: str, classes: dict[str, type]) -> Any:
-    """As in "the list of strings `name`"."""
-    before = _NOUN.finditer(prose(docstring))
-    return next((_type_in_words(each[1], classes) for each in before if each[2] == name), None)
+def _type_from_words(text: str, classes: Classes) -> Any:
+    """Return the type that a text such as "list of integers" starts with, or None."""
+    match = re.match(r"[\w.]+([-_ ]like)?", text)
+    if not match:
+        return None
+    word = match[0]
+    class_name = word.rpartition(".")[2]
+    if class_name in classes:
+        return classes[class_name]
+    hint = _type_from_word(word)
+
+    # A container may go on with the type of its items.
+    rest = text[match.end() :]
+    opening = re.match(r" of | ?[\[(]", rest)
+    if opening and hint in (list, tuple, set):
+        item = _type_from_words(rest[opening.end() :], classes)
+        if item:
+            return hint[item, ...] if hint is tuple else hint[item]
+    return hint
 
 
-def _class_with(attributes: set[str], name: str, classes: dict[str, type]) -> type | None:
-    for kind in reversed(classes.values()):
-        if name == "other" or name.replace("_", "") == kind.__name__.lower():
-            return kind
+def _type_from_word(word: str) -> Any:
+    for pattern, annotation in _ANNOTATIONS_BY_WORD.items():
+        if re.fullmatch(f"({pattern})s?", word, re.IGNORECASE):
+            return resolve_annotation(annotation, {})
+    return None
+
+
+def _type_from_default(parameter: inspect.Parameter) -> type | None:
+    default = parameter.default
+    is_sentinel = type(default) is object
+    if default in (parameter.empty, None) or is_sentinel or callable(default):
+        return None
+    return type(default)
+
+
+def _type_from_isinstance(usage: Usage, namespace: dict[str, Any]) -> Any:
+    """Return the union of the classes that the code tests the parameter for, or None."""
+    candidates: list[Any] = []
+    for source in usage.checked_types:
+        resolved = resolve_annotation(source, namespace)
+        candidates += resolved if isinstance(resolved, tuple) else [resolved]
+    classes = tuple(candidate for candidate in candidates if inspect.isclass(candidate) and candidate is not Unknown)
+    return typing.Union[classes] if classes else None  # noqa: UP007
+
+
+def _type_from_name(name: str) -> Any:
+    for pattern, hint in _TYPES_BY_PARAMETER_NAME.items():
+        if re.fullmatch(pattern, name):
+            return hint
+    return None
+
+
+def _class_that_fits(name: str, attributes: set[str], classes: Classes) -> type | None:
+    """Return the last class that the parameter is named after, or that has all the attributes that are read from it."""
+    for own_class in reversed(classes.values()):
+        if name == "other" or name.replace("_", "") == own_class.__name__.lower():
+            return own_class
+        # A constructor's parameters stand in for the instance's attributes.
         with contextlib.suppress(ValueError, TypeError):
-            if attributes and attributes <= {*dir(kind), *inspect.signature(kind).parameters}:
-                return kind
+            if attributes and attributes <= {*dir(own_class), *inspect.signature(own_class).parameters}:
+                return own_class
     return None

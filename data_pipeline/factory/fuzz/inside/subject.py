@@ -1,4 +1,4 @@
-"""The function or method under test: how a case calls it, and what comes of the call."""
+"""The function or method under test: loading it, calling it with an input, and writing down what comes of the call."""
 
 import ast
 import collections.abc
@@ -15,7 +15,6 @@ import ipaddress
 import itertools
 import pathlib
 import re
-import signal
 import sys
 import types
 import uuid
@@ -28,53 +27,68 @@ from ...record.inside.objects import attributes_of, member_text
 from ...records import Arguments
 from .guards import Guards
 
-MODULE = "solution"
+MODULE = "solution"  # the program is loaded under this name
 FILE = f"<{MODULE}>"
-RECEIVER = "self"
-FIRST_ITEMS = 8  # of an iterator that may have no end
-_MOST_ITEMS = 60
-_STANDARD = {each.__name__: each for each in (collections, datetime, ipaddress, itertools, pathlib, re, uuid)}
-_STANDARD |= {"Decimal": decimal.Decimal, "Fraction": fractions.Fraction}  # type: ignore[dict-item]
-_LAZY: Any = (Iterator, collections.abc.MappingView, range)
-_PLAIN: dict[type, Any] = {str: str.__str__, int: int.__int__, float: float.__float__}
-_IMMUTABLE = (type(None), bool, int, float, str, bytes, enum.Enum)
+RECEIVER = "self"  # the key of a method's instance among its arguments
+_LONGEST_RESULT = 400  # in characters
+_ENDLESS_FROM = 60  # an iterator with so many items is taken to have no end
+_ITEMS_OF_ENDLESS = 8  # and a test checks only so many
+# What the text of an input may name, besides the program's own globals.
+_STANDARD_NAMES = {
+    "collections": collections,
+    "datetime": datetime,
+    "ipaddress": ipaddress,
+    "itertools": itertools,
+    "pathlib": pathlib,
+    "re": re,
+    "uuid": uuid,
+    "Decimal": decimal.Decimal,
+    "Fraction": fractions.Fraction,
+}
+_LAZY_TYPES: Any = (Iterator, collections.abc.MappingView, range)
+_IMMUTABLE_TYPES = (type(None), bool, int, float, str, bytes, enum.Enum)
+# These give the plain value of a subclass's instance, whatever the subclass overrides.
+_TO_PLAIN_VALUE: dict[type, Any] = {str: str.__str__, int: int.__int__, float: float.__float__}
+# An object with a base class from any other module may hold state that its attributes do not show.
+_TRANSPARENT_MODULES = (MODULE, "abc", "typing", "collections.abc")
 
 
-class TooSlow(BaseException):
-    pass
-
-
-@contextlib.contextmanager
-def cpu_limit(seconds: float) -> Iterator[None]:
-    """The alarm repeats, since a bare `except` swallows it."""
-
-    def interrupt(*_: object) -> None:
-        raise TooSlow
-
-    signal.signal(signal.SIGPROF, interrupt)
-    signal.setitimer(signal.ITIMER_PROF, seconds, seconds)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
-
-
-def load(code: types.CodeType, given: dict[str, object] | None = None) -> dict[str, Any]:
+def load(code: types.CodeType, extra_globals: dict[str, object] | None = None) -> dict[str, Any]:
+    """Run the code as a new module, and return that module's globals."""
     sys.modules[MODULE] = types.ModuleType(MODULE)
-    vars(sys.modules[MODULE]).update(given or {})
+    vars(sys.modules[MODULE]).update(extra_globals or {})
     exec(code, vars(sys.modules[MODULE]))
     return vars(sys.modules[MODULE])
 
 
 @dataclasses.dataclass
 class Outcome:
+    """What came of one call. The values are source text.
+
+    Attributes:
+        template: Wraps the call in the expression that gives `result`, such as "list({})" for a generator.
+        state: The mutable arguments after the call, by expressions such as `items` and `self.count`.
+    """
+
     error: BaseException | None = None
     result: str = ""
-    form: str = "{}"  # how a test turns the call into the result
-    state: dict[str, str] = dataclasses.field(default_factory=dict)  # after it, by `parameter` or `self.attribute`
+    template: str = "{}"
+    state: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 class Subject:
+    """The last function or method of a program, loaded with guards in place of its side effects.
+
+    Attributes:
+        node: The function's syntax tree.
+        body_lines: The lines on which its statements start.
+        namespace: The program's globals.
+        scope: The names with which the text of an input is evaluated.
+        owner: The class of a method, or None for a function.
+        has_receiver: Whether it is called on an instance.
+        parameters: Its parameters, without `self` or `cls`.
+    """
+
     def __init__(self, program: str) -> None:
         self.program = program
         self.tree = ast.parse(program)
@@ -83,137 +97,203 @@ class Subject:
         node = last_function(self.tree)
         assert node
         self.node = node
-        self.name = self.node.name
-        self.namespace = load(compile(self.tree, FILE, "exec", dont_inherit=True), self.guards.names)
-        self.classes = {
-            each.name: self.namespace[each.name] for each in self.tree.body if isinstance(each, ast.ClassDef)
-        }
-        self.scope = self.namespace | _STANDARD | self.classes
-        self.scope |= {"numpy": sys.modules["numpy"]} if "numpy" in sys.modules else {}
+        self.name = node.name
+        self.body_lines = _body_lines(node)
+
+        self.namespace = load(compile(self.tree, FILE, "exec", dont_inherit=True), self.guards.functions)
+        class_names = [statement.name for statement in self.tree.body if isinstance(statement, ast.ClassDef)]
+        self._classes = {name: self.namespace[name] for name in class_names}
+        self.scope = self.namespace | _STANDARD_NAMES | self._classes
+        if "numpy" in sys.modules:
+            self.scope["numpy"] = sys.modules["numpy"]
+
         last = self.tree.body[-1]
-        self.owner = self.classes[last.name] if isinstance(last, ast.ClassDef) else None
-        member = inspect.getattr_static(self.owner, self.name) if self.owner else None
-        self.has_receiver = bool(self.owner) and not isinstance(member, staticmethod | classmethod)
-        self.is_property = isinstance(member, property | functools.cached_property) or inspect.isdatadescriptor(member)
-        self.function = getattr(self.owner, self.name) if self.owner else self.namespace[self.name]
-        listed = [] if self.is_property else list(inspect.signature(self.function).parameters.values())
-        if listed and all(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in listed):  # a wrapper's
-            listed = list(inspect.signature(self.undecorated).parameters.values())[isinstance(member, classmethod) :]
-        self.parameters = listed[self.has_receiver :]
+        self.owner = self._classes[last.name] if isinstance(last, ast.ClassDef) else None
+        if self.owner:
+            descriptor = inspect.getattr_static(self.owner, self.name)
+            self._function = getattr(self.owner, self.name)
+        else:
+            descriptor = None
+            self._function = self.namespace[self.name]
+        self.has_receiver = bool(self.owner) and not isinstance(descriptor, staticmethod | classmethod)
+        self.is_property = isinstance(descriptor, functools.cached_property) or inspect.isdatadescriptor(descriptor)
+        self.parameters = self._find_parameters(is_classmethod=isinstance(descriptor, classmethod))
+
+    def _find_parameters(self, is_classmethod: bool) -> list[inspect.Parameter]:
+        if self.is_property:
+            return []
+        parameters = list(inspect.signature(self._function).parameters.values())
+        # With nothing but *args and **kwargs, this may be the signature of a decorator's wrapper.
+        if parameters and all(map(is_variadic, parameters)):
+            parameters = list(inspect.signature(self.undecorated).parameters.values())
+            if is_classmethod:
+                return parameters[1:]
+        return parameters[1:] if self.has_receiver else parameters
 
     @functools.cached_property
     def undecorated(self) -> Any:
-        """A decorator need not say what it has wrapped."""
-        place = FILE, f"{self.owner.__name__}.{self.name}" if self.owner else self.name
-        functions = (each for each in gc.get_objects() if type(each) is types.FunctionType)
-        return next(each for each in functions if (each.__code__.co_filename, each.__code__.co_qualname) == place)
+        """The function that the `def` made. It is sought among all objects, as a decorator may hide what it wraps."""
+        qualified_name = f"{self.owner.__name__}.{self.name}" if self.owner else self.name
+
+        def is_subject(code: types.CodeType) -> bool:
+            return code.co_filename == FILE and code.co_qualname == qualified_name
+
+        return next(item for item in gc.get_objects() if type(item) is types.FunctionType and is_subject(item.__code__))
 
     @functools.cached_property
-    def promised_members(self) -> set[str]:
-        """A class cannot be made without the methods that its bases leave abstract."""
-        pairs = ((name, base) for name, kind in self.classes.items() for base in getattr(kind, "__mro__", ()))
-        return {f"{name}.{each}" for name, base in pairs for each in getattr(base, "__abstractmethods__", ())}
+    def abstract_members(self) -> set[str]:
+        """The methods that some base leaves abstract. Even if they never run, no instance can be made without them."""
+        members = set()
+        for class_name, own_class in self._classes.items():
+            for base in getattr(own_class, "__mro__", ()):
+                for method in getattr(base, "__abstractmethods__", ()):
+                    members.add(f"{class_name}.{method}")
+        return members
 
-    def arguments(self, case: Arguments, variables: dict[str, str]) -> str:
-        return argument_list(self.parameters, case | variables)
+    def name_of(self, definition: Any) -> str | None:
+        """Return the name of one of the program's own classes or functions, or None for anything else."""
+        name = getattr(definition, "__name__", "")
+        if self.namespace.get(name) is definition and definition.__module__ == MODULE:
+            return name
+        return None
 
-    def prepare(self, case: Arguments) -> dict[str, Any]:
-        """New values each time, since a call may change them."""
+    def evaluate(self, arguments: Arguments) -> dict[str, Any]:
+        """Return the arguments' values. They are made anew for each call, since a call may change them."""
         values = {}
-        for name, text in case.items():
-            first, *steps = _compiled(text)
-            values[name] = eval(first, self.scope)
-            for step in steps:
-                eval(step, self.scope, {"_": values[name]})
+        for name, text in arguments.items():
+            creation, *method_calls = _compile_steps(text)
+            values[name] = eval(creation, self.scope)
+            for method_call in method_calls:
+                eval(method_call, self.scope, {"_": values[name]})
         return values
 
     def call(self, values: dict[str, Any]) -> Outcome:
-        callee = f"self.{self.name}" if self.has_receiver else "__function"
-        arguments = self.arguments({name: name for name in values}, {})
-        (code,) = _compiled(callee if self.is_property else f"{callee}({arguments})")
+        """Call the function as a test would. The outcome's `state` is left for the caller to fill."""
+        expression = f"self.{self.name}" if self.has_receiver else "__function"
+        if not self.is_property:
+            variables = {name: name for name in values}
+            expression += f"({argument_list(self.parameters, variables)})"
+        (code,) = _compile_steps(expression)
         try:
-            result = eval(code, {"__function": self.function}, values)
+            result = eval(code, {"__function": self._function}, values)
         except Exception as error:
             return Outcome(error)
-        form = "{}"
-        if isinstance(result, _LAZY):
-            form = "list({})"
-            try:
-                result = list(itertools.islice(result, _MOST_ITEMS))
-            except Exception as error:
-                return Outcome(error, form=form)
-            if len(result) == _MOST_ITEMS:
-                form = f"list(itertools.islice({{}}, {FIRST_ITEMS}))"
-                del result[FIRST_ITEMS:]
-        return Outcome(None, self.write(result), form)
+        if not isinstance(result, _LAZY_TYPES):
+            return Outcome(result=self._write(result))
+
+        # A lazy result is tested by its items.
+        template = "list({})"
+        try:
+            result = list(itertools.islice(result, _ENDLESS_FROM))
+        except Exception as error:
+            return Outcome(error, template=template)
+        if len(result) == _ENDLESS_FROM:
+            template = f"list(itertools.islice({{}}, {_ITEMS_OF_ENDLESS}))"
+            del result[_ITEMS_OF_ENDLESS:]
+        return Outcome(result=self._write(result), template=template)
 
     def state(self, values: dict[str, Any], only: list[str] | None = None) -> dict[str, str]:
-        found = {}
+        """Return the text of all that a call could change, by expression. What cannot be written is left out."""
+        texts = {}
         for name, value in values.items():
-            slots = {name: value}
-            if name == RECEIVER:
-                slots = {f"{name}.{key}": each for key, each in attributes_of(value).items()}
-                slots |= {name: value} if isinstance(value, list | dict | set) else {}
-            for slot, each in slots.items() if not isinstance(value, _IMMUTABLE) else ():
-                if only is None or slot in only:
+            if isinstance(value, _IMMUTABLE_TYPES):
+                continue
+            parts = _parts_of_receiver(value) if name == RECEIVER else {name: value}
+            for expression, part in parts.items():
+                if only is None or expression in only:
                     with contextlib.suppress(NotSerializable):
-                        found[slot] = self.write(each)
-        return found
+                        texts[expression] = self._write(part)
+        return texts
 
-    def write(self, value: Any) -> str:
-        return literal(value, 400, self._expected)
+    def _write(self, value: Any) -> str:
+        return literal(value, _LONGEST_RESULT, self._write_object)
 
-    def name_of(self, definition: Any) -> str | None:
-        name = getattr(definition, "__name__", "")
-        return name if self.namespace.get(name) is definition and definition.__module__ == MODULE else None
-
-    def _expected(self, value: Any, room: int) -> str:
-        """An object is compared by its class and its attributes: it may have no equality of its own."""
-        kind = type(value)
+    def _write_object(self, value: Any, room: int) -> str:
+        """Return what a test expects in place of a value that has no literal, in about `room` characters."""
         if isinstance(value, type) and (name := self.name_of(value)):
             return name
-        name = self.name_of(kind)
-        if name and isinstance(value, enum.Enum):
-            return member_text(name, value)
-        for base in (dict, list, tuple, set, frozenset):
-            if isinstance(value, base):
-                return literal(base(value), room, self._expected)
-        for atom, plain in _PLAIN.items():
-            if isinstance(value, atom):
-                return literal(plain(value), room)
-        if not name or kind.__mro__[-2].__module__ not in (MODULE, "abc", "typing", "collections.abc"):
-            raise NotSerializable(kind.__name__)
-        parts = [name]
-        for key, each in attributes_of(value).items():
-            if not key.startswith("__" if each is not None else "_"):  # or it is a cache that is still empty
-                parts.append(f"{key}={literal(each, room - 30, self._expected)}")
+        value_class = type(value)
+        class_name = self.name_of(value_class)
+        if class_name and isinstance(value, enum.Enum):
+            return member_text(class_name, value)
+
+        # An instance of a built-in type's subclass is compared as a value of that type.
+        for container in (dict, list, tuple, set, frozenset):
+            if isinstance(value, container):
+                return literal(container(value), room, self._write_object)
+        for scalar, to_plain_value in _TO_PLAIN_VALUE.items():
+            if isinstance(value, scalar):
+                return literal(to_plain_value(value), room)
+
+        # Any other object is compared by its class and its attributes, since it may have no equality of its own.
+        if not class_name or value_class.__mro__[-2].__module__ not in _TRANSPARENT_MODULES:
+            raise NotSerializable(value_class.__name__)
+        parts = [class_name]
+        for name, attribute in attributes_of(value).items():
+            is_empty_cache = name.startswith("_") and attribute is None
+            if not is_empty_cache and not name.startswith("__"):
+                parts.append(f"{name}={literal(attribute, room - 30, self._write_object)}")
                 room -= len(parts[-1])
         return f"Having({', '.join(parts)})"
 
 
-def argument_list(parameters: list[inspect.Parameter], texts: Arguments) -> str:
-    """As a person would write it: what has a default goes by keyword."""
-    has_extras = any(each.kind is each.VAR_POSITIONAL and each.name in texts for each in parameters)
+def _body_lines(function: ast.FunctionDef) -> frozenset[int]:
+    lines = set()
+    for node in ast.walk(function):
+        # Docstrings and declarations compile to nothing, so no input could run them.
+        is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+        if isinstance(node, ast.stmt) and not is_docstring and not isinstance(node, ast.Global | ast.Nonlocal):
+            lines.add(node.lineno)
+    return frozenset(lines - {function.lineno})
+
+
+def _parts_of_receiver(instance: Any) -> dict[str, Any]:
+    parts = {f"{RECEIVER}.{name}": value for name, value in attributes_of(instance).items()}
+    if isinstance(instance, list | dict | set):  # its items are not among its attributes
+        parts[RECEIVER] = instance
+    return parts
+
+
+def is_variadic(parameter: inspect.Parameter) -> bool:
+    return parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+
+
+def argument_list(parameters: list[inspect.Parameter], arguments: Arguments) -> str:
+    """Return the text between a call's brackets. As a person would, pass by keyword whatever has a default."""
+    has_star_args = any(
+        parameter.kind is parameter.VAR_POSITIONAL and parameter.name in arguments for parameter in parameters
+    )
     parts = []
-    for each in parameters:
-        is_by_place = each.kind is each.POSITIONAL_ONLY or (
-            each.kind is each.POSITIONAL_OR_KEYWORD and (has_extras or each.default is each.empty)
-        )
-        if each.name in texts:
-            stars = "*" * (each.kind is each.VAR_POSITIONAL) + "**" * (each.kind is each.VAR_KEYWORD)
-            parts.append((stars or ("" if is_by_place else f"{each.name}=")) + texts[each.name])
-        elif is_by_place and has_extras:
-            parts.append(literal(each.default))
+    for parameter in parameters:
+        if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+            is_positional = has_star_args or parameter.default is parameter.empty
+        else:
+            is_positional = parameter.kind is parameter.POSITIONAL_ONLY
+
+        if parameter.name not in arguments:
+            if is_positional and has_star_args:  # its place before *args must be filled
+                parts.append(literal(parameter.default))
+            continue
+        text = arguments[parameter.name]
+        if is_positional:
+            parts.append(text)
+        elif parameter.kind is parameter.VAR_POSITIONAL:
+            parts.append(f"*{text}")
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            parts.append(f"**{text}")
+        else:
+            parts.append(f"{parameter.name}={text}")
     return ", ".join(parts)
 
 
-def steps_of(text: str) -> list[str]:
-    """The expression that makes a value, and then the calls on `_` that change it."""
+def building_steps(text: str) -> list[str]:
+    """Split `built(Cart(), _.add(3))` into the expression that creates a value, and the calls that then change it."""
     if not text.startswith("built("):
         return [text]
-    return [ast.unparse(each) for each in ast.parse(text, mode="eval").body.args]  # type: ignore[attr-defined]
+    steps = ast.parse(text, mode="eval").body.args  # type: ignore[attr-defined]
+    return [ast.unparse(step) for step in steps]
 
 
 @functools.cache
-def _compiled(text: str) -> list[types.CodeType]:
-    return [compile(each, "<case>", "eval") for each in steps_of(text)]
+def _compile_steps(text: str) -> list[types.CodeType]:
+    return [compile(step, "<case>", "eval") for step in building_steps(text)]

@@ -13,7 +13,8 @@ import coverage
 
 from .....pysource.mutants import Mutant, split_mutants
 from .....pysource.syntax import last_function
-from ...fuzz.inside.subject import cpu_limit, load
+from ...fuzz.inside.guards import cpu_limit
+from ...fuzz.inside.subject import load
 from ...records import Measurement, MeasureRequest
 
 
