@@ -1,47 +1,85 @@
-"""A class's members, and which of them go with it."""
+"""A class's members: which it has, which must always be copied with it, and which fill an instance."""
 
 import ast
 import dataclasses
 import functools
 import re
 
-from codexlab.data_pipeline.factory.extract.names import bound_names, is_overload
-from codexlab.data_pipeline.factory.extract.pieces import decorator_name
-from codexlab.data_pipeline.factory.extract.purity import changed_name
+from codexlab.data_pipeline.factory.extract.decorators import decorator_name
+from codexlab.data_pipeline.factory.extract.modules import bound_names, is_overload
+from codexlab.data_pipeline.factory.extract.purity import mutated_name
 
 CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
-_MEMBERS = (ast.FunctionDef, ast.ClassDef, ast.Assign, ast.AnnAssign)
+_MEMBER_STATEMENTS = (ast.FunctionDef, ast.ClassDef, ast.Assign, ast.AnnAssign)
 # No test calls these, and Python calls some of them as soon as the class is made.
 _LEFT_OUT = re.compile(r"__(init_subclass|class_getitem|del|[gs]etstate|reduce\w*|getnewargs\w*|doc|module|dir)__")
+_ADDING_METHODS = ("append", "add", "insert", "extend", "setdefault")  # of the built-in containers
+_TYPICAL_BUILDER = re.compile("add|append|push|insert|put|enq|__set|deposit")
+_MOST_BUILDERS = 3
 
 
 @dataclasses.dataclass(frozen=True)
 class Members:
-    by_name: dict[str, list[ast.stmt]]  # a property may have a setter
-    fields: frozenset[str]  # which decide what its instances are, whether or not any code names them
+    """The members in one class's body.
+
+    Attributes:
+        by_name: The statements that define each name. There may be several, as for a property with a setter.
+        fields: The names that decide what the class's instances are, whether or not any code uses them.
+        indent: The indentation of the body.
+    """
+
+    by_name: dict[str, list[ast.stmt]]
+    fields: frozenset[str]
     indent: str
 
-    def before(self, member: ast.stmt) -> frozenset[str]:
-        return frozenset(name for name, each in self.by_name.items() if each[0].lineno < member.lineno)
+    def names_before(self, member: ast.stmt) -> set[str]:
+        return {name for name, statements in self.by_name.items() if statements[0].lineno < member.lineno}
 
     @functools.cached_property
-    def methods(self) -> set[str]:
-        """Ordinary ones: nothing that a decorator or an operator may need."""
-        plain = (name for name, each in self.by_name.items() if isinstance(each[0], ast.FunctionDef) and not each[1:])
-        return {name for name in plain if not is_special(name)}
+    def ordinary_methods(self) -> set[str]:
+        """The methods that neither a decorator, such as `@size.setter`, nor an operator may need."""
+        methods = set()
+        for name, statements in self.by_name.items():
+            if len(statements) == 1 and isinstance(statements[0], ast.FunctionDef) and not is_special(name):
+                methods.add(name)
+        return methods
 
     @functools.cached_property
-    def special(self) -> frozenset[str]:
-        """Those that an operator or a built-in may call."""
-        return frozenset(name for name in self.by_name if is_special(name))
+    def special_names(self) -> list[str]:
+        """The members that an operator or a built-in may call."""
+        return sorted(filter(is_special, self.by_name))
 
     @functools.cached_property
     def builders(self) -> list[str]:
-        """Public methods that seem to put something into an instance."""
-        methods = (each[-1] for name, each in self.by_name.items() if not name.startswith("_") or name == "__setitem__")
-        plain = (each for each in methods if isinstance(each, ast.FunctionDef) and not each.decorator_list)
-        found = [each.name for each in plain if each.args.args[1:] and any(map(_changes_self, ast.walk(each)))]
-        return sorted(found, key=lambda name: not re.match("add|append|push|insert|put|enq|__set|deposit", name))[:3]
+        """A few public methods that seem to put an argument into an instance, those with typical names first."""
+        builders = []
+        for name, statements in self.by_name.items():
+            is_public = not name.startswith("_") or name == "__setitem__"
+            if is_public and _is_builder(statements[-1]):
+                builders.append(name)
+        builders.sort(key=lambda name: not _TYPICAL_BUILDER.match(name))
+        return builders[:_MOST_BUILDERS]
+
+
+@functools.lru_cache(maxsize=512)
+def read_members(owner: ast.ClassDef, first_line: bytes) -> Members:
+    """`first_line` is the line of source on which the class's body begins."""
+    by_name: dict[str, list[ast.stmt]] = {}
+    fields = set()
+    for statement in owner.body:
+        if not isinstance(statement, _MEMBER_STATEMENTS) or is_overload(statement):
+            continue
+        for name in bound_names(statement):
+            if _LEFT_OUT.fullmatch(name):
+                continue
+            by_name.setdefault(name, []).append(statement)
+            if is_field(statement, owner):
+                fields.add(name)
+
+    indent = first_line[owner.col_offset : owner.body[0].col_offset].decode(errors="replace")
+    if not indent.isspace():  # the body is on the `class` line
+        indent = "    "
+    return Members(by_name, frozenset(fields), indent)
 
 
 def is_special(name: str) -> bool:
@@ -49,48 +87,59 @@ def is_special(name: str) -> bool:
 
 
 def is_field(statement: ast.stmt, owner: ast.ClassDef) -> bool:
-    is_listing = any(re.search("Enum|Flag", ast.unparse(base)) for base in owner.bases)
-    is_record = bool(owner.decorator_list) or any("NamedTuple" in ast.unparse(base) for base in owner.bases)
-    is_setting = isinstance(statement, ast.Assign) and any(map(is_special, bound_names(statement)))
-    is_setting = is_setting and not isinstance(getattr(statement, "value", None), ast.Name)  # or it is a method
-    is_declared = isinstance(statement, ast.AnnAssign) and is_record
-    return is_declared or is_setting or (is_listing and isinstance(statement, ast.Assign))
-
-
-@functools.lru_cache(maxsize=512)
-def members_of(owner: ast.ClassDef, first_line: bytes) -> Members:
-    """`first_line` is the one on which its body begins."""
-    by_name: dict[str, list[ast.stmt]] = {}
-    fields = set()
-    for statement in owner.body:
-        if isinstance(statement, _MEMBERS) and not is_overload(statement):
-            for name in (each for each in bound_names(statement) if not _LEFT_OUT.fullmatch(each)):
-                by_name.setdefault(name, []).append(statement)
-                fields |= {name} if is_field(statement, owner) else set()
-    margin = first_line[owner.col_offset : owner.body[0].col_offset].decode(errors="replace")
-    return Members(by_name, frozenset(fields), margin if margin.isspace() else "    ")
+    """Return whether the statement is a record's field, a member of an enum, or a setting such as `__slots__`."""
+    if isinstance(statement, ast.AnnAssign):
+        may_be_dataclass = bool(owner.decorator_list)
+        return may_be_dataclass or _has_base_like(owner, "NamedTuple")
+    if isinstance(statement, ast.Assign):
+        is_method_alias = isinstance(statement.value, ast.Name)  # as in `__radd__ = __add__`
+        is_setting = any(map(is_special, bound_names(statement))) and not is_method_alias
+        return is_setting or _has_base_like(owner, "Enum|Flag")
+    return False
 
 
 def is_abstract(statement: ast.stmt) -> bool:
-    return any(decorator_name(each).startswith("abstract") for each in getattr(statement, "decorator_list", []))
+    decorators = getattr(statement, "decorator_list", [])
+    return any(decorator_name(decorator).startswith("abstract") for decorator in decorators)
 
 
-def stub(owner: ast.ClassDef, statement: ast.FunctionDef, indent: str) -> str:
-    """Stands for a method that cannot be lifted, so that a case which needs it is discarded instead of being wrong."""
-    is_property = any("property" in decorator_name(each) for each in statement.decorator_list)
-    marks = f"{indent}@property\n" if is_property else ""
-    return f"{marks}{indent}def {statement.name}(*_, **__): raise SystemExit('{owner.name}.{statement.name}')"
+def stub_text(owner: ast.ClassDef, method: ast.FunctionDef, indent: str) -> str:
+    """Return a stand-in for a method that cannot be copied, so that a case which needs it is discarded, not wrong."""
+    stub = f"{indent}def {method.name}(*_, **__): raise SystemExit('{owner.name}.{method.name}')"
+    if any("property" in decorator_name(decorator) for decorator in method.decorator_list):
+        return f"{indent}@property\n{stub}"
+    return stub
 
 
-def is_stub(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.FunctionDef) and getattr(statement.args.kwarg, "arg", "") == "__"
+def is_stub(method: ast.FunctionDef) -> bool:
+    return method.args.kwarg is not None and method.args.kwarg.arg == "__"
 
 
-def _changes_self(node: ast.AST) -> bool:
-    inner = getattr(getattr(node, "func", node), "value", None)
-    while isinstance(inner, ast.Subscript):
-        inner = inner.value
-    is_storing = isinstance(getattr(node, "ctx", None), ast.Store)
-    is_adding = getattr(getattr(node, "func", None), "attr", "") in ("append", "add", "insert", "extend", "setdefault")
-    is_part = isinstance(inner, ast.Attribute) and getattr(inner.value, "id", "") == "self"
-    return changed_name(node) == "self" or (is_part and (is_storing or is_adding))
+def is_attribute_of_self(node: ast.AST) -> bool:
+    return isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id == "self"
+
+
+def _has_base_like(owner: ast.ClassDef, pattern: str) -> bool:
+    return any(re.search(pattern, ast.unparse(base)) for base in owner.bases)
+
+
+def _is_builder(member: ast.stmt) -> bool:
+    if not isinstance(member, ast.FunctionDef) or member.decorator_list:
+        return False
+    takes_an_argument = len(member.args.args) > 1
+    return takes_an_argument and any(map(_mutates_self, ast.walk(member)))
+
+
+def _mutates_self(node: ast.AST) -> bool:
+    """Return whether the node is like `self.size = 1`, `self.items.append(x)` or `self.rows[i][j] = x`."""
+    if mutated_name(node) == "self":
+        return True
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in _ADDING_METHODS:
+        container = node.func.value
+    elif isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store):
+        container = node.value
+    else:
+        return False
+    while isinstance(container, ast.Subscript):
+        container = container.value
+    return is_attribute_of_self(container)

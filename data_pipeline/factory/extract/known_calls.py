@@ -1,8 +1,7 @@
-"""What a codebase's recorded calls tell of one function's inputs: its own calls, and those of its neighbours."""
+"""What a recording's calls tell of one function's inputs: its own calls, and those of its neighbours."""
 
-import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import TypeVar
 
 from codexlab.data_pipeline.factory.extract.header import Header
@@ -12,68 +11,98 @@ from codexlab.problems.candidate import Unsuitable
 
 T = TypeVar("T")
 MOST_CALLS = 100
-_MOST_VALUES = 16
-_LONGEST_BORROWED = 100
+_MOST_RECEIVERS_TRIED = 64
+_MOST_OBJECTS = 32
+_MOST_BORROWED_VALUES = 16
+_LONGEST_BORROWED_VALUE = 100
 _GENERAL_NAMES = ("value", "data", "obj", "other", "item", "key", "name")
 
 
 class KnownCalls:
     def __init__(self, recording: Recording, names: Names) -> None:
         self._names = names
-        self.by_function = recording.calls
-        self._receivers: dict[tuple[str, str], list[Arguments]] = {}  # by module and class
-        self._values: dict[tuple[str, str], dict[str, None]] = {}  # by module or package, and parameter
-        for (module, name, _), calls in recording.calls.items():
+        self._receivers: dict[tuple[str, str], list[Arguments]] = {}  # each call's `self`, by module and class
+        self._values: dict[tuple[str, str], dict[str, None]] = {}  # ordered sets, by module or package and parameter
+        for key, calls in recording.calls.items():
+            class_name = key.name.partition(".")[0]
             for call in calls:
-                self._note(module, name.partition(".")[0], call)
+                self._note_receiver(key.module, class_name, call)
+                self._note_values(key.module, call)
 
-    def _note(self, module: str, owner: str, call: Arguments) -> None:
-        if receiver := {key: text for key, text in call.items() if key in ("self", "self" + STATE)}:
-            self._receivers.setdefault((module, owner), []).append(receiver)
+    def adapt_calls(self, header: Header, calls: list[Arguments]) -> list[Arguments]:
+        """Return the distinct calls, with the program's own names for the project's classes and functions.
+
+        Those are added to the header. An argument is left out if it needs one that cannot be copied.
+        """
+        name_in_program = functools.cache(functools.partial(self._add_to_header, header))
+        distinct = {}
+        for call in _evenly_spaced(calls, MOST_CALLS):
+            adapted = _adapt_call(call, header, name_in_program)
+            distinct[tuple(adapted.items())] = adapted
+        return list(distinct.values())
+
+    def objects(self, header: Header, own_calls: list[Arguments]) -> list[str]:
+        """Return the objects that the target was called on, and those that any other method of its class was."""
+        owner = header.target.top
+        receivers = self._receivers.get((owner.module.file.module, owner.name), [])
+        other_calls = self.adapt_calls(header, _evenly_spaced(receivers, _MOST_RECEIVERS_TRIED))
+        objects = [call["self"] for call in [*own_calls, *other_calls] if "self" in call]
+        return _evenly_spaced(list(dict.fromkeys(objects)), _MOST_OBJECTS)
+
+    def borrowed_values(self, module: str, parameter: str) -> list[str]:
+        """Return values that were passed under this parameter's name, in the module or else in its package."""
+        values = self._values.get((module, parameter), {})
+        # A name such as `x` or `value` means something else in each module.
+        is_specific = len(parameter) > 2 and parameter not in _GENERAL_NAMES
+        if not values and is_specific:
+            values = self._values.get((_package_key(module), parameter), {})
+        return _evenly_spaced(list(values), _MOST_BORROWED_VALUES)
+
+    def _note_receiver(self, module: str, class_name: str, call: Arguments) -> None:
+        receiver = {parameter: text for parameter, text in call.items() if parameter in ("self", "self" + STATE)}
+        if receiver:
+            self._receivers.setdefault((module, class_name), []).append(receiver)
+
+    def _note_values(self, module: str, call: Arguments) -> None:
         for parameter, text in call.items():
-            if len(text) < _LONGEST_BORROWED and not PROJECT_NAME.search(text):
-                for place in (module, _package(module)):
+            if len(text) < _LONGEST_BORROWED_VALUE and not PROJECT_NAME.search(text):
+                for place in (module, _package_key(module)):
                     self._values.setdefault((place, parameter), {})[text] = None
 
-    def objects(self, header: Header, top: Definition, calls: list[Arguments]) -> list[str]:
-        """Those that any method of the class was called on."""
-        others = _spread(self._receivers.get((top.module.file.module, top.name), []), 4 * _MOST_VALUES)
-        texts = (each["self"] for each in [*calls, *self.in_header(header, top, others)] if "self" in each)
-        return _spread(list(dict.fromkeys(texts)), 2 * _MOST_VALUES)
-
-    def borrowed(self, module: str, parameter: str) -> list[str]:
-        """A name such as `x` or `value` means something else in each module."""
-        values = self._values.get((module, parameter), {})
-        if not values and len(parameter) > 2 and parameter not in _GENERAL_NAMES:
-            values = self._values.get((_package(module), parameter), {})
-        return _spread(list(values), _MOST_VALUES)
-
-    def in_header(self, header: Header, top: Definition, calls: list[Arguments]) -> list[Arguments]:
-        """With the header's names for the project's classes. A value of a class that cannot be lifted is left out."""
-
-        @functools.cache
-        def name_of(module: str, name: str) -> str | None:
-            with contextlib.suppress(Unsuitable):
-                meaning = self._names.resolve(self._names.module(module), name)
-                if isinstance(meaning, Definition) and not (header.constructor and meaning == top):
-                    return header.offer(meaning)
+    def _add_to_header(self, header: Header, module: str, name: str) -> str | None:
+        """Add a class or a function of the project, and return its name in the program, or None if that fails."""
+        try:
+            meaning = self._names.resolve(self._names.module(module), name)
+        except Unsuitable:
             return None
-
-        def renamed(arguments: Arguments) -> Iterator[tuple[str, str]]:
-            for parameter, text in (header.constructor.calls(arguments) if header.constructor else arguments).items():
-                if parameter == "self" and not header.constructor:
-                    text = PROJECT_NAME.sub(
-                        top.name, text, count=1
-                    )  # the class comes last, so it stands in for its subclasses
-                if not parameter.endswith(STATE) and all(name_of(*each) for each in PROJECT_NAME.findall(text)):
-                    yield parameter, PROJECT_NAME.sub(lambda found: str(name_of(*found.groups())), text)
-
-        return [dict(each) for each in dict.fromkeys(tuple(renamed(call)) for call in _spread(calls, MOST_CALLS))]
+        if not isinstance(meaning, Definition):
+            return None
+        if header.constructor and meaning == header.target.top:
+            return None  # the value was recorded as a call of the constructor that has been replaced
+        return header.try_add(meaning)
 
 
-def _package(module: str) -> str:
+def _adapt_call(call: Arguments, header: Header, name_in_program: Callable[[str, str], str | None]) -> Arguments:
+    if header.constructor:
+        call = header.constructor.rebuild_objects(call)
+    adapted = {}
+    for parameter, text in call.items():
+        if parameter.endswith(STATE):
+            continue
+        if parameter == "self" and not header.constructor:
+            # The class comes last in the program, so no subclass can follow it. It stands in for its subclasses.
+            text = PROJECT_NAME.sub(header.target.top.name, text, count=1)
+        if all(name_in_program(module, name) for module, name in PROJECT_NAME.findall(text)):
+            adapted[parameter] = PROJECT_NAME.sub(lambda match: str(name_in_program(match[1], match[2])), text)
+    return adapted
+
+
+def _package_key(module: str) -> str:
+    """The dot tells a whole package from its own `__init__` module."""
     return module.partition(".")[0] + "."
 
 
-def _spread(items: list[T], most: int) -> list[T]:
-    return items if len(items) <= most else [items[number * len(items) // most] for number in range(most)]
+def _evenly_spaced(items: list[T], most: int) -> list[T]:
+    if len(items) <= most:
+        return items
+    return [items[number * len(items) // most] for number in range(most)]

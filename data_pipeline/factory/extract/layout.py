@@ -15,26 +15,43 @@ def stops_of(program: Program) -> tuple[str, ...]:
     return method_stops(program.margin) if program.is_method else PAPER_STOPS
 
 
-def split(text: str) -> Program:
+def split_program(text: str) -> Program:
+    """Cut the text around its last function's docstring. Raise Unsuitable if no sample could be that body."""
     function = last_function(parse_quietly(text))
     assert function
     lines = text.split("\n")
     first = function.body[0]
-    start = opening_line(first) - 1
-    end = start if ast.get_docstring(function) is None else first.end_lineno or 0
-    if lines[first.lineno - 1][: first.col_offset].strip() or function.body[end > start].lineno == end:
+    has_docstring = ast.get_docstring(function) is not None
+
+    follows_signature = lines[first.lineno - 1][: first.col_offset].strip()
+    if follows_signature or (has_docstring and function.body[1].lineno == first.end_lineno):
         raise Unsuitable("unusual_layout", "its body shares a line with its signature or docstring")
-    # A comment that is level with the `def` would be a stop.
-    outdented = rf"^[ \t]{{,{function.col_offset}}}#"
-    lines[end:] = [re.sub(outdented, lines[start][: first.col_offset] + "#", line) for line in lines[end:]]
-    while end == start and lines[start - 1].strip()[:1] in ("", "#"):  # a comment before the first statement
-        start = end = start - 1
-    lifted = Program(
-        signature="\n".join(lines[:start]) + "\n",
-        docstring="".join(each + "\n" for each in lines[start:end]),
-        body="\n".join(lines[end:]).lstrip("\n"),
+
+    # These are indices into `lines`.
+    signature_end = opening_line(first) - 1
+    body_start = (first.end_lineno or 0) if has_docstring else signature_end
+
+    # A comment that is level with the `def` would be a stop sequence, so it is indented like the body.
+    indent = lines[signature_end][: first.col_offset]
+    outdented_comment = rf"^[ \t]{{,{function.col_offset}}}#"
+    lines[body_start:] = [re.sub(outdented_comment, indent + "#", line) for line in lines[body_start:]]
+
+    if not has_docstring:  # the comments above the first statement belong to the body
+        while _is_blank_or_comment(lines[body_start - 1]):
+            body_start -= 1
+        signature_end = body_start
+
+    program = Program(
+        signature="\n".join(lines[:signature_end]) + "\n",
+        docstring="".join(line + "\n" for line in lines[signature_end:body_start]),
+        body="\n".join(lines[body_start:]).lstrip("\n"),
         margin=lines[function.lineno - 1][: function.col_offset],
     )
-    if stop := next((stop for stop in stops_of(lifted) if stop in "\n" + lifted.body), None):
-        raise Unsuitable("unusual_layout", f"its body holds the stop sequence {stop!r}")
-    return lifted
+    for stop in stops_of(program):
+        if stop in "\n" + program.body:
+            raise Unsuitable("unusual_layout", f"its body holds the stop sequence {stop!r}")
+    return program
+
+
+def _is_blank_or_comment(line: str) -> bool:
+    return not line.strip() or line.lstrip().startswith("#")

@@ -1,254 +1,283 @@
-"""One statement of a module or of a class: what it refers to, and its text once those have their new names."""
+"""One statement of a module or of a class: what it refers to, and its text once those things have their new names."""
 
 import ast
-import contextlib
 import dataclasses
 import inspect
-import itertools
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Collection
+from typing import NamedTuple
 
-from codexlab.data_pipeline.factory.extract.names import Definition, Meaning, Module, Names, OtherModule, Standard
-from codexlab.data_pipeline.factory.extract.purity import require_harmless, require_pure
-from codexlab.io.jsonl import Row
+from codexlab.data_pipeline.factory.extract.decorators import decorators_to_keep
+from codexlab.data_pipeline.factory.extract.modules import Import, Module
+from codexlab.data_pipeline.factory.extract.names import Names
+from codexlab.data_pipeline.factory.extract.purity import require_pure
+from codexlab.data_pipeline.factory.extract.references import Place, Reference, Scope
 from codexlab.problems.candidate import Unsuitable
 from codexlab.pysource.names import annotations, global_names, local_names
 
-Edit = tuple[ast.expr, str]
 _BRANCHES = (ast.If, ast.IfExp, ast.BoolOp, ast.Try, ast.For, ast.While, ast.Lambda, ast.FunctionDef)
-_SHELL_CHARACTERS = 50
-_CACHE = re.compile(r"(lru_)?cache")
-_PROPERTY = re.compile(r"_?(cached?|lazy|memoized?)_?(property|readonly|attribute)|reify|cachedproperty", re.I)
-# Other packages' decorators that are known by name to leave results alone.
-_MARKER = re.compile(
-    r"_?(deprecat\w*|n?jit|public|export\w*|overrides?|final|abstractmethod|set_module|dispatchable|memoi[sz]ed?|cacheit"
-    r"|cached|not_implemented_for|register\w*|no_type_check|\w*doc|\w*docs?tring\w*|doctest\w*|version(added|changed))"
-)
+_CACHE_NAME = re.compile("(?i)cache|memo")
+# For estimating the length of code.
+_CLASS_LINE_CHARACTERS = 50
+_INDENT_CHARACTERS = 8
 
 
-@dataclasses.dataclass(frozen=True)
-class Reference:
+class Edit(NamedTuple):
     node: ast.expr
-    meaning: Meaning | None
-    wishes: list[str]  # for its name
-    attribute: str  # what is asked of it
-    is_early: bool  # whether the statement needs it at once, and not only when it is called
-    decorator: str = ""  # if it is part of one
-    is_called: bool = False
+    replacement: str
 
 
 @dataclasses.dataclass(frozen=True)
 class Piece:
-    """A class's piece is its decorators, bases and docstring. Each of its members has one of its own."""
+    """A statement that can be copied into a program.
+
+    A top-level class's piece is only its decorators and its `class` line. Each of its members is a piece of its own.
+
+    Attributes:
+        decorators: The decorators to keep. A string is the text that replaces one.
+        bases: For a top-level class, its bases and keywords.
+        references: Its uses of global names, outside annotations.
+        annotation_names: The names in its annotations.
+        attributes: The names of the attributes that it uses, on any object.
+        own_attributes: The names that it uses on `self` or on its class.
+        characters: About how long its code is. Docstrings and comments do not count, since they may yet be cut.
+    """
 
     module: Module
     statement: ast.stmt
-    decorators: list[ast.expr | str]
-    references: list[Reference]
-    hinted: list[str]  # the names in its annotations
-    attributes: set[str]  # of any object
-    own_attributes: set[str]  # of `self` or of its class
-    characters: int  # of code: docstrings and comments may yet be cut
+    decorators: list[ast.expr | str] = dataclasses.field(default_factory=list)
     bases: list[ast.expr | ast.keyword] = dataclasses.field(default_factory=list)
+    references: list[Reference] = dataclasses.field(default_factory=list)
+    annotation_names: list[str] = dataclasses.field(default_factory=list)
+    attributes: set[str] = dataclasses.field(default_factory=set)
+    own_attributes: set[str] = dataclasses.field(default_factory=set)
+    characters: int = 0
 
     def text(self, edits: list[Edit], indent: str = "") -> str:
-        """Moved to the margin, or for a member to `indent`."""
+        """Return the piece's source with the edits made, moved to the margin or, for a member, to `indent`."""
         statement = self.statement
-        marks = [each if isinstance(each, str) else self._edited(each, edits) for each in self.decorators]
-        lines = [f"{indent}@{mark}" for mark in marks]
+        lines = []
+        for decorator in self.decorators:
+            text = decorator if isinstance(decorator, str) else self._source_of(decorator, edits)
+            lines.append(f"{indent}@{text}")
+
         if isinstance(statement, ast.ClassDef) and not indent:
-            bases = ", ".join(self._edited(each, edits) for each in self.bases)
-            return "\n".join([*lines, f"class {statement.name}{f'({bases})' if bases else ''}:"])
-        rest = self.module.lines[(statement.end_lineno or 0) - 1][statement.end_col_offset :].decode(errors="replace")
-        text = self._edited(statement, edits) + (rest if rest.lstrip().startswith("#") else "")
-        surplus = max(0, statement.col_offset - len(indent))
-        return "\n".join([*lines, indent + re.sub(rf"\n[ \t]{{{surplus}}}", "\n", text)])
+            bases = ", ".join(self._source_of(base, edits) for base in self.bases)
+            lines.append(f"class {statement.name}({bases}):" if bases else f"class {statement.name}:")
+        else:
+            text = self._source_of(statement, edits) + self._trailing_comment()
+            surplus_indent = max(0, statement.col_offset - len(indent))  # it may stand inside an `if` or a `try`
+            lines.append(indent + re.sub(rf"\n[ \t]{{{surplus_indent}}}", "\n", text))
+        return "\n".join(lines)
 
-    def _edited(self, node: ast.stmt | ast.expr | ast.keyword, edits: list[Edit]) -> str:
+    def _trailing_comment(self) -> str:
+        last_line = self.module.lines[(self.statement.end_lineno or 0) - 1]
+        rest = last_line[self.statement.end_col_offset :].decode(errors="replace")
+        return rest if rest.lstrip().startswith("#") else ""
+
+    def _source_of(self, node: ast.stmt | ast.expr | ast.keyword, edits: list[Edit]) -> str:
+        """Return the node's source, after the edits that lie inside it."""
         lines = self.module.lines[node.lineno - 1 : node.end_lineno]
-        starts = list(itertools.accumulate((len(line) + 1 for line in lines), initial=0))
-        text = b"\n".join(lines)[: starts[-2] + (node.end_col_offset or 0)]
-        for part, new in sorted(edits, key=lambda edit: (edit[0].lineno, edit[0].col_offset), reverse=True):
-            assert part.end_lineno and part.end_col_offset is not None
-            if (
-                (node.lineno, node.col_offset)
-                <= (part.lineno, part.col_offset)
-                < (node.end_lineno, node.end_col_offset)
-            ):
-                start = starts[part.lineno - node.lineno] + part.col_offset
-                end = starts[part.end_lineno - node.lineno] + part.end_col_offset
-                text = text[:start] + new.encode(errors="replace") + text[end:]
-        return text[node.col_offset :].decode(errors="replace")
+        line_starts = [0]
+        for line in lines[:-1]:
+            line_starts.append(line_starts[-1] + len(line) + 1)
+        source = b"\n".join(lines)[: line_starts[-1] + (node.end_col_offset or 0)]
+
+        # The last edit is made first, so that the offsets of the others still hold.
+        for edited, replacement in sorted(edits, key=lambda edit: _start_of(edit.node), reverse=True):
+            assert edited.end_lineno and edited.end_col_offset is not None
+            if _start_of(node) <= _start_of(edited) < (node.end_lineno, node.end_col_offset):
+                start = line_starts[edited.lineno - node.lineno] + edited.col_offset
+                end = line_starts[edited.end_lineno - node.lineno] + edited.end_col_offset
+                source = source[:start] + replacement.encode(errors="replace") + source[end:]
+        return source[node.col_offset :].decode(errors="replace")
 
 
-def piece_of(
-    names: Names, module: Module, statement: ast.stmt, siblings: frozenset[str] | None, is_target: bool
+def read_piece(
+    names: Names, module: Module, statement: ast.stmt, is_target: bool, earlier_members: Collection[str] | None = None
 ) -> Piece:
-    """For a member, `siblings` are the names that its class has bound before it."""
+    """Return the statement's piece, or raise Unsuitable if it is impure or reads a name that cannot be followed.
+
+    For a member of a class, `earlier_members` are the names that the class has bound before it.
+    """
     key = statement, is_target
-    if key not in module.pieces:
+    if key not in module.piece_cache:
         try:
-            module.pieces[key] = _piece(names, module, statement, siblings, is_target)
+            module.piece_cache[key] = _analyse(names, module, statement, is_target, earlier_members)
         except Unsuitable as unsuitable:
-            module.pieces[key] = unsuitable.args
-    if isinstance(found := module.pieces[key], Piece):
-        return found
-    raise Unsuitable(*found)
+            module.piece_cache[key] = unsuitable.args
+    cached = module.piece_cache[key]
+    if isinstance(cached, Piece):
+        return cached
+    raise Unsuitable(*cached)
 
 
-def decorator_name(decorator: ast.expr) -> str:
-    named = decorator.func if isinstance(decorator, ast.Call) else decorator
-    return str(getattr(named, "attr", getattr(named, "id", "")))
+def short_docstring(definition: ast.FunctionDef | ast.ClassDef, indent: str) -> str:
+    """Return the first paragraph of the docstring as a literal, or "" if there is none or it would need escapes."""
+    paragraph = inspect.cleandoc(ast.get_docstring(definition) or "").split("\n\n")[0]
+    needs_escapes = re.search(r'\\|"""|"$', paragraph) or not paragraph.replace("\n", "").isprintable()
+    if not paragraph or needs_escapes:
+        return ""
+    return f'"""{textwrap.indent(paragraph, indent).strip()}"""'
 
 
-def summary_of(definition: ast.FunctionDef | ast.ClassDef, indent: str) -> str:
-    """The first paragraph of its docstring as source text, if that is simple to write."""
-    summary = inspect.cleandoc(ast.get_docstring(definition) or "").split("\n\n")[0]
-    is_plain = summary and not re.search(r'\\|"""|"$', summary) and summary.replace("\n", "").isprintable()
-    return f'"""{textwrap.indent(summary, indent).strip()}"""' if is_plain else ""
+def docstring_edits(helper: ast.stmt) -> list[Edit]:
+    """Return the edit, if one is needed, that cuts a helper function's docstring to its first paragraph."""
+    if not isinstance(helper, ast.FunctionDef) or "\n\n" not in (ast.get_docstring(helper) or ""):
+        return []
+    docstring = helper.body[0]
+    assert isinstance(docstring, ast.Expr)
+    literal = short_docstring(helper, " " * docstring.col_offset)
+    return [Edit(docstring.value, literal)] if literal else []
 
 
-def short_docstrings(statement: ast.stmt) -> Iterator[Edit]:
-    """A helper keeps only the first paragraph of its docstring."""
-    if isinstance(statement, ast.FunctionDef) and "\n\n" in (ast.get_docstring(statement) or ""):
-        first = statement.body[0]
-        if isinstance(first, ast.Expr) and (summary := summary_of(statement, " " * first.col_offset)):
-            yield first.value, summary
+def _start_of(node: ast.stmt | ast.expr | ast.keyword) -> tuple[int, int]:
+    return node.lineno, node.col_offset
 
 
-def _piece(
-    names: Names, module: Module, statement: ast.stmt, siblings: frozenset[str] | None, is_target: bool
+def _analyse(
+    names: Names, module: Module, statement: ast.stmt, is_target: bool, earlier_members: Collection[str] | None
 ) -> Piece:
-    written = getattr(statement, "decorator_list", [])
-    decorators = [kept for each in written if (kept := _kept(names, module, each, is_target))]
-    parts: list[ast.AST] = [each for each in ast.iter_child_nodes(statement) if each not in written]
-    late = statement.body if isinstance(statement, ast.FunctionDef) else []
+    written_decorators = getattr(statement, "decorator_list", [])
+    decorators = decorators_to_keep(names, module, written_decorators, is_target)
+
+    # The parts are the children of the statement that will be copied.
+    parts: list[ast.AST] = [decorator for decorator in decorators if not isinstance(decorator, str)]
     bases: list[ast.expr | ast.keyword] = []
-    if is_shell := isinstance(statement, ast.ClassDef) and siblings is None:
+    if isinstance(statement, ast.ClassDef) and earlier_members is None:
         bases = [*statement.bases, *statement.keywords]
-        parts = [*bases]
-    characters = _SHELL_CHARACTERS if is_shell else _characters(module, statement)
-    parts = [*(each for each in decorators if not isinstance(each, str)), *parts]
-    nodes = [statement, *(node for part in parts for node in ast.walk(part))]
-    used = {node.id for node in nodes if isinstance(node, ast.Name)} if is_shell else global_names(statement)
-    hints = set() if is_shell else set(annotations(statement))
-    own = set() if is_shell else local_names(statement)
-    own_attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute) and _is_own(node.value)}
-    own_attributes |= {name for node in nodes for name in _implied(node)}
-    called = {node.func for node in nodes if isinstance(node, ast.Call)}
-    called.update(written, (each.value for each in bases if isinstance(each, ast.keyword)))
-    references = []
-    for part in parts:
-        decorator = ast.unparse(part) if part in written else ""
-        is_first = (is_target and part in late[:2]) or getattr(statement, "name", "") == "__init__"
-        is_sure = part not in late or (is_first and not any(isinstance(each, _BRANCHES) for each in ast.walk(part)))
-        for root, chain in _chains(part, used, hints):
-            if part not in late and root.id in (siblings or ()):
-                own_attributes.add(root.id)
-                continue
-            with blaming(decorator):
-                reference = _reference(names, module, root, chain, own, is_sure)
-            use: Row = {"is_early": part not in late, "decorator": decorator, "is_called": reference.node in called}
-            references.append(dataclasses.replace(reference, **use))
-    standard = {getattr(each.node, "id", "") for each in references if isinstance(each.meaning, Standard)}
-    require_pure(nodes, {name for name in used - standard if not re.search("(?i)cache|memo", name)})
-    hinted = sorted({name for each in hints for name in re.findall(r"(?<![\w.])[^\W\d]\w*", _hint_text(each))})
-    attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
-    return Piece(module, statement, decorators, references, hinted, attributes, own_attributes, characters, bases)
-
-
-def _characters(module: Module, statement: ast.stmt) -> int:
-    """With about eight for each line's indentation."""
-    lines = map(bytes.strip, module.lines[statement.lineno - 1 : statement.end_lineno])
-    code = sum(len(line) + 8 for line in lines if line and not line.startswith(b"#"))
-    docstring = (ast.get_docstring(statement) or "") if isinstance(statement, ast.FunctionDef) else ""
-    return code - sum(len(line) + 8 for line in map(str.strip, docstring.split("\n")) if line)
-
-
-@contextlib.contextmanager
-def blaming(decorator: str) -> Iterator[None]:
-    try:
-        yield
-    except Unsuitable as unsuitable:
-        raise Unsuitable("decorated", f"@{decorator.partition('(')[0]}") if decorator else unsuitable from None
-
-
-def _hint_text(hint: ast.expr) -> str:
-    return re.sub(r"(?<=Literal)\[.*?\]", "", ast.unparse(hint))
-
-
-def _implied(node: ast.AST) -> list[str]:
-    """The special methods that this calls on `self`, or on its class."""
-    match node:
-        case ast.Call(func=ast.Name(id="cls") | ast.Attribute(attr="__class__") | ast.Call(func=ast.Name(id="type"))):
-            return ["__init__", "__new__"]
-        case ast.Call(func=ast.Name(id="len" | "str" as name), args=[ast.Name(id="self")]):
-            return [f"__{name}__"]
-        case ast.For(iter=ast.Name(id="self")) | ast.comprehension(iter=ast.Name(id="self")):
-            return ["__iter__"]
-        case ast.Subscript(value=ast.Name(id="self"), ctx=ast.Load()):
-            return ["__getitem__"]
-        case ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[ast.Name(id="self")]):
-            return ["__contains__"]
-    return []
-
-
-def _is_own(node: ast.expr) -> bool:
-    return getattr(node.func if isinstance(node, ast.Call) else node, "id", "") in ("self", "cls", "super")
-
-
-def _chains(node: ast.AST, used: set[str], hints: set[ast.expr]) -> Iterator[tuple[ast.Name, list[ast.Attribute]]]:
-    """Each global that is read, with the attributes that follow it."""
-    chain: list[ast.Attribute] = []
-    root = node
-    while isinstance(root, ast.Attribute):
-        chain.insert(0, root)
-        root = root.value
-    if node in hints:
-        return
-    if isinstance(root, ast.Name) and root.id in used and isinstance(root.ctx, ast.Load):
-        yield root, chain
+        parts += bases
+        nodes = _all_nodes(statement, parts)
+        scope = _class_line_scope(names, module, statement, nodes)
+        characters = _CLASS_LINE_CHARACTERS
     else:
-        for child in ast.iter_child_nodes(node):
-            yield from _chains(child, used, hints)
+        parts += [child for child in ast.iter_child_nodes(statement) if child not in written_decorators]
+        nodes = _all_nodes(statement, parts)
+        scope = _statement_scope(names, module, statement, nodes)
+        characters = _code_characters(module, statement)
+
+    references = []
+    own_attributes = _own_attributes(nodes)
+    for part in parts:
+        place = _place_of(part, statement, is_target)
+        for root, lookups in scope.global_reads(part):
+            # In a class's body, outside its methods, a bare name may be another member.
+            if place.at_load and earlier_members and root.id in earlier_members:
+                own_attributes.add(root.id)
+            else:
+                references.append(scope.resolve(root, lookups, place))
+    require_pure(nodes, _must_not_mutate(scope.global_names, references))
+
+    return Piece(
+        module=module,
+        statement=statement,
+        decorators=decorators,
+        bases=bases,
+        references=references,
+        annotation_names=_names_in_annotations(scope.annotations),
+        attributes={node.attr for node in nodes if isinstance(node, ast.Attribute)},
+        own_attributes=own_attributes,
+        characters=characters,
+    )
 
 
-def _reference(
-    names: Names, module: Module, root: ast.Name, steps: list[ast.Attribute], own: set[str], is_sure: bool
-) -> Reference:
-    """`is_sure` is whether every call will reach it. Otherwise the calls that do are discarded."""
-    meaning = names.resolve(module, root.id)
-    if isinstance(meaning, Standard) and meaning.binds_package and steps:
-        imported = {alias.name for each in module.bindings.get(root.id, []) for alias in getattr(each, "names", [])}
-        inner = f"{root.id}.{steps[0].attr}"
-        meaning = dataclasses.replace(meaning, module=inner) if inner in imported else meaning
-    wishes = [root.id]
-    replaced: ast.expr = root
-    while isinstance(meaning, OtherModule):
-        if not steps:
-            raise Unsuitable("needs_other_modules", meaning.name)
-        replaced = step = steps.pop(0)
-        wishes = [each for each in (step.attr, f"{meaning.name.rpartition('.')[2]}_{step.attr}") if each not in own]
-        meaning = names.attribute(meaning.name, step.attr)
-    if is_sure and not isinstance(meaning, Definition):
-        start = meaning.path if isinstance(meaning, Standard) else root.id if meaning is None else "_"
-        require_harmless(".".join([start, *(each.attr for each in steps)]))
-    return Reference(replaced, meaning, wishes, steps[0].attr if steps else "", is_early=True)
+def _all_nodes(statement: ast.stmt, parts: list[ast.AST]) -> list[ast.AST]:
+    nodes: list[ast.AST] = [statement]
+    for part in parts:
+        nodes += ast.walk(part)
+    return nodes
 
 
-def _kept(names: Names, module: Module, decorator: ast.expr, is_target: bool) -> ast.expr | str | None:
-    """None for one that changes no result. A helper may need its cache."""
-    name = decorator_name(decorator)
-    if _PROPERTY.fullmatch(name):
-        return "property"
-    if _CACHE.fullmatch(name) and is_target:
-        return None
-    with contextlib.suppress(Unsuitable):
-        meaning = names.resolve(module, decorator.id) if isinstance(decorator, ast.Name) else None
-        if isinstance(meaning, Definition) and isinstance(marker := meaning.statement, ast.FunctionDef):
-            returned = {ast.unparse(node) for node in ast.walk(marker) if isinstance(node, ast.Return)}
-            stored = local_names(ast.Module(marker.body, []))
-            if any(returned == {f"return {each.arg}"} and each.arg not in stored for each in marker.args.args[:1]):
-                return None
-    return None if _MARKER.fullmatch(name) else decorator
+def _statement_scope(names: Names, module: Module, statement: ast.stmt, nodes: list[ast.AST]) -> Scope:
+    return Scope(
+        names,
+        module,
+        global_names=global_names(statement),
+        local_names=local_names(statement),
+        annotations=set(annotations(statement)),
+        callees=_callees(statement, nodes),
+    )
+
+
+def _class_line_scope(names: Names, module: Module, owner: ast.ClassDef, nodes: list[ast.AST]) -> Scope:
+    """Every name in a class's decorators and bases is a global."""
+    metaclasses = {keyword.value for keyword in owner.keywords}
+    return Scope(
+        names,
+        module,
+        global_names={node.id for node in nodes if isinstance(node, ast.Name)},
+        local_names=set(),
+        annotations=set(),
+        callees=_callees(owner, nodes) | metaclasses,
+    )
+
+
+def _callees(statement: ast.stmt, nodes: list[ast.AST]) -> set[ast.expr]:
+    callees = {node.func for node in nodes if isinstance(node, ast.Call)}
+    return callees.union(getattr(statement, "decorator_list", []))
+
+
+def _place_of(part: ast.AST, statement: ast.stmt, is_target: bool) -> Place:
+    if isinstance(statement, ast.FunctionDef) and part in statement.body:
+        # Every test runs the constructor, and the target's first two statements, of which one may be its docstring.
+        is_reached = statement.name == "__init__" or (is_target and part in statement.body[:2])
+        always_runs = is_reached and not any(isinstance(node, _BRANCHES) for node in ast.walk(part))
+        return Place(at_load=False, always_runs=always_runs, decorator="")
+    is_decorator = part in getattr(statement, "decorator_list", [])
+    return Place(at_load=True, always_runs=True, decorator=ast.unparse(part) if is_decorator else "")
+
+
+def _must_not_mutate(global_variables: set[str], references: list[Reference]) -> set[str]:
+    """Return the globals less the imports, since `np.append(...)` mutates nothing, and less those named as caches."""
+    imported = set()
+    for reference in references:
+        if isinstance(reference.meaning, Import) and isinstance(reference.node, ast.Name):
+            imported.add(reference.node.id)
+    return {name for name in global_variables - imported if not _CACHE_NAME.search(name)}
+
+
+def _own_attributes(nodes: list[ast.AST]) -> set[str]:
+    """Return the names that the nodes use on `self` or on its class, with the special methods that they imply."""
+    attributes = set()
+    for node in nodes:
+        match node:
+            case ast.Attribute(value=ast.Name(id=name) | ast.Call(func=ast.Name(id=name))):
+                if name in ("self", "cls", "super"):
+                    attributes.add(node.attr)
+            case ast.Call(
+                func=ast.Name(id="cls") | ast.Attribute(attr="__class__") | ast.Call(func=ast.Name(id="type"))
+            ):
+                attributes.update(["__init__", "__new__"])
+            case ast.Call(func=ast.Name(id="len" | "str" as name), args=[ast.Name(id="self")]):
+                attributes.add(f"__{name}__")
+            case ast.For(iter=ast.Name(id="self")) | ast.comprehension(iter=ast.Name(id="self")):
+                attributes.add("__iter__")
+            case ast.Subscript(value=ast.Name(id="self"), ctx=ast.Load()):
+                attributes.add("__getitem__")
+            case ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[ast.Name(id="self")]):
+                attributes.add("__contains__")
+    return attributes
+
+
+def _names_in_annotations(expressions: set[ast.expr]) -> list[str]:
+    """The text is searched and not the tree, since an annotation may be in quotes."""
+    names = set()
+    for expression in expressions:
+        without_literals = re.sub(r"(?<=Literal)\[.*?\]", "", ast.unparse(expression))
+        names.update(re.findall(r"(?<![\w.])[^\W\d]\w*", without_literals))
+    return sorted(names)
+
+
+def _code_characters(module: Module, statement: ast.stmt) -> int:
+    """Return about how long the statement is without its comments and its docstring."""
+    characters = 0
+    for line in module.lines[statement.lineno - 1 : statement.end_lineno]:
+        code = line.strip()
+        if code and not code.startswith(b"#"):
+            characters += len(code) + _INDENT_CHARACTERS
+    if isinstance(statement, ast.FunctionDef):
+        for docstring_line in (ast.get_docstring(statement) or "").split("\n"):
+            if words := docstring_line.strip():
+                characters -= len(words) + _INDENT_CHARACTERS
+    return characters

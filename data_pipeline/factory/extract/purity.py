@@ -15,41 +15,54 @@ _MUTATORS = frozenset({"append", "extend", "insert", "add", "update", "setdefaul
 
 
 def is_standard(module: str) -> bool:
-    """Whether a problem may import it."""
-    top = module.partition(".")[0]
-    return (top in sys.stdlib_module_names and not module.startswith("_")) or (top == "numpy" and "._" not in module)
+    """Return whether a problem may import the module: it is a public one of the standard library or of NumPy."""
+    package = module.partition(".")[0]
+    if package == "numpy":
+        return "._" not in module
+    return package in sys.stdlib_module_names and not module.startswith("_")
 
 
-def require_harmless(path: str) -> None:
-    """`path` is the dotted name of something standard."""
-    if has_side_effects(path):
-        raise Unsuitable("depends_on_environment", path)
+def require_no_side_effects(dotted_name: str) -> None:
+    """Refuse a built-in or a standard name that reaches the outside world, such as `open` or `time.time`."""
+    if has_side_effects(dotted_name):
+        raise Unsuitable("depends_on_environment", dotted_name)
 
 
-def require_pure(nodes: list[ast.AST], variables: set[str]) -> None:
-    """`nodes` are all those of one statement, and `variables` the globals that it names."""
+def require_pure(nodes: list[ast.AST], global_variables: set[str]) -> None:
+    """Refuse a statement, given as all its nodes, that changes a global or imports a module that is not standard."""
     for node in nodes:
         if isinstance(node, ast.Global):
             raise Unsuitable("mutates_globals", ", ".join(node.names))
-        if (changed := changed_name(node)) in variables:
-            raise Unsuitable("mutates_globals", str(changed))
+        name = mutated_name(node)
+        if name and name in global_variables:
+            raise Unsuitable("mutates_globals", name)
         if isinstance(node, ast.Import | ast.ImportFrom):
-            parent = "." * node.level + f"{node.module or ''}." if isinstance(node, ast.ImportFrom) else ""
-            if foreign := [parent + each.name for each in node.names if not is_standard(parent + each.name)]:
-                raise Unsuitable("needs_other_modules", foreign[0])
+            _require_standard_import(node)
 
 
 def require_no_files(program: str, test: str) -> None:
-    """A path is a value like any other, until it is asked about the disk."""
-    if "pathlib" in program + test and (found := _FILE_METHODS.search(program)):
-        raise Unsuitable("depends_on_environment", f"pathlib.Path.{found[1]}")
+    """Refuse a program that asks a path about the disk. Until then, a path is a value like any other."""
+    if "pathlib" not in program + test:
+        return
+    if call := _FILE_METHODS.search(program):
+        raise Unsuitable("depends_on_environment", f"pathlib.Path.{call[1]}")
 
 
-def changed_name(node: ast.AST) -> str | None:
+def mutated_name(node: ast.AST) -> str | None:
+    """Return the variable that this node changes in place: `x` for `x.append(1)`, `x[0] = 1` or `del x.size`."""
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in _MUTATORS:
-        target = node.func.value
+        mutated = node.func.value
     elif isinstance(node, ast.Subscript | ast.Attribute) and not isinstance(node.ctx, ast.Load):
-        target = node.value
+        mutated = node.value
     else:
         return None
-    return target.id if isinstance(target, ast.Name) else None
+    return mutated.id if isinstance(mutated, ast.Name) else None
+
+
+def _require_standard_import(statement: ast.Import | ast.ImportFrom) -> None:
+    prefix = ""
+    if isinstance(statement, ast.ImportFrom):
+        prefix = "." * statement.level + (statement.module or "") + "."
+    for alias in statement.names:
+        if not is_standard(prefix + alias.name):
+            raise Unsuitable("needs_other_modules", prefix + alias.name)

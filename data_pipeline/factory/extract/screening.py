@@ -7,40 +7,62 @@ from codexlab.data_pipeline.factory.config import MineConfig
 from codexlab.data_pipeline.factory.extract.classes import is_abstract, is_special
 from codexlab.data_pipeline.factory.extract.docstrings import describes, require_enough_words
 from codexlab.problems.candidate import Unsuitable
-from codexlab.pysource.functions import Definition
+from codexlab.pysource.syntax import body_without_docstring
 
-# What these do is either their class's own affair or a matter of wording.
+# What these methods do is either their class's own affair or a matter of wording, so no test of them would be fair.
 _UNFAIR = re.compile(r"__(init\w*|new|post_init|repr|hash|del|exit|enter|\w*state|reduce\w*|\w*attr\w*|getnew\w+)__")
 
 
-def screened(function: Definition, name: str, config: MineConfig) -> ast.FunctionDef:
-    docstring = ast.get_docstring(function)
+def screen_function(function: ast.FunctionDef | ast.AsyncFunctionDef, name: str, config: MineConfig) -> ast.FunctionDef:
+    """Return the function, or raise Unsuitable. A method's `name` includes its class's."""
     for part in name.split("."):
-        if part.startswith("_") and (not is_special(part) or _UNFAIR.fullmatch(part)):
+        if _is_private(part):
             raise Unsuitable("private", part)
     if isinstance(function, ast.AsyncFunctionDef):
         raise Unsuitable("unusual_layout", "it is async")
-    is_described = describes(docstring or "", function.name)
-    if not (is_described or config.describe_by_examples or config.describe_with):
+
+    docstring = ast.get_docstring(function) or ""
+    is_described = describes(docstring, function.name)
+    can_get_a_description = config.describe_by_examples or config.describe_with
+    if not is_described and not can_get_a_description:
         raise Unsuitable("no_docstring", "it says no more than the name" if docstring else "it has none")
-    body = _statements(function)
-    has_names = any(isinstance(node, ast.Name) for each in body for node in ast.walk(each))
-    if not has_names or isinstance(body[0], ast.Raise) or is_abstract(function):
+
+    if _is_placeholder(function):
         raise Unsuitable("constant_passes", "its body does nothing with its arguments")
-    if not any(isinstance(node, ast.arg) for node in ast.walk(function.args)):
+    if not _contains(function.args, ast.arg):
         raise Unsuitable("too_few_calls", "it takes no arguments")
     if is_described:
         require_enough_words(function)
     return function
 
 
-def is_idle_getter(method: ast.FunctionDef, owner: ast.ClassDef, builders: list[str]) -> bool:
-    """Whether it only returns an attribute, and one that no builder changes."""
-    first, *rest = _statements(method)
-    found = None if rest else re.fullmatch(r"return (self\.\w+)", ast.unparse(first))
-    changing = (ast.unparse(each) for each in owner.body if getattr(each, "name", "") in builders)
-    return found is not None and not any(found[1] in text for text in changing)
+def is_trivial_getter(method: ast.FunctionDef, owner: ast.ClassDef, builders: list[str]) -> bool:
+    """Return whether the method only returns an attribute, and none of the builder methods touches that attribute."""
+    body = body_without_docstring(method)
+    if len(body) > 1:
+        return False
+    getter = re.fullmatch(r"return (self\.\w+)", ast.unparse(body[0]))
+    if not getter:
+        return False
+    attribute = getter[1]
+    for member in owner.body:
+        if getattr(member, "name", "") in builders and attribute in ast.unparse(member):
+            return False
+    return True
 
 
-def _statements(function: ast.FunctionDef) -> list[ast.stmt]:
-    return function.body[ast.get_docstring(function) is not None :]
+def _is_private(name: str) -> bool:
+    if is_special(name):
+        return bool(_UNFAIR.fullmatch(name))
+    return name.startswith("_")
+
+
+def _is_placeholder(function: ast.FunctionDef) -> bool:
+    """Return whether the body reads no name, starts by raising, or is left to subclasses."""
+    body = body_without_docstring(function)
+    has_names = any(_contains(statement, ast.Name) for statement in body)
+    return not has_names or isinstance(body[0], ast.Raise) or is_abstract(function)
+
+
+def _contains(tree: ast.AST, node_type: type[ast.AST]) -> bool:
+    return any(isinstance(node, node_type) for node in ast.walk(tree))

@@ -7,7 +7,7 @@ from codexlab.data_pipeline.factory.config import MineConfig
 from codexlab.data_pipeline.factory.extract.docstrings import with_docstring
 from codexlab.data_pipeline.factory.extract.layout import stops_of
 from codexlab.data_pipeline.factory.extract.purity import require_no_files
-from codexlab.data_pipeline.factory.extract.trimming import trimmed
+from codexlab.data_pipeline.factory.extract.trimming import trim_program
 from codexlab.data_pipeline.factory.fuzz.step import uses_numpy
 from codexlab.data_pipeline.factory.records import BY_AUTHOR, BY_EXAMPLES, Case, Cases, Draft, Function, Program
 from codexlab.data_pipeline.factory.select import choosing, fairness
@@ -98,7 +98,7 @@ def _final_program(draft: Draft, test: str, tests: list[Case], examples: list[Ca
     members_run: set[str] = set()
     for case in [*tests, *examples]:
         members_run |= case.members
-    return trimmed(program, test + "\n".join(example_lines), members_run, config.max_prompt_characters)
+    return trim_program(program, test + "\n".join(example_lines), members_run, config.max_prompt_characters)
 
 
 def _require_usable(program: Program, test: str, config: MineConfig) -> None:
