@@ -40,12 +40,21 @@ def _describe(result: Result) -> str:
 
 
 def _summarise_plan(counts: Row) -> str:
-    memory = ", ".join(f"{gib:g} GiB ({engine})" for engine, gib in counts["estimated_gib_a_device"].items())
     return (
-        f"The run would take {counts['steps_planned']:,} steps of {counts['batch_size']:,} sequences "
-        f"({counts['tokens']:,} target tokens), at a peak learning rate of {counts['learning_rate']:.2g}.\n"
-        f"Each device would need about {memory}."
+        f"Steps: {counts['steps_planned']:,}. Batch size: {counts['batch_size']:,}. "
+        f"Epochs: {counts['passes_planned']:.3g}. Target tokens in the whole run: {counts['tokens']:,}. "
+        f"Peak learning rate: {counts['learning_rate']:.2g}.\n"
+        f"{_summarise_memory(counts)}"
     )
+
+
+def _summarise_memory(counts: Row) -> str:
+    estimates = counts["estimated_gib_a_device"]
+    if counts["devices"] == 1:
+        gib = estimates["one device or DDP"]
+        return f"One device would need about {gib:g} GiB. ZeRO's sharding saves memory only on several: see --devices."
+    memory = ", ".join(f"{gib:g} GiB ({engine})" for engine, gib in estimates.items())
+    return f"Each device would need about {memory}."
 
 
 def _summarise_run(result: Result) -> str:
@@ -70,9 +79,9 @@ def _describe_masking(sequences: Sequence[Sequence[Row]]) -> str:
     for parts in sequences:
         text = ""
         for part in parts:
-            text += f"[masked: {part['text']}]" if part["masked"] else part["text"]
+            text += f"[masked]{part['text']}[/masked]" if part["masked"] else part["text"]
         blocks.append(_quote(text.split("\n")))
-    return f"{heading} The loss is on all but [masked: ...].\n" + "\n\n".join(blocks)
+    return f"{heading} The loss is on the text outside [masked]...[/masked].\n" + "\n\n".join(blocks)
 
 
 def describe_preview(preview: Row) -> str:

@@ -113,7 +113,7 @@ class TrainingSettings:
         context_length: Tokens in a sequence, or the model's own limit if that is lower.
         batch_size: Sequences in a step over all devices, by default from the amount of data.
         micro_batch_size: The most sequences that one device takes at once. It changes memory and speed, not the result.
-        tokens: Train on this many target tokens.
+        tokens: Train on this many target tokens. The number of steps follows from this or epochs, and batch_size.
         epochs: Passes over the data, by default two for most fine-tunes. With tokens too, the smaller wins.
         optim: The optimiser and the schedule.
         validation: The held-out loss.

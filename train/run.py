@@ -80,11 +80,14 @@ def run_training(
 def _train(trainer: Trainer, folder: Path) -> None:
     accelerator = trainer.accelerator
     plan = trainer.plan
+    devices = accelerator.device.type
+    if trainer.engine.name != "one device":
+        devices = f"{accelerator.num_processes} x {devices} with {trainer.engine.name}"
     say(
-        f"  {plan.order.steps:,} steps of {plan.order.batch_size:,} sequences, "
-        f"{plan_counts(plan)['passes_planned']:.3g} passes over the data, "
+        f"  training: steps {plan.order.steps:,}, batch size {plan.order.batch_size:,}, "
+        f"epochs {plan_counts(plan)['passes_planned']:.3g}, "
         f"peak learning rate {plan.learning_rate:.2g}, "
-        f"on {accelerator.num_processes} x {accelerator.device.type} ({trainer.engine.name})"
+        f"on {devices}"
     )
     if accelerator.is_main_process:
         (folder / CHECKPOINTS).mkdir(exist_ok=True)

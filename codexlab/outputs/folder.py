@@ -410,6 +410,7 @@ class Output:
 
     def _require_overwrite(self, conflict: str) -> None:
         require(self._overwrite, f"{self.path} {conflict}. Pass --overwrite to replace it, or change --out.")
+        say(f"  replacing {self.path}, which {conflict}")
 
 
 def _is_finished(record: Row) -> bool:

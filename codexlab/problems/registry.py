@@ -56,8 +56,10 @@ class Benchmark:
         try:
             rows = datasets.load_dataset(**self.on_hub, split="test")
         except Exception as error:  # datasets and the Hub client each raise their own
+            source = self.on_hub["data_files"]["test"] if "data_files" in self.on_hub else self.on_hub["path"]
             raise CodexlabError(
-                f"Cannot fetch {self.title} from the Hub ({first_line(error)}). Give its file as --problems instead."
+                f"Cannot fetch {self.title} from the Hub ({first_line(error)}). Download "
+                f"{source.removeprefix('hf://datasets/')}, and give the test file's path instead of the name."
             ) from None
         placed_rows = ((f"{self.title}, row {number}", row) for number, row in enumerate(rows, start=1))
         yield from self.convert(placed_rows)

@@ -16,7 +16,7 @@ class Limits:
     Attributes:
         cpu_seconds: CPU time. It decides time-outs, so that verdicts do not depend on load. A function whose
             reference is slow gets four times the reference's time instead.
-        wall_seconds: Elapsed time, for programs that sleep or block. By default ten times cpu_seconds.
+        wall_seconds: Elapsed time, for programs that sleep or block. null means ten times cpu_seconds.
         memory_mb: Memory, in MiB.
         processes: Processes and threads at one time.
         disk_mb: Space in the temporary folder, in MiB.

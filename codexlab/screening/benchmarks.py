@@ -31,8 +31,8 @@ class DecontaminationConfig:
     """What is kept out of the training data.
 
     Attributes:
-        benchmarks: Drop any text that contains a problem of these benchmarks, named as for --problems, or of
-            HumanEval, MBPP's test split or MBPP+. [] drops nothing.
+        benchmarks: Drop any text that contains a problem of these benchmarks or files; HumanEval, MBPP's test split and
+            MBPP+ are always added to the list, unless it is [].
         contamination_share: The share of a problem's statement or solution that a text must contain to be dropped.
     """
 

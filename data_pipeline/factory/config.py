@@ -16,7 +16,8 @@ class MineConfig(DatasetConfig):
     Attributes:
         min_tests: A function with fewer tests is dropped.
         max_tests: The most tests to keep.
-        min_coverage: The least share of a solution's statements that its tests must run.
+        min_coverage: The least share of a solution's statements that its tests must run; even at 0, a function is
+            dropped if no inputs are found for three quarters of them.
         min_mutation_score: The least share of held-out mutants that its tests must kill.
         max_added_examples: The most examples to add to a docstring that leaves a format or an edge case open.
         max_prompt_characters: The longest prompt: the imports and helpers, the signature and the docstring.

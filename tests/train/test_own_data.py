@@ -127,7 +127,7 @@ def test_columns_that_are_not_read_are_named(train, write_rows, capsys):
     data = write_rows("rows.jsonl", [{"id": 1, "code": "f", "input": "[1]", "output": "1", "note": None}])
     counts = train(objective="codex-s", data=data, dry_run=True).counts
     assert (counts["columns_read"], counts["columns_left_out"]) == (["input", "output"], ["code", "id"])
-    assert "input, output are read, and these are left out: code, id" in capsys.readouterr().err
+    assert "are ignored: code, id. Training reads: input, output." in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -158,7 +158,7 @@ def test_template_arguments_are_saved_with_the_model_and_hold_in_sampling(train,
 def test_the_dry_run_prints_the_example(cli, chat_model, write_rows):
     data = write_rows("rows.jsonl", [{"prompt": "a\x1b:", "completion": "b"}])
     assert (
-        "  | [masked: a:]b<|endoftext|>\n"
+        "  | [masked]a:[/masked]b<|endoftext|>\n"
         in cli("train", "codex-s", "--model", chat_model, "--data", data, "--dry_run")[1]
     )
 

@@ -67,7 +67,7 @@ def load_source_data(name: str, source: Source, encoder: RowEncoder, heldout_fra
     if isinstance(source, ExampleSet) and source.survey.columns_left_out:
         read = printable(", ".join(sorted(source.survey.columns_read)))
         left_out = printable(", ".join(sorted(source.survey.columns_left_out)))
-        warn(f"of {name}, the columns {read} are read, and these are left out: {left_out}")
+        warn(f"these columns of {name} are ignored: {left_out}. Training reads: {read}.")
     return _tokenize_rows(name, source, encoder, heldout_fraction)
 
 
@@ -139,6 +139,7 @@ class _RowTally:
             self._noun = "problem"
             self.dropped.update(source.skipped)  # when the problems were loaded
         self.sequences = 0
+        self.kept = 0  # rows of which nothing is dropped
         self.left_out_of_chats: collections.Counter[str] = collections.Counter()
         self.first_row: Sequence[Example] = ()
         self.redacted = 0
@@ -149,6 +150,8 @@ class _RowTally:
         self.left_out_of_chats.update(row.left_out)
         if row.dropped:
             self.dropped[row.dropped] += 1
+        else:
+            self.kept += 1
         if row.is_redacted:
             self.redacted += 1
         if row.test_set and row.test_set not in self.test_sets:
@@ -158,7 +161,8 @@ class _RowTally:
 
     def report(self, name: str, objective: str) -> None:
         """Warn of all that is not trained on as it was given, and fail if nothing is left."""
-        reasons = f"{dict(self.dropped)}."
+        reasons = ", ".join(f"{reason} {count:,}" for reason, count in self.dropped.items()) or "none"
+        reasons += "."
         if TEST_SET in self.dropped:
             reasons += " --test_splits trains on test problems too, and the model's scores then say so."
         require(self.sequences, f"No {self._noun} in {name} can train {objective}. Dropped: {reasons}")
@@ -169,7 +173,7 @@ class _RowTally:
             )
         if self.dropped:
             dropped = self.dropped.total()
-            warn(f"{dropped} of the {dropped + self.sequences} in {name} are left out: {reasons}")
+            warn(f"dropped {dropped:,} of the {dropped + self.kept:,} {self._noun}s in {name}: {reasons}")
         for kind, count in self.left_out_of_chats.items():
             part = kind.replace("_", " ")
             warn(f"{count:,} chats in {name} are trained on without their {part}: {_WHY_LEFT_OUT[kind]}.")
