@@ -108,7 +108,7 @@ def test_tool_calls_are_read_in_each_form_and_gain_no_nulls(train, chat_model, w
             "<|im_start|>tool\nok<|im_end|><|im_start|>assistant\n",
             'wait{"seconds": 2}<|im_end|>',
         ]
-    with pytest.raises(codexlab.CodexlabError, match="'template_cannot_show_tool_call': 1"):
+    with pytest.raises(codexlab.CodexlabError, match="template_cannot_show_tool_call 1"):
         train(objective="codex-s", model=chat_model, data=data, dry_run=True)
 
 
