@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, as_completed
 from typing import Any
 
+from tqdm import tqdm
+
 from codexlab.io.errors import CodexlabError
 
 RunAll = Callable[[Iterable[Callable[[], Any]]], Iterator[Any]]
@@ -24,7 +26,7 @@ def process_pool(workers: int) -> Iterator[RunAll]:
     # loky replaces a worker whose memory has grown, as it does after a large shard. That costs nothing.
     warnings.filterwarnings("ignore", "A worker was restarted", UserWarning, "loky")
     environment = dict.fromkeys(_THREAD_COUNTS, "1")
-    pool = loky.ProcessPoolExecutor(workers, initializer=_exit_with_parent, initargs=(os.getpid(),), env=environment)
+    pool = loky.ProcessPoolExecutor(workers, initializer=_prepare_worker, initargs=(os.getpid(),), env=environment)
 
     def run_all(calls: Iterable[Callable[[], Any]]) -> Iterator[Any]:
         try:
@@ -40,6 +42,12 @@ def process_pool(workers: int) -> Iterator[RunAll]:
         yield run_all
     finally:
         pool.shutdown(kill_workers=True)
+
+
+def _prepare_worker(parent: int) -> None:
+    # tqdm's default lock is a named semaphore. Workers are killed, so Python would warn at exit that it has leaked.
+    tqdm.set_lock(threading.RLock())
+    _exit_with_parent(parent)
 
 
 def _exit_with_parent(parent: int) -> None:
