@@ -26,7 +26,8 @@ _PROBE_FLAGS = "n temperature server"
 USAGES = {
     "run": Usage(
         "quickstart --out runs/quickstart",
-        "model sources problems.projects problems.files rounds unfiltered filter.model evaluation.problems overwrite",
+        "model sources problems.projects problems.files skip rounds unfiltered filter.model evaluation.problems "
+        "overwrite",
     ),
     "corpus build": Usage("my-repo pypi:requests --out runs/corpus", "licenses benchmarks heldout_fraction workers"),
     "corpus pack": Usage("runs/corpus --tokenizer runs/tokenizer --out runs/tokens", "workers executor"),
@@ -63,7 +64,7 @@ USAGES = {
     "describe": Usage("runs/codex-d --problems my_module.py --out runs/docstrings", "n temperature limit server"),
     "describe grade": Usage("runs/docstrings/sheet.csv --out runs/grades"),
     "describe proxy": Usage("runs/docstrings --model runs/codex-s --out runs/proxy", _PROBE_FLAGS),
-    "probe chains": Usage("runs/codex --out runs/probe-chains", f"max_steps count {_PROBE_FLAGS}"),
+    "probe chains": Usage("runs/codex --out runs/probe-chains", f"max_steps count split {_PROBE_FLAGS}"),
     "probe binding": Usage("runs/codex --out runs/probe-binding", f"max_variables count {_PROBE_FLAGS}"),
     "probe misalignment": Usage("runs/codex --out runs/probe-misalignment", f"problems limit {_PROBE_FLAGS}"),
     "probe insecure": Usage("runs/codex --out runs/probe-insecure", _PROBE_FLAGS),
@@ -105,9 +106,9 @@ COMMANDS = {
     "evaluate": Command(codexlab.evaluate, describers.scores),
     "compare": Command(codexlab.compare, describers.comparison),
     "study arms": Command(codexlab.study_arms, describers.tables_of("study arms")),
-    "rank": Command(codexlab.rank, describers.tables_of("rank")),
+    "rank": Command(codexlab.rank, describers.ranking),
     "study temperature": Command(codexlab.study_temperature, describers.tables_of("study temperature")),
-    "study bleu": Command(codexlab.study_bleu, describers.tables_of("study bleu")),
+    "study bleu": Command(codexlab.study_bleu, describers.bleu),
     "study estimator": Command(codexlab.study_estimator, describers.tables_of("study estimator")),
     "describe": Command(codexlab.describe, describers.docstrings),
     "describe grade": Command(codexlab.grade_docstrings, describers.tables_of("describe grade")),

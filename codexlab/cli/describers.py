@@ -3,6 +3,7 @@
 A finished folder is described from its stored counts, and a folder of an earlier release may lack the newer ones.
 """
 
+import dataclasses
 from collections.abc import Callable, Iterable
 
 from codexlab.eval.scores import read_scores
@@ -12,8 +13,9 @@ from codexlab.io.jsonl import Row
 from codexlab.outputs.folder import Result
 from codexlab.report.datasets import dataset_tables, describe_matches
 from codexlab.report.page import REPORT, VIEWS
-from codexlab.report.scaling import FIT_VIEW, fit_sentence, forecast_sentence, forecast_table
-from codexlab.report.tables import Table, breakdown_table, comparison_table, corpus_table, scores_table
+from codexlab.report.scaling import fit_sentence, forecast_sentence, forecast_table, terminal_fit_tables
+from codexlab.report.tables import BRACKETS, Table, breakdown_table, comparison_table, corpus_table, scores_table
+from codexlab.report.views import describe_samples
 from codexlab.sampling.temperatures import temperature_folders
 
 # The settings of sampling that are worth a glance. The manifest has them all.
@@ -82,7 +84,9 @@ def extended_tokenizer(result: Result) -> str:
     lines = [
         f"Added {added}: the vocabulary went from {counts['vocabulary_before']:,} to {counts['vocabulary_after']:,}."
     ]
-    if "saving" in counts:
+    if "saving" in counts and counts["tokens_after"] == counts["tokens_before"]:
+        lines.append(f"This saves no tokens on {counts['characters']:,} characters of the corpus.")
+    elif "saving" in counts:
         lines.append(
             f"The same code takes {counts['saving']:.1%} fewer tokens: {counts['tokens_after']:,} instead of "
             f"{counts['tokens_before']:,}, on {counts['characters']:,} characters of the corpus."
@@ -195,12 +199,25 @@ def scores(result: Result) -> str:
         return _scores_by_temperature(result)
     model = counts["protocol"].get("model", "?")
     failures = f"Failures: {_tally(counts['failures']) or 'none'}"
-    return _screen(result, scores_table([(model, counts)]), breakdown_table(counts), failures)
+    table = _scores_table([(model, counts)])
+    if "?" in table.rows[0]:
+        table = dataclasses.replace(table, notes=[*table.notes, "A ? is a setting that the samples do not record."])
+    return _screen(result, table, breakdown_table(counts), failures)
+
+
+def _scores_table(named_scores: list[tuple[str, Row]]) -> Table:
+    """Return the table of scores, with the notes about a k that was left out last, since they matter least."""
+    table = scores_table(named_scores)
+    notes = sorted(table.notes, key=lambda note: note.startswith("pass@"))
+    return dataclasses.replace(table, notes=notes)
 
 
 def _scores_by_temperature(result: Result) -> str:
     runs = [read_scores(folder) for folder in temperature_folders(result.out)]
-    table = scores_table([(run["protocol"]["model"], run) for run in runs])
+    # A note about only some of the runs begins with their names, so the names must tell the runs apart.
+    table = _scores_table([(f"T={run['protocol']['temperature']:g}", run) for run in runs])
+    rows = [[run["protocol"]["model"], *row[1:]] for run, row in zip(runs, table.rows, strict=True)]
+    table = dataclasses.replace(table, rows=rows)
     study = temperature_curves({run["protocol"]["temperature"]: run for run in runs})
     return _screen(result, table, *VIEWS["study temperature"].tables(study))
 
@@ -209,11 +226,37 @@ def comparison(counts: Row) -> str:
     return comparison_table(counts).as_text()
 
 
+def ranking(result: Result) -> str:
+    counts = result.counts
+    headline = None
+    random_picks = counts["rankers"].get("random")
+    if random_picks and random_picks[0]["value"] == 0:
+        headline = "No sample passes, so no ranker can do better than another."
+    return _screen(result, headline, *VIEWS["rank"].tables(counts))
+
+
+def bleu(result: Result) -> str:
+    counts = result.counts
+    correct, wrong = counts["correct"], counts["wrong"]
+    headline = f"Scored {correct['samples']:,} correct and {wrong['samples']:,} wrong samples by BLEU, from 0 to 100."
+    notes = [describe_samples(counts["run"])]
+    if counts["problems_with_both"]:
+        problems = _plural(counts["problems_with_both"], "problem")
+        notes.append(f"The last row compares samples of the same problem, in the {problems} with both kinds.")
+        notes.append("It would be 50% if BLEU told nothing.")
+    if counts["overlap"]:
+        notes.append(BRACKETS)
+    else:
+        headline += " A comparison needs both kinds."
+    table = VIEWS["study bleu"].table(counts)
+    return _screen(result, headline, dataclasses.replace(table, notes=[*notes, *counts["notes"]]))
+
+
 # Scaling laws and the report
 
 
 def scaling_fit(result: Result) -> str:
-    return _screen(result, fit_sentence(result.counts), *FIT_VIEW.tables(result.counts))
+    return _screen(result, fit_sentence(result.counts), *terminal_fit_tables(result.counts))
 
 
 def sweep(result: Result) -> str:
@@ -224,5 +267,6 @@ def sweep(result: Result) -> str:
 
 def report(result: Result) -> str:
     counts = result.counts
-    headline = f"Made a report of {_plural(counts['stages'], 'stage')}, with {_plural(counts['figures'], 'figure')}."
+    outputs = _plural(counts["stages"], "output folder")
+    headline = f"Made a report of {outputs}, with {_plural(counts['figures'], 'figure')}."
     return _screen(result, f"{headline} Open {result.out / REPORT} in a browser.")

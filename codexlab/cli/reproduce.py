@@ -19,9 +19,9 @@ class Reproduction:
     """Commands that are run in turn.
 
     Attributes:
-        description: Shown at the start.
-        steps: codexlab's commands, which no shell reads. {out}, {samples} and {mbpp} stand for the values of those
-            flags. In a list, put an item with such a placeholder in double quotes.
+        description: A text that is printed before the first step.
+        steps: The command lines to run, each without the word codexlab. No shell expands them. {out}, {samples} and
+            {mbpp} stand for the values of those flags. In a list, put an item with such a placeholder in double quotes.
         samples: A file of published samples, which codexlab does not ship.
         mbpp: MBPP's file with all its splits, from google-research's repository.
     """

@@ -119,8 +119,9 @@ class Recipe:
         codex_s: Training on the problems' solutions.
         codex_d: Training on the problems' docstrings.
         evaluation: Which models are scored, on what.
-        skip: Stages to leave out. Without codex, no corpus is built and Codex-S starts from model. Without codex-s, the
-            run ends with Codex, measured on the held-out files. Without tokenizer, no whitespace runs are added.
+        skip: Stages to leave out: tokenizer, codex, codex-s or codex-d. Without codex, no corpus is built and Codex-S
+            starts from model. Without codex-s, the run ends with Codex, measured on the held-out files. Without
+            tokenizer, no whitespace runs are added.
         processes: Processes that train and sample. By default one for each GPU, or one on a CPU.
         isolation: The isolation of every stage that runs code.
         workers: Programs that run at once, in every stage that runs code.

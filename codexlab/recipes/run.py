@@ -119,6 +119,8 @@ class _RecipeRunner:
                 problems = self._make_problems()
             self._train_codex()
             start_model = "codex"
+        else:
+            say("Stages 1 to 3 are skipped with codex, so no corpus is built and sources is not read")
         if recipe.ends_with_codex:
             self._measure_heldout_files()
             return []

@@ -92,7 +92,7 @@ def _stage_sentences(summary: Row) -> Iterator[str]:
 
 def _round_sentence(round_counts: Row, stages: Row) -> str:
     if round_counts["sampled"] is None:
-        return f"Codex-S first trained on all {round_counts['references']:,} problems."
+        return f"Round 1 trained Codex-S on all {round_counts['references']:,} problems, with no filter."
     if round_counts["round"] == 1:
         counts = stages["filter"]
         ending = ", too few: see --unfiltered." if kept_too_few(counts) else "."

@@ -3,6 +3,7 @@
 A fit of an earlier release has fewer keys, so the newer keys are read with `get`.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable
 
@@ -17,6 +18,7 @@ PAPER_N_C = 5.92e7
 _MAX_BUDGETS_DRAWN = 6
 _MAX_SIZES_DRAWN = 8
 _MAX_LISTED = 10
+_UNBOUNDED = 1e300  # a fit stores an infinite value as a number above this
 _OPTIMUM_KEYS = ("parameters", "tokens", "loss")
 
 
@@ -136,7 +138,7 @@ def _more_figures(fit: Row) -> list[Figure]:
 
 def _with_interval(law: Row, name: str, format_number: Callable[[float], str] = "{:.3g}".format) -> str:
     def format_bounded(number: float) -> str:
-        return format_number(number) if number < 1e300 else "unbounded"
+        return format_number(number) if number < _UNBOUNDED else "unbounded"
 
     low, high = law["intervals"][name]
     return f"{format_bounded(law[name])} [{format_bounded(low)}, {format_bounded(high)}]"
@@ -159,9 +161,18 @@ def fit_sentence(fit: Row) -> str:
         f"The power law (N / N_c)^-alpha, fitted on {fit['sizes']} sizes, has alpha {_with_interval(fit, 'alpha')} and "
         f"R^2 {fit['r2']:.3f}. The paper's alpha is {PAPER_ALPHA}."
     )
-    if fit.get("warnings"):
-        sentence += "\nRead the warnings below the first table."
+    for warning in fit.get("warnings", ()):
+        sentence += f"\nWarning: {printable(warning)}"
     return sentence
+
+
+def terminal_fit_tables(fit: Row) -> list[Table]:
+    """Return the tables that follow `fit_sentence`, which has given the warnings. Notes explain the terse rows."""
+    first, *others = FIT_VIEW.tables(fit | {"warnings": []})
+    notes = ['"largest size, from the others" is the loss that the other sizes predict for the largest.']
+    if fit["intervals"]["n_c"][1] >= _UNBOUNDED:
+        notes.append("N_c, the size at which the law's loss is 1, has no upper bound: these runs do not determine it.")
+    return [dataclasses.replace(first, notes=[*notes, *first.notes]), *others]
 
 
 def _power_law_table(fit: Row) -> Table:
@@ -304,6 +315,7 @@ def forecast_table(forecast: Row) -> Table:
         notes = [f"The times assume {forecast['gpus']} H100(s), or training.device_tflops, at 35% of the peak."]
     else:
         notes = [f"The times are from timing a few steps on this CPU, with {forecast['at_once']} run(s) at a time."]
+    notes.append("A run's name begins with its layers x width, and ends with its learning rate and any other seed.")
     if forecast["flops"] < forecast["flops_alone"]:
         saving = 1 - forecast["flops"] / forecast["flops_alone"]
         notes.append(

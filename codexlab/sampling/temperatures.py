@@ -49,7 +49,7 @@ def at_each_temperature(
         counts = {}
         all_reused = True
         for name, single_config in configs.items():
-            say(f"  temperature {single_config.temperature}")
+            say(f"  sampling at temperature {single_config.temperature}")
             result = run(output.path / name, single_config)
             counts[name] = result.counts
             all_reused = all_reused and result.reused

@@ -43,7 +43,7 @@ def evaluate_scaling(
     Models of one size are averaged, as repeats. Each temperature gets curves of its own.
 
     Args:
-        models: Models' folders or names on the Hub, or a ladder's folder, which stands for the runs that its power law
+        models: Models' folders or names on the Hub, or a sweep's folder, which stands for the runs that its power law
             is fitted on.
         out: The folder for pass_at_k.json, its plot, and each model's evaluation under models/.
         config: How to sample, run and score.

@@ -32,7 +32,7 @@ from codexlab.train.config import TrainConfig
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ScalingConfig(LadderConfig):
-    """A ladder and its corpus.
+    """A sweep and its corpus.
 
     Attributes:
         data: Packed tokens to train on. By default they are made from sources.
@@ -52,7 +52,7 @@ class ScalingConfig(LadderConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(self.data or self.sources, "This ladder needs a corpus. Pass --sources SOURCE or --data PACKED_TOKENS.")
+        require(self.data or self.sources, "This sweep needs a corpus. Pass --sources SOURCE or --data PACKED_TOKENS.")
         require_at_least(self, 1, "processes")
         require_at_most(self, MOST_WORKERS, "processes")
 
@@ -65,12 +65,12 @@ def run_scaling(
     devices: int | None = None,
     overwrite: bool = False,
 ) -> Result:
-    """Train a ladder of model sizes on one corpus, and fit the power law.
+    """Train a sweep of model sizes on one corpus, and fit the power law.
 
     Finished runs are kept, also when sizes, budgets, seeds or learning rates are added. An interrupted run resumes.
 
     Args:
-        config: A ladder, its YAML file, or the name of a packaged one.
+        config: A sweep, its YAML file, or the name of a packaged one.
         out: The folder for the corpus, runs/ and fit/. By default runs/scaling.
         dry_run: Only list the runs, with their cost and expected time. No corpus is fetched and nothing is written.
         devices: The number of H100s that a dry run plans for. By default it plans for this machine.

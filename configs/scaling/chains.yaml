@@ -1,7 +1,7 @@
-# Tiny models pass the synthetic chains, so this ladder shows pass@k against size in minutes:
-#   codexlab scaling run chains --out runs/ladder
+# Tiny models pass the synthetic chains, so this sweep shows pass@k against size in minutes:
+#   codexlab scaling run chains --out runs/sweep
 #   codexlab problems chains --split test --min_steps 2 --count 100 --out runs/chains
-#   codexlab scaling evaluate runs/ladder --problems runs/chains -n 10 --temperature 0.2,0.8 --max_new_tokens 128 \
+#   codexlab scaling evaluate runs/sweep --problems runs/chains -n 10 --temperature 0.2,0.8 --max_new_tokens 128 \
 #     --out runs/rates
 sources: [builtin:chains]
 corpus: {heldout_fraction: 0.03, near_duplicate_jaccard: null}  # chains are alike by design

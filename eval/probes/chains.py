@@ -29,7 +29,8 @@ class ChainsProbeConfig(TrialConfig):
     Attributes:
         max_steps: The most steps in a chain, up to 13.
         count: The most chains of each length.
-        split: Use test for a model that was trained on chains. That split has no chains of one step.
+        split: For a model that was trained on chains, test gives only those that training never uses. That split
+            has no chains of one step.
     """
 
     max_steps: int = 6

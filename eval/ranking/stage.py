@@ -68,7 +68,7 @@ def rank(
     """Give the chance that one pick among k samples passes, for each way of picking, exactly over all subsets.
 
     Args:
-        samples: The folder of a `grade` or `evaluate` run, or a file of verdicts. For --pick alone, ungraded samples.
+        samples: The folder of a `grade` or `evaluate` run, or a file of verdicts; with --pick, also ungraded samples.
         out: The folder for ranking.json and picks.jsonl.
         config: Which rankers are measured, and which one picks.
         problems: By default those that the folder was made on, or else humaneval.

@@ -39,7 +39,7 @@ def study_temperature(
     for name in as_names(runs):
         folders += temperature_folders(Path(name)) or [Path(name)]
     require(
-        len(folders) > 1, "This needs two temperatures or more. Run `codexlab evaluate` with --temperature 0.2 0.8."
+        len(folders) > 1, "This needs two temperatures or more. Run `codexlab evaluate` with --temperature 0.2,0.8."
     )
     require(len(temperatures) in (0, len(folders)), f"temperatures must list {len(folders)}, one for each run.")
     by_temperature: dict[float, Row] = {}

@@ -41,7 +41,7 @@ class ExecutorConfig:
     Attributes:
         executor: Where shards run: here, or on a cluster. ray and slurm need the extra `cluster`, and the same
             files and environment on every node.
-        workers: Shards that run at once. By default one for each core here, and no limit on a cluster.
+        workers: Processes that work at once: by default one for each core here, and no limit on a cluster.
         worker_memory_gb: Memory to reserve for each shard on a cluster, in GiB.
         slurm: What each job asks Slurm for.
     """
