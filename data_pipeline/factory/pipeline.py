@@ -30,12 +30,13 @@ from codexlab.sandbox.config import Limits
 from codexlab.sandbox.pool import Sandbox
 from codexlab.screening.benchmarks import Benchmarks
 
-# The limit is well within any grader's. The answers were found under seed 0, so one that depends on hash order fails.
+# A reference must pass well within any grader's time limit. The fuzzer found its answers under hash seed 0, so another
+# seed exposes an answer that depends on hash order.
 _VERIFYING = Conditions(Limits(cpu_seconds=1), seed=1)
 
 
 @dataclasses.dataclass(frozen=True)
-class Built:
+class FactoryResult:
     recorded: list[RecordedProject]
     extraction: Extraction
     counts: Row
@@ -48,7 +49,7 @@ def build_dataset(
     benchmarks: Benchmarks,
     describer: Describer | None,
     output: Output,
-) -> Built:
+) -> FactoryResult:
     out = output.path.resolve()
     with Runner(config, out / WORK) as runner:
         recorded = record(projects, config, runner, out)
@@ -64,7 +65,7 @@ def build_dataset(
         provenance = Provenance(stage, own_sources=set().union(*extraction.own_sources))
         everything = itertools.chain(candidates, extraction.dropped())
         counts = assemble(everything, benchmarks, config, _VERIFYING, runner, out, provenance)
-    return Built(recorded, extraction, counts)
+    return FactoryResult(recorded, extraction, counts)
 
 
 def fuzz_and_select(function: Function, config: MineConfig, sandbox: Sandbox) -> Candidate | Dropped:

@@ -7,7 +7,7 @@ from pathlib import Path
 from codexlab.data_pipeline.datasets.assembly import CASES, WORK
 from codexlab.data_pipeline.factory.config import MineConfig, TraceConfig
 from codexlab.data_pipeline.factory.describing import Describer
-from codexlab.data_pipeline.factory.pipeline import Built, build_dataset
+from codexlab.data_pipeline.factory.pipeline import FactoryResult, build_dataset
 from codexlab.data_pipeline.factory.record.step import keep_only_reusable
 from codexlab.data_pipeline.sources.projects import PROJECTS, Project, find_projects
 from codexlab.distributed.executors.task import forget_tasks
@@ -82,16 +82,16 @@ def _run_stage(stage: str, projects: list[Project], out: StrPath, config: MineCo
             return output.reused
         output.redo()
         choose_isolation(config.isolation)
-        built = build_dataset(stage, projects, config, benchmarks, describer, output)
+        result = build_dataset(stage, projects, config, benchmarks, describer, output)
 
         folder = output.path.resolve()
-        _write_projects(built, folder)
-        _write_heldout_files(built, folder)
-        keep_only_reusable(built.recorded, folder)
+        _write_projects(result, folder)
+        _write_heldout_files(result, folder)
+        keep_only_reusable(result.recorded, folder)
         forget_tasks(folder / WORK)
-        if not built.counts["kept"]:
+        if not result.counts["kept"]:
             warn(f"no function became a problem. `codexlab problems show {out}` says why.")
-        return output.finish(built.counts | _recording_counts(built))
+        return output.finish(result.counts | _recording_counts(result))
 
 
 def _downloads(projects: list[Project]) -> Downloads:
@@ -101,10 +101,10 @@ def _downloads(projects: list[Project]) -> Downloads:
     return Downloads("projects", digest(asked_for), failures)
 
 
-def _write_projects(built: Built, folder: Path) -> None:
+def _write_projects(result: FactoryResult, folder: Path) -> None:
     problems_by_source = collections.Counter(row.get("source") for _, row in read_jsonl(folder / PROBLEMS))
     rows = []
-    for recorded, sources in zip(built.recorded, built.extraction.own_sources, strict=True):
+    for recorded, sources in zip(result.recorded, result.extraction.own_sources, strict=True):
         summary = recorded.summary
         rows.append(
             {
@@ -122,19 +122,19 @@ def _write_projects(built: Built, folder: Path) -> None:
     write_jsonl(folder / PROJECTS, rows)
 
 
-def _write_heldout_files(built: Built, folder: Path) -> None:
+def _write_heldout_files(result: FactoryResult, folder: Path) -> None:
     """List the digests of the held-out projects' files, so that a corpus can leave them out."""
     held_out = {row.get("source") for _, row in read_jsonl(folder / PROBLEMS) if row.get("split") == HELDOUT}
     rows = []
-    for recorded, sources in zip(built.recorded, built.extraction.own_sources, strict=True):
+    for recorded, sources in zip(result.recorded, result.extraction.own_sources, strict=True):
         if sources and sources <= held_out:
             rows += [{"project": recorded.project.name, "digest": file} for file in recorded.summary.file_digests]
     if rows:
         write_jsonl(folder / HELDOUT_FILES, rows)
 
 
-def _recording_counts(built: Built) -> Row:
-    summaries = [recorded.summary for recorded in built.recorded]
+def _recording_counts(result: FactoryResult) -> Row:
+    summaries = [recorded.summary for recorded in result.recorded]
     counts = {"calls_recorded": sum(summary.calls for summary in summaries)}
     if left_out := sum(summary.calls_left_out for summary in summaries):
         counts["calls_with_private_values"] = left_out

@@ -77,7 +77,7 @@ class PlainConstructor:
         An object is left out if one of the attributes was not recorded.
         """
         arguments = {parameter: text for parameter, text in recorded.items() if not parameter.endswith(STATE)}
-        for parameter in arguments.keys() | {"self"}:
+        for parameter in dict.fromkeys(["self", *arguments]):
             if parameter + STATE in recorded:
                 arguments.pop(parameter, None)
                 if call := self._call_for(recorded[parameter + STATE]):

@@ -101,7 +101,7 @@ class Gatherer:
 
     def _reserve_other_names(self, assignment: Definition) -> None:
         """`LOW, HIGH = 0, 9` binds both names, even if only one of them was asked for."""
-        for name in set(bound_names(assignment.statement)) - {assignment.name}:
+        for name in sorted(set(bound_names(assignment.statement)) - {assignment.name}):
             meaning = Definition(assignment.module, assignment.statement, name)
             if self._contents.meanings.setdefault(name, meaning) != meaning:
                 raise Unsuitable("name_clash", name)

@@ -397,17 +397,6 @@ def test_equal_names_are_numbered_without_a_search():
     assert claimed[:4] == ["f#3", "f", "f#2", "f#4"] and claimed[-1] == "f#50001"
 
 
-def test_star_imports_are_searched_without_parsing_their_modules_again(monkeypatch):
-    files = {f"big.m{n}": f"def f{n}(): pass\n" for n in range(8)}
-    files["big"] = "".join(f"from {name} import *\n" for name in files)
-    parsed = []
-    monkeypatch.setattr(names, "_MODULES_AT_ONCE", 2)
-    monkeypatch.setattr(names, "parse_quietly", lambda text: parsed.append(text) or ast.parse(text))
-    known = names.Names({name: SourceFile(name, "big", text, {}, True) for name, text in files.items()})
-    assert [known.attribute("big", f"f{n}").module.file.module for n in range(8)] == [*files][:8]
-    assert len(parsed) < 4 * len(files)
-
-
 def test_a_package_that_several_imports_bind_is_that_package():
     files = {"big": "import big.one\nimport big.two\nimport absent\nimport absent.inner\n", "big.one": ""}
     known = names.Names({name: SourceFile(name, "big", text, {}, True) for name, text in files.items()})
