@@ -30,8 +30,8 @@ for config, out, variables in pickle.loads(open(sys.argv[1], "rb").read()):
         os.write(1, f"refused: {error}\\n".encode())  # in one piece: both processes share the pipe
 # The others must outwait one that saves or grades, and NCCL's default is 10 minutes.
 import torch
-from codexlab.distributed.accelerator import _hosts
-for group, hours in ((torch.distributed.group.WORLD, 1), (_hosts(), 240)):
+from codexlab.distributed.accelerator import _cpu_group
+for group, hours in ((torch.distributed.group.WORLD, 1), (_cpu_group(), 240)):
     assert group._get_backend(torch.device("cpu")).options._timeout.total_seconds() >= 3600 * hours
 """
 LAUNCHERS = {
