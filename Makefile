@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install quickstart smoke gpu-check test lint format
+.PHONY: install quickstart smoke gpu-check test test-fast lint format
 
 install: $(READY)
 
@@ -22,10 +22,11 @@ quickstart smoke: $(READY)
 gpu-check:
 	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) scripts/gpu_check.py $(ARGS)
 
-test: $(READY)-dev
+test-fast: SELECT = -m "not slow"
+test test-fast: $(READY)-dev
 	@# The tests start hundreds of processes, and Python may be set to cache no bytecode.
 	$(BIN)/python -m compileall -q codexlab data_pipeline eval train
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(SELECT)
 
 lint: $(READY)-dev
 	$(BIN)/ruff check .

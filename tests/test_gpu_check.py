@@ -8,6 +8,8 @@ import time
 import gpu_check
 import pytest
 
+pytestmark = pytest.mark.slow
+
 # All that codexlab depends on beyond torch, transformers, accelerate, tokenizers and what those bring.
 ABSENT = "coverage datasets deepspeed human_eval loky matplotlib pandas peft pyarrow rensa sacrebleu scipy"
 ABSENT += " tensorboard trl unearth urllib3 wandb"

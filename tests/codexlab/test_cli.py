@@ -95,6 +95,7 @@ def test_a_mistake_exits_2_with_one_line(cli, tmp_path, monkeypatch, arguments, 
     assert message in error
 
 
+@pytest.mark.slow
 def test_light_commands_do_not_import_torch(tmp_path, write_rows):
     samples = write_rows("samples.jsonl", [{"task_id": "HumanEval/0", "completion": ""}])
     commands = [["--help"], ["corpus", "build", "builtin:chains", "--out", "a"], ["grade", str(samples), "--out", "b"]]
@@ -108,6 +109,7 @@ def test_json_output_is_all_that_stdout_holds(cli, tmp_path):
     assert json.loads(output) == {"out": str(tmp_path), "candidates": 3, "kept": 3, "dropped": {}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "opening"),
     [

@@ -44,6 +44,7 @@ def tokenizers(code_tokenizer, text_tokenizer, sentencepiece_tokenizer, tmp_path
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "tokenizer", "options"),
     [

@@ -76,6 +76,7 @@ def test_samples_alone_are_refused_with_the_way_out(model_folder, tmp_path):
         codexlab.write_report(tmp_path / "drawn", tmp_path / "report")
 
 
+@pytest.mark.slow
 def test_a_reproduction_of_every_study_ends_in_one_page(model_folder, corpus, tmp_path, cli):
     model, out = f"{model_folder} --max_new_tokens 2", tmp_path / "a folder"
     (tmp_path / "losses.csv").write_text("parameters,loss\n100,4\n1000,3\n10000,2.2\n100000,1.7\n")

@@ -100,6 +100,7 @@ def test_native_humaneval_plus_runs_the_extra_inputs(graded):
     assert outcomes == ["failed", "passed", "failed"] and scores["protocol"]["time_factor"] == 20
 
 
+@pytest.mark.slow
 def test_a_time_factor_stretches_the_limit_for_its_problem_only(graded, humaneval):
     slow = "    return len(string)\nimport time\nwhile time.process_time() < 0.8: pass\n"
     problems = [humaneval[23].to_row() | {"task_id": str(factor), "time_factor": factor} for factor in (4, 1)]
@@ -300,6 +301,7 @@ def test_code_is_taken_from_chat_replies(graded, capsys):
     assert graded("humaneval", samples)[0][0] == "passed"
 
 
+@pytest.mark.slow
 def test_compare_pairs_the_shared_problems(humaneval, write_rows, tmp_path, cli):
     def run(name, solved, count):
         rows = [

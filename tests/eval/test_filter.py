@@ -9,6 +9,8 @@ from codexlab.eval import verdict_cache
 from codexlab.problems.sample import Completion
 from codexlab.sampling.sources import LocalModel
 
+pytestmark = pytest.mark.slow
+
 RIGHT, WRONG = "    return len(string)\n", "    return -1\n"
 ALSO_RIGHT = "    return sum(1 for _ in string)\n"
 LUCKY = "    import os\n    return len(string) * (os.environ['PYTHONHASHSEED'] == '0')\n"

@@ -17,6 +17,7 @@ def strlen_samples(*completions):
     return [{"task_id": "HumanEval/23", "completion": completion} for completion in completions]
 
 
+@pytest.mark.slow
 def test_all_references_pass_and_all_empty_bodies_fail(humaneval, write_rows, read_rows, tmp_path):
     rows = [{"task_id": p.task_id, "completion": body} for p in humaneval for body in (p.canonical_solution, "")]
     result = codexlab.grade(write_rows("samples.jsonl", rows), tmp_path / "out")
@@ -116,6 +117,7 @@ def test_a_prompt_that_is_too_long_stays_in_the_denominator(model_folder, humane
     assert "1 of 2 prompts are too long" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("room", [20_000, 200_000])
 def test_a_full_disk_is_told_in_one_message_and_the_same_command_resumes(write_rows, tmp_path, room):
     """With less room the cache fills it, and with more the verdicts."""

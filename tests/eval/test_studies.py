@@ -72,6 +72,7 @@ def test_bleu_takes_the_body_of_a_whole_program(humaneval, write_rows, tmp_path,
     assert "100.0, over 1" in printed and "there are none" in printed
 
 
+@pytest.mark.slow
 def test_arms_are_paired_on_every_set_and_repeats_are_averaged(
     model_folder, humaneval, write_rows, tmp_path, cli, monkeypatch
 ):

@@ -12,6 +12,8 @@ from safetensors.torch import load_file
 
 from codexlab.models.loading import load_model
 
+pytestmark = pytest.mark.slow
+
 every_release = pytest.mark.parametrize("release", ["b139464", "80d1f2b"])
 since_80d1f2b = pytest.mark.parametrize("release", ["80d1f2b"])
 ALL_WARM_UP = ("defaults-unbroken", "wsd", "recipe-defaults")  # made with the defaults that CHANGELOG.md replaces

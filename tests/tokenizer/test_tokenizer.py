@@ -27,6 +27,7 @@ def test_every_old_id_is_kept_and_every_run_is_one_token(any_codec, extended):
         assert len(extended.encode("0" + run)) == len(extended.encode("0")) + 1
 
 
+@pytest.mark.slow
 @given(text=CODE)
 def test_round_trips_are_exact(extended, text):
     assert extended.decode_bytes(extended.encode("x" + text)).decode().lstrip(" ") == "x" + text

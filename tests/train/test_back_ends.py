@@ -18,6 +18,8 @@ from codexlab.settings.loading import PACKAGED
 from codexlab.train.data.encoding import RowEncoder
 from codexlab.train.data.splits import load_source_data
 
+pytestmark = pytest.mark.slow
+
 # One launch does several runs, since starting takes longer than they do.
 DRIVER = """
 import os, pickle, sys

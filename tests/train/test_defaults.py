@@ -40,6 +40,7 @@ def plan(cli, model_folder):
     return dry_run
 
 
+@pytest.mark.slow
 def test_the_batch_and_the_steps_grow_with_the_data(plan, examples):
     keys = ("batch_size", "passes_planned", "steps_planned", "warmup_steps")
     planned = [[plan(examples(count))[key] for key in keys] for count in (4, 60, 3000)]
@@ -54,6 +55,7 @@ def test_a_batch_is_never_larger_than_the_papers_and_a_run_always_leaves_its_war
     assert 0 <= defaults.default_warmup_steps(steps) < min(steps, 176)
 
 
+@pytest.mark.slow
 def test_the_learning_rate_follows_the_size_of_the_weights(plan, examples, tiny_model, codec, tmp_path):
     for name, scale in (("small", 0.02), ("large", 0.2)):
         save_model(tiny_model("llama", codec, initializer_range=scale), codec, tmp_path / name)
@@ -68,6 +70,7 @@ def test_the_learning_rate_follows_the_size_of_the_weights(plan, examples, tiny_
     assert learning_rate("small", "--lora.rank", 64) == pytest.approx(10 * small, rel=0.06)
 
 
+@pytest.mark.slow
 def test_the_learning_rate_is_higher_for_one_pattern_and_for_dropout(plan, write_rows, tiny_model, codec, tmp_path):
     generator = random.Random(0)
     texts = ["".join(generator.choices(string.punctuation, k=20)) for _ in range(60)]
@@ -91,6 +94,7 @@ def test_a_fresh_model_has_the_papers_learning_rate_and_its_configs_spell_out_th
     assert paper.codex.optim.warmup_steps == paper.codex_s.optim.warmup_steps == 175
 
 
+@pytest.mark.slow
 def test_a_default_run_shows_what_it_learnt_and_keeps_only_its_model(cli, model_folder, examples, tmp_path):
     command = ["train", "codex-s", "--model", model_folder, "--data", examples(60), "--out", tmp_path / "run"]
     umask = os.umask(0o022)
@@ -110,6 +114,7 @@ def test_a_default_run_shows_what_it_learnt_and_keeps_only_its_model(cli, model_
     assert "batch_size was 4, now 8" in cli(*command, "--batch_size", 8)[2]
 
 
+@pytest.mark.slow
 def test_the_example_is_shown_as_the_starting_and_the_kept_model_write_it(train, model_folder, examples):
     settings = {"optim__learning_rate": 3e-2, "epochs": 4, "validation__every_steps": 20}
     result = train(objective="codex-s", data=examples(60), **settings)
@@ -117,12 +122,14 @@ def test_the_example_is_shown_as_the_starting_and_the_kept_model_write_it(train,
     assert preview["after"] == preview["reference"] != preview["before"]
 
 
+@pytest.mark.slow
 def test_a_codex_at_our_learning_rate_never_ends_worse_than_it_began(train, packed, monkeypatch):
     monkeypatch.setattr(defaults, "fine_tuning_learning_rate", lambda *_: 3.0)
     counts = train(data=packed, context_length=16, tokens=640, optim__learning_rate=None).counts
     assert (counts["step_kept"], counts["heldout_loss"]) == (0, counts["heldout_loss_before"])
 
 
+@pytest.mark.slow
 def test_a_finished_wsd_run_keeps_only_the_checkpoint_before_its_decay(train, packed):
     out = train(data=packed, context_length=16, tokens=640, optim__schedule="wsd", checkpoint_minutes=0).out
     assert [path.name for path in (out / "checkpoints").iterdir()] == ["step-00000008"]

@@ -34,6 +34,7 @@ def old_driver(monkeypatch):
     monkeypatch.setattr(torch.cuda, "init", init)
 
 
+@pytest.mark.slow
 def test_gpus_that_cannot_start_stop_the_work(old_driver, cli, model_folder, packed, tmp_path):
     for command in (
         ["train", "codex", "--model", model_folder, "--data", packed, "--precision", "fp32"],
@@ -54,6 +55,7 @@ def test_asking_for_the_cpu_holds_on_a_machine_with_gpus(old_driver, model_folde
     assert (model.device.type, model.dtype) == ("cpu", torch.float32)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "gpt_neox"])
 @pytest.mark.parametrize("examples", [UNEVEN, UNEVEN[:1]])
 def test_the_loss_and_its_gradient_never_wait_for_the_device(tiny_model, codec, operations, architecture, examples):
@@ -85,6 +87,7 @@ def test_an_odd_vocabulary_is_padded_for_the_matmuls_alone(monkeypatch):
     torch.testing.assert_close(*((value, *torch.autograd.grad(value, [hidden, weight])) for value in (loss, expected)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "cohere"])
 @pytest.mark.parametrize("examples", [UNEVEN, UNEVEN[:1]])
 def test_padding_to_a_static_shape_changes_neither_loss_nor_gradient(tiny_model, codec, architecture, examples):
@@ -109,6 +112,7 @@ def compiled_graphs(monkeypatch):
     return graphs
 
 
+@pytest.mark.slow
 def test_examples_of_many_lengths_compile_to_a_few_static_shapes(train, chains, compiled_graphs):
     settings = {"objective": "codex-s", "data": str(chains), "micro_batch_size": 3, "validation.keep": "last"}
     compiled, plain = (train(str(wanted), compile=wanted, **settings).counts for wanted in (True, False))
@@ -117,6 +121,7 @@ def test_examples_of_many_lengths_compile_to_a_few_static_shapes(train, chains, 
     assert not any(isinstance(value, torch.SymInt) for inputs in compiled_graphs for value in inputs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seconds", "settings", "graphs"), [(0, {}, 1), (math.inf, {}, 0), (0, {"compile": False}, 0)])
 def test_a_long_codex_run_compiles_once_by_default(
     train, packed, compiled_graphs, monkeypatch, seconds, settings, graphs

@@ -18,6 +18,8 @@ from codexlab.train.data.batches import collate
 from codexlab.train.losses import TargetLoss
 from codexlab.train.start import load_start
 
+pytestmark = pytest.mark.slow
+
 TEXT = {
     "hidden_size": 32,
     "intermediate_size": 48,

@@ -12,6 +12,8 @@ from codexlab.models.loading import load_model, save_model
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer
 
+pytestmark = pytest.mark.slow
+
 IDS = torch.arange(20)[None]
 
 

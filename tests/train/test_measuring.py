@@ -13,6 +13,8 @@ from transformers import AutoModelForCausalLM
 import codexlab
 from codexlab.eval.next_line import matched_lines
 
+pytestmark = pytest.mark.slow
+
 SOURCE = "def f(x):\n    # twice\n\n    return 2 * x\n"
 
 

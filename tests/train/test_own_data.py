@@ -43,6 +43,7 @@ def shown(result):
     return [part["text"] for part in result.counts["example"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("row", "parts"),
     [
@@ -82,6 +83,7 @@ def call(name, **arguments):
     return {"name": name, "arguments": arguments}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["tool_calls", "function_call", "LLaMA-Factory"])
 def test_tool_calls_are_read_in_each_form_and_gain_no_nulls(train, chat_model, write_rows, tmp_path, form):
     calls = [call("read", path="a.py"), call("wait", seconds=2)]
@@ -112,6 +114,7 @@ def test_tool_calls_are_read_in_each_form_and_gain_no_nulls(train, chat_model, w
         train(objective="codex-s", model=chat_model, data=data, dry_run=True)
 
 
+@pytest.mark.slow
 def test_rows_that_are_marked_as_bad_or_for_testing_are_dropped_and_counted(train, write_rows, humaneval):
     marks = [{"label": False}, {"kto_tag": "false"}, {"weight": 0}, {"rejected": True}, {"label": True}]
     marks += [{"split": split} for split in ("test", "Validation", "test_sft", "train")]
@@ -123,6 +126,7 @@ def test_rows_that_are_marked_as_bad_or_for_testing_are_dropped_and_counted(trai
         assert counts["train_sequences"] + counts["heldout_sequences"] == 2
 
 
+@pytest.mark.slow
 def test_columns_that_are_not_read_are_named(train, write_rows, capsys):
     data = write_rows("rows.jsonl", [{"id": 1, "code": "f", "input": "[1]", "output": "1", "note": None}])
     counts = train(objective="codex-s", data=data, dry_run=True).counts
@@ -130,6 +134,7 @@ def test_columns_that_are_not_read_are_named(train, write_rows, capsys):
     assert "are ignored: code, id. Training reads: input, output." in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "saved",
     [
@@ -144,6 +149,7 @@ def test_a_spreadsheets_cells_keep_their_indentation(train, tmp_path, saved):
     assert "".join(parts) == "def f():\n    return 'a'<|endoftext|>"
 
 
+@pytest.mark.slow
 def test_template_arguments_are_saved_with_the_model_and_hold_in_sampling(train, chat_model, write_rows, tmp_path):
     (template := tmp_path / "moods.jinja").write_text("{{ mood | default('calm') }}" + WITH_CALLS.partition("}}")[2])
     data = write_rows("rows.jsonl", [{"messages": [USER, REPLY]}])
@@ -163,6 +169,7 @@ def test_the_dry_run_prints_the_example(cli, chat_model, write_rows):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
@@ -180,6 +187,7 @@ def test_bad_examples_are_named(train, write_rows, rows, message):
         train(objective="codex-s", data=write_rows("rows.jsonl", rows))
 
 
+@pytest.mark.slow
 def test_the_first_loss_of_conversations_is_that_of_the_replies(train, chat_model, write_rows, read_rows):
     chats = [[USER, REPLY | {"content": "a" + " + b" * size}] * size for size in (1, 2, 3)]
     data = write_rows("rows.jsonl", [{"messages": messages} for messages in chats])
@@ -195,6 +203,7 @@ def test_the_first_loss_of_conversations_is_that_of_the_replies(train, chat_mode
     assert (step["loss"], step["tokens"]) == (pytest.approx(total / count, rel=1e-5), count)
 
 
+@pytest.mark.slow
 def test_a_base_model_learns_to_chat_and_is_scored_through_its_new_template(train, humaneval, write_rows, tmp_path):
     problem = humaneval[23].to_row() | {"prompt": 'def strlen(string):\n    """Length."""\n'}
     problems = write_rows("problems.jsonl", [problem])
@@ -220,6 +229,7 @@ def test_a_base_model_learns_to_chat_and_is_scored_through_its_new_template(trai
     assert codexlab.load_problems(solutions)[1].canonical_solution == "    return len(string)\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["sft", "chat"])
 def test_an_export_trains_as_its_problems_do(train, chat_model, chains, tmp_path, form):
     exported = codexlab.export_problems(chains, tmp_path / "export", codexlab.ExportConfig(to=form)).out
@@ -229,6 +239,7 @@ def test_an_export_trains_as_its_problems_do(train, chat_model, chains, tmp_path
     assert through.counts["tokens"] == pytest.approx(direct.counts["tokens"], abs=0 if form == "chat" else 48)
 
 
+@pytest.mark.slow
 def test_a_dataset_on_the_hub_gives_its_train_split(train, monkeypatch):
     asked = []
     splits = {"test": [{"prompt": "a", "completion": "t"}], "train": [{"prompt": "a:", "completion": "b"}]}
@@ -238,6 +249,7 @@ def test_a_dataset_on_the_hub_gives_its_train_split(train, monkeypatch):
     assert set(asked) == {("me/examples", "python")}
 
 
+@pytest.mark.slow
 @given(
     sources=st.lists(st.tuples(st.integers(1, 20), st.integers(1, 9)), min_size=2, max_size=4), batch=st.integers(1, 9)
 )
@@ -253,6 +265,7 @@ def test_a_mix_keeps_to_its_weights_and_to_whole_passes(sources, batch):
         assert len({draw.number for draw in own[:size]}) == len(own[:size])
 
 
+@pytest.mark.slow
 @given(size=st.integers(3, 40), seeds=st.lists(st.integers(0, 2), min_size=3, max_size=3))
 def test_runs_that_follow_each_other_see_nothing_twice_whatever_their_seeds(size, seeds):
     seen, numbers = [Seen()], []
@@ -264,6 +277,7 @@ def test_runs_that_follow_each_other_see_nothing_twice_whatever_their_seeds(size
     assert len(set(numbers)) == len(numbers) == size // 3 * 3
 
 
+@pytest.mark.slow
 def test_general_code_is_mixed_into_examples_and_measured_apart(train, chains, packed):
     counts = train(objective="codex-s", data=[chains, packed], weights="3,1", context_length=256, epochs=0.5).counts
     mix = counts["mix"][str(packed)]
@@ -274,6 +288,7 @@ def test_general_code_is_mixed_into_examples_and_measured_apart(train, chains, p
     )
 
 
+@pytest.mark.slow
 @given(texts=st.lists(st.text("ab é\n", min_size=1, max_size=30), min_size=1, max_size=3), seed=st.integers(0, 99))
 def test_rearranged_files_can_be_put_together_again(filling_codec, texts, seed):
     codec = filling_codec
@@ -309,6 +324,7 @@ def test_a_tokenizers_own_sentinels_are_used(code_tokenizer):
     assert tokenizer.decode(encode_gap(codec, "a", "c").ids) == "<fim_prefix>a<fim_suffix>c<fim_middle>"
 
 
+@pytest.mark.slow
 def test_a_model_learns_to_fill_in_the_middle(train, packed, model_folder, tmp_path):
     with pytest.raises(codexlab.CodexlabError, match="fim_rate"):
         codexlab.sample(model_folder, tmp_path / "refused", problems="humaneval-infill", limit=1)

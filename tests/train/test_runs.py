@@ -16,6 +16,8 @@ from codexlab.train.losses import TargetLoss
 from codexlab.train.schedule import learning_rate_at
 from codexlab.train.trainer import _progress_note
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def codex(train, packed):

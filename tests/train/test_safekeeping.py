@@ -21,6 +21,8 @@ from codexlab.settings.loading import packaged_configs
 from codexlab.train.checkpoints import Checkpoints
 from codexlab.train.cost import Shape
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def config(model_folder, packed):

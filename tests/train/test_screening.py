@@ -11,6 +11,7 @@ KEY = "ghp_" + "a1B" * 12
 PAIRS = [{"prompt": f"x{number} = ", "completion": str(number)} for number in range(8)]
 
 
+@pytest.mark.slow
 def test_keys_are_redacted_and_counted(train, write_rows, chat_model):
     call = {"type": "function", "function": {"name": "login", "arguments": {"token": KEY}}}
     chat = [{"role": "user", "content": f"Use {KEY}."}, {"role": "assistant", "content": "Yes."}]
@@ -19,6 +20,7 @@ def test_keys_are_redacted_and_counted(train, write_rows, chat_model):
     assert counts["redacted"] == 2 and KEY not in json.dumps(counts) and "Use <REDACTED>." in json.dumps(counts)
 
 
+@pytest.mark.slow
 def test_test_problems_take_a_flag_which_the_model_remembers(train, write_rows, humaneval):
     leak = {"instruction": f"Finish this:\n{humaneval[0].prompt}", "output": "No."}
     data = write_rows("a.jsonl", [{"prompt": humaneval[13].prompt, "completion": "    pass"}, *PAIRS])
@@ -32,6 +34,7 @@ def test_test_problems_take_a_flag_which_the_model_remembers(train, write_rows, 
         assert "test problems of `HumanEval`" in (run.out / "model/README.md").read_text()
 
 
+@pytest.mark.slow
 def test_mbpp_trains_without_its_test_split_or_mbpp_plus(train, write_rows):
     row = {"text": "Add one.", "code": "def up(n):\n    return n + 1", "test_list": ["assert up(1) == 2"]}
     mbpp = write_rows("mbpp.jsonl", [row | {"task_id": number} for number in (11, 602, 601, 900)])
@@ -40,6 +43,7 @@ def test_mbpp_trains_without_its_test_split_or_mbpp_plus(train, write_rows):
         train(objective="codex-s", data=f"{mbpp}:test", dry_run=True)
 
 
+@pytest.mark.slow
 def test_a_longer_run_keeps_the_finished_model(train, write_rows, monkeypatch, snapshot):
     settings = {"objective": "codex-s", "data": write_rows("a.jsonl", PAIRS), "optim__schedule": "wsd"}
     out = train(epochs=4, **settings).out

@@ -40,6 +40,7 @@ def codex_config(model_folder, packed):
     return TrainConfig(model=str(model_folder), data=str(packed), tokens=1280, **SHORT)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "gpt_neo", "bloom", "cohere"])  # the last scales its logits
 @pytest.mark.parametrize("objective", ["codex-s", "codex-d"])
 def test_the_padded_loss_equals_one_example_at_a_time(tiny_model, codec, chains, objective, architecture, monkeypatch):
@@ -88,6 +89,7 @@ def test_solutions_line_up_and_end_with_one_end_of_text(codec, chains):
         assert codec.decode_bytes(kept).decode().endswith("\n" + problem.canonical_solution)
 
 
+@pytest.mark.slow
 def test_every_corpus_token_but_the_first_is_a_target_once(packed):
     split, stream = corpus_data(PackedTokens(packed), 100).train, PackedTokens(packed).split("train")
     targets = [token for index in range(split.size) for token in split.example(index).target]
@@ -108,6 +110,7 @@ def test_the_schedule_and_the_learning_rates_are_the_papers():
     assert {size: learning_rate_for_size(size) for size in expected} == pytest.approx(expected, rel=0.01)
 
 
+@pytest.mark.slow
 def test_steps_equal_a_plain_torch_loop(codex_config, model_folder, packed, tmp_path):
     config = dataclasses.replace(
         codex_config, micro_batch_size=3, optim=dataclasses.replace(codex_config.optim, epsilon=1e-5)
@@ -132,6 +135,7 @@ def test_steps_equal_a_plain_torch_loop(codex_config, model_folder, packed, tmp_
     torch.testing.assert_close(trained.state_dict(), model.state_dict(), atol=1e-5, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interruption", [signal.SIGKILL, signal.SIGTERM])
 def test_an_interrupted_run_ends_bit_for_bit_as_an_unbroken_one(
     tiny_model, codec, packed, tmp_path, read_rows, interruption
@@ -158,6 +162,7 @@ def test_an_interrupted_run_ends_bit_for_bit_as_an_unbroken_one(
     ]
 
 
+@pytest.mark.slow
 def test_an_extended_model_reloads_with_the_reported_loss(tiny_model, text_tokenizer, corpus, tmp_path):
     base = tiny_model(
         "llama", type("Sizes", (), {"token_bytes": AutoTokenizer.from_pretrained(text_tokenizer), "eos": 0})
@@ -185,6 +190,7 @@ def test_an_extended_model_reloads_with_the_reported_loss(tiny_model, text_token
     assert counts["bits_per_byte"] == pytest.approx(loss * 512 / math.log(2) / size, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_fine_tuning_takes_a_tenth_of_the_learning_rate_and_counts_what_it_drops(codex_config, chains, tmp_path):
     codexlab.train_model(codex_config, tmp_path / "codex")
     config = TrainConfig(objective="codex-d", model=str(tmp_path / "codex"), data=str(chains), context_length=170)
@@ -193,6 +199,7 @@ def test_fine_tuning_takes_a_tenth_of_the_learning_rate_and_counts_what_it_drops
     assert 0 < counts["dropped"]["too_long"] == 24 - counts["train_sequences"] - counts["heldout_sequences"]
 
 
+@pytest.mark.slow
 def test_a_plateau_stops_the_run_and_the_best_model_is_kept(model_folder, chains, tmp_path, read_rows):
     config = TrainConfig(
         objective="codex-s",
@@ -211,6 +218,7 @@ def test_a_plateau_stops_the_run_and_the_best_model_is_kept(model_folder, chains
     assert counts["heldout_loss"] == min(losses) == pytest.approx(reloaded.counts["heldout_loss_before"])
 
 
+@pytest.mark.slow
 def test_a_loss_that_is_not_finite_stops_the_run(codex_config, tmp_path):
     optim = OptimConfig(learning_rate=1e30, warmup_steps=0)
     config = dataclasses.replace(
@@ -223,6 +231,7 @@ def test_a_loss_that_is_not_finite_stops_the_run(codex_config, tmp_path):
     assert all(tensor.isfinite().all() for tensor in saved.values())
 
 
+@pytest.mark.slow
 def test_bf16_checkpointing_and_wandb_leave_the_loss_about_the_same(codex_config, tmp_path):
     plain = codexlab.train_model(codex_config, tmp_path / "plain")
     config = dataclasses.replace(codex_config, precision="bf16", gradient_checkpointing=True, wandb_project="demo")
@@ -231,6 +240,7 @@ def test_bf16_checkpointing_and_wandb_leave_the_loss_about_the_same(codex_config
     assert list(other.out.glob("wandb/offline-run-*/*.wandb"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("variables", "message"),
     [
@@ -247,6 +257,7 @@ def test_a_launch_that_would_train_wrongly_is_refused(codex_config, tmp_path, mo
         codexlab.train_model(codex_config, tmp_path / "refused")
 
 
+@pytest.mark.slow
 def test_accelerate_launches_a_fresh_model_with_only_the_core_libraries(packed, chains, tmp_path):
     blocked = ["pyarrow", "datasets", "wandb", "peft", "tensorboard", "pytest", "human_eval"]
     (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({blocked}))\n")

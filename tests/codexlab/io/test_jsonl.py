@@ -94,6 +94,7 @@ def test_json_past_a_limit_is_refused(tmp_path, form, value, message):
         list(read_jsonl(tmp_path / "rows"))
 
 
+@pytest.mark.slow
 def test_a_small_file_that_expands_to_one_huge_line_is_refused_within_bounds(tmp_path):
     (tmp_path / "rows.gz").write_bytes(gzip.compress(b'{"a": "') + gzip.compress(b"x" * 10**6) * 2000)
     limited = ["sh", "-c", 'ulimit -d 1500000; exec "$@"', "-", sys.executable, "-m", "codexlab"]

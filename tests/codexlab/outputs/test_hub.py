@@ -92,6 +92,7 @@ def test_a_dataset_goes_up_only_when_asked_and_privately(hub, chains, cli, tmp_p
     assert status == 2 and "hf auth login" in error and "hf_wrong" not in error
 
 
+@pytest.mark.slow
 def test_a_model_goes_up_with_its_card_and_a_bad_token_stops_before_the_training(
     hub, model_folder, packed, tmp_path, monkeypatch
 ):

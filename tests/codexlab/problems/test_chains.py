@@ -1,3 +1,5 @@
+import pytest
+
 import codexlab
 from codexlab.problems.chains import STEPS, training_chain_files
 
@@ -20,6 +22,7 @@ def test_each_step_does_what_the_paper_says():
     ]
 
 
+@pytest.mark.slow
 def test_every_chains_reference_passes_its_tests(tmp_path):
     made = codexlab.make_chains(tmp_path / "chains", codexlab.ChainsConfig(count=120, max_steps=13))
     assert made.counts["kept"] > 100

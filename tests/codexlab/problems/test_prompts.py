@@ -20,6 +20,7 @@ def test_a_prompts_last_token_is_not_how_the_text_goes_on(codec, humaneval):
     assert codec.encode(problem.reference)[: len(ids)] != ids
 
 
+@pytest.mark.slow
 def test_training_and_sampling_use_the_same_ids(any_codec, humaneval):
     for problem in humaneval:
         prompt, example = (

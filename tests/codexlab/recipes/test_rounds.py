@@ -14,6 +14,8 @@ from codexlab.recipes.sections import filter_settings
 from codexlab.recipes.summary import describe_run
 from codexlab.sampling.sources import LocalModel
 
+pytestmark = pytest.mark.slow
+
 REFERENCE, WRONG = "    return abs(x)\n", "    return '</pre>\x1b[2J'\n"
 OWN = ["    return max(x, -x)\n", "    return -min(x, -x)\n", "    return x if x > 0 else -x\n"]
 NO_NEWS = [

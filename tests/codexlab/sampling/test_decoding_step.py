@@ -37,6 +37,7 @@ def started(decoder, prompts, each):
     return [Branch(prefix, (token,)) for prefix in prefixes for token in range(each)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["llama", "gpt2", "gpt_neo"])
 @torch.inference_mode()
 def test_a_step_takes_as_many_operations_for_164_prompts_as_for_one(tiny_model, codec, operations, architecture):
@@ -60,6 +61,7 @@ def test_a_step_and_its_draw_read_nothing_back_from_the_device(tiny_model, codec
     assert tokens.is_meta and tokens.shape == (15,)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["llama", "gpt2", "gpt_neo"])
 @torch.no_grad()
 def test_a_recorded_step_can_be_replayed_on_other_inputs(tiny_model, codec, architecture, monkeypatch):
@@ -159,6 +161,7 @@ def test_the_sorted_nucleus_is_transformers(top_p):
     assert torch.equal(weights > 0, TopPLogitsWarper(top_p)(None, logits).isfinite())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["gpt_neox", "llama", "gpt_neo"])
 @torch.inference_mode()
 def test_bf16_is_no_further_from_fp32_than_transformers_is(tiny_model, codec, architecture, tmp_path):

@@ -76,6 +76,7 @@ def test_a_codex_s_gets_mbpp_as_functions_and_its_scores_name_its_test_sets(mode
 REPLY = "Here:\n```python\ndef strlen(string):\n    return len(string)\n```"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sample", "passes"),
     [

@@ -12,6 +12,7 @@ from codexlab.tokenizer.infilling import with_sentinels
 PROMPT = "def add(a, b):\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_the_pieces_add_up_to_the_sample(tiny_model, codec, seed):
     sampler = Sampler(tiny_model("llama", codec), codec, codexlab.SamplingConfig(max_new_tokens=40, seed=seed))

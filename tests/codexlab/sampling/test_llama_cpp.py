@@ -10,6 +10,8 @@ from codexlab.models.loading import save_model
 from codexlab.tokenizer.chat import PLAIN_TEMPLATE
 from codexlab.tokenizer.codec import Codec
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def served(llama_cpp, tiny_model, codec, tmp_path_factory):

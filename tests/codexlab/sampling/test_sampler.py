@@ -62,6 +62,7 @@ def test_the_fast_decoder_is_used_only_where_it_fits(tiny_model, codec, architec
         assert shared_prefix.fits(tiny_model(architecture, codec), 100) == fast
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", [*ARCHITECTURES, "bloom", "mamba"])
 def test_greedy_output_equals_transformers(tiny_model, codec, architecture):
     model = tiny_model(architecture, codec)
@@ -84,6 +85,7 @@ def test_greedy_output_equals_transformers(tiny_model, codec, architecture):
         assert [text + each.completion for each in completions] == [expected] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("memory_gb", [None, 1e-4])
 def test_logprobs_equal_a_teacher_forced_pass(tiny_model, codec, architecture, memory_gb, monkeypatch):
@@ -152,6 +154,7 @@ def test_a_sample_depends_on_its_seed_and_number_alone(tiny_model, codec):
     assert first != texts(n=4, seed=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("temperature", [0.2, 0.5, 1.0])
 def test_forks_that_wait_for_a_row_come_out_the_same(tiny_model, codec, temperature):
     settings = {"stops": ("a", "s"), "n": 30, "temperature": temperature, "max_new_tokens": 16}
@@ -166,6 +169,7 @@ def test_forks_that_wait_for_a_row_come_out_the_same(tiny_model, codec, temperat
     assert cramped == [roomy] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["llama", "mistral"])
 def test_a_thousand_samples_take_no_more_rows_than_a_hundred(tiny_model, codec, architecture):
     def most_rows(n):

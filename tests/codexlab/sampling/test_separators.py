@@ -11,6 +11,7 @@ from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("marker", "is_special", "written"),
     [

@@ -152,6 +152,7 @@ def test_prompts_end_on_a_true_boundary_and_tokens_after_the_stop_do_not_count(s
     assert b"\nprint" in codec.decode_bytes(whole[:upto]) and b"\nprint" not in codec.decode_bytes(whole[: upto - 1])
 
 
+@pytest.mark.slow
 def test_evaluate_and_the_filter_use_the_server(cli, server, problems, code_tokenizer, tmp_path, monkeypatch):
     server.key = "s3cret-key"
     common = ["--server", f"{server.url}/v1/completions", "-n", 2, "--json", "--out"]
@@ -230,6 +231,7 @@ def test_a_chat_goes_to_the_chat_endpoint_and_its_code_is_graded(server, problem
     assert humaneval[23].prompt.strip() in message["content"] and "stop" not in server.bodies[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reason", ["abort", "error"])
 def test_a_sample_that_was_broken_off_is_asked_for_again_and_never_scored(server, sample, reason):
     broken = []
@@ -254,6 +256,7 @@ def test_what_is_no_log_probability_is_stored_as_null(server, sample, value, cap
     assert "no log-probabilities for 6" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_enough_requests_are_in_flight_to_fill_vllm(server, sample):
     all_are_out = threading.Barrier(300, timeout=60)
     server.alter = lambda body, reply: "stop" in body and all_are_out.wait() and None
@@ -341,6 +344,7 @@ def test_other_weights_under_the_same_name_are_another_model(server, codec, huma
         moved.shutdown()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("retry_after", "least"), [("1.5", 1.5), ("soon", 0), ("-3", 0), ("nan", 0)])
 def test_retry_after_is_honoured_and_said(server, sample, capsys, monkeypatch, retry_after, least):
     monkeypatch.setattr("codexlab.sampling.server.client._MAX_SILENT_WAIT_SECONDS", 1)
@@ -361,6 +365,7 @@ def test_a_wait_of_an_hour_is_refused(server, sample, as_date):
         sample()
 
 
+@pytest.mark.slow
 def test_ctrl_c_does_not_wait_for_the_requests_that_are_out(server, problems, tmp_path):
     is_out, may_answer = threading.Event(), threading.Event()
     server.alter = lambda body, reply: "stop" in body and (is_out.set() or may_answer.wait()) and None

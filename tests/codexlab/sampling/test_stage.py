@@ -14,6 +14,8 @@ from codexlab.distributed.launcher import on_devices
 from codexlab.sampling.sampler import Sampler
 from codexlab.sampling.store import PARTS, Store, add_part
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def flags(model_folder, chains):

@@ -29,7 +29,10 @@ def usable(isolation):
     return isolation
 
 
-@pytest.fixture(scope="module", params=["bubblewrap", "landlock", "gvisor"])
+OTHER_ISOLATIONS = [pytest.param(name, marks=pytest.mark.slow) for name in ("landlock", "gvisor")]
+
+
+@pytest.fixture(scope="module", params=["bubblewrap", *OTHER_ISOLATIONS])
 def judge(request):
     config = SandboxConfig(isolation=usable(request.param), workers=1)
     # gVisor is slower, and its CPU clock runs on while the other tests hold the cores.
@@ -59,6 +62,7 @@ def sleepers():
     return commands.count(b"sleep\x0015\x00")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES, ids=[case["name"] for case in CASES])
 def test_misbehaving_programs_get_their_outcome_and_leave_no_mark(run, case, tmp_path):
     (tmp_path / "canary").write_text("secret")
@@ -123,6 +127,7 @@ def test_the_tests_own_tools_cannot_be_rigged(judge, humaneval, task, completion
     assert judge.judge(humaneval[task], humaneval[task].prompt + completion).outcome == "failed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "kind"),
     [
@@ -242,6 +247,7 @@ with multiprocessing.Pool(2) as pool:
         assert sandbox.run(script_job(code)).stdout == "refused\nrefused\n[1]\n"
 
 
+@pytest.mark.slow
 def test_verdicts_do_not_depend_on_load():
     workers = min(4 * len(os.sched_getaffinity(0)), 32)
     job = script_job("import time\nwhile time.process_time() < 0.5: pass")
@@ -254,6 +260,7 @@ def test_a_dead_worker_is_an_error_and_not_a_verdict():
         sandbox.run(script_job("import os; os.kill(os.getppid(), 9)"))
 
 
+@pytest.mark.slow
 def test_killing_the_host_ends_the_program(sandbox):
     if sandbox.isolation == "gvisor":
         pytest.skip("its processes are not visible from the host")
@@ -277,6 +284,7 @@ Sandbox(SandboxConfig(isolation={sandbox.isolation!r}), Limits()).run(script_job
     assert wait_for(before) == before
 
 
+@pytest.mark.slow
 def test_a_slow_import_is_not_charged_to_the_program_and_leaves_no_state(sandbox):
     pytest.importorskip("torch")
     code = "import numpy, torch\nprint(hasattr(torch, 'mark'), numpy.random.rand(), torch.rand(1))\ntorch.mark = 1"

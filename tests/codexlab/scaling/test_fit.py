@@ -51,6 +51,7 @@ def test_the_largest_size_is_predicted_without_itself_and_noise_widens_the_inter
     assert low < fit["alpha"] < high == pytest.approx(0.13, abs=0.005)
 
 
+@pytest.mark.slow
 def test_kaplans_law_of_size_and_data_is_recovered():
     def law(size, tokens):
         return ((6.4e13 / size) ** (0.076 / 0.103) + 1.8e13 / tokens) ** 0.103
@@ -67,6 +68,7 @@ def test_kaplans_law_of_size_and_data_is_recovered():
     assert (limits[1e5, 5e9], limits[1e9, 2e7]) == ("size", "data")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "saved",
     [
@@ -105,6 +107,7 @@ def test_a_count_is_read_whatever_separates_its_thousands(count, separator):
     assert positive_number(text, decimal_mark([text], "," if separator == "." else ".")) == count
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("header", "sizes"),
     [
@@ -145,6 +148,7 @@ def test_every_row_is_used_or_listed(fit_table, cli, tmp_path):
     assert "row 10: 'loss' must be" in cli("scaling", "fit", tmp_path / "runs.csv", "--out", tmp_path / "fit")[1]
 
 
+@pytest.mark.slow
 def test_hoffmanns_law_comes_from_scattered_runs_with_an_outlier(fit_table):
     generator = np.random.default_rng(0)
     sizes, tokens = 10 ** generator.uniform([7.5, 9], [10, 11.5], (60, 2)).T
@@ -163,12 +167,14 @@ def test_hoffmanns_law_comes_from_scattered_runs_with_an_outlier(fit_table):
     assert fit["rows"]["used"] == 60 and any("share no budget" in each for each in fit["warnings"])
 
 
+@pytest.mark.slow
 def test_the_largest_runs_play_no_part_in_their_own_prediction():
     points = [Point(n, d, hoffmann(n, d) * (1.1 if n == 12e9 else 1)) for n in SIZES for d in (1e9, 1e10, 1e11)]
     errors = [run["error"] for run in fit_laws(points)["chinchilla"]["largest"]["runs"]]
     assert errors == pytest.approx([1 / 1.1 - 1] * 3, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_budgets_that_grow_with_the_size_are_one_ladder():
     fit = fit_laws(
         [Point(n, ratio * n, hoffmann(n, ratio * n)) for n in (1e7, 2e7, 4e7, 8e7) for ratio in (10, 20, 40)]
@@ -179,6 +185,7 @@ def test_budgets_that_grow_with_the_size_are_one_ladder():
     assert single["chinchilla"] is single["size_and_data"] is None and single["sizes"] == 8
 
 
+@pytest.mark.slow
 def test_isoflop_curves_have_their_minima_where_the_law_has(fit_table, tmp_path):
     sizes, computes = (3e7, 1e8, 3e8, 1e9, 3e9), (1e18, 1e19, 1e20, 1e24)
     fit = fit_table("n,c,loss", [(n, c, hoffmann(n, c / 6 / n)) for n in sizes for c in computes], compute=computes)

@@ -12,6 +12,8 @@ from codexlab.scaling.ladder import plan_runs
 from codexlab.scaling.placement import GPUs, Placement
 from codexlab.settings.loading import load_config
 
+pytestmark = pytest.mark.slow
+
 TINY = {"sizes": [400, 3500, 25000], "learning_rate": 2e-3, "processes": 1, "training.context_length": 16}
 TINY |= {"training.optim.warmup_steps": 2, "training.validation.max_sequences": 16, "token_budgets": [2560]}
 

@@ -134,6 +134,7 @@ def test_all():
 """
 
 
+@pytest.mark.slow
 def test_tracing_stores_no_private_value(tmp_path):
     fixture = json.dumps({"email": EMAIL, "number": CARD, "cookie": made_up(40)})
     files = {

@@ -46,6 +46,7 @@ def test_they_give_no_reward_unless_that_is_asked_for():
     assert codexlab.compute_score(**score, allow_one_process=True) == 1
 
 
+@pytest.mark.slow
 def test_they_are_left_out_of_an_export_for_rl(write_rows, tmp_path, monkeypatch):
     problems = write_rows("problems.jsonl", [SPLIT.to_row(), PATCHED.to_row()])
 
@@ -70,6 +71,7 @@ def outcome():
         yield lambda problem, body: verifier.submit(problem, problem.prompt + body).result()
 
 
+@pytest.mark.slow
 def test_a_slow_reference_raises_the_limit_except_on_humaneval(outcome):
     slow = dataclasses.replace(SPLIT, canonical_solution=burning(0.3) + "    return 1\n")
     assert [outcome(slow, burning(seconds) + "    return 1").outcome for seconds in (0.6, 9)] == ["passed", "timeout"]
@@ -82,12 +84,14 @@ NOTABLE_SHARE = Problem(
 )
 
 
+@pytest.mark.slow
 def test_many_tests_have_more_time_in_all_but_not_each(outcome):
     assert outcome(NOTABLE_SHARE, burning(0.004) + "    return n").passed
     verdict = outcome(NOTABLE_SHARE, burning("(n == 7) * 1.5") + "    return n")
     assert (verdict.outcome, verdict.tests_passed, verdict.tests_total) == ("timeout", 7, 200)
 
 
+@pytest.mark.slow
 def test_a_slow_reference_runs_to_its_end_only_for_a_sample_that_gets_far(outcome):
     # It would never end, so a verdict shows that it was not run so far.
     endless = dataclasses.replace(

@@ -94,6 +94,7 @@ values = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(values)
 def test_a_value_crosses_unchanged_both_ways(value):
@@ -229,6 +230,7 @@ def test_bytes_that_are_no_message_end_the_conversation(data):
     assert isinstance(within_bounds(data), Broken)
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(damaged_replies())
 def test_a_damaged_message_gives_only_data_or_ends_the_conversation(data):

@@ -47,6 +47,7 @@ def edited(text, share):
     )
 
 
+@pytest.mark.slow
 def test_planted_near_duplicates_go_and_unrelated_files_stay(build, write_rows, real_files, monkeypatch):
     copies = {f"near {name}": edited(text, 0.015) for name, text in real_files.items()}
     near = {name: text for name, text in copies.items() if 0.9 <= jaccard(text, real_files[name[5:]]) < 1}

@@ -22,6 +22,8 @@ from codexlab.distributed.executors import cluster
 from codexlab.distributed.executors.running import Runner
 from codexlab.distributed.executors.task import Task
 
+pytestmark = pytest.mark.slow
+
 SHARD_MB = 0.6
 # Runs each index of the job array in turn, with the variables that Slurm sets.
 SBATCH = r"""#!/bin/bash

@@ -88,6 +88,7 @@ def write_table(path, rows):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["jsonl", "json", "json.gz", "jsonl.zst", "parquet", "arrow", "feather"])
 def test_every_table_gives_the_same_files_however_it_is_cut(build, tmp_path, unlike, form):
     source = write_table(tmp_path / f"data.{form}", [{"text": unlike(number)} for number in range(20)])
@@ -162,6 +163,7 @@ def write_archive(path, files):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["zip", "tar", "tar.gz", "tar.bz2", "tar.zst"])
 def test_an_archives_paths_and_sizes_are_not_trusted(build, tmp_path, unlike, form):
     (tmp_path / "canary.py").write_text(SHORT)
@@ -246,6 +248,7 @@ def test_releases_come_from_the_configured_index_and_are_not_run(build, index, t
     assert "hash" in build.dropped[1]["detail"].lower() and not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [None, 404, 503])
 @pytest.mark.parametrize("form", ["//me:s3cret@{}", "//me:s3cret/pa55@{}", "//{}?token=s3cret"])
 def test_a_url_leaves_no_secret_behind(cli, index, serve_index, snapshot, tmp_path, form, fault):
@@ -257,6 +260,7 @@ def test_a_url_leaves_no_secret_behind(cli, index, serve_index, snapshot, tmp_pa
     assert not re.search("s3cret|pa55", f"{ended} {snapshot(out)}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["pypi:demo", "pypi:demo==2", "{}/demo/demo-2.tar.gz"])
 @pytest.mark.parametrize("failing", ["everything", "the download"])
 def test_a_transient_failure_is_retried_and_never_kept(index, serve_index, snapshot, tmp_path, source, failing):

@@ -70,6 +70,7 @@ def train(model_folder, tmp_path, caplog):
     return run
 
 
+@pytest.mark.slow
 def test_sft_rows_are_the_problems_and_train_on_the_solution_alone(exported, source, train, model_folder):
     splits = exported(tokenizer=str(model_folder))
     problems = {each.task_id: each for each in codexlab.load_problems(source)}
@@ -99,6 +100,7 @@ def test_a_prompt_ends_between_tokens_of_any_kind(exported, any_tokenizer):
         assert encode(row["prompt"] + row["completion"])[: len(ids)] == ids
 
 
+@pytest.mark.slow
 def test_chat_rows_train_and_their_replies_earn_the_reward(exported, source, train):
     rows = exported(to="chat")["train"]
     train("SFT", rows)
@@ -106,6 +108,7 @@ def test_chat_rows_train_and_their_replies_earn_the_reward(exported, source, tra
         assert verifier.reward(completions=rows["messages"], task_id=rows["task_id"]) == [1.0] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chat", [False, True])
 def test_preference_pairs_train(exported, train, chat):
     rows = exported(to="preference", chat=chat)["train"]
@@ -113,6 +116,7 @@ def test_preference_pairs_train(exported, train, chat):
     train("DPO", rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chat", [False, True])
 def test_rl_prompts_train_with_the_verifier_as_the_reward(exported, source, train, chat):
     rows = exported(to="rl", chat=chat)["train"]

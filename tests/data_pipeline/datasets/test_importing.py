@@ -91,6 +91,7 @@ def test_the_dataset_loads_with_its_splits_and_has_a_card(imported, tmp_path):
     assert "| dropped: `test_split` | 1 |" in card and "| `CC-BY-4.0` | 2 |" in card
 
 
+@pytest.mark.slow
 def test_held_out_problems_are_never_trained_on(imported, model_folder):
     config = codexlab.TrainConfig(objective="codex-s", model=str(model_folder), data=str(imported.out))
     assert codexlab.train_model(config, dry_run=True).counts["dropped"] == {"heldout_split": 2}
@@ -107,6 +108,7 @@ def test_unknown_columns_are_named(write_rows, tmp_path):
         codexlab.import_problems(write_rows("rows.jsonl", [{"title": "a", "body": "b"}]), tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_humanevals_form_is_kept_as_it_is_if_its_reference_passes(tmp_path, write_rows, read_rows, humaneval):
     good, wrong, missing = (problem.to_row() for problem in humaneval[:3])
     rows = [good, wrong | {"canonical_solution": "    pass\n"}, missing | {"canonical_solution": None}, good]
@@ -133,6 +135,7 @@ def test_a_missing_column_is_named_before_any_work(write_rows, humaneval):
         check_files([str(write_rows("rows.jsonl", rows))])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "row",
     [
@@ -162,6 +165,7 @@ def test_a_statement_with_a_program_and_its_tests(row, write_rows, tmp_path):
     assert [each.passed for each in verdicts] == [True, False]
 
 
+@pytest.mark.slow
 def test_tasks_of_mbpp_plus_are_screened_by_number_with_no_download(write_rows, read_rows, tmp_path):
     def task(number, text):
         code = f"def f{number}(x): return x + {number}"

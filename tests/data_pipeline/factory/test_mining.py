@@ -22,6 +22,8 @@ from codexlab.sandbox.jobs import script_job
 from codexlab.verifier.judge import Judge
 from codexlab.verifier.replies.chat import program_from_reply
 
+pytestmark = pytest.mark.slow
+
 SHELF = '''
 import dataclasses, enum, functools, time
 from pathlib import PurePosixPath

@@ -93,6 +93,7 @@ def test_links_in_an_archive_are_followed_only_inside_it(tmp_path):
     assert found == dict.fromkeys(["copy/m.py", "docs/m.py", "tests/m.py"], "x")
 
 
+@pytest.mark.slow
 def test_a_hidden_pytest_ini_and_a_relative_link_are_followed_and_a_failed_build_says_why(tmp_path, read_rows):
     files = {
         ".pytest.ini": "[pytest]\npythonpath = helpers\n",
@@ -176,6 +177,7 @@ def index(tmp_path, serve_index, monkeypatch):
     monkeypatch.setenv("PIP_INDEX_URL", serve_index(root))
 
 
+@pytest.mark.slow
 def test_a_release_is_built_in_the_sandbox_and_tested_in_its_own_environment(
     index, serve_index, tmp_path, read_rows, monkeypatch
 ):
@@ -198,6 +200,7 @@ def test_a_release_is_built_in_the_sandbox_and_tested_in_its_own_environment(
     assert "no source release" in absent["notes"][0] and not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_a_repository_is_traced_by_its_url(tmp_path, read_rows):
     code = 'def f(x):\n    """Square.\n\n    >>> [f(x) for x in (2, 3, 4)]\n    [4, 9, 16]\n    """\n    return x * x\n'
     repository = write(tmp_path / "squares", {"squares.py": code, "LICENSE": "Apache License, Version 2.0"})

@@ -7,6 +7,8 @@ import pytest
 import codexlab
 from codexlab.problems.problem import Problem
 
+pytestmark = pytest.mark.slow
+
 MERGE = '''
 def merge_spans(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
     """Merge overlapping or touching (start, end) spans and return them sorted by start."""

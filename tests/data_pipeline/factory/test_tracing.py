@@ -15,6 +15,8 @@ from codexlab.data_pipeline.factory.record.storage import is_value, parse_record
 from codexlab.environments.environment import Environment
 from codexlab.pysource.literals import NotSerializable, literal
 
+pytestmark = pytest.mark.slow
+
 LIBRARY = '''
 import math, random, time
 import json as unused
