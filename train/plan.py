@@ -170,7 +170,7 @@ def _resolve_schedule(
     config = settings.user_config
     warmup_steps = settings.resolve("optim.warmup_steps", lambda: defaults.default_warmup_steps(steps))
     if steps <= warmup_steps:
-        warn(f"all {steps} steps are warm-up, so the learning rate never decays. Lower optim.warmup_steps.")
+        warn(f"all {steps} steps are warm-up, so the learning rate never decays. Lower --optim.warmup_steps.")
 
     learning_rate = settings.resolve(
         "optim.learning_rate",

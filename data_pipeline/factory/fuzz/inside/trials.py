@@ -126,7 +126,7 @@ class TrialRunner:
             self._failures[Failure(FailureKind.ERROR, "too slow")] += 1
         except SideEffectError as error:
             self._failures[Failure(FailureKind.SIDE_EFFECT, str(error))] += 1
-        except SystemExit as error:  # the extract step puts an exit in place of what it could not lift
+        except SystemExit as error:  # the extract step puts an exit in place of what it could not copy
             self._failures[Failure(FailureKind.ERROR, f"needs {error}")] += 1
         except Exception as error:
             self._failures[Failure(FailureKind.ERROR, f"{type(error).__name__}: {str(error)[:100]}")] += 1
