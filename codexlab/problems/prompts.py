@@ -9,6 +9,7 @@ import textwrap
 from collections.abc import Sequence
 
 from codexlab.problems.problem import Problem, as_docstring, escape_docstring
+from codexlab.pysource.functions import body_indent
 from codexlab.pysource.syntax import parse_quietly
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.infilling import require_sentinels
@@ -184,12 +185,6 @@ def _code_block(code: str) -> str:
     fence = "`" * (longest_run + 1)
     lines = code.strip("\n").rstrip()
     return f"{fence}python\n{lines}\n{fence}"
-
-
-def body_indent(body: str) -> str:
-    """Return the indentation of the first line that is neither blank nor a comment."""
-    first_code_line = re.search(r"^([ \t]*)[^\s#]", body, re.MULTILINE)
-    return first_code_line[1] if first_code_line else ""
 
 
 def docstring_block(docstring: str, indent: str) -> str:

@@ -81,3 +81,9 @@ def _cut(name: str, node: Definition, lines: list[bytes]) -> Function:
 
 def _decode(lines: list[bytes]) -> str:
     return b"".join(lines).decode(errors="surrogatepass")
+
+
+def body_indent(body: str) -> str:
+    """Return the indentation of the first line that is neither blank nor a comment."""
+    first_code_line = re.search(r"^([ \t]*)[^\s#]", body, re.MULTILINE)
+    return first_code_line[1] if first_code_line else ""

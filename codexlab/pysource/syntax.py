@@ -85,3 +85,8 @@ def callee(call: ast.Call) -> str:
 
 def mentions(tree: ast.AST, names: Collection[str]) -> bool:
     return any(isinstance(node, ast.Name) and node.id in names for node in ast.walk(tree))
+
+
+def is_special(name: str) -> bool:
+    """Return whether it is a name such as `__init__`."""
+    return name.startswith("__") and name.endswith("__")

@@ -18,9 +18,10 @@ from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Result
 from codexlab.outputs.manifest import read_manifest
 from codexlab.problems.problem import Problem
-from codexlab.problems.prompts import body_indent, docstring_block
+from codexlab.problems.prompts import docstring_block
 from codexlab.problems.sample import Sample
 from codexlab.problems.sets import load_problem_set, recorded_problems, stage_file
+from codexlab.pysource.functions import body_indent
 
 _LABEL = (
     "This is an automatic proxy, not the paper's grading by people: a good docstring fails if the model cannot write "

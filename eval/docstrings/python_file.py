@@ -7,9 +7,9 @@ from pathlib import Path
 from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.files import StrPath, atomic
 from codexlab.problems.problem import Problem, TaskIds
-from codexlab.problems.prompts import body_indent, docstring_block
+from codexlab.problems.prompts import docstring_block
 from codexlab.pysource.decoding import declared_encoding, decode_source
-from codexlab.pysource.functions import Function, functions_in, source_lines
+from codexlab.pysource.functions import Function, body_indent, functions_in, source_lines
 from codexlab.pysource.syntax import parse_quietly
 
 

@@ -6,10 +6,10 @@ import types
 from collections.abc import Iterator
 from typing import Any, Protocol
 
+from ...pysource.syntax import is_special
 from . import SOLUTION, FunctionRequest
 from .boundary.classes import twin_kind
 from .boundary.guard import Call, Guard
-from .boundary.kinds import is_special
 from .boundary.peer import COMMAND
 from .helpers import Helpers
 from .sample import run_solution

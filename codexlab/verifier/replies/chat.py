@@ -5,8 +5,7 @@ import re
 import textwrap
 
 from codexlab.problems.problem import Problem
-from codexlab.problems.prompts import body_indent
-from codexlab.pysource.functions import opening_line, source_lines
+from codexlab.pysource.functions import body_indent, opening_line, source_lines
 from codexlab.pysource.syntax import last_function
 from codexlab.verifier.replies.code_blocks import (
     code_blocks,

@@ -8,6 +8,7 @@ import re
 from codexlab.data_pipeline.factory.extract.decorators import decorator_name
 from codexlab.data_pipeline.factory.extract.modules import bound_names, is_overload
 from codexlab.data_pipeline.factory.extract.purity import mutated_name
+from codexlab.pysource.syntax import is_special
 
 CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
 _MEMBER_STATEMENTS = (ast.FunctionDef, ast.ClassDef, ast.Assign, ast.AnnAssign)
@@ -80,10 +81,6 @@ def read_members(owner: ast.ClassDef, first_line: bytes) -> Members:
     if not indent.isspace():  # the body is on the `class` line
         indent = "    "
     return Members(by_name, frozenset(fields), indent)
-
-
-def is_special(name: str) -> bool:
-    return name.startswith("__") and name.endswith("__")
 
 
 def is_field(statement: ast.stmt, owner: ast.ClassDef) -> bool:

@@ -15,10 +15,11 @@ import keyword
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from codexlab.data_pipeline.factory.extract.classes import is_abstract, is_attribute_of_self, is_special
+from codexlab.data_pipeline.factory.extract.classes import is_abstract, is_attribute_of_self
 from codexlab.data_pipeline.factory.extract.modules import bound_names
 from codexlab.data_pipeline.factory.records import STATE, Arguments
 from codexlab.problems.candidate import Unsuitable
+from codexlab.pysource.syntax import is_special
 
 _MOST_ATTRIBUTES = 6
 

@@ -8,8 +8,8 @@ import textwrap
 from codexlab.data_pipeline.factory.records import BY_AUTHOR, BY_EXAMPLES, Draft, Program
 from codexlab.problems.candidate import Unsuitable
 from codexlab.problems.problem import escape_docstring
-from codexlab.problems.prompts import body_indent
 from codexlab.pysource.doctests import prose
+from codexlab.pysource.functions import body_indent
 from codexlab.pysource.syntax import working_nodes
 
 _FEWEST_WORDS = 3

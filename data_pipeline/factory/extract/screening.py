@@ -4,10 +4,10 @@ import ast
 import re
 
 from codexlab.data_pipeline.factory.config import MineConfig
-from codexlab.data_pipeline.factory.extract.classes import is_abstract, is_special
+from codexlab.data_pipeline.factory.extract.classes import is_abstract
 from codexlab.data_pipeline.factory.extract.docstrings import describes, require_enough_words
 from codexlab.problems.candidate import Unsuitable
-from codexlab.pysource.syntax import body_without_docstring
+from codexlab.pysource.syntax import body_without_docstring, is_special
 
 # What these methods do is either their class's own affair or a matter of wording, so no test of them would be fair.
 _UNFAIR = re.compile(r"__(init\w*|new|post_init|repr|hash|del|exit|enter|\w*state|reduce\w*|\w*attr\w*|getnew\w+)__")

@@ -6,8 +6,9 @@ import types
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, NoReturn
 
+from ....pysource.syntax import is_special
 from .classes import find_loaded
-from .kinds import attributes_of, is_special, listed_name
+from .kinds import attributes_of, listed_name
 from .mirrors import COMPARISONS, JUDGING, SPECIAL_ATTRIBUTES, is_mirror, is_proxy
 from .peer import OWN_MODULES, Peer, Printers
 

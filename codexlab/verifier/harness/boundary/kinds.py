@@ -11,6 +11,8 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from ....pysource.syntax import is_special
+
 Parts = list[Any]
 # Bits of a class's `__flags__`.
 _IMMUTABLE_TYPE = 1 << 8
@@ -118,10 +120,6 @@ def attributes_of(value: Any) -> dict[str, Any]:
         except AttributeError:  # the slot is not set
             continue
     return {name: item for name, item in attributes.items() if not is_special(name)}
-
-
-def is_special(name: str) -> bool:
-    return name.startswith("__") and name.endswith("__")
 
 
 @functools.cache

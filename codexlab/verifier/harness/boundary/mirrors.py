@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, NamedTuple, Protocol
 
-from .kinds import is_special
+from ....pysource.syntax import is_special
 
 
 def _dunders(names: str, prefix: str = "") -> frozenset[str]:

@@ -14,6 +14,7 @@ import time
 from collections.abc import Iterator
 from typing import NoReturn
 
+from .....pysource.names import local_names
 from .....pysource.side_effects import has_side_effects
 
 
@@ -82,7 +83,7 @@ class Guards(ast.NodeTransformer):
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         outer_names = self._own_names
-        self._own_names = outer_names | _local_names(node)
+        self._own_names = outer_names | local_names(node)
         node.body = [self.visit(statement) for statement in node.body]
         self._own_names = outer_names
         return node
@@ -138,13 +139,3 @@ def _imported_names(tree: ast.Module) -> dict[str, str]:
                 bound_name = alias.name.partition(".")[0]  # `import os.path` binds `os`
                 dotted_names[bound_name] = prefix + bound_name
     return dotted_names
-
-
-def _local_names(function: ast.FunctionDef) -> set[str]:
-    names = set()
-    for node in ast.walk(function):
-        if isinstance(node, ast.arg):
-            names.add(node.arg)
-        elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-            names.add(node.id)
-    return names

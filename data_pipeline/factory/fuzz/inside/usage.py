@@ -6,7 +6,7 @@ import datetime
 import typing
 from typing import Any
 
-from .....pysource.syntax import is_message
+from .....pysource.syntax import callee, is_message
 
 ARRAY = typing.NewType("ARRAY", list[float])  # stands for NumPy's array, since NumPy may not be loaded
 # In both tables, the first row that holds a name decides.
@@ -204,20 +204,20 @@ class UsageFinder:
 
     def _note_argument(self, call: ast.Call, position: int, usage: Usage, depth: int) -> None:
         """The value is the call's argument at this position."""
-        callee = call.func.attr if isinstance(call.func, ast.Attribute) else getattr(call.func, "id", "")
-        if callee == "isinstance" and position == 0:
+        name = callee(call)
+        if name == "isinstance" and position == 0:
             checked = getattr(call.args[1], "elts", call.args[1:])  # a tuple of types, or just one
             usage.checked_types += map(ast.unparse, checked)
-        elif callee in self._functions:
-            function = self._functions[callee]
+        elif name in self._functions:
+            function = self._functions[name]
             parameters = [parameter.arg for parameter in function.args.args if parameter.arg not in ("self", "cls")]
             if position < len(parameters):
                 self._note_variable(parameters[position], function, usage, depth)
-        elif callee == "join" and isinstance(getattr(call.func, "value", None), ast.Constant):
+        elif name == "join" and isinstance(getattr(call.func, "value", None), ast.Constant):
             usage.types.append(list)
             usage.item = Usage(types=[str])
         else:
-            _note_type_from(_TYPES_BY_CALLEE, callee, usage)
+            _note_type_from(_TYPES_BY_CALLEE, name, usage)
 
     def _keys_of(self, table: ast.expr) -> list[Any]:
         """Return the keys or the items of a container that is written out, or that is a global of the program."""
