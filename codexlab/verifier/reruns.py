@@ -14,7 +14,7 @@ Programs = Sequence[tuple[Problem, str]]
 def first_failures(
     programs: Programs, judges: Iterable[Judge], advance: Callable[[int], object] = lambda runs: None
 ) -> list[str | None]:
-    """Return, for each program, how it first failed its problem's tests, or None if it passed before every judge.
+    """Return, for each program, how it first failed its problem's tests, or None if every judge passed it.
 
     `advance` is told of each run that is done, or that an earlier failure has made needless.
     """

@@ -141,7 +141,11 @@ class _Pool:
             leaks.hold_out(problem)
         for problem in self._kept_in(TRAIN):
             leaks.search(problem)
-        self.dropped |= leaks.dropped
+        if not leaks.found:
+            return
+        for problem in self._kept_in(HELDOUT):
+            if leak := leaks.found.get(problem.task_id):
+                self.dropped[problem.task_id] = Dropped.of(problem, leak.reason, leak.through)
 
     def kept(self) -> Iterator[Candidate]:
         for candidate in self._read():
@@ -173,9 +177,8 @@ class _Pool:
 
 def _choose_held_out(project_sizes: collections.Counter[str], fraction: float) -> set[str]:
     """Take projects in the order of a hash of their names. At least one problem is left to train on."""
-    shuffled = [
-        (name, project_sizes[name]) for name in sorted(project_sizes, key=lambda name: unit_hash("heldout", name))
-    ]
+    names = sorted(project_sizes, key=lambda name: unit_hash("heldout", name))
+    shuffled = [(name, project_sizes[name]) for name in names]
     total = project_sizes.total()
     return set(choose_groups(shuffled, fraction * total, most=total - 1))
 

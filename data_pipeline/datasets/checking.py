@@ -31,7 +31,7 @@ class Conditions:
     time_zone: str = ""  # in POSIX's form, which needs no database
 
     def elsewhere(self) -> list["Conditions"]:
-        """Return two more, which differ in every field of the date and the time, the weekday and the zone's sign."""
+        """Return two other conditions, which differ in every field of the date and time, and in side of Greenwich."""
         return [
             Conditions(self.limits, 2, "2071-08-15T23:47:53Z", "EAST-12:45SUMMER,M9.5.0,M4.1.0"),
             Conditions(self.limits, 3, "1996-02-06T04:12:19Z", "WEST9:30SUMMER,M3.2.0,M11.1.0"),

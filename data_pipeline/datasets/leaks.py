@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from codexlab.data_pipeline.datasets.duplicates import UNPARSABLE, body_shape, short_digest
 from codexlab.data_pipeline.datasets.near_copies import NearCopies
-from codexlab.problems.candidate import Dropped
 from codexlab.problems.problem import Problem
 from codexlab.pysource.syntax import last_function, parse_quietly
 
@@ -21,6 +20,12 @@ class _Solution:
     digest: bytes
 
 
+@dataclasses.dataclass(frozen=True)
+class Leak:
+    reason: str
+    through: str  # the task id of the training problem that gives the solution away
+
+
 class Leaks:
     """Call `hold_out` on every held-out problem, and then `search` on every training problem.
 
@@ -31,11 +36,9 @@ class Leaks:
         self._by_shape: dict[bytes, list[str]] = {}
         self._by_first_line: dict[bytes, list[_Solution]] = {}
         self._near_copies = NearCopies()
-        self._blank_drops: dict[str, Dropped] = {}  # for each held-out problem, all of its drop but the reason
-        self.dropped: dict[str, Dropped] = {}  # the detail names the training problem that gives the solution away
+        self.found: dict[str, Leak] = {}  # by the held-out problem's task id
 
     def hold_out(self, problem: Problem) -> None:
-        self._blank_drops[problem.task_id] = Dropped.of(problem, "", "")
         self._near_copies.add(problem)
         lines = _code_lines(problem.canonical_solution)
         if problem.cases is not None or not lines:
@@ -48,13 +51,9 @@ class Leaks:
 
     def search(self, trained: Problem) -> None:
         for task_id in self._solutions_in(trained.prompt):
-            self._drop(task_id, "solution_in_prompt", trained)
+            self.found.setdefault(task_id, Leak("solution_in_prompt", trained.task_id))
         for task_id in self._near_copies.of(trained):
-            self._drop(task_id, "near_copy", trained)
-
-    def _drop(self, task_id: str, reason: str, trained: Problem) -> None:
-        drop = dataclasses.replace(self._blank_drops[task_id], reason=reason, detail=trained.task_id)
-        self.dropped.setdefault(task_id, drop)
+            self.found.setdefault(task_id, Leak("near_copy", trained.task_id))
 
     def _solutions_in(self, prompt: str) -> Iterator[str]:
         """Yield the ids of the held-out solutions that the prompt holds, at any indentation or under other names."""

@@ -35,7 +35,7 @@ def trace_problems(
     Args:
         projects: Folders, archives, git URLs, pypi:NAME[==VERSION], module:NAME for one installed beside codexlab,
             .txt lists of these, builtin:projects, or builtin:everything.
-        out: The folder for problems.jsonl, dropped.jsonl, projects.jsonl and the dataset.
+        out: The folder for problems.jsonl, cases.jsonl, dropped.jsonl, projects.jsonl and the dataset.
         config: Which functions become problems.
         overwrite: Replace output that was made from other settings or inputs. Unchanged projects are not run again.
     """
@@ -52,7 +52,7 @@ def mine_problems(
     Args:
         sources: Folders, .py files, archives, git URLs, pypi:NAME[==VERSION], module:NAME for one installed beside
             codexlab, .txt lists of these, builtin:stdlib, builtin:installed, or a folder from `corpus build`.
-        out: The folder for problems.jsonl, dropped.jsonl, projects.jsonl and the dataset.
+        out: The folder for problems.jsonl, cases.jsonl, dropped.jsonl, projects.jsonl and the dataset.
         config: Which functions become problems.
         overwrite: Replace output that was made from other settings or inputs.
     """

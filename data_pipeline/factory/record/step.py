@@ -130,7 +130,7 @@ def _recorded_lines(project: Project, tracing: TraceConfig | None, scratch: Path
     built = None
     if tracing:
         environment = project_environment(scratch, tracing, project.versions)
-        # The same lists, so that the summary has the notes even if a later step raises.
+        # The summary shares these lists with the environment, so it has the notes even if a later step raises.
         summary.notes = environment.notes
         summary.unreached = environment.transient_failures
         tracer = Tracer(environment, screen, summary)
