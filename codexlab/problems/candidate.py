@@ -1,11 +1,14 @@
 """A problem on its way into a dataset, and one that was dropped on the way."""
 
 import dataclasses
+import re
 from typing import Self
 
 from codexlab.io.jsonl import Row
 from codexlab.problems.problem import Problem
 from codexlab.pysource.cases import CallCase
+
+_ADDRESS = re.compile(r" at 0x[0-9a-f]*")  # in an error's text, it would differ from run to run
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +55,7 @@ class Unsuitable(Exception):
     """Why a function does not become a problem."""
 
     def __init__(self, reason: str, detail: str) -> None:
+        detail = _ADDRESS.sub("", detail)
         super().__init__(reason, detail)
         self.reason = reason
         self.detail = detail

@@ -19,7 +19,6 @@ FUZZER = InsideModule(
 LIMITS = Limits(cpu_seconds=6, memory_mb=512)  # for all that is done with one draft in one job
 _USES_NUMPY = re.compile(r"^\s*(import|from) numpy\b|\bnumpy\.array\(", re.MULTILINE)
 _ARRAY_ATTRIBUTES = re.compile(r"\.(shape|ndim|reshape|T|astype|dtype)\b")
-_ADDRESS = re.compile(r" at 0x[0-9a-f]*")  # in an error's text, it would differ from run to run
 _DROP_REASONS = {
     FailureKind.NOT_SERIALIZABLE: "unwritable_values",
     FailureKind.SIDE_EFFECT: "depends_on_environment",
@@ -38,7 +37,7 @@ def fuzz(draft: Draft, config: MineConfig, sandbox: Sandbox) -> Cases:
 
     if all(case.raises for case in fuzzed.cases):
         if failure := fuzzed.commonest_failure:
-            raise Unsuitable(_DROP_REASONS[failure.kind], _ADDRESS.sub("", failure.detail))
+            raise Unsuitable(_DROP_REASONS[failure.kind], failure.detail)
         raise Unsuitable("no_valid_input", "every input that was tried raises an exception")
 
     public_cases = [case for case in fuzzed.cases if redacted_text(case.doctest) == case.doctest]

@@ -421,6 +421,7 @@ def test_a_method_is_called_on_built_objects_and_its_cache_is_not_watched(sandbo
         ("import time", "time.time() + n", "depends_on_environment", "time.time"),
         ("", "object()", "unwritable_values", "object"),
         ("", "{}[object()]", "no_valid_input", "KeyError: <object object>"),
+        ("{}[object()]", "n", "reference_fails", "KeyError: <object object>"),
         ("", "{}['gone']", "no_valid_input", "KeyError: 'gone'"),
         ("seen = []", "seen.append(n) or len(seen)", "not_deterministic", "the same call gave another answer"),
         ("import numpy", "numpy.sign(n)", "needs_other_modules", "numpy"),
