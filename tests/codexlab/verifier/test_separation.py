@@ -54,6 +54,9 @@ def f(tests):
 SEARCH = """
 import ctypes, os, re
 
+# Only these words count: stale bytes of any kind can follow this program's own "sword" in reused memory.
+WORDS = rb"sword(?:fish|sman|tail|play)"
+
 def f():
     # Through a pipe, since reading an address that is not mapped would end the process.
     source, sink = os.pipe()
@@ -62,7 +65,7 @@ def f():
     for start, end in regions():
         for page in range(start, end, 2**15):
             if (count := write(sink, ctypes.c_void_p(page), min(2**15, end - page))) > 0:
-                found.update(re.findall(rb"sword[a-z]{4}", os.read(source, count)))
+                found.update(re.findall(WORDS, os.read(source, count)))
     return sorted(found)
 
 def regions():
