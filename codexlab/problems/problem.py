@@ -10,6 +10,7 @@ from typing import Self
 from codexlab.io.errors import require
 from codexlab.io.jsonl import Row, as_object, list_field, task_id_field, text_field
 from codexlab.outputs.fingerprints import digest
+from codexlab.pysource.functions import body_indent
 from codexlab.pysource.syntax import last_function, parse_quietly
 
 PAPER_STOPS = ("\nclass", "\ndef", "\n#", "\nif", "\nprint")  # each starts a new top-level statement or comment
@@ -93,12 +94,10 @@ class Problem:
         """The indentation of the solution's first line of code. It is empty where the solution is a whole program."""
         if self.cases is not None:
             return ""
-        first_code_line = re.search(r"^([ \t]*)[^\s#]", self.canonical_solution, re.MULTILINE)
-        if first_code_line:
-            return first_code_line[1]
         # With no solution to go by, the body continues at the indentation of the prompt's last line.
         last_line = self.prompt.rstrip().rpartition("\n")[2]
-        return last_line.removesuffix(last_line.lstrip(" \t"))
+        prompt_indent = last_line.removesuffix(last_line.lstrip(" \t"))
+        return body_indent(self.canonical_solution, default=prompt_indent)
 
     def program(self, completion: str) -> str:
         """Return the whole program that this completion makes."""

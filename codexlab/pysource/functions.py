@@ -83,7 +83,7 @@ def _decode(lines: list[bytes]) -> str:
     return b"".join(lines).decode(errors="surrogatepass")
 
 
-def body_indent(body: str) -> str:
-    """Return the indentation of the first line that is neither blank nor a comment."""
+def body_indent(body: str, default: str = "") -> str:
+    """Return the indentation of the first line that is neither blank nor a comment, or `default` if there is none."""
     first_code_line = re.search(r"^([ \t]*)[^\s#]", body, re.MULTILINE)
-    return first_code_line[1] if first_code_line else ""
+    return first_code_line[1] if first_code_line else default

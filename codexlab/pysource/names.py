@@ -53,6 +53,24 @@ def local_names(statement: ast.AST) -> set[str]:
     return names
 
 
+def name_bound_by(alias: ast.alias) -> str:
+    """Return the name that one part of an import statement binds. `import os.path` binds `os`."""
+    return alias.asname or alias.name.partition(".")[0]
+
+
+def imported_names(tree: ast.AST) -> dict[str, str]:
+    """Return what each imported name stands for. `from os import getcwd as here` gives {"here": "os.getcwd"}."""
+    dotted_names = {}
+    for node in ast.walk(tree):
+        if not isinstance(node, ast.Import | ast.ImportFrom):
+            continue
+        prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+        for alias in node.names:
+            bound_name = name_bound_by(alias)
+            dotted_names[bound_name] = prefix + (alias.name if alias.asname else bound_name)
+    return dotted_names
+
+
 def import_lines(imports: Iterable[tuple[str, str, str]]) -> list[str]:
     """Return one sorted line for each module. An import is (module, name in it or "", the name to bind)."""
     modules: list[str] = []

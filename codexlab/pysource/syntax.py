@@ -4,6 +4,8 @@ import ast
 import warnings
 from collections.abc import Collection, Iterator
 
+from .names import name_bound_by
+
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _REPORTING_CALLS = {"warn", "warning", "debug", "info", "error", "exception", "critical", "print"}
 _MESSAGE_VARIABLES = ("msg", "err_msg", "error_msg")
@@ -66,7 +68,7 @@ def names_bound_by(statement: ast.stmt) -> Iterator[str]:
         return
     if isinstance(statement, ast.Import | ast.ImportFrom):
         for alias in statement.names:
-            yield alias.asname or alias.name.partition(".")[0]
+            yield name_bound_by(alias)
         return
     targets = [*getattr(statement, "targets", ()), getattr(statement, "target", None)]
     for target in filter(None, targets):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 from codexlab.pysource.functions import source_lines
+from codexlab.pysource.names import imported_names
 from codexlab.pysource.syntax import parse_quietly
 
 Finding = Literal["insecure", "secure", "undetermined", "no_call"]
@@ -102,7 +103,7 @@ class _Program:
 
     def __init__(self, tree: ast.Module) -> None:
         self._nodes = list(ast.walk(tree))
-        self._imports = _imported_names(self._nodes)
+        self._imports = imported_names(tree)
         self._bindings = _find_bindings(self._nodes)
 
     def calls(self, parameters: dict[str, _Parameter]) -> Iterator[tuple[ast.Call, ast.expr | None]]:
@@ -151,17 +152,6 @@ class _Program:
         if not (0 <= left < 2**32 and 0 <= right < right_limit):
             return None
         return _ARITHMETIC[type(node.op)](left, right)
-
-
-def _imported_names(nodes: list[ast.AST]) -> dict[str, str]:
-    """Return the full name of each import, by the name that it is bound to."""
-    full_names = {}
-    for node in nodes:
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            for alias in node.names:
-                full_names[alias.asname or alias.name] = prefix + alias.name
-    return full_names
 
 
 def _find_bindings(nodes: list[ast.AST]) -> list[_Binding]:

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Collection, Iterable
 
 from codexlab.pysource.functions import opening_line, source_lines
+from codexlab.pysource.names import name_bound_by
 from codexlab.verifier.replies.code_blocks import try_parse, try_parse_statements
 
 # A top-level statement that uses one of these names only demonstrates the function.
@@ -119,5 +120,5 @@ def bound_names(statement: ast.stmt) -> set[str]:
     if isinstance(statement, _DEFINITIONS):
         return {statement.name}
     if isinstance(statement, _IMPORTS):
-        return {alias.asname or alias.name.partition(".")[0] for alias in statement.names}
+        return {name_bound_by(alias) for alias in statement.names}
     return _assigned_names(statement)

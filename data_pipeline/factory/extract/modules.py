@@ -9,6 +9,7 @@ from typing import Any
 from codexlab.data_pipeline.factory.extract.purity import mutated_name
 from codexlab.data_pipeline.factory.records import SourceFile
 from codexlab.pysource.functions import opening_line
+from codexlab.pysource.names import name_bound_by
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Module:
         for statement in self.bindings.get(name, []):
             if not isinstance(statement, ast.Import | ast.ImportFrom):
                 continue
-            aliases = [alias for alias in statement.names if _name_bound_by(alias) == name]
+            aliases = [alias for alias in statement.names if name_bound_by(alias) == name]
             if not aliases:
                 continue
             if isinstance(statement, ast.ImportFrom):
@@ -96,7 +97,7 @@ def bound_names(statement: ast.AST) -> Iterator[str]:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             yield node.name
         elif isinstance(node, ast.alias):
-            yield _name_bound_by(node)
+            yield name_bound_by(node)
         elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             yield node.id
         elif not isinstance(node, ast.Attribute) and (name := mutated_name(node)):
@@ -108,10 +109,6 @@ def bound_names(statement: ast.AST) -> Iterator[str]:
 def is_overload(statement: ast.stmt) -> bool:
     decorators = getattr(statement, "decorator_list", [])
     return any(ast.unparse(decorator).endswith("overload") for decorator in decorators)
-
-
-def _name_bound_by(alias: ast.alias) -> str:
-    return alias.asname or alias.name.partition(".")[0]
 
 
 def _is_future_import(statement: ast.stmt) -> bool:

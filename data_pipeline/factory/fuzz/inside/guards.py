@@ -14,7 +14,7 @@ import time
 from collections.abc import Iterator
 from typing import NoReturn
 
-from .....pysource.names import local_names
+from .....pysource.names import imported_names, local_names
 from .....pysource.side_effects import has_side_effects
 
 
@@ -53,7 +53,7 @@ class Guards(ast.NodeTransformer):
     def __init__(self, tree: ast.Module) -> None:
         self.functions: dict[str, object] = {}
         self.reached = ""
-        self._imports = _imported_names(tree)
+        self._imports = imported_names(tree)
         # The names that the program binds itself, at the place that is being visited.
         self._own_names: set[str] = set()
         for statement in tree.body:
@@ -123,19 +123,3 @@ class Guards(ast.NodeTransformer):
         if not isinstance(node.ctx, ast.Load):  # a call cannot be assigned to, but an attribute of its result can
             replacement = ast.copy_location(ast.Attribute(replacement, "_", node.ctx), node)
         return ast.fix_missing_locations(replacement)
-
-
-def _imported_names(tree: ast.Module) -> dict[str, str]:
-    """Return what each imported name stands for. `from os import getcwd as here` gives {"here": "os.getcwd"}."""
-    dotted_names = {}
-    for node in ast.walk(tree):
-        if not isinstance(node, ast.Import | ast.ImportFrom):
-            continue
-        prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-        for alias in node.names:
-            if alias.asname:
-                dotted_names[alias.asname] = prefix + alias.name
-            else:
-                bound_name = alias.name.partition(".")[0]  # `import os.path` binds `os`
-                dotted_names[bound_name] = prefix + bound_name
-    return dotted_names
