@@ -146,11 +146,11 @@ def _write_parquet(path: Path, problems: Iterator[Problem], is_measured: bool) -
     text = pyarrow.string()
     texts = pyarrow.list_(text)
     cases = pyarrow.list_(pyarrow.struct({"input": text, "output": text}))
-    other_types = {"stops": texts, "requires": texts, "cases": cases, "examples": cases}
+    other_types = {"stops": texts, "requires": texts, "project_tests": texts, "cases": cases, "examples": cases}
     other_types |= dict.fromkeys(["time_factor", "coverage", "mutation_score"], pyarrow.float64())
     other_types |= dict.fromkeys(["mutants", "added_examples"], pyarrow.int64())
 
-    columns = [field.name for field in dataclasses.fields(Problem)]
+    columns = [field.name for field in dataclasses.fields(Problem) if field.name != "archive"]
     if not is_measured:  # only traced and mined problems have the columns from `origin` on
         columns = columns[: columns.index("origin")]
     schema = pyarrow.schema({name: other_types.get(name, text) for name in columns})

@@ -20,6 +20,7 @@ HELDOUT = "heldout"
 # The values of `Problem.origin`.
 TRACED = "traced"
 MINED = "mined"
+ENVIRONMENT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 _ALWAYS_WRITTEN = ("source", "license", "signature", "docstring")  # even when empty: stored fingerprints include them
 _FUNCTION_NAME = re.compile(r"(?m)^(?:async +)?def +(\w+)")
 
@@ -61,6 +62,12 @@ class Problem:
     requires: tuple[str, ...] = ()
     suffix: str | None = None
     original: str = ""  # the dotted name of the function, or of the method's class, that it was traced or mined from
+    # Only a problem that runs inside its project has these three columns.
+    environment: str = ""  # the name of the project's source with its pinned dependencies
+    path: str = ""  # the function's file, from the project's root
+    project_tests: tuple[str, ...] = ()  # the pytest ids of the project's own tests, where those stand in for `test`
+    # Not a column: where this machine has the archive of `environment`, if that is known.
+    archive: str = dataclasses.field(default="", compare=False)
 
     def __post_init__(self) -> None:
         # Problems that were stored without the column `original` have the name only in their task id.
@@ -79,7 +86,7 @@ class Problem:
         """The name of the method to write if `entry_point` names its class, and otherwise ""."""
         if self.kind != "method":
             return ""
-        names: list[str] = re.findall(r"(?m)^[ \t]+def +(\w+)", self.signature or self.prompt)
+        names: list[str] = re.findall(r"(?m)^[ \t]+(?:async +)?def +(\w+)", self.signature or self.prompt)
         return names[-1] if names else ""
 
     @property
@@ -122,7 +129,7 @@ class Problem:
         for key in ("cases", "examples"):
             if fields[key] is not None:
                 values[key] = tuple(Case(**case) for case in fields[key])
-        for key in ("stops", "requires"):
+        for key in ("stops", "requires", "project_tests"):
             values[key] = tuple(fields.get(key, ()))
         return cls(**values)
 
@@ -135,6 +142,7 @@ class Problem:
         for field in dataclasses.fields(self):
             if field.name not in _ALWAYS_WRITTEN and getattr(self, field.name) == field.default:
                 del row[field.name]
+        row.pop("archive", None)
         if self.cases is not None and not self.test:
             del row["test"]
         return row
@@ -323,4 +331,17 @@ def _factory_columns(row: Row, place: str) -> Row:
         columns[key] = value
     if row.get("requires"):
         columns["requires"] = tuple(map(str, list_field(row, "requires", place)))
+    if row.get("environment"):
+        columns |= _project_columns(row, place)
     return columns
+
+
+def _project_columns(row: Row, place: str) -> Row:
+    """Return the columns of a problem that runs inside its project. Two of them become paths on this machine."""
+    environment = text_field(row, "environment", place)
+    require(ENVIRONMENT_NAME.fullmatch(environment), f"{place}: {environment!r} is not the name of an environment.")
+    path = text_field(row, "path", place)
+    stays_inside = not path.startswith("/") and ".." not in path.split("/")
+    require(path.endswith(".py") and stays_inside, f"{place}: 'path' must be a Python file inside the project.")
+    tests = list_field(row, "project_tests", place) if row.get("project_tests") else []
+    return {"environment": environment, "path": path, "project_tests": tuple(map(str, tests))}

@@ -14,7 +14,7 @@ import tokenize
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from .functions import source_lines
+from .functions import Definition, source_lines
 from .syntax import body_without_docstring, is_message
 
 T = TypeVar("T")
@@ -105,7 +105,7 @@ class Mutants:
     for_scoring: list[Mutant]  # these play no part in choosing tests, or the score would flatter the tests
 
 
-def split_mutants(function: ast.FunctionDef) -> Mutants:
+def split_mutants(function: Definition) -> Mutants:
     """Return a seeded sample of the function's mutants, of which every third is held out for scoring."""
     first = len(function.body) - len(body_without_docstring(function))
     indices = range(first, len(function.body))

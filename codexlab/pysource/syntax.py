@@ -4,6 +4,7 @@ import ast
 import warnings
 from collections.abc import Collection, Iterator
 
+from .functions import Definition
 from .names import name_bound_by
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -20,15 +21,15 @@ def parse_quietly(source: str) -> ast.Module:
         raise SyntaxError("it is nested too deeply") from None
 
 
-def last_function(tree: ast.Module) -> ast.FunctionDef | None:
+def last_function(tree: ast.Module) -> Definition | None:
     """The function or the method that a program ends with."""
     last = tree.body[-1] if tree.body else None
     if isinstance(last, ast.ClassDef):
         last = last.body[-1]
-    return last if isinstance(last, ast.FunctionDef) else None
+    return last if isinstance(last, FUNCTIONS) else None
 
 
-def body_without_docstring(function: ast.FunctionDef | ast.AsyncFunctionDef) -> list[ast.stmt]:
+def body_without_docstring(function: Definition) -> list[ast.stmt]:
     return function.body if ast.get_docstring(function) is None else function.body[1:]
 
 

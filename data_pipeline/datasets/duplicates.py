@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 
 from codexlab.problems.problem import Problem
+from codexlab.pysource.functions import Definition
 from codexlab.pysource.syntax import body_without_docstring, last_function, parse_quietly
 
 UNPARSABLE = (SyntaxError, ValueError, RecursionError)
@@ -43,13 +44,13 @@ def _keys(problem: Problem) -> Iterator[str]:
             yield shape
 
 
-def body_shape(function: ast.FunctionDef) -> tuple[str, int]:
+def body_shape(function: Definition) -> tuple[str, int]:
     """Return a dump of the function's `plain_body`, and its number of nodes. This changes the tree."""
     body = plain_body(function)
     return ast.dump(body), sum(1 for _ in ast.walk(body))
 
 
-def plain_body(function: ast.FunctionDef) -> ast.Module:
+def plain_body(function: Definition) -> ast.Module:
     """Return the body without docstrings and annotations, and with its variables named v0, v1 and so on."""
     body = ast.Module(_WithoutHints().visit(function).body, [])
     nodes = list(ast.walk(body))
@@ -65,10 +66,13 @@ def plain_body(function: ast.FunctionDef) -> ast.Module:
 
 
 class _WithoutHints(ast.NodeTransformer):
-    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+    def visit_FunctionDef(self, node: Definition) -> ast.AST:
         node.body = body_without_docstring(node)
         node.returns = None
         return self.generic_visit(node)
+
+    def visit_AsyncFunctionDef(self, node: ast.AsyncFunctionDef) -> ast.AST:
+        return self.visit_FunctionDef(node)
 
     def visit_arg(self, node: ast.arg) -> ast.AST:
         node.annotation = None

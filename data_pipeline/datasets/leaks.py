@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from codexlab.data_pipeline.datasets.duplicates import UNPARSABLE, body_shape, short_digest
 from codexlab.data_pipeline.datasets.near_copies import NearCopies
 from codexlab.problems.problem import Problem
-from codexlab.pysource.syntax import last_function, parse_quietly
+from codexlab.pysource.syntax import FUNCTIONS, last_function, parse_quietly
 
 _DISTINCTIVE_NODES = 15  # shorter bodies recur by chance
 
@@ -72,7 +72,7 @@ class Leaks:
 
 def _distinctive_shape(node: ast.AST | None) -> bytes | None:
     """Return a digest of a function's body, unless the node is no function or the body is short."""
-    if not isinstance(node, ast.FunctionDef):
+    if not isinstance(node, FUNCTIONS):
         return None
     shape, size = body_shape(node)
     return short_digest(shape) if size >= _DISTINCTIVE_NODES else None

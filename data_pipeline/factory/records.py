@@ -4,7 +4,6 @@ Every value of the code under test is kept as source text, so nothing here is ev
 inside the sandbox uses these records too, and so they need only the standard library and `pysource`.
 """
 
-import ast
 import dataclasses
 import enum
 import functools
@@ -12,6 +11,7 @@ import re
 from typing import Any, NamedTuple, Self, TypedDict
 
 from ...pysource.cases import CallCase
+from ...pysource.functions import Definition
 from ...pysource.syntax import last_function, parse_quietly
 
 Json = dict[str, Any]
@@ -118,7 +118,7 @@ class Program:
     def is_method(self) -> bool:
         return bool(self.margin)
 
-    def function(self) -> ast.FunctionDef:
+    def function(self) -> Definition:
         function = last_function(parse_quietly(self.text))
         assert function
         return function

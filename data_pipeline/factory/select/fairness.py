@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from codexlab.data_pipeline.factory.records import Case
+from codexlab.pysource.functions import Definition
 from codexlab.pysource.syntax import body_without_docstring, working_nodes
 
 Facts = dict[int, set[str | float]]  # by line
@@ -28,7 +29,7 @@ _KNOWN_WORDS = re.compile(
 _SYNTAX = re.compile(r"\\\w|\(\?P<\w+>|\w-\w|%[-+#0-9.]*\w|\{[^{}]*\}")  # of patterns and of formats
 
 
-def unstated_facts(function: ast.FunctionDef, prompt: str) -> Facts:
+def unstated_facts(function: Definition, prompt: str) -> Facts:
     """Return, by line, the words and numbers that the body relies on there and that the prompt does not give."""
     stated = _Stated(prompt)
     unstated: Facts = {}
@@ -57,7 +58,7 @@ def fair_cases(cases: Sequence[Case], examples: Sequence[Case], unstated: Facts)
     return fair
 
 
-def raising_lines(function: ast.FunctionDef) -> set[int]:
+def raising_lines(function: Definition) -> set[int]:
     """Return the lines of the simple blocks that end by raising. No fair test runs them, unless that is promised."""
     lines = set()
     for node in ast.walk(function):
@@ -96,7 +97,7 @@ class _Stated:
         return any(math.isclose(number, stated) for stated in self._numbers)
 
 
-def _working_statements(function: ast.FunctionDef) -> Iterator[ast.stmt]:
+def _working_statements(function: Definition) -> Iterator[ast.stmt]:
     for statement in body_without_docstring(function):
         yield from (node for node in working_nodes(statement) if isinstance(node, ast.stmt))
 

@@ -16,6 +16,7 @@ from codexlab.data_pipeline.factory.select.strength import weakness, with_measur
 from codexlab.problems.candidate import Candidate, Dropped, Unsuitable
 from codexlab.problems.problem import MINED, TRACED, Problem, split_prompt
 from codexlab.problems.recorded_calls import render_cases
+from codexlab.pysource.functions import Definition
 from codexlab.sandbox.pool import Sandbox
 
 _EXAMPLES_OF_A_FORMAT = 2
@@ -110,7 +111,7 @@ def _require_usable(program: Program, test: str, config: MineConfig) -> None:
         raise Unsuitable("name_clash", "check")
 
 
-def _kind(program: Program, definition: ast.FunctionDef) -> str:
+def _kind(program: Program, definition: Definition) -> str:
     if program.is_method:
         return "method"
     if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in ast.walk(definition)):

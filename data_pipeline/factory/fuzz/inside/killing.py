@@ -6,6 +6,7 @@ import dataclasses
 import types
 from collections.abc import Iterator
 
+from .....pysource.functions import Definition
 from .....pysource.mutants import split_mutants
 from ...records import BOLD
 from .guards import SideEffectError, TooSlow, cpu_limit
@@ -152,7 +153,7 @@ def _compile_mutants(subject: Subject) -> list[_CompiledMutant]:
 
 def _compile_function(subject: Subject) -> types.CodeType:
     """Compile the function alone, as its tree now stands."""
-    definition: ast.FunctionDef | ast.ClassDef = subject.node
+    definition: Definition | ast.ClassDef = subject.node
     last = subject.tree.body[-1]
     if isinstance(last, ast.ClassDef):  # a method needs its class around it, so that private names and `super()` work
         definition = ast.ClassDef(last.name, [], [], [subject.node], [])  # type: ignore[call-arg, unused-ignore]

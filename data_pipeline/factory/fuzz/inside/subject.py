@@ -21,6 +21,7 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
+from .....pysource.functions import Definition
 from .....pysource.literals import NotSerializable, literal
 from .....pysource.syntax import last_function
 from ...record.inside.objects import attributes_of, member_text
@@ -237,7 +238,7 @@ class Subject:
         return f"Having({', '.join(parts)})"
 
 
-def _body_lines(function: ast.FunctionDef) -> frozenset[int]:
+def _body_lines(function: Definition) -> frozenset[int]:
     lines = set()
     for node in ast.walk(function):
         # Docstrings and declarations compile to nothing, so no input could run them.
