@@ -63,7 +63,7 @@ class Unsuitable(Exception):
     @classmethod
     def unexpected(cls, error: Exception) -> Self:
         """Drop a function whose odd text has broken a step, so that the run can go on."""
-        return cls("unusual_layout", f"{type(error).__name__}: {error}"[:200])
+        return cls("internal_error", f"{type(error).__name__}: {error}"[:200])
 
 
 def bodies_that_do_nothing(problem: Problem) -> tuple[tuple[str, str], ...]:

@@ -23,6 +23,7 @@ class MineConfig(DatasetConfig):
         max_prompt_characters: The longest prompt: the imports and helpers, the signature and the docstring.
         max_solution_characters: The longest body.
         numpy: Keep problems that need NumPy.
+        trivial: Also keep getters, setters, single forwarding calls, and every function of a repeated template.
         describe_by_examples: Give a function that has no docstring one made of three example calls.
         describe_with: A Codex-D model, which writes a docstring for each function that has none.
         server: The URL of an OpenAI-compatible completions server that serves that model.
@@ -37,6 +38,7 @@ class MineConfig(DatasetConfig):
     max_prompt_characters: int = 4000
     max_solution_characters: int = 2000
     numpy: bool = True
+    trivial: bool = False
     describe_by_examples: bool = False
     describe_with: str | None = None
     # What these two turn out to name is part of the model's fingerprint.
@@ -59,11 +61,13 @@ class TraceConfig(MineConfig):
 
     Attributes:
         mine: Also make problems from the project's functions that its tests never call.
+        libraries: Also make problems from the functions of other libraries that the project calls.
         versions_from: An earlier output folder, or its projects.jsonl. Each project gets the dependencies listed there.
         limits: What a project's build, and each of its test commands, may use. What was recorded until then is kept.
     """
 
     mine: bool = True
+    libraries: bool = False
     versions_from: str | None = ignored_on_reuse(None)  # what it lists is an input
     limits: Limits = Limits(
         cpu_seconds=120, wall_seconds=300, memory_mb=4096, processes=256, disk_mb=1024, output_mb=256

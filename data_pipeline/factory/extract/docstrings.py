@@ -9,7 +9,7 @@ from codexlab.data_pipeline.factory.records import BY_AUTHOR, BY_EXAMPLES, Draft
 from codexlab.problems.candidate import Unsuitable
 from codexlab.problems.problem import escape_docstring
 from codexlab.pysource.doctests import prose
-from codexlab.pysource.functions import body_indent
+from codexlab.pysource.functions import Definition, body_indent
 from codexlab.pysource.syntax import working_nodes
 
 _FEWEST_WORDS = 3
@@ -27,7 +27,7 @@ def describes(docstring: str, name: str) -> bool:
     return len(words) >= _FEWEST_WORDS and len(new_words) >= _FEWEST_WORDS - 1
 
 
-def require_enough_words(function: ast.FunctionDef) -> None:
+def require_enough_words(function: Definition) -> None:
     """A long body does things that a short docstring cannot have said."""
     docstring = ast.get_docstring(function) or ""
     examples = min(_MOST_EXAMPLES_COUNTED, docstring.count(">>>"))

@@ -5,7 +5,7 @@ import dataclasses
 import re
 from collections.abc import Iterator
 
-from codexlab.data_pipeline.factory.config import MineConfig
+from codexlab.data_pipeline.factory.config import MineConfig, TraceConfig
 from codexlab.data_pipeline.factory.extract.contents import Form, Target
 from codexlab.data_pipeline.factory.extract.decorators import decorator_name
 from codexlab.data_pipeline.factory.extract.docstrings import with_authors_description
@@ -14,7 +14,12 @@ from codexlab.data_pipeline.factory.extract.known_calls import KnownCalls
 from codexlab.data_pipeline.factory.extract.layout import split_program
 from codexlab.data_pipeline.factory.extract.modules import Module
 from codexlab.data_pipeline.factory.extract.names import Definition, Names
-from codexlab.data_pipeline.factory.extract.screening import is_trivial_getter, screen_function
+from codexlab.data_pipeline.factory.extract.screening import (
+    is_trivial_getter,
+    require_callable,
+    require_standalone,
+    screen_function,
+)
 from codexlab.data_pipeline.factory.records import (
     Arguments,
     Draft,
@@ -51,8 +56,11 @@ def extract_functions(recording: Recording, config: MineConfig, includes_uncalle
     drafter = _Drafter(recording, names, config)
     called = {(key.module, key.name) for key in recording.calls}
     called_modules = {key.module for key in recording.calls}
+    takes_libraries = isinstance(config, TraceConfig) and config.libraries
 
     for module_name, file in recording.files.items():
+        if not file.in_project and not takes_libraries:
+            continue
         takes_all = file.in_project and includes_uncalled
         if not takes_all and module_name not in called_modules:
             continue
@@ -112,7 +120,9 @@ class _Drafter:
     def _make_drafts(self, located: _Located) -> tuple[Draft, ...]:
         """Return a draft for each form that works, or else raise the first form's failure."""
         self._allowed_license([located.top.module])  # a refused licence comes before any other reason
-        function = screen_function(located.node, located.name, self._config)
+        screen_function(located.node, located.name, self._config)
+        require_callable(located.node)
+        function = require_standalone(located.node)
 
         drafts = []
         failures = []

@@ -6,33 +6,47 @@ import re
 from codexlab.data_pipeline.factory.config import MineConfig
 from codexlab.data_pipeline.factory.extract.classes import is_abstract
 from codexlab.data_pipeline.factory.extract.docstrings import describes, require_enough_words
+from codexlab.data_pipeline.factory.extract.triviality import why_trivial
 from codexlab.problems.candidate import Unsuitable
+from codexlab.pysource.functions import Definition
 from codexlab.pysource.syntax import body_without_docstring, is_special
 
 # What these methods do is either their class's own affair or a matter of wording, so no test of them would be fair.
 _UNFAIR = re.compile(r"__(init\w*|new|post_init|repr|hash|del|exit|enter|\w*state|reduce\w*|\w*attr\w*|getnew\w+)__")
 
 
-def screen_function(function: ast.FunctionDef | ast.AsyncFunctionDef, name: str, config: MineConfig) -> ast.FunctionDef:
-    """Return the function, or raise Unsuitable. A method's `name` includes its class's."""
-    for part in name.split("."):
-        if _is_private(part):
-            raise Unsuitable("private", part)
-    if isinstance(function, ast.AsyncFunctionDef):
-        raise Unsuitable("unusual_layout", "it is async")
+def screen_function(function: Definition, name: str, config: MineConfig) -> None:
+    """Raise Unsuitable if the function can be no problem of any kind. A method's `name` includes its class's."""
+    if _UNFAIR.fullmatch(function.name):
+        raise Unsuitable("special_method", function.name)
 
     docstring = ast.get_docstring(function) or ""
     is_described = describes(docstring, function.name)
-    can_get_a_description = config.describe_by_examples or config.describe_with
-    if not is_described and not can_get_a_description:
-        raise Unsuitable("no_docstring", "it says no more than the name" if docstring else "it has none")
+    if not is_described:
+        for part in name.split("."):
+            if part.startswith("_") and not is_special(part):
+                raise Unsuitable("private", part)
+        if not config.describe_by_examples and not config.describe_with:
+            raise Unsuitable("no_docstring", "it says no more than the name" if docstring else "it has none")
 
     if _is_placeholder(function):
         raise Unsuitable("constant_passes", "its body does nothing with its arguments")
-    if not _contains(function.args, ast.arg):
-        raise Unsuitable("too_few_calls", "it takes no arguments")
+    if not config.trivial and (why := why_trivial(function)):
+        raise Unsuitable("trivial", why)
     if is_described:
         require_enough_words(function)
+
+
+def require_callable(function: Definition) -> None:
+    """Raise Unsuitable if the function cannot be tested by calling it with different arguments."""
+    if not _contains(function.args, ast.arg):
+        raise Unsuitable("too_few_calls", "it takes no arguments")
+
+
+def require_standalone(function: Definition) -> ast.FunctionDef:
+    """Return the function, or raise Unsuitable if a problem in HumanEval's format cannot end with it."""
+    if isinstance(function, ast.AsyncFunctionDef):
+        raise Unsuitable("async", "a standalone problem's tests cannot await it")
     return function
 
 
@@ -51,13 +65,7 @@ def is_trivial_getter(method: ast.FunctionDef, owner: ast.ClassDef, builders: li
     return True
 
 
-def _is_private(name: str) -> bool:
-    if is_special(name):
-        return bool(_UNFAIR.fullmatch(name))
-    return name.startswith("_")
-
-
-def _is_placeholder(function: ast.FunctionDef) -> bool:
+def _is_placeholder(function: Definition) -> bool:
     """Return whether the body reads no name, starts by raising, or is left to subclasses."""
     body = body_without_docstring(function)
     has_names = any(_contains(statement, ast.Name) for statement in body)

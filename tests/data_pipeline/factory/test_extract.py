@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from codexlab.data_pipeline.factory.config import MineConfig
+from codexlab.data_pipeline.factory.config import TraceConfig
 from codexlab.data_pipeline.factory.extract import names
 from codexlab.data_pipeline.factory.extract.drafts import extract_functions
 from codexlab.data_pipeline.factory.extract.known_calls import MOST_CALLS
@@ -53,7 +53,7 @@ def record_calls(recording, name, *calls):
 
 
 def extract_all(recording, includes_uncalled=True, **settings):
-    config = MineConfig(**{"describe_by_examples": True, **settings})
+    config = TraceConfig(**{"describe_by_examples": True, "trivial": True, **settings})
     return {function.task_id: function for function in extract_functions(recording, config, includes_uncalled)}
 
 
@@ -374,6 +374,7 @@ def test_a_function_is_screened_by_its_own_text():
         def _hidden(x):
             return x
         async def fetch(x):
+            """Return what was asked for."""
             return x
         def silent(x):
             return x
@@ -393,12 +394,12 @@ def test_a_function_is_screened_by_its_own_text():
     functions = extract_all(shop(cart=cart), describe_by_examples=False)
     assert {task_id: (function.reason, function.detail) for task_id, function in functions.items()} == {
         "shop.cart._hidden": ("private", "_hidden"),
-        "shop.cart.fetch": ("unusual_layout", "it is async"),
+        "shop.cart.fetch": ("async", "a standalone problem's tests cannot await it"),
         "shop.cart.silent": ("no_docstring", "it has none"),
         "shop.cart.add_tax": ("no_docstring", "it says no more than the name"),
         "shop.cart.constant": ("too_few_calls", "it takes no arguments"),
         "shop.cart.sprawl": ("thin_docstring", "3 words for 122 statements and expressions"),
-        "shop.cart.Cart.__repr__": ("private", "__repr__"),
+        "shop.cart.Cart.__repr__": ("special_method", "__repr__"),
     }
 
 
@@ -762,7 +763,8 @@ def test_uncalled_functions_are_taken_only_on_request_and_never_from_a_library()
 
     recording.files["shop.cart"] = dataclasses.replace(recording.files["shop.cart"], in_project=False)
     recording.libraries["shop"] = Origin("library 2.0", "ISC")
-    sources = {task_id: function.source for task_id, function in extract_all(recording).items()}
+    assert list(extract_all(recording)) == ["shop.tax.gross"]
+    sources = {task_id: function.source for task_id, function in extract_all(recording, libraries=True).items()}
     assert sources == {"shop.cart.total": "library 2.0", "shop.tax.gross": "shop 1.0"}
 
 

@@ -161,7 +161,8 @@ def bare(n: int):
 def mined(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shelf")
     (folder / "shelf.py").write_text(f"{SHELF}\nopen({str(folder / 'ran')!r}, 'w')\n")
-    result = codexlab.mine_problems(folder, tmp_path_factory.mktemp("mined"), codexlab.MineConfig(workers=1))
+    config = codexlab.MineConfig(workers=1, trivial=True)
+    result = codexlab.mine_problems(folder, tmp_path_factory.mktemp("mined"), config)
     assert not (folder / "ran").exists()
     return result
 
@@ -196,7 +197,6 @@ def test_each_function_becomes_a_problem_of_its_kind_or_has_its_reason(mined, sh
     assert {name: row["reason"] for name, row in dropped.items() if "__" not in name} == {
         **dict.fromkeys(["Stack.save", "as_list", "bare"], "no_docstring"),
         "tariff": "unstated_details",
-        "_hidden": "private",
     }
     assert dropped["tariff"]["detail"] == "19.2, 4.37" and all(row["detail"] for row in dropped.values())
     assert {name for name, each in shelf.items() if each.requires == ("numpy",)} == {"centred"}

@@ -204,7 +204,7 @@ def project(tmp_path_factory):
 
 @pytest.fixture(scope="module", params=["auto", "landlock"])
 def traced(request, project, tmp_path_factory, read_rows):
-    config = codexlab.TraceConfig(isolation=request.param)
+    config = codexlab.TraceConfig(isolation=request.param, trivial=True)
     out = codexlab.trace_problems(project, tmp_path_factory.mktemp("traced"), config).out
     rows = read_rows(out / "problems.jsonl") + read_rows(out / "dropped.jsonl")
     own = {row["task_id"].removeprefix("library."): row for row in rows if row["task_id"].startswith("library.")}
@@ -282,8 +282,8 @@ def test_each_unsuitable_function_has_its_reason(traced):
         "_triple": "private",
         "marked": "no_docstring",
         "Ledger.book": "no_docstring",
-        "Ledger.__init__": "private",
-        "Timed.__init__": "private",
+        "Ledger.__init__": "special_method",
+        "Timed.__init__": "special_method",
         "root": "no_docstring",
     }
     assert all(row["detail"] for row in traced.values() if isinstance(row, dict) and "reason" in row)

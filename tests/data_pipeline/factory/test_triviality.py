@@ -1,0 +1,61 @@
+"""Which functions teach nothing, and are dropped for it."""
+
+import ast
+import textwrap
+
+import pytest
+
+from codexlab.data_pipeline.factory.config import MineConfig
+from codexlab.data_pipeline.factory.extract.screening import screen_function
+from codexlab.problems.candidate import Unsuitable
+
+
+def screen(body, name="work", **settings):
+    source = f'async def {name}(self, x, y):\n    """Do as the words here say."""\n{textwrap.indent(body, "    ")}'
+    screen_function(ast.parse(source).body[0], f"Owner.{name}", MineConfig(**settings))
+
+
+@pytest.mark.parametrize(
+    ("body", "detail"),
+    [
+        ("return self._size", "already has"),
+        ("return list(self.table[x].names)", "already has"),
+        ("return {'x': self.x, 'y': self.y}", "already has"),
+        ("return LIMIT", "already has"),
+        ("for item in self.items:\n    yield item", "already has"),
+        ("self.x = x\nself.table[y] = int(x)\nreturn self", "stores"),
+        ("del self.table[x]", "stores"),
+        ("return convert(x, 'metres', *y, strict=True)", "passes"),
+        ("warnings.warn('old')\nresult = await super().work(x)\nreturn result", "passes"),
+        ("self.items.append(x)", "passes"),
+        ("return not isinstance(x, (int, float))", "checks"),
+        ("return len(self.items) == 0", "checks"),
+        ("return x is None", "checks"),
+    ],
+)
+def test_a_body_that_computes_nothing_is_dropped_unless_it_is_asked_for(body, detail):
+    with pytest.raises(Unsuitable) as raised:
+        screen(body)
+    assert raised.value.reason == "trivial" and detail in raised.value.detail
+    screen(body, trivial=True)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return self.width * self.height",
+        "return sum(item < 0 for item in x)",
+        "return lambda amount: amount * x",
+        "return Request('GET', x, params={'page': y}).prepare().url",
+        "return f'{x.year}/{x.month:02d}'",
+        "return re.sub(r'\\s+', ' ', x)",
+        "return len(x.split())",
+        "return len(x) > 3",
+        "return x[::-1]",
+        "x[0], x[-1] = x[-1], x[0]",
+        "if x < 0:\n    raise ValueError(x)\nself.x = x",
+    ],
+)
+@pytest.mark.parametrize("name", ["work", "_work"])
+def test_a_short_body_that_computes_something_is_kept_even_if_it_is_private(body, name):
+    screen(body, name)
