@@ -10,6 +10,7 @@ from codexlab.io.files import StrPath, write_json, write_jsonl
 from codexlab.io.jsonl import Row
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result
+from codexlab.problems.archives import ARCHIVES, archives_of, write_archives
 from codexlab.problems.problem import Problem
 from codexlab.problems.sample import SAMPLES, VERDICTS, Sample
 from codexlab.problems.sets import PROBLEMS
@@ -56,7 +57,7 @@ def run_trial(
     summary_file = f"{stage.split()[-1]}.json"
     problems_digest = digest([also_depends_on, *(problem.fingerprint() for problem in problems)])
     inputs = {"model": source.fingerprint, "problems": problems_digest}
-    files = [PROBLEMS, *DRAWN.files, *GRADING_FILES, summary_file]
+    files = [PROBLEMS, ARCHIVES, *DRAWN.files, *GRADING_FILES, summary_file]
     also_valid = same_model(source, out, overwrite)
     with Output(out, stage, files, config, inputs, overwrite, reads, [DRAWN], also_valid=also_valid) as output:
         if output.reused:
@@ -67,6 +68,7 @@ def run_trial(
         folder = output.path
         drawn = write_samples(source, problems, config, folder)
         write_jsonl(folder / PROBLEMS, (problem.to_row() for problem in problems))
+        write_archives(folder, archives_of(problems))
 
         if isinstance(config, TrialConfig):
             write_verdicts(lambda: read_samples(folder / SAMPLES, problems), drawn["samples"], config, folder)

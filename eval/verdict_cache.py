@@ -49,7 +49,11 @@ def without_verdict(row: Row) -> Row:
 
 
 def program_key(sample: Sample) -> bytes:
-    return hashlib.sha256(json.dumps([sample.problem.task_id, sample.code]).encode()).digest()
+    problem = sample.problem
+    parts = [problem.task_id, sample.code]
+    if problem.environment:
+        parts += [problem.environment, problem.path, *problem.project_tests]
+    return hashlib.sha256(json.dumps(parts).encode()).digest()
 
 
 class VerdictCache:

@@ -13,10 +13,9 @@ from codexlab.io.files import StrPath
 from codexlab.outputs.fingerprints import unit_hash
 from codexlab.outputs.folder import Output, Result
 from codexlab.problems.candidate import Dropped
-from codexlab.problems.dataset import write_problems
+from codexlab.problems.dataset import PROBLEM_FILES, write_problems
 from codexlab.problems.problem import Problem
 from codexlab.problems.recorded_calls import Call, render_test
-from codexlab.problems.sets import DROPPED, PROBLEMS
 from codexlab.settings.checks import require_at_least, require_at_most
 
 Chain = tuple[int, ...]  # indices into STEPS
@@ -120,7 +119,7 @@ def make_chains(out: StrPath, config: ChainsConfig | None = None, *, overwrite: 
         overwrite: Replace output that was made from other settings.
     """
     config = config or ChainsConfig()
-    with Output(out, "problems chains", [PROBLEMS, DROPPED], config, {}, overwrite) as output:
+    with Output(out, "problems chains", PROBLEM_FILES, config, {}, overwrite) as output:
         if output.reused:
             return output.reused
         return output.finish(write_problems(output.path, chain_problems(config)))

@@ -12,15 +12,16 @@ from codexlab.io.jsonl import Row, read_jsonl, to_line
 from codexlab.io.markdown import code, table
 from codexlab.outputs.fingerprints import digest, file_digest
 from codexlab.outputs.manifest import read_manifest
+from codexlab.problems.archives import ARCHIVES, ENVIRONMENTS, SPLITS, note_archive, write_archives
 from codexlab.problems.candidate import Dropped
 from codexlab.problems.problem import HELDOUT, TRAIN, Problem, problem_from_row
 from codexlab.problems.quality import QUALITY, Quality, quality_rows
 from codexlab.problems.sets import DROPPED, PROBLEMS
 
-SPLITS = "splits"
 CARD = "README.md"
 SPLIT_FILES = (f"{SPLITS}/{TRAIN}.parquet", f"{SPLITS}/{HELDOUT}.parquet")
-DATASET_FILES = (PROBLEMS, DROPPED, *SPLIT_FILES, CARD)
+PROBLEM_FILES = (PROBLEMS, DROPPED, ARCHIVES)
+DATASET_FILES = (*PROBLEM_FILES, *SPLIT_FILES, CARD)
 _ROWS_AT_ONCE = 128
 _MOST_SOURCES = 200
 LIMITS = """\
@@ -66,6 +67,9 @@ class _Tally:
         self.origins: collections.Counter[tuple[str, str]] = collections.Counter()
         self.projects: dict[str, set[str]] = {TRAIN: set(), HELDOUT: set()}
         self.quality = Quality()
+        self.from_factory = 0
+        self.in_project = 0
+        self.with_project_tests = 0
 
     def count(self, candidate: Problem | Dropped) -> Problem | Dropped:
         is_own = candidate.source in self._own_sources
@@ -80,6 +84,9 @@ class _Tally:
         self.projects[split].add(candidate.project)
         self.origins[origin_of(candidate)] += 1
         self.quality.add(candidate)
+        self.from_factory += bool(candidate.origin)
+        self.in_project += bool(candidate.environment)
+        self.with_project_tests += bool(candidate.project_tests)
         return candidate
 
 
@@ -100,6 +107,8 @@ def write_dataset(folder: Path, candidates: Iterable[Problem | Dropped], provena
         "funnel": [*provenance.inherited("funnel"), {"stage": provenance.stage, **counts}],
         **tally.quality.counts(),
     }
+    if tally.in_project:
+        counts["in_project"] = {"problems": tally.in_project, "with_project_tests": tally.with_project_tests}
     if divided := tally.projects[TRAIN] & tally.projects[HELDOUT]:
         counts["projects_in_both_splits"] = len(divided)
     if test_sets := _unique([*provenance.test_sets, *provenance.inherited("test_sets")]):
@@ -108,7 +117,7 @@ def write_dataset(folder: Path, candidates: Iterable[Problem | Dropped], provena
     with atomic(folder / SPLITS) as partial:
         partial.mkdir()
         for split in counts["splits"] or [TRAIN]:
-            _write_parquet(partial / f"{split}.parquet", _read_split(folder, split), is_measured="quality" in counts)
+            _write_parquet(partial / f"{split}.parquet", _read_split(folder, split), tally.from_factory > 0)
     with atomic_text(folder / CARD) as card:
         card.write(_card(folder, counts, tally.origins))
     return counts
@@ -139,7 +148,7 @@ def made_with(problems: Path) -> Row | None:
     return manifest["counts"] if manifest else None
 
 
-def _write_parquet(path: Path, problems: Iterator[Problem], is_measured: bool) -> None:
+def _write_parquet(path: Path, problems: Iterator[Problem], is_from_factory: bool) -> None:
     import pyarrow
     import pyarrow.parquet as parquet
 
@@ -151,7 +160,7 @@ def _write_parquet(path: Path, problems: Iterator[Problem], is_measured: bool) -
     other_types |= dict.fromkeys(["mutants", "added_examples"], pyarrow.int64())
 
     columns = [field.name for field in dataclasses.fields(Problem) if field.name != "archive"]
-    if not is_measured:  # only traced and mined problems have the columns from `origin` on
+    if not is_from_factory:  # only traced and mined problems have the columns from `origin` on
         columns = columns[: columns.index("origin")]
     schema = pyarrow.schema({name: other_types.get(name, text) for name in columns})
     with parquet.ParquetWriter(path, schema, compression="zstd") as writer:
@@ -202,6 +211,26 @@ def sources_sections(sources: collections.Counter[tuple[str, str]]) -> list[str]
     ]
 
 
+def _in_project_section(folder: Path, counts: Row) -> list[str]:
+    if "in_project" not in counts:
+        return []
+    in_project = counts["in_project"]
+    lines = [
+        f"{in_project['problems']:,} of the problems run inside their project: those with an `environment`. Their "
+        "prompts do not run alone, so only codexlab can grade them, and HumanEval's own grader cannot."
+    ]
+    if in_project["with_project_tests"]:
+        lines.append(
+            f"{in_project['with_project_tests']:,} of those are graded by the project's own tests, which share a "
+            "process with the sample. A sample could rig them."
+        )
+    if any(folder.glob(ARCHIVES)):
+        lines.append(f"**`{ENVIRONMENTS}/` holds the projects' source. Whoever gets this folder gets that source.**")
+    else:
+        lines.append(f"This folder lacks `{ENVIRONMENTS}/`, the projects' source, which grading them needs.")
+    return ["## Problems that run inside their project", " ".join(lines)]
+
+
 def _card(folder: Path, counts: Row, sources: collections.Counter[tuple[str, str]]) -> str:
     funnel = []
     for step in counts["funnel"]:
@@ -224,6 +253,7 @@ def _card(folder: Path, counts: Row, sources: collections.Counter[tuple[str, str
         split_by,
         *test_sets_warning(counts.get("test_sets", [])),
         table(["split", "problems"], [[name, f"{count:,}"] for name, count in counts["splits"].items()]),
+        *_in_project_section(folder, counts),
         *quality,
         "## Funnel",
         table(["", "problems"], funnel),
@@ -235,15 +265,18 @@ def _card(folder: Path, counts: Row, sources: collections.Counter[tuple[str, str
 
 
 def write_problems(folder: Path, candidates: Iterable[Problem | Dropped]) -> Row:
-    """Write problems.jsonl and dropped.jsonl, and return their funnel."""
+    """Write problems.jsonl, dropped.jsonl and the archives that the kept problems need, and return the funnel."""
+    archives: dict[str, str] = {}
     kept = 0
     reasons: collections.Counter[str] = collections.Counter()
     with atomic_text(folder / PROBLEMS) as problems, atomic_text(folder / DROPPED) as dropped:
         for candidate in candidates:
             if isinstance(candidate, Problem):
                 kept += 1
+                note_archive(archives, candidate)
                 problems.write(to_line(candidate.to_row()))
             else:
                 reasons[candidate.reason] += 1
                 dropped.write(to_line(candidate.to_row()))
+        write_archives(folder, archives)
     return {"candidates": kept + reasons.total(), "kept": kept, "dropped": dict(reasons.most_common())}

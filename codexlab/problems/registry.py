@@ -125,7 +125,7 @@ FORMS = [
     Form(is_leetcode, leetcode_problem, ("test",), leetcode_candidate),
     Form(is_humaneval_plus, humaneval_plus_problem, _EVALPLUS_TESTS),
     Form(is_solved, solved_problem, TESTS, solved_candidate),
-    Form(lambda row: True, humaneval_problem, ("test", "cases")),
+    Form(lambda row: True, humaneval_problem, ("test", "cases", "project_tests")),
 ]
 
 

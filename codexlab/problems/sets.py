@@ -18,6 +18,7 @@ from codexlab.io.tables import read_table
 from codexlab.outputs.contents import require_intact
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.manifest import is_unfinished
+from codexlab.problems.archives import ArchiveFinder
 from codexlab.problems.forms.apps import apps_folder_rows
 from codexlab.problems.forms.conversion import ImportOptions
 from codexlab.problems.problem import Problem
@@ -191,7 +192,7 @@ def load_problem_set(
                 # After the row has been converted, so that a bad row gets the converter's message.
                 is_test.append(is_test_row(row, place, options))
 
-    problems = list(with_cases_spilled(problems_from(wanted_rows())))
+    problems = list(with_cases_spilled(map(ArchiveFinder(path).attach, problems_from(wanted_rows()))))
     if not problems and skipped:
         raise CodexlabError(f"{path} holds no problems but those left out: {dict(skipped)}.")
     require(problems, f"{path} holds no problems.")

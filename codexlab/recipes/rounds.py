@@ -15,7 +15,7 @@ from codexlab.io.jsonl import read_jsonl
 from codexlab.outputs.fingerprints import digest, file_digest, unit_hash
 from codexlab.outputs.folder import Output, Result
 from codexlab.problems.candidate import Dropped
-from codexlab.problems.dataset import write_problems
+from codexlab.problems.dataset import PROBLEM_FILES, write_problems
 from codexlab.problems.problem import HELDOUT, Problem
 from codexlab.problems.sample import VERDICTS
 from codexlab.problems.sets import DROPPED, PROBLEMS, ProblemSet
@@ -23,7 +23,6 @@ from codexlab.pysource.syntax import last_function, parse_quietly
 from codexlab.settings.checks import require_at_least, require_fraction, require_positive
 from codexlab.settings.identity import ignored_on_reuse
 
-_FILES = [PROBLEMS, DROPPED]
 _PERMANENT_REASONS = ("prompt_too_long", "reference_fails")  # the filter's reasons that no better model changes
 _SPARE_SOLUTIONS = 2  # gathered beyond a problem's quota, since some fail their reruns
 
@@ -91,7 +90,7 @@ def choose_problems(
     """
     history = History(filters)
     inputs = {"problems": pool.fingerprint(), "earlier rounds": history.fingerprint}
-    with Output(out, "round problems", _FILES, config, inputs, overwrite) as output:
+    with Output(out, "round problems", PROBLEM_FILES, config, inputs, overwrite) as output:
         if output.reused:
             return output.reused
         return output.finish(write_problems(output.path, _keep_or_drop(pool.problems, history, config)))
@@ -136,7 +135,7 @@ def gather_solutions(
     """Write a round's training data: the reference of each problem that a filter kept, and samples that passed it."""
     history = History(filters)
     inputs = {"problems": pool.fingerprint(), "earlier rounds": history.fingerprint}
-    with Output(out, "round data", _FILES, config, inputs, overwrite) as output:
+    with Output(out, "round data", PROBLEM_FILES, config, inputs, overwrite) as output:
         if output.reused:
             return output.reused
 

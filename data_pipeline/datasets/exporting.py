@@ -19,11 +19,11 @@ from codexlab.outputs.fingerprints import file_digest
 from codexlab.outputs.folder import Output, Result
 from codexlab.outputs.hub import Upload
 from codexlab.outputs.migrations.fixes import is_unscreened_export
+from codexlab.problems.archives import SPLITS
 from codexlab.problems.dataset import (
     CARD,
     LIMITS,
     SPLIT_FILES,
-    SPLITS,
     card_header,
     made_with,
     origin_of,

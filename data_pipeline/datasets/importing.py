@@ -16,6 +16,7 @@ from codexlab.io.progress import warn
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result
 from codexlab.outputs.migrations.inputs import fingerprint_with_null_columns
+from codexlab.problems.archives import ArchiveFinder
 from codexlab.problems.candidate import Candidate, Dropped
 from codexlab.problems.dataset import DATASET_FILES, Provenance, made_with
 from codexlab.problems.forms.conversion import ImportOptions
@@ -136,6 +137,7 @@ def _candidates(names: Sequence[str], config: ImportConfig, test_sets: list[str]
     for source in names:
         name, path, rows, subset = locate_problems(source)
         options = ImportOptions(name, is_test_split(name, path), config.test_splits, _MOST_SOLUTIONS, _MOST_CASES)
+        archives = ArchiveFinder(path)
         has_subset = not subset
         for place, row in rows:
             candidate = candidate_from(row, place, options)
@@ -145,6 +147,7 @@ def _candidates(names: Sequence[str], config: ImportConfig, test_sets: list[str]
                 has_subset = True
                 if is_test_row(row, place, options) and name not in test_sets:
                     test_sets.append(name)
+                candidate = dataclasses.replace(candidate, problem=archives.attach(candidate.problem))
                 yield _prepare(candidate, task_ids, splits)
         require(has_subset, f"{name} has no problem to import in a subset '{subset}'.")
 

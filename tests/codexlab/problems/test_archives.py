@@ -1,0 +1,80 @@
+"""A dataset carries the archives of its problems' projects from stage to stage."""
+
+import dataclasses
+import shutil
+from pathlib import Path
+
+import pytest
+
+from codexlab import CodexlabError, load_problems
+from codexlab.outputs.folder import Output
+from codexlab.outputs.manifest import read_manifest
+from codexlab.problems.candidate import Dropped
+from codexlab.problems.dataset import DATASET_FILES, Provenance, write_dataset
+from codexlab.problems.problem import Problem
+from codexlab.problems.sets import load_problem_set
+
+ALONE = Problem("one", 'def one():\n    """One."""\n', "    return 1\n", "assert one() == 1\n", "one")
+
+
+@pytest.fixture
+def in_project(tmp_path):
+    def make(project, **columns):
+        archive = tmp_path / f"{project}.tar.gz"
+        archive.write_text(f"the source of {project}")
+        columns |= {"origin": "traced", "environment": project, "path": "one.py", "archive": str(archive)}
+        return dataclasses.replace(ALONE, task_id=f"{project}.one", source=project, **columns)
+
+    return make
+
+
+def write(folder, candidates):
+    inputs = {"problems": repr([candidate.task_id for candidate in candidates])}
+    with Output(folder, "problems import", DATASET_FILES, None, inputs, overwrite=True) as output:
+        return output.reused or output.finish(write_dataset(folder, candidates, Provenance("problems import")))
+
+
+@pytest.mark.parametrize("way", ["", ":heldout", "/problems.jsonl", "/splits/heldout.parquet"])
+def test_a_moved_dataset_finds_its_own_archives(way, tmp_path, in_project, capsys, monkeypatch):
+    write(tmp_path / "first", [in_project("shop", split="heldout", test="", project_tests=("test_a.py::test_one",))])
+    fingerprint = load_problem_set(tmp_path / "first").fingerprint()
+    shutil.move(tmp_path / "first", tmp_path / "moved")
+    monkeypatch.chdir(tmp_path)
+
+    loaded = load_problem_set(f"moved{way}")
+    (problem,) = loaded.problems
+    assert problem.archive == str(tmp_path / "moved/environments/shop.tar.gz")
+    assert Path(problem.archive).read_text() == "the source of shop"
+    assert problem.project_tests == ("test_a.py::test_one",)
+    assert loaded.fingerprint() == fingerprint
+    assert "are not run" not in capsys.readouterr().err
+
+
+def test_a_folder_holds_only_the_archives_of_its_kept_problems(tmp_path, in_project, snapshot):
+    out = tmp_path / "out"
+    write(out, [in_project("shop"), in_project("bank", test="", project_tests=("test_a.py",)), ALONE])
+    assert {"environments/bank.tar.gz", "environments/shop.tar.gz"} < read_manifest(out)["contents"].keys()
+    assert not [name for name, content in snapshot(out).items() if str(tmp_path).encode() in content]
+    card = (out / "README.md").read_text()
+    assert "2 of the problems run inside" in card and "1 of those" in card and "holds the projects' source" in card
+
+    write(out, [in_project("shop"), Dropped("bank.one", "duplicate")])
+    assert [path.name for path in (out / "environments").iterdir()] == ["shop.tar.gz"]
+    write(out, [ALONE])
+    assert not (out / "environments").exists() and "environments" not in read_manifest(out)["files"]
+
+
+def test_a_lost_archive_hinders_no_loading_and_is_repaired(tmp_path, in_project):
+    out = tmp_path / "out"
+    write(out, [in_project("shop")])
+    (out / "environments/shop.tar.gz").unlink()
+    assert load_problems(out)[0].environment == "shop"
+    assert not write(out, [in_project("shop")]).reused
+    assert (out / "environments/shop.tar.gz").read_text() == "the source of shop"
+
+
+def test_a_damaged_archive_is_not_passed_on(tmp_path, in_project):
+    write(tmp_path / "first", [in_project("shop")])
+    (tmp_path / "first/environments/shop.tar.gz").write_text("cut")
+    with pytest.raises(CodexlabError, match=r"damaged: environments/shop\.tar\.gz"):
+        write(tmp_path / "second", load_problems(tmp_path / "first"))
