@@ -14,7 +14,7 @@ from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.io.progress import say, warn
 from codexlab.outputs.folder import Output, Result, Reusable
 from codexlab.problems.candidate import Dropped
-from codexlab.problems.dataset import DATASET_FILES, Provenance, made_with, write_dataset
+from codexlab.problems.dataset import DATASET_FILES, Provenance, write_dataset
 from codexlab.problems.problem import Problem
 from codexlab.problems.sample import SAMPLES, VERDICTS
 from codexlab.problems.sets import ProblemSet, load_problem_set
@@ -123,10 +123,7 @@ def _run_filter(source: Source, problem_set: ProblemSet, config: FilterConfig, f
     write_jsonl(folder / PASS_RATES, pass_rates.values())
 
     decisions = list(run.decide(pass_rates))
-    earlier_stage = made_with(problem_set.path)
-    counts = write_dataset(
-        folder, decisions, Provenance(_STAGE, earlier_counts=[earlier_stage] if earlier_stage else [])
-    )
+    counts = write_dataset(folder, decisions, Provenance(_STAGE, inputs=[problem_set.path]))
     if config.export_solutions:
         kept = [decision for decision in decisions if isinstance(decision, Problem)]
         write_jsonl(folder / _SOLUTIONS, (problem.to_row() for problem in run.solutions(kept)))
@@ -249,17 +246,17 @@ class _Filter:
             pass_rate = pass_rates[task_id]["pass_rate"]
             is_solved = task_id in repeatable
             if not is_solved and task_id in too_long:
-                yield Dropped(task_id, "prompt_too_long", f"{len(problem.prompt):,} characters")
+                yield Dropped.of(problem, "prompt_too_long", f"{len(problem.prompt):,} characters")
             elif not is_solved:
-                yield Dropped(task_id, "no_sample_passed", f"of {pass_rates[task_id]['samples']}")
+                yield Dropped.of(problem, "no_sample_passed", f"of {pass_rates[task_id]['samples']}")
             elif task_id in failing_references:
-                yield Dropped(task_id, "reference_fails", f"in one of {config.reruns + 1} runs")
+                yield Dropped.of(problem, "reference_fails", f"in one of {config.reruns + 1} runs")
             elif not repeatable[task_id]:
-                yield Dropped(task_id, "not_repeatable", f"in {config.reruns} reruns")
+                yield Dropped.of(problem, "not_repeatable", f"in {config.reruns} reruns")
             elif pass_rate is not None and pass_rate < config.min_pass_rate:
-                yield Dropped(task_id, "too_hard", f"{pass_rate:g}")
+                yield Dropped.of(problem, "too_hard", f"{pass_rate:g}")
             elif pass_rate is not None and pass_rate > config.max_pass_rate:
-                yield Dropped(task_id, "too_easy", f"{pass_rate:g}")
+                yield Dropped.of(problem, "too_easy", f"{pass_rate:g}")
             else:
                 yield problem
 

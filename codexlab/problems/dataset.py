@@ -14,6 +14,7 @@ from codexlab.outputs.fingerprints import digest, file_digest
 from codexlab.outputs.manifest import read_manifest
 from codexlab.problems.archives import ARCHIVES, ENVIRONMENTS, SPLITS, note_archive, write_archives
 from codexlab.problems.candidate import Dropped
+from codexlab.problems.history import HISTORY_FILES, write_history
 from codexlab.problems.problem import HELDOUT, TRAIN, Problem, problem_from_row
 from codexlab.problems.quality import QUALITY, Quality, quality_rows
 from codexlab.problems.sets import DROPPED, PROBLEMS
@@ -21,7 +22,7 @@ from codexlab.problems.sets import DROPPED, PROBLEMS
 CARD = "README.md"
 SPLIT_FILES = (f"{SPLITS}/{TRAIN}.parquet", f"{SPLITS}/{HELDOUT}.parquet")
 PROBLEM_FILES = (PROBLEMS, DROPPED, ARCHIVES)
-DATASET_FILES = (*PROBLEM_FILES, *SPLIT_FILES, CARD)
+DATASET_FILES = (*PROBLEM_FILES, *SPLIT_FILES, CARD, *HISTORY_FILES)
 _ROWS_AT_ONCE = 128
 _MOST_SOURCES = 200
 LIMITS = """\
@@ -37,21 +38,21 @@ class Provenance:
     Attributes:
         stage: The command that writes the dataset.
         screened_against: The benchmarks whose problems it has left out.
-        earlier_counts: The counts of the stages that made the candidates.
+        inputs: The files that the candidates were read from. Those of a stage bring its funnel and its drops along.
         own_sources: The sources that are the user's projects. Any others are libraries that those call.
         test_sets: The test splits that the candidates were knowingly taken from.
     """
 
     stage: str
     screened_against: Sequence[str] = ()
-    earlier_counts: Sequence[Row] = ()
+    inputs: Sequence[Path] = ()
     own_sources: Collection[str] = ()
     test_sets: Collection[str] = ()
 
     def inherited(self, key: str) -> list[Any]:
         """Return the earlier stages' lists under this key, one after the other."""
         values = []
-        for counts in self.earlier_counts:
+        for counts in filter(None, map(made_with, self.inputs)):
             values += counts.get(key, [])
         return values
 
@@ -104,7 +105,7 @@ def write_dataset(folder: Path, candidates: Iterable[Problem | Dropped], provena
         "splits": {name: tally.splits[name] for name in (TRAIN, HELDOUT) if tally.splits[name]},
         "sources": len(tally.origins),
         "screened_against": _unique([*provenance.screened_against, *provenance.inherited("screened_against")]),
-        "funnel": [*provenance.inherited("funnel"), {"stage": provenance.stage, **counts}],
+        "funnel": [*write_history(folder, provenance.stage, provenance.inputs), {"stage": provenance.stage, **counts}],
         **tally.quality.counts(),
     }
     if tally.in_project:

@@ -73,8 +73,7 @@ def import_problems(
         folder = output.path.resolve()
         test_sets: list[str] = []  # filled as the candidates are read
         candidates = _candidates(names, config, test_sets)
-        earlier = list(filter(None, map(made_with, paths)))
-        provenance = Provenance(stage, earlier_counts=earlier, test_sets=test_sets)
+        provenance = Provenance(stage, inputs=paths, test_sets=test_sets)
         conditions = Conditions(config.limits, seed=0)
         with Runner(config, folder / WORK) as runner:
             counts = assemble(candidates, benchmarks, config, conditions, runner, folder, provenance)

@@ -9,7 +9,7 @@ from codexlab.data_pipeline.factory.config import MineConfig, TraceConfig
 from codexlab.data_pipeline.factory.describing import Describer
 from codexlab.data_pipeline.factory.pipeline import FactoryResult, build_dataset
 from codexlab.data_pipeline.factory.record.step import keep_only_reusable
-from codexlab.data_pipeline.sources.projects import PROJECTS, Project, find_projects
+from codexlab.data_pipeline.sources.projects import Project, find_projects
 from codexlab.distributed.executors.task import forget_tasks
 from codexlab.io.files import StrPath, as_names, write_jsonl
 from codexlab.io.jsonl import Row, read_jsonl
@@ -17,6 +17,7 @@ from codexlab.io.progress import warn
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Downloads, Output, Result
 from codexlab.problems.dataset import DATASET_FILES
+from codexlab.problems.history import PROJECTS
 from codexlab.problems.problem import HELDOUT
 from codexlab.problems.sets import PROBLEMS
 from codexlab.sampling.sources import same_model
@@ -109,6 +110,7 @@ def _write_projects(result: FactoryResult, folder: Path) -> None:
         rows.append(
             {
                 "project": recorded.project.name,
+                "sources": sorted(sources),
                 "ran": summary.ran,
                 "found_in": summary.found_in,
                 "commands": summary.commands,

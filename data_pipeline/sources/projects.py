@@ -25,11 +25,11 @@ from codexlab.io.secrets import without_login_or_query, without_secrets, without
 from codexlab.outputs.corpus_files import Corpus
 from codexlab.outputs.fingerprints import digest, files_digest
 from codexlab.outputs.manifest import earlier_record, visible_files
+from codexlab.problems.history import PROJECTS
 from codexlab.problems.sets import stage_file
 from codexlab.sandbox.launch import module_path
 from codexlab.settings.loading import PACKAGED
 
-PROJECTS = "projects.jsonl"
 STDLIB = "builtin:stdlib"
 _SHIPPED = "builtin:projects"
 _EVERYTHING = "builtin:everything"

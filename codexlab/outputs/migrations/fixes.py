@@ -48,7 +48,7 @@ def bugs_affecting(folder: Path, manifest: Row) -> list[str]:
     return bugs
 
 
-# These two are not in FIXES, since only the stage itself can tell whether its result was affected.
+# These three are not in FIXES, since only the stage itself can tell whether its result was affected.
 
 
 def may_run_past_separators(revision: int) -> bool:
@@ -59,6 +59,11 @@ def may_run_past_separators(revision: int) -> bool:
 def is_unscreened_export(revision: int, kind: str) -> bool:
     """Return whether an export of this revision may hold problems that are now left out."""
     return revision < (8 if kind == "rl" else 7)
+
+
+def may_hold_secrets_in_drops(revision: int) -> bool:
+    """Return whether a dataset of this revision may have stored the details of its drops unredacted."""
+    return revision < 8
 
 
 # Corpora and traced problems
