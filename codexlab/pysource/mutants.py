@@ -83,6 +83,7 @@ class Mutant:
     index: int | None
     replacement: Any
     line: int
+    description: str = ""  # such as "leaves out `.strip()` on line 3 of its body"
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
