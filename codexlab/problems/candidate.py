@@ -20,7 +20,7 @@ class Candidate:
         decoys: Programs that must fail its tests, each after the reason to give if it passes.
         tests: For a traced or mined problem, the cases that its test was written from.
         examples: The cases that were added to its docstring.
-        examples_test: Those examples as a test, which must hold as reliably as its own.
+        added_doctest: Those examples as they stand at the docstring's end. They must hold as reliably as its tests.
         is_redacted: Whether a key or a personal value has been taken out of it.
     """
 
@@ -29,7 +29,7 @@ class Candidate:
     decoys: tuple[tuple[str, str], ...] = ()
     tests: tuple[CallCase, ...] = ()
     examples: tuple[CallCase, ...] = ()
-    examples_test: str = ""
+    added_doctest: str = ""
     is_redacted: bool = False
 
 

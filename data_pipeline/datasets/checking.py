@@ -1,5 +1,6 @@
 """One shard's task: find each candidate's reference, and check that its tests can fail and that they always hold."""
 
+import ast
 import contextlib
 import dataclasses
 import datetime
@@ -13,12 +14,14 @@ from codexlab.io.jsonl import read_jsonl
 from codexlab.problems.candidate import Candidate, Dropped
 from codexlab.problems.problem import Problem
 from codexlab.pysource.cases import CallCase
+from codexlab.pysource.syntax import last_function, parse_quietly
 from codexlab.sandbox.calls import InsideModule
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.verifier.judge import Judge
 from codexlab.verifier.reruns import first_failures
 
 _CANDIDATES = "checked.jsonl"  # not a pickle, which names classes that a later release may have moved
+_DOCTESTS = InsideModule("data_pipeline.datasets.inside.doctests")  # its folder also holds the clock
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,12 +41,12 @@ class Conditions:
         ]
 
     def judge(self, config: SandboxConfig) -> Judge:
-        if not self.moment:
-            return Judge(config, self.limits, self.seed, has_fixed_limits=True)
-        timestamp = int(datetime.datetime.fromisoformat(self.moment).timestamp())
-        travel = f"travel({timestamp}, {self.time_zone!r})"
-        clock = InsideModule("data_pipeline.datasets.inside.clock", setup_call=travel)
-        return Judge(config, self.limits, self.seed, has_fixed_limits=True, readable=clock.readable, setup=clock.setup)
+        setup = _DOCTESTS.setup
+        if self.moment:
+            timestamp = int(datetime.datetime.fromisoformat(self.moment).timestamp())
+            travel = f"travel({timestamp}, {self.time_zone!r})"
+            setup += InsideModule("data_pipeline.datasets.inside.clock", setup_call=travel).setup
+        return Judge(config, self.limits, self.seed, has_fixed_limits=True, readable=_DOCTESTS.readable, setup=setup)
 
 
 def check_shard(shard: Path, config: SandboxConfig, conditions: Conditions, folder: Path) -> None:
@@ -72,7 +75,7 @@ def read_candidates(folder: Path) -> Iterator[Candidate | Dropped]:
             Problem.from_fields(row["problem"]),
             tests=tuple(map(CallCase.from_json, row["tests"])),
             examples=tuple(map(CallCase.from_json, row["examples"])),
-            examples_test=row["examples_test"],
+            added_doctest=row.get("added_doctest", ""),
             is_redacted=row["is_redacted"],
         )
 
@@ -92,7 +95,7 @@ class _Checker:
             for reason, decoy in candidate.decoys:
                 if not self.here.judge(problem, decoy).failure:
                     return Dropped.of(problem, reason, "its tests pass with a body that does nothing")
-            return dataclasses.replace(candidate, problem=problem, alternatives=(), decoys=(), examples_test="")
+            return dataclasses.replace(candidate, problem=problem, alternatives=(), decoys=(), added_doctest="")
         return Dropped.of(candidate.problem, *rejections[0])
 
     def _rejection(self, problem: Problem, candidate: Candidate) -> tuple[str, str] | None:
@@ -104,16 +107,40 @@ class _Checker:
         if problem.cases is not None:  # a contest's judge has already run these on other days and machines
             return None
 
-        detail = self._nondeterminism(problem)
-        if not detail and candidate.examples_test:
-            detail = self._nondeterminism(dataclasses.replace(problem, test=candidate.examples_test))
-        return ("not_deterministic", detail) if detail else None
+        if detail := self._nondeterminism(problem):
+            return "not_deterministic", detail
+        # The prompt of a problem that lives in its project cannot be run by itself.
+        if candidate.added_doctest and not problem.environment:
+            return self._examples_rejection(problem, candidate.added_doctest)
+        return None
 
     def _nondeterminism(self, problem: Problem) -> str | None:
-        reversed_sets = with_sets_reversed(problem.reference)
+        reversed_sets = with_sets_reversed(problem.reference, only_last_function=bool(problem.environment))
         if reversed_sets and (failure := self.here.judge(problem, reversed_sets).failure):
             return f"with its sets in another order, {failure}"
         (failure,) = first_failures([(problem, problem.reference)], self.elsewhere)
         if failure:
             return f"on another date, in another time zone and with other seeds, {failure}"
         return None
+
+    def _examples_rejection(self, problem: Problem, added_doctest: str) -> tuple[str, str] | None:
+        """The added examples must pass as doctests on other dates, with other seeds, and with the sets reversed."""
+        programs = list(filter(None, [problem.reference, with_sets_reversed(problem.reference)]))
+        for judge in self.elsewhere:
+            if failure := _doctest_failure(judge, problem, added_doctest, programs):
+                if failure_here := _doctest_failure(self.here, problem, added_doctest, [problem.reference]):
+                    return "example_fails", failure_here
+                return "not_deterministic", f"on another date or with its sets in another order, {failure}"
+        return None
+
+
+def _doctest_failure(judge: Judge, problem: Problem, added_doctest: str, programs: list[str]) -> str | None:
+    function = last_function(parse_quietly(problem.reference))
+    assert function
+    request = {
+        "docstring": ast.get_docstring(function, clean=False),
+        "count": sum(line.startswith(">>> ") for line in added_doctest.split("\n")),
+        "programs": programs,
+    }
+    needs_numpy = "numpy" in problem.reference
+    return judge.sandbox.run(_DOCTESTS.job(request, needs_numpy)).failure

@@ -6,7 +6,7 @@ how the set was built, which another right solution need not share.
 
 import ast
 
-from codexlab.pysource.syntax import callee, parse_quietly
+from codexlab.pysource.syntax import callee, last_function, parse_quietly
 
 # These only read their arguments, so a list can stand for a set.
 _READERS = {"list", "tuple", "iter", "enumerate", "zip", "map", "filter", "sorted", "min", "max", "deque", "Counter"}
@@ -24,16 +24,21 @@ def _pop_backwards(items):
 """
 
 
-def with_sets_reversed(program: str) -> str | None:
+def with_sets_reversed(program: str, only_last_function: bool = False) -> str | None:
     """Return the rewritten program, or None if it iterates over nothing or cannot be rewritten."""
     try:
         tree = parse_quietly(program)
+        scope = last_function(tree) if only_last_function else tree
+        if scope is None:
+            return None
         reverser = _Reverser({node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)})
-        reverser.visit(tree)
+        for statement in scope.body:
+            reverser.visit(statement)
         # The helpers go after any `from __future__` import, which must come first.
-        futures = [statement for statement in tree.body if getattr(statement, "module", "") == "__future__"]
-        rest = [statement for statement in tree.body if statement not in futures]
-        tree.body = [*futures, *ast.parse(_HELPERS).body, *rest]
+        futures = [statement for statement in scope.body if getattr(statement, "module", "") == "__future__"]
+        rest = [statement for statement in scope.body if statement not in futures]
+        docstring = [rest.pop(0)] if only_last_function and ast.get_docstring(scope) is not None else []
+        scope.body = [*futures, *docstring, *ast.parse(_HELPERS).body, *rest]
         return ast.unparse(tree) + "\n" if reverser.has_changed else None
     except (SyntaxError, ValueError, RecursionError):
         return None

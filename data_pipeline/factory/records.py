@@ -201,6 +201,7 @@ class Case(CallCase):
         lines: The function's lines that it runs.
         members: The program's functions and methods that it runs.
         kills: The numbers of the mutants that give another answer to it.
+        example: It as a doctest that passes with the module's globals alone. Empty if it cannot be added as one.
     """
 
     answer: str
@@ -211,6 +212,7 @@ class Case(CallCase):
     lines: frozenset[int]
     members: frozenset[str]
     kills: frozenset[int]
+    example: str = ""
 
     @classmethod
     def from_json(cls, fields: Json) -> Self:

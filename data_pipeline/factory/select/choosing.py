@@ -10,14 +10,13 @@ from codexlab.problems.candidate import Unsuitable
 
 _LEAST_COVERAGE = 0.75
 _MUTANTS_A_LINE = 3  # in choosing a test, a new line is worth so many newly killed mutants
-_LONGEST_EXAMPLE = 240
 _BEST_EXAMPLE_LENGTH = 50
 _NUMBER = re.compile(r"[-\d.e+]+")
 
 
 def choose_examples(cases: Sequence[Case], unstated: Facts, most: int, fewest: int) -> list[Case]:
     """Return up to `most` examples that make more lines fair to test, and then typical ones up to `fewest`."""
-    showable = sorted(filter(_can_be_shown, cases), key=_oddness)
+    showable = sorted((case for case in cases if case.example), key=_oddness)
     examples = _examples_that_explain(showable, cases, unstated, most)
 
     if fewest and all(example.is_edge for example in examples):  # edge cases alone would mislead
@@ -132,15 +131,9 @@ def _lines_run(cases: Sequence[Case]) -> set[int]:
     return set().union(*(case.lines for case in cases))
 
 
-def _can_be_shown(case: Case) -> bool:
-    """`Having(...)` stands for an object in a test, and is not what a doctest would print."""
-    is_readable = len(case.doctest) <= _LONGEST_EXAMPLE and "Having(" not in case.doctest
-    return is_readable and not case.raises and not case.is_shown
-
-
 def _oddness(case: Case) -> tuple[bool, int, int]:
     """The sort key that puts the plainest example first."""
-    return case.is_edge, case.rank, abs(len(case.doctest) - _BEST_EXAMPLE_LENGTH)
+    return case.is_edge, case.rank, abs(len(case.example) - _BEST_EXAMPLE_LENGTH)
 
 
 def _novelty(case: Case, chosen: Sequence[Case]) -> tuple[bool, bool, int, float]:

@@ -44,7 +44,7 @@ def unstated_facts(function: Definition, prompt: str) -> Facts:
 
 def fair_cases(cases: Sequence[Case], examples: Sequence[Case], unstated: Facts) -> list[Case]:
     """Return the cases that are fair once `examples` have been added to the docstring."""
-    shown = _Stated("".join(example.doctest for example in examples))
+    shown = _Stated("".join(example.example for example in examples))
     unfair_lines = set()
     for line, facts in unstated.items():
         if not all(fact in shown for fact in facts):

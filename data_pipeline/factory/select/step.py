@@ -16,6 +16,7 @@ from codexlab.data_pipeline.factory.select.strength import weakness, with_measur
 from codexlab.problems.candidate import Candidate, Dropped, Unsuitable
 from codexlab.problems.problem import MINED, TRACED, Problem, split_prompt
 from codexlab.problems.recorded_calls import render_cases
+from codexlab.pysource.doctests import examples_in
 from codexlab.pysource.functions import Definition
 from codexlab.sandbox.pool import Sandbox
 
@@ -39,7 +40,6 @@ def select(
     test = render_cases(tests, draft.entry_point, draft.program.text)
     program = _final_program(draft, test, tests, examples, config)
     _require_usable(program, test, config)
-    examples_test = render_cases(examples, draft.entry_point, draft.program.text) if examples else ""
 
     signature, docstring = split_prompt(program.prompt, draft.entry_point, is_method=program.is_method)
     problem = Problem(
@@ -65,7 +65,7 @@ def select(
         problem,
         tests=tuple(case.plain() for case in tests),
         examples=tuple(case.plain() for case in examples),
-        examples_test=examples_test,
+        added_doctest=_doctest_of(examples),
     )
 
 
@@ -88,18 +88,29 @@ def _choose_examples(draft: Draft, cases: list[Case], unstated: Facts, config: M
 def _final_program(draft: Draft, test: str, tests: list[Case], examples: list[Case], config: MineConfig) -> Program:
     """Add the examples to the docstring, and leave out the helpers that neither they nor the tests need."""
     program = draft.program
+    doctests = _doctest_of(examples)
     if examples:
-        doctests = "".join(example.doctest for example in examples)
         paragraphs = filter(None, [draft.description.rstrip(), doctests.rstrip()])
         program = with_docstring(program, "\n\n".join(paragraphs))
 
-    example_lines = []
-    for example in examples:
-        example_lines += [*example.setup, example.call, example.result]
+    example_lines = [statement.source for statement in examples_in(doctests)]
     members_run: set[str] = set()
     for case in [*tests, *examples]:
         members_run |= case.members
     return trim_program(program, test + "\n".join(example_lines), members_run, config.max_prompt_characters)
+
+
+def _doctest_of(examples: list[Case]) -> str:
+    """Return the examples as one doctest, which begins with all their imports."""
+    imports = []
+    others = []
+    for example in examples:
+        for line in example.example.splitlines(keepends=True):
+            if not line.startswith((">>> import ", ">>> from ")):
+                others.append(line)
+            elif line not in imports:
+                imports.append(line)
+    return "".join([*imports, *others])
 
 
 def _require_usable(program: Program, test: str, config: MineConfig) -> None:

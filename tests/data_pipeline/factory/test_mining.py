@@ -443,7 +443,7 @@ def halved(n: int):
 def test_no_test_or_example_has_the_standard_library_read_the_clock(tmp_path, read_rows):
     (source := tmp_path / "clocked").mkdir()
     (source / "clocked.py").write_text(CLOCKED)
-    out = codexlab.mine_problems(source, tmp_path / "out", codexlab.MineConfig(workers=1)).out
+    out = codexlab.mine_problems(source, tmp_path / "out", codexlab.MineConfig(workers=1, trivial=True)).out
     kept = {each.entry_point: each for each in load_problem_set(out).problems}
     assert set(kept) == {"http_date", "Timer", "halved"}
     calls = kept["http_date"].docstring + kept["http_date"].test

@@ -25,7 +25,8 @@ def greet(hour):
 def case(argument, result, lines=(1,), kills=(), **fields):
     defaults = {"answer": result, "echoes": frozenset(), "rank": MILD, "is_edge": False, "is_shown": False}
     sets = {"lines": frozenset(lines), "kills": frozenset(kills), "members": frozenset()}
-    return Case(call=f"f({argument})", result=result, **sets, **defaults | fields)
+    example = f">>> f({argument})\n{result}\n"
+    return Case(call=f"f({argument})", result=result, example=example, **sets, **defaults | fields)
 
 
 def test_a_line_with_unstated_words_is_fair_only_once_an_example_shows_them():

@@ -17,6 +17,7 @@ from .inputs import Inputs
 from .killing import kill_mutants
 from .oracle import Oracle, changed_state
 from .rendering import render_case
+from .showing import with_examples
 from .subject import Subject
 from .trials import SECONDS_A_TRIAL, Trial, TrialRunner
 
@@ -53,8 +54,9 @@ def find_cases(draft: Draft) -> Cases:
     trials = kill_mutants(runner, oracle)
 
     shown_calls = [example.arguments for example in own_examples if example.function == draft.name]
+    cases = [render_case(subject, trial, watched, shown_calls) for trial in trials]
     return Cases(
-        cases=[render_case(subject, trial, watched, shown_calls) for trial in trials],
+        cases=with_examples(cases, subject, draft.description),
         body_lines=subject.body_lines,
         commonest_failure=runner.commonest_failure(),
         is_repeatable=all(_is_repeatable(trial, runner, oracle) for trial in trials),
