@@ -72,7 +72,7 @@ class Module:
             if not aliases:
                 continue
             if isinstance(statement, ast.ImportFrom):
-                imports.append(Import(self._absolute_source(statement), aliases[0].name))
+                imports.append(Import(self.absolute_source(statement), aliases[0].name))
             else:
                 imports.append(Import(aliases[0].name, binds_package=not aliases[0].asname))
         return imports
@@ -81,7 +81,7 @@ class Module:
         """Return each MODULE of `from MODULE import *`."""
         return [star_import.module for star_import in self.imports_of("*")]
 
-    def _absolute_source(self, statement: ast.ImportFrom) -> str:
+    def absolute_source(self, statement: ast.ImportFrom) -> str:
         relative_name = "." * statement.level + (statement.module or "")
         try:
             return importlib.util.resolve_name(relative_name, self.file.package)

@@ -207,18 +207,18 @@ class Names:
             source = Import(module, variable.name)
             if is_standard(module) and not _can_import(source):
                 continue
-            if self._may_export(module, variable.name, hops):
+            if self.may_export(module, variable.name, hops):
                 sources.append(source)
         return sources
 
-    def _may_export(self, module: str, name: str, hops: int) -> bool:
+    def may_export(self, module: str, name: str, hops: int) -> bool:
         """Without this, a search through hundreds of star imports would parse their modules again for every name."""
         if is_standard(module) or f"{module}.{name}" in self._full_names:
             return True
         own_names, star_imported_modules = self._exports(module)
         if name in own_names:
             return True
-        return hops > 0 and any(self._may_export(source, name, hops - 1) for source in star_imported_modules)
+        return hops > 0 and any(self.may_export(source, name, hops - 1) for source in star_imported_modules)
 
     def _read_exports(self, name: str) -> tuple[set[str], list[str]]:
         """Return the names that a module has, and the modules from which it imports everything."""

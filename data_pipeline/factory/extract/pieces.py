@@ -158,7 +158,7 @@ def _analyse(
         characters = _code_characters(module, statement)
 
     references = []
-    own_attributes = _own_attributes(nodes)
+    own_attributes = attributes_of_self(nodes)
     for part in parts:
         place = _place_of(part, statement, is_target)
         for root, lookups in scope.global_reads(part):
@@ -237,7 +237,7 @@ def _must_not_mutate(global_variables: set[str], references: list[Reference]) ->
     return {name for name in global_variables - imported if not _CACHE_NAME.search(name)}
 
 
-def _own_attributes(nodes: list[ast.AST]) -> set[str]:
+def attributes_of_self(nodes: list[ast.AST]) -> set[str]:
     """Return the names that the nodes use on `self` or on its class, with the special methods that they imply."""
     attributes = set()
     for node in nodes:
