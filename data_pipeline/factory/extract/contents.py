@@ -80,11 +80,23 @@ class Contents:
     @contextlib.contextmanager
     def rollback_if_unsuitable(self) -> Iterator[None]:
         """If the block raises Unsuitable, undo all that it added, and continue after the block."""
-        snapshot = {field: copy.copy(value) for field, value in vars(self).items()}
+        snapshot = self._snapshot()
         try:
             yield
         except Unsuitable:
             vars(self).update(snapshot)
+
+    @contextlib.contextmanager
+    def on_trial(self) -> Iterator[None]:
+        """Undo all that the block adds, however it ends."""
+        snapshot = self._snapshot()
+        try:
+            yield
+        finally:
+            vars(self).update(snapshot)
+
+    def _snapshot(self) -> dict[str, object]:
+        return {field: copy.copy(value) for field, value in vars(self).items()}
 
     def require_members(self, owner: ast.ClassDef, names: Iterable[str]) -> None:
         for name in names:

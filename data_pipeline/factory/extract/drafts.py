@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 from codexlab.data_pipeline.factory.config import MineConfig, TraceConfig
+from codexlab.data_pipeline.factory.extract.arguments import require_standard_arguments
 from codexlab.data_pipeline.factory.extract.contents import Form, Target
 from codexlab.data_pipeline.factory.extract.decorators import decorator_name
 from codexlab.data_pipeline.factory.extract.docstrings import with_authors_description
@@ -142,6 +143,7 @@ class _Drafter:
         # Find the known inputs. The header takes in the classes and the methods that they are built with.
         recorded = self._recording.calls.get(key, [])
         calls = self._known_calls.adapt_calls(header, recorded)
+        require_standard_arguments(self._names, header, recorded, calls)
         objects: list[str] = []
         builders: list[str] = []
         if isinstance(owner := target.top.statement, ast.ClassDef):

@@ -6,6 +6,7 @@ are only noted as required on the way. `add_required_members` adds them afterwar
 """
 
 import ast
+import contextlib
 import re
 import typing
 from collections.abc import Iterator
@@ -13,8 +14,8 @@ from collections.abc import Iterator
 from codexlab.data_pipeline.factory.extract.classes import CONSTRUCTORS, is_abstract, stub_text
 from codexlab.data_pipeline.factory.extract.contents import Contents, Dependency, Member, Target
 from codexlab.data_pipeline.factory.extract.decorators import blame_decorator
-from codexlab.data_pipeline.factory.extract.modules import Import, bound_names
-from codexlab.data_pipeline.factory.extract.names import Definition, Meaning, Names, RecordedValue
+from codexlab.data_pipeline.factory.extract.modules import Import, Module, bound_names
+from codexlab.data_pipeline.factory.extract.names import Definition, Meaning, Names, OtherModule, RecordedValue
 from codexlab.data_pipeline.factory.extract.pieces import Edit, Piece, docstring_edits, read_piece
 from codexlab.data_pipeline.factory.extract.references import Reference
 from codexlab.problems.candidate import Unsuitable
@@ -41,6 +42,17 @@ class Gatherer:
                 self._contents.require_members(top.statement, CONSTRUCTORS)
         self.add_required_members()
 
+    @contextlib.contextmanager
+    def _blame_library(self, module: Module) -> Iterator[None]:
+        """Whatever keeps a library's code from being copied, the cause for the user is that the library is needed."""
+        package = module.file.module.partition(".")[0]
+        try:
+            yield
+        except Unsuitable:
+            if module.file.in_project or package == self._target.top.module.file.module.partition(".")[0]:
+                raise
+            raise Unsuitable("needs_other_modules", package) from None
+
     # Top-level statements.
 
     def bind(self, meaning: Meaning | None, preferred_names: list[str]) -> str:
@@ -54,7 +66,8 @@ class Gatherer:
             if contents.meanings.setdefault(name, meaning) != meaning:
                 continue  # it stands for something else
             if isinstance(meaning, Definition):
-                self._add_definition(meaning, name)
+                with self._blame_library(meaning.module):
+                    self._add_definition(meaning, name)
             elif isinstance(meaning, RecordedValue):
                 contents.texts[name] = f"{name} = {meaning.text}"
             return name
@@ -159,10 +172,14 @@ class Gatherer:
         A class is not added, since that is of use only if a test wants an instance of it.
         """
         with self._contents.rollback_if_unsuitable():
-            meaning = None if name == "None" else self._names.resolve(piece.module, name)
+            meaning = None if name == "None" else self._names.resolve_in_annotation(piece.module, name)
             if isinstance(meaning, Definition) and isinstance(meaning.statement, ast.ClassDef):
                 if self._takes_test_inputs(piece.statement):
                     self._contents.annotated_classes.append(meaning)
+                return False
+            # The program makes no import that only type checkers see, nor one of another package.
+            is_typing_only = isinstance(meaning, Import) and name in piece.module.typing_only
+            if isinstance(meaning, OtherModule) or (is_typing_only and name not in piece.module.bindings):
                 return False
             if self.bind(meaning, [name]) != name:  # annotations are never edited
                 return False
@@ -188,8 +205,9 @@ class Gatherer:
                 if self.is_replaced_constructor(member):
                     raise Unsuitable("too_long", "it needs its class's own constructor")
                 statements = self.statements_of(member)
-                for statement in statements:
-                    self._add_member(member.owner, statement)
+                with self._blame_library(contents.classes[member.owner]):
+                    for statement in statements:
+                        self._add_member(member.owner, statement)
                 calls_super = any("super()" in contents.member_texts[statement] for statement in statements)
                 if calls_super or not statements:
                     for base in contents.bases_of(member.owner):

@@ -77,6 +77,12 @@ class Header:
             return name
         return None
 
+    def require_copyable(self, definition: Definition) -> None:
+        """Raise Unsuitable if the definition could not be added. The header stays as it is."""
+        with self._contents.on_trial():
+            self._gatherer.bind(definition, [definition.name])
+            self._gatherer.add_required_members()
+
     def add_optional_code(self, member_names: Iterable[str]) -> None:
         """Try to add the members with these names, and whatever else a test may want."""
         self._contents.attributes.update(member_names)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from codexlab.data_pipeline.factory.extract.purity import mutated_name
+from codexlab.data_pipeline.factory.extract.type_checking import skipped_branch, type_checking_flags
 from codexlab.data_pipeline.factory.records import SourceFile
 from codexlab.pysource.functions import opening_line
 from codexlab.pysource.names import name_bound_by
@@ -34,6 +35,7 @@ class Module:
     Attributes:
         lines: Its text, as bytes, because the syntax tree's columns count bytes.
         bindings: By global name, the statements that bind or mutate it, even inside an `if` or a `try`.
+        typing_only: By name, the imports under `if TYPE_CHECKING`. They never run, so they are not among the bindings.
         postpones_annotations: Whether it imports from `__future__`, and so may never evaluate its annotations.
         piece_cache: What `pieces.py` has worked out about its statements.
     """
@@ -45,7 +47,9 @@ class Module:
         self.postpones_annotations = any(map(_is_future_import, self.body))
         self.piece_cache: dict[tuple[ast.stmt, bool], Any] = {}
         self.bindings: dict[str, list[ast.stmt]] = {}
-        for statement in _flatten_branches(self.body):
+        self.typing_only: dict[str, Import] = {}
+        self._type_checking_flags = type_checking_flags(self.body)
+        for statement in self._statements_that_may_run(self.body):
             if is_overload(statement):
                 continue
             for name in dict.fromkeys(bound_names(statement)):
@@ -69,12 +73,8 @@ class Module:
             if not isinstance(statement, ast.Import | ast.ImportFrom):
                 continue
             aliases = [alias for alias in statement.names if name_bound_by(alias) == name]
-            if not aliases:
-                continue
-            if isinstance(statement, ast.ImportFrom):
-                imports.append(Import(self.absolute_source(statement), aliases[0].name))
-            else:
-                imports.append(Import(aliases[0].name, binds_package=not aliases[0].asname))
+            if aliases:
+                imports.append(self._import_of(statement, aliases[0]))
         return imports
 
     def star_imported_modules(self) -> list[str]:
@@ -87,6 +87,35 @@ class Module:
             return importlib.util.resolve_name(relative_name, self.file.package)
         except ImportError:  # it leads out of the package
             return "."
+
+    def _statements_that_may_run(self, statements: list[ast.stmt]) -> Iterator[ast.stmt]:
+        """Yield the statements, with each `if` and `try` replaced by the statements in its branches."""
+        for statement in statements:
+            if isinstance(statement, ast.If):
+                if "__name__" in ast.unparse(statement.test):  # the guard of a script's main code
+                    continue
+                skipped = skipped_branch(statement, self._type_checking_flags)
+                self._note_typing_only(skipped)
+                for branch in (statement.body, statement.orelse):
+                    if branch is not skipped:
+                        yield from self._statements_that_may_run(branch)
+            elif isinstance(statement, ast.Try):
+                yield from self._statements_that_may_run(statement.body + statement.orelse)
+                for handler in statement.handlers:
+                    yield from self._statements_that_may_run(handler.body)
+            else:
+                yield statement
+
+    def _note_typing_only(self, statements: list[ast.stmt]) -> None:
+        for node in ast.walk(ast.Module(statements, [])):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                for alias in node.names:
+                    self.typing_only.setdefault(name_bound_by(alias), self._import_of(node, alias))
+
+    def _import_of(self, statement: ast.Import | ast.ImportFrom, alias: ast.alias) -> Import:
+        if isinstance(statement, ast.ImportFrom):
+            return Import(self.absolute_source(statement), alias.name)
+        return Import(alias.name, binds_package=not alias.asname)
 
 
 def bound_names(statement: ast.AST) -> Iterator[str]:
@@ -113,18 +142,3 @@ def is_overload(statement: ast.stmt) -> bool:
 
 def _is_future_import(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.ImportFrom) and statement.module == "__future__"
-
-
-def _flatten_branches(statements: list[ast.stmt]) -> Iterator[ast.stmt]:
-    """Yield the statements, with each `if` and `try` replaced by the statements in its branches."""
-    for statement in statements:
-        if isinstance(statement, ast.If):
-            is_main_guard = "__name__" in ast.unparse(statement.test)
-            if not is_main_guard:
-                yield from _flatten_branches(statement.body + statement.orelse)
-        elif isinstance(statement, ast.Try):
-            yield from _flatten_branches(statement.body + statement.orelse)
-            for handler in statement.handlers:
-                yield from _flatten_branches(handler.body)
-        else:
-            yield statement

@@ -67,7 +67,9 @@ class _Global:
         self.is_only_imported = len(self.imports) == len(self.statements)
 
     def is_built_in(self) -> bool:
-        return not self.statements and self.name not in self.module.file.facts and hasattr(builtins, self.name)
+        """An import that fails here, such as Python 2's `imap as map`, leaves the built-in in its place."""
+        is_bound = not self.is_only_imported or not all(map(_is_missing, self.imports))
+        return not is_bound and self.name not in self.module.file.facts and hasattr(builtins, self.name)
 
     def own_definition(self) -> Definition | None:
         """Return the name's only definition in its module, or else the one there that ran."""
@@ -85,7 +87,8 @@ class _Global:
         was_standard = is_standard(recorded_module)
 
         imports = [candidate for candidate in self.imports if is_standard(candidate.module)]
-        if not self.is_bound_once:  # code for several Pythons tries one import after another
+        if not self.is_bound_once or self.statements[0] not in self.module.body:
+            # Code for several Pythons has imports in branches, and some are not for this one.
             imports = [candidate for candidate in imports if _can_import(candidate)]
         if imports and (self.is_bound_once or not fact.module or was_standard):
             return imports[0]
@@ -113,15 +116,29 @@ class _Global:
         is_bound_otherwise = len(definitions) + len(self.imports) < len(self.statements)
         if self.fact.value or not definitions or is_bound_otherwise:
             return None
-        *earlier, last = definitions
-        if any(statement in self.module.body for statement in earlier):
+        if any(statement in self.module.body for statement in definitions[:-1]):
             return None  # they are steps and not alternatives
+        working = [statement for statement in definitions if not self._is_for_another_python(statement)]
+        if not working:
+            return None
+        last = working[-1]
         if isinstance(last, ast.Assign | ast.AnnAssign):
             mutates = any(mutated_name(node) for node in ast.walk(last))
             is_placeholder = isinstance(last.value, ast.Constant) and last.value.value is None
             if mutates or is_placeholder:
                 return None
         return Definition(self.module, last, self.name)
+
+    def _is_for_another_python(self, statement: ast.stmt) -> bool:
+        """Return whether it is an alias of something that this Python lacks, as `itertools.imap` or `unicode`."""
+        match statement:
+            case ast.Assign(value=ast.Attribute(value=ast.Name(id=name), attr=attribute)):
+                modules = [candidate.path for candidate in self.module.imports_of(name) if not candidate.name]
+                return any(_is_missing(Import(module, attribute)) for module in modules)
+            case ast.Assign(value=ast.Name(id=name)):
+                is_bound = name != self.name and (name in self.module.bindings or "*" in self.module.bindings)
+                return not is_bound and not hasattr(builtins, name)
+        return False
 
     def recorded_value(self) -> RecordedValue | None:
         text = self.fact.value
@@ -155,6 +172,15 @@ class Names:
             return None
         return variable.imported_module() or variable.fallback_definition() or self._follow_imports(variable, hops)
 
+    def resolve_in_annotation(self, module: Module, name: str) -> Meaning | None:
+        """An annotation may also use a name that is imported only for type checkers."""
+        source = module.typing_only.get(name)
+        if source is None or name in module.bindings:
+            return self.resolve(module, name)
+        if source.name:
+            return self.attribute(source.module, source.name)
+        return source if is_standard(source.module) else OtherModule(source.path)
+
     def attribute(self, module: str, name: str, hops: int = _MOST_HOPS) -> Meaning | None:
         """Return what `MODULE.NAME` stands for."""
         if is_standard(module):
@@ -178,6 +204,8 @@ class Names:
     def _follow_imports(self, variable: _Global, hops: int) -> Meaning:
         """Look the name up in the modules that it may come from. Failing that, return its recorded value."""
         sources = []
+        if variable.imports and variable.is_only_imported and all(map(_is_missing, variable.imports)):
+            raise Unsuitable("needs_other_modules", variable.imports[0].path)
         if not variable.statements:
             sources = self._star_sources(variable, hops)
         elif variable.is_only_imported:
@@ -271,6 +299,11 @@ def _parse_module(file: SourceFile) -> Module:
 def _recorded_definition(module: Module, fact: Fact) -> Definition | None:
     statement = module.definition_at(fact.name, fact.line)
     return Definition(module, statement, fact.name) if statement else None
+
+
+def _is_missing(candidate: Import) -> bool:
+    """Return whether it asks a standard module for something that this Python lacks."""
+    return is_standard(candidate.module) and not _can_import(candidate)
 
 
 @functools.cache

@@ -13,8 +13,10 @@ from codexlab.data_pipeline.factory.extract.modules import Import, Module
 from codexlab.data_pipeline.factory.extract.names import Names
 from codexlab.data_pipeline.factory.extract.purity import require_pure
 from codexlab.data_pipeline.factory.extract.references import Place, Reference, Scope
+from codexlab.data_pipeline.factory.extract.type_checking import skipped_branch
 from codexlab.problems.candidate import Unsuitable
 from codexlab.pysource.names import annotations, global_names, local_names
+from codexlab.pysource.syntax import parse_quietly
 
 _BRANCHES = (ast.If, ast.IfExp, ast.BoolOp, ast.Try, ast.For, ast.While, ast.Lambda, ast.FunctionDef)
 _CACHE_NAME = re.compile("(?i)cache|memo")
@@ -68,7 +70,7 @@ class Piece:
         else:
             text = self._source_of(statement, edits) + self._trailing_comment()
             surplus_indent = max(0, statement.col_offset - len(indent))  # it may stand inside an `if` or a `try`
-            lines.append(indent + re.sub(rf"\n[ \t]{{{surplus_indent}}}", "\n", text))
+            lines.append(indent + _dedented(text, surplus_indent))
         return "\n".join(lines)
 
     def _trailing_comment(self) -> str:
@@ -132,6 +134,24 @@ def docstring_edits(helper: ast.stmt) -> list[Edit]:
     return [Edit(docstring.value, literal)] if literal else []
 
 
+def _dedented(statement: str, columns: int) -> str:
+    """Take so many columns off each line after the first, but not inside a string, whose value that would change."""
+    if not columns:
+        return statement
+    nodes = list(ast.walk(parse_quietly(statement)))
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    lines_in_strings: set[int] = set()
+    for node in nodes:
+        if isinstance(node, ast.Constant | ast.JoinedStr) and node not in docstrings:
+            lines_in_strings.update(range(node.lineno, node.end_lineno or 0))  # counted from 0
+
+    lines = statement.split("\n")
+    for index in range(1, len(lines)):
+        if index not in lines_in_strings:
+            lines[index] = re.sub(rf"^[ \t]{{{columns}}}", "", lines[index])
+    return "\n".join(lines)
+
+
 def _start_of(node: ast.stmt | ast.expr | ast.keyword) -> tuple[int, int]:
     return node.lineno, node.col_offset
 
@@ -167,7 +187,7 @@ def _analyse(
                 own_attributes.add(root.id)
             else:
                 references.append(scope.resolve(root, lookups, place))
-    require_pure(nodes, _must_not_mutate(scope.global_names, references))
+    require_pure(_may_have_effects(nodes, references), _must_not_mutate(scope.global_names, references))
 
     return Piece(
         module=module,
@@ -175,7 +195,7 @@ def _analyse(
         decorators=decorators,
         bases=bases,
         references=references,
-        annotation_names=_names_in_annotations(scope.annotations),
+        annotation_names=_names_in_annotations(scope.annotations - _local_annotations(statement)),
         attributes={node.attr for node in nodes if isinstance(node, ast.Attribute)},
         own_attributes=own_attributes,
         characters=characters,
@@ -226,6 +246,28 @@ def _place_of(part: ast.AST, statement: ast.stmt, is_target: bool) -> Place:
         return Place(at_load=False, always_runs=always_runs, decorator="")
     is_decorator = part in getattr(statement, "decorator_list", [])
     return Place(at_load=True, always_runs=True, decorator=ast.unparse(part) if is_decorator else "")
+
+
+def _may_have_effects(nodes: list[ast.AST], references: list[Reference]) -> list[ast.AST]:
+    """Leave out the code that only type checkers read, and `tax.add(x)` where that is a function of a module."""
+    harmless: set[ast.AST] = set()
+    functions = {reference.node for reference in references}
+    for node in nodes:
+        if isinstance(node, ast.If):
+            harmless.update(ast.walk(ast.Module(skipped_branch(node), [])))
+        elif isinstance(node, ast.Call) and node.func in functions:
+            harmless.add(node)
+    return [node for node in nodes if node not in harmless]
+
+
+def _local_annotations(statement: ast.stmt) -> set[ast.expr]:
+    """Return the annotations of a function's own variables, which Python never evaluates."""
+    if not isinstance(statement, ast.FunctionDef):
+        return set()
+    nodes = list(ast.walk(statement))
+    if any(isinstance(node, ast.ClassDef) for node in nodes):  # whose fields' annotations are evaluated
+        return set()
+    return {node.annotation for node in nodes if isinstance(node, ast.AnnAssign)}
 
 
 def _must_not_mutate(global_variables: set[str], references: list[Reference]) -> set[str]:

@@ -61,7 +61,7 @@ _WELL_KNOWN_TYPES = {
     "moment": datetime.datetime,
 }
 _NUMPY_ARRAY = re.compile(r"\b(?:np|numpy|npt)\.(?:typing\.)?(ndarray|NDArray|ArrayLike)(\[[\w., ]*\])?")
-_TYPING_PREFIX = re.compile(r"\b(t|typing)\.")
+_TYPING_PREFIX = re.compile(r"\b(t|typing|collections\.abc|decimal|fractions)\.")
 _MARKUP = re.compile(r"[`~]|:(class|obj|py:\w+):|\boptional\b,?")
 _NAMES = r"[*\w]+(?:, \w+)*"
 # Where a parameter's entry in a docstring gives its type.
@@ -126,6 +126,8 @@ def resolve_annotation(annotation: Any, namespace: dict[str, Any]) -> Any:
         annotation = getattr(annotation, "__forward_arg__", annotation)
         if isinstance(annotation, str):
             source = _TYPING_PREFIX.sub("", _NUMPY_ARRAY.sub(r"\1", annotation))
+            if "datetime" not in namespace:  # it may be imported only for type checkers
+                source = re.sub(r"\bdatetime\b", "moment", re.sub(r"\b(datetime|dt)\.", "", source))
             try:
                 annotation = eval(source, {}, _AnnotationNames(namespace))
             except Exception:
@@ -190,9 +192,9 @@ def _type_from_word(word: str) -> Any:
 def _type_from_default(parameter: inspect.Parameter) -> type | None:
     default = parameter.default
     is_sentinel = type(default) is object
-    if default in (parameter.empty, None) or is_sentinel or callable(default):
+    if default is parameter.empty or default is None or is_sentinel or callable(default):
         return None
-    return type(default)
+    return ARRAY if type(default).__name__ == "ndarray" else type(default)
 
 
 def _type_from_isinstance(usage: Usage, namespace: dict[str, Any]) -> Any:
