@@ -1,6 +1,9 @@
 """Tiny tokenizers, models and data, all made on the spot: no test needs the network or outside files."""
 
+import contextlib
+import functools
 import gc
+import http.server
 import json
 import os
 import shutil
@@ -8,6 +11,7 @@ import socket
 import subprocess
 import sys
 import sysconfig
+import threading
 from pathlib import Path
 
 os.environ |= {"HF_HUB_OFFLINE": "1", "WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
@@ -18,6 +22,7 @@ import pytest
 
 import codexlab
 from codexlab.cli import main
+from codexlab.io import retries
 from codexlab.problems.sets import load_problem_set
 from codexlab.settings.loading import PACKAGED
 from codexlab.tokenizer.codec import Codec
@@ -49,6 +54,12 @@ def pytest_runtest_setup():
 pytest_runtest_call = pytest_runtest_setup
 
 
+@pytest.fixture(scope="session", autouse=True)
+def temporary_cache(tmp_path_factory):
+    """No test reads or fills the user's own cache of environments."""
+    os.environ["CODEXLAB_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture
 def write_rows(tmp_path):
     def write(name, rows):
@@ -76,6 +87,34 @@ def tiny_project(tmp_path):
     docstring = "That of a cube with this side.\n\n    >>> volume(2)\n    8\n    "
     (folder / "cube.py").write_text(f'def volume(side):\n    """{docstring}"""\n    return side**3\n')
     return folder
+
+
+@pytest.fixture
+def serve_index(monkeypatch):
+    """Serves a folder on loopback and gives its URL, with no index or proxy variable of the machine's set."""
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def send_head(self):
+            if status := serve.fault(self.command, self.path):
+                return self.send_error(status)
+            return super().send_head()
+
+        def log_message(self, *_):
+            pass
+
+    def serve(root):
+        handler = functools.partial(Handler, directory=root)
+        server = cleanup.enter_context(http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler))
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        cleanup.callback(server.shutdown)
+        return f"http://127.0.0.1:{server.server_port}"
+
+    serve.fault = lambda method, path: None  # a test may put here what status a request fails with
+    monkeypatch.setattr(retries, "PAUSES", (0, 0))
+    for name in [name for name in os.environ if name.startswith(("PIP_", "UV_")) or "proxy" in name.lower()]:
+        monkeypatch.delenv(name)
+    with contextlib.ExitStack() as cleanup:
+        yield serve
 
 
 @pytest.fixture

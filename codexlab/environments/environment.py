@@ -6,7 +6,6 @@ sandbox.
 
 import base64
 import contextlib
-import dataclasses
 import importlib.metadata
 import json
 import os
@@ -14,7 +13,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -22,31 +21,18 @@ from packaging.utils import canonicalize_name
 
 from codexlab.environments.declarations import Declarations, text_lines
 from codexlab.environments.requirements import needed_by_tests, parse_requirements
+from codexlab.environments.tools import link_shared_tools, shared_tool_versions
+from codexlab.io.archives import archive_members, unpack, unpack_project
 from codexlab.io.errors import CodexlabError, SandboxError, first_line, is_disk_full, require
-from codexlab.io.retries import is_transient, tells_of_transient_failure
+from codexlab.io.retries import TransientError, is_transient, tells_of_transient_failure
 from codexlab.sandbox.calls import InsideModule
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.sandbox.jobs import Execution
 from codexlab.sandbox.pool import Sandbox
 
 _BUILD = InsideModule("environments.inside.build")
-# These are linked from codexlab's own environment, so that a project that needs no more needs no package index.
-_SHARED_TOOLS = ("pytest", "setuptools")
 _C_HEADERS = (Path("/usr/include"), Path(sysconfig.get_path("include")))
 _INSTALL_SECONDS = 900
-
-
-@dataclasses.dataclass(frozen=True)
-class Archives:
-    """How an environment gets at untrusted archives.
-
-    Attributes:
-        download_release: Takes a requirement and an empty folder, and returns the folder of the release's source.
-        unpack_wheel: Takes a wheel and the folder to unpack it into.
-    """
-
-    download_release: Callable[[str, Path], Path]
-    unpack_wheel: Callable[[Path, Path], None]
 
 
 class Environment:
@@ -59,16 +45,13 @@ class Environment:
         transient_failures: The notes whose cause may be gone at the next attempt.
     """
 
-    def __init__(
-        self, scratch: Path, config: SandboxConfig, limits: Limits, archives: Archives, pins: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, scratch: Path, config: SandboxConfig, limits: Limits, pins: Sequence[str] = ()) -> None:
         self._scratch = scratch
         self._config = config
         self._limits = limits
-        self._archives = archives
         self._pins = parse_requirements(pins)
         self._tools = scratch / "tools"
-        self._tool_versions = _link_shared_tools(self._tools)
+        link_shared_tools(self._tools)
         self._has_index_failed = False  # at pip's last attempt
         self.packages = scratch / "packages"
         self.built: Path | None = None
@@ -97,6 +80,28 @@ class Environment:
             name = distribution.name
             declared = distribution.requires or []
         self._install(self._pins or needed_by_tests(project, name, declared), self.packages, depth=2)
+
+    def set_up_exactly(self, source: Path, builds: bool) -> None:
+        """Install the pins and nothing else, and build the project if `builds`. Any failure raises CodexlabError."""
+        self.packages.mkdir()
+        if self._pins and not self._install_wheels(self._pins, self.packages, alone=True):
+            for pin in self._pins:
+                self._install_pin(pin)
+        if builds:
+            self.built = self._build(source, self._scratch / "built", depth=1)
+
+    def _install_pin(self, pin: Requirement) -> None:
+        if self._install_wheels([pin], self.packages, alone=True):
+            return
+        if self._has_index_failed:
+            raise TransientError(f"the package index did not answer when asked for {pin}")
+        try:
+            self._build_release(pin, self.packages, depth=1)
+        except Exception as error:  # the index's client and the archive's reader raise their own
+            if isinstance(error, SandboxError) or is_disk_full(error):
+                raise
+            cause = first_line(error)
+            raise CodexlabError(f"{pin} has no wheel for this Python, and could not be built: {cause}") from error
 
     def versions(self) -> list[str]:
         """Return NAME==VERSION for every package that was installed for the project."""
@@ -136,7 +141,7 @@ class Environment:
                 reply = dict(json.loads(execution.stdout))
                 wheel = build_tools / "built.whl"
                 wheel.write_bytes(base64.b64decode(str(reply["wheel"])))
-                self._archives.unpack_wheel(wheel, into)
+                unpack(archive_members(wheel), into)
                 return into
         raise CodexlabError("its back end gave no wheel")
 
@@ -158,9 +163,7 @@ class Environment:
         has_index_failed = self._has_index_failed
         try:
             require(depth > 0, "it has no wheel")
-            folder = Path(tempfile.mkdtemp(dir=self._scratch))
-            source = self._archives.download_release(f"{requirement.name}{requirement.specifier}", folder)
-            self._build(source, into, depth)
+            self._build_release(requirement, into, depth)
             for distribution in importlib.metadata.distributions(name=requirement.name, path=[str(into)]):
                 self._install(parse_requirements(distribution.requires or []), into, depth - 1)
         except SandboxError:
@@ -173,11 +176,20 @@ class Environment:
             if has_index_failed or is_transient(error):
                 self.transient_failures.append(note)
 
-    def _install_wheels(self, requirements: list[Requirement], into: Path) -> bool:
+    def _build_release(self, requirement: Requirement, into: Path, depth: int) -> None:
+        from codexlab.environments.index import downloaded
+
+        with downloaded(f"pypi:{requirement.name}{requirement.specifier}") as archive:
+            source = unpack_project(archive, Path(tempfile.mkdtemp(dir=self._scratch)))
+        self._build(source, into, depth)
+
+    def _install_wheels(self, requirements: list[Requirement], into: Path, alone: bool = False) -> bool:
         """Return whether pip succeeded. It takes only wheels, so it runs no code of the packages."""
         into.mkdir(exist_ok=True)
         command = [sys.executable, "-I", "-m", "pip", "install", "--only-binary=:all:", "--no-compile", "--no-input"]
         command += ["-vv", "--disable-pip-version-check", "--no-user", f"--target={into}"]
+        if alone:
+            command.append("--no-deps")
         with tempfile.TemporaryDirectory(dir=self._scratch) as empty_folder:
             try:
                 pip = subprocess.run(
@@ -199,7 +211,7 @@ class Environment:
         return pip.returncode == 0
 
     def _is_shared_tool(self, requirement: Requirement) -> bool:
-        version = self._tool_versions.get(canonicalize_name(requirement.name))
+        version = shared_tool_versions().get(canonicalize_name(requirement.name))
         return version is not None and requirement.specifier.contains(version, prereleases=True)
 
 
@@ -207,22 +219,3 @@ def installed_in(folder: Path | None) -> list[importlib.metadata.Distribution]:
     if folder is None:
         return []
     return list(importlib.metadata.distributions(path=[str(folder)]))
-
-
-def _link_shared_tools(folder: Path) -> dict[str, str]:
-    """Link the shared tools and their dependencies into the folder, and return their versions by name."""
-    folder.mkdir()
-    versions = {}
-    names = list(_SHARED_TOOLS)
-    for name in names:  # the list grows as dependencies are found
-        distribution = importlib.metadata.distribution(name)
-        versions[name] = distribution.version
-        requirements = parse_requirements(distribution.requires or [])
-        dependencies = {str(canonicalize_name(requirement.name)) for requirement in requirements}
-        names += sorted(dependencies.difference(names))
-
-        top_level_entries = {file.parts[0] for file in distribution.files or []} - {"..", "__pycache__"}
-        for entry in top_level_entries:
-            with contextlib.suppress(FileExistsError):
-                (folder / entry).symlink_to(str(distribution.locate_file(entry)))
-    return versions

@@ -28,7 +28,10 @@ _worker_numbers = itertools.count(os.getpid() * 7)
 
 
 class Connection:
-    """One running worker, which takes one job at a time. Any failure of the worker itself raises SandboxError."""
+    """One running worker, which takes one job at a time. Any failure of the worker itself raises SandboxError.
+
+    With `mounts_from`, every job must name one of that folder's subfolders as `mounted`.
+    """
 
     def __init__(
         self,
@@ -38,15 +41,17 @@ class Connection:
         hash_seed: int = 0,
         libraries: Sequence[str] = (),
         setup: str = "",
+        mounts_from: str = "",
     ) -> None:
         self._isolation = isolation
         self._limits = limits
         self._cleanup = contextlib.ExitStack()
         self._folder = self._cleanup.enter_context(scratch_folder())
         paths = launch.readable_paths(readable)
+        paths_of_worker = launch.readable_paths([*readable, Path(mounts_from)]) if mounts_from else paths
         variables = launch.environment(hash_seed)
         try:
-            self._process = self._start_worker(paths, variables)
+            self._process = self._start_worker(paths_of_worker, variables)
         except BaseException:
             self._cleanup.close()
             raise
@@ -96,6 +101,7 @@ class Connection:
             key=job.key,
             covered=job.covered,
             cover=job.cover,
+            mounted=job.mounted,
             time_factor=job.time_factor,
             step_factor=job.step_factor,
             factor_after_ending=job.factor_after_ending,

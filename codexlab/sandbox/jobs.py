@@ -29,6 +29,8 @@ class Job:
         libraries: Modules that the worker imports beforehand.
         covered: Files that the guest cannot read; in a job with no guest, files that the job's process cannot read.
         cover: The file that appears in place of each covered file, where the isolation can mount one.
+        mounted: A folder that the job's process and its guest may read, by its absolute path. All else in the folder
+            above it is hidden from them. Jobs whose folders lie side by side share workers.
         time_factor: Multiplies the time limits for the whole job.
         step_factor: Multiplies the time limits for each step, if the function reports its steps.
         factor_after_ending: Multiplies the time limits for all that the function does after it has reported its ending.
@@ -43,6 +45,7 @@ class Job:
     libraries: tuple[str, ...] = ()
     covered: tuple[str, ...] = ()
     cover: str = ""
+    mounted: str = ""
     time_factor: float = 1
     step_factor: float | None = None
     factor_after_ending: float | None = None

@@ -2,11 +2,12 @@
 
 import collections
 import functools
+import os
 import queue
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 from codexlab.distributed.devices import usable_cores
 from codexlab.io.errors import SandboxError
@@ -19,6 +20,13 @@ T = TypeVar("T")
 R = TypeVar("R")
 # Enough to keep the other workers busy while one program runs out its time.
 _LOOKAHEAD_PER_WORKER = 2048
+
+
+class _WorkerKind(NamedTuple):
+    """What a worker is given when it starts. It runs only the jobs that need just that."""
+
+    libraries: tuple[str, ...] = ()
+    mounts_from: str = ""  # the folder above its jobs' `mounted`
 
 
 class Sandbox:
@@ -40,8 +48,7 @@ class Sandbox:
         self.isolation = choose_isolation(config.isolation)
         self.workers = config.workers or usable_cores()
         self._connect = functools.partial(Connection, self.isolation, limits, readable, hash_seed, setup=setup)
-        # Idle workers, by the libraries that they have preloaded.
-        self._idle: dict[tuple[str, ...], queue.SimpleQueue[Connection]] = {}
+        self._idle: dict[_WorkerKind, queue.SimpleQueue[Connection]] = {}
         self._connections: list[Connection] = []
         self._threads = ThreadPoolExecutor(self.workers)
         self._is_closed = False
@@ -63,26 +70,28 @@ class Sandbox:
 
     def warm_up(self) -> None:
         """Start the workers now, and not at their first jobs."""
-        idle = self._idle.setdefault((), queue.SimpleQueue())
+        idle = self._idle.setdefault(_WorkerKind(), queue.SimpleQueue())
         missing = self.workers - idle.qsize()
-        started = list(self._threads.map(self._start, [()] * missing))  # with no libraries
+        started = list(self._threads.map(self._start, [_WorkerKind()] * missing))
         for connection in started:
             idle.put(connection)
 
     def run(self, job: Job) -> Execution:
         """Run one job and wait for it. Call it from a function given to `submit` or `map` to run several at once."""
-        libraries = job.libraries
-        idle = self._idle.setdefault(libraries, queue.SimpleQueue())
+        if job.mounted and not os.path.isdir(job.mounted):
+            raise SandboxError(f"The folder {job.mounted}, which a program needs, is gone. Run the command again.")
+        kind = _WorkerKind(job.libraries, os.path.dirname(job.mounted))
+        idle = self._idle.setdefault(kind, queue.SimpleQueue())
         try:
             connection = idle.get_nowait()
         except queue.Empty:
-            connection = self._start(libraries)
+            connection = self._start(kind)
         try:
             return self._run_on(connection, job, idle)
         except SandboxError:
             if self._is_closed:
                 raise
-            return self._run_on(self._start(libraries), job, idle)  # the worker may have been killed from outside
+            return self._run_on(self._start(kind), job, idle)  # the worker may have been killed from outside
 
     def _run_on(self, connection: Connection, job: Job, idle: queue.SimpleQueue[Connection]) -> Execution:
         try:
@@ -94,13 +103,14 @@ class Sandbox:
         idle.put(connection)
         return execution
 
-    def _start(self, libraries: tuple[str, ...]) -> Connection:
+    def _start(self, kind: _WorkerKind) -> Connection:
         try:
-            connection = self._connect(libraries)
+            connection = self._connect(kind.libraries, mounts_from=kind.mounts_from)
         except SandboxError:
-            if not libraries:
+            if not kind.libraries:
                 raise
-            connection = self._connect(())  # the library is missing or broken, which the program will find
+            # The library is missing or broken, which the program will find.
+            connection = self._connect((), mounts_from=kind.mounts_from)
         self._connections.append(connection)
         return connection
 

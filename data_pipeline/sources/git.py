@@ -10,7 +10,8 @@ import subprocess
 from collections.abc import Callable, Iterator
 
 from codexlab.data_pipeline.sources.documents import Document, Part, ReadOptions
-from codexlab.data_pipeline.sources.trees import Member, tree_documents
+from codexlab.data_pipeline.sources.trees import tree_documents
+from codexlab.io.archives import Member
 from codexlab.io.errors import CodexlabError, require, tells_of_full_disk
 from codexlab.io.retries import TransientError, tells_of_transient_failure, with_retries
 from codexlab.io.scratch import scratch_folder

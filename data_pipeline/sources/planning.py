@@ -8,12 +8,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from codexlab.data_pipeline.sources.archives import ARCHIVE_SUFFIX, archive_documents, is_archive_url
 from codexlab.data_pipeline.sources.documents import Document, Part, ReadOptions, Stamper, is_python, storable
 from codexlab.data_pipeline.sources.folders import python_parts
 from codexlab.data_pipeline.sources.git import git_part, is_git_url
 from codexlab.data_pipeline.sources.hub import hub_parts
 from codexlab.data_pipeline.sources.tables import TABLE_SUFFIX, table_parts
+from codexlab.data_pipeline.sources.trees import archive_documents
+from codexlab.io.archives import ARCHIVE_SUFFIX, is_archive_url
 from codexlab.io.errors import first_line, is_disk_full, require, suggest
 from codexlab.io.progress import warn
 from codexlab.io.retries import is_transient

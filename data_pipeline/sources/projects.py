@@ -3,10 +3,7 @@
 import dataclasses
 import importlib.machinery
 import importlib.metadata
-import os
-import posixpath
 import re
-import shutil
 import sys
 import sysconfig
 from collections.abc import Collection, Iterable
@@ -15,9 +12,8 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from codexlab.data_pipeline.sources import git
-from codexlab.data_pipeline.sources.archives import ARCHIVE_SUFFIX, archive_members, is_archive_url
 from codexlab.data_pipeline.sources.planning import RELEASES, listed_sources
-from codexlab.data_pipeline.sources.trees import Member, safe_path
+from codexlab.io.archives import ARCHIVE_SUFFIX, is_archive_url, unpack, unpack_project
 from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.jsonl import read_jsonl, text_field
 from codexlab.io.retries import TransientError, is_transient
@@ -35,8 +31,6 @@ _SHIPPED = "builtin:projects"
 _EVERYTHING = "builtin:everything"
 _INSTALLED = "builtin:installed"
 _LISTS = PACKAGED / "problems"
-_LONGEST_LINK = 4096
-_LARGEST_FILE = 2**26
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,60 +64,15 @@ class Project:
 
         folder = scratch / "source"
         if self.location.startswith("pypi:") or is_archive_url(self.location):
-            from codexlab.data_pipeline.sources.downloads import downloaded
+            from codexlab.environments.index import downloaded
 
             with downloaded(self.location) as archive:
-                unpack(archive_members(archive, with_links=True), folder)
-        elif git.is_git_url(self.location):
+                return unpack_project(archive, folder)
+        if git.is_git_url(self.location):
             with git.fetch_commit(*git.url_and_ref(self.location)) as members:
                 unpack(members(with_links=True), folder)
             return folder
-        else:
-            unpack(archive_members(Path(self.location), with_links=True), folder)
-
-        # An archive usually wraps the project in one folder.
-        first, *others = folder.iterdir()
-        return first if first.is_dir() and not others else folder
-
-
-def download_release(requirement: str, scratch: Path) -> Path:
-    """Unpack the source of a release on PyPI under `scratch`, and return its folder."""
-    location = f"pypi:{requirement}"
-    return Project(location, location, stamp="").fetch(scratch)
-
-
-def unpack_archive(archive: Path, folder: Path) -> None:
-    unpack(archive_members(archive), folder)
-
-
-def unpack(members: Iterable[Member], folder: Path) -> None:
-    """Write the members, all inside the folder. A link to one of the project's own files or folders becomes a copy."""
-    folder.mkdir(parents=True, exist_ok=True)
-    links = {}
-    for member in members:
-        name = safe_path(member.name)
-        path = folder / name
-        if member.is_link:
-            links[path] = posixpath.normpath(name.parent / os.fsdecode(member.read(_LONGEST_LINK)))
-        elif member.size < _LARGEST_FILE and not path.is_dir():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(member.read(_LARGEST_FILE))
-    _copy_link_targets(links, folder)
-
-
-def _copy_link_targets(links: dict[Path, str], folder: Path) -> None:
-    bytes_left = _LARGEST_FILE
-    for path, target in [*links.items(), *links.items()]:  # twice, since a link may lead to another
-        original = folder / target
-        leads_outside = target.startswith(("/", ".."))
-        if leads_outside or path.exists() or path.is_relative_to(original):
-            continue
-        for file in filter(Path.is_file, [original, *original.rglob("*")]):
-            copy = path / file.relative_to(original)
-            bytes_left -= file.stat().st_size + _LONGEST_LINK
-            require(bytes_left > 0, "its links stand for too many files")
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, copy)
+        return unpack_project(Path(self.location), folder)
 
 
 def find_projects(names: Iterable[str], runs_tests: bool = True, versions_from: str | None = None) -> list[Project]:

@@ -1,25 +1,17 @@
 """The .py files of an archive or a commit, as documents. A member's path is never trusted."""
 
-import dataclasses
+import functools
 from collections.abc import Callable, Iterator
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from codexlab.data_pipeline.sources.documents import Document, ReadOptions, decode_document, is_python, storable
+from codexlab.io.archives import Member, archive_members, safe_path
 from codexlab.io.errors import CodexlabError
 from codexlab.screening.licenses import LICENSE_BYTES, identify, is_license_file
 
 
-@dataclasses.dataclass(frozen=True)
-class Member:
-    """A regular file, or a link whose content is its target.
-
-    `read` takes a limit, and works only until the next member is asked for.
-    """
-
-    name: str
-    size: int  # as the archive claims it
-    read: Callable[[int], bytes]
-    is_link: bool = False
+def archive_documents(path: Path, repo: str, options: ReadOptions) -> Iterator[Document]:
+    return tree_documents(repo, functools.partial(archive_members, path), options)
 
 
 def tree_documents(repo: str, members: Callable[[], Iterator[Member]], options: ReadOptions) -> Iterator[Document]:
@@ -48,12 +40,6 @@ def _read_member(member: Member, repo: str, path: str, license: str, max_bytes: 
         if len(data) < max_bytes:  # the size that the archive claims may be false
             return decode_document(repo, path, data, license)
     return Document(repo, path, unusable="too_large", size=member.size)
-
-
-def safe_path(name: str) -> PurePosixPath:
-    """Return a member's name as a relative path that cannot lead out of its folder."""
-    parts = name.replace("\\", "/").split("/")
-    return PurePosixPath(*(part for part in parts if part not in ("", ".", "..")))
 
 
 def _licenses_by_folder(members: Iterator[Member]) -> dict[PurePosixPath, str]:

@@ -62,6 +62,20 @@ def _is_generated(path: str) -> bool:
     return any(os.path.exists(os.path.join(path, name)) for name in ("pyvenv.cfg", ".started.json"))
 
 
+def own_import_path(root: str, is_built: bool) -> list[str]:
+    """Return the folders from which the project's own modules are imported."""
+    if is_built:
+        return [os.path.join(root, "src"), root]
+    if os.path.exists(os.path.join(root, "__init__.py")):  # the project is itself a package
+        return [os.path.dirname(root)]
+    folders = [os.path.join(root, "src"), root]
+    for name in ("lib", "python"):
+        folder = os.path.join(root, name)
+        if os.path.isdir(folder) and not os.path.exists(os.path.join(folder, "__init__.py")):
+            folders.append(folder)
+    return folders
+
+
 def use_only(first: list[str], installed: list[str]) -> None:
     """Hide the packages of codexlab's own environment."""
     sys.path[:] = [*first, *_STANDARD_PATH]

@@ -16,6 +16,7 @@ JOB_FD = metadata.CHANNEL_FD + 1  # the number under which a confined process fi
 _PR_SET_PDEATHSIG = 1
 _CLONE_NEWNS = 0x20000
 _MS_BIND = 0x1000
+_MS_REMOUNT_READ_ONLY = 0x21
 _MAX_OPEN_FILES = 256
 
 
@@ -29,6 +30,7 @@ class ProcessSpec(NamedTuple):
         has_guest: Whether the process must be protected from a guest.
         covered: Files that the process must not read.
         cover: The file to mount over each covered file.
+        mounted: A folder that the process may read, though not what lies beside it.
         protected_pid: For a guest, the job's process, which the guest may not signal.
     """
 
@@ -40,6 +42,7 @@ class ProcessSpec(NamedTuple):
     has_guest: bool = False
     covered: tuple[str, ...] = ()
     cover: str = ""
+    mounted: str = ""
     protected_pid: int | None = None
 
 
@@ -52,6 +55,7 @@ class Walls:
         self._readable = settings["readable"]
         self._hidden = settings["hidden"]
         self._has_namespaces = isolation in ("bubblewrap", "gvisor")
+        self._can_remount = isolation != "gvisor"  # nor need it: its programs never run as the owner of a mount
         self.is_confined = isolation != "none"
         self.own_address_space = 0  # the worker's, which is not charged to a program
 
@@ -65,6 +69,7 @@ class Walls:
         if isolation == "landlock":
             self._landlock_version = min(landlock.version(), settings["newest_landlock"])
         self._rulesets: dict[tuple[str, ...], int] = {}  # Landlock's, by the files that each covers
+        self._rulesets_folder = folder_identity("")  # the mounted folder that they grant
 
         self.sets_metadata = True  # whether the program may call chmod and utime itself
         if self.is_confined:
@@ -85,19 +90,22 @@ class Walls:
         if isolation == "gvisor":
             self._cgroup_fd = processes.create_cgroup(self._limits["processes"] + 8)
 
-    def prepare(self, covered: tuple[str, ...] = ()) -> None:
+    def prepare(self, covered: tuple[str, ...] = (), mounted: str = "") -> None:
         """Get ready for a job: empty the scratch folder, and make Landlock's rulesets."""
         is_new_folder = self.scratch.prepare()
         if not self._landlock_version:
             return
-        # Rulesets are slow to make, so they serve the next job too, for as long as the folder is the same.
+        # Rulesets are slow to make, so they serve the next job too, for as long as the folders are the same.
+        is_new_folder |= self._rulesets_folder != folder_identity(mounted)
+        self._rulesets_folder = folder_identity(mounted)
+        readable = [*self._readable, mounted] if mounted else self._readable
         needed = {(), covered}
         for files in list(self._rulesets):
             if is_new_folder or files not in needed:
                 os.close(self._rulesets.pop(files))
         for files in needed - self._rulesets.keys():
             self._rulesets[files] = landlock.create_ruleset(
-                self._readable, [*self._hidden, *files], self.scratch.folders[0], self._landlock_version
+                readable, [*self._hidden, *files], self.scratch.folders[0], self._landlock_version
             )
 
     def enter(self, spec: ProcessSpec) -> None:
@@ -112,8 +120,10 @@ class Walls:
             os.write(self._cgroup_fd, str(os.getpid()).encode())
 
         # Mounting needs the worker's capabilities, which are dropped next.
-        if spec.covered and self._has_namespaces:
+        if (spec.covered or spec.mounted) and self._has_namespaces:
             call("unshare", _CLONE_NEWNS)
+            if spec.mounted:
+                _hide_all_beside(spec.mounted, self._can_remount)
             for path in filter(os.path.exists, spec.covered):
                 call("mount", os.fsencode(spec.cover), os.fsencode(path), None, _MS_BIND, None)
         os.chdir(self.scratch.folders[0])
@@ -167,6 +177,22 @@ class Walls:
         if protected_pid is not None:
             program = seccomp.fill_in_protected_pid(program, protected_pid)
         return program
+
+
+def folder_identity(folder: str) -> tuple[str, int]:
+    """Return a value that tells the folder from another, even one that is made later at the same path."""
+    return folder, os.stat(folder).st_ino if folder else 0
+
+
+def _hide_all_beside(folder: str, can_remount: bool) -> None:
+    """Put an empty file system over the folder's parent, and bind the folder back. The bind stays read-only."""
+    parent = os.fsencode(os.path.dirname(folder))
+    os.chdir(folder)  # by which it can still be named once it is hidden
+    call("mount", b"tmpfs", parent, b"tmpfs", 0, b"mode=755")
+    os.mkdir(folder)
+    call("mount", b".", os.fsencode(folder), None, _MS_BIND, None)
+    if can_remount:
+        call("mount", None, parent, None, _MS_BIND | _MS_REMOUNT_READ_ONLY, None)
 
 
 def _close_other_descriptors(spec: ProcessSpec) -> None:

@@ -51,6 +51,7 @@ class JobHeader(TypedDict):
     key: int
     covered: Sequence[str]
     cover: str
+    mounted: str
     time_factor: float
     step_factor: float | None
     factor_after_ending: float | None

@@ -10,9 +10,8 @@ from codexlab.data_pipeline.factory.record.privacy import RecordingScreen
 from codexlab.data_pipeline.factory.record.storage import Summary, parse_recorded_lines
 from codexlab.data_pipeline.factory.record.suites import Command
 from codexlab.data_pipeline.factory.records import SuiteRequest
-from codexlab.data_pipeline.sources.projects import download_release, unpack_archive
 from codexlab.environments.declarations import Declarations
-from codexlab.environments.environment import Archives, Environment, installed_in
+from codexlab.environments.environment import Environment, installed_in
 from codexlab.sandbox.calls import InsideModule
 from codexlab.sandbox.jobs import Execution
 
@@ -22,7 +21,7 @@ _SUITE = InsideModule(
 
 
 def project_environment(scratch: Path, config: TraceConfig, pins: Sequence[str] = ()) -> Environment:
-    return Environment(scratch, config, config.limits, Archives(download_release, unpack_archive), pins)
+    return Environment(scratch, config, config.limits, pins)
 
 
 def run_tests(

@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from codexlab.sandbox.config import SandboxConfig
 from codexlab.sandbox.jobs import script_job
 from codexlab.sandbox.pool import Sandbox
 from codexlab.sandbox.selftest import why_unusable
+from codexlab.verifier.jobs import HARNESS, function_job
 from codexlab.verifier.judge import Judge
 from codexlab.verifier.judgement import Judgement
 
@@ -353,3 +355,60 @@ def test_the_tests_imports_replace_the_solutions_as_in_one_module(judge, test):
         "own/1", prompt, "    return datetime.datetime(year, 1, 1)\n", f"import datetime\n{test}", "first"
     )
     assert judge.judge(problem, problem.reference) == Judgement("passed", tests_passed=1, tests_begun=1)
+
+
+READS = """
+import os
+
+def attempt(action):
+    try:
+        return action()
+    except OSError:
+        return None
+
+def seen(parent):
+    texts = [attempt(lambda: open(f"{parent}/{name}").read()) for name in ("a/file", "b/file", "a/covered")]
+    writes = [attempt(lambda: open(f"{parent}/{name}", "w")) for name in ("a/file", "a/new", "new")]
+    assert not any(writes) and len(attempt(lambda: os.listdir(parent)) or []) < 2
+    return [text for text in texts if text]
+"""
+
+
+def write_folder(folder):
+    folder.mkdir(parents=True)
+    (folder / "file").write_text(folder.name)
+    (folder / "covered").write_text("original")
+    return str(folder)
+
+
+@pytest.mark.slow
+def test_a_job_reads_its_mounted_folder_and_none_beside_it(sandbox, tmp_path):
+    def seen(**settings):
+        job = script_job(f"{READS}\nprint(*seen({str(tmp_path)!r}))")
+        execution = sandbox.run(dataclasses.replace(job, **settings))
+        assert execution.outcome == "passed", execution
+        return execution.stdout.split()
+
+    first = write_folder(tmp_path / "a")
+    assert seen(mounted=first) == ["a", "original"]
+    assert seen(mounted=first, covered=(f"{first}/covered",), cover=str(HARNESS / "__init__.py"))[1:2] != ["original"]
+    workers = len(sandbox._connections)
+    assert seen(mounted=write_folder(tmp_path / "b")) == ["b"]
+    assert seen() == [] and len(sandbox._connections) <= workers + 1
+
+    shutil.rmtree(tmp_path)
+    with pytest.raises(CodexlabError, match="is gone"):
+        seen(mounted=first)
+    assert seen(mounted=write_folder(tmp_path / "a")) == ["a", "original"]
+
+
+@pytest.mark.slow
+def test_a_job_and_its_guest_share_a_mount_that_the_next_job_lacks(sandbox, tmp_path):
+    prompt = f'{READS}\ndef look():\n    """Look."""\n'
+    body = f"    return seen({str(tmp_path)!r})\n"
+    for name, expected in (("a", ["a", "original"]), ("b", ["b"])):
+        test = f"def check(candidate):\n    assert candidate() == seen({str(tmp_path)!r}) == {expected}\n"
+        problem = Problem(task_id="look", prompt=prompt, entry_point="look", canonical_solution=body, test=test)
+        job = dataclasses.replace(function_job(problem, prompt + body), key=1, mounted=write_folder(tmp_path / name))
+        execution = sandbox.run(job)
+        assert execution.outcome == "passed", execution

@@ -13,7 +13,7 @@ import pyarrow.parquet as parquet
 import pytest
 
 import codexlab
-from codexlab.data_pipeline.sources import archives
+from codexlab.io import archives
 from codexlab.settings.loading import PACKAGED
 
 KEEP_ALL = codexlab.CorpusConfig(heldout_fraction=0)

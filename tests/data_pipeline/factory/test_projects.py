@@ -10,10 +10,10 @@ import pytest
 import codexlab
 from codexlab.data_pipeline.factory.record.suites import find_suite
 from codexlab.data_pipeline.sources.planning import listed_sources
-from codexlab.data_pipeline.sources.projects import find_projects, unpack
-from codexlab.data_pipeline.sources.trees import Member
+from codexlab.data_pipeline.sources.projects import find_projects
 from codexlab.environments.declarations import Declarations
 from codexlab.environments.requirements import needed_by_tests
+from codexlab.io.archives import Member, unpack
 
 WORKFLOW = """
 jobs:

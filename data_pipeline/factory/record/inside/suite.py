@@ -12,7 +12,7 @@ import unittest
 from collections.abc import Callable
 from typing import Any, TextIO
 
-from .....environments.inside.workspace import enter_copy, overlay, use_only
+from .....environments.inside.workspace import enter_copy, overlay, own_import_path, use_only
 from .....pysource.literals import learn_host
 from ...records import SuiteRequest
 from .recorder import PATIENCE, Recorder
@@ -54,9 +54,7 @@ def _enter_project(request: SuiteRequest) -> str:
     root = enter_copy(request["source"])
     if request["built"]:
         overlay(request["built"], root)
-    is_itself_a_package = os.path.exists("__init__.py") and not request["built"]
-    own_path = [os.path.dirname(root)] if is_itself_a_package else [os.path.join(root, "src"), root]
-    use_only(own_path, request["installed"])
+    use_only(own_import_path(root, bool(request["built"])), request["installed"])
     return root
 
 

@@ -1,18 +1,19 @@
-"""Reading tar and zip archives without unpacking them, and without trusting the sizes that they state."""
+"""Reading and unpacking tar and zip archives, without trusting the paths or the sizes that they state."""
 
+import dataclasses
 import functools
 import os
+import posixpath
 import re
+import shutil
 import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from codexlab.data_pipeline.sources.documents import Document, ReadOptions
-from codexlab.data_pipeline.sources.trees import Member, tree_documents
 from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.text import open_binary
 
@@ -20,17 +21,34 @@ ARCHIVE_SUFFIX = re.compile(r"\.(zip|whl|tgz|tbz2|txz|tar(\.(gz|bz2|xz|zst))?)$"
 _MAX_EXPANSION = 200
 ALWAYS_ALLOWED = 2**28  # bytes that even the smallest archive may expand to
 _LARGEST_HEADER = 2**20
+_LONGEST_LINK = 4096
+_LARGEST_FILE = 2**26
 _CHUNK = 2**20
 _EXPANDS_TOO_MUCH = f"it expands to over {_MAX_EXPANSION} times its size"
+
+
+@dataclasses.dataclass(frozen=True)
+class Member:
+    """A regular file, or a link whose content is its target.
+
+    `read` takes a limit, and works only until the next member is asked for.
+    """
+
+    name: str
+    size: int  # as the archive claims it
+    read: Callable[[int], bytes]
+    is_link: bool = False
+
+
+def safe_path(name: str) -> PurePosixPath:
+    """Return a member's name as a relative path that cannot lead out of its folder."""
+    parts = name.replace("\\", "/").split("/")
+    return PurePosixPath(*(part for part in parts if part not in ("", ".", "..")))
 
 
 def is_archive_url(name: str) -> bool:
     location = re.split("[?#]", name)[0]
     return bool(re.match("https?://", name) and ARCHIVE_SUFFIX.search(location))
-
-
-def archive_documents(path: Path, repo: str, options: ReadOptions) -> Iterator[Document]:
-    return tree_documents(repo, functools.partial(archive_members, path), options)
 
 
 def archive_members(path: Path, with_links: bool = False) -> Iterator[Member]:
@@ -39,6 +57,44 @@ def archive_members(path: Path, with_links: bool = False) -> Iterator[Member]:
     allowance = ALWAYS_ALLOWED + _MAX_EXPANSION * path.stat().st_size
     members = _zip_members(path, allowance) if is_zip else _tar_members(path, allowance)
     return (member for member in members if with_links or not member.is_link)
+
+
+def unpack_project(archive: Path, folder: Path) -> Path:
+    """Unpack a project's source, and return its folder: an archive usually wraps the project in one."""
+    unpack(archive_members(archive, with_links=True), folder)
+    entries = list(folder.iterdir())
+    require(entries, "it holds no files")
+    return entries[0] if len(entries) == 1 and entries[0].is_dir() else folder
+
+
+def unpack(members: Iterable[Member], folder: Path) -> None:
+    """Write the members, all inside the folder. A link to one of the project's own files or folders becomes a copy."""
+    folder.mkdir(parents=True, exist_ok=True)
+    links = {}
+    for member in members:
+        name = safe_path(member.name)
+        path = folder / name
+        if member.is_link:
+            links[path] = posixpath.normpath(name.parent / os.fsdecode(member.read(_LONGEST_LINK)))
+        elif member.size < _LARGEST_FILE and not path.is_dir():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(member.read(_LARGEST_FILE))
+    _copy_link_targets(links, folder)
+
+
+def _copy_link_targets(links: dict[Path, str], folder: Path) -> None:
+    bytes_left = _LARGEST_FILE
+    for path, target in [*links.items(), *links.items()]:  # twice, since a link may lead to another
+        original = folder / target
+        leads_outside = target.startswith(("/", ".."))
+        if leads_outside or path.exists() or path.is_relative_to(original):
+            continue
+        for file in filter(Path.is_file, [original, *original.rglob("*")]):
+            copy = path / file.relative_to(original)
+            bytes_left -= file.stat().st_size + _LONGEST_LINK
+            require(bytes_left > 0, "its links stand for too many files")
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
 
 
 class _BoundedStream:
