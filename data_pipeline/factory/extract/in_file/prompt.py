@@ -180,8 +180,9 @@ def _show_context(selection: _Selection, wishes: Wishes) -> None:
         if site.alias:
             continue
         is_own = site.module is selection.module
+        is_field = site.is_assignment and site.parent is not None and site.parent.is_class
         for named in wishes.behind(site, excerpt.paths):
-            is_type_of_field = site.is_assignment and named.is_class
+            is_type_of_field = is_field and named.is_class
             if named not in selection.shown and (is_type_of_field or (is_own and named.module is site.module)):
                 selection.show_new([named], _LENGTH_WITH_CONTEXT)
                 if is_type_of_field:

@@ -13,6 +13,7 @@ from codexlab.pysource.functions import Definition, opening_line
 Lines = list[bytes]  # bytes, because the syntax tree's columns count bytes
 Position = tuple[int, int]  # a line, counted from 1, and a column
 INDENT = "    "
+_PARAGRAPH_END = re.compile(r"\n\s*\n|^\s*(?:>>>|:param|Args:|Arguments:|Parameters:?$)", re.MULTILINE)
 
 
 def start_of(node: ast.stmt | ast.expr | ast.keyword) -> Position:
@@ -100,10 +101,10 @@ def dedented(text: str, margin: str) -> str:
 
 def first_paragraph(owner: Definition | ast.ClassDef | ast.Module, indent: str, most_characters: int) -> str:
     """Return the start of the docstring as a literal, or "" if there is none. A long paragraph loses its end."""
-    paragraph = re.split(r"\n\s*\n|\n\s*(?=>>>|:param|Args:)", ast.get_docstring(owner) or "")[0].strip()
+    paragraph = _PARAGRAPH_END.split(ast.get_docstring(owner) or "")[0].strip()
     if len(paragraph) > most_characters:
         start = paragraph[:most_characters]
-        sentences = re.match(r"(?s).*\.(?=\s)", start)
+        sentences = re.match(r"(?s).*\.(?=\s+[A-Z])", start)
         paragraph = sentences[0] if sentences else start.rsplit(maxsplit=1)[0] + " ..."
     if not paragraph or not re.sub(r"[\n\t]", "", paragraph).isprintable():
         return ""
