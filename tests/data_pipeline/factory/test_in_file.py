@@ -252,6 +252,40 @@ def test_a_method_comes_last_after_the_members_that_it_uses():
         ''')
 
 
+def test_a_mixin_is_shown_what_its_subclass_provides():
+    cart = """
+        class Priced:
+            def total(self):
+                return self.price * 2
+
+        class Item(Priced):
+            def __init__(self, price):
+                self.price = price
+        """
+    prompt = prompt_of("Priced.total", cart=cart)
+    assert prompt.startswith("class Item(Priced):\n    def __init__(self, price):\n        self.price = price\n")
+
+
+def test_a_helper_is_shown_even_if_its_signature_reads_like_the_body():
+    prompt = prompt_of(cart="def _add(items):\n    items.sort()\ndef total(items):\n    _add(items)")
+    assert prompt.startswith("def _add(items):\n    items.sort()\n")
+
+
+@pytest.mark.parametrize(
+    ("docstring", "shown"),
+    [
+        (r'r"""Split at \n or "quotes" """', r'Split at \n or "quotes"'),
+        ('"""Round it.\n    Args:\n        x: A number."""', "Round it."),
+        ('"""Args:\n        x: A number."""', None),
+        (f'"""Round it. {"Word " * 90}"""', "Round it."),
+    ],
+    ids=["escapes", "sections", "only_sections", "long"],
+)
+def test_a_neighbour_keeps_the_start_of_its_docstring(docstring, shown):
+    program = in_file(cart=f"def other(x):\n    {docstring}\n    return 1\ndef total(x):\n    return x").program
+    assert ast.get_docstring(ast.parse(program.text).body[0]) == shown
+
+
 def test_a_long_constructor_keeps_the_lines_that_set_what_the_method_uses():
     settings = "".join(f"        self.field_{number} = size + {number}\n" for number in range(100))
     cart = f"class Cart:\n    def __init__(self, size):\n{settings}    def total(self):\n        return self.field_70\n"
@@ -416,7 +450,7 @@ def test_real_functions_get_fair_prompts_that_fit_and_do_not_leak(package):
         assert len(program.prompt) <= most_characters
         assert program_in_file(names, top, function, most_characters).program == program
         if len(program.body.split()) > 1:
-            assert program.body.strip() not in program.signature
+            assert program.body.strip() not in re.sub(r"def \w+", "", program.signature)
         if len(program.prompt) < most_characters - 500:
             used = (global_names(function) - set(dir(builtins))) & set(top.module.bindings)
             assert used <= set(re.findall(r"\w+", program.prompt))

@@ -21,7 +21,9 @@ from codexlab.pysource.syntax import body_without_docstring
 # Small models do better with short prompts, so only what the function uses may take a prompt past these lengths.
 _LENGTH_WITH_CONTEXT = 2500
 _LENGTH_WITH_UNUSED = 1800
-_ROOM_FOR_NEIGHBOURS = 250  # even in a prompt that is longer
+# Even a prompt that is longer gets this much more.
+_ROOM_FOR_CLASSES = 400
+_ROOM_FOR_NEIGHBOURS = 250
 _ROOM_FOR_UNUSED_IMPORTS = 300
 _MODULE_DOCSTRING = 300
 _COPY_SHARE = 0.7  # code that has this share of the body's token pairs is a near copy
@@ -151,7 +153,8 @@ class _Selection:
     def _gives_answer_away(self, excerpt: Excerpt) -> bool:
         if not self._body_pairs or self._body == "...":
             return False
-        if self._body in excerpt.text:
+        # A body that only passes its arguments on reads like its helper's signature, which has to be shown.
+        if self._body in excerpt.text.replace(f"def {self._body}", ""):
             return True
         return len(self._body_pairs & excerpt.token_pairs) >= _COPY_SHARE * len(self._body_pairs)
 
@@ -166,7 +169,7 @@ def _show_what_is_used(selection: _Selection, wishes: Wishes, limit: int) -> Non
     selection.show_all(own_file_first, Detail.OUTLINE, limit)
 
     whole = dict(wishes.used)
-    for named_class in wishes.classes:
+    for named_class in filter(wishes.is_built, wishes.classes):
         parts = wishes.parts_of(named_class)
         selection.show_all(parts, Detail.OUTLINE, limit)
         whole.update({site: wish for site, wish in parts.items() if wish.may_be_whole})
@@ -175,7 +178,12 @@ def _show_what_is_used(selection: _Selection, wishes: Wishes, limit: int) -> Non
 
 
 def _show_context(selection: _Selection, wishes: Wishes) -> None:
-    """Show what the excerpts mention in turn, such as a helper's constant or the class of a field."""
+    """Show the rest of the classes, and what the excerpts mention in turn, such as a helper's constant."""
+    limit = max(_LENGTH_WITH_CONTEXT, selection.length + _ROOM_FOR_CLASSES)
+    for named_class in wishes.classes:
+        if not wishes.is_built(named_class):
+            selection.show_all(wishes.parts_of(named_class), Detail.OUTLINE, limit)
+
     for site, excerpt in list(selection.shown.items()):
         if site.alias:
             continue

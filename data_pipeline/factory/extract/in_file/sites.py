@@ -120,6 +120,15 @@ class Namespace:
         return [site for site in self.sites if site.is_function]
 
     @functools.cached_property
+    def subclasses(self) -> dict[str, list[Site]]:
+        """The classes, by the name of each of their bases."""
+        subclasses: dict[str, list[Site]] = {}
+        for site in self.sites:
+            for base in site.statement.bases if isinstance(site.statement, ast.ClassDef) else []:
+                subclasses.setdefault(ast.unparse(base).partition("[")[0], []).append(site)
+        return subclasses
+
+    @functools.cached_property
     def setters(self) -> dict[str, list[Site]]:
         """For a class, the methods that assign to each attribute, `__init__` first."""
         setters: dict[str, list[Site]] = {}

@@ -10,6 +10,7 @@ from collections.abc import Collection
 from codexlab.data_pipeline.factory.extract.pieces import attributes_of_self
 from codexlab.pysource.functions import Definition
 from codexlab.pysource.names import global_names, name_bound_by
+from codexlab.pysource.syntax import callee
 
 Path = tuple[str, ...]  # a dotted name: ("tax", "RATE") for `tax.RATE`
 
@@ -28,6 +29,7 @@ class Uses:
         imports: The function's own import statements, by each name that they bind.
         attributes: The attributes that it uses, on any object.
         own_attributes: Those that it uses on `self` or on its class.
+        callees: The last name of each thing that it calls.
         keywords: The names of the keyword arguments that it passes.
         variables: Its parameters and local variables.
     """
@@ -37,6 +39,7 @@ class Uses:
     imports: dict[str, tuple[ast.Import | ast.ImportFrom, ast.alias]]
     attributes: list[str]
     own_attributes: list[str]
+    callees: set[str]
     keywords: set[str]
     variables: set[str]
 
@@ -92,6 +95,7 @@ def read_uses(function: Definition, module_names: Collection[str]) -> Uses:
         imports=imports,
         attributes=list(dict.fromkeys(attributes)),
         own_attributes=sorted(attributes_of_self(nodes)),
+        callees={callee(node) for node in nodes if isinstance(node, ast.Call)},
         keywords=keywords,
         variables=variables,
     )

@@ -58,7 +58,13 @@ class Wishes:
             self._use_global(path)
         for named_class in self.classes:
             self._use_members(named_class, uses.attributes)
+        if owner:
+            self._use_subclasses(owner)
         self._use_classes_of_values()
+
+    def is_built(self, owner: Site) -> bool:
+        """Return whether the function belongs to the class or calls it, and so needs to see all its parts."""
+        return owner is self._owner or owner.names[0] in self._uses.callees
 
     def parts_of(self, owner: Site) -> dict[Site, Wish]:
         """Return what tells how a class's instances are made and what they hold: its fields and its constructor."""
@@ -144,6 +150,12 @@ class Wishes:
                 self._use(setter, is_certain=False).attributes |= {attribute}
             if members or setter:
                 self._unexplained.pop(attribute, None)
+
+    def _use_subclasses(self, owner: Site) -> None:
+        """A mixin or an abstract class may use attributes that only the classes which inherit from it have."""
+        for subclass in self._globals.subclasses.get(owner.names[0], [])[:_MOST_CLASSES_SEARCHED]:
+            if subclass not in self._twins:
+                self._use_members(subclass, [name for name in self._uses.own_attributes if name in self._unexplained])
 
     def _use_classes_of_values(self) -> None:
         """Explain `self.client.fetch()` by the class that the field, the constructor or a return type names."""
