@@ -58,7 +58,7 @@ def _install(name: str, description: Description, source: Path, scratch: Path, c
 
 def _add_build(built: Path, source: Path, metadata: Path) -> None:
     """Lay the unpacked wheel over the source, and keep only its metadata apart."""
-    originals = list(source.rglob("*.py"))
+    originals = [path for path in source.rglob("*.py") if path.is_file() and path.stat().st_size]
     overlay(str(built), str(source))
     _link_moved_modules(originals, built, source)
     for folder in built.glob("*.dist-info"):

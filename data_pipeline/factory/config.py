@@ -24,6 +24,7 @@ class MineConfig(DatasetConfig):
         max_solution_characters: The longest body.
         numpy: Keep problems that need NumPy.
         trivial: Also keep getters, setters, single forwarding calls, and every function of a repeated template.
+        standalone: Keep only problems that run alone, on the standard library and NumPy.
         describe_by_examples: Give a function that has no docstring one made of three example calls.
         describe_with: A Codex-D model, which writes a docstring for each function that has none.
         server: The URL of an OpenAI-compatible completions server that serves that model.
@@ -39,6 +40,7 @@ class MineConfig(DatasetConfig):
     max_solution_characters: int = 2000
     numpy: bool = True
     trivial: bool = False
+    standalone: bool = False
     describe_by_examples: bool = False
     describe_with: str | None = None
     # What these two turn out to name is part of the model's fingerprint.

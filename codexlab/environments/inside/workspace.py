@@ -10,8 +10,8 @@ import sys
 
 _STANDARD_PATH = [path for path in sys.path if not path.endswith(("site-packages", "dist-packages"))]
 _CREDENTIALS = (".netrc", ".pypirc", ".npmrc", ".git-credentials", ".aws", ".ssh", ".gnupg")
-_NOT_COPIED = (".git", ".hg", ".tox", ".nox", "node_modules", "__pycache__", *_CREDENTIALS)
-_DOTENV = re.compile(r"\.envrc|.*\.env|\.env\..*")
+NOT_COPIED = (".git", ".hg", ".tox", ".nox", "node_modules", "__pycache__", *_CREDENTIALS)
+DOTENV = re.compile(r"\.envrc|.*\.env|\.env\..*")
 # A variable is secret by its name, or if its value is a long word with a digit, or holds an address or a login.
 _SECRET_VALUE = re.compile(
     r"(?im)^(\s*(?:export +)?(?:\w*(?:key|secret|token|pass|pwd|credential)\w* *=|\w+ *=(?=.*@|.*(?=\w{16})\w*\d))).+"
@@ -31,18 +31,22 @@ def _names_to_leave_out(folder: str, names: list[str]) -> list[str]:
     left_out = []
     for name in names:
         path = os.path.join(folder, name)
-        if name in _NOT_COPIED or _is_generated(path) or _is_link_loop(path):
+        if name in NOT_COPIED or is_generated(path) or _is_link_loop(path):
             left_out.append(name)
     return left_out
 
 
 def _copy(source: str, target: str) -> None:
     """The tests never see a secret of `.env`, so nothing that they make of it can be recorded."""
-    if _DOTENV.fullmatch(os.path.basename(source)) and os.path.isfile(source):
+    if DOTENV.fullmatch(os.path.basename(source)) and os.path.isfile(source):
         settings = pathlib.Path(source).read_text(errors="replace")
-        pathlib.Path(target).write_text(_SECRET_VALUE.sub(r"\1redacted", settings))
+        pathlib.Path(target).write_text(without_dotenv_secrets(settings))
     else:
         shutil.copyfile(source, target)
+
+
+def without_dotenv_secrets(settings: str) -> str:
+    return _SECRET_VALUE.sub(r"\1redacted", settings)
 
 
 def _is_link_loop(path: str) -> bool:
@@ -53,7 +57,7 @@ def _is_link_loop(path: str) -> bool:
     return any(parent.resolve().is_relative_to(target) for parent in pathlib.Path(path).parents)
 
 
-def _is_generated(path: str) -> bool:
+def is_generated(path: str) -> bool:
     """Return whether the folder is a virtual environment, or codexlab's own output."""
     with contextlib.suppress(OSError), open(os.path.join(path, "manifest.json"), "rb") as manifest:
         opening = manifest.read(100)

@@ -22,6 +22,20 @@ _UNDER_A_SECRETS_NAME = re.compile(
     r"""(?:passw(?:or)?d|pwd|secret|api_?key|credential|(?:api|auth|access)_token)\w*['"]?[=:] ?b?['"]([^\s'"]{4,})""",
     re.IGNORECASE,
 )
+_SETTINGS_FILE = re.compile(
+    r".*\.(ya?ml|json|toml|ini|cfg|conf|properties|xml|tf|sh|md|rst|txt|example|sample|dist)|(Docker|Make|Proc)file.*"
+)
+_SECRET_SETTING = re.compile(
+    r"""
+    ( (?:passw(?:or)?d|passphrase|_pass|pwd|secret|token|(?:api|access|secret|private)[_-]?key)['"]?
+      (?:[ ]*[=:][ ]*['"]? | >(?=[^<]{0,200}</)) )       # the setting's name, up to where its value starts
+    (?! (?:true|false|null|none|\d+)(?![^\s,}\]]) )      # a switch or a number is no secret,
+    (?! (?:\d+\.[\d.*]+|[a-z_][a-z_.]*:[a-z_.]+)(?![^\s'"]) )  # nor is a version or an entry point,
+    ( [^\s'"=$%{\[(<>^~*&!|][^\s'"<]{3,200}(?<!,) )      # nor a reference; but a password need not look random
+    (?= ['"<] | [ \t]*(?:\#.*|\\)?\r?$ )
+    """,
+    re.IGNORECASE | re.MULTILINE | re.VERBOSE,
+)
 _NAMES_A_CARD = re.compile(r"card|^pan$|^cc", re.IGNORECASE)
 
 
@@ -57,6 +71,21 @@ class RecordingScreen:
     def redacted(self, message: str) -> str:
         return remove_secrets(self._secrets | random_words(message), redacted_text(message))
 
+    def redacted_file(self, name: str, text: str) -> str:
+        """Return the text of one of the project's files. A Python file comes out just as it does in the recording."""
+        (secrets,) = find_secrets([text])
+        text = self._without(secrets, text)
+        if _SETTINGS_FILE.fullmatch(name):
+            text = _SECRET_SETTING.sub(self._screen_setting, text)
+        return text
+
+    def _screen_setting(self, setting: re.Match[str]) -> str:
+        name, value = setting.groups()
+        return name + (value if value in self._spelt_out else "redacted")
+
+    def _without(self, secrets: set[str], text: str) -> str:
+        return without_personal_values(remove_secrets(self._secrets | secrets, text))
+
     def _screen_row(self, row: Row, text: str, secrets: set[str]) -> Row | None:
         if "error" in row:
             return {"error": self.redacted(str(row["error"]))}
@@ -65,10 +94,7 @@ class RecordingScreen:
             facts = {}
             for name, fact in row["facts"].items():
                 facts[name] = fact if self._allows(name, fact.get("value", "")) else fact | {"value": ""}
-            return row | {
-                "text": without_personal_values(remove_secrets(self._secrets | secrets, text)),
-                "facts": facts,
-            }
+            return row | {"text": self._without(secrets, text), "facts": facts}
 
         if all(self._allows(name, value) for name, value in row["arguments"].items()):
             return {"function": row["function"], "arguments": row["arguments"]}

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from codexlab.data_pipeline.factory.config import MineConfig, TraceConfig
+from codexlab.data_pipeline.factory.record.environment import archive_path, can_have_environment, store_environment
 from codexlab.data_pipeline.factory.record.files import file_rows, folder_licenses
 from codexlab.data_pipeline.factory.record.origins import PYTHON, library_origins, project_origin
 from codexlab.data_pipeline.factory.record.privacy import RecordingScreen
@@ -18,6 +19,7 @@ from codexlab.data_pipeline.factory.record.tracing import Tracer, project_enviro
 from codexlab.data_pipeline.sources.projects import STDLIB, Project, installed_path
 from codexlab.distributed.executors.running import Runner
 from codexlab.distributed.executors.task import Task, forget_tasks
+from codexlab.environments.declarations import Declarations
 from codexlab.io.errors import SandboxError, first_line, is_disk_full, printable
 from codexlab.io.files import remove
 from codexlab.io.progress import warn
@@ -26,12 +28,13 @@ from codexlab.io.scratch import scratch_folder
 from codexlab.io.secrets import without_secrets
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.version import VERSION
+from codexlab.sandbox.config import SandboxConfig
 from codexlab.sandbox.launch import module_path
 from codexlab.screening.screen import redacted_text
 
 # Its folders are named by their content, so they are used again under other settings and with other projects.
 _RECORDINGS = ".recorded"
-_STORED_FORM = 3
+_STORED_FORM = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +42,11 @@ class RecordedProject:
     project: Project
     folder: Path  # `storage.read_recording` opens it
     summary: Summary
+
+    @property
+    def archive(self) -> Path | None:
+        """The archive of its environment, if it has one."""
+        return archive_path(self.folder, self.summary.environment) if self.summary.environment else None
 
 
 def record(projects: list[Project], config: MineConfig, runner: Runner, out: Path) -> list[RecordedProject]:
@@ -93,17 +101,20 @@ def _recording_task(project: Project, config: MineConfig, parent: Path) -> Task:
     if project.runs_tests and isinstance(config, TraceConfig):
         tracing = config
         test_settings = [vars(config.limits), config.isolation, project.versions]
-    name = digest([project.stamp, project.module, test_settings, VERSION, _STORED_FORM])[:24]
-    return Task(parent / name, functools.partial(_record_project, project, tracing))
+    packs = can_have_environment(project) and not config.standalone
+    # The project's stamp leaves out hidden files, but this one says what stays out of the archive.
+    ignore_rules = Declarations(Path(project.location)).text(".gitignore") if packs and not project.is_fetched else ""
+    name = digest([project.stamp, project.module, test_settings, packs, ignore_rules, VERSION, _STORED_FORM])[:24]
+    return Task(parent / name, functools.partial(_record_project, project, tracing, packs))
 
 
-def _record_project(project: Project, tracing: TraceConfig | None, folder: Path) -> None:
+def _record_project(project: Project, tracing: TraceConfig | None, packs: bool, folder: Path) -> None:
     began = time.monotonic()
     summary = Summary()
     with scratch_folder() as scratch, gzip.open(folder / CALLS, "wt", compresslevel=1) as output:
         try:
             if not project.is_corpus:  # a corpus is read straight from its shards
-                for line in _recorded_lines(project, tracing, scratch, summary):
+                for line in _recorded_lines(project, tracing, scratch, summary, folder if packs else None):
                     output.write(line + "\n")
             summary.ran = True
         except Exception as error:  # whatever one project's files hold, they must not end the others' run
@@ -117,8 +128,10 @@ def _record_project(project: Project, tracing: TraceConfig | None, folder: Path)
     summary.write(folder)
 
 
-def _recorded_lines(project: Project, tracing: TraceConfig | None, scratch: Path, summary: Summary) -> Iterator[str]:
-    """Yield the lines of the calls file, and fill in the summary on the way."""
+def _recorded_lines(
+    project: Project, tracing: TraceConfig | None, scratch: Path, summary: Summary, archive_folder: Path | None
+) -> Iterator[str]:
+    """Yield the lines of the calls file, and fill in the summary on the way. Last, store the project's archive."""
     installed_package = project.module.partition(".")[0]
     source = installed_path(installed_package) if installed_package else project.fetch(scratch)
     screen = RecordingScreen(source, runs_tests=bool(tracing))
@@ -155,6 +168,9 @@ def _recorded_lines(project: Project, tracing: TraceConfig | None, scratch: Path
 
     # The files that no test imported are mined, and may hold other functions' helpers.
     yield from screen.rows(map(json.dumps, file_rows(source, project.module)))
+
+    if archive_folder:
+        store_environment(project, source, bool(built), screen, tracing or SandboxConfig(), summary, archive_folder)
 
 
 def _fallback_name(project: Project, source: Path) -> str:

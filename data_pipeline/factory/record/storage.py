@@ -46,6 +46,7 @@ class Summary:
     found_in: str | None = None  # where the test commands came from
     commands: list[str] | None = None
     dependencies: list[str] | None = None  # NAME==VERSION
+    environment: str = ""  # its name, if the folder holds its archive
     calls: int = 0
     calls_left_out: int = 0  # for holding what could be a key or a personal value
     file_digests: list[str] = dataclasses.field(default_factory=list)
