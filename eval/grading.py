@@ -3,6 +3,7 @@
 import dataclasses
 from pathlib import Path
 
+from codexlab.eval.preparing import prepare_environments
 from codexlab.eval.samples import check_samples, has_function_form_samples, read_samples
 from codexlab.eval.scores import SCORES, Tally, score
 from codexlab.eval.verdicts import GRADING_FILES, RunningConfig, remove_cache, write_verdicts
@@ -93,6 +94,9 @@ def grade(
     with Output(out, "grade", files, config, inputs, overwrite, reads) as output:
         if output.reused:
             return output.reused
+        if any(problem.environment for problem in problem_set.problems):  # only those that have samples are needed
+            sampled = read_samples(samples_path, problem_set.problems)
+            prepare_environments((sample.problem for sample in sampled), config)
         sampling = _recorded_sampling_settings(samples_path)
         scores = _grade_and_score(samples_path, num_samples, problem_set, config, sampling, output.path)
         return output.finish(scores, problems_from=problem_set.origin(output.path))
@@ -133,6 +137,7 @@ def evaluate(
                 return output.reused
             config = resolve_defaults(config, source.profile, problem_set.problems, output)
             choose_isolation(config.isolation)  # a broken sandbox fails now rather than after the sampling
+            prepare_environments(problem_set.problems, config)
             folder = output.path
             drawn = write_samples(source, problem_set.problems, config, folder)
             scores = _grade_and_score(

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from codexlab.eval.preparing import prepare_environments
 from codexlab.eval.repeatability import Reruns, first_passes
 from codexlab.eval.samples import read_samples
 from codexlab.eval.verdicts import GRADING_FILES, RunningConfig, grading_in_background, remove_cache, write_verdicts
@@ -112,6 +113,7 @@ def filter_problems(
             return output.reused
         config = resolve_defaults(config, source.profile, problem_set.problems, output)
         choose_isolation(config.isolation)  # a broken sandbox fails now rather than after the sampling
+        prepare_environments(problem_set.problems, config)
         return output.finish(_run_filter(source, problem_set, config, output.path))
 
 

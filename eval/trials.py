@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 
+from codexlab.eval.preparing import prepare_environments
 from codexlab.eval.samples import read_samples
 from codexlab.eval.scores import Tally
 from codexlab.eval.verdicts import GRADING_FILES, RunningConfig, remove_cache, write_verdicts
@@ -65,6 +66,7 @@ def run_trial(
         config = resolve_defaults(config, source.profile, problems, output)
         if isinstance(config, TrialConfig):
             choose_isolation(config.isolation)  # a broken sandbox fails now rather than after the sampling
+            prepare_environments(problems, config)
         folder = output.path
         drawn = write_samples(source, problems, config, folder)
         write_jsonl(folder / PROBLEMS, (problem.to_row() for problem in problems))

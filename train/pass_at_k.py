@@ -7,6 +7,7 @@ from typing import Any
 from codexlab.distributed.accelerator import all_reduce_sum
 from codexlab.distributed.devices import usable_cores
 from codexlab.eval.pass_at_k import pass_at_k
+from codexlab.eval.preparing import prepare_environments
 from codexlab.io.jsonl import Row
 from codexlab.problems.problem import Problem
 from codexlab.problems.sample import Completion
@@ -14,6 +15,7 @@ from codexlab.problems.sets import load_problem_set
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.defaults import default_new_tokens
 from codexlab.sampling.stage import request_for
+from codexlab.sandbox.config import SandboxConfig
 from codexlab.train.config import PassAtKConfig
 from codexlab.train.engines.engine import Engine
 from codexlab.train.live_sampler import LiveSampler
@@ -37,6 +39,7 @@ class PassAtK:
 
         # If this tokenizer cannot encode the prompts, fail now, before the run replaces any earlier output.
         request_for(first_problem, self._sampling, range(1)).prompt(start.codec)
+        prepare_environments(self._problems, SandboxConfig(isolation=config.isolation))
 
     def measure(self, engine: Engine) -> Row:
         n = self._config.n

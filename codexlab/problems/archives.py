@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from codexlab.io.errors import require
 from codexlab.io.files import atomic, link_or_copy, remove, remove_if_empty
 from codexlab.outputs.contents import require_intact
 from codexlab.problems.problem import Problem
@@ -50,6 +51,11 @@ def note_archive(archives: dict[str, str], problem: Problem) -> None:
     """Add the problem's archive. Of merged datasets that share an environment, only one may have its archive."""
     if problem.environment and not os.path.isfile(archives.get(problem.environment, "")):
         archives[problem.environment] = problem.archive
+
+
+def require_archives(archives: Mapping[str, str]) -> None:
+    for name, path in archives.items():
+        require(os.path.isfile(path), f"The source of {name} is missing ({path}). Give the dataset's whole folder.")
 
 
 def write_archives(folder: Path, archives: Mapping[str, str]) -> None:

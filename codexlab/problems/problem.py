@@ -344,4 +344,5 @@ def _project_columns(row: Row, place: str) -> Row:
     stays_inside = not path.startswith("/") and ".." not in path.split("/")
     require(path.endswith(".py") and stays_inside, f"{place}: 'path' must be a Python file inside the project.")
     tests = list_field(row, "project_tests", place) if row.get("project_tests") else []
+    require(tests or row.get("test"), f"{place}: it has neither a 'test' nor 'project_tests'.")
     return {"environment": environment, "path": path, "project_tests": tuple(map(str, tests))}

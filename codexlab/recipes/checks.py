@@ -6,6 +6,7 @@ from codexlab.data_pipeline.datasets.importing import check_files
 from codexlab.data_pipeline.sources.planning import local_sources
 from codexlab.data_pipeline.sources.projects import find_projects
 from codexlab.distributed.devices import usable_gpus
+from codexlab.eval.preparing import prepare_environments
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath
 from codexlab.models.loading import weightless_model
@@ -48,7 +49,8 @@ def _check_evaluation(recipe: Recipe) -> None:
             "evaluation.also scores on the chains of the test split, so problems.chains.split must be train.",
         )
     for name in scored_benchmarks(recipe):
-        load_problem_set(name)
+        problems = load_problem_set(name).problems[: recipe.evaluation.limit]
+        prepare_environments(problems, with_sandbox(recipe, recipe.evaluation))
 
 
 def _problem_files(recipe: Recipe) -> list[StrPath]:

@@ -52,10 +52,13 @@ def redacted_problem(problem: Problem) -> Problem:
     secrets: set[str] = set()
     for text in texts.values():
         secrets |= secrets_in(text)
+    for test_id in problem.project_tests:  # it may hold the test's parameters
+        secrets |= secrets_in(test_id)
     for case in itertools.chain(*case_lists.values()):
         secrets |= secrets_in(case.input) | secrets_in(case.output)
 
     changes: dict[str, Any] = {name: _redact(secrets, text) for name, text in texts.items()}
+    changes["project_tests"] = tuple(_redact(secrets, test_id) for test_id in problem.project_tests)
     # A contest's cases are full of numbers that only look like a person's, so only keys are removed from them.
     if secrets:
         for name, cases in case_lists.items():

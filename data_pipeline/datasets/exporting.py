@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Literal
 
 from codexlab.data_pipeline.datasets.exported_rows import Encode, Rows
+from codexlab.eval.preparing import prepare_environments
 from codexlab.io.batching import batches_by_size
 from codexlab.io.errors import require
-from codexlab.io.files import StrPath, atomic, atomic_text
+from codexlab.io.files import StrPath, atomic, atomic_text, write_jsonl
 from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.io.markdown import code, table
 from codexlab.io.progress import Progress, warn
@@ -18,8 +19,9 @@ from codexlab.io.secrets import without_url_secrets
 from codexlab.outputs.fingerprints import file_digest
 from codexlab.outputs.folder import Output, Result
 from codexlab.outputs.hub import Upload
+from codexlab.outputs.manifest import earlier_record
 from codexlab.outputs.migrations.fixes import is_unscreened_export
-from codexlab.problems.archives import SPLITS
+from codexlab.problems.archives import ARCHIVES, ENVIRONMENTS, SPLITS, archives_of, require_archives, write_archives
 from codexlab.problems.dataset import (
     CARD,
     LIMITS,
@@ -33,7 +35,7 @@ from codexlab.problems.dataset import (
 )
 from codexlab.problems.problem import HELDOUT, TRAIN, Problem
 from codexlab.problems.sample import IS_REPLY, VERDICTS
-from codexlab.problems.sets import ProblemSet, load_problem_set, stage_file
+from codexlab.problems.sets import PROBLEMS, ProblemSet, load_problem_set, stage_file
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.screening.benchmarks import Benchmarks
 from codexlab.screening.licenses import check_identifiers
@@ -50,6 +52,11 @@ _ROW_CONTENTS = {
     "preference": "a `prompt` with a sample that passed its tests and one that failed, for TRL's `DPOTrainer`",
 }
 _CHARACTERS_AT_ONCE = 2**23
+_SOURCE_FILES = (PROBLEMS, ARCHIVES)
+_WITHOUT_SOURCE = (
+    "of the problems run inside their project, whose source is not in this export. To grade them, the reward needs the "
+    "folder that they were exported from."
+)
 _WAYS_TO_KEEP = {
     "test_set": "--test_splits exports test problems too.",
     "one_process": "--allow_one_process exports those whose tests must share a process with the sample.",
@@ -71,6 +78,8 @@ class ExportConfig:
         licenses: Export only problems under these SPDX identifiers, such as [MIT, BSD-3-Clause]. By default, all.
         allow_one_process: For rl, also export problems whose tests must share a process with the sample, which could
             rig them. The reward then needs allow_one_process too.
+        with_source: For rl, also export, and upload, the whole source of the projects that problems run inside. The
+            reward then needs only the exported folder.
     """
 
     to: Kind = "sft"
@@ -80,9 +89,11 @@ class ExportConfig:
     test_splits: bool = False
     licenses: tuple[str, ...] = ()
     allow_one_process: bool = False
+    with_source: bool = False
 
     def __post_init__(self) -> None:
         require(self.to in _ROW_CONTENTS, f"to must be one of {', '.join(_ROW_CONTENTS)}, not {self.to!r}.")
+        require(self.to == "rl" or not self.with_source, "with_source is for --to rl, since no other rows are graded.")
         require_at_least(self, 1, "max_pairs")
         check_identifiers(self.licenses)
 
@@ -119,7 +130,7 @@ def export_problems(
         reads.append(stage_file(folder, VERDICTS))
         inputs["verdicts"] = file_digest(reads[-1])
     rows = Rows(config.chat, _encoder(config.tokenizer) if config.tokenizer else None)
-    with Output(out, "problems export", [*SPLIT_FILES, CARD], config, inputs, overwrite, reads) as output:
+    with Output(out, "problems export", _own_files(Path(out), config), config, inputs, overwrite, reads) as output:
         is_unscreened = is_unscreened_export(output.revision, config.to)
         screened = _screen(chosen, config, runs_references=is_unscreened or not output.reused)
         if output.reused and is_unscreened:  # before it could be uploaded again
@@ -128,8 +139,17 @@ def export_problems(
         if not result:
             pairs = _preference_pairs(reads[-1], config.max_pairs) if config.to == "preference" else {}
             result = output.finish(_Export(config, rows, pairs).write(screened, output.path))
-        upload.push(output.path, [*SPLIT_FILES, CARD], replaces=SPLIT_FILES)
+        if left_behind := result.counts.get("problems_without_source"):
+            warn(f"{left_behind:,} {_WITHOUT_SOURCE} --with_source exports the source too.")
+        data_files = [*SPLIT_FILES, *_SOURCE_FILES] if config.with_source else SPLIT_FILES
+        upload.push(output.path, [*data_files, CARD], replaces=data_files)
         return result
+
+
+def _own_files(out: Path, config: ExportConfig) -> list[str]:
+    """Unless an export is asked for the source, or has written it there before, a problems.jsonl is the user's."""
+    has_source = config.with_source or PROBLEMS in (earlier_record(out) or {}).get("files", ())
+    return [*SPLIT_FILES, CARD, *_SOURCE_FILES] if has_source else [*SPLIT_FILES, CARD]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -170,17 +190,18 @@ def _test_set_of(problem: Problem, chosen: ProblemSet, benchmarks: Benchmarks) -
 
 def _drop_unguarded(screened: _Screened) -> None:
     """Only running a reference shows whether its tests can have a process of their own."""
-    functions = [problem for problem in screened.problems if problem.cases is None]
-    if not functions:
-        return
-    unguarded = set()
-    with Judge(SandboxConfig(), Limits()) as judge, Progress("verifying", len(functions), "problems") as progress:
-        answers = judge.sandbox.map(judge.needs_one_process, functions)
-        for problem, needs_one_process in zip(functions, answers, strict=True):
-            if needs_one_process:
-                unguarded.add(problem.task_id)
-                screened.dropped["one_process"] += 1
-            progress.advance()
+    unguarded = {problem.task_id for problem in screened.problems if problem.project_tests}
+    functions = [problem for problem in screened.problems if problem.cases is None and not problem.project_tests]
+    if functions:
+        prepare_environments(functions, SandboxConfig())
+        with Judge(SandboxConfig(), Limits()) as judge, Progress("verifying", len(functions), "problems") as progress:
+            answers = judge.sandbox.map(judge.needs_one_process, functions)
+            for problem, needs_one_process in zip(functions, answers, strict=True):
+                if needs_one_process:
+                    unguarded.add(problem.task_id)
+                progress.advance()
+    if unguarded:
+        screened.dropped["one_process"] = len(unguarded)
     screened.problems[:] = [problem for problem in screened.problems if problem.task_id not in unguarded]
 
 
@@ -244,6 +265,7 @@ class _Export:
         require(usable, f"No problem has {lacking}, so there is nothing to export as {self.config.to}.")
         if left_out := len(problems) - len(usable):
             warn(f"{left_out:,} of {len(problems):,} problems lack {lacking}, and are left out.")
+        source_counts = self._write_source(usable, folder)
         splits = {}
         with atomic(folder / SPLITS) as partial:
             partial.mkdir()
@@ -254,7 +276,20 @@ class _Export:
         with atomic_text(folder / CARD) as card:
             card.write(self._card(folder, splits, usable, screened.test_sets))
         counts = {"to": self.config.to, "rows": sum(splits.values()), "splits": splits, "problems_left_out": left_out}
-        return counts | {"screened_out": dropped}
+        if screened.test_sets and self.config.with_source:  # training on its problems.jsonl must know of them
+            counts["test_sets"] = screened.test_sets
+        return counts | {"screened_out": dropped} | source_counts
+
+    def _write_source(self, problems: Sequence[Problem], folder: Path) -> Row:
+        """Write all that the reward needs, if that is asked for. Return the counts of what is, or is not, written."""
+        if self.config.with_source:
+            archives = archives_of(problems)
+            require_archives(archives)
+            write_archives(folder, archives)
+            write_jsonl(folder / PROBLEMS, (problem.to_row() for problem in problems))
+            return {"environments": len(archives)}
+        in_project = sum(1 for problem in problems if problem.environment)
+        return {"problems_without_source": in_project} if in_project and self.config.to == "rl" else {}
 
     def _is_usable(self, problem: Problem) -> bool:
         if self.config.to == "preference":
@@ -269,12 +304,24 @@ class _Export:
         labels = {"task_id": problem.task_id, "source": problem.source, "license": problem.license}
         return [row | labels for row in rows]
 
+    def _source_notice(self, problems: Sequence[Problem]) -> list[str]:
+        in_project = sum(1 for problem in problems if problem.environment)
+        if not in_project or self.config.to != "rl":
+            return []
+        if not self.config.with_source:
+            return [f"{in_project:,} {_WITHOUT_SOURCE}"]
+        return [
+            f"{in_project:,} of the problems run inside their project. **`{ENVIRONMENTS}/` holds the projects' "
+            "source.** Give this folder to the reward as its problems."
+        ]
+
     def _card(self, folder: Path, splits: dict[str, int], problems: Sequence[Problem], test_sets: list[str]) -> str:
         sections = [
             card_header(folder, splits),
             f"# Python problems, exported as {code(self.config.to)}",
             f"Made by codexlab from {len(problems):,} problems. Each row has {_ROW_CONTENTS[self.config.to]}.",
             *test_sets_warning(test_sets),
+            *self._source_notice(problems),
             table(["split", "rows"], [[name, f"{count:,}"] for name, count in splits.items()]),
             *sources_sections(collections.Counter(map(origin_of, problems))),
             "## Limits",

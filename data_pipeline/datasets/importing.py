@@ -4,15 +4,17 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from codexlab.data_pipeline.datasets.assembly import WORK, DatasetConfig, assemble
+from codexlab.data_pipeline.datasets.assembly import CASES, WORK, DatasetConfig, assemble
 from codexlab.data_pipeline.datasets.checking import Conditions
 from codexlab.distributed.executors.running import Runner
 from codexlab.distributed.executors.task import forget_tasks
+from codexlab.eval.preparing import prepare_environments
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath, as_names
 from codexlab.io.json_limits import long_integers
-from codexlab.io.jsonl import Row
+from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.io.progress import warn
+from codexlab.outputs.contents import require_intact
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result
 from codexlab.outputs.migrations.inputs import fingerprint_with_null_columns
@@ -21,9 +23,10 @@ from codexlab.problems.candidate import Candidate, Dropped
 from codexlab.problems.dataset import DATASET_FILES, Provenance, made_with
 from codexlab.problems.forms.conversion import ImportOptions
 from codexlab.problems.forms.humaneval import humaneval_problem
-from codexlab.problems.problem import HELDOUT, TRAIN, TaskIds
+from codexlab.problems.problem import HELDOUT, TRAIN, Problem, TaskIds
 from codexlab.problems.registry import candidate_from, is_published_problem, is_test_row
-from codexlab.problems.sets import is_test_split, locate_problems
+from codexlab.problems.sets import PROBLEMS, is_test_split, locate_problems
+from codexlab.pysource.cases import CallCase
 from codexlab.sandbox.config import Limits
 from codexlab.sandbox.selftest import choose_isolation
 from codexlab.screening.benchmarks import Benchmarks
@@ -66,10 +69,11 @@ def import_problems(
     paths = [locate_problems(name)[1] for name in names]
     reads = [*paths, *benchmarks.paths]
     stage = "problems import"
-    with Output(out, stage, DATASET_FILES, config, inputs, overwrite, reads, also_valid=older) as output:
+    with Output(out, stage, [*DATASET_FILES, CASES], config, inputs, overwrite, reads, also_valid=older) as output:
         if output.reused:
             return output.reused
         choose_isolation(config.isolation)
+        prepare_environments(_in_project_problems(names), config)
         folder = output.path.resolve()
         test_sets: list[str] = []  # filled as the candidates are read
         candidates = _candidates(names, config, test_sets)
@@ -106,6 +110,16 @@ def _read_file(source: str) -> tuple[str, bool, Iterator[Row]]:
     return subset, is_test_split(name, path), (row for _, row in rows)
 
 
+def _in_project_problems(names: Sequence[str]) -> Iterator[Problem]:
+    for source in names:
+        _, path, rows, subset = locate_problems(source)
+        archives = ArchiveFinder(path)
+        for place, row in rows:
+            is_chosen = not subset or subset in (row.get("subset"), row.get("split"))
+            if is_chosen and row.get("environment") and not is_published_problem(row):
+                yield archives.attach(humaneval_problem(row, place))
+
+
 def _splits_by_project(names: Sequence[str]) -> dict[str, str]:
     """A project that one file holds out is held out of all, unless a stage has itself split that project by file."""
     splits: dict[str, str] = {}
@@ -137,16 +151,19 @@ def _candidates(names: Sequence[str], config: ImportConfig, test_sets: list[str]
         name, path, rows, subset = locate_problems(source)
         options = ImportOptions(name, is_test_split(name, path), config.test_splits, _MOST_SOLUTIONS, _MOST_CASES)
         archives = ArchiveFinder(path)
+        recorded_cases = _RecordedCases(path)
         has_subset = not subset
         for place, row in rows:
             candidate = candidate_from(row, place, options)
+            tests, examples = recorded_cases.take(row.get("task_id"))
             if isinstance(candidate, Dropped):
                 yield candidate
             elif not subset or subset in (candidate.problem.subset, candidate.problem.split):
                 has_subset = True
                 if is_test_row(row, place, options) and name not in test_sets:
                     test_sets.append(name)
-                candidate = dataclasses.replace(candidate, problem=archives.attach(candidate.problem))
+                problem = archives.attach(candidate.problem)
+                candidate = dataclasses.replace(candidate, problem=problem, tests=tests, examples=examples)
                 yield _prepare(candidate, task_ids, splits)
         require(has_subset, f"{name} has no problem to import in a subset '{subset}'.")
 
@@ -161,4 +178,26 @@ def _prepare(candidate: Candidate, task_ids: TaskIds, splits: dict[str, str]) ->
     ]
     problem, *others = map(redacted_problem, originals)
     decoys = tuple((reason, redacted_text(program)) for reason, program in candidate.decoys)
-    return Candidate(problem, tuple(others), decoys, is_redacted=problem != originals[0])
+    if problem != originals[0]:  # its recorded cases would still hold what was taken out
+        return Candidate(problem, tuple(others), decoys, is_redacted=True)
+    return Candidate(problem, tuple(others), decoys, candidate.tests, candidate.examples)
+
+
+class _RecordedCases:
+    """Reads a stage's cases.jsonl in step with its problems.jsonl. The two are in the same order."""
+
+    def __init__(self, problems: Path) -> None:
+        path = problems.with_name(CASES)
+        self._rows: Iterator[Row] = iter(())
+        if problems.name == PROBLEMS and made_with(problems) and path.is_file():
+            require_intact(path)
+            self._rows = (row for _, row in read_jsonl(path))
+        self._next = next(self._rows, None)
+
+    def take(self, task_id: object) -> tuple[tuple[CallCase, ...], tuple[CallCase, ...]]:
+        """Return the next problem's tests and its added examples, if it has any."""
+        row = self._next
+        if row is None or row["task_id"] != task_id:
+            return (), ()
+        self._next = next(self._rows, None)
+        return tuple(map(CallCase.from_json, row["tests"])), tuple(map(CallCase.from_json, row["examples"]))

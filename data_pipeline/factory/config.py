@@ -14,6 +14,7 @@ class MineConfig(DatasetConfig):
     """Which functions become problems.
 
     Attributes:
+        functions: Take only the functions whose dotted names end with one of these, such as [pricing.total, Cart.add].
         min_tests: A function with fewer tests is dropped.
         max_tests: The most tests to keep.
         min_coverage: The least share of a solution's statements that its tests must run; even at 0, a function is
@@ -31,6 +32,7 @@ class MineConfig(DatasetConfig):
         tokenizer: The served model's tokenizer, if it cannot be loaded by the model's name.
     """
 
+    functions: tuple[str, ...] = ()
     min_tests: int = 3
     max_tests: int = 10
     min_coverage: float = 0.0
@@ -55,6 +57,9 @@ class MineConfig(DatasetConfig):
         require_at_least(self, 0, "max_added_examples")
         require_fraction(self, "min_coverage", "min_mutation_score")
         require(self.describe_with or not self.server, "server is for describe_with. Name the model there.")
+
+    def takes_function(self, dotted_name: str) -> bool:
+        return not self.functions or any(f".{dotted_name}".endswith(f".{ending}") for ending in self.functions)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -165,7 +165,8 @@ def _compare_conditions(tasks: Sequence[Task], pass_rate_by_task: dict[str, floa
     # The published prompts show each function in three contexts, which are not three independent problems.
     tasks_by_function = collections.defaultdict(list)
     for task in tasks:
-        tasks_by_function[task.problem.entry_point, task.problem.test].append(task)
+        problem = task.problem
+        tasks_by_function[problem.entry_point, problem.method, problem.test, problem.project_tests].append(task)
 
     values = collections.defaultdict(list)  # by condition, each function's mean pass rate
     conditions = []

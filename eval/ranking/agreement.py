@@ -69,6 +69,8 @@ class Examples:
 
     @classmethod
     def of(cls, problem: Problem) -> "Examples":
+        if problem.environment:  # its program does not run alone, so every sample would fail on an example
+            return cls(problem, ())
         is_plain_function = problem.cases is None and not problem.method
         if is_plain_function and (arguments := example_arguments(problem)):
             return cls(problem, arguments)

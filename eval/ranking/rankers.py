@@ -27,7 +27,7 @@ NEED_CODEX_D = ("back_translation", "combined")
 
 def hide_answers(samples: Sequence[Sample]) -> list[Sample]:
     """Return one problem's samples without their verdicts, and without the problem's tests and reference."""
-    problem = dataclasses.replace(samples[0].problem, test="", canonical_solution="")
+    problem = dataclasses.replace(samples[0].problem, test="", project_tests=(), canonical_solution="")
     if problem.cases is not None:
         problem = dataclasses.replace(problem, cases=())
     return [Sample(problem, sample.code, without_verdict(sample.row)) for sample in samples]

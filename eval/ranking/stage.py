@@ -167,7 +167,10 @@ def _choose_rankers(run: Run, config: RankConfig, codex_d: StrPath | None) -> tu
     problems = [problem for problem in run.problems.problems if problem.task_id in run.sizes]
     with_example = sum(1 for problem in problems if Examples.of(problem))
     with_docstring = sum(1 for problem in problems if problem.docstring)
+    in_project = sum(1 for problem in problems if problem.environment)
     obstacles = _find_obstacles(run, codex_d, has_examples=with_example > 0, has_docstrings=with_docstring > 0)
+    if in_project and not with_example:
+        obstacles["agreement"] = "no prompt that runs without its project shows an example"
     for name in [*config.rankers, config.pick]:
         if name in obstacles:
             raise CodexlabError(f"Cannot rank by {name}: {obstacles[name]}.")
@@ -181,7 +184,9 @@ def _choose_rankers(run: Run, config: RankConfig, codex_d: StrPath | None) -> tu
             measured.append(name)
 
     notes = [f"Left out, since {reason}: {', '.join(names)}." for reason, names in left_out.items()]
-    needs = [("agreement", "example", with_example), ("back_translation", "docstring", with_docstring)]
+    if in_project and "agreement" in [*measured, config.pick]:
+        notes.append(f"{in_project:,} problems run only inside their project; there agreement picks at random.")
+    needs = [("agreement", "example", with_example + in_project), ("back_translation", "docstring", with_docstring)]
     for ranker, needed, count in needs:
         if ranker in [*measured, config.pick] and count < len(problems):
             notes.append(f"In {len(problems) - count:,} prompts no {needed} was found; there {ranker} picks at random.")

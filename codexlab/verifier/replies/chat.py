@@ -6,7 +6,7 @@ import textwrap
 
 from codexlab.problems.problem import Problem
 from codexlab.pysource.functions import body_indent, opening_line, source_lines
-from codexlab.pysource.syntax import last_function
+from codexlab.pysource.syntax import FUNCTIONS, last_function
 from codexlab.verifier.replies.code_blocks import (
     code_blocks,
     opens_as_reply,
@@ -97,7 +97,7 @@ def _join_function(code: str, problem: Problem, header: str) -> str:
     first_decorator = opening_line(prompt_function) - 1
     lines = source_lines(code)
     for statement in reversed(reply_tree.body):  # from the end, so that earlier line numbers stay right
-        if not isinstance(statement, ast.FunctionDef):
+        if not isinstance(statement, FUNCTIONS):
             continue
         if statement.name == problem.entry_point and not statement.decorator_list:
             position = statement.lineno - 1
@@ -122,7 +122,7 @@ def _join_method(code: str, problem: Problem, header: str, def_indent: str) -> s
         parts.append(_reindent(lines[method.lineno - 1 : method.end_lineno], def_indent))
 
     for member in members:
-        if isinstance(member, ast.FunctionDef) and member.name != problem.method:
+        if isinstance(member, FUNCTIONS) and member.name != problem.method:
             parts.append(_reindent(lines[opening_line(member) - 1 : member.end_lineno], def_indent))
 
     # The other statements follow the class. Repeats of the prompt's own are left out: coming later, they would no
@@ -150,7 +150,7 @@ def _reindent(lines: list[str], indent: str) -> str:
 
 def _is_method(statement: ast.stmt, name: str) -> bool:
     """Return whether a function outside any class is meant as a method."""
-    if not isinstance(statement, ast.FunctionDef):
+    if not isinstance(statement, FUNCTIONS):
         return False
     if statement.name == name:
         return True

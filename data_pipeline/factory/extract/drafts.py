@@ -72,8 +72,9 @@ def extract_functions(recording: Recording, config: MineConfig, includes_uncalle
             yield dataclasses.replace(template, reason=unsuitable.reason, detail=unsuitable.detail)
             continue
         for located in _locate_functions(module, recording):
-            if takes_all or (module_name, located.name) in called:
-                function = dataclasses.replace(template, task_id=f"{module_name}.{located.name}")
+            task_id = f"{module_name}.{located.name}"
+            if (takes_all or (module_name, located.name) in called) and config.takes_function(task_id):
+                function = dataclasses.replace(template, task_id=task_id)
                 yield drafter.with_drafts(function, located)
 
 
