@@ -36,7 +36,7 @@ from codexlab.outputs.version import VERSION as __version__
 from codexlab.problems.chains import ChainsConfig, make_chains
 from codexlab.problems.problem import Case, Problem
 from codexlab.problems.sets import load_problems
-from codexlab.recipes.config import EvaluationPlan, FilterPlan, ProblemSources, Recipe, load_recipe
+from codexlab.recipes.config import EvaluationPlan, FilterPlan, FunctionsPlan, ProblemSources, Recipe, load_recipe
 from codexlab.recipes.rounds import LoopConfig
 from codexlab.recipes.run import run_recipe
 from codexlab.report.datasets import show_problems
@@ -72,6 +72,7 @@ __all__ = [
     "FilterConfig",
     "FilterPlan",
     "FreshModelConfig",
+    "FunctionsPlan",
     "GenerateConfig",
     "GradeConfig",
     "ImportConfig",

@@ -92,6 +92,8 @@ def _stage_folders(recipe: Recipe, out: Path) -> list[Path]:
         names += ["vocabulary", "base"]
     if sources.projects:
         names.append("traced")
+    if recipe.ends_with_codex and recipe.functions:
+        names += ["traced", "mined"]
     if sources.chains:
         names.append("chains")
     if sources.files or (sources.projects and sources.chains):

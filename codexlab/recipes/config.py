@@ -98,6 +98,28 @@ class EvaluationPlan(EvaluateConfig):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class FunctionsPlan(EvaluateConfig):
+    """How the functions of the held-out files become problems, and are scored.
+
+    Attributes:
+        temperature: 0 is greedy.
+        limit: Make problems of at most this many functions.
+        tracing: Which of them become problems.
+    """
+
+    n: int = 1
+    temperature: float | tuple[float, ...] = 0.0
+    k: tuple[int, ...] = (1,)
+    limit: int = 200
+    tracing: TraceConfig = TraceConfig(heldout_fraction=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(self, 1, "limit")
+        require(not self.server, "server cannot be set here: a recipe scores the model that it trains.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Recipe:
     """Every stage's settings.
 
@@ -119,6 +141,8 @@ class Recipe:
         codex_s: Training on the problems' solutions.
         codex_d: Training on the problems' docstrings.
         evaluation: Which models are scored, on what.
+        functions: In a run that ends with Codex, pass@1 on the held-out files' functions. null measures none, and then
+            none of the repository's code is run.
         skip: Stages to leave out: tokenizer, codex, codex-s or codex-d. Without codex, no corpus is built and Codex-S
             starts from model. Without codex-s, the run ends with Codex, measured on the held-out files. Without
             tokenizer, no whitespace runs are added.
@@ -143,6 +167,7 @@ class Recipe:
     codex_s: TrainingSettings = TrainingSettings()
     codex_d: TrainingSettings = TrainingSettings()
     evaluation: EvaluationPlan = EvaluationPlan()
+    functions: FunctionsPlan | None = FunctionsPlan()
     skip: tuple[Literal["tokenizer", "codex", "codex-s", "codex-d"], ...] = ()
     processes: int | None = ignored_on_reuse(None)
     isolation: Isolation | None = None

@@ -17,7 +17,7 @@ from codexlab.distributed.executors.config import ExecutorConfig
 from codexlab.distributed.launcher import on_devices
 from codexlab.eval.grading import EvaluateConfig, evaluate
 from codexlab.eval.pass_rate_filter import filter_problems, kept_too_few
-from codexlab.io.errors import require
+from codexlab.io.errors import CodexlabError, DiskFullError, require
 from codexlab.io.files import StrPath, atomic, write_json
 from codexlab.io.jsonl import Row
 from codexlab.io.progress import say, warn
@@ -30,11 +30,13 @@ from codexlab.problems.problem import HELDOUT
 from codexlab.problems.sets import folder_names, load_problem_set
 from codexlab.recipes import repository
 from codexlab.recipes.checks import check_inputs
-from codexlab.recipes.config import Recipe, load_recipe
+from codexlab.recipes.config import EvaluationPlan, FunctionsPlan, Recipe, load_recipe
 from codexlab.recipes.finding import ScoredSet, make_finding
+from codexlab.recipes.heldout_functions import make_function_problems, unseen_functions
 from codexlab.recipes.rounds import LoopConfig, choose_problems, gather_solutions
 from codexlab.recipes.sections import (
     CHAINS,
+    corpus_settings,
     filter_settings,
     import_settings,
     later_round_training,
@@ -56,6 +58,7 @@ from codexlab.train.config import TrainConfig, TrainingSettings
 from codexlab.train.stage import train_model
 
 SUMMARY = "summary.json"
+_Plan = EvaluationPlan | FunctionsPlan
 _WEAK_FILTER_ADVICE = "Try --unfiltered --rounds 2, or a stronger --filter.model; either needs --overwrite."
 
 
@@ -79,15 +82,18 @@ def run_recipe(config: Recipe | StrPath, out: StrPath, *, overwrite: bool = Fals
         say(recipe.description.strip() or "Running the recipe")
         runner = _RecipeRunner(recipe, output, overwrite)
         scored_sets = runner.run_all_stages()
+        plan = recipe.functions if recipe.ends_with_codex and recipe.functions else recipe.evaluation
 
         # The summary and the report are quick to make, so every run makes them again.
         output.redo()
         finding = None
         if scored_sets:
-            ks = sorted({k for k in recipe.evaluation.k if k <= recipe.evaluation.n})
+            ks = sorted({k for k in plan.k if k <= plan.n})
             finding = make_finding(scored_sets, ks or [1])
         summary = summarise(recipe, runner.counts, runner.models)
         summary = as_stored(summary | {"rounds": runner.rounds, "finding": finding})
+        if runner.notes:
+            summary["notes"] = as_stored(runner.notes)
         write_json(output.path / SUMMARY, summary)
         stages = find_finished([output.path / folder for folder in runner.counts])
         write_page(stages, output.path, summary)
@@ -107,6 +113,7 @@ class _RecipeRunner:
         self.counts: dict[str, Row] = {}  # each stage's counts, by its folder
         self.models = {"base": recipe.model or str(self._out / "base" / "model")}  # paths by name, the earliest first
         self.rounds: list[Row] = []
+        self.notes: list[str] = []  # what a reader of the finding must know, or why there is none
         self.nothing_ran = True
 
     def run_all_stages(self) -> list[ScoredSet]:
@@ -123,7 +130,7 @@ class _RecipeRunner:
             say("Stages 1 to 3 are skipped with codex, so no corpus is built and sources is not read")
         if recipe.ends_with_codex:
             self._measure_heldout_files()
-            return []
+            return self._score_heldout_functions(recipe.functions) if recipe.functions else []
 
         self._announce(4, "Problems")
         if problems is None:
@@ -150,7 +157,7 @@ class _RecipeRunner:
         recipe = self._recipe
         self._announce(1, "Corpus")
         datasets = tuple(str(self._out / folder) for folder in ("traced", "problems") if folder in self.counts)
-        settings = with_screening(recipe, recipe.corpus)
+        settings = corpus_settings(recipe, self._out / "corpus")
         corpus = self._run_stage("corpus", build_corpus, recipe.sources, config=settings, without_heldout=datasets)
         if recipe.ends_with_codex:
             require(
@@ -183,6 +190,21 @@ class _RecipeRunner:
             corpus=self._out / "corpus",
             context_length=self.counts["codex"]["context_length"],
         )
+
+    def _score_heldout_functions(self, plan: FunctionsPlan) -> list[ScoredSet]:
+        """The model is trained by now, so whatever keeps its functions from being scored does not fail the run."""
+        self._announce(5, "Held-out functions")
+        try:
+            functions = unseen_functions(self._out / "corpus", plan.limit)
+            problems = make_function_problems(self._recipe, plan, functions, self._out, self._run_stage)
+            scored = self._evaluate("eval-functions", problems, list(self.models), "held-out functions", plan)
+        except DiskFullError:
+            raise
+        except CodexlabError as error:
+            self.notes.append(f"pass@1 was not measured. {error}")
+            return []
+        self.notes += repository.function_notes(scored, functions, was_traced=problems.name == "traced")
+        return [scored]
 
     def _make_problems(self) -> Path:
         """Make the problems of every source, and return the one folder that holds them all."""
@@ -325,9 +347,11 @@ class _RecipeRunner:
         chains = self._run_stage("heldout-chains", make_chains, config=unseen_chains(self._recipe))
         return self._evaluate(folder, chains, models, title="unseen chains")
 
-    def _evaluate(self, folder: str, problems: StrPath, models: list[str], title: str = "") -> ScoredSet:
-        """Evaluate each model at each temperature on one set of problems."""
-        plan = with_sandbox(self._recipe, self._recipe.evaluation)
+    def _evaluate(
+        self, folder: str, problems: StrPath, models: list[str], title: str = "", plan: _Plan | None = None
+    ) -> ScoredSet:
+        """Evaluate each model at each temperature on one set of problems, by default as `evaluation` says."""
+        plan = with_sandbox(self._recipe, plan or self._recipe.evaluation)
         settings = EvaluateConfig(**shared_settings(plan, EvaluateConfig))
         problems = choose_problem_form(problems, [self.models[name] for name in models], settings)
         run_evaluation = on_devices(evaluate, self._recipe.processes, on_every_rank=False)
@@ -355,7 +379,9 @@ class _RecipeRunner:
         return result.out
 
     def _announce(self, stage_number: int, title: str) -> None:
-        stage_count = 4 if self._recipe.ends_with_codex else 7
+        stage_count = 7
+        if self._recipe.ends_with_codex:
+            stage_count = 5 if self._recipe.functions else 4
         elapsed = tqdm.format_interval(time.monotonic() - self._start_time)
         say(f"[{stage_number}/{stage_count}] {title} ({elapsed} elapsed)")
 

@@ -1,10 +1,13 @@
 """Build each stage's settings from the recipe, where one section of the recipe decides something for another."""
 
 import dataclasses
+from pathlib import Path
 from typing import TypeVar
 
+from codexlab.data_pipeline.corpus.config import CorpusConfig
 from codexlab.data_pipeline.datasets.importing import ImportConfig
 from codexlab.eval.pass_rate_filter import FilterConfig
+from codexlab.outputs.manifest import earlier_record
 from codexlab.problems.chains import ChainsConfig
 from codexlab.problems.problem import HELDOUT
 from codexlab.recipes.config import Recipe
@@ -14,6 +17,7 @@ from codexlab.settings.identity import shared_settings
 from codexlab.train.config import TrainingSettings
 
 CHAINS = "chains"  # the name of the synthetic chains in evaluation.also
+_HELDOUT_FUNCTIONS = 100
 Sandboxed = TypeVar("Sandboxed", bound=SandboxConfig)
 Screened = TypeVar("Screened", bound=DecontaminationConfig)
 
@@ -44,6 +48,17 @@ def with_screening(recipe: Recipe, section: Screened) -> Screened:
         return section
     distinct = dict.fromkeys([*section.benchmarks, *scored])
     return dataclasses.replace(section, benchmarks=tuple(distinct))
+
+
+def corpus_settings(recipe: Recipe, folder: Path) -> CorpusConfig:
+    """Where the held-out functions are scored, the held-out files are chosen so that they have some."""
+    settings = with_screening(recipe, recipe.corpus)
+    if not recipe.ends_with_codex or settings.heldout_functions is not None:
+        return settings
+    heldout_functions = _HELDOUT_FUNCTIONS if recipe.functions else None
+    if stored := (earlier_record(folder) or {}).get("config"):  # another split would need another training run
+        heldout_functions = stored.get("heldout_functions")
+    return dataclasses.replace(settings, heldout_functions=heldout_functions)
 
 
 def import_settings(recipe: Recipe) -> ImportConfig:

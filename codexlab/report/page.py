@@ -102,7 +102,7 @@ def write_page(
         # The page is streamed, and the browsers' data are generators, so only one run is in memory at a time.
         pieces = environment.get_template("page.html").generate(
             description=summary.get("description", ""),
-            sentences=finding["sentences"] if finding else [],
+            sentences=[*(finding["sentences"] if finding else []), *summary.get("notes", [])],
             sections=sections,
             draw=figure_writer.save,
             runs=[run.name for run in graded],

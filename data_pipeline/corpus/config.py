@@ -21,6 +21,8 @@ class CorpusConfig(ExecutorConfig, DecontaminationConfig, FilterRules):
             known forms. null redacts nothing.
         near_duplicate_jaccard: Files whose runs of five tokens overlap this much are near duplicates. null keeps them.
         heldout_fraction: The share to hold out: whole repositories or, if there are too few, files.
+        heldout_functions: Where files are held out, first take files with this many documented functions, or with a
+            quarter of all there are. By default none, but 100 in a recipe that scores the held-out functions.
         shard_mb: Megabytes of input in one shard. An interrupted build resumes from its finished shards.
     """
 
@@ -28,6 +30,7 @@ class CorpusConfig(ExecutorConfig, DecontaminationConfig, FilterRules):
     min_secret_length: int | None = MIN_SECRET_LENGTH
     near_duplicate_jaccard: float | None = 0.7
     heldout_fraction: float = 0.02
+    heldout_functions: int | None = None
     shard_mb: float = 16
 
     def __post_init__(self) -> None:
@@ -36,6 +39,7 @@ class CorpusConfig(ExecutorConfig, DecontaminationConfig, FilterRules):
         ExecutorConfig.__post_init__(self)
         check_identifiers(self.licenses)
         require_fraction(self, "heldout_fraction")
+        require_at_least(self, 0, "heldout_functions")
         require_positive(self, "shard_mb")
         require_at_least(self, 8, "min_secret_length")
         if self.min_secret_length is not None:

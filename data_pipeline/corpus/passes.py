@@ -16,8 +16,16 @@ from numpy.typing import NDArray
 from codexlab.data_pipeline.corpus import duplicates, minhash
 from codexlab.data_pipeline.corpus.config import CorpusConfig
 from codexlab.data_pipeline.corpus.funnel import counts_digest, is_complete_scan
-from codexlab.data_pipeline.corpus.scan import HELDOUT_PROJECTS, INDEX, KEY, KEYS, SIGNATURES, scan_shard
-from codexlab.data_pipeline.corpus.split import hold_out
+from codexlab.data_pipeline.corpus.scan import (
+    HELDOUT_PROJECTS,
+    INDEX,
+    KEY,
+    KEYS,
+    SIGNATURES,
+    count_documented_functions,
+    scan_shard,
+)
+from codexlab.data_pipeline.corpus.split import hold_out, hold_out_functions
 from codexlab.data_pipeline.corpus.write import Outcome, write_shard
 from codexlab.data_pipeline.sources.documents import Part
 from codexlab.distributed.executors.running import Runner
@@ -49,6 +57,7 @@ class Passes:
         exclusions = self._run_here(save_exclusions, [benchmarks.names, benchmarks.fingerprint, heldout.fingerprint()])
         # A scan does not depend on the split, but does on the library that computes its MinHash signatures.
         settings = result_settings(self._config) | {"heldout_fraction": None, "rensa": installed_version("rensa")}
+        del settings["heldout_functions"]
         tasks = []
         for shard in shards:
             stamps = [part.stamp for part in shard]
@@ -83,7 +92,14 @@ class Passes:
             keys[rows] = np.fromfile(scan / KEYS, KEY)
         outcomes[duplicates.find_exact_duplicates(keys["digest"])] = Outcome.EXACT_DUPLICATE
 
-        is_heldout, split_by = hold_out(keys, outcomes == Outcome.TRAIN.value, self._config.heldout_fraction)
+        is_kept = outcomes == Outcome.TRAIN.value
+        fraction = self._config.heldout_fraction
+        is_heldout, split_by = hold_out(keys, is_kept, fraction)
+        if self._config.heldout_functions and split_by == "file" and 0 < fraction < 1:
+            functions = np.fromiter(itertools.chain.from_iterable(map(count_documented_functions, scans)), np.int64)
+            with_functions = hold_out_functions(keys, is_kept, functions, self._config.heldout_functions, fraction)
+            if with_functions is not None:
+                is_heldout = with_functions
         outcomes[is_heldout] = Outcome.HELDOUT
         return outcomes, split_by
 

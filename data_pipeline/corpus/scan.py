@@ -13,6 +13,7 @@ from codexlab.data_pipeline.corpus.config import CorpusConfig
 from codexlab.data_pipeline.corpus.filters import rejection
 from codexlab.data_pipeline.corpus.funnel import DROPPED, Funnel
 from codexlab.data_pipeline.sources.documents import Document, Part
+from codexlab.data_pipeline.sources.own_code import documented_functions
 from codexlab.data_pipeline.sources.planning import part_documents
 from codexlab.io.batching import batches_by_size
 from codexlab.io.files import read_json
@@ -72,6 +73,16 @@ def scan_shard(parts: list[Part], config: CorpusConfig, exclusions: Path, folder
                 signatures_file.write(minhash.signatures(texts, tokens)[kept].tobytes())
             texts_writer.write_batch(pyarrow.record_batch(_columns(batch, texts, kept), schema))
     funnel.save(folder)
+
+
+def count_documented_functions(scan: Path) -> Iterator[int]:
+    """Yield the number for each file that the scan kept."""
+    import pyarrow
+
+    with pyarrow.OSFile(str(scan / TEXTS)) as file:
+        for batch in pyarrow.ipc.open_stream(file):
+            for row in batch.to_pylist():
+                yield len(documented_functions(row["path"], row["content"]))
 
 
 def _read(parts: list[Part]) -> Iterator[Document]:

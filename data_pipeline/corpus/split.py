@@ -1,4 +1,4 @@
-"""Choosing the held-out files, by hashes and sizes alone: neither order nor sharding changes the choice."""
+"""Choosing the held-out files, by their contents alone: neither order nor sharding changes the choice."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from codexlab.screening.heldout import choose_groups
 
 Mask = NDArray[np.bool_]  # one value for each file
 _MIN_REPOSITORIES = 20
+_MOST_FUNCTIONS = 0.25  # the share of all documented functions that is held out for their own sake
 _TOLERANCE = 4  # a split may be this many times smaller or larger than was asked for
 
 
@@ -33,6 +34,42 @@ def hold_out(keys: NDArray[Any], is_kept: Mask, fraction: float) -> tuple[Mask, 
     return _choose_by_size(keys, is_kept, target), "file"
 
 
+def hold_out_functions(
+    keys: NDArray[Any], is_kept: Mask, functions: NDArray[np.int64], wanted: int, fraction: float
+) -> Mask | None:
+    """Choose files with about `wanted` documented functions, and then others until `fraction` of the bytes is reached.
+
+    `functions` holds each file's number. Return None if no file that could be held out has any.
+    """
+    size_by_file = _sizes_of_candidates(keys, is_kept)
+    functions_by_file = {file: int(functions[file]) for file in size_by_file if functions[file]}
+    if not functions_by_file:
+        return None
+    target = min(wanted, _MOST_FUNCTIONS * int(functions[is_kept].sum()))
+    chosen = list(choose_groups(functions_by_file.items(), target))
+    if not chosen:  # every file has too many
+        chosen.append(min(functions_by_file, key=functions_by_file.__getitem__))
+
+    bytes_left = fraction * int(keys["bytes"][is_kept].sum())
+    for file in chosen:
+        bytes_left -= size_by_file.pop(file)
+    chosen += choose_groups(size_by_file.items(), bytes_left)
+    is_heldout = np.zeros_like(is_kept)
+    is_heldout[chosen] = True
+    return is_heldout
+
+
+def _sizes_of_candidates(keys: NDArray[Any], is_kept: Mask) -> dict[int, int]:
+    """Return the sizes of the files in the order of their hashes, without the largest, which is always trained on."""
+    files = np.flatnonzero(is_kept)
+    if len(files) < 2:
+        return {}
+    files = files[np.argsort(keys["digest"][files, 0])]
+    size_by_file = dict(zip(files.tolist(), keys["bytes"][files].tolist(), strict=True))
+    del size_by_file[max(size_by_file, key=size_by_file.__getitem__)]
+    return size_by_file
+
+
 def _choose_repositories(keys: NDArray[Any], has_repo: Mask, fraction: float) -> NDArray[np.uint64] | None:
     """Return the hashes of the repositories to hold out, or None if they are too few or too uneven in size."""
     repos = np.unique(keys["repo"][has_repo])  # in the order of their hashes, which is as good as random
@@ -50,13 +87,7 @@ def _choose_repositories(keys: NDArray[Any], has_repo: Mask, fraction: float) ->
 def _choose_by_size(keys: NDArray[Any], is_kept: Mask, target: float) -> Mask:
     """Choose files that together come near `target` bytes: at least one, if that leaves one to train on."""
     is_heldout = np.zeros_like(is_kept)
-    files = np.flatnonzero(is_kept)
-    if len(files) < 2:
-        return is_heldout
-    files = files[np.argsort(keys["digest"][files, 0])]
-    size_by_file = dict(zip(files.tolist(), keys["bytes"][files].tolist(), strict=True))
-    del size_by_file[max(size_by_file, key=size_by_file.__getitem__)]  # the largest is always trained on
-
+    size_by_file = _sizes_of_candidates(keys, is_kept)
     chosen = choose_groups(size_by_file.items(), target)
     is_heldout[list(chosen)] = True
     too_large = [file for file in size_by_file if file not in chosen]

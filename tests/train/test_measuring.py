@@ -73,7 +73,9 @@ def test_the_repo_recipe_measures_files_that_it_did_not_train_on(cli, model_fold
     assert after["bits_per_byte"] < before["bits_per_byte"] and f"{after['bits_per_byte']:.3f}" in output
     measured = codexlab.measure_loss(tmp_path / "run/codex", tmp_path / "run/corpus")
     assert measured["bits_per_byte"] == pytest.approx(after["bits_per_byte"])
-    assert "exact match of the next line" in (tmp_path / "run/report.html").read_text()
+    page = (tmp_path / "run/report.html").read_text()
+    assert "exact match of the next line" in page
+    assert "pass@1 was not measured" in page and "pass@1 was not measured" in output
     assert cli(*command)[1] == output
 
     status, _, error = cli(*command[:3], repository / "text.py", *command[4:-1], tmp_path / "one")

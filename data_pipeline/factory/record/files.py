@@ -2,11 +2,11 @@
 
 import collections
 import dataclasses
-import re
 from collections.abc import Iterator
 from pathlib import Path, PurePath, PurePosixPath
 
 from codexlab.data_pipeline.factory.records import UNKNOWN, UNREADABLE, Origin, Recording, SourceFile
+from codexlab.data_pipeline.sources.own_code import FOREIGN_FOLDERS, is_own_code
 from codexlab.io.errors import require
 from codexlab.io.jsonl import Row
 from codexlab.io.secrets import without_url_secrets
@@ -21,11 +21,6 @@ from codexlab.screening.secrets import redact
 _LARGEST_FILE = 2**20
 _LARGEST_PROJECT = 2**28
 _SOURCE_ROOTS = ("src", "lib", "python")
-_FOREIGN_FOLDERS = {
-    *("__pycache__", "site-packages", "dist-packages", "node_modules", "build", "dist", "doc", "docs", "benchmarks"),
-    *("third_party", "_vendor", "vendor", "vendored", "_vendored", "extern", "externals"),
-}
-_TEST_NAME = re.compile(r"_?(tests?|testing|conftest|setup|idle_test|tests?_.*|.*_tests?)")
 
 
 def corpus_recordings(shard: Path) -> Iterator[Recording]:
@@ -72,7 +67,7 @@ def folder_licenses(root: Path, module: str = "") -> dict[str, str]:
     """Return the licence of each module in or under a subfolder that has licence files of its own."""
     if root.is_file():
         return {}
-    paths = list(visible_files(root, _FOREIGN_FOLDERS))
+    paths = list(visible_files(root, FOREIGN_FOLDERS))
     license_texts: dict[Path, list[bytes]] = collections.defaultdict(list)
     for path in paths:
         if is_license_file(path.name) and path.parent != root and path.is_file():
@@ -93,7 +88,7 @@ def folder_licenses(root: Path, module: str = "") -> dict[str, str]:
 
 def _python_file_sizes(root: Path) -> dict[Path, int]:
     """A link that leads out of the project is not followed."""
-    paths = [root] if root.is_file() else visible_files(root, _FOREIGN_FOLDERS)
+    paths = [root] if root.is_file() else visible_files(root, FOREIGN_FOLDERS)
     sizes = {}
     for path in paths:
         if path.suffix == ".py" and path.resolve().is_relative_to(root.resolve()) and path.is_file():
@@ -111,9 +106,7 @@ def _own_module(path: PurePath, text: str, is_named_by_user: bool = False) -> So
     """Return the file under its module's name, or None if it is a test or not the project's own code."""
     parts = [part.encode(errors="replace").decode() for part in path.with_suffix("").parts]
     *folders, name = parts or [""]
-    is_foreign = not _FOREIGN_FOLDERS.isdisjoint(folders)
-    is_test = any(map(_TEST_NAME.fullmatch, [*folders, name]))
-    if (is_foreign or is_test) and not is_named_by_user:
+    if not (is_own_code(path) or is_named_by_user):
         return None
 
     if folders and folders[0] in _SOURCE_ROOTS:

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from codexlab import CodexlabError, load_problems
+import codexlab
+from codexlab import CodexlabError, ExportConfig, load_problems
 from codexlab.outputs.folder import Output
+from codexlab.outputs.hub import Upload
 from codexlab.outputs.manifest import read_manifest
 from codexlab.problems.candidate import Dropped
 from codexlab.problems.dataset import DATASET_FILES, Provenance, write_dataset
@@ -78,3 +80,42 @@ def test_a_damaged_archive_is_not_passed_on(tmp_path, in_project):
     (tmp_path / "first/environments/shop.tar.gz").write_text("cut")
     with pytest.raises(CodexlabError, match=r"damaged: environments/shop\.tar\.gz"):
         write(tmp_path / "second", load_problems(tmp_path / "first"))
+
+
+def test_the_source_is_exported_and_uploaded_only_when_asked(tmp_path, in_project, monkeypatch, capsys, snapshot):
+    uploaded = []
+    monkeypatch.setattr(Upload, "push", lambda self, folder, files, replaces: uploaded.append(files))
+    problem = in_project("shop", test="", project_tests=("test_a.py::test_one",))
+    write(tmp_path / "problems", [problem])
+
+    def export(**settings):
+        config = ExportConfig(to="rl", allow_one_process=True, **settings)
+        out = codexlab.export_problems(tmp_path / "problems", tmp_path / "rl", config, overwrite=True).out
+        sent = {str(path.relative_to(out)) for pattern in uploaded.pop() for path in out.glob(pattern)}
+        assert sent == snapshot(out).keys() - {"manifest.json"}
+        return sent
+
+    assert "environments/shop.tar.gz" in export(with_source=True)
+    (exported,) = load_problems(tmp_path / "rl")
+    assert exported == problem and exported.archive == str(tmp_path / "rl/environments/shop.tar.gz")
+    assert "is not in this export" not in capsys.readouterr().err
+    assert export() == {"README.md", "splits/train.parquet"}
+    assert "source is not in this export" in capsys.readouterr().err
+
+    with pytest.raises(CodexlabError, match=r"Every problem is left out: \{'one_process': 1\}"):
+        codexlab.export_problems(tmp_path / "problems", tmp_path / "guarded", ExportConfig(to="rl"))
+    (tmp_path / "problems/environments/shop.tar.gz").unlink()
+    with pytest.raises(CodexlabError, match="The source of shop is missing"):
+        export(with_source=True)
+
+
+@pytest.mark.slow
+def test_an_environment_that_cannot_be_built_stops_a_stage_before_it_samples(tmp_path, in_project, model_folder):
+    problems = tmp_path / "problems"
+    write(problems, [in_project("shop")])
+    (problems / "environments/shop.tar.gz").unlink()
+    with pytest.raises(CodexlabError, match="archive is missing"):
+        codexlab.evaluate(model_folder, tmp_path / "evaluated", problems=problems)
+    with pytest.raises(CodexlabError, match="archive is missing"):
+        codexlab.filter_problems(problems, tmp_path / "filtered", model=model_folder)
+    assert not list(tmp_path.rglob("*samples*"))
