@@ -275,10 +275,11 @@ class _Export:
                     splits[split] = _write_parquet(partial / f"{split}.parquet", rows)
         with atomic_text(folder / CARD) as card:
             card.write(self._card(folder, splits, usable, screened.test_sets))
-        counts = {"to": self.config.to, "rows": sum(splits.values()), "splits": splits, "problems_left_out": left_out}
+        counts: Row = {"to": self.config.to, "rows": sum(splits.values()), "splits": splits}
+        counts |= {"problems_left_out": left_out, "screened_out": dropped, **source_counts}
         if screened.test_sets and self.config.with_source:  # training on its problems.jsonl must know of them
             counts["test_sets"] = screened.test_sets
-        return counts | {"screened_out": dropped} | source_counts
+        return counts
 
     def _write_source(self, problems: Sequence[Problem], folder: Path) -> Row:
         """Write all that the reward needs, if that is asked for. Return the counts of what is, or is not, written."""

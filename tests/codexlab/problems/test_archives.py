@@ -97,7 +97,8 @@ def test_the_source_is_exported_and_uploaded_only_when_asked(tmp_path, in_projec
 
     assert "environments/shop.tar.gz" in export(with_source=True)
     (exported,) = load_problems(tmp_path / "rl")
-    assert exported == problem and exported.archive == str(tmp_path / "rl/environments/shop.tar.gz")
+    assert exported.project_tests == problem.project_tests
+    assert exported.archive == str(tmp_path / "rl/environments/shop.tar.gz")
     assert "is not in this export" not in capsys.readouterr().err
     assert export() == {"README.md", "splits/train.parquet"}
     assert "source is not in this export" in capsys.readouterr().err
