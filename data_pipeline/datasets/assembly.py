@@ -10,6 +10,7 @@ from pathlib import Path
 from codexlab.data_pipeline.datasets.checking import Conditions, check_shard, read_candidates
 from codexlab.data_pipeline.datasets.duplicates import Duplicates
 from codexlab.data_pipeline.datasets.leaks import Leaks
+from codexlab.data_pipeline.datasets.templates import Templates
 from codexlab.distributed.executors.config import ExecutorConfig
 from codexlab.distributed.executors.running import Runner
 from codexlab.distributed.executors.task import Task, task_folder
@@ -59,10 +60,11 @@ def assemble(
     runner: Runner,
     out: Path,
     provenance: Provenance,
+    thins_templates: bool = False,
 ) -> Row:
     """Write the folder's problems, its dropped ones and its dataset, and return their counts."""
     pool = _Pool(_verify(candidates, config, conditions, runner, out / WORK))
-    project_sizes = pool.drop_unfit(Screen(benchmarks, config.licenses))
+    project_sizes = pool.drop_unfit(Screen(benchmarks, config.licenses), thins_templates)
     pool.held_out_projects = _choose_held_out(project_sizes, config.heldout_fraction)
     pool.drop_leaked()
 
@@ -117,9 +119,10 @@ class _Pool:
         self.has_cases = False
         self.held_out_projects: set[str] = set()
 
-    def drop_unfit(self, screen: Screen) -> collections.Counter[str]:
-        """Drop what the screen rejects, and duplicates. Return the sizes of the projects that have no split yet."""
+    def drop_unfit(self, screen: Screen, thins_templates: bool) -> collections.Counter[str]:
+        """Drop what the screen rejects, and repeats. Return the sizes of the projects that have no split yet."""
         duplicates = Duplicates()
+        templates = Templates()
         project_sizes: collections.Counter[str] = collections.Counter()
         for candidate in self.kept():
             problem = candidate.problem
@@ -130,6 +133,8 @@ class _Pool:
                 self.dropped[problem.task_id] = rejection
             elif first := duplicates.earlier(problem):
                 self.dropped[problem.task_id] = Dropped.of(problem, "duplicate", first)
+            elif thins_templates and (why := templates.surplus(problem.project, problem.task_id, problem.reference)):
+                self.dropped[problem.task_id] = Dropped.of(problem, "template", why)
             elif not problem.split:
                 project_sizes[problem.project] += 1
         return project_sizes

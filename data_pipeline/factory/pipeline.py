@@ -64,7 +64,7 @@ def build_dataset(
 
         provenance = Provenance(stage, own_sources=set().union(*extraction.own_sources))
         everything = itertools.chain(candidates, extraction.dropped())
-        counts = assemble(everything, benchmarks, config, _VERIFYING, runner, out, provenance)
+        counts = assemble(everything, benchmarks, config, _VERIFYING, runner, out, provenance, not config.trivial)
     return FactoryResult(recorded, extraction, counts)
 
 

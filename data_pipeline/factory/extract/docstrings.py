@@ -10,12 +10,15 @@ from codexlab.problems.candidate import Unsuitable
 from codexlab.problems.problem import escape_docstring
 from codexlab.pysource.doctests import prose
 from codexlab.pysource.functions import Definition, body_indent
-from codexlab.pysource.syntax import working_nodes
+from codexlab.pysource.syntax import is_special, working_nodes
 
 _FEWEST_WORDS = 3
 # A body may have this many statements and expressions, and so many more for each word of its docstring.
 _FREE_NODES = 90
 _NODES_A_WORD = 6
+# A private function's docstring is a note for those who know its callers, so it counts for less.
+_FREE_NODES_IF_PRIVATE = 30
+_NODES_A_WORD_IF_PRIVATE = 4
 _WORDS_AN_EXAMPLE = 5
 _MOST_EXAMPLES_COUNTED = 4
 
@@ -35,7 +38,10 @@ def require_enough_words(function: Definition) -> None:
     nodes = 0
     for statement in function.body[1:]:
         nodes += sum(isinstance(node, ast.stmt | ast.expr) for node in working_nodes(statement))
-    if nodes > _FREE_NODES + _NODES_A_WORD * words:
+    most_nodes = _FREE_NODES + _NODES_A_WORD * words
+    if function.name.startswith("_") and not is_special(function.name):
+        most_nodes = _FREE_NODES_IF_PRIVATE + _NODES_A_WORD_IF_PRIVATE * words
+    if nodes > most_nodes:
         raise Unsuitable("thin_docstring", f"{words} words for {nodes} statements and expressions")
 
 

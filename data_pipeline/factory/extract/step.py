@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from codexlab.data_pipeline.datasets.templates import MOST_OF_A_TEMPLATE, Templates
 from codexlab.data_pipeline.factory.config import MineConfig, TraceConfig
 from codexlab.data_pipeline.factory.extract.drafts import extract_functions
 from codexlab.data_pipeline.factory.extract.known_calls import MOST_CALLS
@@ -27,6 +28,8 @@ from codexlab.settings.identity import result_settings
 _OWN_FUNCTIONS = "own.jsonl"
 _LIBRARY_FUNCTIONS = "libraries.jsonl"
 _OWN_SOURCES = "sources.json"
+# Assembly keeps only a few functions of one template. More are tried, since some will give no problem.
+_TRIED_OF_A_TEMPLATE = 4 * MOST_OF_A_TEMPLATE
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Extraction:
 
     folders: list[Path]
     own_sources: list[set[str]]  # for each project, the `source` of its own functions; a corpus has many
+    thins_templates: bool
 
     def functions(self) -> Iterator[Function]:
         """Yield the functions that have drafts."""
@@ -47,8 +51,13 @@ class Extraction:
 
     def _all_functions(self) -> Iterator[Function]:
         task_ids = TaskIds()
-        for function in self._pooled():
-            yield dataclasses.replace(function, task_id=task_ids.claim(function.task_id))
+        templates = Templates(_TRIED_OF_A_TEMPLATE)
+        for pooled in self._pooled():
+            function = dataclasses.replace(pooled, task_id=task_ids.claim(pooled.task_id))
+            program = function.drafts[0].program.text if self.thins_templates and function.drafts else ""
+            if program and (why := templates.surplus(function.source, function.task_id, program)):
+                function = dataclasses.replace(function, drafts=(), reason="template", detail=why)
+            yield function
 
     def _pooled(self) -> Iterator[Function]:
         """Several projects may call one library's function, and that library may be among the projects too."""
@@ -82,7 +91,7 @@ def extract(recorded: list[RecordedProject], config: MineConfig, runner: Runner,
             sources.update(read_json(task.folder / _OWN_SOURCES)["sources"])
         own_sources.append(sources)
     folders = list(dict.fromkeys(task.folder for task in all_tasks))  # two names may stand for one project
-    return Extraction(folders, own_sources)
+    return Extraction(folders, own_sources, thins_templates=not config.trivial)
 
 
 def pool_calls(function: Function, other: Function) -> Function:

@@ -1,6 +1,7 @@
 """Bodies that teach nothing: they only hand over a value, store one, or pass the work on to another function."""
 
 import ast
+import builtins
 
 from codexlab.pysource.functions import Definition
 from codexlab.pysource.syntax import body_without_docstring, callee, is_message
@@ -50,7 +51,7 @@ def _why_expression_is_trivial(expression: ast.expr) -> str:
         return _GETTER
     if _is_bare_check(expression):
         return _CHECK
-    if _is_forwarding_call(expression):
+    if _is_forwarding_call(expression) or _is_chain_of_helpers(expression):
         return _FORWARDER
     return ""
 
@@ -114,6 +115,23 @@ def _is_forwarding_call(expression: ast.expr) -> bool:
         case ast.Call(func=function, args=arguments, keywords=keywords):
             values = [*arguments, *(keyword.value for keyword in keywords)]
             return _is_at_hand(function) and all(_is_at_hand(_unwrapped(value)) for value in values)
+    return False
+
+
+def _is_chain_of_helpers(expression: ast.expr) -> bool:
+    """Return whether it hands one helper's result to another, as `self.escape(self.clean(url))` does."""
+    match expression:
+        case ast.Call(args=[ast.Call() as inner], keywords=[]):
+            return _calls_helper(expression) and _calls_helper(inner) and _is_forwarding_call(inner)
+    return False
+
+
+def _calls_helper(call: ast.Call) -> bool:
+    match call.func:
+        case ast.Name(id=name):
+            return not hasattr(builtins, name)
+        case ast.Attribute(value=ast.Name(id=owner)):
+            return owner in ("self", "cls")
     return False
 
 

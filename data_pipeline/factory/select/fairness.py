@@ -1,16 +1,24 @@
 """Which tests are fair: those that a good programmer could pass from the prompt alone.
 
 A word or a number that the function's body relies on, and that the prompt does not give, is an unstated fact. A case
-that runs a line with such a fact is unfair, unless an example in the docstring shows the fact.
+that runs a line with such a fact is unfair, unless an example in the docstring shows the fact. `deciding_numbers.py`
+has the stricter rules for thresholds and the like.
 """
 
 import ast
-import contextlib
 import math
 import re
 from collections.abc import Iterator, Sequence
 
 from codexlab.data_pipeline.factory.records import Case
+from codexlab.data_pipeline.factory.select.deciding_numbers import (
+    DecidingNumber,
+    DecidingNumbers,
+    Role,
+    numbers_in,
+    numbers_told_by,
+)
+from codexlab.pysource.doctests import prose
 from codexlab.pysource.functions import Definition
 from codexlab.pysource.syntax import body_without_docstring, working_nodes
 
@@ -18,7 +26,10 @@ Facts = dict[int, set[str | float]]  # by line
 _LONGEST_GUESSABLE_PATTERN = 24
 _LONGEST_GUESSABLE_TABLE = 4
 _REGULAR_EXPRESSION = re.compile(r"[\[\\(].*[*+?]")
-_WRITTEN_NUMBER = re.compile(r"\d[\d_]*\.?\d*(?:e[-+]?\d+)?|\.\d+|0x[0-9a-f]+")
+_LARGEST_NEAR_THRESHOLD = 100
+_EXAMPLE_BLOCK = re.compile(r"(?m)^\s*>>>.*(\n(?!\s*>>>).*\S.*)*")  # one statement with its output
+_REMARK_OR_CONSTANT = re.compile(r'''(?m)"""[\s\S]*?"""|# .*|^[ \t]*[A-Z_][A-Z_\d]*\b.*=.*''')
+_VERSION = re.compile(r"(?i)\b\d+\.\d+\.\d+|(version\w*|deprecated|rfc|pep|section|python)\W*[\d.]+|https?://\S+")
 # Anyone knows these, from calendars, angles, temperatures and character codes.
 _KNOWN_NUMBERS = {*range(13), 24, 26, 28, 29, 30, 31, 32, 36, 48, 59, 60, 65, 90, 97, 180, 270, 360, 365, 366, 400}
 _KNOWN_NUMBERS |= {1440, 3600, 86400, 1970, 0.5, 0.25, 1.5, 1.8, 273.15}
@@ -32,22 +43,34 @@ _SYNTAX = re.compile(r"\\\w|\(\?P<\w+>|\w-\w|%[-+#0-9.]*\w|\{[^{}]*\}")  # of pa
 def unstated_facts(function: Definition, prompt: str) -> Facts:
     """Return, by line, the words and numbers that the body relies on there and that the prompt does not give."""
     stated = _Stated(prompt)
+    told = numbers_told_by(_explanations(function, prompt))
+    own_examples = [match[0] for match in _EXAMPLE_BLOCK.finditer(ast.get_docstring(function) or "")]
+    deciding_numbers = DecidingNumbers(function)
+
     unstated: Facts = {}
-    for statement in _working_statements(function):
-        # A condition matters to a test only where its branch is taken.
-        line = statement.body[0].lineno if isinstance(statement, ast.If) else statement.lineno
-        for part in ast.iter_child_nodes(statement):
-            if isinstance(part, ast.expr):
-                unstated.setdefault(line, set()).update(fact for fact in _facts_in(part) if fact not in stated)
-    return {line: facts for line, facts in unstated.items() if facts}
+    for node, part in _working_expressions(function):
+        # A deciding number goes in first, so that the same number as a plain fact does not take its place.
+        for number in deciding_numbers.within(part, is_returned=isinstance(node, ast.Return)):
+            if not number.is_among(told) and not any(map(number.is_shown_by, own_examples)):
+                unstated.setdefault(_line_that_pins(node, number), set()).add(number)
+        for fact in _facts_in(part):
+            if fact not in stated and fact not in told:
+                unstated.setdefault(_line_that_pins(node, fact), set()).add(fact)
+    return unstated
 
 
 def fair_cases(cases: Sequence[Case], examples: Sequence[Case], unstated: Facts) -> list[Case]:
     """Return the cases that are fair once `examples` have been added to the docstring."""
     shown = _Stated("".join(example.example for example in examples))
+
+    def is_shown(fact: str | float, line: int) -> bool:
+        if isinstance(fact, DecidingNumber):
+            return any(line in example.lines and fact.is_shown_by(example.example) for example in examples)
+        return fact in shown
+
     unfair_lines = set()
     for line, facts in unstated.items():
-        if not all(fact in shown for fact in facts):
+        if not all(is_shown(fact, line) for fact in facts):
             unfair_lines.add(line)
 
     fair = []
@@ -56,6 +79,32 @@ def fair_cases(cases: Sequence[Case], examples: Sequence[Case], unstated: Facts)
         if is_input_foreseen and case.lines.isdisjoint(unfair_lines):
             fair.append(case)
     return fair
+
+
+def with_other_behaviours(examples: list[Case], cases: Sequence[Case], unstated: Facts, most: int) -> list[Case]:
+    """Add examples, up to `most` in all, of the branches and the optional parameters that no example shows yet.
+
+    A docstring with examples often leaves the rest to them, and a test of what they leave out would be a surprise.
+    """
+    examples = list(examples)
+    shown = [*examples, *(case for case in cases if case.is_shown)]
+    showable = [case for case in fair_cases(cases, examples, unstated) if case.example]
+    showable.sort(key=lambda case: (case.rank, len(case.example)))
+    while shown and showable and len(examples) < most:
+        known = set().union(*map(_behaviours, shown))
+        gains = [len(_behaviours(case) - known) for case in showable]
+        if max(gains) == 0:
+            break
+        best = showable[gains.index(max(gains))]
+        examples.append(best)
+        shown.append(best)
+    return examples
+
+
+def _behaviours(case: Case) -> set[int | str]:
+    """Return the lines that the case runs, and the keywords that it passes to the function."""
+    call = ast.parse(case.call, mode="eval").body
+    return {*case.lines, *(str(keyword.arg) for keyword in getattr(call, "keywords", []))}
 
 
 def raising_lines(function: Definition) -> set[int]:
@@ -74,14 +123,7 @@ class _Stated:
 
     def __init__(self, text: str) -> None:
         self._text = text.lower()
-        self._numbers = set()
-        # `1,000` may be one number or two.
-        both_readings = re.sub(r"(\d),(\d{3})", r"\1\2 \1 \2", self._text)
-        for written in _WRITTEN_NUMBER.findall(both_readings):
-            with contextlib.suppress(ValueError, OverflowError):
-                self._numbers.add(float(written))
-        for digits in re.findall(r"0x([0-9a-f]{1,16})", self._text):
-            self._numbers.add(float(int(digits, 16)))
+        self._numbers = numbers_in(text)
 
     def __contains__(self, fact: str | float) -> bool:
         if isinstance(fact, str):
@@ -97,9 +139,36 @@ class _Stated:
         return any(math.isclose(number, stated) for stated in self._numbers)
 
 
-def _working_statements(function: Definition) -> Iterator[ast.stmt]:
+def _explanations(function: Definition, prompt: str) -> str:
+    """Return the parts of the prompt that may tell a number. One in an example's input or a helper's code is chance."""
+    docstring = ast.get_docstring(function)
+    if docstring is None:
+        return prompt
+    parts = [function.name, ast.unparse(function.args), docstring, *_REMARK_OR_CONSTANT.findall(prompt)]
+    return "\n".join(_VERSION.sub("", prose(part)) for part in parts)
+
+
+def _working_expressions(function: Definition) -> Iterator[tuple[ast.AST, ast.AST]]:
+    """Yield each statement, and each `case` of a `match`, with each expression or pattern that it evaluates itself."""
     for statement in body_without_docstring(function):
-        yield from (node for node in working_nodes(statement) if isinstance(node, ast.stmt))
+        for node in working_nodes(statement):
+            if isinstance(node, ast.stmt | ast.match_case):
+                parts = [part for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr | ast.pattern)]
+                yield from ((node, part) for part in parts if part is not getattr(node, "annotation", None))
+
+
+def _line_that_pins(node: ast.AST, fact: str | float) -> int:
+    """Return the line that a test must run for its answer to depend on this fact of the statement."""
+    if isinstance(node, ast.If):
+        # The tests on both sides of a threshold depend on it. But few inputs come near a large one, and those that get
+        # past a guard would do as well without it.
+        divides_inputs = isinstance(fact, DecidingNumber) and fact.role in (Role.THRESHOLD, Role.EXCLUSION)
+        if divides_inputs and float(fact) <= _LARGEST_NEAR_THRESHOLD and not isinstance(node.body[-1], ast.Raise):
+            return node.lineno
+    if isinstance(node, ast.If | ast.match_case):  # any other condition matters only where its branch is taken
+        return node.body[0].lineno
+    assert isinstance(node, ast.stmt)
+    return node.lineno
 
 
 def _facts_in(node: ast.AST, is_in_table: bool = False) -> Iterator[str | float]:

@@ -22,6 +22,7 @@ from codexlab.sandbox.pool import Sandbox
 
 _EXAMPLES_OF_A_FORMAT = 2
 _EXAMPLES_AS_A_DOCSTRING = 3
+_ROOM_FOR_EXAMPLES = 800  # in characters; a prompt with less gets only the examples that it must have
 
 
 def select(
@@ -82,7 +83,10 @@ def _choose_examples(draft: Draft, cases: list[Case], unstated: Facts, config: M
         draft.docstring_origin != BY_AUTHOR or draft.constructor_types is not None or choosing.shows_no_format(cases)
     )
     fewest = _EXAMPLES_OF_A_FORMAT if needs_examples else 0
-    return choosing.choose_examples(cases, unstated, most=config.max_added_examples, fewest=fewest)
+    examples = choosing.choose_examples(cases, unstated, most=config.max_added_examples, fewest=fewest)
+    if len(draft.program.prompt) + _ROOM_FOR_EXAMPLES > config.max_prompt_characters:
+        return examples
+    return fairness.with_other_behaviours(examples, cases, unstated, most=config.max_added_examples)
 
 
 def _final_program(draft: Draft, test: str, tests: list[Case], examples: list[Case], config: MineConfig) -> Program:

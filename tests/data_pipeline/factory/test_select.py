@@ -13,10 +13,10 @@ from codexlab.problems.recorded_calls import render_cases
 GREETING = ast.parse('''\
 def greet(hour):
     """Return the greeting for an hour of the day: hello, or something else at night."""
-    if hour > 23:
+    if hour > 47:
         log.warning("bad hour")
         raise ValueError("out of range")
-    if hour > 21:
+    if hour == 22:
         return "sleep tight"
     return "hello"
 ''').body[0]
@@ -31,7 +31,7 @@ def case(argument, result, lines=(1,), kills=(), **fields):
 
 def test_a_line_with_unstated_words_is_fair_only_once_an_example_shows_them():
     unstated = fairness.unstated_facts(GREETING, ast.get_docstring(GREETING))
-    assert unstated == {4: {23.0}, 7: {21.0, "sleep", "tight"}}
+    assert unstated == {4: {47.0}, 7: {22.0, "sleep", "tight"}}
     assert fairness.raising_lines(GREETING) == {4, 5}
 
     day, night, later = case(9, "'hello'", [3, 6, 8]), *(case(n, "'sleep tight'", [3, 6, 7]) for n in (22, 23))

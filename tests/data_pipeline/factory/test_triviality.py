@@ -5,6 +5,8 @@ import textwrap
 
 import pytest
 
+import codexlab
+from codexlab.data_pipeline.datasets.templates import Templates
 from codexlab.data_pipeline.factory.config import MineConfig
 from codexlab.data_pipeline.factory.extract.screening import screen_function
 from codexlab.problems.candidate import Unsuitable
@@ -28,6 +30,7 @@ def screen(body, name="work", **settings):
         ("return convert(x, 'metres', *y, strict=True)", "passes"),
         ("warnings.warn('old')\nresult = await super().work(x)\nreturn result", "passes"),
         ("self.items.append(x)", "passes"),
+        ("return self.escape(clean(x))", "passes"),
         ("return not isinstance(x, (int, float))", "checks"),
         ("return len(self.items) == 0", "checks"),
         ("return x is None", "checks"),
@@ -51,6 +54,7 @@ def test_a_body_that_computes_nothing_is_dropped_unless_it_is_asked_for(body, de
         "return re.sub(r'\\s+', ' ', x)",
         "return len(x.split())",
         "return len(x) > 3",
+        "return sorted(set(x))",
         "return x[::-1]",
         "x[0], x[-1] = x[-1], x[0]",
         "if x < 0:\n    raise ValueError(x)\nself.x = x",
@@ -59,3 +63,24 @@ def test_a_body_that_computes_nothing_is_dropped_unless_it_is_asked_for(body, de
 @pytest.mark.parametrize("name", ["work", "_work"])
 def test_a_short_body_that_computes_something_is_kept_even_if_it_is_private(body, name):
     screen(body, name)
+
+
+def test_each_project_keeps_three_functions_of_a_template():
+    templates = Templates()
+
+    def surplus(project, number, operator="*"):
+        program = f"def unit{number}(value{number}):\n    return scale{number}(value{number} {operator} -{number}.5)\n"
+        return templates.surplus(project, f"unit{number}", program)
+
+    assert [surplus("units", number) for number in range(4)] == [None, None, None, "its body has the shape of unit0"]
+    assert surplus("units", 4, operator="+") is None and surplus("other", 5) is None
+
+
+@pytest.mark.slow
+def test_a_mined_dataset_holds_three_of_a_template_and_no_getter(tmp_path, read_rows):
+    scaled = 'def times{0}(x: int):\n    """Multiply the number by {0}."""\n    return x * {0}\n'
+    getter = 'def real(x: complex):\n    """The part that is not imaginary."""\n    return x.real\n'
+    (tmp_path / "units.py").write_text("".join(map(scaled.format, range(20, 34))) + getter)
+    out = codexlab.mine_problems(tmp_path / "units.py", tmp_path / "out", MineConfig(workers=1)).out
+    assert len(read_rows(out / "problems.jsonl")) == 3
+    assert sorted(row["reason"] for row in read_rows(out / "dropped.jsonl")) == [*["template"] * 11, "trivial"]
