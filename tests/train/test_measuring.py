@@ -62,9 +62,26 @@ def test_a_line_matches_if_each_of_its_tokens_is_the_first_choice(wrong, matched
     )
 
 
+CLAMP = '''\
+def clamp(value: int, low: int, high: int) -> int:
+    """Return low if the value is under low, high if it is over high, and otherwise the value.
+
+    >>> clamp(7, 0, 5)
+    5
+    """
+    if value < low:
+        return low
+    if value > high:
+        return high
+    return value
+'''
+
+
 def test_the_repo_recipe_measures_files_that_it_did_not_train_on(cli, model_folder, tmp_path):
     repository = shutil.copytree(Path(sysconfig.get_path("stdlib"), "email/mime"), tmp_path / "repository")
-    command = ["run", "repo", "--sources", repository, "--model", model_folder, "--out", tmp_path / "run"]
+    (repository / "clamping.py").write_text(CLAMP)
+    command = ["run", "repo", "--sources", repository, "--model", model_folder, "--functions.max_new_tokens", 4]
+    command += ["--out", tmp_path / "run"]
     status, output, error = cli(*command)
     assert status == 0, error
     stages = json.loads((tmp_path / "run/summary.json").read_text())["stages"]
@@ -75,7 +92,8 @@ def test_the_repo_recipe_measures_files_that_it_did_not_train_on(cli, model_fold
     assert measured["bits_per_byte"] == pytest.approx(after["bits_per_byte"])
     page = (tmp_path / "run/report.html").read_text()
     assert "exact match of the next line" in page
-    assert "pass@1 was not measured" in page and "pass@1 was not measured" in output
+    assert "On held-out functions, Codex (0.0% pass@1) is within noise of the base model (0.0%)." in page
+    assert "held-out functions (1)" in output and "0.0% [0.0, 97.5]" in output
     assert cli(*command)[1] == output
 
     status, _, error = cli(*command[:3], repository / "text.py", *command[4:-1], tmp_path / "one")
