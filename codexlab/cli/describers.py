@@ -11,7 +11,8 @@ from codexlab.eval.studies.temperature import temperature_curves
 from codexlab.io.errors import printable
 from codexlab.io.jsonl import Row
 from codexlab.outputs.folder import Result
-from codexlab.report.datasets import dataset_tables, describe_matches
+from codexlab.report.dataset_tables import dataset_tables
+from codexlab.report.datasets import describe_matches
 from codexlab.report.page import REPORT, VIEWS
 from codexlab.report.scaling import fit_sentence, forecast_sentence, forecast_table, terminal_fit_tables
 from codexlab.report.tables import BRACKETS, Table, breakdown_table, comparison_table, corpus_table, scores_table
@@ -20,6 +21,7 @@ from codexlab.sampling.temperatures import temperature_folders
 
 # The settings of sampling that are worth a glance. The manifest has them all.
 _SHOWN_SAMPLING_SETTINGS = ("model", "n", "temperature", "top_p", "max_new_tokens", "chat", "seed")
+_SHOWN_PROJECTS = 100
 
 
 def _screen(result: Result, *blocks: str | Table | None) -> str:
@@ -100,7 +102,8 @@ def extended_tokenizer(result: Result) -> str:
 
 
 def _dataset_overview(counts: Row) -> str:
-    headline = f"Kept {counts['kept']:,} of {_plural(counts['candidates'], 'problem')}"
+    considered = counts.get("overall", counts)["candidates"]  # `problems show` counts from the first step
+    headline = f"Kept {counts['kept']:,} of {_plural(considered, 'problem')}"
     splits = counts.get("splits", {})
     if splits.get("heldout"):
         headline += f": {splits.get('train', 0):,} for training and {splits['heldout']:,} held out"
@@ -112,7 +115,7 @@ def _dataset_overview(counts: Row) -> str:
         notes.append(f"It holds problems of these test sets: {printable(', '.join(counts['test_sets']))}.")
     if counts.get("projects_in_both_splits"):
         notes.append(f"Projects with problems in both splits: {counts['projects_in_both_splits']:,}.")
-    return _paragraphs([f"{headline}.", *dataset_tables(counts), "\n".join(notes)])
+    return _paragraphs([f"{headline}.", *dataset_tables(counts, _SHOWN_PROJECTS), "\n".join(notes)])
 
 
 def dataset(result: Result) -> str:

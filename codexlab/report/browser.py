@@ -52,7 +52,7 @@ def _problem_data(samples: Sequence[Sample], max_samples: int) -> Row:
     ordered = sorted(times, key=lambda shown: (shown.outcome != "passed", -times[shown]))
     return {
         "id": problem.task_id,
-        "prompt": _shorten(problem.prompt),
+        "prompt": shorten(problem.prompt),
         "total": len(samples),
         "passed": sum(sample.row["passed"] for sample in samples),
         "distinct": len(times),
@@ -63,11 +63,11 @@ def _problem_data(samples: Sequence[Sample], max_samples: int) -> Row:
 def _shown_sample(row: Row) -> _ShownSample:
     text = row["completion"] if row.get("solution") is None else row["solution"]
     result = str(row.get("result") or row["outcome"])
-    return _ShownSample(_shorten(text), row["outcome"], result[:300])
+    return _ShownSample(shorten(text), row["outcome"], result[:300])
 
 
-def _shorten(text: str) -> str:
-    excess = len(text) - _MAX_CHARACTERS
+def shorten(text: str, max_characters: int = _MAX_CHARACTERS) -> str:
+    excess = len(text) - max_characters
     if excess <= 0:
         return text
-    return f"{text[:_MAX_CHARACTERS]}\n[{excess:,} more characters]"
+    return f"{text[:max_characters]}\n[{excess:,} more characters]"

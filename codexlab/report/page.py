@@ -2,6 +2,7 @@
 
 import base64
 import collections
+import dataclasses
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
@@ -14,8 +15,10 @@ from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result
 from codexlab.report.arms import ARMS_VIEW, finding_section, rounds_section
 from codexlab.report.browser import browser_data
-from codexlab.report.datasets import DATASET_STAGES, browser_rows
+from codexlab.report.dataset_browser import dataset_data
+from codexlab.report.datasets import DATASET_STAGES
 from codexlab.report.figures import Figure
+from codexlab.report.outcomes import with_totals
 from codexlab.report.outputs import GRADED_STAGES, FinishedOutput, find_finished
 from codexlab.report.pass_rates import PASS_RATES_VIEW
 from codexlab.report.probes import PROBE_VIEWS
@@ -80,6 +83,7 @@ def write_page(
     import jinja2
 
     summary = summary or {}
+    outputs = [_with_dataset_totals(finished) for finished in outputs]
     sections = _all_sections(outputs, summary)
     finding = summary.get("finding")
 
@@ -96,6 +100,7 @@ def write_page(
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE), autoescape=True, undefined=jinja2.StrictUndefined
     )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     with atomic(folder / FIGURES) as figures_folder, atomic_text(folder / REPORT) as page:
         figures_folder.mkdir()
         figure_writer = _FigureWriter(figures_folder)
@@ -108,12 +113,19 @@ def write_page(
             runs=[run.name for run in graded],
             browsed=(browser_data(run, problems) for run in graded),
             datasets=[dataset.name for dataset in datasets],
-            dataset_rows=(list(browser_rows(dataset.path)) for dataset in datasets),
+            dataset_data=(dataset_data(dataset.path, dataset.counts, len(datasets)) for dataset in datasets),
             script=script,
             script_hash=script_hash,
         )
         page.writelines(pieces)
     return figure_writer.count
+
+
+def _with_dataset_totals(finished: FinishedOutput) -> FinishedOutput:
+    if finished.stage not in DATASET_STAGES:
+        return finished
+    counts = with_totals(finished.path, finished.stage, finished.counts)
+    return dataclasses.replace(finished, manifest=finished.manifest | {"counts": counts})
 
 
 class _FigureWriter:

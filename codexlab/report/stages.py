@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from codexlab.io.jsonl import Row, read_jsonl
 from codexlab.outputs.contents import require_intact
-from codexlab.report.datasets import DATASET_STAGES, dataset_tables
+from codexlab.report.dataset_tables import dataset_tables
+from codexlab.report.datasets import DATASET_STAGES
 from codexlab.report.figures import Figure, Series
 from codexlab.report.outputs import FinishedOutput
 from codexlab.report.tables import Table, as_words, corpus_table, training_table
@@ -16,6 +17,7 @@ from codexlab.train.files import METRICS
 HELDOUT_FILES = "held-out files"  # the last stage of a recipe that ends with Codex
 _MAX_POINTS = 200
 _RUNS_PER_FIGURE = 7
+_MAX_PROJECTS = 1000
 
 
 # Training
@@ -111,8 +113,9 @@ def _corpus_figure(counts: Row) -> Figure | None:
 
 
 def _problems_figure(counts: Row) -> Figure | None:
-    kept = {"kept": counts["kept"]}
-    return _funnel_figure("problems", kept, counts["dropped"], f"{counts['candidates']:,} were considered.")
+    overall = counts["overall"]
+    kept = {"kept": overall["kept"]}
+    return _funnel_figure("problems", kept, overall["dropped"], f"{overall['candidates']:,} were considered.")
 
 
 def _whitespace_table(counts: Row) -> Table:
@@ -140,9 +143,9 @@ def _whitespace_figure(counts: Row) -> Figure | None:
 _PROBLEMS_VIEW = View(
     title="Problems",
     paper="10,000 contest problems and about 40,000 traced functions, filtered by 100 samples each.",
-    table=lambda counts: dataset_tables(counts)[0],
+    table=lambda counts: dataset_tables(counts, _MAX_PROJECTS)[0],
     figure=_problems_figure,
-    more_tables=lambda counts: dataset_tables(counts)[1:],
+    more_tables=lambda counts: dataset_tables(counts, _MAX_PROJECTS)[1:],
 )
 DATA_VIEWS = {
     "corpus build": View(title="Corpus", paper="179 GB became 159 GB.", table=corpus_table, figure=_corpus_figure),

@@ -2,8 +2,10 @@
 
 import collections
 import dataclasses
+import itertools
 import re
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
 
 from codexlab.io.jsonl import Row
 from codexlab.train.objectives import OBJECTIVES
@@ -19,15 +21,23 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     notes: Sequence[str] = ()
+    max_width: int = 0  # set for a table with sentences in it: the terminal wraps a longer cell
+    is_sortable: bool = False  # on the page, by a click on a column's heading
 
     def as_text(self) -> str:
-        widths = [max(map(len, column)) for column in zip(self.header, *self.rows, strict=True)]
+        rows = list(self._wrapped_rows()) if self.max_width else self.rows
+        widths = [max(map(len, column)) for column in zip(self.header, *rows, strict=True)]
         rule = ["-" * width for width in widths]
         lines = []
-        for cells in [self.header, rule, *self.rows]:
+        for cells in [self.header, rule, *rows]:
             padded = map(str.ljust, cells, widths)
             lines.append("  ".join(padded).rstrip())
         return "\n".join([*lines, *self.notes])
+
+    def _wrapped_rows(self) -> Iterator[Sequence[str]]:
+        for row in self.rows:
+            cells = [textwrap.wrap(cell, self.max_width, break_on_hyphens=False) for cell in row]
+            yield from itertools.zip_longest(*cells, fillvalue="")
 
 
 def as_words(key: str) -> str:

@@ -332,7 +332,7 @@ def test_the_report_holds_the_figures_and_the_problems(mined, shelf, tmp_path):
     page = (codexlab.write_report(mined.out, tmp_path).out / "report.html").read_text()
     rows = json.loads(re.search(r'id="dataset-0">(.*?)</script>', page, re.S)[1])
     assert {row[0] for row in rows if row[1] == "kept"} == {each.task_id for each in shelf.values()}
-    assert "mutation score, pooled" in page and "to raise the yield" in page
+    assert "mutation score, pooled" in page and "what would keep it" in page
 
 
 def test_merged_folders_keep_their_funnels_and_no_heldout_solution_is_in_a_training_prompt(
