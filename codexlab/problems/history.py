@@ -118,7 +118,7 @@ def _open_input(problems: Path) -> _Input | None:
         return None
     steps = steps_of(manifest["stage"], manifest["counts"])
 
-    damage = {}
+    damage: dict[str, str] = {}
     for name in (DROPPED, PROJECTS, *HISTORY_FILES):
         damage |= damaged_files(folder, manifest, name)
     if damage:

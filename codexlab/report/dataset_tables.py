@@ -29,9 +29,9 @@ def dataset_tables(counts: Row, max_projects: int) -> list[Table]:
 
 
 def _reasons_table(counts: Row) -> Table:
-    funnel = counts.get("overall", counts)
+    funnel: Row = counts.get("overall", counts)
     header = ["", "functions" if "own" in counts or "quality" in counts else "problems"]
-    own = counts.get("own", funnel)
+    own: Row = counts.get("own", funnel)
     has_libraries = own["candidates"] != funnel["candidates"]
     if has_libraries:
         header = ["", "the projects' own", "of libraries"]

@@ -144,7 +144,6 @@ def test_an_input_without_its_drops_is_still_counted(shop, store, capsys):
     assert codexlab.show_problems(merged)["overall"]["unlisted"] == 5
 
 
-@pytest.mark.slow
 def test_problems_in_their_project_are_shown_with_no_path_of_this_machine(store, tmp_path, cli):
     (archive := tmp_path / "shop-1-ab.tar.gz").write_bytes(b"")
     inside = {"environment": "shop-1-ab", "path": "shop/cart.py", "archive": str(archive)}
