@@ -15,7 +15,7 @@ _MORE_INPUTS = "Add a doctest or a test whose answers differ."
 _GIVEN_AWAY = "Pass --heldout_fraction 0 if you need no held-out split."
 REASONS = {
     # The function's text.
-    "private": Reason("Its name starts with `_`, and it has no docstring.", "Give it a docstring."),
+    "private": Reason("Its or its class's name starts with `_`, and it has no docstring.", "Give it a docstring."),
     "special_method": Reason("It is a constructor, `__repr__` or the like, which is not called by name."),
     "no_docstring": Reason(
         "It has no docstring that says more than its name.",
@@ -61,6 +61,9 @@ REASONS = {
     "weak_tests": Reason(
         "Its tests pass a solution that leaves out a step.", "Add a doctest or a test that needs that step."
     ),
+    "untested_exception": Reason(
+        "No test raises an exception that its docstring promises.", "Add a doctest or a test that raises it."
+    ),
     "low_mutation_score": Reason("Its tests pass too many wrong solutions.", "Lower --min_mutation_score."),
     "constant_passes": Reason("Its tests pass a body that returns a constant.", _MORE_INPUTS),
     "identity_passes": Reason("Its tests pass a body that returns one of its arguments.", _MORE_INPUTS),
@@ -88,12 +91,12 @@ REASONS = {
     # The filter, and the rounds of a recipe.
     "no_sample_passed": Reason("The model never solved it.", "Raise -n, or filter with a stronger model."),
     "prompt_too_long": Reason("Its prompt does not fit in the model's context.", "Use a model with a longer one."),
-    "not_repeatable": Reason("No sample that passed it passed every time.", "Raise -n."),
+    "not_repeatable": Reason("No sample that passed it passed every time.", "Draw more samples with -n."),
     "too_hard": Reason("Its pass rate is under the minimum.", "Lower --min_pass_rate."),
     "too_easy": Reason("Its pass rate is over the maximum.", "Raise --max_pass_rate."),
     "heldout_split": Reason("It is held out, so no round trains on it."),
-    "mastered": Reason("The model already solves it nearly every time.", "Raise --loop.mastered."),
-    "over_limit": Reason("The round had enough problems without it.", "Raise --loop.limit."),
+    "mastered": Reason("The model already solves it nearly every time.", "Raise the recipe's loop.mastered."),
+    "over_limit": Reason("The round had enough problems without it.", "Raise the recipe's loop.limit."),
 }
 
 
