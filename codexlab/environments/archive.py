@@ -17,6 +17,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from codexlab.environments.lists import PIN
 from codexlab.io.archives import archive_members, unpack
 from codexlab.io.errors import CodexlabError, first_line, is_disk_full, require
 from codexlab.io.files import files_under, read_json, remove
@@ -24,7 +25,6 @@ from codexlab.io.files import files_under, read_json, remove
 SUFFIX = ".tar.gz"
 DESCRIPTION = "environment.json"
 PROJECT = "project"
-PIN = re.compile(r"\w[\w.-]*==\w[\w.+!-]*")
 _DIGEST_CHARACTERS = 16
 _LONGEST_LABEL = 60
 

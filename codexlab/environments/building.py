@@ -8,9 +8,9 @@ from packaging.utils import canonicalize_name
 
 from codexlab.environments.archive import PROJECT, Description, unpack_archive
 from codexlab.environments.bytecode import compile_packages, compile_project
-from codexlab.environments.cache import METADATA, PACKAGES
 from codexlab.environments.environment import Environment
 from codexlab.environments.inside.workspace import overlay
+from codexlab.environments.locations import METADATA, PACKAGES
 from codexlab.io.errors import CodexlabError, SandboxError, is_disk_full
 from codexlab.io.retries import TransientError, is_transient
 from codexlab.sandbox.config import Limits, SandboxConfig

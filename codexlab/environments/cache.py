@@ -1,32 +1,22 @@
-"""The cache of built environments, which all of a user's datasets, commands and processes share.
-
-environments/PYTHON/NAME/   an environment; it has this name only once it is complete
-building/PYTHON/            a lock for each environment, and the folders of builds that are under way
-bytecode/PYTHON/            packages' compiled files, by the digest of their source
-"""
+"""Getting an environment from the cache, where it is built once, when it is first needed."""
 
 import contextlib
 import dataclasses
 import fcntl
 import functools
 import os
-import sys
-import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
 from codexlab.environments.archive import PROJECT, SUFFIX, read_description
 from codexlab.environments.inside.workspace import own_import_path
+from codexlab.environments.locations import METADATA, PACKAGES, cache_folder, private_folder, python_tag
 from codexlab.environments.tools import link_shared_tools, shared_tool_paths
 from codexlab.io.errors import CodexlabError, is_disk_full, require
 from codexlab.io.files import remove
 from codexlab.outputs.fingerprints import digest
 from codexlab.problems.problem import ENVIRONMENT_NAME
 from codexlab.sandbox.config import SandboxConfig
-
-PACKAGES = "packages"  # an environment's folder of dependencies
-METADATA = "metadata"  # its folder for the project's own .dist-info
-_LAYOUT = 1  # raised whenever environments that were built earlier will no longer do
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,16 +36,10 @@ class Prepared:
     installed: list[str]
 
 
-def cache_folder() -> Path:
-    if folder := os.environ.get("CODEXLAB_CACHE"):
-        return Path(folder).expanduser().resolve()
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "codexlab").expanduser().resolve()
-
-
 def prepare(name: str, archive: str, config: SandboxConfig) -> Prepared:
     """Return the environment of this name. If the cache lacks it, it is first built from the archive at that path."""
     require(ENVIRONMENT_NAME.fullmatch(name), f"{name!r} is not the name of an environment.")
-    root = cache_folder() / "environments" / _python_tag() / name
+    root = cache_folder() / "environments" / python_tag() / name
     tools = root / _tools_name()
     if not tools.is_dir():
         try:
@@ -76,15 +60,15 @@ def _complete(root: Path, tools: Path, archive: str, config: SandboxConfig) -> N
     from codexlab.environments.building import build_environment
     from codexlab.environments.bytecode import compile_in_place
 
-    work = _private_folder("building") / root.name
+    work = private_folder("building") / root.name
     with _locked(work.with_name(f"{root.name}.lock")):
         remove(work)  # a killed build has left it
         work.mkdir()
         try:
             if not root.is_dir():
                 _require_archive(root.name, archive)
-                built = build_environment(root.name, Path(archive), work, _private_folder("bytecode"), config)
-                built.rename(_private_folder("environments") / root.name)
+                built = build_environment(root.name, Path(archive), work, private_folder("bytecode"), config)
+                built.rename(private_folder("environments") / root.name)
             if not tools.is_dir():
                 link_shared_tools(work / tools.name)
                 compile_in_place(shared_tool_paths())
@@ -102,19 +86,6 @@ def _require_archive(name: str, archive: str) -> None:
     )
 
 
-def _private_folder(part: str) -> Path:
-    """Return this Python's folder in one part of the cache. Projects' source is there, so only the user may enter."""
-    parent = cache_folder() / part
-    parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    require(
-        parent.stat().st_uid == os.getuid(),
-        f"{parent} belongs to another user. Set CODEXLAB_CACHE to a folder of your own.",
-    )
-    folder = parent / _python_tag()
-    folder.mkdir(exist_ok=True)
-    return folder
-
-
 @contextlib.contextmanager
 def _locked(path: Path) -> Iterator[None]:
     """Hold a lock against other threads and processes. The kernel frees it if this process is killed."""
@@ -124,11 +95,6 @@ def _locked(path: Path) -> Iterator[None]:
             yield
         finally:
             fcntl.flock(file, fcntl.LOCK_UN)  # closing would not do, if a forked process has the file open too
-
-
-@functools.cache
-def _python_tag() -> str:
-    return f"{sys.implementation.cache_tag}{sys.abiflags}-{sysconfig.get_platform()}-{_LAYOUT}"
 
 
 @functools.cache

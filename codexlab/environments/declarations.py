@@ -4,6 +4,7 @@ The files are only read, never run. They may hold anything, so one that cannot b
 type, counts as empty.
 """
 
+import codecs
 import configparser
 import contextlib
 import dataclasses
@@ -71,17 +72,19 @@ class Declarations:
             names += [str(path.relative_to(self.root)) for path in sorted(self.root.glob(pattern))]
         return names
 
-    def text(self, name: str) -> str:
+    def text(self, name: str, limit: int = _LARGEST_FILE) -> str:
         with contextlib.suppress(OSError):
             if self.holds(name) and (self.root / name).is_file():
-                with (self.root / name).open(encoding="utf-8-sig", errors="replace") as file:
-                    return file.read(_LARGEST_FILE)
+                with (self.root / name).open("rb") as start:  # PowerShell writes `pip freeze` in UTF-16
+                    encoding = "utf-16" if start.read(2) == codecs.BOM_UTF16_LE else "utf-8-sig"
+                with (self.root / name).open(encoding=encoding, errors="replace") as file:
+                    return file.read(limit)
         return ""
 
     def read(self, name: str) -> Any:
         """Parse a TOML, YAML or INI file."""
         with contextlib.suppress(ValueError, RecursionError, configparser.Error, yaml.YAMLError):
-            if name.endswith(".toml"):
+            if name.endswith((".toml", "Pipfile")):
                 return tomllib.loads(self.text(name))
             if name.endswith((".yml", ".yaml")):
                 return parse_yaml(self.text(name), allow_repeats=True)
@@ -92,6 +95,10 @@ class Declarations:
 
     def pyproject(self, *keys: str) -> Any:
         return dig(self.read("pyproject.toml"), *keys)
+
+    @property
+    def is_packaged(self) -> bool:
+        return bool(self.holds("setup.py") or self.pyproject("project") or self.pyproject("build-system"))
 
     def tox(self, key: str) -> list[str]:
         """Return a setting of tox's default environment, without the lines for other Pythons and for linters."""

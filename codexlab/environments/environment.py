@@ -8,9 +8,6 @@ import base64
 import contextlib
 import importlib.metadata
 import json
-import os
-import subprocess
-import sys
 import sysconfig
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -19,12 +16,14 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from codexlab.environments.declarations import Declarations, text_lines
+from codexlab.environments.declarations import Declarations, dig, text_lines
+from codexlab.environments.lists import locked_versions
 from codexlab.environments.requirements import needed_by_tests, parse_requirements
 from codexlab.environments.tools import link_shared_tools, shared_tool_versions
+from codexlab.environments.wheels import NotInstalled, install_wheels
 from codexlab.io.archives import archive_members, unpack, unpack_project
 from codexlab.io.errors import CodexlabError, SandboxError, first_line, is_disk_full, require
-from codexlab.io.retries import TransientError, is_transient, tells_of_transient_failure
+from codexlab.io.retries import TransientError, is_transient
 from codexlab.sandbox.calls import InsideModule
 from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.sandbox.jobs import Execution
@@ -32,7 +31,6 @@ from codexlab.sandbox.pool import Sandbox
 
 _BUILD = InsideModule("environments.inside.build")
 _C_HEADERS = (Path("/usr/include"), Path(sysconfig.get_path("include")))
-_INSTALL_SECONDS = 900
 
 
 class Environment:
@@ -52,7 +50,7 @@ class Environment:
         self._pins = parse_requirements(pins)
         self._tools = scratch / "tools"
         link_shared_tools(self._tools)
-        self._has_index_failed = False  # at pip's last attempt
+        self._has_index_failed = False  # at the installer's last attempt
         self.packages = scratch / "packages"
         self.built: Path | None = None
         self.notes: list[str] = []
@@ -65,7 +63,7 @@ class Environment:
     def set_up(self, source: Path) -> None:
         """Build the project in the folder `source`, and install what its tests need."""
         project = Declarations(source)
-        if project.holds("setup.py") or project.pyproject("project") or project.pyproject("build-system"):
+        if _can_be_built(project):
             try:
                 self.built = self._build(source, self._scratch / "built", depth=1)
             except SandboxError:
@@ -74,27 +72,34 @@ class Environment:
                 self.notes.append(f"it could not be built, so its files are imported as they are ({error})")
 
         # The wheel's metadata is the surest account of the project's name and dependencies.
-        name = source.name
+        name = str(project.pyproject("project", "name") or source.name)
         declared: list[str] = []
         for distribution in installed_in(self.built):
             name = distribution.name
             declared = distribution.requires or []
-        self._install(self._pins or needed_by_tests(project, name, declared), self.packages, depth=2)
+        needed = self._pins or needed_by_tests(project, name, declared)
+        # The locked versions are those that the tests last passed with, but they may have no wheels for this Python.
+        locked = [] if self._pins else locked_versions(project)
+        missing = self._missing(needed)
+        if not (locked and missing and self._install_wheels(missing, self.packages, locked)):
+            self._install(needed, self.packages, depth=2)
 
     def set_up_exactly(self, source: Path, builds: bool) -> None:
         """Install the pins and nothing else, and build the project if `builds`. Any failure raises CodexlabError."""
         self.packages.mkdir()
-        if self._pins and not self._install_wheels(self._pins, self.packages, alone=True):
+        try:
+            if self._pins:
+                install_wheels(self._pins, self.packages, with_dependencies=False)
+        except NotInstalled:
             for pin in self._pins:
                 self._install_pin(pin)
         if builds:
             self.built = self._build(source, self._scratch / "built", depth=1)
 
     def _install_pin(self, pin: Requirement) -> None:
-        if self._install_wheels([pin], self.packages, alone=True):
+        with contextlib.suppress(NotInstalled):
+            install_wheels([pin], self.packages, with_dependencies=False)
             return
-        if self._has_index_failed:
-            raise TransientError(f"the package index did not answer when asked for {pin}")
         try:
             self._build_release(pin, self.packages, depth=1)
         except Exception as error:  # the index's client and the archive's reader raise their own
@@ -147,7 +152,7 @@ class Environment:
 
     def _install(self, requirements: list[Requirement], into: Path, depth: int) -> None:
         """Install as many as can be. `depth` is how many levels of dependencies may still be built from source."""
-        missing = [requirement for requirement in requirements if not self._is_shared_tool(requirement)]
+        missing = self._missing(requirements)
         if len(missing) > 1 and self._install_wheels(missing, into):
             return
         # One at a time, so that a package that fails does not take the others with it.
@@ -183,36 +188,29 @@ class Environment:
             source = unpack_project(archive, Path(tempfile.mkdtemp(dir=self._scratch)))
         self._build(source, into, depth)
 
-    def _install_wheels(self, requirements: list[Requirement], into: Path, alone: bool = False) -> bool:
-        """Return whether pip succeeded. It takes only wheels, so it runs no code of the packages."""
-        into.mkdir(exist_ok=True)
-        command = [sys.executable, "-I", "-m", "pip", "install", "--only-binary=:all:", "--no-compile", "--no-input"]
-        command += ["-vv", "--disable-pip-version-check", "--no-user", f"--target={into}"]
-        if alone:
-            command.append("--no-deps")
-        with tempfile.TemporaryDirectory(dir=self._scratch) as empty_folder:
-            try:
-                pip = subprocess.run(
-                    [*command, "--", *map(str, requirements)],
-                    cwd=empty_folder,
-                    env=os.environ | {"TMPDIR": empty_folder},
-                    timeout=_INSTALL_SECONDS,
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.STDOUT,
-                    text=True,
-                    errors="replace",
-                )
-            except subprocess.TimeoutExpired:
-                self._has_index_failed = True
-                return False
-        # pip retries by itself. It then says that there is no such project, and gives the cause only at -vv.
-        self._has_index_failed = tells_of_transient_failure(pip.stdout)
-        return pip.returncode == 0
+    def _install_wheels(self, requirements: list[Requirement], into: Path, constraints: Sequence[str] = ()) -> bool:
+        """Return whether all of them could be installed."""
+        self._has_index_failed = False
+        try:
+            install_wheels(requirements, into, constraints)
+        except (NotInstalled, TransientError) as error:
+            self._has_index_failed = isinstance(error, TransientError)
+            return False
+        return True
+
+    def _missing(self, requirements: list[Requirement]) -> list[Requirement]:
+        return [requirement for requirement in requirements if not self._is_shared_tool(requirement)]
 
     def _is_shared_tool(self, requirement: Requirement) -> bool:
         version = shared_tool_versions().get(canonicalize_name(requirement.name))
         return version is not None and requirement.specifier.contains(version, prereleases=True)
+
+
+def _can_be_built(project: Declarations) -> bool:
+    tools = project.pyproject("tool")
+    if dig(tools, "poetry", "package-mode") is False or dig(tools, "uv", "package") is False:
+        return False
+    return project.is_packaged
 
 
 def installed_in(folder: Path | None) -> list[importlib.metadata.Distribution]:

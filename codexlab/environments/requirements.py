@@ -1,30 +1,29 @@
-"""Which packages a project's tests need. A URL or a path is never passed on, since pip would build what is there."""
+"""Which packages a project's tests need. A URL or a path is never passed on: what is there would have to be built."""
 
 import ast
 import contextlib
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from codexlab.environments.declarations import Declarations, as_dict, as_list, dig, shell_commands, text_lines
+from codexlab.environments import lists
+from codexlab.environments.declarations import Declarations, shell_commands, text_lines
+from codexlab.environments.undeclared import Usage
 from codexlab.pysource.syntax import parse_quietly
 
 _TEST_GROUPS = ("test", "tests", "testing")
 _COMMON_TEST_HELPERS = ("hypothesis", "mock", "freezegun", "parameterized", "pytz", "six", "numpy")
 _HEAVY = {"numba", "torch", "tensorflow", "jax"}  # installed only where the project says that its tests need them
-_MOST_TEST_FILES = 500
 _FILE_NAME = re.compile(r"\.(whl|zip|tar|t?gz|t?bz2?|t?xz|t?lz|lzma|txt|toml)$", re.IGNORECASE)
-_INCLUDED_FILE = re.compile(r"(?:-r|--requirement)[ =]*(?:\{tox\w+\}/?)?(\S+)")
 _RUNS_TESTS = re.compile(r"py\.?test|unittest|nose|test\w*\.py")
 # These check, measure or publish the project; no test needs them.
 _TOOLING = re.compile(
     r"(pytest(-(cov|xdist|randomly|sugar|html|mypy.*|ruff|flake8|black|checkdocs|enabler|runner|perf|pep8))?|coverage"
     r"|coveralls|codecov|(tox|nox|flake8|sphinx|mkdocs|types|jupyter|nose|python-lsp).*|.*-stubs|mypy|pyright|ty|pylint"
     r"|pyflakes|py(code|doc)style|pep8|ruff|black|isort|bandit|pre-commit|twine|build|pip|uv|poetry|hatch|pdm|furo"
-    r"|ipython|ipykernel|notebook|bump.*|towncrier|virtualenv|pipenv)"
+    r"|ipython|ipykernel|notebook|bump.*|towncrier|virtualenv|pipenv|pluggy)"
 )
 
 
@@ -45,39 +44,39 @@ def parse_requirements(lines: Iterable[str], extras: Iterable[str] = ()) -> list
 def needed_by_tests(project: Declarations, project_name: str, declared: list[str]) -> list[Requirement]:
     """`declared` is the Requires-Dist of the project's wheel, if it could be built."""
     own_name = canonicalize_name(project_name)
+    usage = Usage(project)
+    dependencies = declared or text_lines(project.pyproject("project", "dependencies"))
+    for_running = [*lists.for_running(project), *_listed_in_setup(project.text("setup.py"))]
     for_tests = _listed_for_tests(project)
-    extras = _extras_for_tests(project, own_name, for_tests, declared)
+    extras = _extras_for_tests(project, own_name, [*for_running, *for_tests], declared)
 
     # A project that lists nothing for its tests usually has those packages among its development tools.
     has_test_extra = any("test" in line.partition(";")[2] for line in declared)
-    if not for_tests and not has_test_extra:
+    if not parse_requirements(for_tests) and not has_test_extra:
         extras.append("dev")
-        for_tests += _dependency_group(project.pyproject("dependency-groups"), "dev")
-    for_tests += _imported_by_tests(project, declared)
+        for_developing = parse_requirements(lists.for_developing(project))
+        for_tests += [str(requirement) for requirement in for_developing if _name(requirement) not in _HEAVY]
+    for_tests += _used_by_tests(project, declared, usage)
+    if not project.is_packaged and not parse_requirements(for_running):
+        for_tests += usage.well_known_packages()
 
     # Where a package is named twice, what the project itself depends on comes first.
     by_name: dict[str, Requirement] = {}
-    for requirement in parse_requirements(declared or text_lines(project.pyproject("project", "dependencies"))):
+    for requirement in parse_requirements(dependencies):
         by_name.setdefault(_name(requirement), requirement)
-    for requirement in parse_requirements([*declared, *for_tests], extras):
+    for requirement in parse_requirements([*declared, *for_running, *for_tests], extras):
         if not _TOOLING.fullmatch(_name(requirement)):
-            by_name.setdefault(_name(requirement), requirement)
+            by_name.setdefault(_name(requirement), requirement).extras |= requirement.extras
     by_name.pop(own_name, None)
+    if "pytest-asyncio" in by_name:  # its old releases fail under the recent pytest that runs the tests
+        by_name["pytest-asyncio"] = Requirement("pytest-asyncio")
     return list(by_name.values())
 
 
 def _listed_for_tests(project: Declarations) -> list[str]:
     """Return the requirement lines from every place where a project may list its tests' dependencies."""
-    lines = [*_with_included_files(project, project.tox("deps")), *_installed_by_scripts(project)]
-    for name in project.names("*requirements*.txt", "requirements/*.txt", "test*/requirements*.txt"):
-        if name == "requirements.txt" or "test" in name:
-            lines += _with_included_files(project, [f"-r {name}"])
-    for group in [*_TEST_GROUPS, *project.tox("dependency_groups")]:
-        lines += _dependency_group(project.pyproject("dependency-groups"), group)
-        lines += text_lines(project.pyproject("project", "optional-dependencies", group))
-        lines += list(project.pyproject("tool", "poetry", "group", group, "dependencies") or [])
-    lines += _listed_in_setup(project.text("setup.py"))
-    return lines
+    lines = [*lists.with_included_files(project, project.tox("deps")), *_installed_by_scripts(project)]
+    return lines + lists.for_testing(project, [*_TEST_GROUPS, *project.tox("dependency_groups")])
 
 
 def _extras_for_tests(project: Declarations, own_name: str, for_tests: list[str], declared: list[str]) -> list[str]:
@@ -93,35 +92,20 @@ def _extras_for_tests(project: Declarations, own_name: str, for_tests: list[str]
     return extras
 
 
-def _imported_by_tests(project: Declarations, declared: list[str]) -> list[str]:
-    """Return the packages that the tests import, among common helpers and what the project lists for any purpose."""
-    listed = [*_COMMON_TEST_HELPERS, *(line.partition(";")[0] for line in declared)]
-    listed += _with_included_files(project, [f"-r {name}" for name in project.names("*requirements*.txt")])
-    groups = project.pyproject("dependency-groups")
-    for group in as_dict(groups):
-        listed += _dependency_group(groups, group)
-
-    imported: set[str] = set()
-    for name in project.names("test*.py", "test*/**/*.py", "*/tests/**/*.py")[:_MOST_TEST_FILES]:
-        imported.update(re.findall(r"^(?:from|import) (\w+)", project.text(name), re.MULTILINE))
-    imported -= _HEAVY
-    requirements = parse_requirements(listed)
-    return [str(requirement) for requirement in requirements if _name(requirement).replace("-", "_") in imported]
+def _used_by_tests(project: Declarations, declared: list[str], usage: Usage) -> list[str]:
+    """Return the plugins that the tests use, and what they import of common helpers and of all that is listed."""
+    listed = [*(line.partition(";")[0] for line in declared), *lists.for_any_purpose(project), *_COMMON_TEST_HELPERS]
+    imported = usage.imported_by_tests - _HEAVY
+    used = []
+    for requirement in parse_requirements(listed):
+        name = _name(requirement)
+        if name.replace("-", "_") in imported or name in usage.plugins:
+            used.append(str(requirement))
+    return used + sorted(usage.plugins)
 
 
 def _name(requirement: Requirement) -> str:
     return canonicalize_name(requirement.name)
-
-
-def _with_included_files(project: Declarations, lines: list[str], depth: int = 3, folder: str = ".") -> Iterator[str]:
-    """Yield the lines without pip's options, and each `-r FILE` replaced by that file's lines."""
-    for line in lines:
-        included = _INCLUDED_FILE.match(line)
-        if not included:
-            yield line.partition(" --")[0]
-        elif depth:
-            name = f"{folder}/{included[1]}"
-            yield from _with_included_files(project, text_lines(project.text(name)), depth - 1, name.rpartition("/")[0])
 
 
 def _installed_by_scripts(project: Declarations) -> Iterator[str]:
@@ -131,7 +115,7 @@ def _installed_by_scripts(project: Declarations) -> Iterator[str]:
             continue
         for line in script:
             for words in shell_commands(line):
-                yield from _with_included_files(project, _pip_install_arguments(words))
+                yield from lists.with_included_files(project, _pip_install_arguments(words))
 
 
 def _pip_install_arguments(words: list[str]) -> list[str]:
@@ -145,15 +129,6 @@ def _pip_install_arguments(words: list[str]) -> list[str]:
         lines.append(f"-r {word}" if previous in ("-r", "--requirement") else word)
         previous = word
     return lines
-
-
-def _dependency_group(groups: Any, name: str, depth: int = 3) -> Iterator[str]:
-    """Yield the requirements of a PEP 735 group, and of the groups that it includes."""
-    for entry in as_list(dig(groups, name)):
-        if isinstance(entry, str):
-            yield entry
-        elif depth:
-            yield from _dependency_group(groups, str(dig(entry, "include-group")), depth - 1)
 
 
 def _listed_in_setup(setup: str) -> Iterator[str]:

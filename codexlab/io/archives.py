@@ -78,6 +78,7 @@ def unpack(members: Iterable[Member], folder: Path) -> None:
             links[path] = posixpath.normpath(name.parent / os.fsdecode(member.read(_LONGEST_LINK)))
         elif member.size < _LARGEST_FILE and not path.is_dir():
             path.parent.mkdir(parents=True, exist_ok=True)
+            path.unlink(missing_ok=True)  # it may be a hard link to a file that others share
             path.write_bytes(member.read(_LARGEST_FILE))
     _copy_link_targets(links, folder)
 

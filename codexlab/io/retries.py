@@ -10,12 +10,13 @@ from codexlab.io.errors import CodexlabError
 T = TypeVar("T")
 PAUSES = (0.5, 1.0, 2.0)  # seconds before each further attempt
 _TRANSIENT_STATUS = r"(408|425|429|50[0234]|52\d)"
-# git and pip report a failure only as text.
+# git and uv report a failure only as text.
 _TRANSIENT_MESSAGE = re.compile(
     rf"(error:?|HTTP|too many) {_TRANSIENT_STATUS}\b|\b{_TRANSIENT_STATUS} (Server|Client) Error"
     r"|Could not resolve host|Failed to connect|Couldn't connect|[Cc]onnection (refused|reset|closed|broken|aborted)"
     r"|timed out|early EOF|Empty reply|hung up unexpectedly|RPC failed|transfer closed|Max retries exceeded"
-    r"|Network is unreachable"
+    r"|Network is unreachable|error sending request|dns error|error decoding response body"
+    rf"|HTTP status \w+ error \({_TRANSIENT_STATUS}\b"
 )
 # Matched by name, since the Hub's client and `datasets` do not always use the HTTP library that we do.
 _TRANSPORT_ERRORS = ("NetworkError", "TimeoutException", "RemoteProtocolError", "ProxyError")

@@ -57,6 +57,9 @@ def _cause_in(log: IO[str]) -> str | None:
 def _build(request: BuildRequest, channel: TextIO) -> None:
     root = enter_copy(request["source"])
     use_only([os.path.join(root, path) for path in request["backend_path"]], request["installed"])
+    # A back end may be a program, as uv_build is.
+    programs = [os.path.join(folder, "bin") for folder in request["installed"]]
+    os.environ["PATH"] = os.pathsep.join([*programs, os.environ["PATH"]])
     if not os.path.exists("PKG-INFO"):  # the copy has no git history to take a version from
         os.environ |= dict.fromkeys(_VERSION_VARIABLES, "0")
 

@@ -16,6 +16,7 @@ _WRAPPERS = {"uv", "poetry", "pipenv", "pdm", "hatch", "coverage", "xvfb-run", "
 _LIKE_PYTEST = {"pytest", "py.test", "nosetests", "nose", "nose2", "green", "trial", "stestr"}
 # Other options serve coverage, reports and parallel runs, whose plugins are not installed.
 _KEPT_OPTIONS = {"-k", "-m", "-c", "--ignore", "--ignore-glob", "--deselect", "--import-mode", "--doctest-glob"}
+_KEPT_OPTIONS |= {"--asyncio-mode", "--ds"}  # of pytest-asyncio and pytest-django, which are installed if needed
 _KEPT_FLAGS = {"--doctest-modules", "--pyargs"}
 _SKIPPED_OPTIONS = {"--cov", "--cov-config", "--cov-report", "-p", "-n", "-W", "-o", "--rootdir", "--junitxml"}
 

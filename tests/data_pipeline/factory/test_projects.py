@@ -12,6 +12,7 @@ from codexlab.data_pipeline.factory.record.suites import find_suite
 from codexlab.data_pipeline.sources.planning import listed_sources
 from codexlab.data_pipeline.sources.projects import find_projects
 from codexlab.environments.declarations import Declarations
+from codexlab.environments.lists import locked_versions
 from codexlab.environments.requirements import needed_by_tests
 from codexlab.io.archives import Member, unpack
 
@@ -77,6 +78,59 @@ def test_requirements_are_gathered_by_name_only(tmp_path):
     declared = ["attrs", "ujson; extra == 'fast'", "sphinx; extra == 'docs'", "colorama; os_name == 'nt'", "demo[fast]"]
     needed = needed_by_tests(Declarations(write(tmp_path, files)), "demo", declared)
     assert sorted(map(str, needed)) == ["attrs", "freezegun", "mock", "pytz", "six>=1", "ujson"]
+
+
+POETRY = """
+[tool.poetry.dependencies]
+python = "^3.11"
+pydantic = {version = "^1.10", extras = ["email"]}
+httpx = "^0.27.2"
+attrs = "~23.1.4"
+six = "1.16.0"
+click = ">=8 <9"
+own = {path = "../own"}
+ujson = {version = "*", optional = true}
+[tool.poetry.group.dev.dependencies]
+respx = "*"
+black = "*"
+"""
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        (
+            {"requirements/base.txt": "flask==3.0", "requirements/dev.txt": "-r base.txt\nfaker\ntorch\nmypy"},
+            "faker flask==3.0",
+        ),
+        ({"requirements.txt": "flask", "requirements-dev.txt": "faker", "requirements-docs.txt": "a"}, "faker flask"),
+        (
+            {"pyproject.toml": POETRY},
+            "attrs==23.1.*,>=23.1.4 click<9,>=8 httpx==0.27.*,>=0.27.2 pydantic[email]==1.*,>=1.10 respx six==1.16.0",
+        ),
+        ({"Pipfile": '[packages]\nflask = "*"\n[dev-packages]\nfaker = "==25.0"'}, "faker==25.0 flask"),
+        (
+            {
+                "requirements.txt": "django",
+                "pytest.ini": "[pytest]\nDJANGO_SETTINGS_MODULE = app.settings",
+                "app/tests/test_a.py": "@pytest.mark.asyncio\nasync def test(db,\n    mocker): pass",
+            },
+            "django pytest-asyncio pytest-django pytest-mock",
+        ),
+        (
+            {"app.py": "import yaml\nimport unheard_of\nimport redis\nfrom attr import s", "redis.py": ""},
+            "attrs pyyaml",
+        ),
+    ],
+)
+def test_an_application_s_dependencies_are_found(tmp_path, files, expected):
+    assert sorted(map(str, needed_by_tests(Declarations(write(tmp_path, files)), "demo", []))) == expected.split()
+
+
+def test_a_lock_file_gives_the_versions_that_it_settles(tmp_path):
+    packages = [("Flask", "3.0.1"), ("numpy", "1.26"), ("numpy", "2.1"), ("pytest", "6.0"), ("six", "1 --index-url x")]
+    lock = "".join(f'[[package]]\nname = "{name}"\nversion = "{version}"\n' for name, version in packages)
+    assert locked_versions(Declarations(write(tmp_path, {"uv.lock": lock}))) == ["flask==3.0.1"]
 
 
 def test_an_archive_is_unpacked_inside_its_folder(tmp_path):
