@@ -6,6 +6,7 @@ import pathlib
 import re
 import shutil
 import site
+import stat
 import sys
 
 _STANDARD_PATH = [path for path in sys.path if not path.endswith(("site-packages", "dist-packages"))]
@@ -23,6 +24,9 @@ def enter_copy(source: str) -> str:
     root = os.path.join(os.getcwd(), "project", os.path.basename(source))
     with contextlib.suppress(shutil.Error):  # raised at the end, for dangling links and files that could not be read
         shutil.copytree(source, root, ignore=_names_to_leave_out, copy_function=_copy)
+    for folder, _, _ in os.walk(root):
+        if not os.stat(folder).st_mode & stat.S_IWUSR:  # the copy of a read-only folder
+            os.chmod(folder, 0o755)
     os.chdir(root)
     return root
 

@@ -153,11 +153,12 @@ def test_a_hidden_pytest_ini_and_a_relative_link_are_followed_and_a_failed_build
         ".pytest.ini": "[pytest]\npythonpath = helpers\n",
         "docs/m.py": 'def triple(n):\n    """Three times the number."""\n    return 3 * n\n',
         "tests/test_m.py": "from m import triple\ndef test(): triple(4321)\n",
-        "setup.py": "print('error: no Fortran compiler')\nraise SystemExit(1)\n",
+        "setup.py": "open('log', 'w')\nprint('error: no Fortran compiler')\nraise SystemExit(1)\n",
     }
     project = write(tmp_path / "linked", files | {"helpers/other.txt": ""})
     (project / "helpers" / "m.py").symlink_to("../docs/m.py")
     (project / "helpers" / "loop").symlink_to("..")
+    project.chmod(0o555)  # the copy that is built can be written to all the same
     out = codexlab.trace_problems(project, tmp_path / "out").out
     (problem,) = read_rows(out / "problems.jsonl")
     assert "candidate(4321) == 12963" in problem["test"]
@@ -236,7 +237,8 @@ def test_a_release_is_built_in_the_sandbox_and_tested_in_its_own_environment(
     index, serve_index, tmp_path, read_rows, monkeypatch
 ):
     def trace():
-        return codexlab.trace_problems(["pypi:demo", "pypi:absent"], tmp_path / "out", codexlab.TraceConfig(workers=1))
+        config = codexlab.TraceConfig(workers=1, libraries=True)
+        return codexlab.trace_problems(["pypi:demo", "pypi:absent"], tmp_path / "out", config)
 
     # What the index fails to send, a project or a dependency, is asked for again by the next run.
     monkeypatch.setenv("PIP_RETRIES", "0")
