@@ -41,6 +41,9 @@ def require_callable(function: Definition) -> None:
     """Raise Unsuitable if the function cannot be tested by calling it with different arguments."""
     if not _contains(function.args, ast.arg):
         raise Unsuitable("too_few_calls", "it takes no arguments")
+    is_method = any(parameter.arg in ("self", "cls") for parameter in function.args.args[:1])
+    if is_method and function.name.startswith("__") and not is_special(function.name):
+        raise Unsuitable("private", f"Python hides {function.name} from all code outside its class")
 
 
 def require_standalone(function: Definition) -> ast.FunctionDef:

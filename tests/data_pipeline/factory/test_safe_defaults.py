@@ -21,7 +21,7 @@ def merge_spans(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
     return merged
 '''
 TWICE = 'def twice(number: int) -> int:\n    """Return two times the number."""\n    return 2 * number\n'
-SHOUT = 'def shout(text: str) -> str:\n    """Give the text in capital letters."""\n    return text.upper()\n'
+SHOUT = 'def shout(text: str) -> str:\n    """Give it in capitals, and add "!"."""\n    return text.upper() + "!"\n'
 
 
 @pytest.fixture
@@ -110,7 +110,7 @@ def test_a_comprehension_at_the_top_level_needs_no_global(project, tmp_path, fat
         'SQUARES = [n * n for n in range(10)]\ndef square(digit: int) -> int:\n    """Of a digit, between 0 and 9."""\n'
     )
     source = project("table", {"a.py": f"{table}    return SQUARES[digit]\n"})
-    assert fates(codexlab.mine_problems(source, tmp_path / "out")) == {"a.square": "train"}
+    assert fates(codexlab.mine_problems(source, tmp_path / "out", codexlab.MineConfig(trivial=True))) == {"a.square": "train"}
 
 
 def test_near_copies_are_never_in_both_splits(project, tmp_path, fates):
