@@ -69,6 +69,11 @@ REASONS = {
     "identity_passes": Reason("Its tests pass a body that returns one of its arguments.", _MORE_INPUTS),
     "tests_in_docstring": Reason("Its docstring shows every one of its tests.", "Add a test with other inputs."),
     "reference_fails": Reason("Its own solution fails in the sandbox.", "Its detail has the error."),
+    "example_fails": Reason(
+        "An example that was added to its docstring fails as a doctest.",
+        "Check that `doctest` can parse its docstring, or pass --max_added_examples 0.",
+    ),
+    "internal_error": Reason("One of codexlab's own steps failed on it.", "Its detail has the error."),
     "not_deterministic": Reason(
         "Its answer changes with the date, the time zone, a set's order or a seed.",
         "Take the time or the seed as an argument, and sort sets.",
