@@ -91,16 +91,17 @@ class DecidingNumber(float):
 
     def is_shown_by(self, doctest: str) -> bool:
         inputs, outputs = _inputs_and_outputs(doctest)
+        value = float(self)
         match self.role:
             case Role.MATCH | Role.EXCLUSION:
-                return self in numbers_in(inputs) or self in _lengths_in(inputs)
+                return value in numbers_in(inputs) or value in _lengths_in(inputs)
             case Role.BOUND:
                 kept = _lengths_in(outputs)
-                return self in kept or any(length - self in kept for length in _lengths_in(inputs))
+                return value in kept or any(length - value in kept for length in _lengths_in(inputs))
             case Role.DIGITS:
-                return self == max(map(len, re.findall(r"(?<=\d\.)\d+", outputs)), default=0)
+                return value == max(map(len, re.findall(r"(?<=\d\.)\d+", outputs)), default=0)
             case Role.RESULT:
-                return self in numbers_in(outputs)
+                return value in numbers_in(outputs)
             case Role.FACTOR:
                 return bool(inputs)
         return False
@@ -157,9 +158,9 @@ class DecidingNumbers:
             case ast.MatchValue(value=value):
                 yield from self._as(Role.MATCH, value)
             case ast.BinOp(op=ast.Mod(), left=left, right=modulus) if not isinstance(left, ast.Constant):
-                yield from (number for number in self._as(Role.THRESHOLD, modulus) if number != 2)
+                yield from (number for number in self._as(Role.THRESHOLD, modulus) if float(number) != 2)
             case ast.BinOp(left=left, right=right):
-                yield from (number for number in self._as(Role.FACTOR, left, right) if number in _FACTORS)
+                yield from (number for number in self._as(Role.FACTOR, left, right) if float(number) in _FACTORS)
             case ast.Subscript(value=sliced, slice=ast.Slice(lower=lower, upper=upper)):
                 has_known_prefix = isinstance(sliced, ast.Call) and callee(sliced) in ("bin", "hex", "oct")
                 yield from self._as(Role.BOUND, None if has_known_prefix else lower, upper)

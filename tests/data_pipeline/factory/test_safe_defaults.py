@@ -110,7 +110,8 @@ def test_a_comprehension_at_the_top_level_needs_no_global(project, tmp_path, fat
         'SQUARES = [n * n for n in range(10)]\ndef square(digit: int) -> int:\n    """Of a digit, between 0 and 9."""\n'
     )
     source = project("table", {"a.py": f"{table}    return SQUARES[digit]\n"})
-    assert fates(codexlab.mine_problems(source, tmp_path / "out", codexlab.MineConfig(trivial=True))) == {"a.square": "train"}
+    config = codexlab.MineConfig(trivial=True)
+    assert fates(codexlab.mine_problems(source, tmp_path / "out", config)) == {"a.square": "train"}
 
 
 def test_near_copies_are_never_in_both_splits(project, tmp_path, fates):
