@@ -5,9 +5,11 @@ import collections
 from codexlab.io.jsonl import Row
 from codexlab.problems.problem import Problem
 
+FEWEST_MUTANTS = 3  # a problem with fewer has no mutation score, since chance would decide it
 QUALITY = (
-    "Coverage is the share of a solution's statements that its tests run. The mutation score is the share of mutants, "
-    "copies of the solution with one small change, that the tests fail. Those mutants played no part in choosing tests."
+    "Coverage is the share of a solution's statements and branches that its tests run. The mutation score is the share "
+    "of mutants, copies of the solution with one small change, that the tests fail. Those mutants played no part in "
+    f"choosing tests. A solution with fewer than {FEWEST_MUTANTS} of them has no score."
 )
 _COLUMNS = ("kind", "origin", "docstring_origin")
 
@@ -18,14 +20,17 @@ class Quality:
         self._values = {column: collections.Counter[str]() for column in (*_COLUMNS, "source")}
 
     def add(self, problem: Problem) -> None:
-        if problem.coverage is None or problem.mutation_score is None:
+        if problem.coverage is None:
             return
+        score = problem.mutation_score
+        mutants = 0 if score is None else problem.mutants or 0
         figures = {
             "problems": 1,
             "coverage": problem.coverage,
-            "mutation_score": problem.mutation_score,
-            "mutants": problem.mutants or 0,
-            "mutants_caught": round(problem.mutation_score * (problem.mutants or 0)),
+            "scored": score is not None,
+            "mutation_score": score or 0,
+            "mutants": mutants,
+            "mutants_caught": round((score or 0) * mutants),
             "test_an_exception": "assert raises(" in problem.test,
             "have_added_examples": bool(problem.added_examples),
             "need_numpy": "numpy" in problem.requires,
@@ -40,18 +45,21 @@ class Quality:
         if not (problems := self._sums.get("problems")):
             return {}
         figures: Row = {key: int(value) for key, value in self._sums.items()}
-        figures |= {key: self._sums[key] / problems for key in ("coverage", "mutation_score")}
+        figures["coverage"] = self._sums["coverage"] / problems
+        figures["mutation_score"] = self._sums["mutation_score"] / figures["scored"] if figures["scored"] else None
         figures |= {column: dict(self._values[column].most_common()) for column in _COLUMNS}
         return {"quality": figures | {"largest_source_share": max(self._values["source"].values()) / problems}}
 
 
 def quality_rows(quality: Row) -> list[list[str]]:
-    killed_share = quality["mutants_caught"] / max(1, quality["mutants"])
-    rows = [
-        ["coverage, mean", f"{quality['coverage']:.1%}"],
-        ["mutation score, mean", f"{quality['mutation_score']:.1%}"],
-        ["mutation score, pooled", f"{killed_share:.1%} of {quality['mutants']:,} mutants"],
-    ]
+    rows = [["coverage, mean", f"{quality['coverage']:.1%}"]]
+    if quality["mutation_score"] is not None:
+        killed_share = quality["mutants_caught"] / max(1, quality["mutants"])
+        rows.append(["mutation score, mean", f"{quality['mutation_score']:.1%}"])
+        rows.append(["mutation score, pooled", f"{killed_share:.1%} of {quality['mutants']:,} mutants"])
+    # Releases that scored every problem did not count the scored ones.
+    if unscored := quality["problems"] - quality.get("scored", quality["problems"]):
+        rows.append(["too few mutants for a score", f"{unscored:,}"])
     for key in ("test_an_exception", "have_added_examples", "need_numpy"):
         rows.append([key.replace("_", " "), f"{quality[key]:,}"])
     for column in _COLUMNS:

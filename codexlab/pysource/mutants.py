@@ -1,7 +1,7 @@
 """Mutants: copies of a function with one small change, which good tests should fail.
 
 `split_mutants` changes the syntax tree, to choose and to score a problem's tests. `one_token_mutants` changes the text
-and keeps its layout, for buggy code that a model is to read.
+and keeps its layout, for buggy code that a model is to read. Mutants that leave something out are in `steps.py`.
 """
 
 import ast
@@ -59,7 +59,6 @@ _CALLEES = {
     **_both_ways(("startswith", "endswith"), ("floor", "ceil"), ("sin", "cos")),
     **_both_ways(("lstrip", "rstrip"), ("find", "rfind"), ("ljust", "rjust")),
     "strip": "lstrip",
-    "sorted": "list",
     "round": "int",
 }
 _TOKENS = {
@@ -109,16 +108,9 @@ class Mutants:
 def split_mutants(function: Definition) -> Mutants:
     """Return a seeded sample of the function's mutants, of which every third is held out for scoring."""
     first = len(function.body) - len(body_without_docstring(function))
-    indices = range(first, len(function.body))
     mutants: list[Mutant] = []
-    for index in indices:
+    for index in range(first, len(function.body)):
         mutants += _mutants_under(function, "body", index, line=0)
-
-    # In a body of nothing but names and calls, the only small change is to leave a statement out.
-    if not mutants:
-        for index in indices:
-            statement = function.body[index]
-            mutants.append(Mutant(function, "body", index, ast.copy_location(ast.Pass(), statement), statement.lineno))
 
     random.Random(len(mutants)).shuffle(mutants)
     del mutants[_MOST_MUTANTS:]
@@ -162,8 +154,6 @@ def _replacements(node: ast.AST, field: str) -> Iterator[ast.AST]:
             yield ast.Constant(f"{value}X")
         case ast.UnaryOp(op=ast.Not(), operand=operand):
             yield copy.copy(operand)
-        case ast.Call(func=ast.Name(id="abs"), args=[argument]):
-            yield copy.copy(argument)
         case ast.Name(id=name) if field == "func" and name in _CALLEES:
             yield ast.Name(_CALLEES[name], ast.Load())
         case ast.Attribute(value=owner, attr=name) if field == "func" and name in _CALLEES:
@@ -172,8 +162,6 @@ def _replacements(node: ast.AST, field: str) -> Iterator[ast.AST]:
             yield ast.Continue()
         case ast.Continue():
             yield ast.Break()
-        case ast.Expr() | ast.AugAssign() | ast.Delete() | ast.Assign(targets=[ast.Attribute() | ast.Subscript()]):
-            yield ast.Pass()
 
 
 def one_token_mutants(code: str) -> Iterator[str]:

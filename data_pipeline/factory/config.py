@@ -17,9 +17,11 @@ class MineConfig(DatasetConfig):
         functions: Take only the functions whose dotted names end with one of these, such as [pricing.total, Cart.add].
         min_tests: A function with fewer tests is dropped.
         max_tests: The most tests to keep.
-        min_coverage: The least share of a solution's statements that its tests must run; even at 0, a function is
-            dropped if no inputs are found for three quarters of them.
-        min_mutation_score: The least share of held-out mutants that its tests must kill.
+        min_coverage: The least share of a solution's statements and branches that its tests must run; even at 0, a
+            function is dropped if no inputs are found for three quarters of them.
+        min_mutation_score: The least share of held-out mutants that its tests must kill, even if those are too few
+            to give a score.
+        weak_tests: Also keep problems whose tests pass a solution that leaves out a step or a promised exception.
         max_added_examples: The most examples to add to a docstring that leaves a format or an edge case open.
         max_prompt_characters: The longest prompt: the imports and helpers, the signature and the docstring.
         max_solution_characters: The longest body.
@@ -34,9 +36,10 @@ class MineConfig(DatasetConfig):
 
     functions: tuple[str, ...] = ()
     min_tests: int = 3
-    max_tests: int = 10
+    max_tests: int = 15
     min_coverage: float = 0.0
     min_mutation_score: float = 0.0
+    weak_tests: bool = False
     max_added_examples: int = 3
     max_prompt_characters: int = 4000
     max_solution_characters: int = 2000

@@ -74,7 +74,7 @@ def fuzz_and_select(function: Function, config: MineConfig, sandbox: Sandbox) ->
     for draft in function.drafts:
         try:
             cases = fuzz(draft, config, sandbox)
-            return select(function, draft, cases, config, sandbox)
+            return select(function, draft, cases, config)
         except Unsuitable as unsuitable:
             failures.append(unsuitable)
         except (SyntaxError, ValueError, LookupError, TypeError, RecursionError) as error:

@@ -8,6 +8,7 @@ import dataclasses
 import enum
 import functools
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Self, TypedDict
 
 from ...pysource.cases import CallCase
@@ -199,8 +200,12 @@ class Case(CallCase):
         is_edge: The input is of a kind that the docstring does not speak of, so the answer may be an accident.
         is_shown: The docstring already has it as an example.
         lines: The function's lines that it runs.
+        branches: The numbers of the function's branches that it takes.
         members: The program's functions and methods that it runs.
-        kills: The numbers of the mutants that give another answer to it.
+        twist: What it has that a plain input lacks, such as "nested", if it was made to have it.
+        steps: The numbers of the steps without which it gets another answer.
+        kills: The numbers of the small mutants that give another answer to it.
+        held_out_kills: The same for the held-out mutants. They score the tests, so nothing may be chosen by them.
         example: It as a doctest that passes with the module's globals alone. Empty if it cannot be added as one.
     """
 
@@ -210,14 +215,18 @@ class Case(CallCase):
     is_edge: bool
     is_shown: bool
     lines: frozenset[int]
+    branches: frozenset[int] = frozenset()
     members: frozenset[str]
+    twist: str = ""
+    steps: frozenset[int] = frozenset()
     kills: frozenset[int]
+    held_out_kills: frozenset[int] = frozenset()
     example: str = ""
 
     @classmethod
     def from_json(cls, fields: Json) -> Self:
-        sets = {key: frozenset(fields[key]) for key in ("echoes", "lines", "members", "kills")}
-        return super().from_json(fields | sets)
+        keys = ("echoes", "lines", "branches", "members", "steps", "kills", "held_out_kills")
+        return super().from_json(fields | {key: frozenset(fields[key]) for key in keys})
 
     @functools.cached_property
     def input_words(self) -> frozenset[str]:
@@ -237,6 +246,20 @@ class Failure(NamedTuple):
     detail: str
 
 
+class Step(NamedTuple):
+    """A step of the function, which one mutant leaves out.
+
+    Attributes:
+        description: What that mutant does, such as "leaves out `.strip()` on line 3 of its body".
+        is_required: The tests must kill the mutant. Not so if it seems equivalent, or only omits an unpromised error.
+        is_stated: False if the prompt is seen not to speak of the step, so that an example should show it.
+    """
+
+    description: str
+    is_required: bool
+    is_stated: bool
+
+
 @dataclasses.dataclass(frozen=True)
 class Cases:
     """What fuzzing one draft found.
@@ -246,12 +269,34 @@ class Cases:
         body_lines: The lines of the function's statements.
         commonest_failure: Why most of the other inputs gave no case, if any failed.
         is_repeatable: Whether every case gave the same answer a second time.
+        branch_lines: For each of the function's branches, the line that it leads to, or 0 if it leads past a block.
+        steps: The function's steps.
+        held_out_mutants: The number of mutants that are kept for scoring.
+        errors_to_test: The exceptions that the docstring promises and that the function raises.
     """
 
     cases: list[Case]
     body_lines: frozenset[int]
     commonest_failure: Failure | None
     is_repeatable: bool
+    branch_lines: tuple[int, ...] = ()
+    steps: tuple[Step, ...] = ()
+    held_out_mutants: int = 0
+    errors_to_test: tuple[str, ...] = ()
+
+    @property
+    def required_steps(self) -> frozenset[int]:
+        return frozenset(number for number, step in enumerate(self.steps) if step.is_required)
+
+    def coverage_of(self, cases: Iterable[Case], without_lines: Iterable[int] = ()) -> float:
+        """Return the share of the statements and branches that the cases run, less these lines and their branches."""
+        lines = self.body_lines.difference(without_lines)
+        branches = {number for number, line in enumerate(self.branch_lines) if line not in self.body_lines - lines}
+        total = len(lines) + len(branches)
+        for case in cases:
+            lines -= case.lines
+            branches -= case.branches
+        return 1 - (len(lines) + len(branches)) / max(1, total)
 
     @classmethod
     def from_json(cls, fields: Json) -> Self:
@@ -264,21 +309,11 @@ class Cases:
             body_lines=frozenset(fields["body_lines"]),
             commonest_failure=failure,
             is_repeatable=bool(fields["is_repeatable"]),
+            branch_lines=tuple(map(int, fields["branch_lines"])),
+            steps=tuple(Step(*step) for step in fields["steps"]),
+            held_out_mutants=int(fields["held_out_mutants"]),
+            errors_to_test=tuple(map(str, fields["errors_to_test"])),
         )
 
 
-# Step 4, select, gives a Problem. It asks the sandbox how strong the problem's tests are.
-
-
-class MeasureRequest(TypedDict):
-    program: str
-    first_body_line: int
-    test: str
-    entry_point: str
-
-
-@dataclasses.dataclass(frozen=True)
-class Measurement:
-    coverage: float  # the share of the body's statements that the tests run
-    mutants: int
-    survived: int  # the mutants that pass the tests
+# Step 4, select, gives a Problem.

@@ -11,7 +11,6 @@ from codexlab.data_pipeline.datasets.checking import read_candidates, write_cand
 from codexlab.data_pipeline.factory.config import MineConfig
 from codexlab.data_pipeline.factory.fuzz.step import FUZZER, LIMITS
 from codexlab.data_pipeline.factory.records import Function
-from codexlab.data_pipeline.factory.select.strength import METER
 from codexlab.distributed.executors.running import Runner
 from codexlab.distributed.executors.task import Task, task_folder
 from codexlab.io.files import atomic_text
@@ -74,5 +73,5 @@ def _run_shard(make: MakeCandidate, shard: Path, config: MineConfig, folder: Pat
 
 
 def open_sandbox(config: MineConfig) -> Sandbox:
-    """Return a sandbox that can both fuzz a draft and measure its tests."""
-    return Sandbox(config, LIMITS, [*FUZZER.readable, *METER.readable], setup=FUZZER.setup + METER.setup)
+    """Return a sandbox that can fuzz a draft."""
+    return Sandbox(config, LIMITS, FUZZER.readable, setup=FUZZER.setup)

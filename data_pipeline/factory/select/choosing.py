@@ -1,23 +1,35 @@
 """Which cases are added to the docstring as examples, and which become the tests."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
 
 from codexlab.data_pipeline.factory.config import MineConfig
-from codexlab.data_pipeline.factory.records import RECORDED, Case
+from codexlab.data_pipeline.factory.records import RECORDED, Case, Cases, Step
 from codexlab.data_pipeline.factory.select.fairness import Facts, fair_cases
 from codexlab.problems.candidate import Unsuitable
 
 _LEAST_COVERAGE = 0.75
-_MUTANTS_A_LINE = 3  # in choosing a test, a new line is worth so many newly killed mutants
+# In choosing a test, a new step, line or branch is worth so many small mutants that are newly killed.
+_MUTANTS_A_STEP = 10
+_MUTANTS_A_LINE = 3
 _BEST_EXAMPLE_LENGTH = 50
 _NUMBER = re.compile(r"[-\d.e+]+")
 
 
-def choose_examples(cases: Sequence[Case], unstated: Facts, most: int, fewest: int) -> list[Case]:
-    """Return up to `most` examples that make more lines fair to test, and then typical ones up to `fewest`."""
+def choose_examples(
+    cases: Sequence[Case], unstated: Facts, most: int, fewest: int, steps: Sequence[Step] = ()
+) -> list[Case]:
+    """Return up to `most` examples that make more steps and lines fair to test, then typical ones up to `fewest`."""
     showable = sorted((case for case in cases if case.example), key=_oddness)
     examples = _examples_that_explain(showable, cases, unstated, most)
+
+    # A step such as `.strip()` is fair to test only if the prompt speaks of it or shows it.
+    unmentioned = {number for number, step in enumerate(steps) if not step.is_stated}
+    unmentioned -= _steps_checked([*examples, *(case for case in cases if case.is_shown)])
+    while len(examples) < most and unmentioned & _steps_checked(showable):
+        examples.append(max(showable, key=lambda case: len(case.steps & unmentioned)))
+        unmentioned -= examples[-1].steps
 
     if fewest and all(example.is_edge for example in examples):  # edge cases alone would mislead
         fewest = max(fewest, len(examples) + 1)
@@ -27,18 +39,21 @@ def choose_examples(cases: Sequence[Case], unstated: Facts, most: int, fewest: i
 
 
 def _examples_that_explain(showable: list[Case], cases: Sequence[Case], unstated: Facts, most: int) -> list[Case]:
-    """Greedily add the example that lets fair tests run the most lines, for as long as one helps."""
+    """Greedily add the example that lets fair tests check the most steps and lines, for as long as one helps."""
 
-    def fair_line_count(shown: list[Case]) -> int:
-        return len(_lines_run(fair_cases(cases, shown, unstated)))
+    def reach(chosen: Sequence[Case]) -> int:
+        return len(_steps_checked(chosen)) + len(_lines_run(chosen))
+
+    def fair_reach(shown: list[Case]) -> int:
+        return reach(fair_cases(cases, shown, unstated))
 
     examples: list[Case] = []
     while showable and len(examples) < most:
-        line_count = fair_line_count(examples)
-        if line_count >= len(_lines_run(cases)):
+        reached = fair_reach(examples)
+        if reached >= reach(cases):
             break
-        best = max(showable, key=lambda case: fair_line_count([*examples, case]))
-        if fair_line_count([*examples, best]) == line_count:
+        best = max(showable, key=lambda case: fair_reach([*examples, case]))
+        if fair_reach([*examples, best]) == reached:
             break
         examples.append(best)
     return examples
@@ -50,15 +65,13 @@ def shows_no_format(cases: Sequence[Case]) -> bool:
     return not are_all_numbers and not any(case.is_shown for case in cases)
 
 
-def require_coverage(cases: Sequence[Case], fair: Sequence[Case], lines: frozenset[int], unstated: Facts) -> None:
-    """Most of the function's `lines` must be run by some case, and by a fair one."""
-
-    def coverage(chosen: Sequence[Case]) -> float:
-        return len(lines & _lines_run(chosen)) / max(1, len(lines))
-
-    if coverage(cases) < _LEAST_COVERAGE:
-        raise Unsuitable("low_coverage", f"the inputs that were found run {coverage(cases):.0%} of its statements")
-    if coverage(fair) < _LEAST_COVERAGE or all(case.raises for case in fair):
+def require_coverage(fuzzed: Cases, fair: Sequence[Case], raising_lines: set[int], unstated: Facts) -> None:
+    """Most statements and branches must be run by some case, and by a fair one. Those that only raise do not count."""
+    coverage = fuzzed.coverage_of(fuzzed.cases, without_lines=raising_lines)
+    if coverage < _LEAST_COVERAGE:
+        detail = f"the inputs that were found run {coverage:.0%} of its statements and branches"
+        raise Unsuitable("low_coverage", detail)
+    if fuzzed.coverage_of(fair, without_lines=raising_lines) < _LEAST_COVERAGE or all(case.raises for case in fair):
         details = set()
         for facts in unstated.values():
             details |= {repr(fact)[:40] for fact in facts}
@@ -75,16 +88,20 @@ def choose_tests(cases: Sequence[Case], examples: Sequence[Case], config: MineCo
     ranked = sorted(cases, key=lambda case: (is_in_prompt(case), case.rank, len(case.doctest)))
     unseen = [case for case in ranked if not is_in_prompt(case)]
 
-    # First, a test for each place that raises an exception that the docstring promises.
-    best_by_raise = {}
-    for case in reversed(ranked):
-        if case.raises:
-            best_by_raise[case.raises, max(case.lines, default=0)] = case
-    tests = list(best_by_raise.values())[: config.max_tests // 2]
+    # First, a test for each exception that the docstring promises.
+    best_by_error = {case.raises: case for case in reversed(ranked) if case.raises}
+    tests = list(best_by_error.values())[: config.max_tests]
 
-    # Then the cases that run new lines and kill new mutants.
-    _fill_with_strongest(tests, unseen, config.max_tests)
-    _fill_with_strongest(tests, ranked, config.max_tests)
+    # Then the cases that check new steps and take new branches, and those that kill new small mutants.
+    for gain in (_structural_gain, _any_gain):
+        _fill_with_strongest(tests, unseen, config.max_tests, gain)
+        _fill_with_strongest(tests, ranked, config.max_tests, gain)
+
+    # Then one for each twist, such as a nested input, since a wrong solution may fail where no mutant does.
+    for twist in dict.fromkeys(case.twist for case in unseen if case.twist):
+        if all(test.twist != twist for test in tests):
+            twisted = [case for case in unseen if case.twist == twist and not case.raises]
+            _fill_with_varied(tests, twisted, min(len(tests) + 1, config.max_tests))
 
     # Any room that is left goes to cases that differ from these, recorded calls first.
     recorded = [case for case in unseen if case.rank == RECORDED]
@@ -97,12 +114,42 @@ def choose_tests(cases: Sequence[Case], examples: Sequence[Case], config: MineCo
     return sorted(tests, key=lambda case: (bool(case.raises), case.rank))
 
 
-def _fill_with_strongest(tests: list[Case], pool: list[Case], most: int) -> None:
-    """Greedily add the case that adds the most lines and kills, for as long as one adds any."""
+class _Reach(NamedTuple):
+    """All that some tests do."""
+
+    steps: frozenset[int]
+    lines: frozenset[int]
+    branches: frozenset[int]
+    kills: frozenset[int]
+
+    @classmethod
+    def of(cls, tests: Sequence[Case]) -> Self:
+        steps = lines = branches = kills = frozenset[int]()
+        for test in tests:
+            steps |= test.steps
+            lines |= test.lines
+            branches |= test.branches
+            kills |= test.kills
+        return cls(steps, lines, branches, kills)
+
+
+def _any_gain(case: Case, reached: _Reach) -> int:
+    new_paths = len(case.lines - reached.lines) + len(case.branches - reached.branches)
+    new_steps = len(case.steps - reached.steps)
+    return _MUTANTS_A_STEP * new_steps + _MUTANTS_A_LINE * new_paths + len(case.kills - reached.kills)
+
+
+def _structural_gain(case: Case, reached: _Reach) -> int:
+    """Small mutants alone are no gain: they must not take the room of a test that a step needs."""
+    adds_nothing = case.steps <= reached.steps and case.lines <= reached.lines and case.branches <= reached.branches
+    return 0 if adds_nothing else _any_gain(case, reached)
+
+
+def _fill_with_strongest(tests: list[Case], pool: list[Case], most: int, gain: Callable[[Case, _Reach], int]) -> None:
+    """Greedily add the case with the greatest gain, for as long as one has any."""
     while pool and len(tests) < most:
-        lines = _lines_run(tests)
-        killed = set().union(*(test.kills for test in tests))
-        gains = [_MUTANTS_A_LINE * len(case.lines - lines) + len(case.kills - killed) for case in pool]
+        reached = _Reach.of(tests)
+        gains = [gain(case, reached) for case in pool]
         if max(gains) == 0:
             return
         tests.append(pool[gains.index(max(gains))])
@@ -129,6 +176,10 @@ def _require_discriminating(tests: list[Case], config: MineConfig) -> None:
 
 def _lines_run(cases: Sequence[Case]) -> set[int]:
     return set().union(*(case.lines for case in cases))
+
+
+def _steps_checked(cases: Sequence[Case]) -> set[int]:
+    return set().union(*(case.steps for case in cases))
 
 
 def _oddness(case: Case) -> tuple[bool, int, int]:

@@ -12,31 +12,29 @@ from codexlab.data_pipeline.factory.fuzz.step import uses_numpy
 from codexlab.data_pipeline.factory.records import BY_AUTHOR, BY_EXAMPLES, Case, Cases, Draft, Function, Program
 from codexlab.data_pipeline.factory.select import choosing, fairness
 from codexlab.data_pipeline.factory.select.fairness import Facts
-from codexlab.data_pipeline.factory.select.strength import weakness, with_measured_strength
+from codexlab.data_pipeline.factory.select.strength import require_every_step, strength_of
 from codexlab.problems.candidate import Candidate, Dropped, Unsuitable
 from codexlab.problems.problem import MINED, TRACED, Problem, split_prompt
 from codexlab.problems.recorded_calls import render_cases
 from codexlab.pysource.doctests import examples_in
 from codexlab.pysource.functions import Definition
-from codexlab.sandbox.pool import Sandbox
 
 _EXAMPLES_OF_A_FORMAT = 2
 _EXAMPLES_AS_A_DOCSTRING = 3
 _ROOM_FOR_EXAMPLES = 800  # in characters; a prompt with less gets only the examples that it must have
 
 
-def select(
-    function: Function, draft: Draft, fuzzed: Cases, config: MineConfig, sandbox: Sandbox
-) -> Candidate | Dropped:
-    """Raise Unsuitable where another draft of the function might do better. Weak tests drop the function itself."""
+def select(function: Function, draft: Draft, fuzzed: Cases, config: MineConfig) -> Candidate | Dropped:
+    """Raise Unsuitable where another draft of the function might do better. A low score drops the function itself."""
     # A test is fair if it relies only on what the prompt says. An added example says more, and so allows more tests.
     definition = draft.program.function()
     unstated = fairness.unstated_facts(definition, draft.program.signature + draft.description)
-    examples = _choose_examples(draft, fuzzed.cases, unstated, config)
+    examples = _choose_examples(draft, fuzzed, unstated, config)
     fair_cases = fairness.fair_cases(fuzzed.cases, examples, unstated)
-    lines_to_cover = fuzzed.body_lines - fairness.raising_lines(definition)
-    choosing.require_coverage(fuzzed.cases, fair_cases, lines_to_cover, unstated)
+    choosing.require_coverage(fuzzed, fair_cases, fairness.raising_lines(definition), unstated)
     tests = choosing.choose_tests(fair_cases, examples, config)
+    if not config.weak_tests:
+        require_every_step(tests, fuzzed)
 
     test = render_cases(tests, draft.entry_point, draft.program.text)
     program = _final_program(draft, test, tests, examples, config)
@@ -61,19 +59,20 @@ def select(
         added_examples=len(examples),
         requires=("numpy",) if uses_numpy(program.text + test) else (),
     )
-    problem = with_measured_strength(problem, sandbox)
-    return weakness(problem, config) or Candidate(
-        problem,
+    strength = strength_of(tests, fuzzed)
+    return strength.weakness(problem, config) or Candidate(
+        strength.added_to(problem),
         tests=tuple(case.plain() for case in tests),
         examples=tuple(case.plain() for case in examples),
         added_doctest=_doctest_of(examples),
     )
 
 
-def _choose_examples(draft: Draft, cases: list[Case], unstated: Facts, config: MineConfig) -> list[Case]:
+def _choose_examples(draft: Draft, fuzzed: Cases, unstated: Facts, config: MineConfig) -> list[Case]:
+    cases = fuzzed.cases
     if draft.docstring_origin == BY_EXAMPLES:
         count = _EXAMPLES_AS_A_DOCSTRING
-        examples = choosing.choose_examples(cases, unstated, most=count, fewest=count)
+        examples = choosing.choose_examples(cases, unstated, most=count, fewest=count, steps=fuzzed.steps)
         if not examples:
             raise Unsuitable("no_docstring", "it has none, and its calls are too long to stand as one")
         return examples
@@ -83,7 +82,7 @@ def _choose_examples(draft: Draft, cases: list[Case], unstated: Facts, config: M
         draft.docstring_origin != BY_AUTHOR or draft.constructor_types is not None or choosing.shows_no_format(cases)
     )
     fewest = _EXAMPLES_OF_A_FORMAT if needs_examples else 0
-    examples = choosing.choose_examples(cases, unstated, most=config.max_added_examples, fewest=fewest)
+    examples = choosing.choose_examples(cases, unstated, config.max_added_examples, fewest, fuzzed.steps)
     if len(draft.program.prompt) + _ROOM_FOR_EXAMPLES > config.max_prompt_characters:
         return examples
     return fairness.with_other_behaviours(examples, cases, unstated, most=config.max_added_examples)

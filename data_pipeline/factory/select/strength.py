@@ -1,41 +1,59 @@
-"""How strong a problem's tests are: their coverage, and their mutation score."""
+"""How strong a problem's tests are: the steps that they check, their coverage, and their mutation score."""
 
 import dataclasses
+from collections.abc import Sequence
 
 from codexlab.data_pipeline.factory.config import MineConfig
-from codexlab.data_pipeline.factory.fuzz.step import run_on_draft
-from codexlab.data_pipeline.factory.records import Measurement, MeasureRequest
-from codexlab.problems.candidate import Dropped
+from codexlab.data_pipeline.factory.records import Case, Cases
+from codexlab.problems.candidate import Dropped, Unsuitable
 from codexlab.problems.problem import Problem
-from codexlab.sandbox.calls import InsideModule
-from codexlab.sandbox.pool import Sandbox
-
-METER = InsideModule(
-    "data_pipeline.factory.select.inside.measure", also_reads=("data_pipeline.factory",), setup_call="warm_up()"
-)
+from codexlab.problems.quality import FEWEST_MUTANTS
 
 
-def with_measured_strength(problem: Problem, sandbox: Sandbox) -> Problem:
-    request = MeasureRequest(
-        program=problem.reference,
-        first_body_line=problem.prompt.count("\n") + 1,
-        test=problem.test,
-        entry_point=problem.entry_point,
-    )
-    measured = Measurement(**run_on_draft(METER, request, bool(problem.requires), sandbox))
-    mutants = int(measured.mutants)
-    mutation_score = round(1 - int(measured.survived) / mutants, 4)
-    return dataclasses.replace(
-        problem, coverage=round(measured.coverage, 4), mutation_score=mutation_score, mutants=mutants
-    )
+@dataclasses.dataclass(frozen=True)
+class Strength:
+    """What a problem's tests were measured to do.
+
+    Attributes:
+        coverage: The share of the reference's statements and branches that they run.
+        mutants: The number of mutants that played no part in choosing them.
+        killed: How many of those they kill.
+    """
+
+    coverage: float
+    mutants: int
+    killed: int
+
+    def added_to(self, problem: Problem) -> Problem:
+        """Return the problem with its columns of strength. Too few mutants give no score."""
+        score = round(self.killed / self.mutants, 4) if self.mutants >= FEWEST_MUTANTS else None
+        return dataclasses.replace(
+            problem, coverage=round(self.coverage, 4), mutation_score=score, mutants=self.mutants
+        )
+
+    def weakness(self, problem: Problem, config: MineConfig) -> Dropped | None:
+        """Return why the problem's tests are weaker than the user asked for, if they are."""
+        if round(self.coverage, 4) < config.min_coverage:
+            detail = f"its tests run {self.coverage:.0%} of its statements and branches"
+            return Dropped.of(problem, "low_coverage", detail)
+        if self.mutants and self.killed / self.mutants < config.min_mutation_score:
+            return Dropped.of(problem, "low_mutation_score", f"its tests kill {self.killed} of {self.mutants} mutants")
+        return None
 
 
-def weakness(problem: Problem, config: MineConfig) -> Dropped | None:
-    """Return why the problem's tests are weaker than the user asked for, if they are."""
-    coverage = problem.coverage or 0
-    if coverage < config.min_coverage:
-        return Dropped.of(problem, "low_coverage", f"its tests run {coverage:.0%} of its statements")
-    score = problem.mutation_score or 0
-    if score < config.min_mutation_score:
-        return Dropped.of(problem, "low_mutation_score", f"its tests kill {score:.0%} of {problem.mutants} mutants")
-    return None
+def strength_of(tests: Sequence[Case], fuzzed: Cases) -> Strength:
+    killed = frozenset[int]().union(*(test.held_out_kills for test in tests))
+    return Strength(fuzzed.coverage_of(tests), fuzzed.held_out_mutants, len(killed))
+
+
+def require_every_step(tests: Sequence[Case], fuzzed: Cases) -> None:
+    """The tests must fail a solution that leaves out a promised exception, or any step that changes an answer."""
+    for error in fuzzed.errors_to_test:
+        if not any(test.raises == error for test in tests):
+            is_found = any(case.raises == error for case in fuzzed.cases)
+            cause = "no fair test raises" if is_found else "no input was found that raises"
+            raise Unsuitable("untested_exception", f"{cause} the {error} that its docstring promises")
+
+    checked = frozenset[int]().union(*(test.steps for test in tests))
+    if missed := sorted(fuzzed.required_steps - checked):
+        raise Unsuitable("weak_tests", f"its tests pass a solution that {fuzzed.steps[missed[0]].description}")

@@ -259,7 +259,7 @@ def test_every_problem_runs_in_one_namespace_as_under_human_eval(shelf, judge):
 
 def test_inputs_keep_to_the_docstring_and_reach_the_bodys_constants(shelf):
     assert {*arguments_in(shelf["quarter"])} <= {*range(1, 13)} and "raises" not in shelf["quarter"].test
-    assert shelf["quarter"].coverage == 0.8  # the exception is not promised
+    assert shelf["quarter"].coverage == round(5 / 7, 4)  # the exception is not promised
     assert min(arguments_in(shelf["divisors"])) > 0
     assert shelf["postage"].coverage == 1 and max(arguments_in(shelf["postage"])) > 7300
 
@@ -287,7 +287,10 @@ def test_the_score_is_that_of_the_mutants_that_chose_no_test(shelf, judge):
 
 
 def test_the_columns_reach_the_card_and_the_dataset(mined, shelf, tmp_path):
-    mean = sum(each.mutation_score for each in shelf.values()) / len(shelf)
+    scores = [problem.mutation_score for problem in shelf.values() if problem.mutants >= 3]
+    assert {problem.mutation_score for problem in shelf.values() if problem.mutants < 3} == {None}
+    mean = sum(scores) / len(scores)
+    assert f"| too few mutants for a score | {len(shelf) - len(scores)} |" in (mined.out / "README.md").read_text()
     assert f"| mutation score, mean | {mean:.1%} |" in (mined.out / "README.md").read_text()
     rows = datasets.load_dataset(str(mined.out), cache_dir=str(tmp_path))["train"]
     assert rows["coverage"] == [each.coverage for each in shelf.values()]
@@ -365,7 +368,7 @@ def test_a_corpus_is_mined_and_weak_tests_can_be_left_out(tmp_path, read_rows):
     corpus = codexlab.build_corpus(package, tmp_path / "corpus", codexlab.CorpusConfig(heldout_fraction=0)).out
     out = codexlab.mine_problems(corpus, tmp_path / "out", codexlab.MineConfig(min_mutation_score=0.9)).out
     (problem,) = read_rows(out / "problems.jsonl")
-    assert problem["prompt"].startswith("INCHES = 12  # in a foot\n") and problem["mutation_score"] == 1
+    assert problem["prompt"].startswith("INCHES = 12  # in a foot\n") and problem["mutants"] == 1
     assert [row["reason"] for row in read_rows(out / "dropped.jsonl")] == ["low_mutation_score"]
 
 

@@ -5,7 +5,7 @@ import ast
 import pytest
 
 from codexlab import MineConfig
-from codexlab.data_pipeline.factory.records import BOLD, MILD, RECORDED, Case
+from codexlab.data_pipeline.factory.records import BOLD, MILD, RECORDED, Case, Cases
 from codexlab.data_pipeline.factory.select import choosing, fairness
 from codexlab.problems.candidate import Unsuitable
 from codexlab.problems.recorded_calls import render_cases
@@ -86,12 +86,13 @@ def test_tests_that_tell_nothing_drop_the_draft(cases, reason):
 
 
 @pytest.mark.parametrize(
-    ("lines", "detail"), [({1, 2}, "'sleep'"), ({1, 2, 3}, "the inputs that were found run 67% of its statements")]
+    ("lines", "detail"),
+    [({1, 2}, "'sleep'"), ({1, 2, 3}, "the inputs that were found run 67% of its statements and branches")],
 )
 def test_too_little_coverage_names_its_cause(lines, detail):
     fair, unfair = case(1, "1"), case(2, "2", lines=[2])
     with pytest.raises(Unsuitable) as raised:
-        choosing.require_coverage([fair, unfair], [fair], frozenset(lines), {2: {"sleep"}})
+        choosing.require_coverage(Cases([fair, unfair], frozenset(lines), None, True), [fair], set(), {2: {"sleep"}})
     assert raised.value.detail == detail
 
 

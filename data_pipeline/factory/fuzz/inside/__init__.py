@@ -1,7 +1,7 @@
 """The fuzzer. It runs in the sandbox, and so imports only by relative paths.
 
-The search:            main, covering, killing, trials, oracle, rendering
-The code under test:   subject, guards
-Making inputs:         examples, inputs, generator, patterns, mutating
-Which inputs to make:  parameters, hints, usage, docstrings, edges
+The search:            main, covering, killing, hunting, trials, oracle, rendering
+The code under test:   subject, variants, guards
+Making inputs:         examples, inputs, generator, patterns, mutating, twists
+Which inputs to make:  parameters, hints, usage, docstrings, edges, clues
 """

@@ -1,14 +1,17 @@
 """The first phase of the search: generating and mutating inputs until they run every line of the function."""
 
 from ...records import MILD, RECORDED, Arguments
+from .clues import takes_nested_values
 from .trials import Trial, TrialRunner
+from .twists import Clues
 
 _LINE_BUDGET = 400_000
-_MOST_TRIES = 500
-# The search goes on after every line is covered, so that there are varied inputs to choose tests from.
+_MOST_TRIES = 400
+# The search goes on after every line is run, so that there are varied inputs to choose tests from.
 _FEWEST_TRIES = 120
 _FEWEST_TRIES_IF_SETTLED = 40
 _ENOUGH_TRIALS = 40
+_ORDINARY_TWISTS = 24
 _TRIES_A_GUESS = 8  # at the type of a parameter about which nothing is known
 # The chance that an input is generated from scratch, and is not a mutation.
 _GENERATE_CHANCE_WITH_SEEDS = 0.15
@@ -38,6 +41,17 @@ def cover_lines(runner: TrialRunner, seeds: list[Arguments]) -> None:
                 runner.run_mutation_of(rng.choice(runner.trials))
             else:
                 runner.run_mutation_of(rng.choice(parents))
+    _twist_inputs(runner)
+
+
+def _twist_inputs(runner: TrialRunner) -> None:
+    """Make nested and already populated inputs. A wrong solution may fail on those, even if no mutant does."""
+    parents = [trial for trial in runner.trials if trial.rank <= MILD and not trial.raises and not trial.is_edge]
+    clues = Clues(may_nest=takes_nested_values(runner.subject))
+    for _ in range(_ORDINARY_TWISTS):
+        if parents and runner.lines_run < _LINE_BUDGET:
+            with runner.counting_failures():
+                runner.run_twist_of(runner.rng.choice(parents), clues, is_ordinary=True)
 
 
 def _is_finished(runner: TrialRunner, parents: list[Trial], tries: int) -> bool:

@@ -151,8 +151,9 @@ _COMPARISONS_BY_WORDS = {
     r"<|less than|smaller than|below": operator.lt,
 }
 _RANGE_IN_WORDS = re.compile(  # "between 1 and 12", "in [0, 1]"
-    rf"(?:between|from|range|within|in|interval|,|\()\s*(?:of )?([\[(]?){_NUMBER}\s*(?:and|to|,|\.\.+|-)\s*{_NUMBER}"
+    rf"(between|from|range|within|in|interval|,|\()\s*(?:of )?([\[(]?){_NUMBER}\s*(and|to|,|\.\.+|-)\s*{_NUMBER}"
 )
+_INSTANCES = re.compile(r"\b(such as|e\.g\.|for (example|instance)|like)\W.*?(\. |;|$)")
 _RANGE_IN_SYMBOLS = re.compile(rf"{_NUMBER} ?<=? ?\w+ ?<=? ?{_NUMBER}")  # "1 <= n <= 12"
 
 
@@ -170,9 +171,13 @@ def _rules_in(phrase: str) -> Iterator[Rule]:
 
 
 def _range_rule(phrase: str) -> Rule | None:
+    phrase = _INSTANCES.sub(" ", phrase)
     if match := _RANGE_IN_WORDS.search(phrase):
-        bracket, *bounds = match.groups()
-        if bracket == "(" and not re.search("range|interval", phrase):  # "in (3, 4)" more likely names a tuple
+        opening, bracket, first, separator, second = match.groups()
+        bounds = [first, second]
+        # "(3, 4)" more likely names a tuple, and "1, 2 and 3" a list.
+        may_be_items = separator in (",", "and") and opening != "between" and (opening in ",(" or bracket != "[")
+        if may_be_items and not re.search("range|interval", phrase):
             return None
     elif match := _RANGE_IN_SYMBOLS.search(phrase):
         bounds = list(match.groups())

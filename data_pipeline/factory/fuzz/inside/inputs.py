@@ -1,11 +1,13 @@
 """Generating and mutating whole inputs: a value for each parameter and, for a method, an object to call it on."""
 
 import ast
+import collections.abc
 import contextlib
 import inspect
 import random
 import re
 import typing
+from collections.abc import Iterator
 from typing import Any
 
 from .....pysource.doctests import prose
@@ -17,8 +19,10 @@ from .hints import Unknown
 from .mutating import mutate_value
 from .parameters import CONSTRUCTOR, Parameter, ParameterFinder, Parameters
 from .subject import RECEIVER, Subject, argument_list, building_steps
+from .twists import Clues, Twisted, twist
 
 _TYPE_GUESSES = (int, str, list[int], list[str], float, dict, list[list[int]], bytes)  # where nothing tells the type
+_GUESSES_FOR_AN_OPTION = (*_TYPE_GUESSES, int, str, bool, collections.abc.Callable, collections.abc.Callable)
 _TRIES_A_VALUE = 8  # to generate one that the docstring allows
 _INVALID_VALUES = ["-1", "0", "''", "[]", "None", "'bad'", "1.5", "-2.5", "1000000", "[1]", "{}"]
 _PLAIN_NUMBER = re.compile(r"(?<![^\s(\[=])\d+(\.\d+)?(e[-+]\d+)?(?![^,)\]}])")  # a whole argument or item, unsigned
@@ -37,6 +41,10 @@ _REPLACE_BELOW = 0.25
 _CALL_BUILDERS_BELOW = 0.3
 _OMIT_BELOW = 0.35
 _COPY_PIECE_BELOW = 0.45
+# The chances of what a parameter is given next, when a mutant depends on it.
+_OMIT_CHANCE = 0.1
+_CLUE_CHANCE = 0.25
+_GENERATE_CHANCE = 0.6
 
 
 class Inputs:
@@ -55,6 +63,7 @@ class Inputs:
         self._builders = draft.builders
         self._rng = rng
         self._prose = prose(draft.description).lower()
+        self._prompt = f"{ast.unparse(subject.node.args)} {draft.description}".lower()
         self._parameter_finder = ParameterFinder(subject, draft, known_calls)
         self._generator = InputGenerator(subject, draft.description, rng, self._generate_object)
         self._recorded_values = _distinct_values(known_calls, draft.objects)
@@ -131,7 +140,37 @@ class Inputs:
         name = self._rng.choice(public_names)
         return parent | {name: self._rng.choice(_INVALID_VALUES)}
 
+    def twisted(self, parent: Arguments, clues: Clues, is_ordinary: bool = False) -> Twisted:
+        twisted = twist(parent, clues, self._rng, is_ordinary)
+        return twisted._replace(arguments=self._without_defaults(twisted.arguments))
+
+    def with_another_value(self, parent: Arguments, name: str, clues: Clues) -> tuple[Arguments, bool]:
+        """Return the input with a new value for this parameter, and whether the value's type is only a guess."""
+        rng = self._rng
+        parameter = self.parameters[name]
+        hint = parameter.likely_type
+        is_guess = False
+        if parameter.declared.kind is inspect.Parameter.VAR_KEYWORD:
+            keys = parameter.usage.keys or [rng.choice(["size", "name"])]
+            text = f"{{{rng.choice(keys)!r}: {self._generator.generate(rng.choice([int, str, bool]))}}}"
+        elif name in parent and parameter.is_optional and rng.random() < _OMIT_CHANCE:
+            return {other: text for other, text in parent.items() if other != name}, False
+        elif parameter.is_optional and hint in (None, Unknown) and not parameter.recorded_values:
+            is_guess = True
+            text = self._generator.generate(rng.choice(_GUESSES_FOR_AN_OPTION), name, parameter.usage)
+        elif clues.strings and str in (hint, *typing.get_args(hint)) and rng.random() < _CLUE_CHANCE:
+            text = literal(rng.choice(clues.strings))
+        elif hint not in (None, Unknown) and rng.random() < _GENERATE_CHANCE:
+            text = self._generate_value(parameter)
+        else:
+            text = self._choose_value(parameter)
+        return self._without_defaults(parent | {name: text}), is_guess
+
     # Judging an input, once it is evaluated
+
+    def is_foreseen(self, oddity: str) -> bool:
+        """Return whether the signature or the docstring has these words, which are a pattern."""
+        return bool(re.search(oddity, self._prompt))
 
     def is_ruled_out(self, values: dict[str, Any]) -> bool:
         """Return whether a value breaks one of the docstring's rules."""
@@ -217,12 +256,9 @@ class Inputs:
             return building_steps(text)[0] if is_nested else text
 
         optional_chance = _OPTIONAL_CHANCE_IN_NESTED_CONSTRUCTOR if is_nested else _OPTIONAL_CHANCE_IN_CONSTRUCTOR
-        self._is_building_object = True
-        try:
+        with self._building_object():
             parameters = self._parameter_finder.of(own_class, CONSTRUCTOR)
             text = self._generate_call(own_class.__name__, parameters, optional_chance)
-        finally:
-            self._is_building_object = is_nested
         if own_class is self._subject.owner and not is_nested:
             return self._with_builder_calls(own_class, text)
         return text
@@ -235,13 +271,20 @@ class Inputs:
             for _ in range(self._rng.randint(0, 3)):
                 builder = self._rng.choice(builders)
                 parameters = self._parameter_finder.of(own_class, builder)
-                self._is_building_object = True
-                with contextlib.suppress(NotSerializable):
+                with contextlib.suppress(NotSerializable), self._building_object():
                     steps.append(self._generate_call(f"_.{builder}", parameters, _OPTIONAL_CHANCE_IN_BUILDER))
-                self._is_building_object = False
         if len(steps) == 1:
             return steps[0]
         return f"built({', '.join(steps)})"
+
+    @contextlib.contextmanager
+    def _building_object(self) -> Iterator[None]:
+        was_building = self._is_building_object
+        self._is_building_object = True
+        try:
+            yield
+        finally:
+            self._is_building_object = was_building
 
     def _generate_call(self, callee: str, parameters: Parameters, optional_chance: float) -> str:
         signature = [parameter.declared for parameter in parameters.values()]

@@ -50,8 +50,9 @@ def find_cases(draft: Draft) -> Cases:
 
     # Those trials show what the function changes, and so what a test must check. Then find inputs that kill mutants.
     watched = changed_state(runner.trials, prompt=draft.program.signature + draft.description)
-    oracle = Oracle(promised, watched)
-    trials = kill_mutants(runner, oracle)
+    oracle = Oracle(promised, watched, subject.scope)
+    kills = kill_mutants(runner, oracle, prompt=f"{draft.name} {draft.description}")
+    trials = kills.trials
 
     shown_calls = [example.arguments for example in own_examples if example.function == draft.name]
     cases = [render_case(subject, trial, watched, shown_calls) for trial in trials]
@@ -60,6 +61,10 @@ def find_cases(draft: Draft) -> Cases:
         body_lines=subject.body_lines,
         commonest_failure=runner.commonest_failure(),
         is_repeatable=all(_is_repeatable(trial, runner, oracle) for trial in trials),
+        branch_lines=tuple(branch.first_line for branch in runner.branches),
+        steps=tuple(kills.steps),
+        held_out_mutants=kills.held_out_mutants,
+        errors_to_test=runner.errors_to_test(),
     )
 
 

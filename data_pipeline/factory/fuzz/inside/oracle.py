@@ -1,12 +1,15 @@
 """What a test checks after a call, and so whether it could tell two outcomes apart."""
 
+import contextlib
 import dataclasses
 import re
+from typing import Any
 
 from .subject import RECEIVER, Outcome
 from .trials import Trial
 
 _FLOAT = re.compile(r"-?\d+\.\d+(e[-+]\d+)?|-?\de[-+]\d+")
+_MAY_BE_SPELT_OTHERWISE = re.compile(r"\{.*:|Decimal|Fraction|bytearray|frozenset|timezone")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,10 +19,12 @@ class Oracle:
     Attributes:
         promised: The exceptions that the docstring promises, by name.
         watched: What a test checks besides the result, such as `items` or `self.count`.
+        scope: The names with which the text of a value is evaluated.
     """
 
     promised: dict[str, type]
     watched: list[str]
+    scope: dict[str, Any]
 
     def accepts(self, trial: Trial, outcome: Outcome) -> bool:
         """Return whether a test that is made from the trial would pass with this outcome."""
@@ -29,7 +34,20 @@ class Oracle:
             return False
         actual = self.answer(outcome)
         expected = self.answer(trial.outcome)
-        return actual == expected or normalize(actual) == normalize(expected)
+        if actual == expected or normalize(actual) == normalize(expected):
+            return True
+        return self._are_equal_values(trial.outcome, outcome)
+
+    def _are_equal_values(self, expected: Outcome, actual: Outcome) -> bool:
+        """Texts may differ where values do not: in a dictionary's order, or in what a test passes through `list()`."""
+        is_listed = expected.template == "list({})" and actual.template == "{}"
+        if not is_listed and not _MAY_BE_SPELT_OTHERWISE.search(self.answer(expected) + self.answer(actual)):
+            return False
+        pairs = [(expected.result, f"list({actual.result})" if is_listed else actual.result)]
+        pairs += [(expected.state.get(name, ""), actual.state.get(name, "")) for name in self.watched]
+        with contextlib.suppress(Exception):  # such as an object, whose text cannot be evaluated
+            return all(first == second or eval(f"({first}) == ({second})", self.scope) for first, second in pairs)
+        return False
 
     def answer(self, outcome: Outcome) -> str:
         """Return the result and the watched state as one text."""

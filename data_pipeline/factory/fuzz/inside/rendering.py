@@ -51,9 +51,13 @@ def render_case(subject: Subject, trial: Trial, watched: list[str], shown_calls:
         rank=trial.rank,
         is_edge=trial.is_edge,
         is_shown=is_shown,
-        lines=frozenset(trial.lines),
+        lines=trial.lines,
+        branches=trial.branches,
         members=frozenset(trial.members | subject.abstract_members),
-        kills=frozenset(trial.kills),
+        twist=trial.twist,
+        steps=trial.steps,
+        kills=trial.kills,
+        held_out_kills=trial.held_out_kills,
     )
 
 

@@ -21,7 +21,7 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
-from .....pysource.functions import Definition
+from .....pysource.branches import statement_lines
 from .....pysource.literals import NotSerializable, literal
 from .....pysource.syntax import last_function
 from ...record.inside.objects import attributes_of, member_text
@@ -99,7 +99,7 @@ class Subject:
         assert node
         self.node = node
         self.name = node.name
-        self.body_lines = _body_lines(node)
+        self.body_lines = statement_lines(node)
 
         self.namespace = load(compile(self.tree, FILE, "exec", dont_inherit=True), self.guards.functions)
         class_names = [statement.name for statement in self.tree.body if isinstance(statement, ast.ClassDef)]
@@ -236,16 +236,6 @@ class Subject:
                 parts.append(f"{name}={literal(attribute, room - 30, self._write_object)}")
                 room -= len(parts[-1])
         return f"Having({', '.join(parts)})"
-
-
-def _body_lines(function: Definition) -> frozenset[int]:
-    lines = set()
-    for node in ast.walk(function):
-        # Docstrings and declarations compile to nothing, so no input could run them.
-        is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-        if isinstance(node, ast.stmt) and not is_docstring and not isinstance(node, ast.Global | ast.Nonlocal):
-            lines.add(node.lineno)
-    return frozenset(lines - {function.lineno})
 
 
 def _parts_of_receiver(instance: Any) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """Running one input on the reference, and keeping it in the corpus if it takes a new path."""
 
+import ast
 import collections
 import contextlib
 import dataclasses
+import gc
 import random
 import re
 import sys
@@ -11,13 +13,15 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from .....pysource.branches import Arc, arc_tracer, branches_of
+from .....pysource.functions import opening_line
 from .....pysource.literals import NotSerializable
+from .....pysource.step_kinds import error_raised_by
 from ...records import BOLD, MILD, RECORDED, Arguments, Failure, FailureKind
 from .guards import SideEffectError, TooSlow, cpu_limit
 from .inputs import Inputs
 from .subject import FILE, Outcome, Subject
-
-Arc = tuple[int, int]  # a line, and the line that ran next
+from .twists import Clues
 
 # Work is counted in lines run, so that the same function gets the same tests on any machine. The limit in seconds is
 # for time that is spent outside the program's own lines.
@@ -31,7 +35,12 @@ _BOLD_ABOVE = 0.55
 
 @dataclasses.dataclass(eq=False)
 class Trial:
-    """A valid input, and what the reference did with it. The fields that `Case` also has are explained there."""
+    """A valid input, and what the reference did with it. The fields that `Case` also has are explained there.
+
+    Attributes:
+        is_odd: It was made an edge case in a way that its values do not show, and so is all that is made from it.
+        lines_run: How many lines of the program it ran.
+    """
 
     arguments: Arguments
     rank: int
@@ -39,15 +48,22 @@ class Trial:
     state_before: dict[str, str]
     outcome: Outcome
     raises: str  # the name of the promised exception that it raised, if any
-    lines: set[int]
+    lines: frozenset[int]
+    branches: frozenset[int]
     members: set[str]
-    kills: set[int] = dataclasses.field(default_factory=set)
+    twist: str
+    is_odd: bool
+    lines_run: int
+    steps: frozenset[int] = frozenset()
+    kills: frozenset[int] = frozenset()
+    held_out_kills: frozenset[int] = frozenset()
 
 
 class TrialRunner:
     """Runs inputs on the reference, and holds all that the search has found.
 
     Attributes:
+        branches: The function's branches.
         trials: Every valid input so far.
         corpus: The trials that were the first to show some behaviour, such as a jump from one line to another.
         lines_run: The work done so far, which each phase of the search holds against its budget.
@@ -57,15 +73,19 @@ class TrialRunner:
         self.subject = subject
         self.inputs = inputs
         self.rng = rng
+        self.branches = branches_of(subject.node)
         self.trials: list[Trial] = []
         self.corpus: list[Trial] = []
         self.lines_run = 0
         self._promised = promised
         self._inputs_tried: set[str] = set()
         self._features_seen: set[tuple[Arc | str, bool]] = set()
+        self._branches_by_path: dict[frozenset[Arc], frozenset[int]] = {}
         self._failures: collections.Counter[Failure] = collections.Counter()
 
-    def run(self, arguments: Arguments, rank: int, must_raise: bool = False) -> None:
+    def run(
+        self, arguments: Arguments, rank: int, must_raise: bool = False, twist: str = "", is_odd: bool = False
+    ) -> None:
         """Run an input, and keep it as a trial if it is valid. Call this within `counting_failures`.
 
         With `must_raise`, the input is valid only if it raises an exception that the docstring promises.
@@ -80,12 +100,13 @@ class TrialRunner:
         subject = self.subject
         arcs: set[Arc] = set()
         members: set[str] = set()
+        lines_before = self.lines_run
         subject.guards.reached = ""
         with subject.guards.no_clock(), cpu_limit(SECONDS_A_TRIAL):
             with self._tracing(set(), members):  # lines that run while an object is built are not coverage
                 values = subject.evaluate(arguments)
             is_ruled_out = rank != RECORDED and self.inputs.is_ruled_out(values)
-            is_edge = self.inputs.is_edge(values)
+            is_edge = is_odd or self.inputs.is_edge(values)
             state_before = subject.state(values)
             with self._tracing(arcs, members):
                 outcome = subject.call(values)
@@ -101,8 +122,21 @@ class TrialRunner:
             is_edge = False  # the docstring has foreseen this input
         elif is_ruled_out or must_raise:
             return
-        lines = {line for _, line in arcs}
-        self._keep(Trial(arguments, rank, is_edge, state_before, outcome, raises, lines, members), arcs)
+        trial = Trial(
+            arguments,
+            rank,
+            is_edge,
+            state_before,
+            outcome,
+            raises,
+            lines=frozenset(line for _, line in arcs if line),
+            branches=self._branches_among(frozenset(arcs)),
+            members=members,
+            twist=twist,
+            is_odd=is_odd,
+            lines_run=self.lines_run - lines_before,
+        )
+        self._keep(trial, arcs)
 
     def run_mutation_of(self, parent: Trial) -> None:
         chance = self.rng.random()
@@ -112,7 +146,21 @@ class TrialRunner:
         is_bold = chance > _BOLD_ABOVE
         rank = max(parent.rank, BOLD if is_bold else MILD)
         # An input that raises may hold a value of any type, so its mutation is valid only if it raises too.
-        self.run(self.inputs.mutate(parent.arguments, is_bold), rank, must_raise=bool(parent.raises))
+        arguments = self.inputs.mutate(parent.arguments, is_bold)
+        self.run(arguments, rank, must_raise=bool(parent.raises), is_odd=parent.is_odd)
+
+    def run_twist_of(self, parent: Trial, clues: Clues, is_ordinary: bool = False) -> None:
+        arguments, twist, oddity = self.inputs.twisted(parent.arguments, clues, is_ordinary)
+        is_odd = parent.is_odd or not self.inputs.is_foreseen(oddity)
+        rank = max(parent.rank, MILD if is_ordinary else BOLD)
+        self.run(arguments, rank, bool(parent.raises), twist if is_ordinary else "", is_odd)
+
+    def errors_to_test(self) -> tuple[str, ...]:
+        """Return the promised exceptions that some input has raised, or that the function has a `raise` for."""
+        statements = [node for node in ast.walk(self.subject.node) if isinstance(node, ast.Raise)]
+        raised = {error_raised_by([statement]) for statement in statements} - {"Exception"}  # which stands for any
+        raised |= {trial.raises for trial in self.trials}
+        return tuple(name for name in self._promised if name in raised)
 
     @contextlib.contextmanager
     def counting_failures(self) -> Iterator[None]:
@@ -136,6 +184,12 @@ class TrialRunner:
             return None
         failure, _ = self._failures.most_common(1)[0]
         return failure
+
+    def _branches_among(self, arcs: frozenset[Arc]) -> frozenset[int]:
+        if arcs not in self._branches_by_path:
+            taken = [number for number, branch in enumerate(self.branches) if branch.is_among(arcs)]
+            self._branches_by_path[arcs] = frozenset(taken)
+        return self._branches_by_path[arcs]
 
     def _keep(self, trial: Trial, arcs: set[Arc]) -> None:
         self.trials.append(trial)
@@ -174,27 +228,30 @@ class TrialRunner:
     def _tracing(self, arcs: set[Arc], members: set[str]) -> Iterator[None]:
         """Collect the function's arcs and the names of the program's functions that run. Stop a call that runs long."""
         limit = self.lines_run + _LINES_A_TRIAL
-        first_line = self.subject.node.lineno  # the function comes last, so all lines from here on are its own
-        previous_line = 0
+        first_line = opening_line(self.subject.node)  # the function comes last, so all lines from here on are its own
 
-        def on_line(frame: types.FrameType, event: str, argument: Any) -> Any:
-            nonlocal previous_line
+        def count_line() -> None:
             self.lines_run += 1
             if self.lines_run > limit:
                 raise TooSlow
-            if event == "line" and frame.f_lineno >= first_line:
-                arcs.add((previous_line, frame.f_lineno))
-                previous_line = frame.f_lineno
-            return on_line
+
+        def on_helper_line(frame: types.FrameType, event: str, argument: Any) -> Any:
+            count_line()
+            return on_helper_line
 
         def on_call(frame: types.FrameType, event: str, argument: Any) -> Any:
             if frame.f_code.co_filename != FILE:
                 return None
             members.add(frame.f_code.co_qualname)
-            return on_line
+            if frame.f_code.co_firstlineno < first_line:
+                return on_helper_line
+            return arc_tracer(frame, arcs, count_line)
 
+        # The collector would close the generators of earlier trials at some moment, and they would count for this one.
+        gc.disable()
         sys.settrace(on_call)
         try:
             yield
         finally:
             sys.settrace(None)
+            gc.enable()

@@ -1,0 +1,300 @@
+"""Twists: named changes that give an input what plain ones lack, such as depth, duplicates or a key that is taken.
+
+A wrong solution is often right on every plain input. A `flatten` that does not flatten needs a nested list to fail.
+"""
+
+import ast
+import contextlib
+import dataclasses
+import random
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .....pysource.literals import literal
+from ...records import Arguments
+from .generator import WORDS
+
+# These leave an input as valid as it was, so they need no clue from the code.
+ORDINARY_TWISTS = ["repeated", "unsorted", "tied", "longer", "shared", "nested", "nested"]
+_ANY_CODE_TWISTS = [*ORDINARY_TWISTS, "shorter", "emptied", "extreme", "negated", "recased", "symbols", "accented"]
+_HINTED_CHANCE = 0.7
+_TRIES = 6  # to find a twist that suits one of the input's values
+_LONGEST_LIST = 10
+_SYMBOLS = ["<b>", "%20", *"&\"'%+/?#=\\.,-_!:@* "]
+
+
+@dataclasses.dataclass
+class Clues:
+    """What some code suggests for its inputs.
+
+    Attributes:
+        twists: The names of the twists that it reacts to. A name that occurs twice is twice as likely.
+        strings: Its strings, the keys of its tables and matches of its patterns.
+        numbers: Its numbers.
+        names: The variables that it reads.
+        may_nest: Whether a container may stand where the input has a plain item.
+    """
+
+    twists: list[str] = dataclasses.field(default_factory=list)
+    strings: list[str] = dataclasses.field(default_factory=list)
+    numbers: list[float] = dataclasses.field(default_factory=list)
+    names: set[str] = dataclasses.field(default_factory=set)
+    may_nest: bool = False
+
+
+class Twisted(NamedTuple):
+    """`oddity` is a pattern of the words with which a prompt would allow such an input, if it needs any."""
+
+    arguments: Arguments
+    twist: str = ""
+    oddity: str = ""
+
+
+def twist(arguments: Arguments, clues: Clues, rng: random.Random, is_ordinary: bool = False) -> Twisted:
+    """Return the input with one of its values twisted, or as it is if no twist suits them."""
+    trees = {name: ast.parse(text, mode="eval") for name, text in arguments.items()}
+    places = []
+    for name, tree in trees.items():
+        places += [_Place(name, node, value) for node, value in _literals_in(tree.body)]
+
+    for _ in range(_TRIES):
+        is_hinted = clues.twists and rng.random() < _HINTED_CHANCE
+        name = rng.choice(ORDINARY_TWISTS if is_ordinary else clues.twists if is_hinted else _ANY_CODE_TWISTS)
+        kinds, change = _TWISTS[name]
+        suitable = [place for place in places if type(place.value) in kinds]
+        if not suitable or (name == "nested" and not clues.may_nest):
+            continue
+        place = rng.choice(suitable)
+        others = [other.value for other in places if other.parameter != place.parameter]
+        with contextlib.suppress(IndexError, TypeError, ValueError):  # it is too short or too mixed for this twist
+            new = _changed(place.value, change, _Context(rng, clues, others))
+            if repr(new) != repr(place.value):
+                text = _replaced(arguments[place.parameter], place.node, literal(new))
+                return Twisted(arguments | {place.parameter: text}, name, _oddity_of(name, new))
+    return Twisted(arguments)
+
+
+class _Place(NamedTuple):
+    parameter: str
+    node: ast.expr
+    value: Any
+
+
+class _Context(NamedTuple):
+    rng: random.Random
+    clues: Clues
+    others: list[Any]  # the values in the input's other arguments, at any depth
+
+
+def _literals_in(node: ast.AST) -> list[tuple[ast.expr, Any]]:
+    """Return the literals in an expression, and those in each of them, with their values."""
+    found: list[tuple[ast.expr, Any]] = []
+    if isinstance(node, ast.Constant | ast.List | ast.Tuple | ast.Set | ast.Dict | ast.UnaryOp):
+        with contextlib.suppress(ValueError, TypeError):
+            found.append((node, ast.literal_eval(node)))
+    if not isinstance(node, ast.Lambda | ast.UnaryOp):
+        for child in ast.iter_child_nodes(node):
+            found += _literals_in(child)
+    return found
+
+
+def _replaced(text: str, node: ast.expr, new: str) -> str:
+    """A value's text is one line, and the columns of its nodes count bytes."""
+    encoded = text.encode()
+    return encoded[: node.col_offset].decode() + new + encoded[node.end_col_offset :].decode()
+
+
+def _changed(value: Any, change: Callable[[Any, _Context], Any], context: _Context) -> Any:
+    """Bytes are twisted as a string is, and a tuple or a set as a list is."""
+    if change in (_retyped, _nulled, _emptied) or not isinstance(value, bytes | tuple | set):
+        return change(value, context)
+    if isinstance(value, bytes):
+        return change(value.decode(), context).encode()
+    return type(value)(change(list(value), context))
+
+
+def _oddity_of(name: str, new: Any) -> str:
+    if name == "retyped":
+        return rf"\b{type(new).__name__}"
+    return r"\bnone\b|null|optional" if name == "nulled" else ""
+
+
+def _sibling(value: Any, rng: random.Random) -> Any:
+    """Return another value that is like this one. Of a container, all but one item stay."""
+    match value:
+        case bool():
+            return not value
+        case int() | float():
+            return value + rng.choice([1, 2, 3, 7])
+        case str() if words := re.findall(r"[A-Za-z]+|\d+", value):
+            old = rng.choice(words)
+            new = str(rng.randint(1, 9)) if old.isdigit() else rng.choice(WORDS).lower()
+            return value.replace(old, new[0] if len(old) == 1 else new, 1)
+        case list() | tuple() if value:
+            index = rng.randrange(len(value))
+            return type(value)([*value[:index], _sibling(value[index], rng), *value[index + 1 :]])
+        case dict() if value:
+            key = rng.choice(list(value))
+            return value | {key: _sibling(value[key], rng)}
+    return value
+
+
+def _inserted(value: Any, part: Any, rng: random.Random) -> Any:
+    position = rng.choice([0, len(value), rng.randint(0, len(value))])
+    return value[:position] + part + value[position:]
+
+
+def _with_key(mapping: dict[Any, Any], key: Any, rng: random.Random) -> dict[Any, Any]:
+    return mapping | {key: _sibling(rng.choice([*mapping.values()] or [1]), rng)}
+
+
+def _repeated(items: Any, context: _Context) -> Any:
+    if isinstance(items, dict):  # two keys with one value
+        key = context.rng.choice(list(items))
+        return items | {_sibling(key, context.rng): items[key]}
+    return _inserted(items, [context.rng.choice(items)], context.rng)
+
+
+def _unsorted(items: Any, context: _Context) -> Any:
+    if isinstance(items, dict):
+        return dict(reversed(items.items()))
+    return context.rng.sample(items, len(items))
+
+
+def _tied(items: list[Any], context: _Context) -> list[Any]:
+    """Add an item that is equal to another in some of its parts."""
+    return list(_inserted(items, [_sibling(context.rng.choice(items), context.rng)], context.rng))
+
+
+def _longer(value: Any, context: _Context) -> Any:
+    rng = context.rng
+    if isinstance(value, dict):
+        return _with_key(value, _sibling(rng.choice([*value] or ["a"]), rng), rng)
+    if isinstance(value, str):
+        separator = rng.choice(re.findall(r"[\W_]+", value) or [""])
+        return value + separator + _sibling(value, rng)
+    return [*value, *(_sibling(item, rng) for item in value or [1, 2])][:_LONGEST_LIST]
+
+
+def _shorter(value: Any, context: _Context) -> Any:
+    size = context.rng.choice([1, 1, 2, len(value) - 1])
+    return dict(list(value.items())[:size]) if isinstance(value, dict) else value[:size]
+
+
+def _shared(value: Any, context: _Context) -> Any:
+    """Put in the value what another argument holds: a key that is taken, an item that is there, a URL's query."""
+    rng = context.rng
+    plain = [other for other in context.others if isinstance(other, str | int | float)]
+    if isinstance(value, dict):
+        keys = [other for other in plain if not value or type(other) in map(type, value)]
+        return _with_key(value, rng.choice(keys), rng)
+    if isinstance(value, list):
+        return _inserted(value, [rng.choice([other for other in plain if type(other) in map(type, value)])], rng)
+    words = [other for other in plain if isinstance(other, str) and other]
+    if "://" in value:
+        address, mark, fragment = value.partition("#")
+        key = rng.choice([*filter(str.isalnum, words), "page"])
+        return f"{address}{'&' if '?' in address else '?'}{key}=1{mark}{fragment}{rng.choice(['', '', '#top'])}"
+    return _inserted(value, rng.choice(words), rng)
+
+
+def _nested(value: Any, context: _Context) -> Any:
+    """Put one or two more levels around an item."""
+    rng = context.rng
+    key = rng.choice(list(value)) if isinstance(value, dict) else rng.randrange(len(value))
+    inner = value[key]
+    sibling = _sibling(inner, rng)
+    for _ in range(rng.choice([1, 2])):
+        inner = {key: inner, _sibling(key, rng): sibling} if isinstance(value, dict) else [sibling, inner]
+    changed = value.copy()
+    changed[key] = inner
+    return changed
+
+
+def _affixed(value: Any, context: _Context) -> Any:
+    """Bring in one of the code's own strings."""
+    rng = context.rng
+    part = rng.choice(context.clues.strings)
+    if isinstance(value, dict):
+        return _with_key(value, part, rng)
+    once = _inserted(value, part, rng)
+    return rng.choice([once, once, once, part, part + value + part, _inserted(value, part * 2, rng), once + part])
+
+
+def _padded(text: str, context: _Context) -> str:
+    return context.rng.choice([" ", "  ", "\t"]) + text + context.rng.choice([" ", "  ", "\n"])
+
+
+def _spaced(text: str, context: _Context) -> str:
+    gap = context.rng.choice(["  ", "\n", "\n\n", "\t", " \n  ", "\r\n"])
+    return text.replace(" ", gap, 1) if " " in text else text + gap + _sibling(text, context.rng)
+
+
+def _recased(text: str, context: _Context) -> str:
+    return context.rng.choice([text.upper(), text.title(), text.swapcase(), text.lower()])
+
+
+def _extreme(number: float, context: _Context) -> float:
+    """Return a number near one of the code's bounds or the input's other numbers, or a very large or small one."""
+    rng = context.rng
+    bounds = [*context.clues.numbers, *(other for other in context.others if type(other) in (int, float))]
+    if bounds and rng.random() < 0.7:
+        bound = rng.choice(bounds)
+        return type(number)(rng.choice([bound, bound, bound + 1, bound - 1, bound * 2, bound / 2]))
+    return type(number)(rng.choice([0, 1, number * 10, number * 1000, number * 10**6, number / 100]))
+
+
+def _emptied(value: Any, context: _Context) -> Any:
+    if isinstance(value, list) and value and context.rng.random() < 0.5:  # an empty item among the others
+        return _inserted(value, [type(context.rng.choice(value))()], context.rng)
+    return context.rng.choice(["", "", " "]) if isinstance(value, str) else type(value)()
+
+
+def _nulled(value: Any, context: _Context) -> Any:
+    return _inserted(value, [None], context.rng) if isinstance(value, list) and context.rng.random() < 0.7 else None
+
+
+def _retyped(value: Any, context: _Context) -> Any:
+    """Return much the same value as another type."""
+    match value:
+        case str():
+            options: list[Any] = [value.encode(), value.encode(), [value], len(value)]
+        case bytes():
+            options = [value.decode(), bytearray(value)]
+        case int() | float():
+            options = [str(value), float(value), int(value), [value], bool(value)]
+        case dict():
+            options = [list(value.items()), list(value)]
+        case _:
+            items = sorted(value, key=repr) if isinstance(value, set) else list(value)
+            options = [items, tuple(items), *items[:1], dict.fromkeys(map(str, items), 1)]
+    return context.rng.choice(options)
+
+
+_TEXTS = (str, bytes)
+_NUMBERS = (int, float)
+_CONTAINERS = (list, tuple, set, dict)
+# By name: the types that a twist suits, and what it does.
+_TWISTS: dict[str, tuple[tuple[type, ...], Callable[[Any, _Context], Any]]] = {
+    "repeated": ((list, dict), _repeated),
+    "unsorted": ((list, dict), _unsorted),
+    "tied": ((list,), _tied),
+    "longer": ((list, set, dict, *_TEXTS), _longer),
+    "shorter": ((list, tuple, dict, *_TEXTS), _shorter),
+    "shared": ((list, set, dict, *_TEXTS), _shared),
+    "nested": ((list, tuple, dict), _nested),
+    "affixed": ((dict, *_TEXTS), _affixed),
+    "padded": (_TEXTS, _padded),
+    "spaced": (_TEXTS, _spaced),
+    "recased": (_TEXTS, _recased),
+    "symbols": (_TEXTS, lambda text, context: _inserted(text, context.rng.choice(_SYMBOLS), context.rng)),
+    "accented": (_TEXTS, lambda text, context: _inserted(text, context.rng.choice("éüñ€"), context.rng)),
+    "numeral": (_TEXTS, lambda text, context: context.rng.choice(["42", f"{text}2", f"7{text}"])),
+    "negated": (_NUMBERS, lambda number, _: -number),
+    "fractional": ((float,), lambda number, context: round(number + context.rng.random(), 5)),
+    "extreme": (_NUMBERS, _extreme),
+    "emptied": ((*_TEXTS, *_NUMBERS, *_CONTAINERS), _emptied),
+    "nulled": ((*_TEXTS, *_NUMBERS, *_CONTAINERS), _nulled),
+    "retyped": ((*_TEXTS, *_NUMBERS, *_CONTAINERS), _retyped),
+}
