@@ -11,7 +11,17 @@ QUALITY = (
     "of mutants, copies of the solution with one small change, that the tests fail. Those mutants played no part in "
     f"choosing tests. A solution with fewer than {FEWEST_MUTANTS} of them has no score."
 )
-_COLUMNS = ("kind", "origin", "docstring_origin")
+# The figures that count problems, and the columns whose values are counted, each with its label in a table.
+_COUNTED = {
+    "test_an_exception": "problems whose tests expect an exception",
+    "have_added_examples": "problems with examples added to the docstring",
+    "need_numpy": "problems that need NumPy",
+}
+_COLUMNS = {
+    "kind": "kind of function",
+    "origin": "how the inputs were found",
+    "docstring_origin": "docstring written by",
+}
 
 
 class Quality:
@@ -60,10 +70,10 @@ def quality_rows(quality: Row) -> list[list[str]]:
     # Releases that scored every problem did not count the scored ones.
     if unscored := quality["problems"] - quality.get("scored", quality["problems"]):
         rows.append(["too few mutants for a score", f"{unscored:,}"])
-    for key in ("test_an_exception", "have_added_examples", "need_numpy"):
-        rows.append([key.replace("_", " "), f"{quality[key]:,}"])
-    for column in _COLUMNS:
+    for key, label in _COUNTED.items():
+        rows.append([label, f"{quality[key]:,}"])
+    for column, label in _COLUMNS.items():
         tally = ", ".join(f"{value} {count:,}" for value, count in quality[column].items())
-        rows.append([column.replace("_", " "), tally])
-    rows.append(["share of the largest source", f"{quality['largest_source_share']:.1%}"])
+        rows.append([label, tally])
+    rows.append(["share of problems from the largest project", f"{quality['largest_source_share']:.1%}"])
     return rows
