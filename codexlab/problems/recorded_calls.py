@@ -8,11 +8,13 @@ from collections.abc import Collection, Sequence
 from codexlab.pysource.cases import CallCase, calling_candidate
 
 _BY_MODULE = {
+    "asyncio": ("run",),
     "collections": ("Counter", "OrderedDict", "defaultdict", "deque"),
     "datetime": ("date", "datetime", "time", "timedelta", "timezone", "timezone.utc"),
     "ipaddress": ("IPv4Address", "IPv6Address"),
     "itertools": ("islice",),
     "numpy": ("array",),
+    "pandas": ("DataFrame", "Series", "Timedelta", "Timestamp"),
     "pathlib": ("Path", "PurePosixPath"),
     "re": ("compile",),
     "uuid": ("UUID",),
@@ -98,6 +100,24 @@ def render_cases(cases: Sequence[CallCase], entry_point: str, program: str) -> s
     return _render_check(statements, own_classes=re.findall(r"(?m)^class (\w+)", program))
 
 
+def render_project_cases(cases: Sequence[CallCase], entry_point: str) -> str:
+    """Return the test of a function that runs inside its project.
+
+    It defines no helper. `verifier/harness/project/calls.py` supplies `same`, `raises` and `Having`.
+    """
+    imports = set()
+    statements = []
+    for case in cases:
+        for statement in _statements(case, entry_point):
+            if statement.startswith(("import ", "from ")):
+                imports.add(statement)
+            else:
+                statements.append(statement)
+    imported_names = {statement.rpartition(" ")[2] for statement in imports}
+    imports |= _standard_imports(_dotted_names(statements), imported_names)
+    return "def check(candidate):\n" + _indented([*sorted(imports), *statements])
+
+
 def _statements(case: CallCase, entry_point: str) -> list[str]:
     setup = [calling_candidate(statement, entry_point) for statement in case.setup]
     call = calling_candidate(case.call, entry_point)
@@ -123,15 +143,8 @@ def _assertion(expression: str, expected: str) -> str:
 
 def _render_check(statements: Sequence[str], own_classes: Collection[str] = ()) -> str:
     """Return a `check` function in HumanEval's form, which binds no other global."""
-    nodes = ast.walk(ast.parse("\n".join(statements)))
-    names = {ast.unparse(node) for node in nodes if _is_dotted_name(node)}
-
-    imports = set()
-    for name in names:
-        # The program may have a class of its own that is called `Decimal`.
-        if CONSTRUCTORS.get(name) and name.partition(".")[0] not in own_classes:
-            imports.add(CONSTRUCTORS[name])
-
+    names = _dotted_names(statements)
+    imports = _standard_imports(names, own_classes)
     helpers = [text for name, text in _HELPERS.items() if name in names]
     if "same" in names:
         more = "".join(text for name, text in _SAME_FOR.items() if name in names)
@@ -140,6 +153,20 @@ def _render_check(statements: Sequence[str], own_classes: Collection[str] = ()) 
         strictly = " and not actual == object()" if looks_at_state else ""
         helpers.insert(0, _SAME.format(more=more, strictly=strictly))
     return "".join(["def check(candidate):\n", _indented(sorted(imports)), *helpers, _indented(statements)])
+
+
+def _dotted_names(statements: Sequence[str]) -> set[str]:
+    nodes = ast.walk(ast.parse("\n".join(statements)))
+    return {ast.unparse(node) for node in nodes if _is_dotted_name(node)}
+
+
+def _standard_imports(names: set[str], own_classes: Collection[str]) -> set[str]:
+    imports = set()
+    for name in names:
+        # The program may have a class of its own that is called `Decimal`.
+        if CONSTRUCTORS.get(name) and name.partition(".")[0] not in own_classes:
+            imports.add(CONSTRUCTORS[name])
+    return imports
 
 
 def _indented(lines: Sequence[str]) -> str:

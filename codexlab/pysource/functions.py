@@ -40,6 +40,19 @@ def _definitions(parent: ast.AST, prefix: str) -> Iterator[tuple[str, Definition
             yield from _definitions(node, prefix)
 
 
+def definitions_named(tree: ast.Module, name: str) -> list[Definition]:
+    """Return the definitions of a function, or of `Class.method`. There may be several, under `if` or `try`.
+
+    An overload, a property's setter and the like have the same name, but are other functions.
+    """
+    return [node for found, node in _definitions(tree, "") if found == name and not only_shares_its_name(node)]
+
+
+def only_shares_its_name(function: Definition) -> bool:
+    last_names = {ast.unparse(decorator).rpartition(".")[2] for decorator in function.decorator_list}
+    return not last_names.isdisjoint(("overload", "setter", "deleter"))
+
+
 def opening_line(statement: ast.stmt) -> int:
     """Return the line of the statement's first decorator, or else its own, counted from 1."""
     return min(node.lineno for node in [statement, *getattr(statement, "decorator_list", [])])

@@ -77,7 +77,8 @@ def literal(value: Any, room: int = LONGEST, write_object: ObjectWriter = _refus
     def write_part(part: Any) -> str:
         return literal(part, room - _NESTING_COST, write_object)
 
-    return _standard_object(value, write_part) or _numpy_value(value, room) or write_object(value, room)
+    text = _standard_object(value, write_part) or _numpy_value(value, room) or _pandas_value(value, room)
+    return text or write_object(value, room)
 
 
 def _float(value: float) -> str:
@@ -162,3 +163,32 @@ def _numpy_value(value: Any, room: int) -> str:
         if value.size or value.ndim == 1:  # an empty list would lose any other shape
             return f"numpy.array({items}{dtype})"
     return ""
+
+
+def _pandas_value(value: Any, room: int) -> str:
+    """Return a moment, a span of time, or a small series or frame as text, or "" for any other value."""
+    pandas: Any = sys.modules.get("pandas")
+    kind = type(value)
+    if pandas is None or not kind.__module__.startswith("pandas"):
+        return ""
+    if kind in (pandas.Timestamp, pandas.Timedelta):
+        return f"pandas.{kind.__name__}({str(value)!r})"
+    if kind not in (pandas.Series, pandas.DataFrame) or value.size > room // 3:
+        return ""
+
+    def write_cells(cells: Any) -> str:
+        # A missing value is common here, and is compared as equal to another.
+        texts = ["None" if pandas.isna(cell) is True else literal(cell, room) for cell in cells.tolist()]
+        return f"[{', '.join(texts)}]"
+
+    if kind is pandas.Series:
+        data = write_cells(value)
+    else:
+        columns = [f"{literal(name, room)}: {write_cells(column)}" for name, column in value.items()]
+        data = f"{{{', '.join(columns)}}}"
+    is_numbered = value.index.tolist() == list(range(len(value)))
+    index = "" if is_numbered else f", index={write_cells(value.index)}"
+    text = f"pandas.{kind.__name__}({data}{index})"
+    if len(text) > 2 * room:
+        raise NotSerializable("too long a value")
+    return text

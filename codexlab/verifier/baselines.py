@@ -8,12 +8,13 @@ from collections.abc import Callable
 from concurrent.futures import Future
 
 from codexlab.problems.problem import Problem
-from codexlab.sandbox.config import Limits
+from codexlab.sandbox.config import Limits, SandboxConfig
 from codexlab.sandbox.jobs import Job
 from codexlab.sandbox.pool import Sandbox
 from codexlab.verifier.harness import ASSUMED, CHANGED_ARGUMENTS
 from codexlab.verifier.jobs import function_job, has_reference
 from codexlab.verifier.judgement import USES_ORIGINAL, Judgement
+from codexlab.verifier.sites import Site, site_of
 
 _REFERENCE_TIME_MULTIPLE = 4  # a sample may take this many times the reference's time, as in EvalPlus
 _MAX_REFERENCE_FACTOR = 20  # a reference may take this many times the limit
@@ -23,7 +24,11 @@ _SHARES_FOR_ONE_TEST = 5  # one test may take this many times its even share of 
 _SHARE_AFTER_A_FAILURE = 0.1
 _MAX_FACTOR_AFTER_A_FAILURE = 1 / 3  # times the limit, however many tests there are
 _KEEPS_THE_PAPERS_LIMIT = re.compile(r"(SingleLineInfilling/)?HumanEval/\d+(/L\d+)?")
-_CACHE_KEY_FIELDS = ("task_id", "prompt", "reference", "test", "entry_point", "method", "original", "time_factor")
+_IN_PROJECT_FACTOR = 10  # a reference's first time limit is so many times longer if it must import its project
+_CACHE_KEY_FIELDS = (
+    *("task_id", "prompt", "reference", "test", "entry_point", "method", "original", "time_factor"),
+    *("environment", "path", "project_tests"),
+)
 _MAX_CACHE_BYTES = 2**25
 _BYTES_PER_ENTRY = 2048  # apart from the problem's texts
 
@@ -40,6 +45,7 @@ class Baseline:
         reference_factor: Four times the reference's time, as a multiple of the limit. 0 where the limit is fixed.
         assumed: How many tests, the last ones, were counted and not run.
         prepared: The compiled tests and the reference's counts. Only the tests' process reads these bytes.
+        site: For a problem that runs inside its project, where a sample goes.
     """
 
     judgement: Judgement
@@ -49,6 +55,7 @@ class Baseline:
     reference_factor: float = 0
     assumed: int = 0
     prepared: bytes = b""
+    site: Site | None = None
 
     @property
     def total(self) -> int:
@@ -68,6 +75,7 @@ class Baseline:
             problem,
             code,
             seed,
+            site=self.site,
             one_process=self.one_process,
             needs_original=self.needs_original,
             run_all_tests=run_all_tests,
@@ -93,19 +101,22 @@ class ReferenceRunner:
     """Measures a problem's baseline by running its reference."""
 
     sandbox: Sandbox
+    config: SandboxConfig
     limits: Limits
     seed: int
     has_fixed_limits: bool
 
     def run_briefly(self, problem: Problem) -> Baseline:
         """Run only a slow reference's first tests. Some of EvalPlus's take a minute, and most samples fail early."""
-        if problem.time_factor > 1 and has_reference(problem) and not self.has_fixed_limits:
+        if problem.time_factor > 1 and has_reference(problem) and not (self.has_fixed_limits or problem.environment):
             brief = self._run_reference(problem, reference_seconds=_BRIEF_SECONDS)
             if brief.judgement.outcome == "passed":
                 return brief
         return self.run_in_full(problem)
 
     def run_in_full(self, problem: Problem) -> Baseline:
+        if problem.environment:
+            return self._run_in_project(problem)
         if not has_reference(problem):
             # A function that does nothing still shows how many tests there are.
             stub = f"{problem.entry_point} = lambda *arguments, **keywords: None"
@@ -120,6 +131,19 @@ class ReferenceRunner:
         if in_one_process.judgement.outcome == "passed":
             return in_one_process
         return in_two_processes
+
+    def _run_in_project(self, problem: Problem) -> Baseline:
+        """Run the reference in its project. The kind of its tests, and not the run, decides the number of processes."""
+        site = site_of(problem, self.config)
+        job = function_job(problem, problem.reference, self.seed, site=site, is_reference=True, run_all_tests=True)
+        execution = self.sandbox.run(dataclasses.replace(job, time_factor=_IN_PROJECT_FACTOR * problem.time_factor))
+        return Baseline(
+            Judgement.of_tests(problem, execution),
+            one_process=bool(problem.project_tests),
+            reference_factor=_REFERENCE_TIME_MULTIPLE * execution.seconds / self.limits.cpu_seconds,
+            prepared=execution.attachment,
+            site=site,
+        )
 
     def _run_reference(
         self,
@@ -190,9 +214,8 @@ class BaselineCache:
                 future.set_exception(error)
                 raise
             future.set_result(baseline)
-            self._record_size(
-                key, _BYTES_PER_ENTRY + len(baseline.prepared) + len(problem.test) + len(problem.reference)
-            )
+            size = _BYTES_PER_ENTRY + len(baseline.prepared) + len(problem.test) + len(problem.reference)
+            self._record_size(key, size + (baseline.site.characters if baseline.site else 0))
         return future.result()
 
     def _record_size(self, key: object, size: int) -> None:

@@ -1,8 +1,10 @@
 """The jobs that the verifier gives the sandbox."""
 
+import dataclasses
 import re
 from pathlib import Path
 
+from codexlab.environments.preloading import COMMON_MODULES
 from codexlab.problems.forms.humaneval_plus import with_shapes_compared
 from codexlab.problems.problem import Case, Problem
 from codexlab.sandbox.inside import ROOT
@@ -10,10 +12,16 @@ from codexlab.sandbox.jobs import Job, slow_imports
 from codexlab.verifier.answers import Rule
 from codexlab.verifier.harness import CaseRequest, FunctionRequest
 from codexlab.verifier.originals import installed_original
+from codexlab.verifier.sites import Site
 
 HARNESS = Path(__file__).resolve().with_name("harness")
 _IN_HARNESS = "verifier.harness"
-LOAD_HARNESS = f"from {ROOT}.{_IN_HARNESS} import contests, sample, testing\ntesting.warm_up()\n"
+READ_BY_HARNESS = [HARNESS, HARNESS.parents[1] / "environments" / "inside"]
+LOAD_HARNESS = f"""
+from {ROOT}.{_IN_HARNESS} import contests, sample, testing
+from {ROOT}.{_IN_HARNESS}.project import own_tests
+testing.warm_up()
+"""
 # Starter code uses typing's names without importing them.
 _STARTER_IMPORTS = "from typing import *\n"
 # What APPS's own grader provides.
@@ -34,6 +42,7 @@ def function_job(
     code: str,
     seed: int = 0,
     *,
+    site: Site | None = None,
     one_process: bool = False,
     needs_original: bool = False,
     is_reference: bool = False,
@@ -47,6 +56,7 @@ def function_job(
         problem: A problem with a `test`.
         code: The sample's program.
         seed: The seed of `random`.
+        site: For a problem that runs inside its project, where the sample goes.
         one_process: Run the tests and the sample in the same process.
         needs_original: Let libraries call the function that the problem was made from.
         is_reference: Attach to the report what the samples' runs are later compared with.
@@ -59,7 +69,7 @@ def function_job(
         entry_point=problem.entry_point,
         method=problem.method,
         test=with_shapes_compared(problem.test),
-        reference=problem.reference if has_reference(problem) else "",
+        reference=problem.reference if has_reference(problem) and not site else "",
         code=code,
         seed=seed,
         is_reference=is_reference,
@@ -67,7 +77,10 @@ def function_job(
         copies_arguments=copies_arguments,
         reference_seconds=reference_seconds,
         original=None,
+        placement=site.placement if site else None,
     )
+    if site:
+        return _project_job(problem, request, site)
     covered: tuple[str, ...] = ()
     if original := installed_original(problem):
         sources = original.sources if needs_original else original.stubbed_sources
@@ -85,6 +98,25 @@ def function_job(
         libraries=libraries,
         covered=covered,
         cover=str(HARNESS / "withheld.py"),
+    )
+
+
+def _project_job(problem: Problem, request: FunctionRequest, site: Site) -> Job:
+    job = Job(
+        function=f"{_IN_HARNESS}.project.own_tests.run_tests",
+        request=dict(request),
+        libraries=COMMON_MODULES,
+        mounted=site.mounted,
+        covered=site.covered,
+        cover=str(HARNESS / "withheld.py"),
+    )
+    if problem.project_tests:
+        return job
+    return dataclasses.replace(
+        job,
+        function=f"{_IN_HARNESS}.testing.run_tests",
+        guest=f"{_IN_HARNESS}.sample.serve",
+        key=hash((problem.environment, problem.task_id, problem.test)),
     )
 
 

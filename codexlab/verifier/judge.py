@@ -12,7 +12,7 @@ from codexlab.verifier.answers import Rule
 from codexlab.verifier.baselines import Baseline, BaselineCache, ReferenceRunner
 from codexlab.verifier.contests import judge_cases
 from codexlab.verifier.harness import CHANGED_ARGUMENTS
-from codexlab.verifier.jobs import HARNESS, LOAD_HARNESS, has_reference
+from codexlab.verifier.jobs import LOAD_HARNESS, READ_BY_HARNESS, has_reference
 from codexlab.verifier.judgement import Judgement
 
 
@@ -38,9 +38,9 @@ class Judge:
         readable: Sequence[Path] = (),
         setup: str = "",
     ) -> None:
-        self.sandbox = Sandbox(config, limits, [HARNESS, *readable], seed, LOAD_HARNESS + setup)
+        self.sandbox = Sandbox(config, limits, [*READ_BY_HARNESS, *readable], seed, LOAD_HARNESS + setup)
         self._seed = seed
-        references = ReferenceRunner(self.sandbox, limits, seed, has_fixed_limits)
+        references = ReferenceRunner(self.sandbox, config, limits, seed, has_fixed_limits)
         self._brief_baselines = BaselineCache(references.run_briefly)
         self._full_baselines = BaselineCache(references.run_in_full)
 

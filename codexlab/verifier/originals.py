@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from codexlab.problems.problem import Problem
-from codexlab.pysource.functions import opening_line, source_lines
-from codexlab.pysource.syntax import parse_quietly
+from codexlab.pysource.functions import only_shares_its_name, opening_line, source_lines
+from codexlab.pysource.syntax import body_without_docstring, parse_quietly
 from codexlab.sandbox import launch
 from codexlab.verifier.harness import USED_THE_ORIGINAL
 
@@ -44,10 +44,11 @@ class Installed:
     stubbed_sources: tuple[tuple[str, str], ...]
 
 
-class _Body(NamedTuple):
+class Body(NamedTuple):
     first_line: int
     last_line: int
     replacement: str
+    code: str  # what follows the docstring
 
 
 def installed_original(problem: Problem) -> Installed | None:
@@ -70,13 +71,17 @@ def _find_installed(module: str, name: str, may_have_moved: bool) -> Installed:
     for path in _files_defining(module, name, may_have_moved):
         covered += _readable_paths_to(path)
         for importable in dict.fromkeys(launch.paths_leading_to([str(path)], launch.module_path())):
-            source = _read(path)
-            lines = source_lines(source)
-            for body in reversed(_bodies_in(path)[name]):  # from the end, so that earlier line numbers stay right
-                lines[body.first_line - 1 : body.last_line] = [body.replacement]
-            sources.append((importable, source))
-            stubbed_sources.append((importable, "".join(lines)))
+            sources.append((importable, read_source(path)))
+            stubbed_sources.append((importable, stubbed_source(path, name)))
     return Installed(module, name, tuple(covered), tuple(sources), tuple(stubbed_sources))
+
+
+def stubbed_source(path: Path, name: str) -> str:
+    """Return the text of a file in which the body of the function `name` only ends the process."""
+    lines = source_lines(read_source(path))
+    for body in reversed(bodies_in(path)[name]):  # from the end, so that earlier line numbers stay right
+        lines[body.first_line - 1 : body.last_line] = [body.replacement]
+    return "".join(lines)
 
 
 def _files_defining(module: str, name: str, may_have_moved: bool) -> Iterator[Path]:
@@ -84,11 +89,11 @@ def _files_defining(module: str, name: str, may_have_moved: bool) -> Iterator[Pa
     for root in _roots_by_package().get(package, []):
         stem = root.joinpath(*module.split("."))
         module_files = filter(os.path.isfile, (stem.with_name(f"{stem.name}.py"), stem / "__init__.py"))
-        files = [path for path in module_files if name in _bodies_in(path)]
+        files = [path for path in module_files if name in bodies_in(path)]
         if may_have_moved and not files:
             function_name = name.rpartition(".")[2]
             candidates = _files_by_function(root / package).get(function_name, [])
-            files = [path for path in candidates if name in _bodies_in(path)]
+            files = [path for path in candidates if name in bodies_in(path)]
         yield from files
 
 
@@ -129,7 +134,7 @@ def _vendor_folders(roots: list[Path]) -> list[Path]:
 def _files_by_function(package: Path) -> dict[str, list[Path]]:
     files: dict[str, list[Path]] = {}
     for path in package.rglob("*.py"):
-        for name in set(re.findall(r"def +(\w+)", _read(path))):
+        for name in set(re.findall(r"def +(\w+)", read_source(path))):
             files.setdefault(name, []).append(path)
     return files
 
@@ -141,7 +146,7 @@ def _readable_paths_to(path: Path) -> list[str]:
     return launch.paths_leading_to(map(str, [path, *compiled]), launch.readable_paths([]))
 
 
-def _read(path: Path) -> str:
+def read_source(path: Path) -> str:
     try:
         return importlib.util.decode_source(path.read_bytes())
     except (SyntaxError, ValueError, OSError):  # then a sample cannot import it either
@@ -149,22 +154,27 @@ def _read(path: Path) -> str:
 
 
 @functools.lru_cache(_CACHED_FILES)
-def _bodies_in(path: Path) -> dict[str, list[_Body]]:
+def bodies_in(path: Path) -> dict[str, list[Body]]:
     """Return the bodies of a file's functions and methods, by name. A name may have several, under `if` or `try`."""
-    source = _read(path)
+    source = read_source(path)
     try:
         tree = parse_quietly(source)
     except (SyntaxError, ValueError):  # it is for another Python
         return {}
     lines = source_lines(source)
-    bodies: dict[str, list[_Body]] = {}
+    bodies: dict[str, list[Body]] = {}
     for name, function in _functions_in(tree):
+        if only_shares_its_name(function):
+            continue
         first = function.body[0]
         # The replacement keeps what precedes the body on its first line: the indent, or a one-line `def`.
         before = lines[first.lineno - 1].encode()[: first.col_offset].decode()  # columns count bytes
         docstring = ast.get_docstring(function, clean=False)  # some libraries build on it as they load
         replacement = f"{before}{docstring!r}; __import__('os')._exit({USED_THE_ORIGINAL})\n"
-        bodies.setdefault(name, []).append(_Body(opening_line(first), function.end_lineno or 0, replacement))
+        last_line = function.end_lineno or 0
+        code_start = opening_line((body_without_docstring(function) or function.body)[0])
+        code = "".join(lines[code_start - 1 : last_line])
+        bodies.setdefault(name, []).append(Body(opening_line(first), last_line, replacement, code))
     return bodies
 
 

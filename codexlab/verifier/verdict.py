@@ -55,6 +55,8 @@ class Verdict:
         first = self.first_failure
         if not first:
             return reason
+        if not (first["case"] or first["line"]):  # a project's test that failed in its fixtures
+            return f"{reason}, in `{first['test']}`"
         where = f"case {first['case']}" if first["case"] else f"line {first['line']}"
 
         call = first["call"] or "the program"

@@ -2,7 +2,7 @@
 
 Whatever it imports is copied at every fork, so it imports little. Start with `testing`, which is the tests' process,
 and `sample`, which is the sample's; `boundary` carries values and calls between the two. `contests` runs one case of a
-contest problem. This file holds what the harness and the host both need to know.
+contest problem, and `project` runs a sample inside the project that it belongs to. This file holds what the harness and the host both need to know.
 """
 
 from typing import Any, TypedDict
@@ -20,6 +20,26 @@ ASSUMED = 4  # tests that a slow reference was not given time for, which count a
 PASSED_IN_A_ROW = 5  # tests that passed before the first failure
 
 
+class Project(TypedDict):
+    """A built environment, and the function in it that a problem asks for."""
+
+    source: str  # the project's folder
+    own_path: list[str]  # the folders in it that its modules are imported from
+    installed: list[str]  # the folders of its dependencies
+    pytest_options: list[str]  # those that its tests cannot do without
+    module: str
+    name: str  # the function's name, or `Class.method`
+
+
+class Placement(TypedDict):
+    """Where a sample's function goes. The sandbox has covered these files, and they are given here without it."""
+
+    project: Project
+    own_files: dict[str, str]  # the text of the function's file and of any exact copy, by path
+    other_files: dict[str, str]  # the text of each other file that held a copy of the function
+    tests: list[str]  # the ids of the project's own tests to run, if the problem has no `test`
+
+
 class FunctionRequest(TypedDict):
     """What the tests' process is asked to run. `verifier.jobs.function_job` describes the options."""
 
@@ -35,6 +55,7 @@ class FunctionRequest(TypedDict):
     copies_arguments: bool
     reference_seconds: float | None
     original: tuple[Any, ...] | None  # the fields of an `originals.Original`
+    placement: Placement | None  # for a problem that runs inside its project
 
 
 class CaseRequest(TypedDict):

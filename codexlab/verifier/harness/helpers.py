@@ -32,6 +32,9 @@ class Helpers(NamedTuple):
     imported: frozenset[str]
 
 
+NO_HELPERS = Helpers(compile("", _FILE, "exec"), (), frozenset(), frozenset())
+
+
 def find_helpers(request: FunctionRequest, tests: types.CodeType) -> Helpers:
     entry_point = request["entry_point"]
     used_by_tests = set(_names_in(tests))

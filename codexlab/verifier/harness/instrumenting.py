@@ -15,6 +15,7 @@ A failure is caught only where it would have ended the tests, so the first failu
 import ast
 import re
 import types
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ...pysource.syntax import FUNCTIONS, blocks_of, callee, mentions, names_bound_by
@@ -58,8 +59,11 @@ class Comparison(NamedTuple):
     expected: ast.expr
 
 
-def compile_tests(source: str, entry_point: str) -> Tests:
+def compile_tests(source: str, entry_point: str, rewrite: Callable[[ast.Module], None] | None = None) -> Tests:
+    """`rewrite` changes the tests' tree before it is instrumented."""
     tree = ast.parse(source + "\n", TEST_FILE)
+    if rewrite:
+        rewrite(tree)
     tree.body = [statement for statement in tree.body if not _starts_the_tests(statement, entry_point)]
     instrumenter = _Instrumenter(entry_point, _find_suite(tree, source))
     tree.body = instrumenter.rewrite_block(tree.body, _Context())

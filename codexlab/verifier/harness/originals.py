@@ -5,12 +5,13 @@ Where a module is already loaded, the function's code is replaced. The rest of t
 """
 
 import _imp
+import ast
 import importlib.machinery
 import importlib.util
 import os
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, NoReturn
 
 from ...sandbox.inside import ROOT
@@ -42,7 +43,9 @@ class Original(NamedTuple):
 def remove(original: Original) -> None:
     """Make every later use of the function end this process, with the status USED_THE_ORIGINAL."""
     sources = dict(original.sources)
-    _patch_importer(sources, original)
+    import_from(sources)
+    if original.is_needed:
+        _disable_when_loaded(sources, original)
 
     # Python holds a frozen module, and a module's counterpart in C, without any file that could be covered.
     top_name = original.name.partition(".")[0]
@@ -79,23 +82,31 @@ def _is_inside_python(name: str) -> bool:
     return spec is not None and isinstance(spec.loader, importlib.machinery.ExtensionFileLoader)
 
 
-def _patch_importer(sources: dict[str, str], original: Original) -> None:
-    """Make Python import each path in `sources` from the text given there, and not from the covered file."""
+def import_from(sources: Mapping[str, str | ast.Module]) -> None:
+    """Make Python import each file in `sources` from the text or the tree given there, and not from the covered file."""
     loader: Any = importlib.machinery.SourceFileLoader
     get_code = loader.get_code
-
-    def exec_module(self: Any, module: types.ModuleType) -> None:
-        exec(self.get_code(module.__name__), vars(module))
-        if original.is_needed and self.path in sources:
-            _disable(module, original)
+    by_real_path = {os.path.realpath(path): source for path, source in sources.items()}
+    file_names = set(map(os.path.basename, [*sources, *by_real_path]))
 
     def get_replaced_code(self: Any, name: str) -> Any:
-        source = sources.get(self.path)
+        source = None
+        if os.path.basename(self.path) in file_names:  # resolving every module's path would slow imports
+            source = by_real_path.get(os.path.realpath(self.path))
         if source is None:
             return get_code(self, name)
         return compile(source, self.path, "exec", dont_inherit=True)
 
     loader.get_code = get_replaced_code
+
+
+def _disable_when_loaded(sources: dict[str, str], original: Original) -> None:
+    def exec_module(self: Any, module: types.ModuleType) -> None:
+        exec(self.get_code(module.__name__), vars(module))
+        if self.path in sources:
+            _disable(module, original)
+
+    loader: Any = importlib.machinery.SourceFileLoader
     loader.exec_module = exec_module
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import types
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,7 @@ from ...sandbox.inside.scripts import new_module, seed_generators
 from . import SOLUTION, originals
 from .boundary.classes import look_up, twin_kind
 from .boundary.peer import Peer
+from .project.scope import ProjectScope
 
 
 def run_solution(code: str, original: tuple[Any, ...] | None) -> dict[str, Any]:
@@ -46,6 +48,16 @@ class _Sample:
             entry = functools.partial(entry)
         others = [(name, self._namespace[name]) for name in names[1:] if name in self._namespace]
         return self._add_twins(classes), ((self._entry_point, entry), *others)
+
+    def load_in_project(self, request: str) -> None:
+        """Put the sample in its project, and import its module. The request is JSON, which crosses most cheaply."""
+        self._scope = ProjectScope(**json.loads(request))
+
+    def run_in_project(self, statement: str) -> None:
+        self._scope.run(statement)
+
+    def evaluate_in_project(self, expression: str) -> str:
+        return self._scope.evaluate(expression)
 
     def _add_twins(self, names: tuple[str, ...]) -> tuple[str, ...]:
         """Make a twin of each named class that the sample has and that can cross by value. Return their names."""

@@ -10,8 +10,9 @@ from ...sandbox.inside.report import Report
 from ...sandbox.inside.scripts import seed_generators
 from . import BEGUN, CHANGED_ARGUMENTS, SOLUTION, FunctionRequest, suites
 from .boundary.guard import Guard
-from .helpers import Helpers, find_helpers
+from .helpers import NO_HELPERS, Helpers, find_helpers
 from .instrumenting import TALLY, Tests, compile_tests
+from .project import calls
 from .scoring import Counts, Score
 from .solutions import InAnotherProcess, InThisProcess, Solution
 from .tally import Tally
@@ -41,6 +42,9 @@ class Prepared(NamedTuple):
 
     @classmethod
     def from_request(cls, request: FunctionRequest) -> Self:
+        if request["placement"]:
+            tests = compile_tests(request["test"], request["entry_point"], calls.send_calls_to_sample)
+            return cls(tests, NO_HELPERS, leaves_no_trace=True)
         tests = compile_tests(request["test"], request["entry_point"])
         helpers = find_helpers(request, tests.code)
         return cls(tests, helpers, leaves_no_trace=not tests.suite and helpers.imported <= _STATELESS_LIBRARIES)
@@ -73,7 +77,10 @@ def run_tests(assignment: Assignment) -> bool:
         solution = InThisProcess(request)
     else:
         guard = _make_guard(assignment.guest_socket, request, prepared, report)
-        solution = InAnotherProcess(request, prepared.helpers, guard)
+        if request["placement"]:
+            solution = calls.InItsProject(request, guard)
+        else:
+            solution = InAnotherProcess(request, prepared.helpers, guard)
     score = Score(prepared.tests, prepared.counts, report)
     tally = Tally(request, prepared.tests, solution, score, report)
     try:

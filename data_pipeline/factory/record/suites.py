@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
-from codexlab.environments.declarations import Declarations, dig, shell_commands, text_lines
+from codexlab.environments.declarations import Declarations, shell_commands
+from codexlab.environments.pytest_options import ESSENTIAL_OPTIONS, added_options
 
 Command = tuple[str, ...]
 PYTEST = ("-m", "pytest")
@@ -15,8 +16,7 @@ _MOST_COMMANDS = 4
 _WRAPPERS = {"uv", "poetry", "pipenv", "pdm", "hatch", "coverage", "xvfb-run", "env", "time"}
 _LIKE_PYTEST = {"pytest", "py.test", "nosetests", "nose", "nose2", "green", "trial", "stestr"}
 # Other options serve coverage, reports and parallel runs, whose plugins are not installed.
-_KEPT_OPTIONS = {"-k", "-m", "-c", "--ignore", "--ignore-glob", "--deselect", "--import-mode", "--doctest-glob"}
-_KEPT_OPTIONS |= {"--asyncio-mode", "--ds"}  # of pytest-asyncio and pytest-django, which are installed if needed
+_KEPT_OPTIONS = {"-k", "-m", "-c", "--ignore", "--ignore-glob", "--deselect", "--doctest-glob", *ESSENTIAL_OPTIONS}
 _KEPT_FLAGS = {"--doctest-modules", "--pyargs"}
 _SKIPPED_OPTIONS = {"--cov", "--cov-config", "--cov-report", "-p", "-n", "-W", "-o", "--rootdir", "--junitxml"}
 
@@ -37,7 +37,7 @@ def find_suite(project: Declarations) -> tuple[str, list[Command]]:
 
 def pytest_command(words: Sequence[str], project: Declarations) -> Command:
     """Return pytest with those of `words`, and of the project's `addopts`, that decide which tests run."""
-    arguments = list(_selecting_arguments([*_added_options(project), *words], project))
+    arguments = list(_selecting_arguments([*added_options(project), *words], project))
     names_no_path = all(argument.startswith("-") for argument in arguments)
     if names_no_path and project.holds("tests.py"):
         arguments.append("tests.py")  # which pytest's own pattern misses
@@ -58,22 +58,6 @@ def doctest_command(project: Declarations, packages: Sequence[str]) -> Command:
     options += [f"--ignore-glob=*/{name}" for name in _WITHOUT_DOCTESTS]
     options += ["--doctest-glob=*.md", "--doctest-glob=*.doctest"]
     return (*PYTEST, *options, *dict.fromkeys(f"./{path}" for path in paths))
-
-
-def _added_options(project: Declarations) -> list[str]:
-    """Return `addopts` from the first file that configures pytest, in pytest's own order."""
-    sections = [
-        *(dig(project.read(name), "pytest") for name in ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")),
-        project.pyproject("tool", "pytest", "ini_options") or project.pyproject("tool", "pytest"),
-        dig(project.read("tox.ini"), "pytest"),
-        dig(project.read("setup.cfg"), "tool:pytest"),
-    ]
-    for section in filter(None, sections):
-        options = dig(section, "addopts")
-        if isinstance(options, list):
-            return list(map(str, options))
-        return next(shell_commands(" ".join(text_lines(options))), [])
-    return []
 
 
 def _as_test_command(words: list[str], project: Declarations) -> Command | None:

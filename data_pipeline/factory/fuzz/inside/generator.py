@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .....pysource.literals import NotSerializable, literal
-from ...record.inside.objects import member_text
+from .....pysource.objects import member_text
 from .hints import resolve_annotation
 from .patterns import generate_match, patterns_in
 from .subject import Subject

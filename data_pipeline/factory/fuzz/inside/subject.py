@@ -23,8 +23,8 @@ from typing import Any
 
 from .....pysource.branches import statement_lines
 from .....pysource.literals import NotSerializable, literal
+from .....pysource.objects import ResultWriter, attributes_of
 from .....pysource.syntax import last_function
-from ...record.inside.objects import attributes_of, member_text
 from ...records import Arguments
 from .guards import Guards
 
@@ -48,10 +48,6 @@ _STANDARD_NAMES = {
 }
 _LAZY_TYPES: Any = (Iterator, collections.abc.MappingView, range)
 _IMMUTABLE_TYPES = (type(None), bool, int, float, str, bytes, enum.Enum)
-# These give the plain value of a subclass's instance, whatever the subclass overrides.
-_TO_PLAIN_VALUE: dict[type, Any] = {str: str.__str__, int: int.__int__, float: float.__float__}
-# An object with a base class from any other module may hold state that its attributes do not show.
-_TRANSPARENT_MODULES = (MODULE, "abc", "typing", "collections.abc")
 
 
 def load(code: types.CodeType, extra_globals: dict[str, object] | None = None) -> dict[str, Any]:
@@ -207,35 +203,7 @@ class Subject:
         return texts
 
     def _write(self, value: Any) -> str:
-        return literal(value, _LONGEST_RESULT, self._write_object)
-
-    def _write_object(self, value: Any, room: int) -> str:
-        """Return what a test expects in place of a value that has no literal, in about `room` characters."""
-        if isinstance(value, type) and (name := self.name_of(value)):
-            return name
-        value_class = type(value)
-        class_name = self.name_of(value_class)
-        if class_name and isinstance(value, enum.Enum):
-            return member_text(class_name, value)
-
-        # An instance of a built-in type's subclass is compared as a value of that type.
-        for container in (dict, list, tuple, set, frozenset):
-            if isinstance(value, container):
-                return literal(container(value), room, self._write_object)
-        for scalar, to_plain_value in _TO_PLAIN_VALUE.items():
-            if isinstance(value, scalar):
-                return literal(to_plain_value(value), room)
-
-        # Any other object is compared by its class and its attributes, since it may have no equality of its own.
-        if not class_name or value_class.__mro__[-2].__module__ not in _TRANSPARENT_MODULES:
-            raise NotSerializable(value_class.__name__)
-        parts = [class_name]
-        for name, attribute in attributes_of(value).items():
-            is_empty_cache = name.startswith("_") and attribute is None
-            if not is_empty_cache and not name.startswith("__"):
-                parts.append(f"{name}={literal(attribute, room - 30, self._write_object)}")
-                room -= len(parts[-1])
-        return f"Having({', '.join(parts)})"
+        return ResultWriter(self.name_of).write(value, _LONGEST_RESULT)
 
 
 def _parts_of_receiver(instance: Any) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .....pysource.literals import LONGEST, NotSerializable, literal
+from .....pysource.objects import attributes_of, member_text
 
 _MOST_OBJECTS = 5000
 _MOST_ATTRIBUTES = 40
@@ -95,33 +96,14 @@ class Objects:
         return f"{name}({self._write_arguments(*_likely_arguments(value), room)})"
 
 
-def member_text(enum_name: str, member: Any) -> str:
-    """Write an enum's member. A combination of flags has no name of its own."""
-    if isinstance(member._name_, str) and member._name_.isidentifier():
-        return f"{enum_name}.{member._name_}"
-    return f"{enum_name}({literal(member._value_)})"
-
-
-def attributes_of(value: Any) -> dict[str, Any]:
-    """Return what is in the object's `__dict__` and slots, without going through its `__getattribute__`."""
-    attributes: dict[str, Any] = {}
-    with contextlib.suppress(AttributeError):
-        attributes |= object.__getattribute__(value, "__dict__")
-    for base in type(value).__mro__[:-1]:
-        if "__slots__" not in vars(base):
-            continue
-        for name, slot in vars(base).items():
-            if type(slot) is types.MemberDescriptorType and not name.startswith("__"):
-                with contextlib.suppress(AttributeError):
-                    attributes[name] = slot.__get__(value)
-    return attributes
-
-
 def _likely_arguments(value: Any) -> tuple[list[Any], dict[str, Any]]:
     """Guess how an object was made, if that was not seen: most classes store each argument under its own name."""
     kind = type(value)
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         return list(tuple.__iter__(value)), {}
+
+    if fields := _pydantic_fields(value):
+        return [], fields
 
     stored = {name.lstrip("_"): attribute for name, attribute in attributes_of(value).items()}
     keywords = {}
@@ -133,6 +115,16 @@ def _likely_arguments(value: Any) -> tuple[list[Any], dict[str, Any]]:
         elif parameter.default is parameter.empty and parameter.kind is not parameter.VAR_KEYWORD:
             raise NotSerializable(kind.__name__)
     return [], keywords
+
+
+def _pydantic_fields(value: Any) -> dict[str, Any]:
+    """Return the fields that a pydantic model was given, under the names that its constructor takes."""
+    declared = inspect.getattr_static(type(value), "__pydantic_fields__", {})
+    if not declared:
+        return {}
+    given = object.__getattribute__(value, "__pydantic_fields_set__")
+    stored = attributes_of(value)
+    return {field.alias or name: stored[name] for name, field in declared.items() if name in given}
 
 
 def _constructor_parameters(kind: type) -> list[inspect.Parameter]:

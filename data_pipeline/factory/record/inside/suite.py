@@ -3,7 +3,6 @@
 import contextlib
 import doctest
 import importlib.util
-import io
 import os
 import re
 import runpy
@@ -13,16 +12,14 @@ from collections.abc import Callable
 from typing import Any, TextIO
 
 from .....environments.inside.workspace import enter_copy, overlay, own_import_path, use_only
+from .....environments.inside.pytest_runs import run_pytest
 from .....pysource.literals import learn_host
 from ...records import SuiteRequest
 from .recorder import PATIENCE, Recorder
 from .scope import ProjectScope
 
 Recording = Callable[..., contextlib.AbstractContextManager[object]]  # is open for the length of one test
-_PYTEST_OPTIONS = ["--continue-on-collection-errors", "--doctest-continue-on-failure", "--tb=no", "--assert=plain"]
-_PYTEST_OPTIONS += ["--capture=sys", "-p", "no:cacheprovider"]
-_PYTEST_OPTIONS += [f"--override-ini={name}=" for name in ("addopts", "filterwarnings", "required_plugins")]
-_PYTEST_FILES = ("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
+_PYTEST_OPTIONS = ["--continue-on-collection-errors", "--doctest-continue-on-failure"]
 _NAMES_AN_EXCEPTION = re.compile(r"[\w.]*(Error|Exception|Warning|Failed):")
 
 
@@ -114,11 +111,5 @@ def _run_pytest(arguments: list[str], root: str, scope: ProjectScope, recording:
             if report.failed:
                 scope.print_row({"error": _exception_line(str(report.longrepr))})
 
-    options = [f"--rootdir={root}", f"--confcutdir={root}", *_PYTEST_OPTIONS]
-    if not any(map(os.path.exists, _PYTEST_FILES)):  # or pytest would look for one in the folders above
-        options += ["-c", os.devnull]
-    with contextlib.redirect_stderr(io.StringIO()) as complaints:
-        status = pytest.main([*options, *arguments], plugins=[Plugin()])
-    if status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
-        last_words = complaints.getvalue().strip().splitlines()[-1:]
-        sys.exit(": ".join([f"pytest ended with {getattr(status, 'name', status)}", *last_words]))
+    if complaint := run_pytest(root, [*_PYTEST_OPTIONS, *arguments], Plugin()):
+        sys.exit(complaint)
