@@ -27,17 +27,18 @@ def source_lines(source: str) -> list[str]:
 def functions_in(source: str, tree: ast.Module) -> Iterator[Function]:
     """Yield the functions and methods in order, but not those inside other functions."""
     lines = [line.rstrip("\r\n").encode(errors="surrogatepass") + b"\n" for line in source_lines(source)]
-    return (_cut(name, node, lines) for name, node in _definitions(tree, ""))
+    return (_cut(name, node, lines) for name, node in named_definitions(tree))
 
 
-def _definitions(parent: ast.AST, prefix: str) -> Iterator[tuple[str, Definition]]:
+def named_definitions(parent: ast.AST, prefix: str = "") -> Iterator[tuple[str, Definition]]:
+    """Yield each function and method that is not inside a function, after its name with its classes'."""
     for node in ast.iter_child_nodes(parent):
         if isinstance(node, Definition):
             yield prefix + node.name, node
         elif isinstance(node, ast.ClassDef):
-            yield from _definitions(node, f"{prefix}{node.name}.")
+            yield from named_definitions(node, f"{prefix}{node.name}.")
         elif not isinstance(node, ast.expr):
-            yield from _definitions(node, prefix)
+            yield from named_definitions(node, prefix)
 
 
 def definitions_named(tree: ast.Module, name: str) -> list[Definition]:
@@ -45,7 +46,7 @@ def definitions_named(tree: ast.Module, name: str) -> list[Definition]:
 
     An overload, a property's setter and the like have the same name, but are other functions.
     """
-    return [node for found, node in _definitions(tree, "") if found == name and not only_shares_its_name(node)]
+    return [node for found, node in named_definitions(tree) if found == name and not only_shares_its_name(node)]
 
 
 def only_shares_its_name(function: Definition) -> bool:

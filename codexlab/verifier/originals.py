@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from codexlab.problems.problem import Problem
-from codexlab.pysource.functions import only_shares_its_name, opening_line, source_lines
+from codexlab.pysource.functions import named_definitions, only_shares_its_name, opening_line, source_lines
 from codexlab.pysource.syntax import body_without_docstring, parse_quietly
 from codexlab.sandbox import launch
 from codexlab.verifier.harness import USED_THE_ORIGINAL
@@ -163,7 +163,7 @@ def bodies_in(path: Path) -> dict[str, list[Body]]:
         return {}
     lines = source_lines(source)
     bodies: dict[str, list[Body]] = {}
-    for name, function in _functions_in(tree):
+    for name, function in named_definitions(tree):
         if only_shares_its_name(function):
             continue
         first = function.body[0]
@@ -176,13 +176,3 @@ def bodies_in(path: Path) -> dict[str, list[Body]]:
         code = "".join(lines[code_start - 1 : last_line])
         bodies.setdefault(name, []).append(Body(opening_line(first), last_line, replacement, code))
     return bodies
-
-
-def _functions_in(owner: ast.AST, prefix: str = "") -> Iterator[tuple[str, ast.FunctionDef | ast.AsyncFunctionDef]]:
-    for node in ast.iter_child_nodes(owner):
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-            yield prefix + node.name, node
-        elif isinstance(node, ast.ClassDef):
-            yield from _functions_in(node, f"{prefix}{node.name}.")
-        elif not isinstance(node, ast.expr):
-            yield from _functions_in(node, prefix)

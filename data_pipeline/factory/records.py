@@ -75,6 +75,15 @@ class SourceFile:
     text: str
     facts: dict[str, Fact]  # by global name; empty if no test imported the file
     in_project: bool  # or else it belongs to a library that the project calls
+    path: str = ""  # from the project's root, if it is the project's
+
+
+class ReachingTest(NamedTuple):
+    """One of a project's tests that runs a function."""
+
+    test_id: str  # as pytest names it
+    has_passed: bool
+    breadth: int  # how many documented functions it runs in all
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,6 +96,9 @@ class Recording:
     libraries: dict[str, Origin] = dataclasses.field(default_factory=dict)  # by top-level module
     folder_licenses: dict[str, str] = dataclasses.field(default_factory=dict)  # by module, where a subfolder has one
     split: str = ""  # set if a corpus has already held the project out
+    tests: dict[str, list[ReachingTest]] = dataclasses.field(default_factory=dict)  # by PATH:NAME of the function
+    environment: str = ""  # as in Problem, if the project's source was stored
+    archive: str = ""
 
     def origin_of(self, file: SourceFile) -> Origin:
         if file.in_project and self.origin:
@@ -100,7 +112,7 @@ class Recording:
 
 @dataclasses.dataclass(frozen=True)
 class Program:
-    """Code that stands alone and ends with one function or method, cut into prompt and solution."""
+    """Code that ends with one function or method, cut into prompt and solution."""
 
     signature: str  # with the imports and helpers before it
     docstring: str  # its lines as they stand, quotes and all; empty if there is none
@@ -126,8 +138,37 @@ class Program:
 
 
 @dataclasses.dataclass(frozen=True)
+class Home:
+    """The place in its project where a function runs.
+
+    Attributes:
+        environment: As in `Problem`, as are `archive` and `path`.
+        line: The line of the file on which its definition opens.
+        imports: The module of each class or function of the project that the recorded values name.
+        tests: The ids of the project's tests that run the function and pass, the most focused first.
+    """
+
+    environment: str
+    archive: str
+    path: str
+    module: str
+    line: int
+    imports: dict[str, str]
+    tests: list[str]
+
+
+class BuiltProject(TypedDict):
+    """Where the sandbox finds a built environment."""
+
+    source: str
+    own_path: list[str]
+    installed: list[str]
+    pytest_options: list[str]
+
+
+@dataclasses.dataclass(frozen=True)
 class Draft:
-    """One way to make a function stand alone, with all that is known of its inputs.
+    """One way to run a function, alone or inside its project, with all that is known of its inputs.
 
     Attributes:
         name: The function's name, with its class.
@@ -142,6 +183,7 @@ class Draft:
         borrowed_values: By parameter, what neighbouring functions were given under the same name.
         other_docstrings: By qualified name, those of the program's other functions and classes.
         constructor_types: If the class's constructor was replaced by one that only stores its arguments, their types.
+        home: Set if the function runs inside its project. The program is then only an outline of its file.
     """
 
     name: str
@@ -156,10 +198,12 @@ class Draft:
     borrowed_values: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     other_docstrings: dict[str, str] = dataclasses.field(default_factory=dict)
     constructor_types: dict[str, str] | None = None
+    home: Home | None = None
 
     @classmethod
     def from_json(cls, fields: Json) -> Self:
-        return cls(**{**fields, "program": Program(**fields["program"])})
+        home = Home(**fields["home"]) if fields["home"] else None
+        return cls(**{**fields, "program": Program(**fields["program"]), "home": home})
 
     @property
     def entry_point(self) -> str:
@@ -178,6 +222,7 @@ class Function:
     drafts: tuple[Draft, ...] = ()
     reason: str = ""
     detail: str = ""
+    is_tested: bool = False  # it has a docstring, and one of the project's tests runs it
 
     @classmethod
     def from_json(cls, fields: Json) -> Self:

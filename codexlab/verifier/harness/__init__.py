@@ -2,7 +2,8 @@
 
 Whatever it imports is copied at every fork, so it imports little. Start with `testing`, which is the tests' process,
 and `sample`, which is the sample's; `boundary` carries values and calls between the two. `contests` runs one case of a
-contest problem, and `project` runs a sample inside the project that it belongs to. This file holds what the harness and the host both need to know.
+contest problem, and `project` runs a sample inside the project that it belongs to. This file holds what the harness and
+the host both need to know.
 """
 
 from typing import Any, TypedDict

@@ -83,7 +83,7 @@ def _is_inside_python(name: str) -> bool:
 
 
 def import_from(sources: Mapping[str, str | ast.Module]) -> None:
-    """Make Python import each file in `sources` from the text or the tree given there, and not from the covered file."""
+    """Make Python import each file in `sources` from the text or tree given there, and not from the covered file."""
     loader: Any = importlib.machinery.SourceFileLoader
     get_code = loader.get_code
     by_real_path = {os.path.realpath(path): source for path, source in sources.items()}

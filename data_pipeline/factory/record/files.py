@@ -60,7 +60,8 @@ def file_rows(root: Path, module: str = "") -> Iterator[Row]:
             text = UNREADABLE
         if file := _own_module(path.relative_to(import_root), text, is_named_by_user=path == root):
             in_project = not module or f"{file.module}.".startswith(f"{module}.")
-            yield vars(dataclasses.replace(file, in_project=in_project))
+            inner_path = path.name if path == root else str(path.relative_to(root))
+            yield vars(dataclasses.replace(file, in_project=in_project, path=inner_path))
 
 
 def folder_licenses(root: Path, module: str = "") -> dict[str, str]:

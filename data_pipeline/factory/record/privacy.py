@@ -90,6 +90,9 @@ class RecordingScreen:
         if "error" in row:
             return {"error": self.redacted(str(row["error"]))}
 
+        if "test" in row:  # a parametrized test has its arguments in its id
+            return row if self._allows("test", repr(row["test"])) else None
+
         if "text" in row:  # a source file
             facts = {}
             for name, fact in row["facts"].items():

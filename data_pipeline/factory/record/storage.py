@@ -1,7 +1,7 @@
 """A recorded project's two files, and reading them.
 
-The calls file has a JSON line for each source file, each call and each error of collecting the tests. The recorder
-printed most of them beside the project's code, so nothing in them is trusted or evaluated.
+The calls file has a JSON line for each source file, each call, each test and each error of collecting the tests. The
+recorder printed most of them beside the project's code, so nothing in them is trusted or evaluated.
 """
 
 import ast
@@ -20,6 +20,7 @@ from codexlab.data_pipeline.factory.records import (
     Fact,
     FunctionKey,
     Origin,
+    ReachingTest,
     Recording,
     SourceFile,
 )
@@ -71,6 +72,7 @@ class Summary:
 class ParsedLines:
     files: dict[str, SourceFile] = dataclasses.field(default_factory=dict)
     calls: dict[FunctionKey, list[Arguments]] = dataclasses.field(default_factory=dict)
+    tests: dict[str, list[ReachingTest]] = dataclasses.field(default_factory=dict)
     collection_errors: list[str] = dataclasses.field(default_factory=list)
 
 
@@ -78,7 +80,9 @@ def read_recording(folder: Path) -> Recording:
     summary = Summary.read(folder)
     with gzip.open(folder / CALLS, "rt") as lines:
         parsed = parse_recorded_lines(lines)
-    return Recording(parsed.files, parsed.calls, summary.origin, summary.libraries, summary.folder_licenses)
+    return Recording(
+        parsed.files, parsed.calls, summary.origin, summary.libraries, summary.folder_licenses, tests=parsed.tests
+    )
 
 
 def parse_recorded_lines(lines: Iterable[str]) -> ParsedLines:
@@ -90,6 +94,10 @@ def parse_recorded_lines(lines: Iterable[str]) -> ParsedLines:
             row = json.loads(line)
             if "error" in row:
                 parsed.collection_errors.append(str(row["error"]))
+            elif "test" in row:
+                test = ReachingTest(str(row["test"]), bool(row["passed"]), int(row["breadth"]))
+                for function_name in row["reaches"]:
+                    parsed.tests.setdefault(str(function_name), []).append(test)
             elif "text" in row:
                 _add_file(_source_file(row), parsed.files, imported_texts)
             elif all(name.isidentifier() and is_value(text) for name, text in row["arguments"].items()):
@@ -120,7 +128,10 @@ def _source_file(row: Row) -> SourceFile:
             line=int(fact.get("line", 0)),
             value=str(fact.get("value", "")),
         )
-    return SourceFile(str(row["module"]), str(row["package"]), str(row["text"]), facts, bool(row["in_project"]))
+    path = str(row["path"])
+    if path.startswith("/") or ".." in path.split("/"):
+        path = ""
+    return SourceFile(str(row["module"]), str(row["package"]), str(row["text"]), facts, bool(row["in_project"]), path)
 
 
 def is_value(text: str) -> bool:

@@ -23,7 +23,7 @@ _MOST_CALL_SITES = 48
 _MOST_VALUES = 8  # of one parameter
 _MOST_CREATIONS_A_TEST = 100
 _RESUME = dis.opmap["RESUME"]
-_ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _ATOMS = (type(None), bool, int, float, str)
 
 
@@ -164,8 +164,8 @@ class Recorder:
         watched = self._watched[id(code)]
         if not watched:
             return
-        if code.co_flags & inspect.CO_GENERATOR and code.co_code[frame.f_lasti :][:2] != bytes([_RESUME, 0]):
-            return  # the hook is also shown a call whenever a generator resumes
+        if code.co_flags & _RESUMABLE and code.co_code[frame.f_lasti :][:2] != bytes([_RESUME, 0]):
+            return  # the hook is also shown a call whenever a generator or a coroutine resumes
 
         values = frame.f_locals
         is_constructor = code.co_name == "__init__"
@@ -184,8 +184,8 @@ class Recorder:
         self._kept_alive.append(code)  # or its id could be used again
         self._watched[id(code)] = None
         is_top_level_or_method = code.co_qualname.count(".") < 2 and "<" not in code.co_qualname
-        is_plain_function = code.co_flags & inspect.CO_NEWLOCALS and not code.co_flags & _ASYNC
-        if is_top_level_or_method and is_plain_function and self._scope.watches(frame):
+        is_function = code.co_flags & inspect.CO_NEWLOCALS  # and not the body of a module or a class
+        if is_top_level_or_method and is_function and self._scope.watches(frame):
             self._watched[id(code)] = Watched(frame)
 
     def _on_creation(self, watched: Watched, values: dict[str, Any]) -> None:

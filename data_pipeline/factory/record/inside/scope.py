@@ -99,7 +99,9 @@ class ProjectScope:
                 self._modules_sent.add(name)
                 with contextlib.suppress(OSError, ValueError, SyntaxError):
                     if description := _describe_module(module):
-                        self.print_row(description | {"in_project": self._is_own(vars(module))})
+                        is_own = self._is_own(vars(module))
+                        path = os.path.relpath(module.__file__ or "", self._root) if is_own else ""
+                        self.print_row(description | {"in_project": is_own, "path": path})
 
 
 def _describe_module(module: Any) -> dict[str, Any] | None:

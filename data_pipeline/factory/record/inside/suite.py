@@ -15,6 +15,7 @@ from .....environments.inside.workspace import enter_copy, overlay, own_import_p
 from .....environments.inside.pytest_runs import run_pytest
 from .....pysource.literals import learn_host
 from ...records import SuiteRequest
+from .reach import Reach
 from .recorder import PATIENCE, Recorder
 from .scope import ProjectScope
 
@@ -35,12 +36,15 @@ def main(request: SuiteRequest, channel: TextIO) -> None:
 
     scope = ProjectScope(channel, target)
     recording: Recording = Recorder(scope).recording if request["records"] else contextlib.nullcontext
+    reach = Reach(root, scope.print_row) if request["records"] and request["source"] else None
+    if reach:
+        _watch_unittest(reach, root)
     vars(doctest)["exec"] = _under(recording, exec)  # each example counts as a test
     for name in ("_callSetUp", "_callTestMethod"):
         setattr(unittest.TestCase, name, _under(recording, getattr(unittest.TestCase, name)))
 
     if command[:2] == ["-m", "pytest"]:
-        _run_pytest(command[2:], root, scope, recording)
+        _run_pytest(command[2:], root, scope, recording, reach)
     else:
         with contextlib.suppress(SystemExit):  # which says only whether the tests passed
             _run_as_python_would(command, recording)
@@ -61,6 +65,23 @@ def _under(recording: Recording, function: Callable[..., Any]) -> Callable[..., 
             return function(*arguments)
 
     return test
+
+
+def _watch_unittest(reach: Reach, root: str) -> None:
+    """Give each case the id that it has under pytest, which runs it when it judges a sample."""
+    run = unittest.TestCase.run
+
+    def watched_run(case: Any, result: Any = None) -> Any:
+        file = getattr(sys.modules.get(type(case).__module__), "__file__", None)
+        if not file or not isinstance(result, unittest.TestResult) or isinstance(case, doctest.DocTestCase):
+            return run(case, result)
+        failures_before = len(result.failures) + len(result.errors) + len(result.skipped)
+        with reach.during(f"{os.path.relpath(file, root)}::{type(case).__name__}::{case._testMethodName}"):
+            outcome = run(case, result)
+            reach.has_passed = len(result.failures) + len(result.errors) + len(result.skipped) == failures_before
+        return outcome
+
+    unittest.TestCase.run = watched_run  # type: ignore[method-assign, assignment]
 
 
 def _run_as_python_would(command: list[str], recording: Recording) -> None:
@@ -93,10 +114,24 @@ def _exception_line(failure: str) -> str:
     return lines[-1]
 
 
-def _run_pytest(arguments: list[str], root: str, scope: ProjectScope, recording: Recording) -> None:
+def _run_pytest(
+    arguments: list[str], root: str, scope: ProjectScope, recording: Recording, reach: Reach | None
+) -> None:
     import pytest
 
     class Plugin:
+        @pytest.hookimpl(wrapper=True)  # type: ignore[untyped-decorator]
+        def pytest_runtest_protocol(self, item: Any) -> Any:
+            # A doctest stands in the prompt, and so cannot judge a sample.
+            if not reach or isinstance(item, pytest.DoctestItem):
+                return (yield)
+            with reach.during(item.nodeid):
+                return (yield)
+
+        def pytest_runtest_logreport(self, report: Any) -> None:
+            if reach and report.when == "call":
+                reach.has_passed = report.passed
+
         @pytest.hookimpl(wrapper=True)  # type: ignore[untyped-decorator]
         def pytest_runtest_call(self) -> Any:
             with recording():
