@@ -1,0 +1,170 @@
+"""Chooses a few of a project's own tests that judge one function well, and finds out what they miss and what they pin."""
+
+import ast
+import contextlib
+import dataclasses
+import json
+import os
+import sys
+import types
+from collections.abc import Sequence
+from typing import Any, TextIO
+
+from .....environments.inside.project import enter_project
+from .....environments.inside.pytest_runs import OnlyTheseTests, run_pytest
+from .....pysource.branches import Arc, branch_coverage
+from .....pysource.mutants import Mutant, split_mutants
+from .....pysource.steps import step_mutants
+from .....pysource.swapping import compile_last_function, loaded_functions
+from .....pysource.syntax import last_function
+from ...records import SuiteChoice, SuiteChoiceRequest
+from .suite_runs import SuiteRunner, Test
+
+_FILE = "<reference>"
+# These are in CPU seconds, on the reference under a tracer.
+_SECONDS_TO_TRY = 4
+_SECONDS_TO_KEEP = 1  # each mutant that survives takes them all
+
+
+def main(request: SuiteChoiceRequest, channel: TextIO) -> None:
+    project = request["project"]
+    enter_project(project["source"], project["own_path"], project["installed"])
+    chooser = _Chooser(request)
+    options = [*project["pytest_options"], "--continue-on-collection-errors"]
+    complaint = run_pytest(os.getcwd(), [*options, *chooser.files], chooser)
+    if chooser.choice is None:
+        sys.exit(complaint)
+    channel.write(json.dumps(dataclasses.asdict(chooser.choice)))
+
+
+class _Chooser(OnlyTheseTests):
+    """A pytest plugin that takes over once the tests are collected."""
+
+    def __init__(self, request: SuiteChoiceRequest) -> None:
+        super().__init__(request["tests"])
+        self._request = request
+        self._tree = ast.parse(request["program"])
+        function = last_function(self._tree)
+        assert function
+        self._function = function
+        self.choice: SuiteChoice | None = None
+
+    def pytest_runtestloop(self, session: Any) -> bool:
+        request = self._request
+        with contextlib.suppress(Exception):  # its tests may import it only as they run
+            __import__(request["module"])
+        functions = loaded_functions(request["path"], request["name"], request["line"])
+        self._runner = SuiteRunner(session, functions, compile_last_function(self._tree, _FILE))
+        self.choice = self._choose(sorted(session.items, key=lambda item: self.ids.index(item.nodeid)))
+        return True
+
+    def _choose(self, items: list[Any]) -> SuiteChoice:
+        passing = self._passing_tests(items)
+        if not passing:
+            return SuiteChoice(failure=self._runner.first_error or "pytest no longer finds the tests that ran it")
+        fair = [test for test in passing if test.lines.isdisjoint(self._request["unfair_lines"])]
+        pool = _affordable(_by_new_arcs(fair))
+        while failing := self._runner.first_to_fail(pool, compile_last_function(self._tree, _FILE)):
+            pool.remove(failing)  # it passes only once, so every mutant would seem to fail it
+        if not pool:
+            return SuiteChoice(failure="" if passing != fair else "its tests do not pass a second time")
+
+        # Take the tests that cover the function, and then one that fails each step mutant that those let pass.
+        chosen = _covering(pool)
+        omitted_steps = []
+        steps = step_mutants(self._function)
+        for mutant in steps:
+            if self._is_excused(mutant):
+                continue
+            others = [test for test in pool if test not in chosen]
+            killer = self._killer([*chosen, *others], mutant)
+            if killer is None:
+                omitted_steps.append(mutant.description)
+            elif killer not in chosen:
+                chosen.append(killer)
+        # Any room that is left goes to the most focused of the others.
+        chosen += [test for test in pool if test not in chosen][: max(0, self._request["most_tests"] - len(chosen))]
+
+        scoring = split_mutants(self._function).for_scoring
+        return SuiteChoice(
+            tests=[test.item.nodeid for test in chosen],
+            coverage=branch_coverage(self._function, _arcs_of(chosen)),
+            lines=sorted(set().union(*(test.lines for test in chosen))),
+            omitted_steps=omitted_steps,
+            pinned_literals=self._pinned_literals(chosen),
+            mutants=len(scoring),
+            survived=sum(self._killer(chosen, mutant) is None for mutant in scoring),
+        )
+
+    def _passing_tests(self, items: list[Any]) -> list[Test]:
+        tests = []
+        began = os.times().user
+        for item in items:
+            if test := self._runner.run_on_reference(item):
+                tests.append(test)
+            if os.times().user - began > _SECONDS_TO_TRY:
+                break
+        return tests
+
+    def _is_excused(self, mutant: Mutant) -> bool:
+        """No fair test can miss a step that only raises an exception which the docstring does not mention."""
+        raises = getattr(mutant, "raises", "")
+        return bool(raises) and raises not in self._request["promised_errors"]
+
+    def _killer(self, tests: Sequence[Test], mutant: Mutant) -> Test | None:
+        with mutant.applied():
+            code = compile_last_function(self._tree, _FILE)
+        return self._first_to_fail(tests, code)
+
+    def _first_to_fail(self, tests: Sequence[Test], code: types.CodeType) -> Test | None:
+        if not self._runner.can_swap_in(code):
+            return tests[0]
+        return self._runner.first_to_fail(tests, code)
+
+    def _pinned_literals(self, tests: list[Test]) -> list[int]:
+        """Return the numbers of those literals in the request that no solution can spell otherwise."""
+        pinned = []
+        for number, (line, column) in enumerate(self._request["literals"]):
+            if self._killer(tests, _literal_changed(self._function, line, column)):
+                pinned.append(number)
+        return pinned
+
+
+def _literal_changed(function: ast.AST, line: int, column: int) -> Mutant:
+    for parent in ast.walk(function):
+        for field, value in ast.iter_fields(parent):
+            is_list = isinstance(value, list)
+            for index, node in enumerate(value if is_list else [value]):
+                if isinstance(node, ast.Constant | ast.JoinedStr) and (node.lineno, node.col_offset) == (line, column):
+                    old = getattr(node, "value", "")
+                    new = old + 1 if isinstance(old, int | float) else type(old)()
+                    replacement = ast.copy_location(ast.Constant(new), node)
+                    return Mutant(parent, field, index if is_list else None, replacement, line)
+    raise LookupError(f"no literal is at line {line}")
+
+
+def _arcs_of(tests: Sequence[Test]) -> set[Arc]:
+    return set().union(*(test.arcs for test in tests))
+
+
+def _covering(tests: list[Test]) -> list[Test]:
+    """Greedily take the test that adds the most arcs, for as long as one adds any."""
+    chosen: list[Test] = []
+    while _arcs_of(chosen) != _arcs_of(tests):
+        covered = _arcs_of(chosen)
+        chosen.append(max(tests, key=lambda test: len(test.arcs - covered)))
+    return chosen
+
+
+def _by_new_arcs(tests: list[Test]) -> list[Test]:
+    covering = _covering(tests)
+    return [*covering, *(test for test in tests if test not in covering)]
+
+
+def _affordable(tests: list[Test]) -> list[Test]:
+    """Return the tests that fit the time, and the first in any case."""
+    kept = tests[:1]
+    for test in tests[1:]:
+        if sum(other.seconds for other in kept) + test.seconds <= _SECONDS_TO_KEEP:
+            kept.append(test)
+    return kept
