@@ -3,7 +3,7 @@
 import ast
 import dataclasses
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from codexlab.pysource.cases import CallCase, calling_candidate
 
@@ -100,21 +100,17 @@ def render_cases(cases: Sequence[CallCase], entry_point: str, program: str) -> s
     return _render_check(statements, own_classes=re.findall(r"(?m)^class (\w+)", program))
 
 
-def render_project_cases(cases: Sequence[CallCase], entry_point: str) -> str:
-    """Return the test of a function that runs inside its project.
+def render_project_cases(cases: Sequence[CallCase], entry_point: str, modules: Mapping[str, str]) -> str:
+    """Return the test of a function that runs inside its project. `modules` says where the project's names come from.
 
-    It defines no helper. `verifier/harness/project/calls.py` supplies `same`, `raises` and `Having`.
+    The test defines no helper. `verifier/harness/project/calls.py` gives `same`, `raises` and `Having` their meaning.
     """
-    imports = set()
     statements = []
     for case in cases:
-        for statement in _statements(case, entry_point):
-            if statement.startswith(("import ", "from ")):
-                imports.add(statement)
-            else:
-                statements.append(statement)
-    imported_names = {statement.rpartition(" ")[2] for statement in imports}
-    imports |= _standard_imports(_dotted_names(statements), imported_names)
+        statements += _statements(case, entry_point)
+    names = _dotted_names(statements)
+    imports = _standard_imports(names, own_classes=modules)
+    imports |= {f"from {module} import {name}" for name, module in modules.items() if name in names}
     return "def check(candidate):\n" + _indented([*sorted(imports), *statements])
 
 

@@ -158,7 +158,7 @@ class Home:
 
 
 class BuiltProject(TypedDict):
-    """Where the sandbox finds a built environment."""
+    """Where the sandbox finds the built environment of a `Home`."""
 
     source: str
     own_path: list[str]
@@ -318,6 +318,7 @@ class Cases:
         steps: The function's steps.
         held_out_mutants: The number of mutants that are kept for scoring.
         errors_to_test: The exceptions that the docstring promises and that the function raises.
+        imports: Inside a project, the module of each name that the cases may use and the function's module lacks.
     """
 
     cases: list[Case]
@@ -328,6 +329,7 @@ class Cases:
     steps: tuple[Step, ...] = ()
     held_out_mutants: int = 0
     errors_to_test: tuple[str, ...] = ()
+    imports: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def required_steps(self) -> frozenset[int]:
@@ -358,7 +360,42 @@ class Cases:
             steps=tuple(Step(*step) for step in fields["steps"]),
             held_out_mutants=int(fields["held_out_mutants"]),
             errors_to_test=tuple(map(str, fields["errors_to_test"])),
+            imports=dict(fields["imports"]),
         )
 
 
-# Step 4, select, gives a Problem.
+# Step 4, select, gives a Problem. Where calls give none, it asks the sandbox to choose among the project's own tests.
+
+
+class SuiteChoiceRequest(TypedDict):
+    project: BuiltProject
+    module: str
+    path: str
+    name: str
+    line: int
+    program: str  # all other lines are this text's
+    tests: list[str]
+    most_tests: int  # more are chosen if that is what it takes to fail every step mutant
+    promised_errors: list[str]
+    unfair_lines: list[int]  # no test that runs one of these is chosen
+    literals: list[tuple[int, int]]  # the line and the column of each literal that the prompt does not give
+
+
+@dataclasses.dataclass(frozen=True)
+class SuiteChoice:
+    """The chosen tests, and how strong they are.
+
+    Attributes:
+        failure: Why no test passes on the reference, if none does.
+        omitted_steps: What each step mutant that passes all the tests leaves out.
+        pinned_literals: The positions, among the request's literals, of those that the tests depend on.
+    """
+
+    failure: str = ""
+    tests: list[str] = dataclasses.field(default_factory=list)
+    passes_empty_body: bool = False
+    coverage: float = 0
+    omitted_steps: list[str] = dataclasses.field(default_factory=list)
+    pinned_literals: list[int] = dataclasses.field(default_factory=list)
+    mutants: int = 0
+    survived: int = 0

@@ -1,20 +1,23 @@
 """Going through a recording's functions and methods, and making the drafts of each."""
 
 import ast
+import contextlib
 import dataclasses
 import re
 from collections.abc import Iterator
 
 from codexlab.data_pipeline.factory.config import MineConfig, TraceConfig
 from codexlab.data_pipeline.factory.extract.arguments import require_standard_arguments
+from codexlab.data_pipeline.factory.extract.classes import read_members
 from codexlab.data_pipeline.factory.extract.contents import Form, Target
-from codexlab.data_pipeline.factory.extract.decorators import decorator_name
 from codexlab.data_pipeline.factory.extract.docstrings import with_authors_description
 from codexlab.data_pipeline.factory.extract.header import Header
+from codexlab.data_pipeline.factory.extract.in_file.prompt import program_in_file
 from codexlab.data_pipeline.factory.extract.known_calls import KnownCalls
 from codexlab.data_pipeline.factory.extract.layout import split_program
 from codexlab.data_pipeline.factory.extract.modules import Module
 from codexlab.data_pipeline.factory.extract.names import Definition, Names
+from codexlab.data_pipeline.factory.extract.reaching_tests import most_focused
 from codexlab.data_pipeline.factory.extract.screening import (
     is_trivial_getter,
     require_callable,
@@ -26,15 +29,18 @@ from codexlab.data_pipeline.factory.records import (
     Draft,
     Function,
     FunctionKey,
+    Home,
     Program,
+    ReachingTest,
     Recording,
     SourceFile,
 )
 from codexlab.problems.candidate import Unsuitable
-from codexlab.pysource.functions import opening_line
+from codexlab.pysource.functions import Definition as FunctionNode
+from codexlab.pysource.functions import only_shares_its_name, opening_line
 from codexlab.screening.licenses import all_of, license_rejection, stated_license
 
-_SHARES_A_NAME = {"overload", "setter", "deleter"}  # a function with such a decorator belongs to another
+_SHARE_BEFORE_EXAMPLES = 0.85  # of the longest prompt, for a function in its trimmed file
 _BUILDING_CALL = re.compile(r"\b_\.(\w+)\(")  # as `_.add(3)` in the recorded value `built(Cart(), _.add(3))`
 
 
@@ -57,13 +63,14 @@ def extract_functions(recording: Recording, config: MineConfig, includes_uncalle
     drafter = _Drafter(recording, names, config)
     called = {(key.module, key.name) for key in recording.calls}
     called_modules = {key.module for key in recording.calls}
+    tested_paths = {function.rpartition(":")[0] for function in recording.tests}
     takes_libraries = isinstance(config, TraceConfig) and config.libraries
 
     for module_name, file in recording.files.items():
         if not file.in_project and not takes_libraries:
             continue
         takes_all = file.in_project and includes_uncalled
-        if not takes_all and module_name not in called_modules:
+        if not takes_all and module_name not in called_modules and file.path not in tested_paths:
             continue
         template = Function(module_name, recording.origin_of(file).source, file.in_project, recording.split)
         try:
@@ -73,7 +80,8 @@ def extract_functions(recording: Recording, config: MineConfig, includes_uncalle
             continue
         for located in _locate_functions(module, recording):
             task_id = f"{module_name}.{located.name}"
-            if (takes_all or (module_name, located.name) in called) and config.takes_function(task_id):
+            is_run = (module_name, located.name) in called or drafter.tests_reaching(located)
+            if (takes_all or is_run) and config.takes_function(task_id):
                 function = dataclasses.replace(template, task_id=task_id)
                 yield drafter.with_drafts(function, located)
 
@@ -96,7 +104,7 @@ def _functions_in(top: Definition) -> Iterator[_Located]:
     for node in nodes:
         if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             continue
-        if _SHARES_A_NAME.isdisjoint(map(decorator_name, node.decorator_list)):
+        if not only_shares_its_name(node):
             name = top.name if node is top.statement else f"{top.name}.{node.name}"
             yield _Located(name, node, top)
 
@@ -111,7 +119,10 @@ class _Drafter:
 
     def with_drafts(self, function: Function, located: _Located) -> Function:
         """Return the function with its drafts, or with the reason why it has none."""
+        function = dataclasses.replace(function, is_tested=bool(self.tests_reaching(located)))
         try:
+            self._allowed_license([located.top.module])  # a refused licence comes before any other reason
+            screen_function(located.node, located.name, self._config)
             return dataclasses.replace(function, drafts=self._make_drafts(located))
         except Unsuitable as unsuitable:
             failure = unsuitable
@@ -119,13 +130,32 @@ class _Drafter:
             failure = Unsuitable.unexpected(error)
         return dataclasses.replace(function, reason=failure.reason, detail=failure.detail)
 
+    def tests_reaching(self, located: _Located) -> list[ReachingTest]:
+        return self._recording.tests.get(f"{located.top.module.file.path}:{located.name}", [])
+
     def _make_drafts(self, located: _Located) -> tuple[Draft, ...]:
+        """Return the drafts that stand alone, and then the one that stays in its project, if the project is stored."""
+        can_stay = self._recording.environment and located.top.module.file.path and not self._config.standalone
+        if not can_stay:
+            return self._standalone_drafts(located)
+
+        drafts: tuple[Draft, ...] = ()
+        recorded = self._recording.calls.get(located.key, [])
+        takes_frames = "pandas." in repr(recorded)  # alone, it would be tested on lists that merely happen to work
+        if not takes_frames:
+            with contextlib.suppress(Unsuitable):
+                drafts = self._standalone_drafts(located)
+        try:
+            return (*drafts, self._draft_in_project(located))
+        except Unsuitable:
+            if drafts:
+                return drafts
+            raise
+
+    def _standalone_drafts(self, located: _Located) -> tuple[Draft, ...]:
         """Return a draft for each form that works, or else raise the first form's failure."""
-        self._allowed_license([located.top.module])  # a refused licence comes before any other reason
-        screen_function(located.node, located.name, self._config)
         require_callable(located.node)
         function = require_standalone(located.node)
-
         drafts = []
         failures = []
         for form in _forms_to_try(located.top.statement):
@@ -136,6 +166,49 @@ class _Drafter:
         if not drafts:
             raise failures[0]
         return tuple(drafts)
+
+    def _draft_in_project(self, located: _Located) -> Draft:
+        key = located.key
+        module = located.top.module
+        if not re.fullmatch(r"\w+(\.\w+)*", key.module):
+            raise Unsuitable("cannot_import", f"{module.file.path} has no name that Python can import")
+        tests = most_focused(self.tests_reaching(located), located.node.name)
+        if not tests:
+            require_callable(located.node)
+        budget = int(_SHARE_BEFORE_EXAMPLES * self._config.max_prompt_characters)
+        in_file = program_in_file(self._names, located.top, located.node, budget)
+        self._require_short_enough(in_file.program)
+
+        recorded = self._recording.calls.get(key, [])
+        inputs = self._known_calls.in_project(key.module, located.top.name, recorded)
+        builders: list[str] = []
+        other_docstrings = {}
+        if isinstance(owner := located.top.statement, ast.ClassDef):
+            builders = read_members(owner, module.lines[owner.body[0].lineno - 1]).builders
+            other_docstrings[owner.name] = ast.get_docstring(owner) or ""
+        recording = self._recording
+        home = Home(
+            recording.environment,
+            recording.archive,
+            module.file.path,
+            key.module,
+            key.first_line,
+            inputs.imports,
+            tests,
+        )
+        draft = Draft(
+            name=key.name,
+            program=in_file.program,
+            is_traced=bool(recorded or tests),
+            calls=inputs.calls,
+            objects=inputs.objects,
+            borrowed_values=self._borrowed_values(located.node, located.top, builders),
+            builders=builders,
+            other_docstrings=other_docstrings,
+            license=self._allowed_license(in_file.modules),
+            home=home,
+        )
+        return with_authors_description(draft)
 
     def _make_draft(self, target: Target, key: FunctionKey) -> Draft:
         most_characters = self._config.max_prompt_characters + self._config.max_solution_characters
@@ -158,9 +231,6 @@ class _Drafter:
         program = split_program(header.program())
         self._require_short_enough(program)
 
-        borrowed_values = {}
-        for parameter in _parameters_to_fill(target, builders):
-            borrowed_values[parameter] = self._known_calls.borrowed_values(key.module, parameter)
         other_docstrings = header.class_docstrings()
         other_docstrings.pop(key.name, None)
         draft = Draft(
@@ -169,13 +239,17 @@ class _Drafter:
             is_traced=bool(recorded),
             calls=calls,
             objects=objects,
-            borrowed_values=borrowed_values,
+            borrowed_values=self._borrowed_values(target.function, target.top, builders),
             builders=builders,
             other_docstrings=other_docstrings,
             constructor_types=header.constructor.parameter_types() if header.constructor else None,
             license=self._allowed_license(header.source_modules()),
         )
         return with_authors_description(draft)
+
+    def _borrowed_values(self, function: FunctionNode, top: Definition, builders: list[str]) -> dict[str, list[str]]:
+        parameters = _parameters_to_fill(function, top.statement, builders)
+        return {name: self._known_calls.borrowed_values(top.module.file.module, name) for name in parameters}
 
     def _require_short_enough(self, program: Program) -> None:
         """The prompt as a whole is measured only once it has been trimmed."""
@@ -230,11 +304,11 @@ def _methods_that_build(objects: list[str], calls: list[Arguments]) -> list[str]
     return names
 
 
-def _parameters_to_fill(target: Target, builders: list[str]) -> list[str]:
+def _parameters_to_fill(target: FunctionNode, top: ast.stmt, builders: list[str]) -> list[str]:
     """Return the parameters of the target and, for a method, of its class's constructor and builders."""
-    functions = [target.function]
-    if isinstance(target.top.statement, ast.ClassDef):
-        for member in target.top.statement.body:
+    functions = [target]
+    if isinstance(top, ast.ClassDef):
+        for member in top.body:
             if isinstance(member, ast.FunctionDef) and member.name in ("__init__", *builders):
                 functions.append(member)
     parameters = []

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from codexlab.data_pipeline.factory.extract.header import Header
 from codexlab.data_pipeline.factory.extract.names import Definition, Names
@@ -16,6 +16,12 @@ _MOST_OBJECTS = 32
 _MOST_BORROWED_VALUES = 16
 _LONGEST_BORROWED_VALUE = 100
 _GENERAL_NAMES = ("value", "data", "obj", "other", "item", "key", "name")
+
+
+class ProjectInputs(NamedTuple):
+    calls: list[Arguments]
+    objects: list[str]
+    imports: dict[str, str]  # the module of each of the project's names in them
 
 
 class KnownCalls:
@@ -48,6 +54,24 @@ class KnownCalls:
         other_calls = self.adapt_calls(header, _evenly_spaced(receivers, _MOST_RECEIVERS_TRIED))
         objects = [call["self"] for call in [*own_calls, *other_calls] if "self" in call]
         return _evenly_spaced(list(dict.fromkeys(objects)), _MOST_OBJECTS)
+
+    def in_project(self, module: str, class_name: str, calls: list[Arguments]) -> ProjectInputs:
+        """Return a function's known inputs for a draft that stays in its project, where any class can be imported."""
+        modules: dict[str, str] = {}
+
+        def adapt(call: Arguments) -> Arguments:
+            adapted = {}
+            for parameter, text in call.items():
+                names = PROJECT_NAME.findall(text)
+                has_no_clash = all(modules.setdefault(name, home) == home for home, name in names)
+                if has_no_clash and not parameter.endswith(STATE):
+                    adapted[parameter] = PROJECT_NAME.sub(r"\2", text)
+            return adapted
+
+        own_calls = list(map(adapt, _evenly_spaced(calls, MOST_CALLS)))
+        receivers = _evenly_spaced(self._receivers.get((module, class_name), []), _MOST_RECEIVERS_TRIED)
+        objects = [call["self"] for call in [*own_calls, *map(adapt, receivers)] if "self" in call]
+        return ProjectInputs(own_calls, _evenly_spaced(list(dict.fromkeys(objects)), _MOST_OBJECTS), modules)
 
     def borrowed_values(self, module: str, parameter: str) -> list[str]:
         """Return values that were passed under this parameter's name, in the module or else in its package."""

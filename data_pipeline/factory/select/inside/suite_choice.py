@@ -89,7 +89,6 @@ class _Chooser(OnlyTheseTests):
         return SuiteChoice(
             tests=[test.item.nodeid for test in chosen],
             coverage=branch_coverage(self._function, _arcs_of(chosen)),
-            lines=sorted(set().union(*(test.lines for test in chosen))),
             omitted_steps=omitted_steps,
             pinned_literals=self._pinned_literals(chosen),
             mutants=len(scoring),

@@ -83,7 +83,9 @@ class SuiteRunner:
                 os._exit(0)
 
         os.waitpid(child, 0)
-        os.write(writer, b"!")  # a process that a test started may still hold the pipe open, so it cannot be read to its end
+        os.write(
+            writer, b"!"
+        )  # a process that a test started may still hold the pipe open, so it cannot be read to its end
         passed = os.read(reader, len(tests) + 1).count(b".")
         os.close(reader)
         os.close(writer)
