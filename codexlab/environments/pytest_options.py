@@ -1,15 +1,19 @@
 """The options of pytest that a project's configuration adds to every run."""
 
+import functools
+from pathlib import Path
+
 from codexlab.environments.declarations import Declarations, dig, shell_commands, text_lines
 
 # Without these, some projects' tests cannot be imported or awaited.
 ESSENTIAL_OPTIONS = ("--import-mode", "--ds", "--dc", "--asyncio-mode")
 
 
-def essential_options(project: Declarations) -> list[str]:
-    """Return those of the project's options that decide how its tests run, each joined to its value."""
+@functools.lru_cache(maxsize=1024)
+def essential_options(source: Path) -> list[str]:
+    """Return those of a built project's options that decide how its tests run, each joined to its value."""
     options = []
-    words = iter(added_options(project))
+    words = iter(added_options(Declarations(source)))
     for word in words:
         if word in ESSENTIAL_OPTIONS:
             options.append(f"{word}={next(words, '')}")

@@ -8,8 +8,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from codexlab.environments.cache import Prepared, prepare
-from codexlab.environments.declarations import Declarations
+from codexlab.environments.cache import prepare
 from codexlab.environments.pytest_options import essential_options
 from codexlab.io.errors import require
 from codexlab.problems.problem import Problem
@@ -52,9 +51,15 @@ def site_of(problem: Problem, config: SandboxConfig) -> Site:
         f"{problem.task_id}: the environment {problem.environment} has no function {name} in {problem.path}.",
     )
 
-    placement = Placement(
-        project=project_in(environment, module, name), own_files={}, other_files={}, tests=list(problem.project_tests)
+    project = Project(
+        source=str(environment.source),
+        own_path=environment.own_path,
+        installed=environment.installed,
+        pytest_options=essential_options(environment.source),
+        module=module,
+        name=name,
     )
+    placement = Placement(project=project, own_files={}, other_files={}, tests=list(problem.project_tests))
     covered: list[str] = []
     for path in [own_file, *_files_with_a_copy(environment.source, own_file, name)]:
         covered += map(str, [path, *path.parent.glob(f"__pycache__/{glob.escape(path.stem)}.*.pyc")])
@@ -69,22 +74,6 @@ def site_of(problem: Problem, config: SandboxConfig) -> Site:
     if installed := installed_original(problem):
         covered += installed.covered
     return Site(placement, str(environment.root), tuple(covered))
-
-
-def project_in(environment: Prepared, module: str, name: str) -> Project:
-    return Project(
-        source=str(environment.source),
-        own_path=environment.own_path,
-        installed=environment.installed,
-        pytest_options=_pytest_options(environment.source),
-        module=module,
-        name=name,
-    )
-
-
-@functools.lru_cache(_CACHED_PROJECTS)
-def _pytest_options(source: Path) -> list[str]:
-    return essential_options(Declarations(source))
 
 
 def _files_with_a_copy(source: Path, own_file: Path, name: str) -> Iterator[Path]:

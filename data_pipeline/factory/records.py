@@ -368,7 +368,7 @@ class Cases:
 
 
 class SuiteChoiceRequest(TypedDict):
-    project: BuiltProject
+    project: BuiltProject | None  # set when the job is made
     module: str
     path: str
     name: str

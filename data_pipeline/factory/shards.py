@@ -1,5 +1,6 @@
 """Running the fuzz and select steps on shards of functions, a task for each shard."""
 
+import contextlib
 import dataclasses
 import functools
 import json
@@ -9,8 +10,9 @@ from pathlib import Path
 
 from codexlab.data_pipeline.datasets.checking import read_candidates, write_candidates
 from codexlab.data_pipeline.factory.config import MineConfig
-from codexlab.data_pipeline.factory.fuzz.step import FUZZER, LIMITS
+from codexlab.data_pipeline.factory.fuzz.step import FUZZER, LIMITS, PROJECT_LIMITS
 from codexlab.data_pipeline.factory.records import Function
+from codexlab.data_pipeline.factory.select.project_tests import CHOOSER
 from codexlab.distributed.executors.running import Runner
 from codexlab.distributed.executors.task import Task, task_folder
 from codexlab.io.files import atomic_text
@@ -19,8 +21,9 @@ from codexlab.outputs.fingerprints import unit_hash
 from codexlab.problems.candidate import Candidate, Dropped
 from codexlab.sandbox.pool import Sandbox
 from codexlab.settings.identity import result_settings
+from codexlab.verifier.judge import Judge
 
-MakeCandidate = Callable[[Function, MineConfig, Sandbox], Candidate | Dropped]
+MakeCandidate = Callable[[Function, MineConfig, "Sandboxes"], Candidate | Dropped]
 _SHARDS_WANTED = 8  # where there are enough functions, so that several workers are kept busy
 _SMALLEST_SHARD = 24
 _LARGEST_SHARD = 96
@@ -68,10 +71,21 @@ def _shuffled_shards(functions: Iterable[Function], work: Path) -> Iterator[list
 
 def _run_shard(make: MakeCandidate, shard: Path, config: MineConfig, folder: Path) -> None:
     functions = (Function.from_json(row) for _, row in read_jsonl(shard))
-    with open_sandbox(config) as sandbox:
-        write_candidates(folder, (make(function, config, sandbox) for function in functions))
+    with Sandboxes(config) as sandboxes:
+        write_candidates(folder, (make(function, config, sandboxes) for function in functions))
 
 
-def open_sandbox(config: MineConfig) -> Sandbox:
-    """Return a sandbox that can fuzz a draft."""
-    return Sandbox(config, LIMITS, FUZZER.readable, setup=FUZZER.setup)
+class Sandboxes(contextlib.ExitStack):
+    """Where drafts run, for the length of a `with` block. A worker starts only when it gets a job.
+
+    Attributes:
+        alone: Fuzzes a standalone draft.
+        in_project: Judges a problem that runs inside its project. Its sandbox also fuzzes, and chooses project tests.
+    """
+
+    def __init__(self, config: MineConfig) -> None:
+        super().__init__()
+        self.alone = self.enter_context(Sandbox(config, LIMITS, FUZZER.readable, setup=FUZZER.setup))
+        readable = [*FUZZER.readable, *CHOOSER.readable]
+        judge = Judge(config, PROJECT_LIMITS, readable=readable, setup=FUZZER.setup + CHOOSER.setup)
+        self.in_project = self.enter_context(judge)

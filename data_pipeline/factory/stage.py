@@ -103,7 +103,14 @@ def _downloads(projects: list[Project]) -> Downloads:
 
 
 def _write_projects(result: FactoryResult, folder: Path) -> None:
-    problems_by_source = collections.Counter(row.get("source") for _, row in read_jsonl(folder / PROBLEMS))
+    tested = result.extraction.tested()
+    tested_by_source = collections.Counter(tested.values())
+    problems_by_source: collections.Counter[str] = collections.Counter()
+    tested_kept_by_source: collections.Counter[str] = collections.Counter()
+    for _, problem in read_jsonl(folder / PROBLEMS):
+        problems_by_source[problem["source"]] += 1
+        tested_kept_by_source[problem["source"]] += problem["task_id"] in tested
+
     rows = []
     for recorded, sources in zip(result.recorded, result.extraction.own_sources, strict=True):
         summary = recorded.summary
@@ -118,7 +125,10 @@ def _write_projects(result: FactoryResult, folder: Path) -> None:
                 "seconds": summary.seconds,
                 "notes": summary.notes,
                 "dependencies": summary.dependencies,
+                "environment": summary.environment or None,
                 "problems": sum(problems_by_source[source] for source in sources),
+                "tested": sum(tested_by_source[source] for source in sources),
+                "tested_kept": sum(tested_kept_by_source[source] for source in sources),
             }
         )
     write_jsonl(folder / PROJECTS, rows)

@@ -12,7 +12,7 @@ from codexlab.data_pipeline.factory.extract.classes import read_members
 from codexlab.data_pipeline.factory.extract.contents import Form, Target
 from codexlab.data_pipeline.factory.extract.docstrings import with_authors_description
 from codexlab.data_pipeline.factory.extract.header import Header
-from codexlab.data_pipeline.factory.extract.in_file.prompt import program_in_file
+from codexlab.data_pipeline.factory.extract.in_file import program_in_file
 from codexlab.data_pipeline.factory.extract.known_calls import KnownCalls
 from codexlab.data_pipeline.factory.extract.layout import split_program
 from codexlab.data_pipeline.factory.extract.modules import Module
@@ -140,11 +140,8 @@ class _Drafter:
             return self._standalone_drafts(located)
 
         drafts: tuple[Draft, ...] = ()
-        recorded = self._recording.calls.get(located.key, [])
-        takes_frames = "pandas." in repr(recorded)  # alone, it would be tested on lists that merely happen to work
-        if not takes_frames:
-            with contextlib.suppress(Unsuitable):
-                drafts = self._standalone_drafts(located)
+        with contextlib.suppress(Unsuitable):
+            drafts = self._standalone_drafts(located)
         try:
             return (*drafts, self._draft_in_project(located))
         except Unsuitable:
@@ -156,6 +153,8 @@ class _Drafter:
         """Return a draft for each form that works, or else raise the first form's failure."""
         require_callable(located.node)
         function = require_standalone(located.node)
+        if re.search(r"\bpandas\.\w+\(", repr(self._recording.calls.get(located.key))):
+            raise Unsuitable("needs_other_modules", "pandas")  # it would be tested on lists that merely happen to work
         drafts = []
         failures = []
         for form in _forms_to_try(located.top.statement):

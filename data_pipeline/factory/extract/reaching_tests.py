@@ -8,7 +8,7 @@ _MOST_TESTS = 40
 
 
 def most_focused(tests: list[ReachingTest], function_name: str) -> list[str]:
-    """Return the ids of the passing tests that are likeliest to be about the function, and to differ from each other."""
+    """Return the ids of the passing tests likeliest to be about the function, and to differ from each other."""
     word = function_name.strip("_").replace("_", "").lower()
     passing = {test.test_id: test for test in tests if test.has_passed}
 
@@ -17,7 +17,7 @@ def most_focused(tests: list[ReachingTest], function_name: str) -> list[str]:
 
     # The cases of one parametrized test take turns with other tests, a few at a time.
     cases_seen: collections.Counter[str] = collections.Counter()
-    ranked = []
+    ranked: list[tuple[int, int, str]] = []
     for test in sorted(passing.values(), key=focus):
         test_function = test.test_id.partition("[")[0]
         ranked.append((cases_seen[test_function] // 8, len(ranked), test.test_id))

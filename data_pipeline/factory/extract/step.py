@@ -49,6 +49,10 @@ class Extraction:
             if not function.drafts:
                 yield Dropped(function.task_id, function.reason, function.detail, function.source)
 
+    def tested(self) -> dict[str, str]:
+        """Return the `source` of each documented function that its project's tests run, by task id."""
+        return {function.task_id: function.source for function in self._all_functions() if function.is_tested}
+
     def _all_functions(self) -> Iterator[Function]:
         task_ids = TaskIds()
         templates = Templates(_TRIED_OF_A_TEMPLATE)

@@ -6,17 +6,25 @@ import re
 from collections.abc import Mapping
 
 from codexlab.data_pipeline.factory.config import MineConfig
-from codexlab.data_pipeline.factory.records import Cases, Draft, FailureKind, Json
+from codexlab.data_pipeline.factory.records import BuiltProject, Cases, Draft, FailureKind, Home, Json
+from codexlab.environments.cache import prepare
+from codexlab.environments.preloading import COMMON_MODULES
+from codexlab.environments.pytest_options import essential_options
 from codexlab.problems.candidate import Unsuitable
 from codexlab.sandbox.calls import InsideModule
 from codexlab.sandbox.config import Limits
+from codexlab.sandbox.jobs import Execution
 from codexlab.sandbox.pool import Sandbox
 from codexlab.screening.screen import redacted_text
 
 FUZZER = InsideModule(
-    "data_pipeline.factory.fuzz.inside.main", also_reads=("data_pipeline.factory",), setup_call="warm_up()"
+    "data_pipeline.factory.fuzz.inside.main",
+    also_reads=("data_pipeline.factory", "environments.inside"),
+    setup_call="warm_up()",
 )
 LIMITS = Limits(cpu_seconds=6, memory_mb=512)  # for all that is done with one draft in one job
+# Inside a project, a job also imports it, and may run its tests. Its memory and disk are a sample's.
+PROJECT_LIMITS = Limits(cpu_seconds=30, wall_seconds=60)
 _USES_NUMPY = re.compile(r"^\s*(import|from) numpy\b|\bnumpy\.array\(", re.MULTILINE)
 _ARRAY_ATTRIBUTES = re.compile(r"\.(shape|ndim|reshape|T|astype|dtype)\b")
 _DROP_REASONS = {
@@ -28,12 +36,17 @@ _DROP_REASONS = {
 
 def fuzz(draft: Draft, config: MineConfig, sandbox: Sandbox) -> Cases:
     """Return the cases that the fuzzer finds for the draft, less those that hold anything private."""
-    imports_numpy = uses_numpy(draft.program.text)
-    if imports_numpy and not config.numpy:
-        raise Unsuitable("needs_other_modules", "numpy")
-    # Without NumPy a call that was given an array fails, and a list is generated in its place.
-    wants_numpy = imports_numpy or bool(_ARRAY_ATTRIBUTES.search(draft.program.body))
-    fuzzed = Cases.from_json(run_on_draft(FUZZER, dataclasses.asdict(draft), wants_numpy and config.numpy, sandbox))
+    request = {"draft": dataclasses.asdict(draft), "project": None}
+    if draft.home:
+        reply = run_in_project(FUZZER, request, draft.home, config, sandbox)
+    else:
+        imports_numpy = uses_numpy(draft.program.text)
+        if imports_numpy and not config.numpy:
+            raise Unsuitable("needs_other_modules", "numpy")
+        # Without NumPy a call that was given an array fails, and a list is generated in its place.
+        wants_numpy = imports_numpy or bool(_ARRAY_ATTRIBUTES.search(draft.program.body))
+        reply = _reply_of(sandbox.run(FUZZER.job(request, wants_numpy and config.numpy)))
+    fuzzed = Cases.from_json(reply)
 
     if all(case.raises for case in fuzzed.cases):
         if failure := fuzzed.commonest_failure:
@@ -52,11 +65,33 @@ def uses_numpy(code: str) -> bool:
     return bool(_USES_NUMPY.search(code))
 
 
-def run_on_draft(module: InsideModule, request: Mapping[str, object], needs_numpy: bool, sandbox: Sandbox) -> Json:
-    """Return the module's reply. It runs a draft's code, so however it fails is a reason to drop the draft."""
-    execution = sandbox.run(module.job(request, needs_numpy))
+def run_in_project(
+    module: InsideModule, request: Mapping[str, object], home: Home, config: MineConfig, sandbox: Sandbox
+) -> Json:
+    """Return the module's reply to the request, which gets the key `project`: where the home's environment is."""
+    environment = prepare(home.environment, home.archive, config)
+    project = BuiltProject(
+        source=str(environment.source),
+        own_path=environment.own_path,
+        installed=environment.installed,
+        pytest_options=essential_options(environment.source),
+    )
+    job = module.job({**request, "project": project})
+    execution = sandbox.run(dataclasses.replace(job, mounted=str(environment.root), libraries=COMMON_MODULES))
+    if execution.kind == "CannotImport":
+        missing = re.match(r"ModuleNotFoundError: No module named '(\w+)", execution.message)
+        if missing:
+            raise Unsuitable("needs_other_modules", f"{missing[1]}, which is not installed")
+        raise Unsuitable("cannot_import", execution.message[:200])
+    if execution.kind == "SystemExit":
+        raise Unsuitable("tests_fail", execution.message[:200])
+    return _reply_of(execution)
+
+
+def _reply_of(execution: Execution) -> Json:
+    """The job ran a draft's code, so however it fails is a reason to drop the draft."""
     if execution.outcome == "timeout" or execution.kind == "TooSlow":
-        raise Unsuitable("too_slow", f"over {LIMITS.cpu_seconds:g} seconds of CPU time")
+        raise Unsuitable("too_slow", "it ran out of time while its tests were sought")
     if execution.kind == "SideEffectError":
         raise Unsuitable("depends_on_environment", execution.message)
     if execution.kind == "SystemExit":

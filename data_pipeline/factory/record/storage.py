@@ -24,6 +24,7 @@ from codexlab.data_pipeline.factory.records import (
     Recording,
     SourceFile,
 )
+from codexlab.environments.archive import SUFFIX
 from codexlab.io.files import read_json, write_json
 from codexlab.io.jsonl import Row
 from codexlab.problems.recorded_calls import CONSTRUCTORS
@@ -81,7 +82,14 @@ def read_recording(folder: Path) -> Recording:
     with gzip.open(folder / CALLS, "rt") as lines:
         parsed = parse_recorded_lines(lines)
     return Recording(
-        parsed.files, parsed.calls, summary.origin, summary.libraries, summary.folder_licenses, tests=parsed.tests
+        parsed.files,
+        parsed.calls,
+        summary.origin,
+        summary.libraries,
+        summary.folder_licenses,
+        tests=parsed.tests,
+        environment=summary.environment,
+        archive=str(folder / f"{summary.environment}{SUFFIX}") if summary.environment else "",
     )
 
 

@@ -6,7 +6,7 @@ import re
 
 from codexlab.data_pipeline.factory.config import MineConfig
 from codexlab.data_pipeline.factory.extract.docstrings import with_docstring
-from codexlab.data_pipeline.factory.fuzz.step import built_project, run_on_draft
+from codexlab.data_pipeline.factory.fuzz.step import run_in_project
 from codexlab.data_pipeline.factory.records import (
     BY_EXAMPLES,
     Draft,
@@ -17,8 +17,9 @@ from codexlab.data_pipeline.factory.records import (
 )
 from codexlab.data_pipeline.factory.select import fairness
 from codexlab.data_pipeline.factory.select.step import problem_of
+from codexlab.data_pipeline.factory.select.strength import Strength
 from codexlab.problems.candidate import Candidate, Dropped, Unsuitable
-from codexlab.pysource.functions import Definition, body_indent
+from codexlab.pysource.functions import Definition
 from codexlab.pysource.syntax import body_without_docstring, callee, is_message
 from codexlab.sandbox.calls import InsideModule
 from codexlab.sandbox.pool import Sandbox
@@ -41,7 +42,7 @@ def select_project_tests(function: Function, draft: Draft, config: MineConfig, s
     promised, unfair_lines = _raises(definition, draft.description)
     literals = _unstated_literals(definition, draft.program.signature + draft.description)
     request = SuiteChoiceRequest(
-        project=built_project(home, config),
+        project=None,
         module=home.module,
         path=home.path,
         name=draft.name,
@@ -53,13 +54,15 @@ def select_project_tests(function: Function, draft: Draft, config: MineConfig, s
         unfair_lines=unfair_lines,
         literals=[(literal.lineno, literal.col_offset) for literal in literals],
     )
-    choice = SuiteChoice(**run_on_draft(CHOOSER, request, draft, config, sandbox))
+    choice = SuiteChoice(**run_in_project(CHOOSER, request, home, config, sandbox))
 
     if choice.failure:
         raise Unsuitable("tests_fail", choice.failure[:200])
     if not choice.tests:
         raise Unsuitable("unstated_details", "its tests expect an exception that its docstring does not mention")
-    if choice.omitted_steps:
+    if choice.passes_empty_body:
+        raise Unsuitable("constant_passes", "its project's tests pass with a body that does nothing")
+    if choice.omitted_steps and not config.weak_tests:
         raise Unsuitable("weak_tests", f"its project's tests pass a solution that {choice.omitted_steps[0]}")
 
     pinned = list(dict.fromkeys(ast.unparse(literals[number]) for number in choice.pinned_literals))
@@ -68,12 +71,9 @@ def select_project_tests(function: Function, draft: Draft, config: MineConfig, s
         problem_of(function, draft, program, test=""),
         project_tests=tuple(map(str, choice.tests)),
         added_examples=len(pinned),
-        coverage=round(float(choice.coverage), 4),
-        mutants=int(choice.mutants),
-        mutation_score=round(1 - choice.survived / choice.mutants, 4),
     )
-    empty_body = f"{program.prompt}{body_indent(program.body)}pass\n"
-    return Candidate(problem, decoys=(("constant_passes", empty_body),))
+    strength = Strength(float(choice.coverage), int(choice.mutants), int(choice.mutants - choice.survived))
+    return strength.weakness(problem, config) or Candidate(strength.added_to(problem))
 
 
 def _raises(function: Definition, docstring: str) -> tuple[list[str], list[int]]:

@@ -1,6 +1,7 @@
 """From a draft and its cases to a problem: examples, tests, and a prompt that is trimmed to what they need."""
 
 import ast
+import dataclasses
 import re
 
 from codexlab.data_pipeline.factory.config import MineConfig
@@ -15,9 +16,8 @@ from codexlab.data_pipeline.factory.select.fairness import Facts
 from codexlab.data_pipeline.factory.select.strength import require_every_step, strength_of
 from codexlab.problems.candidate import Candidate, Dropped, Unsuitable
 from codexlab.problems.problem import MINED, TRACED, Problem, split_prompt
-from codexlab.problems.recorded_calls import render_cases
+from codexlab.problems.recorded_calls import render_cases, render_project_cases
 from codexlab.pysource.doctests import examples_in
-from codexlab.pysource.functions import Definition
 
 _EXAMPLES_OF_A_FORMAT = 2
 _EXAMPLES_AS_A_DOCSTRING = 3
@@ -36,10 +36,28 @@ def select(function: Function, draft: Draft, fuzzed: Cases, config: MineConfig) 
     if not config.weak_tests:
         require_every_step(tests, fuzzed)
 
-    test = render_cases(tests, draft.entry_point, draft.program.text)
+    if draft.home:
+        test = render_project_cases(tests, draft.entry_point, fuzzed.imports)
+    else:
+        test = render_cases(tests, draft.entry_point, draft.program.text)
     program = _final_program(draft, test, tests, examples, config)
-    _require_usable(program, test, config)
+    if len(program.prompt) > config.max_prompt_characters:
+        raise Unsuitable("too_long", f"its prompt has {len(program.prompt):,} characters")
+    if not draft.home:
+        _require_portable(program, test)
 
+    problem = dataclasses.replace(problem_of(function, draft, program, test), added_examples=len(examples))
+    strength = strength_of(tests, fuzzed)
+    return strength.weakness(problem, config) or Candidate(
+        strength.added_to(problem),
+        tests=tuple(case.plain() for case in tests),
+        examples=tuple(case.plain() for case in examples),
+        added_doctest=_doctest_of(examples),
+    )
+
+
+def problem_of(function: Function, draft: Draft, program: Program, test: str) -> Problem:
+    """`program` is the draft's, as the prompt is to show it."""
     signature, docstring = split_prompt(program.prompt, draft.entry_point, is_method=program.is_method)
     problem = Problem(
         task_id=function.task_id,
@@ -54,17 +72,14 @@ def select(function: Function, draft: Draft, fuzzed: Cases, config: MineConfig) 
         stops=stops_of(program),
         split=function.split,
         origin=TRACED if draft.is_traced else MINED,
-        kind=_kind(program, definition),
+        kind=_kind(program),
         docstring_origin=draft.docstring_origin,
-        added_examples=len(examples),
-        requires=("numpy",) if uses_numpy(program.text + test) else (),
     )
-    strength = strength_of(tests, fuzzed)
-    return strength.weakness(problem, config) or Candidate(
-        strength.added_to(problem),
-        tests=tuple(case.plain() for case in tests),
-        examples=tuple(case.plain() for case in examples),
-        added_doctest=_doctest_of(examples),
+    if not (home := draft.home):
+        return dataclasses.replace(problem, requires=("numpy",) if uses_numpy(program.text + test) else ())
+    original = f"{home.module}.{draft.entry_point}"
+    return dataclasses.replace(
+        problem, original=original, environment=home.environment, path=home.path, archive=home.archive
     )
 
 
@@ -95,6 +110,8 @@ def _final_program(draft: Draft, test: str, tests: list[Case], examples: list[Ca
     if examples:
         paragraphs = filter(None, [draft.description.rstrip(), doctests.rstrip()])
         program = with_docstring(program, "\n\n".join(paragraphs))
+    if draft.home:  # its prompt was trimmed to what the function uses, and the tests have the whole project
+        return program
 
     example_lines = [statement.source for statement in examples_in(doctests)]
     members_run: set[str] = set()
@@ -116,18 +133,16 @@ def _doctest_of(examples: list[Case]) -> str:
     return "".join([*imports, *others])
 
 
-def _require_usable(program: Program, test: str, config: MineConfig) -> None:
+def _require_portable(program: Program, test: str) -> None:
     require_no_files(program.text, test)
-    if len(program.prompt) > config.max_prompt_characters:
-        raise Unsuitable("too_long", f"its prompt has {len(program.prompt):,} characters")
     # human-eval runs the tests in the solution's namespace.
     if re.search(r"(?m)^(def|class) check\b", program.text):
         raise Unsuitable("name_clash", "check")
 
 
-def _kind(program: Program, definition: Definition) -> str:
+def _kind(program: Program) -> str:
     if program.is_method:
         return "method"
-    if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in ast.walk(definition)):
+    if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in ast.walk(program.function())):
         return "generator"
     return "function"

@@ -77,7 +77,7 @@ class InItsProject:
 
     def load(self, tests_name: str) -> types.ModuleType:
         request = self._request
-        for_sample = {key: request[key] for key in ("placement", "prompt", "code", "seed")}  # type: ignore[literal-required]
+        for_sample = {key: request[key] for key in ("placement", "prompt", "code", "seed")}
         self._guard.ask(COMMAND, "load_in_project", json.dumps(for_sample))
         tests = types.ModuleType(tests_name)
         vars(tests).update({_SAMPLE: self, request["entry_point"]: None})

@@ -53,7 +53,7 @@ def _add_new_statements(
 ) -> None:
     """Insert the sample's own statements around `anchor`, as they stand around `own_anchor` among `offered`."""
     shown_dumps = set(map(ast.dump, shown))
-    taken_names = set()
+    taken_names: set[str] = set()
     for statement in block:
         taken_names.update(names_bound_by(statement))
 

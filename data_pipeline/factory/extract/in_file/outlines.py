@@ -112,7 +112,8 @@ class Outline:
 
 def path_of_file(module: Module) -> str:
     file = module.file
-    return file.module.replace(".", "/") + ("/__init__.py" if file.module == file.package else ".py")
+    # A library's file has no path in the project.
+    return file.path or file.module.replace(".", "/") + ("/__init__.py" if file.module == file.package else ".py")
 
 
 def _blank_lines_between(first: Site, second: Site) -> int:

@@ -14,6 +14,7 @@ import time
 from collections.abc import Iterator
 from typing import NoReturn
 
+from .....pysource.functions import Definition
 from .....pysource.names import imported_names, local_names
 from .....pysource.side_effects import has_side_effects
 
@@ -81,7 +82,10 @@ class Guards(ast.NodeTransformer):
         self.reached = dotted_name
         raise SideEffectError(dotted_name)
 
-    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+    def visit_AsyncFunctionDef(self, node: ast.AsyncFunctionDef) -> ast.AST:
+        return self.visit_FunctionDef(node)
+
+    def visit_FunctionDef(self, node: Definition) -> ast.AST:
         outer_names = self._own_names
         self._own_names = outer_names | local_names(node)
         node.body = [self.visit(statement) for statement in node.body]

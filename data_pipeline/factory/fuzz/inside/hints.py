@@ -14,7 +14,7 @@ from typing import Any
 
 from .....pysource.doctests import prose
 from .docstrings import entry_for
-from .subject import MODULE
+from .subject import Subject
 from .usage import ARRAY, Usage
 
 # From a docstring's word for a type to an annotation.
@@ -83,12 +83,10 @@ class Unknown:
         return cls
 
 
-def likely_type(parameter: inspect.Parameter, docstring: str, usage: Usage, namespace: dict[str, Any]) -> Any:
+def likely_type(parameter: inspect.Parameter, docstring: str, usage: Usage, subject: Subject) -> Any:
     """Return a type hint. It is None if nothing tells the type, and `Unknown` for a class that the program lacks."""
-    classes = {}
-    for name, value in namespace.items():
-        if getattr(value, "__module__", "") == MODULE and inspect.isclass(value):
-            classes[name] = value
+    namespace = subject.namespace
+    classes = {name: value for name, value in subject.classes.items() if inspect.isclass(value)}
 
     # Gather the evidence, with the most reliable first.
     annotated = resolve_annotation(parameter.annotation, namespace)

@@ -96,7 +96,7 @@ class ParameterFinder:
             if name in stored_types:
                 declared = declared.replace(annotation=stored_types[name])
             usage = self._usage_finder.of(definition, name)
-            hint = likely_type(declared, docstring, usage, subject.namespace)
+            hint = likely_type(declared, docstring, usage, subject)
             recorded = self._recorded_values(qualified_names, name)
             borrowed = [text for text in self._draft.borrowed_values.get(name, []) if self._has_type(text, hint)]
             rules = rules_for(name, docstring, is_only_parameter)

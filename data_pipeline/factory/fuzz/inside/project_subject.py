@@ -25,16 +25,11 @@ class CannotImport(Exception):
 
 
 class ProjectSubject(Subject):
-    """The draft's program is only an outline. Its last function is compiled alone, and gives the real one its code.
-
-    Attributes:
-        imports: The module of each name in `scope` that is the project's, and that the function's module lacks.
-    """
+    """The draft's program is only an outline. Its last function is compiled alone, and gives the real one its code."""
 
     def __init__(self, draft: Draft, home: Home, project: BuiltProject) -> None:
         self._draft = draft
         self._home = home
-        self.imports: dict[str, str] = {}
         learn_host(project["source"], *project["installed"])
         enter_project(project["source"], project["own_path"], project["installed"])
         self._root = os.getcwd()
@@ -53,7 +48,7 @@ class ProjectSubject(Subject):
         self.undecorated = functions[0]
         self.undecorated.__code__ = compile_last_function(self.tree, FILE)
         self.namespace.update(self.guards.functions)
-        time.sleep = asyncio.sleep = _refuse_to_sleep  # type: ignore[assignment]
+        time.sleep = asyncio.sleep = _refuse_to_sleep
 
         self.scope = self.namespace | STANDARD_NAMES | {"asyncio": asyncio}
         recorded_text = repr([self._draft.calls, self._draft.objects])

@@ -35,7 +35,7 @@ _LONGEST_RESULT = 400  # in characters
 _ENDLESS_FROM = 60  # an iterator with so many items is taken to have no end
 _ITEMS_OF_ENDLESS = 8  # and a test checks only so many
 # What the text of an input may name, besides the program's own globals.
-_STANDARD_NAMES = {
+STANDARD_NAMES = {
     "collections": collections,
     "datetime": datetime,
     "ipaddress": ipaddress,
@@ -81,6 +81,8 @@ class Subject:
         body_lines: The lines on which its statements start.
         namespace: The program's globals.
         scope: The names with which the text of an input is evaluated.
+        classes: The program's own classes, by name.
+        imports: Inside a project, the module of each of its names that `scope` has and `namespace` lacks.
         owner: The class of a method, or None for a function.
         has_receiver: Whether it is called on an instance.
         parameters: Its parameters, without `self` or `cls`.
@@ -97,24 +99,29 @@ class Subject:
         self.name = node.name
         self.body_lines = statement_lines(node)
 
-        self.namespace = load(compile(self.tree, FILE, "exec", dont_inherit=True), self.guards.functions)
-        class_names = [statement.name for statement in self.tree.body if isinstance(statement, ast.ClassDef)]
-        self._classes = {name: self.namespace[name] for name in class_names}
-        self.scope = self.namespace | _STANDARD_NAMES | self._classes
-        if "numpy" in sys.modules:
-            self.scope["numpy"] = sys.modules["numpy"]
+        self.imports: dict[str, str] = {}
+        self._load()
 
         last = self.tree.body[-1]
-        self.owner = self._classes[last.name] if isinstance(last, ast.ClassDef) else None
+        self.owner = self.classes[last.name] if isinstance(last, ast.ClassDef) else None
         if self.owner:
             descriptor = inspect.getattr_static(self.owner, self.name)
             self._function = getattr(self.owner, self.name)
         else:
             descriptor = None
             self._function = self.namespace[self.name]
+        self._is_coroutine = isinstance(node, ast.AsyncFunctionDef)
         self.has_receiver = bool(self.owner) and not isinstance(descriptor, staticmethod | classmethod)
         self.is_property = isinstance(descriptor, functools.cached_property) or inspect.isdatadescriptor(descriptor)
         self.parameters = self._find_parameters(is_classmethod=isinstance(descriptor, classmethod))
+
+    def _load(self) -> None:
+        self.namespace = load(compile(self.tree, FILE, "exec", dont_inherit=True), self.guards.functions)
+        class_names = [statement.name for statement in self.tree.body if isinstance(statement, ast.ClassDef)]
+        self.classes = {name: self.namespace[name] for name in class_names}
+        self.scope: dict[str, Any] = self.namespace | STANDARD_NAMES | self.classes
+        if "numpy" in sys.modules:
+            self.scope["numpy"] = sys.modules["numpy"]
 
     def _find_parameters(self, is_classmethod: bool) -> list[inspect.Parameter]:
         if self.is_property:
@@ -141,7 +148,7 @@ class Subject:
     def abstract_members(self) -> set[str]:
         """The methods that some base leaves abstract. Even if they never run, no instance can be made without them."""
         members = set()
-        for class_name, own_class in self._classes.items():
+        for class_name, own_class in self.classes.items():
             for base in getattr(own_class, "__mro__", ()):
                 for method in getattr(base, "__abstractmethods__", ()):
                     members.add(f"{class_name}.{method}")
@@ -171,21 +178,25 @@ class Subject:
             variables = {name: name for name in values}
             expression += f"({argument_list(self.parameters, variables)})"
         (code,) = _compile_steps(expression)
+        template = "asyncio.run({})" if self._is_coroutine else "{}"
         try:
             result = eval(code, {"__function": self._function}, values)
+            if self._is_coroutine:
+                result = self.scope["asyncio"].run(result)
         except Exception as error:
-            return Outcome(error)
+            return Outcome(error, template=template)
         if not isinstance(result, _LAZY_TYPES):
-            return Outcome(result=self._write(result))
+            return Outcome(result=self._write(result), template=template)
 
         # A lazy result is tested by its items.
-        template = "list({})"
+        call = template
+        template = f"list({call})"
         try:
             result = list(itertools.islice(result, _ENDLESS_FROM))
         except Exception as error:
             return Outcome(error, template=template)
         if len(result) == _ENDLESS_FROM:
-            template = f"list(itertools.islice({{}}, {_ITEMS_OF_ENDLESS}))"
+            template = f"list(itertools.islice({call}, {_ITEMS_OF_ENDLESS}))"
             del result[_ITEMS_OF_ENDLESS:]
         return Outcome(result=self._write(result), template=template)
 

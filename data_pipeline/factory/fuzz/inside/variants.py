@@ -1,6 +1,5 @@
 """Compiling the function's mutants, and running inputs on them in place of the function."""
 
-import ast
 import collections
 import contextlib
 import dataclasses
@@ -9,8 +8,8 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .....pysource.functions import Definition
 from .....pysource.mutants import Mutant
+from .....pysource.swapping import compile_last_function
 from ...records import RECORDED
 from .guards import SideEffectError, TooSlow, cpu_limit
 from .oracle import Oracle
@@ -55,7 +54,7 @@ class VariantRunner:
         variants = []
         for mutant in mutants:
             with contextlib.suppress(SyntaxError, ValueError), mutant.applied():
-                code = _compile_function(self._subject)
+                code = compile_last_function(self._subject.tree, FILE)
                 with _code_replaced(self._subject.undecorated, code):
                     variants.append(Variant(mutant, code))
         return variants
@@ -141,19 +140,3 @@ def _code_replaced(function: types.FunctionType, code: types.CodeType) -> Iterat
         yield
     finally:
         function.__code__ = original
-
-
-def _compile_function(subject: Subject) -> types.CodeType:
-    """Compile the function alone, as its tree now stands."""
-    definition: Definition | ast.ClassDef = subject.node
-    last = subject.tree.body[-1]
-    if isinstance(last, ast.ClassDef):  # a method needs its class around it, so that private names and `super()` work
-        definition = ast.ClassDef(last.name, [], [], [subject.node], [])  # type: ignore[call-arg, unused-ignore]
-        ast.copy_location(definition, last)
-    imports = [statement for statement in subject.tree.body if isinstance(statement, ast.Import | ast.ImportFrom)]
-    code = compile(ast.Module([*imports, definition], []), FILE, "exec", dont_inherit=True)
-
-    # A definition's code is among the constants of the module or the class that holds it.
-    for name in dict.fromkeys([definition.name, subject.name]):
-        code = next(constant for constant in code.co_consts if getattr(constant, "co_name", "") == name)
-    return code

@@ -11,8 +11,8 @@ import unittest
 from collections.abc import Callable
 from typing import Any, TextIO
 
-from .....environments.inside.workspace import enter_copy, overlay, own_import_path, use_only
 from .....environments.inside.pytest_runs import run_pytest
+from .....environments.inside.workspace import enter_copy, overlay, own_import_path, use_only
 from .....pysource.literals import learn_host
 from ...records import SuiteRequest
 from .reach import Reach

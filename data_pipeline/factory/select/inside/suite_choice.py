@@ -1,4 +1,4 @@
-"""Chooses a few of a project's own tests that judge one function well, and finds out what they miss and what they pin."""
+"""Chooses a few of a project's own tests that judge one function well, and finds what they miss and pin."""
 
 import ast
 import contextlib
@@ -28,6 +28,7 @@ _SECONDS_TO_KEEP = 1  # each mutant that survives takes them all
 
 def main(request: SuiteChoiceRequest, channel: TextIO) -> None:
     project = request["project"]
+    assert project
     enter_project(project["source"], project["own_path"], project["installed"])
     chooser = _Chooser(request)
     options = [*project["pytest_options"], "--continue-on-collection-errors"]
@@ -69,8 +70,13 @@ class _Chooser(OnlyTheseTests):
         if not pool:
             return SuiteChoice(failure="" if passing != fair else "its tests do not pass a second time")
 
+        if not self._first_to_fail(pool, self._empty_body()):
+            return SuiteChoice(tests=[test.item.nodeid for test in pool], passes_empty_body=True)
+
         # Take the tests that cover the function, and then one that fails each step mutant that those let pass.
         chosen = _covering(pool)
+        if not self._first_to_fail(chosen, self._empty_body()):
+            chosen += filter(None, [self._first_to_fail(pool, self._empty_body())])
         omitted_steps = []
         steps = step_mutants(self._function)
         for mutant in steps:
@@ -104,6 +110,11 @@ class _Chooser(OnlyTheseTests):
             if os.times().user - began > _SECONDS_TO_TRY:
                 break
         return tests
+
+    def _empty_body(self) -> types.CodeType:
+        empty = [ast.copy_location(ast.Pass(), self._function.body[-1])]
+        with Mutant(self._function, "body", None, empty, self._function.lineno).applied():
+            return compile_last_function(self._tree, _FILE)
 
     def _is_excused(self, mutant: Mutant) -> bool:
         """No fair test can miss a step that only raises an exception which the docstring does not mention."""
