@@ -102,6 +102,7 @@ class Connection:
             covered=job.covered,
             cover=job.cover,
             mounted=job.mounted,
+            mounted_inode=_inode(job.mounted) if job.mounted else 0,
             time_factor=job.time_factor,
             step_factor=job.step_factor,
             factor_after_ending=job.factor_after_ending,
@@ -170,6 +171,13 @@ class Connection:
             self._process.wait()
         self._replies.close()
         self._cleanup.close()
+
+
+def _inode(folder: str) -> int:
+    try:
+        return os.stat(folder).st_ino
+    except FileNotFoundError:
+        raise SandboxError(f"The folder {folder}, which a program needs, is gone. Run the command again.") from None
 
 
 def _worker_limits(limits: Limits) -> WorkerLimits:

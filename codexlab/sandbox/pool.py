@@ -78,8 +78,6 @@ class Sandbox:
 
     def run(self, job: Job) -> Execution:
         """Run one job and wait for it. Call it from a function given to `submit` or `map` to run several at once."""
-        if job.mounted and not os.path.isdir(job.mounted):
-            raise SandboxError(f"The folder {job.mounted}, which a program needs, is gone. Run the command again.")
         kind = _WorkerKind(job.libraries, os.path.dirname(job.mounted))
         idle = self._idle.setdefault(kind, queue.SimpleQueue())
         try:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from . import landlock, metadata, processes, seccomp
 from .libc import call, prctl, set_dumpable
+from .mounts import MS_BIND, FolderMount
 from .pipes import WorkerSettings
 from .privileges import Identity
 from .scratch import FolderScratch, MountedScratch, Scratch
@@ -15,8 +16,6 @@ from .scratch import FolderScratch, MountedScratch, Scratch
 JOB_FD = metadata.CHANNEL_FD + 1  # the number under which a confined process finds its spec's `job_fd`
 _PR_SET_PDEATHSIG = 1
 _CLONE_NEWNS = 0x20000
-_MS_BIND = 0x1000
-_MS_REMOUNT_READ_ONLY = 0x21
 _MAX_OPEN_FILES = 256
 
 
@@ -30,7 +29,6 @@ class ProcessSpec(NamedTuple):
         has_guest: Whether the process must be protected from a guest.
         covered: Files that the process must not read.
         cover: The file to mount over each covered file.
-        mounted: A folder that the process may read, though not what lies beside it.
         protected_pid: For a guest, the job's process, which the guest may not signal.
     """
 
@@ -42,7 +40,6 @@ class ProcessSpec(NamedTuple):
     has_guest: bool = False
     covered: tuple[str, ...] = ()
     cover: str = ""
-    mounted: str = ""
     protected_pid: int | None = None
 
 
@@ -55,7 +52,6 @@ class Walls:
         self._readable = settings["readable"]
         self._hidden = settings["hidden"]
         self._has_namespaces = isolation in ("bubblewrap", "gvisor")
-        self._can_remount = isolation != "gvisor"  # nor need it: its programs never run as the owner of a mount
         self.is_confined = isolation != "none"
         self.own_address_space = 0  # the worker's, which is not charged to a program
 
@@ -69,7 +65,9 @@ class Walls:
         if isolation == "landlock":
             self._landlock_version = min(landlock.version(), settings["newest_landlock"])
         self._rulesets: dict[tuple[str, ...], int] = {}  # Landlock's, by the files that each covers
-        self._rulesets_folder = folder_identity("")  # the mounted folder that they grant
+        self._mounted = ("", 0)  # the latest job's mounted folder, and its inode
+        # gVisor cannot remount, and need not: its programs never run as the owner of the mount.
+        self._mount = FolderMount(can_remount=isolation != "gvisor")
 
         self.sets_metadata = True  # whether the program may call chmod and utime itself
         if self.is_confined:
@@ -90,14 +88,16 @@ class Walls:
         if isolation == "gvisor":
             self._cgroup_fd = processes.create_cgroup(self._limits["processes"] + 8)
 
-    def prepare(self, covered: tuple[str, ...] = (), mounted: str = "") -> None:
-        """Get ready for a job: empty the scratch folder, and make Landlock's rulesets."""
-        is_new_folder = self.scratch.prepare()
+    def prepare(self, covered: tuple[str, ...] = (), mounted: str = "", inode: int = 0) -> None:
+        """Get ready for a job: empty the scratch folder, show the mounted folder, and make Landlock's rulesets."""
+        self._mount.undo()  # first, since it may lie inside the scratch folder
+        is_new_folder = self.scratch.prepare() or self._mounted != (mounted, inode)
+        self._mounted = (mounted, inode)
+        if mounted and self._has_namespaces:
+            self._mount.show_only(mounted)
         if not self._landlock_version:
             return
         # Rulesets are slow to make, so they serve the next job too, for as long as the folders are the same.
-        is_new_folder |= self._rulesets_folder != folder_identity(mounted)
-        self._rulesets_folder = folder_identity(mounted)
         readable = [*self._readable, mounted] if mounted else self._readable
         needed = {(), covered}
         for files in list(self._rulesets):
@@ -120,12 +120,10 @@ class Walls:
             os.write(self._cgroup_fd, str(os.getpid()).encode())
 
         # Mounting needs the worker's capabilities, which are dropped next.
-        if (spec.covered or spec.mounted) and self._has_namespaces:
+        if spec.covered and self._has_namespaces:
             call("unshare", _CLONE_NEWNS)
-            if spec.mounted:
-                _hide_all_beside(spec.mounted, self._can_remount)
             for path in filter(os.path.exists, spec.covered):
-                call("mount", os.fsencode(spec.cover), os.fsencode(path), None, _MS_BIND, None)
+                call("mount", os.fsencode(spec.cover), os.fsencode(path), None, MS_BIND, None)
         os.chdir(self.scratch.folders[0])
         if self.is_confined:
             self._identity.assume()
@@ -177,22 +175,6 @@ class Walls:
         if protected_pid is not None:
             program = seccomp.fill_in_protected_pid(program, protected_pid)
         return program
-
-
-def folder_identity(folder: str) -> tuple[str, int]:
-    """Return a value that tells the folder from another, even one that is made later at the same path."""
-    return folder, os.stat(folder).st_ino if folder else 0
-
-
-def _hide_all_beside(folder: str, can_remount: bool) -> None:
-    """Put an empty file system over the folder's parent, and bind the folder back. The bind stays read-only."""
-    parent = os.fsencode(os.path.dirname(folder))
-    os.chdir(folder)  # by which it can still be named once it is hidden
-    call("mount", b"tmpfs", parent, b"tmpfs", 0, b"mode=755")
-    os.mkdir(folder)
-    call("mount", b".", os.fsencode(folder), None, _MS_BIND, None)
-    if can_remount:
-        call("mount", None, parent, None, _MS_BIND | _MS_REMOUNT_READ_ONLY, None)
 
 
 def _close_other_descriptors(spec: ProcessSpec) -> None:

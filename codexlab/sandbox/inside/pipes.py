@@ -52,6 +52,7 @@ class JobHeader(TypedDict):
     covered: Sequence[str]
     cover: str
     mounted: str
+    mounted_inode: int  # tells the folder from one that is made later at the same path
     time_factor: float
     step_factor: float | None
     factor_after_ending: float | None

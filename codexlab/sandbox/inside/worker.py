@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 
 from . import children, metadata, pipes, processes, scripts  # noqa: F401 (a job may name a function of `scripts`)
-from .confinement import JOB_FD, ProcessSpec, Walls, folder_identity
+from .confinement import JOB_FD, ProcessSpec, Walls
 from .libc import memory_file, prctl, set_dumpable, set_thread_stack
 from .pipes import JobHeader, ReplyHeader, WorkerSettings
 from .report import Report
@@ -52,7 +52,7 @@ class Worker:
     def run(self, job: JobHeader) -> None:
         if self.reusable and (self.reusable.key != _reuse_key(job) or self.walls.scratch.is_touched()):
             self.end_reusable_process()
-        self.walls.prepare(tuple(job["covered"]), job["mounted"])
+        self.walls.prepare(tuple(job["covered"]), job["mounted"], job["mounted_inode"])
         with contextlib.ExitStack() as cleanup:
             JobRun(self, job, cleanup).run_and_reply()
 
@@ -64,7 +64,7 @@ class Worker:
 
 
 def _reuse_key(job: JobHeader) -> object:
-    return job["guest"], job["key"], job["time_factor"], folder_identity(job["mounted"])
+    return job["guest"], job["key"], job["time_factor"], job["mounted"], job["mounted_inode"]
 
 
 class JobRun:
@@ -100,7 +100,7 @@ class JobRun:
 
     def run_and_reply(self) -> None:
         cpu_seconds = self._limits["cpu_seconds"] * self._job["time_factor"]
-        spec = ProcessSpec(self._stdin, self._stdout, cpu_seconds, self._metadata_server, mounted=self._job["mounted"])
+        spec = ProcessSpec(self._stdin, self._stdout, cpu_seconds, self._metadata_server)
         try:
             if self._job["guest"]:
                 self._start_with_guest(spec)

@@ -17,6 +17,7 @@ from codexlab.screening.secrets import find_secrets, random_words, remove_secret
 
 _LARGEST_FILE = 2**22
 _CHARACTERS_AT_ONCE = 2**22
+_SHORT_TEXT = 10_000  # characters that are searched in less time than `find_secrets` takes to start
 _QUOTED = re.compile(r"""["']([^\s"']{4,200})(?=["'])""")
 _UNDER_A_SECRETS_NAME = re.compile(
     r"""(?:passw(?:or)?d|pwd|secret|api_?key|credential|(?:api|auth|access)_token)\w*['"]?[=:] ?b?['"]([^\s'"]{4,})""",
@@ -73,7 +74,7 @@ class RecordingScreen:
 
     def redacted_file(self, name: str, text: str) -> str:
         """Return the text of one of the project's files. A Python file comes out just as it does in the recording."""
-        (secrets,) = find_secrets([text])
+        secrets = secrets_in(text) if len(text) < _SHORT_TEXT else find_secrets([text])[0]
         text = self._without(secrets, text)
         if _SETTINGS_FILE.fullmatch(name):
             text = _SECRET_SETTING.sub(self._screen_setting, text)

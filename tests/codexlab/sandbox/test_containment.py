@@ -369,6 +369,7 @@ def attempt(action):
 def seen(parent):
     texts = [attempt(lambda: open(f"{parent}/{name}").read()) for name in ("a/file", "b/file", "a/covered")]
     writes = [attempt(lambda: open(f"{parent}/{name}", "w")) for name in ("a/file", "a/new", "new")]
+    open("own", "w").close()  # so the temporary folder, which may lie above the parent, is made anew
     assert not any(writes) and len(attempt(lambda: os.listdir(parent)) or []) < 2
     return [text for text in texts if text]
 """
@@ -392,9 +393,11 @@ def test_a_job_reads_its_mounted_folder_and_none_beside_it(sandbox, tmp_path):
     first = write_folder(tmp_path / "a")
     assert seen(mounted=first) == ["a", "original"]
     assert seen(mounted=first, covered=(f"{first}/covered",), cover=str(HARNESS / "__init__.py"))[1:2] != ["original"]
-    workers = len(sandbox._connections)
+    workers = set(sandbox._connections)
+    assert seen(mounted=first) == ["a", "original"]
     assert seen(mounted=write_folder(tmp_path / "b")) == ["b"]
-    assert seen() == [] and len(sandbox._connections) <= workers + 1
+    assert set(sandbox._connections) == workers
+    assert seen() == []
 
     shutil.rmtree(tmp_path)
     with pytest.raises(CodexlabError, match="is gone"):
