@@ -21,9 +21,7 @@ from ...records import SuiteChoice, SuiteChoiceRequest
 from .suite_runs import SuiteRunner, Test
 
 _FILE = "<reference>"
-# These are in CPU seconds, on the reference under a tracer.
-_SECONDS_TO_TRY = 4
-_SECONDS_TO_KEEP = 1  # each mutant that survives takes them all
+_SECONDS_TO_KEEP = 1  # of CPU time under a tracer, for all the tests that a mutant is tried on
 
 
 def main(request: SuiteChoiceRequest, channel: TextIO) -> None:
@@ -60,23 +58,23 @@ class _Chooser(OnlyTheseTests):
         return True
 
     def _choose(self, items: list[Any]) -> SuiteChoice:
-        passing = self._passing_tests(items)
+        passing = self._runner.passing_tests(items)
         if not passing:
             return SuiteChoice(failure=self._runner.first_error or "pytest no longer finds the tests that ran it")
         fair = [test for test in passing if test.lines.isdisjoint(self._request["unfair_lines"])]
         pool = _affordable(_by_new_arcs(fair))
         while failing := self._runner.first_to_fail(pool, compile_last_function(self._tree, _FILE)):
-            pool.remove(failing)  # it passes only once, so every mutant would seem to fail it
+            pool.remove(failing)  # it needs another test before it, so every mutant would seem to fail it
         if not pool:
-            return SuiteChoice(failure="" if passing != fair else "its tests do not pass a second time")
+            return SuiteChoice(failure="" if passing != fair else "its tests do not pass in another order")
 
-        if not self._first_to_fail(pool, self._empty_body()):
+        if not self._runner.first_to_fail(pool, self._empty_body()):
             return SuiteChoice(tests=[test.item.nodeid for test in pool], passes_empty_body=True)
 
         # Take the tests that cover the function, and then one that fails each step mutant that those let pass.
         chosen = _covering(pool)
-        if not self._first_to_fail(chosen, self._empty_body()):
-            chosen += filter(None, [self._first_to_fail(pool, self._empty_body())])
+        if not self._runner.first_to_fail(chosen, self._empty_body()):
+            chosen += filter(None, [self._runner.first_to_fail(pool, self._empty_body())])
         omitted_steps = []
         steps = step_mutants(self._function)
         for mutant in steps:
@@ -101,16 +99,6 @@ class _Chooser(OnlyTheseTests):
             survived=sum(self._killer(chosen, mutant) is None for mutant in scoring),
         )
 
-    def _passing_tests(self, items: list[Any]) -> list[Test]:
-        tests = []
-        began = os.times().user
-        for item in items:
-            if test := self._runner.run_on_reference(item):
-                tests.append(test)
-            if os.times().user - began > _SECONDS_TO_TRY:
-                break
-        return tests
-
     def _empty_body(self) -> types.CodeType:
         empty = [ast.copy_location(ast.Pass(), self._function.body[-1])]
         with Mutant(self._function, "body", None, empty, self._function.lineno).applied():
@@ -124,11 +112,6 @@ class _Chooser(OnlyTheseTests):
     def _killer(self, tests: Sequence[Test], mutant: Mutant) -> Test | None:
         with mutant.applied():
             code = compile_last_function(self._tree, _FILE)
-        return self._first_to_fail(tests, code)
-
-    def _first_to_fail(self, tests: Sequence[Test], code: types.CodeType) -> Test | None:
-        if not self._runner.can_swap_in(code):
-            return tests[0]
         return self._runner.first_to_fail(tests, code)
 
     def _pinned_literals(self, tests: list[Test]) -> list[int]:

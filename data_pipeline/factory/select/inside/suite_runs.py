@@ -1,19 +1,26 @@
-"""Running single tests of a collected pytest session, on the reference or on other code in its place."""
+"""Running single tests of a collected pytest session, on the reference or on other code in its place.
+
+Every run is a fork, and its new files are deleted afterwards. What one run left behind could let the next pass.
+"""
 
 import contextlib
 import dataclasses
+import json
 import os
+import shutil
 import signal
 import sys
+import tempfile
 import threading
 import time
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .....pysource.branches import Arc, arc_tracer
 
 _SECONDS_A_TEST = 5  # of elapsed time, since a test may wait for a network that is not there
+_SECONDS_TO_TRY = 4  # of CPU time, after which no further test is tried on the reference
 # Under a mutant, a test that takes this much longer is taken to loop forever.
 _SLOWDOWN = 5
 _GRACE_SECONDS = 1
@@ -39,90 +46,128 @@ class SuiteRunner:
         self._session = session
         self._functions = functions
         self._reference = reference
-        self._has_passed = False
+        self._error = ""  # of the test that is running
         self.first_error = ""
         session.config.pluginmanager.register(self)
-        self._swap_in(reference)
+        if session.items:
+            self._set_up_session_fixtures(session.items[0])
+        self._files = _Files(os.path.expanduser("~"))
 
     def pytest_runtest_logreport(self, report: Any) -> None:
-        self._has_passed &= report.passed
+        if not report.passed:
+            self._error = self._error or report.outcome
 
     def pytest_exception_interact(self, call: Any) -> None:
-        self.first_error = self.first_error or call.excinfo.exconly()
+        self._error = call.excinfo.exconly()
 
-    def run_on_reference(self, item: Any) -> Test | None:
-        """Run a test in this process, where the fixtures that last for the session then stay. None if it fails."""
-        arcs: set[Arc] = set()
+    def passing_tests(self, items: Sequence[Any]) -> list[Test]:
+        """Return those of the tests that run the reference and pass."""
 
-        def on_call(frame: types.FrameType, event: str, argument: Any) -> Any:
-            return arc_tracer(frame, arcs) if frame.f_code.co_filename == self._reference.co_filename else None
+        def run_traced() -> Iterator[object]:
+            for item in items:
+                if time.process_time() > _SECONDS_TO_TRY:
+                    return
+                began = time.process_time()
+                with _arcs_through(self._reference) as arcs:
+                    error = self._error_of(item, _SECONDS_A_TEST)
+                yield error, sorted(arcs), time.process_time() - began
 
-        began = time.process_time()
-        with _interrupted_after(_SECONDS_A_TEST):
-            threading.settrace(on_call)
-            sys.settrace(on_call)
-            has_passed = self._passes(item)
-            sys.settrace(None)
-            threading.settrace(None)
-        return Test(item, arcs, time.process_time() - began) if has_passed and arcs else None
+        tests = []
+        for item, (error, arcs, seconds) in zip(items, self._in_fork(self._reference, run_traced), strict=False):
+            self.first_error = self.first_error or error
+            if arcs and not error:
+                tests.append(Test(item, {(start, end) for start, end in arcs}, seconds))
+        return tests
 
     def first_to_fail(self, tests: Sequence[Test], code: types.CodeType) -> Test | None:
-        """Return the first test that fails with this code as the function's. They run in a fork, which it may spoil."""
-        reader, writer = os.pipe()
-        child = os.fork()
-        if not child:
-            try:
-                self._swap_in(code)
-                signal.signal(signal.SIGALRM, signal.SIG_DFL)
-                for test in tests:
-                    signal.setitimer(signal.ITIMER_REAL, _GRACE_SECONDS + _SLOWDOWN * test.seconds)
-                    if not self._passes(test.item):
-                        break
-                    os.write(writer, b".")
-            finally:
-                os._exit(0)
+        """Return the first test that fails with this code as the function's."""
+        if code.co_freevars != self._reference.co_freevars:  # it no longer uses `super()`, and so does not fit
+            return tests[0]
 
-        os.waitpid(child, 0)
-        os.write(
-            writer, b"!"
-        )  # a process that a test started may still hold the pipe open, so it cannot be read to its end
-        passed = os.read(reader, len(tests) + 1).count(b".")
-        os.close(reader)
-        os.close(writer)
+        def run_until_failure() -> Iterator[object]:
+            for test in tests:
+                if self._error_of(test.item, _GRACE_SECONDS + _SLOWDOWN * test.seconds):
+                    return
+                yield test.item.nodeid
+
+        passed = len(self._in_fork(code, run_until_failure))
         return tests[passed] if passed < len(tests) else None
 
-    def can_swap_in(self, code: types.CodeType) -> bool:
-        """A mutant that no longer uses `super()` does not fit the function's closure."""
-        return code.co_freevars == self._reference.co_freevars
+    def _set_up_session_fixtures(self, item: Any) -> None:
+        """A database or an application may take seconds to set up, which every fork would repeat."""
+        with contextlib.suppress(BaseException):  # the test will meet the same error
+            try:
+                item.ihook.pytest_runtest_setup(item=item)
+            finally:
+                item.ihook.pytest_runtest_teardown(item=item, nextitem=self._session)
+                if hasattr(item, "_initrequest"):  # as pytest does before it runs a test again
+                    item._initrequest()
 
-    def _swap_in(self, code: types.CodeType) -> None:
-        for function in self._functions:
-            function.__code__ = code
-
-    def _passes(self, item: Any) -> bool:
-        _clear_caches(self._functions)
-        self._has_passed = True
+    def _error_of(self, item: Any, seconds: float) -> str:
+        """Run one test, and return why it did not pass, or "". Running out of time ends the process."""
+        self._error = ""
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_REAL, seconds)
         # With the session as the next item, pytest tears down every fixture but the session's.
         item.ihook.pytest_runtest_protocol(item=item, nextitem=self._session)
-        return self._has_passed
+        return self._error
+
+    def _in_fork(self, code: types.CodeType, work: Callable[[], Iterator[object]]) -> list[Any]:
+        """Return what `work` yields in a fork in which the function has this code, for as long as the fork lives."""
+        with tempfile.TemporaryFile("w+", buffering=1) as results:
+            child = os.fork()
+            if not child:
+                try:
+                    for function in self._functions:
+                        function.__code__ = code
+                    for result in work():
+                        print(json.dumps(result), file=results)
+                finally:
+                    os._exit(0)
+            os.waitpid(child, 0)
+            self._files.delete_new()
+            results.seek(0)
+            return list(map(json.loads, results))
 
 
-def _clear_caches(functions: Sequence[types.FunctionType]) -> None:
-    """Empty the caches of the function's module, which would answer for a mutant with the reference's results."""
-    for function in functions:
-        for value in list(function.__globals__.values()):
-            if type(value).__name__ == "_lru_cache_wrapper":
-                value.cache_clear()
+class _Files:
+    """The names in the writable folders, as they are now."""
+
+    def __init__(self, root: str) -> None:
+        self._names: dict[str, set[str]] = {}
+        self._modified: dict[str, int] = {}
+        device = os.stat(root).st_dev
+        for folder, subfolders, files in os.walk(root):
+            self._names[folder] = {*subfolders, *files}
+            self._modified[folder] = os.stat(folder).st_mtime_ns
+            subfolders[:] = [name for name in subfolders if os.lstat(os.path.join(folder, name)).st_dev == device]
+
+    def delete_new(self) -> None:
+        for folder, names in self._names.items():
+            with contextlib.suppress(OSError):
+                if os.stat(folder).st_mtime_ns != self._modified[folder]:
+                    for name in set(os.listdir(folder)) - names:
+                        _delete(os.path.join(folder, name))
+
+
+def _delete(path: str) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        os.unlink(path)
 
 
 @contextlib.contextmanager
-def _interrupted_after(seconds: float) -> Iterator[None]:
-    def interrupt(*_: object) -> None:
-        raise TimeoutError(f"a test took over {seconds} seconds")
+def _arcs_through(code: types.CodeType) -> Iterator[set[Arc]]:
+    arcs: set[Arc] = set()
 
-    signal.signal(signal.SIGALRM, interrupt)
-    signal.setitimer(signal.ITIMER_REAL, seconds, seconds)
+    def on_call(frame: types.FrameType, event: str, argument: Any) -> Any:
+        return arc_tracer(frame, arcs) if frame.f_code.co_filename == code.co_filename else None
+
+    threading.settrace(on_call)
+    sys.settrace(on_call)
     try:
-        yield
+        yield arcs
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        sys.settrace(None)
+        threading.settrace(None)
