@@ -88,14 +88,31 @@ class _PackageFinder:
         return packages[0] if packages and all(packages) else ""
 
     def _of_name(self, module: Module, dotted_name: str) -> str:
+        if library := self._library_behind(module, dotted_name):
+            return library
+        meaning = None
         try:
             meaning = self._follow(module, dotted_name)
             if isinstance(meaning, Definition) and isinstance(meaning.statement, ast.ClassDef):
                 self._header.require_copyable(meaning)
         except Unsuitable as unsuitable:
+            if unsuitable.reason == "decorated" and isinstance(meaning, Definition):  # such as `@attrs.define`
+                return self._library_behind(meaning.module, unsuitable.detail.removeprefix("@"))
             if unsuitable.reason == "needs_other_modules" and not unsuitable.detail.startswith(_OF_TYPES_ONLY):
                 return unsuitable.detail
         return ""
+
+    def _library_behind(self, module: Module, dotted_name: str) -> str:
+        """Return the library that the module imports the name from, if it has no other way to get it."""
+        root = dotted_name.partition(".")[0]
+        imports = module.imports_of(root)
+        if root in module.typing_only and root not in module.bindings:
+            imports = [module.typing_only[root]]
+        elif not imports or len(imports) < len(module.bindings[root]):
+            return ""
+        packages = [source.module.partition(".")[0] for source in imports]
+        are_libraries = all(self._names.is_library(package, self._module) for package in packages)
+        return packages[0] if are_libraries and packages[0] not in _OF_TYPES_ONLY else ""
 
     def _follow(self, module: Module, dotted_name: str) -> Meaning | None:
         root, *attributes = dotted_name.split(".")

@@ -45,13 +45,16 @@ class Gatherer:
     @contextlib.contextmanager
     def _blame_library(self, module: Module) -> Iterator[None]:
         """Whatever keeps a library's code from being copied, the cause for the user is that the library is needed."""
-        package = module.file.module.partition(".")[0]
         try:
             yield
         except Unsuitable:
-            if module.file.in_project or package == self._target.top.module.file.module.partition(".")[0]:
-                raise
-            raise Unsuitable("needs_other_modules", package) from None
+            if library := self._library_of(module):
+                raise Unsuitable("needs_other_modules", library) from None
+            raise
+
+    def _library_of(self, module: Module) -> str:
+        package = module.file.module.partition(".")[0]
+        return package if self._names.is_library(package, self._target.top.module) else ""
 
     # Top-level statements.
 
@@ -91,6 +94,10 @@ class Gatherer:
         if statement in contents.names:
             return
         contents.names[statement] = name
+        # A library's function may be short, but its classes only ever come out in part, and then fail when they run.
+        library = self._library_of(definition.module)
+        if library and isinstance(statement, ast.ClassDef) and not name.endswith(("Error", "Exception", "Warning")):
+            raise Unsuitable("needs_other_modules", library)
 
         form = self._target.form if definition == self._target.top else "whole"
         if isinstance(statement, ast.ClassDef):

@@ -154,6 +154,8 @@ class Names:
     def __init__(self, files: dict[str, SourceFile]) -> None:
         self._files = files
         self._full_names = _full_module_names(files)
+        own_modules = [name for name, full_name in self._full_names.items() if files[full_name].in_project]
+        self._own_packages = {name.partition(".")[0] for name in own_modules}
         self._parse = functools.lru_cache(_MODULES_AT_ONCE)(lambda name: _parse_module(files[name]))
         self._exports = functools.cache(self._read_exports)
 
@@ -161,6 +163,11 @@ class Names:
         if name not in self._full_names:
             raise Unsuitable("needs_other_modules", name.partition(".")[0] or name)
         return self._parse(self._full_names[name])
+
+    def is_library(self, package: str, seen_from: Module) -> bool:
+        """Return whether a top-level package is neither standard, nor the project's, nor that module's own."""
+        is_own = package in self._own_packages or package == seen_from.file.module.partition(".")[0]
+        return bool(package) and not is_own and not is_standard(package)
 
     def resolve(self, module: Module, name: str, hops: int = _MOST_HOPS) -> Meaning | None:
         """Return what a global name of the module stands for, or None for a built-in. Raise Unsuitable if unknown."""

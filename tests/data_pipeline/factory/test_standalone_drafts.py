@@ -11,6 +11,10 @@ MODELS = """
 import pydantic
 class Item(pydantic.BaseModel):
     price: int
+import attrs
+@attrs.define
+class Coupon:
+    percent: int
 class Box:
     pass
 def add(x):
@@ -94,13 +98,16 @@ def test_a_draft_loads_and_does_what_the_function_did(source, result):
     [
         ("import pandas as pd\ndef f(x: pd.DataFrame | None):\n    return x[0]", "needs_other_modules", "pandas"),
         ("from shop.models import Item\ndef f(x: 'list[Item]'):\n    return x[0]", "needs_other_modules", "pydantic"),
+        ("from shop.models import Coupon\ndef f(x: Coupon):\n    return x.percent", "needs_other_modules", "attrs"),
+        ("import library\ndef f(x):\n    return library.Frame(x).size", "needs_other_modules", "library"),
+        ("import library\ndef f(x: library.Frame):\n    return x.size", "needs_other_modules", "library"),
         ("from library import g\ndef f(x):\n    return g(x)", "needs_other_modules", "library"),
         ("if 1:\n    from os import absent\ndef f(x):\n    return absent(x)", "needs_other_modules", "os.absent"),
         ("from shop import models\ndef f(x):\n    models.add = x", "mutates_globals", "models"),
     ],
 )
 def test_a_drop_names_its_cause(source, reason, detail):
-    function = extract(source, library="def g(x):\n    global COUNT\n    COUNT = x")
+    function = extract(source, library="def g(x):\n    global COUNT\n    COUNT = x\nclass Frame: pass")
     assert (function.reason, function.detail) == (reason, detail)
 
 
