@@ -44,7 +44,7 @@ class PlainConstructor:
     def __init__(self, class_name: str, family: list[ast.ClassDef], attributes: Iterable[str]) -> None:
         self._class_name = class_name
         self.attributes = []
-        for name in sorted(attributes):
+        for name in _in_order(attributes, family):
             self.attributes.append(StoredAttribute(name, _parameter_for(name), _find_declaration(name, family)))
 
         self._parameters = [attribute.parameter for attribute in self.attributes]
@@ -126,6 +126,24 @@ def missing_attributes(members: list[ast.stmt], has_bases: bool) -> set[str]:
     if not has_bases and any(isinstance(node, ast.Name) and node.id == "super" for node in nodes):
         raise Unsuitable("needs_other_modules", "super()")
     return missing
+
+
+def _in_order(attributes: Iterable[str], family: list[ast.ClassDef]) -> list[str]:
+    """Sort them by name or, if a docstring shows a call of the real constructor, in that constructor's order."""
+    methods = []
+    for owner in family:
+        methods += [member for member in owner.body if isinstance(member, ast.FunctionDef)]
+    parameters = []
+    if any(f"{family[0].name}(" in (ast.get_docstring(method) or "") for method in methods):
+        for method in methods:
+            if method.name in ("__init__", "__new__"):
+                parameters += [parameter.arg for parameter in method.args.args]
+
+    def position(attribute: str) -> int:
+        parameter = _parameter_for(attribute)
+        return parameters.index(parameter) if parameter in parameters else len(parameters)
+
+    return sorted(sorted(attributes), key=position)
 
 
 def _parameter_for(attribute: str) -> str:

@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import re
 
 from codexlab.pysource.functions import Definition
 from codexlab.pysource.syntax import body_without_docstring, callee, is_message
@@ -18,7 +19,7 @@ _CHECK = "it only checks a type or an attribute"
 
 def why_trivial(function: Definition) -> str:
     """Return what little the body does, or "" if it computes something."""
-    match _working_statements(function):
+    match _working_statements(body_without_docstring(function), ast.get_docstring(function) or ""):
         case [ast.Return(value=ast.expr() as value) | ast.Expr(value=value)]:
             return _why_expression_is_trivial(value)
         case [ast.Assign(targets=[target], value=value), ast.Return(value=ast.expr() as returned)] if ast.unparse(
@@ -36,13 +37,26 @@ def why_trivial(function: Definition) -> str:
     return ""
 
 
-def _working_statements(function: Definition) -> list[ast.stmt]:
-    """Return the body without its messages, imports and asserts."""
-    statements = []
-    for statement in body_without_docstring(function):
-        if not is_message(statement) and not isinstance(statement, ast.Import | ast.ImportFrom | ast.Assert):
-            statements.append(statement)
-    return statements
+def _working_statements(statements: list[ast.stmt], docstring: str) -> list[ast.stmt]:
+    """Leave out what no test would check: messages, imports, asserts, and errors that the docstring does not name."""
+    working = []
+    for statement in statements:
+        match statement:
+            case ast.If(body=block, orelse=[]) if _only_refuses(block, docstring):
+                pass
+            case ast.Try(handlers=[handler], orelse=[], finalbody=[]) if _only_refuses(handler.body, docstring):
+                working += _working_statements(statement.body, docstring)
+            case ast.Import() | ast.ImportFrom() | ast.Assert():
+                pass
+            case _ if not is_message(statement):
+                working.append(statement)
+    return working
+
+
+def _only_refuses(block: list[ast.stmt], docstring: str) -> bool:
+    """Return whether the block only raises an exception, and the docstring speaks of none."""
+    only_raises = isinstance(block[-1], ast.Raise) and all(map(is_message, block[:-1]))
+    return only_raises and not re.search(r"(?i)raise|error|exception|throw", docstring)
 
 
 def _why_expression_is_trivial(expression: ast.expr) -> str:
@@ -63,6 +77,8 @@ def _unwrapped(expression: ast.expr) -> ast.expr:
             return _unwrapped(inner)
         case ast.Call(args=[inner] | [_, inner], keywords=[]) if _is_conversion(expression, inner):
             return _unwrapped(inner)
+        case ast.Call(func=ast.Attribute(value=inner, attr="encode" | "decode"), args=[]) if _is_at_hand(inner):
+            return inner
     return expression
 
 

@@ -18,6 +18,7 @@ from codexlab.pysource.functions import Definition
 from codexlab.pysource.syntax import callee
 
 _SMALLEST_TOLERANCE = 1e-4  # a smaller number in a comparison only allows for rounding
+_MOST_REPEATS = 4  # a pattern's count up to this is often given by a format, such as YYYY-MM-DD
 _FACTORS = {3, 4, 5, 6, 7, 8, 9, 11, 12}  # in arithmetic, larger numbers are either well known or unstated facts
 _WRITTEN_NUMBER = re.compile(r"\d[\d_]*\.?\d*(?:e[-+]?\d+)?|\.\d+|0x[0-9a-f]+")
 # From the words that give numbers away, by naming them or their domain, to those numbers.
@@ -55,6 +56,7 @@ _NUMBERS_BY_WORDS: dict[str, tuple[float, ...]] = {
     r"ports?": (65535, 65536),
     r"alphabet\w*|caesar|rot ?13": (26,),
     r"ordinals?": (2, 3, 10, 11, 12, 13, 20, 100),
+    r"uuid|guid": (8, 12, 32, 36),
     r"luhn": (2, 9, 10),
     r"http|status codes?": (100, 200, 299, 300, 399, 400, 499, 500, 599, 600),
 }
@@ -164,6 +166,9 @@ class DecidingNumbers:
             case ast.Subscript(value=sliced, slice=ast.Slice(lower=lower, upper=upper)):
                 has_known_prefix = isinstance(sliced, ast.Call) and callee(sliced) in ("bin", "hex", "oct")
                 yield from self._as(Role.BOUND, None if has_known_prefix else lower, upper)
+            case ast.Call(func=ast.Attribute(value=ast.Name(id="re")), args=[ast.Constant(value=str(pattern)), *_]):
+                counts = re.findall(r"\d+", " ".join(re.findall(r"\{[\d,]+\}", pattern)))  # as in `[0-9]{8}`
+                yield from (DecidingNumber(int(count), Role.MATCH) for count in counts if int(count) > _MOST_REPEATS)
             case ast.Call(args=[_, digits]) if callee(node) == "round":
                 yield from self._as(Role.DIGITS, digits)
             case ast.Call(args=[*_, default]) if callee(node) in ("get", "setdefault", "getattr") and node.args[1:]:
@@ -203,6 +208,8 @@ class DecidingNumbers:
                     yield from self._as(role, *items)
                 case ast.Call(func=ast.Name(id="range"), args=bounds) if role in (Role.MATCH, Role.EXCLUSION):
                     yield from self._as(Role.THRESHOLD, *bounds, step=-1)
+                case ast.ListComp(generators=[loop]) | ast.SetComp(generators=[loop]) if role is not Role.RESULT:
+                    yield from self._as(role, loop.iter)
                 case ast.IfExp(body=first, orelse=second) if role is Role.RESULT:
                     yield from self._as(role, first, second)
 
@@ -214,8 +221,9 @@ def _inputs_and_outputs(doctest: str) -> tuple[str, str]:
 
 
 def _lengths_in(text: str) -> set[int]:
-    """Return the lengths of the strings, and of the innermost lists and tuples, that are written in the text."""
+    """Return the lengths of the text's strings, runs of digits, and innermost lists and tuples."""
     lengths = {len(content) for _, content in re.findall(r"""(['"])(.*?)\1""", text)}
+    lengths.update(map(len, re.findall(r"\d{2,}", text)))
     for items in re.findall(r"(?<!\w)[\[(]([^\[\]()]+)[\])]", text):
         lengths.add(items.rstrip(",").count(",") + 1)
     return lengths

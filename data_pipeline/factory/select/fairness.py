@@ -102,9 +102,10 @@ def with_other_behaviours(examples: list[Case], cases: Sequence[Case], unstated:
 
 
 def _behaviours(case: Case) -> set[int | str]:
-    """Return the lines that the case runs, and the keywords that it passes to the function."""
+    """Return the lines that the case runs, the keywords that it passes, and its result if that is a yes or a no."""
     call = ast.parse(case.call, mode="eval").body
-    return {*case.lines, *(str(keyword.arg) for keyword in getattr(call, "keywords", []))}
+    keywords = [f"{keyword.arg}=" for keyword in getattr(call, "keywords", [])]
+    return {*case.lines, *keywords, *({case.result} & {"True", "False"})}
 
 
 def raising_lines(function: Definition) -> set[int]:

@@ -5,6 +5,7 @@ import textwrap
 
 import pytest
 
+import codexlab
 from codexlab.data_pipeline.factory.records import MILD, Case
 from codexlab.data_pipeline.factory.select import fairness
 
@@ -42,6 +43,7 @@ def case(call, result, lines=(7,), is_shown=False):
         ("return x % 2 == 0 and x > 1 and len(x) < 2 and abs(x) < 1e-9", "Do as usual.", set()),
         ("return x[:8], x.get('a', 5), round(x, 2), min(x, 10)", "Do as usual.", {8, 5, 2, 10}),
         ("return round(x, 2)", "Tidy it.\n\n>>> f(1.239)\n1.24", set()),
+        ("return re.match(r'9\\d{8}', x), x in [str(n) for n in range(1, 29)]", "Whether it is valid.", {8, 29}),
         ("match x:\n    case 4:\n        return 1", "Do as usual.", {4}),
     ],
 )
@@ -77,3 +79,17 @@ def test_a_branch_or_an_option_that_no_example_shows_gets_one():
     alike, branch, option = case("f(2)", "2"), case("f(3)", "0", lines=[7, 8]), case("f(2, by=2)", "4")
     assert fairness.with_other_behaviours([], [own, alike, branch, option], {}, most=3) == [branch, option]
     assert fairness.with_other_behaviours([], [own, alike, branch, option], {}, most=0) == []
+
+
+@pytest.mark.slow
+def test_no_test_passes_a_month_or_an_option_that_does_not_exist(tmp_path, read_rows):
+    (tmp_path / "terms.py").write_text('''
+from typing import Literal
+def term(month: int, unit: Literal["days", "months"]):
+    """The time since the year began, in months of 30 days."""
+    return (month - 1) * (30 if unit == "days" else 1)
+''')
+    out = codexlab.mine_problems(tmp_path / "terms.py", tmp_path / "out", codexlab.MineConfig(workers=1)).out
+    (cases,) = read_rows(out / "cases.jsonl")
+    calls = [ast.literal_eval(test["call"].removeprefix("term")) for test in cases["tests"]]
+    assert calls and all(1 <= month <= 12 and unit in ("days", "months") for month, unit in calls)

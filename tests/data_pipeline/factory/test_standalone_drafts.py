@@ -116,3 +116,18 @@ def test_recorded_arguments_show_whether_another_package_is_needed():
     function = extract("\ndef f(x):\n    return x.price", {key: [{"x": "own('shop.models', 'Item')(price=1)"}]})
     assert (function.reason, function.detail) == ("needs_other_modules", "pydantic")
     assert extract("import pandas\ndef f(x: pandas.Series):\n    return x[0]", {key: [{"x": "[1]"}]}).drafts
+
+
+def test_a_plain_constructor_takes_its_arguments_as_the_docstrings_example_gives_them():
+    source = '''
+class Date(absent.Base):
+    def __init__(self, year, month):
+        self.year = year
+        self.month = month
+    def months(self):
+        """Count the months, as in Date(2, 1).months() == 25."""
+        return 12 * self.year + self.month
+'''
+    recording = Recording({"dates": SourceFile("dates", "", source, {}, True)}, origin=Origin("dates 1.0", "MIT"))
+    *_, months = extract_functions(recording, CONFIG, True)
+    assert "def __init__(self, year, month):" in months.drafts[0].program.text

@@ -12,8 +12,8 @@ from codexlab.data_pipeline.factory.extract.screening import screen_function
 from codexlab.problems.candidate import Unsuitable
 
 
-def screen(body, name="work", **settings):
-    source = f'async def {name}(self, x, y):\n    """Do as the words here say."""\n{textwrap.indent(body, "    ")}'
+def screen(body, name="work", docstring="Do as the words here say.", **settings):
+    source = f'async def {name}(self, x, y):\n    """{docstring}"""\n{textwrap.indent(body, "    ")}'
     screen_function(ast.parse(source).body[0], f"Owner.{name}", MineConfig(**settings))
 
 
@@ -33,6 +33,8 @@ def screen(body, name="work", **settings):
         ("return self.escape(clean(x))", "passes"),
         ("return not isinstance(x, (int, float))", "checks"),
         ("return len(self.items) == 0", "checks"),
+        ("if self.end is None:\n    raise RuntimeError\nreturn self.end", "already has"),
+        ("try:\n    return parse(x.encode())\nexcept AttributeError:\n    raise TypeError", "passes"),
         ("return x is None", "checks"),
     ],
 )
@@ -57,12 +59,15 @@ def test_a_body_that_computes_nothing_is_dropped_unless_it_is_asked_for(body, de
         "return sorted(set(x))",
         "return x[::-1]",
         "x[0], x[-1] = x[-1], x[0]",
-        "if x < 0:\n    raise ValueError(x)\nself.x = x",
     ],
 )
 @pytest.mark.parametrize("name", ["work", "_work"])
 def test_a_short_body_that_computes_something_is_kept_even_if_it_is_private(body, name):
     screen(body, name)
+
+
+def test_a_setter_with_a_documented_exception_is_kept():
+    screen("if x < 0:\n    raise ValueError(x)\nself.x = x", docstring="Store x. Raises ValueError if it is negative.")
 
 
 def test_each_project_keeps_three_functions_of_a_template():

@@ -15,9 +15,11 @@ _EMPTY = r"empty|blank|\bno \w+s\b"
 _INFINITE = r"inf"
 _NEGATIVE = r"(?<!non-)negative|absolute|\bsign|< ?0|less than (0|zero)|below (0|zero)|(?<![\w-])-\d"
 _OTHER_OPTION = r"otherwise|\belse\b|other|unknown|invalid|whether|true"
+_OUT_OF_RANGE = r"invalid|out of range|not valid|wrap|overflow"
 _REVERSED_BOUNDS = r"swap|revers|greater than"
 _UNEQUAL_LENGTHS = r"shorte|longe|different length|unequal"
 
+_LAST_IN_CALENDAR = {"month": 12, "day": 31}
 _LOWER_BOUND_NAME = re.compile(r"(.*)(low|lower|min|start|begin|left|first)(.*)")
 _UPPER_WORDS = {
     "low": "high",
@@ -58,6 +60,8 @@ def _oddity_of(value: Any, parameter: Parameter) -> str | None:
         recorded_negatives = [text for text in parameter.recorded_values if text.startswith("-")]
         if len(recorded_negatives) < 2:  # or else real callers pass them
             return _NEGATIVE
+    if _is_out_of_range(value, parameter):
+        return _OUT_OF_RANGE
     if isinstance(value, str):
         # The code compares the parameter with several words, and this is none of them.
         options = [choice.lower() for choice in parameter.usage.choices if isinstance(choice, str) and len(choice) > 1]
@@ -66,6 +70,18 @@ def _oddity_of(value: Any, parameter: Parameter) -> str | None:
     if parameter.declared.annotation in (str, "str", list, "list") and not isinstance(value, str | list):
         return type(value).__name__
     return None
+
+
+def _is_out_of_range(value: Any, parameter: Parameter) -> bool:
+    """Return whether it is a month or a day that no calendar has, or is none of a `Literal`'s values."""
+    if _is_number(value) and parameter.declared.name in _LAST_IN_CALENDAR:
+        return (
+            not 1 <= value <= _LAST_IN_CALENDAR[parameter.declared.name]
+            and repr(value) not in parameter.recorded_values
+        )
+    annotation = str(parameter.declared.annotation)
+    is_literal = re.fullmatch(r"(\w+\.)?(Optional\[(\w+\.)?)?Literal\[[^\[\]]*\]+( \| None)?", annotation)
+    return bool(is_literal) and isinstance(value, str) and repr(value) not in annotation.replace('"', "'")
 
 
 def _exceeds_upper_bound(name: str, values: dict[str, Any]) -> bool:
