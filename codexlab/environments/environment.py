@@ -110,8 +110,7 @@ class Environment:
 
     def versions(self) -> list[str]:
         """Return NAME==VERSION for every package that was installed for the project."""
-        packages = installed_in(self.packages)
-        return sorted({f"{canonicalize_name(package.name)}=={package.version}" for package in packages})
+        return _versions_in(self.packages)
 
     def run(self, module: InsideModule, request: Mapping[str, object], source: Path | None) -> Execution:
         """Run `module` in a new sandbox that can read this environment and the project's `source`."""
@@ -155,12 +154,14 @@ class Environment:
         missing = self._missing(requirements)
         if len(missing) > 1 and self._install_wheels(missing, into):
             return
-        # One at a time, so that a package that fails does not take the others with it.
+        # One at a time, so that a package that fails does not take the others with it. What is installed stays as it
+        # is, or a test tool's old pin would replace a package that the project itself needs.
         for requirement in missing:
-            if self._install_wheels([requirement], into):
+            installed = _versions_in(into)
+            if self._install_wheels([requirement], into, installed):
                 continue
-            # An old pin may have no wheel for this Python.
-            if requirement.specifier and self._install_wheels([Requirement(requirement.name)], into):
+            # An old pin may have no wheel for this Python, or may not go with the others.
+            if requirement.specifier and self._install_wheels([Requirement(requirement.name)], into, installed):
                 continue
             self._install_from_source(requirement, into, depth)
 
@@ -211,6 +212,10 @@ def _can_be_built(project: Declarations) -> bool:
     if dig(tools, "poetry", "package-mode") is False or dig(tools, "uv", "package") is False:
         return False
     return project.is_packaged
+
+
+def _versions_in(folder: Path) -> list[str]:
+    return sorted({f"{canonicalize_name(package.name)}=={package.version}" for package in installed_in(folder)})
 
 
 def installed_in(folder: Path | None) -> list[importlib.metadata.Distribution]:
