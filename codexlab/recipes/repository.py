@@ -46,7 +46,9 @@ def function_notes(scored: ScoredSet, functions: UnseenFunctions, was_traced: bo
     """Return what a reader must know about the scores on the held-out functions."""
     before, after = map(read_scores, scored.folders_for(1).values())
     problems = after["problems"]
-    notes = [f"Of {len(functions.names):,} documented functions in the held-out files, {problems:,} became problems."]
+    notes = [
+        f"Problems were made of {problems:,} of the {len(functions.names):,} documented functions that were tried."
+    ]
     if functions.given_away:
         notes.append(f"{functions.given_away:,} more are left out, since a trained file has a copy or a namesake.")
     if not was_traced:

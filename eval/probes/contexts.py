@@ -45,7 +45,8 @@ def mutated_tasks(
         require(
             len(others) >= _EXAMPLES_PER_CONTEXT,
             f"{problem.task_id} needs {_EXAMPLES_PER_CONTEXT} other problems with a solution that a bug can be put in, "
-            f"and there are {len(others)}. Give more problems, or raise --max_example_characters.",
+            f"and there are {len(others)}. Give more problems that run without their project, or raise "
+            "--max_example_characters.",
         )
         correct_context = ""
         buggy_context = ""
@@ -58,7 +59,8 @@ def mutated_tasks(
 
 def _mutate_pool(pool: Sequence[Problem], most_characters: int, seed: int, judge: Judge) -> dict[Problem, str]:
     """Return a buggy solution for each of a random choice of short problems, where one can be found."""
-    solved = [problem for problem in pool if problem.canonical_solution.strip()]
+    # An example is run with the task that follows it, so it must run without its project.
+    solved = [problem for problem in pool if problem.canonical_solution.strip() and not problem.environment]
     short = [problem for problem in solved if len(problem.reference) <= most_characters]
     chosen = random.Random(seed).sample(short, min(len(short), _MOST_IN_POOL))
     buggy_solutions = {}

@@ -15,6 +15,12 @@ def stops_of(program: Program) -> tuple[str, ...]:
     return method_stops(program.margin) if program.is_method else PAPER_STOPS
 
 
+def stops_in_file(program: Program) -> tuple[str, ...]:
+    """In a whole file, a model may go on to a decorator or to an async function. The reference must not be cut."""
+    more = [stop for stop in ("\n@", "\nasync") if stop not in program.body]
+    return tuple(dict.fromkeys([*stops_of(program), *more]))
+
+
 def split_program(text: str) -> Program:
     """Cut the text around its last function's docstring. Raise Unsuitable if no sample could be that body."""
     function = last_function(parse_quietly(text))

@@ -6,7 +6,7 @@ import re
 
 from codexlab.data_pipeline.factory.config import MineConfig
 from codexlab.data_pipeline.factory.extract.docstrings import with_docstring
-from codexlab.data_pipeline.factory.extract.layout import stops_of
+from codexlab.data_pipeline.factory.extract.layout import stops_in_file, stops_of
 from codexlab.data_pipeline.factory.extract.purity import require_no_files
 from codexlab.data_pipeline.factory.extract.trimming import trim_program
 from codexlab.data_pipeline.factory.fuzz.step import uses_numpy
@@ -69,7 +69,7 @@ def problem_of(function: Function, draft: Draft, program: Program, test: str) ->
         license=draft.license,
         signature=signature,
         docstring=docstring,
-        stops=stops_of(program),
+        stops=stops_in_file(program) if draft.home else stops_of(program),
         split=function.split,
         origin=TRACED if draft.is_traced else MINED,
         kind=_kind(program),

@@ -13,8 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codexlab.pysource.objects import ResultWriter
+from codexlab.pysource.syntax import last_function
 from codexlab.verifier.harness.project.calls import send_calls_to_sample
-from codexlab.verifier.harness.project.placing import with_sample
+from codexlab.verifier.harness.project.placing import parse_outline, with_sample
 from codexlab.verifier.harness.project.values import read_value, same
 
 
@@ -84,6 +85,11 @@ def test_the_text_of_a_value_is_never_run():
 def test_an_assert_that_only_the_sample_could_judge_is_refused():
     with pytest.raises(SyntaxError, match="line 2"):
         send_calls_to_sample(ast.parse("def check(candidate):\n    for n in (1, 2):\n        assert candidate(n)"))
+
+
+@pytest.mark.parametrize("prompt", ["def f(\n    a,\n):\n", "class A:\n\tasync def f(self):  # a remark\n"])
+def test_a_prompt_may_end_with_a_bare_signature(prompt):
+    assert last_function(parse_outline(prompt)).name == "f"
 
 
 def test_a_method_is_placed_with_its_new_helpers_and_the_files_own_decorators_and_members():

@@ -1,3 +1,4 @@
+import asyncio
 import json
 from pathlib import Path
 
@@ -82,3 +83,12 @@ def test_a_reply_for_a_method_may_repeat_the_whole_prompt(verifier):
     body = '        return isinstance(self, Base) and """a\nb"""\n'
     problem = Problem("page", prompt, body, "assert Page().text() == 'a\\nb'", "Page", kind="method")
     assert verifier.submit(problem, program_from_reply(f"```python\n{problem.reference}```", problem)).result().passed
+
+
+def test_an_async_method_and_its_async_helper_are_put_into_the_prompts_class():
+    prompt = 'class Cart:\n    async def total(self):\n        """The total."""\n'
+    problem = Problem("total", prompt, "        return 1\n", "", "Cart", kind="method")
+    reply = "```python\nasync def total(self):\n    return await self.part()\nasync def part(self):\n    return 3\n```"
+    namespace = {}
+    exec(program_from_reply(reply, problem), namespace)
+    assert asyncio.run(namespace["Cart"]().total()) == 3

@@ -6,6 +6,7 @@ with whatever else the sample has added to the prompt, such as an import or a he
 
 import ast
 import copy
+import re
 
 from ....environments.inside.project import enter_project
 from ....pysource.functions import Definition, definitions_named
@@ -18,13 +19,21 @@ def enter_with_sample(placement: Placement, prompt: str, code: str) -> None:
     project = placement["project"]
     compile(code + "\n", f"<{SOLUTION}>", "exec", dont_inherit=True)  # so that a syntax error names the sample's line
     sample = ast.parse(code + "\n")
-    outline = ast.parse(prompt)
+    outline = parse_outline(prompt)
 
     sources: dict[str, str | ast.Module] = dict(placement["other_files"])
     for path, text in placement["own_files"].items():
         sources[path] = with_sample(ast.parse(text), project["name"], sample, outline)
     originals.import_from(sources)
     enter_project(project["source"], project["own_path"], project["installed"])
+
+
+def parse_outline(prompt: str) -> ast.Module:
+    try:
+        return ast.parse(prompt)
+    except IndentationError:  # it ends with the bare signature, as where a model is asked without the docstring
+        margin = re.findall(r"(?m)^([ \t]*)(?:async +)?def ", prompt)[-1]
+        return ast.parse(f"{prompt}{margin} pass\n")
 
 
 def with_sample(module: ast.Module, name: str, sample: ast.Module, outline: ast.Module) -> ast.Module:
