@@ -41,7 +41,7 @@ USAGES = {
         "runs/problems --model runs/codex -n 100 --out runs/filter",
         "temperature stop_at_first_pass export_solutions chat server limit",
     ),
-    "problems export": Usage("runs/problems --to sft --out runs/sft", "chat tokenizer push_to_hub"),
+    "problems export": Usage("runs/problems --to sft --out runs/sft", "chat tokenizer with_source push_to_hub"),
     "problems show": Usage("runs/problems"),
     "loss": Usage("runs/mine my-repo"),
     "export": Usage("runs/mine --to gguf --out runs/gguf"),
