@@ -43,6 +43,12 @@ class StepMutant(Mutant):
     raises: str = ""
     may_be_equivalent: bool = False
 
+    @property
+    def outcome(self) -> bool | None:
+        """What a condition always is in this mutant, or None if the mutant fixes no condition."""
+        fixed = self.replacement.values[-1] if isinstance(self.replacement, ast.BoolOp) else self.replacement
+        return fixed.value if isinstance(fixed, ast.Constant) and isinstance(fixed.value, bool) else None
+
 
 def step_mutants(function: Definition) -> list[Mutant]:
     """Return the mutants that good tests must fail: those that leave out a step, and most likely change an answer."""
@@ -152,6 +158,8 @@ class _StepFinder:
         match place.parent:
             case ast.If() as statement if place.field == "test":
                 return place.raising(error_raised_by(statement.body)).doubted(is_shortcut(statement))
+            case ast.Call() as call if callee(call) == "int" and isinstance(place.node, ast.Call):
+                return place.doubted(callee(place.node) in ("floor", "trunc"))  # `int` itself rounds so
             case ast.Try() if place.field == "finalbody":
                 return place.doubted()
             case ast.Call() as call if callee(call) in _TYPE_ONLY_CALLS:

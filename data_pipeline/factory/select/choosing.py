@@ -22,7 +22,8 @@ def choose_examples(
 ) -> list[Case]:
     """Return up to `most` examples that make more steps and lines fair to test, then typical ones up to `fewest`."""
     showable = sorted((case for case in cases if case.example), key=_oddness)
-    examples = _examples_that_explain(showable, cases, unstated, most)
+    required = {number for number, step in enumerate(steps) if step.is_required}
+    examples = _examples_that_explain(showable, cases, unstated, most, required)
 
     # A step such as `.strip()` is fair to test only if the prompt speaks of it or shows it.
     unmentioned = {number for number, step in enumerate(steps) if not step.is_stated}
@@ -38,11 +39,14 @@ def choose_examples(
     return sorted(examples, key=lambda example: example.is_edge)
 
 
-def _examples_that_explain(showable: list[Case], cases: Sequence[Case], unstated: Facts, most: int) -> list[Case]:
+def _examples_that_explain(
+    showable: list[Case], cases: Sequence[Case], unstated: Facts, most: int, required_steps: set[int]
+) -> list[Case]:
     """Greedily add the example that lets fair tests check the most steps and lines, for as long as one helps."""
 
     def reach(chosen: Sequence[Case]) -> int:
-        return len(_steps_checked(chosen)) + len(_lines_run(chosen))
+        steps = _steps_checked(chosen)
+        return _MUTANTS_A_STEP * len(steps & required_steps) + len(steps) + len(_lines_run(chosen))
 
     def fair_reach(shown: list[Case]) -> int:
         return reach(fair_cases(cases, shown, unstated))

@@ -7,11 +7,14 @@ import itertools
 import random
 import re
 import types
+import typing
 from typing import Any
 
 from .....pysource.mutants import Mutant
+from .....pysource.step_kinds import names_in
 from .....pysource.steps import StepMutant
 from .....pysource.syntax import FUNCTIONS, body_without_docstring, callee, working_nodes
+from .hints import resolve_annotation
 from .patterns import Pattern, generate_match
 from .subject import Subject
 from .twists import Clues
@@ -31,12 +34,16 @@ _CALLS = {
     r".*(quote|escape|code|normalize|slug).*|translate|sub": (["symbols", "accented", "affixed"], ""),
     r"split|splitlines|expandtabs|join": (["spaced", "affixed", "longer"], ""),
     r"is(alpha|digit|alnum|upper|lower|numeric|decimal|identifier)": (["symbols", "recased", "numeral"], ""),
-    r"isinstance|hasattr|callable|type|iter": (["retyped", "retyped", "nested"], ""),
+    r"isnan|isinf|isfinite": (["infinite"], ""),
+    r"decode|.*unicode|to_?(str|string|text)": (["encoded", "retyped"], ""),
+    r"str|float|list|tuple": (["retyped"], ""),
+    r"isinstance|hasattr|callable|type|iter|.*is_(str|string|dict|list)": (["retyped", "retyped", "nested"], ""),
 }
 _NESTING_WORDS = re.compile(r"(?i)nest|flat|deep|recurs|depth|tree|hierarch")
 _CONTAINER_TYPES = re.compile(r"list|tuple|dict|set|Mapping|Iterable|Sequence|Collection")
 _MOST_ITEMS_OF_A_TABLE = 12
 _LONGEST_STRING = 40
+_ASSIGNMENTS_BACK = 2
 
 
 def is_stated(mutant: StepMutant, prompt: str) -> bool:
@@ -65,9 +72,14 @@ class ClueFinder:
         self._may_nest = takes_nested_values(subject)
         self._helpers = {node.name: node for node in ast.walk(subject.tree) if isinstance(node, FUNCTIONS)}
         self._helpers.pop(subject.name, None)
+        self._bindings: list[tuple[set[str], ast.expr]] = []  # variables, and the expression that they are bound from
+        for node in ast.walk(subject.node):
+            match node:
+                case ast.Assign(targets=[target], value=value) | ast.For(target=target, iter=value):
+                    self._bindings.append((names_in(target), value))
 
     def of_mutant(self, mutant: Mutant) -> Clues:
-        """The clues are in the step, in the rest of its line, and in the conditions that lead to it."""
+        """The clues are in the step, the rest of its line, the conditions that lead to it and the values it reads."""
         function = self._subject.node
         step = mutant.step if isinstance(mutant, StepMutant) else None
         lines = {mutant.line}
@@ -81,10 +93,22 @@ class ClueFinder:
                 # What follows a `try` or an `if` tells which inputs its handler or its check is for.
                 if isinstance(node, ast.Try) or (isinstance(node, ast.If) and node.test is step):
                     nodes += node.body
-        clues = self.of(nodes)
+        clues = self.of([*nodes, *self._sources_of(nodes)])
+        if isinstance(step, ast.arg) and re.search("encoding|charset|errors", step.arg):
+            clues.twists += ["encoded", "accented"] * (1 + len(clues.twists))
         if isinstance(step, ast.ExceptHandler):
             clues.twists += ["retyped", "symbols", "emptied", "nulled"]
         return clues
+
+    def _sources_of(self, nodes: list[ast.AST]) -> list[ast.AST]:
+        """Return the expressions from which the variables in these nodes get their values, a few assignments back."""
+        names = set().union(*map(names_in, nodes))
+        sources: list[ast.AST] = []
+        for _ in range(_ASSIGNMENTS_BACK):
+            found = [value for targets, value in self._bindings if targets & names and value not in sources]
+            sources += found
+            names = set().union(*map(names_in, found))
+        return sources
 
     def of(self, roots: list[ast.AST]) -> Clues:
         clues = Clues(may_nest=self._may_nest)
@@ -127,11 +151,18 @@ class ClueFinder:
         for names, (twists, _) in _CALLS.items():
             if re.fullmatch(names, name):
                 clues.twists += twists
+        if name == "isinstance":
+            self._note_types(call.args[-1], clues)
         if name == self._subject.name:
             clues.twists += ["nested", "nested"]
         match call:
             case ast.Call(func=ast.Attribute(value=ast.Name(id="re")), args=[ast.Constant(value=str(text)), *_]):
                 self._note_matches(Pattern(text, flags=0), clues)
+
+    def _note_types(self, checked: ast.expr, clues: Clues) -> None:
+        for part in getattr(checked, "elts", [checked]):
+            hint = resolve_annotation(ast.unparse(part), self._subject.namespace)
+            clues.types += [item for item in typing.get_args(hint) or [hint] if isinstance(item, type)]
 
     def _note_value(self, value: Any, clues: Clues, is_item: bool = False) -> None:
         if isinstance(value, bytes):

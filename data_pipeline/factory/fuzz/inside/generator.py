@@ -12,6 +12,7 @@ import random
 import re
 import types
 import typing
+import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -36,6 +37,7 @@ _STRINGS_BY_NAME = {
     "sep|delim": [",", "-", " ", ";", "/"],
     "^(c|ch|char|character|letter)$": ["a", "Z", "7", " ", "_", "e"],
     "encoding|charset": ["utf-8", "ascii", "latin-1"],
+    "^errors$": ["ignore", "replace"],
     "text|sentence|line|doc|content": [
         "The quick brown fox.",
         "one two  three",
@@ -58,6 +60,7 @@ _RANGES_BY_NAME = {
 }
 _OTHER_RANGES = [(1, 5), (0, 10), (1, 12), (1, 120)]
 _FUNCTIONS = ["lambda x: x % 2 == 0", "lambda x: x > 2", "lambda x: x * 2", "lambda x: -x", "lambda x, y: x + y", "len"]
+_FUNCTIONS += ["lambda x: x[-1]", "lambda x: x.lower()", "lambda x: not x"]
 _TEMPLATES = {list: "[{}]", tuple: "({},)", set: "{{{}}}", frozenset: "frozenset([{}])"}
 _ABSTRACT_COLLECTIONS = {
     *("Sequence", "MutableSequence", "Iterable", "Collection", "Sized", "Reversible", "Container"),
@@ -239,6 +242,8 @@ class InputGenerator:
             return value_type(str(self._number(float, name)))
         if value_type in (pathlib.Path, pathlib.PurePath, pathlib.PurePosixPath):
             return value_type(self._string("path"))
+        if value_type is uuid.UUID:
+            return uuid.UUID(int=rng.getrandbits(128), version=4)
         times = self._times_by_type()
         if value_type in times:
             return times[value_type]

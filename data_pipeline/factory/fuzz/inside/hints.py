@@ -44,7 +44,7 @@ _TYPES_BY_PARAMETER_NAME: dict[str, Any] = {
     r"(.*_)?(seq|sequence|iterable|items|lst|list|values|numbers|nums|xs|arr|array|data)\d?": list[int],
     r"(.*_)?(matrix|grid|rows|board|table)\d?": list[list[int]],
     r"(.*_)?(d|dict|mapping|dictionary)\d?": dict,
-    r"(.*_)?(func|fn|f|function|predicate|pred)": collections.abc.Callable,
+    r"(.*_)?(func|fn|f|function|predicate|pred)|key_?(func|fn)": collections.abc.Callable,
     r"(.*_)?date\d?": datetime.date,
     r"dt\d?": datetime.datetime,
 }
@@ -97,7 +97,7 @@ def likely_type(parameter: inspect.Parameter, docstring: str, usage: Usage, subj
         _type_from_isinstance(usage, namespace),
     ]
     by_use = usage.likely_type
-    by_name = _type_from_name(parameter.name) or _type_from_prose(parameter.name, docstring, classes)
+    by_name = type_from_name(parameter.name) or _type_from_prose(parameter.name, docstring, classes)
     if not by_use:
         evidence += [_class_that_fits(parameter.name, usage.attributes, classes), by_name]
     elif by_use is list and not usage.attributes and by_name not in (int, bool, float):
@@ -205,7 +205,7 @@ def _type_from_isinstance(usage: Usage, namespace: dict[str, Any]) -> Any:
     return typing.Union[classes] if classes else None  # noqa: UP007
 
 
-def _type_from_name(name: str) -> Any:
+def type_from_name(name: str) -> Any:
     for pattern, hint in _TYPES_BY_PARAMETER_NAME.items():
         if re.fullmatch(pattern, name):
             return hint

@@ -1,10 +1,11 @@
-"""Making inputs that are aimed at one surviving mutant, or at one promised exception."""
+"""Looking for an input that kills one surviving mutant, or that raises one promised exception."""
 
 import ast
 from collections.abc import Iterator
 
 from .....pysource.steps import StepMutant
-from ...records import BOLD, MILD, Arguments
+from ...records import BOLD, MILD
+from .aiming import Aim
 from .clues import ClueFinder
 from .trials import Trial, TrialRunner
 from .twists import Clues
@@ -12,14 +13,12 @@ from .variants import Variant, VariantRunner
 
 _LINE_BUDGET = 800_000  # for both phases of the search together
 _MOST_TRIES = 1500  # for all hunts together
-_TRIES_A_STEP = 120
-_TRIES_A_DOUBTFUL_STEP = 30
-_TRIES_A_SMALL_CHANGE = 30
 _TRIES_AN_EXCEPTION = 80
 _TRIES_AFTER_AN_EDGE_CASE = 20  # has killed the mutant, to find an ordinary input that does
+_MOST_EDGE_KILLERS = 3
 _MOST_EARLIER_TRIALS = 60
 _NEW_PARENT_CHANCE = 0.4  # that an input of this hunt is changed again, so that changes add up
-_PARAMETER_CHANCE = 0.5  # that a parameter which the step depends on is given a new value
+_TELLING_PARENT_CHANCE = 0.8  # that the parent takes the branch which the mutant does not, if any trial does
 
 
 class Hunter:
@@ -44,32 +43,62 @@ class Hunter:
                 else:
                     runner.run(runner.inputs.twisted(parent, clues).arguments, BOLD, must_raise=True)
 
-    def hunt(self, variant: Variant) -> list[Trial]:
-        """Return the trials, old or new, that were found to kill the variant: an edge case, an ordinary one or both."""
+    def hunt(self, variant: Variant, most_tries: int) -> list[Trial]:
+        """Return the best of the trials, old or new, that are found to kill the variant."""
         runner = self._runner
-        parents = self._trials_nearest_to(variant.mutant.line)
+        rng = runner.rng
+        mutant = variant.mutant
+        parents = self._trials_nearest_to(mutant.line)
         earlier = [trial for trial in parents if trial not in variant.tried]
         for trial in sorted(earlier, key=lambda trial: (trial.is_edge, trial.rank))[:_MOST_EARLIER_TRIALS]:
-            if self._is_done(variant, trial):
-                return _best_killers(variant)
+            if self._is_ordinary_killer(variant, trial):
+                return [trial]
 
-        clues = self._clue_finder.of_mutant(variant.mutant)
+        clues = self._clue_finder.of_mutant(mutant)
+        aim = Aim(mutant, clues, runner.inputs, rng) if isinstance(mutant, StepMutant) else None
+        telling = [trial for trial in parents if takes_omitted_branch(variant, trial)]
         found: list[Trial] = []
         tries_with_edge_killer = 0
-        for tries in self._tries(_tries_for(variant)):
+        for tries in self._tries(most_tries):
             tries_with_edge_killer += bool(variant.killers)
             if tries_with_edge_killer > _TRIES_AFTER_AN_EDGE_CASE:
                 break
-            parent = runner.rng.choice(found if found and runner.rng.random() < _NEW_PARENT_CHANCE else parents)
+            pool = found if found and rng.random() < _NEW_PARENT_CHANCE else parents
+            parent = rng.choice(telling if telling and rng.random() < _TELLING_PARENT_CHANCE else pool)
             trial_count = len(runner.trials)
             with runner.counting_failures():
-                self._run_aimed(variant, parent, clues, tries)
+                if aim:
+                    self._try_for_step(aim, parent, tries)
+                else:
+                    self._try_for_small_change(clues, parent, tries)
+
             for trial in runner.trials[trial_count:]:
-                if self._is_done(variant, trial):
-                    return _best_killers(variant)
-                if not trial.raises and not trial.is_edge and trial.lines >= parent.lines:
+                if self._is_ordinary_killer(variant, trial):
+                    return [self._simplified(variant, trial, parent)]
+                if takes_omitted_branch(variant, trial):
+                    telling.append(trial)
+                elif not trial.raises and not trial.is_edge and trial.lines >= parent.lines:
                     found.append(trial)
-        return _best_killers(variant)
+
+        # An edge case must be shown as an example before it can be a test, so the plainest ones serve best.
+        plainest = sorted(variant.killers, key=lambda trial: (trial.is_odd, len(str(trial.arguments))))[:2]
+        return [self._simplified(variant, trial, parents[0]) for trial in plainest]
+
+    def _simplified(self, variant: Variant, killer: Trial, plain: Trial) -> Trial:
+        """Return the killer without the options that it does not need, and with the plain input's values if they do."""
+        runner = self._runner
+        for name in list(killer.arguments):
+            simpler = {other: text for other, text in killer.arguments.items() if other != name}
+            parameter = runner.inputs.parameters.get(name)
+            if name in plain.arguments and not (parameter and parameter.is_optional):
+                simpler[name] = plain.arguments[name]
+            trial_count = len(runner.trials)
+            with runner.counting_failures():
+                runner.run(simpler, killer.rank, must_raise=bool(killer.raises), is_odd=killer.is_odd)
+            for trial in runner.trials[trial_count:]:
+                if trial.is_edge <= killer.is_edge and self._variant_runner.is_killed_by(variant, trial):
+                    killer = trial
+        return killer
 
     def _tries(self, most: int) -> Iterator[int]:
         for tries in range(most):
@@ -78,8 +107,8 @@ class Hunter:
             self._tries_left -= 1
             yield tries
 
-    def _is_done(self, variant: Variant, trial: Trial) -> bool:
-        if trial.is_edge and len(variant.killers) > 2:
+    def _is_ordinary_killer(self, variant: Variant, trial: Trial) -> bool:
+        if trial.is_edge and len(variant.killers) >= _MOST_EDGE_KILLERS:
             return False
         return self._variant_runner.is_killed_by(variant, trial) and not trial.is_edge
 
@@ -91,50 +120,32 @@ class Hunter:
         near = [trial for trial in trials if nearest in trial.lines] or trials
         return [trial for trial in near if not trial.raises] or near
 
-    def _run_aimed(self, variant: Variant, parent: Trial, clues: Clues, tries: int) -> None:
-        """Run one change of the parent. The kinds of change take turns."""
+    def _try_for_step(self, aim: Aim, parent: Trial, tries: int) -> None:
+        """Run one new input. Most are aimed, but the clues may mislead."""
         runner = self._runner
-        inputs = runner.inputs
-        mutant = variant.mutant
-        if not isinstance(mutant, StepMutant):
-            if tries % 3 == 0 and not parent.raises:  # for a mutant that is off by one
-                runner.run(inputs.at_boundary(parent.arguments, clues.numbers), BOLD)
-            elif tries % 3 == 1:
-                runner.run_mutation_of(parent)
-            else:
-                runner.run_twist_of(parent, clues)
-        elif mutant.raises and tries % 3 == 0:
-            runner.run(inputs.with_invalid_value(parent.arguments), BOLD, must_raise=True)
-        elif tries % 8 == 7:
-            runner.run(inputs.generate(), MILD)
+        if tries % 8 == 7:
+            runner.run(runner.inputs.generate(), MILD)
         elif tries % 4 == 1:
             runner.run_mutation_of(parent)
-        elif changed := self._with_new_parameter(mutant, parent.arguments, clues):
-            arguments, is_guess = changed
-            runner.run(arguments, BOLD, must_raise=bool(parent.raises), is_odd=parent.is_odd or is_guess)
+        else:
+            arguments, is_odd = aim.changed(parent.arguments)
+            runner.run(arguments, BOLD, must_raise=bool(parent.raises), is_odd=is_odd or parent.is_odd)
+
+    def _try_for_small_change(self, clues: Clues, parent: Trial, tries: int) -> None:
+        """Run one new input. Every third is aimed at a mutant that is off by one."""
+        runner = self._runner
+        if tries % 3 == 0 and not parent.raises:
+            runner.run(runner.inputs.at_boundary(parent.arguments, clues.numbers), BOLD, is_odd=parent.is_odd)
+        elif tries % 3 == 1:
+            runner.run_mutation_of(parent)
         else:
             runner.run_twist_of(parent, clues)
 
-    def _with_new_parameter(self, mutant: StepMutant, parent: Arguments, clues: Clues) -> tuple[Arguments, bool] | None:
-        """Now and then, return the input with another value for a parameter that the step depends on."""
-        rng = self._runner.rng
-        inputs = self._runner.inputs
-        if isinstance(mutant.step, ast.arg) and mutant.step.arg in inputs.parameters:
-            if mutant.step.arg not in parent or rng.random() < _PARAMETER_CHANCE:
-                return inputs.with_another_value(parent, mutant.step.arg, clues)
-        elif (names := [name for name in inputs.parameters if name in clues.names]) and rng.random() < 0.3:
-            return inputs.with_another_value(parent, rng.choice(names), clues)
-        return None
 
-
-def _tries_for(variant: Variant) -> int:
-    if not isinstance(variant.mutant, StepMutant):
-        return _TRIES_A_SMALL_CHANGE
-    return _TRIES_A_DOUBTFUL_STEP if variant.mutant.may_be_equivalent else _TRIES_A_STEP
-
-
-def _best_killers(variant: Variant) -> list[Trial]:
-    """An edge case must be shown as an example before it can be a test, so the shortest ones serve best."""
-    if variant.is_killed:
-        return [trial for trial in variant.killers if not trial.is_edge]
-    return sorted(variant.killers, key=lambda trial: (trial.is_odd, len(str(trial.arguments))))[:2]
+def takes_omitted_branch(variant: Variant, trial: Trial) -> bool:
+    """Return whether the mutant is of an `if`, and the trial goes the way that the mutant does not."""
+    mutant = variant.mutant
+    if not isinstance(mutant, StepMutant) or not isinstance(mutant.parent, ast.If) or mutant.field != "test":
+        return False
+    is_entered = mutant.parent.body[0].lineno in trial.lines
+    return mutant.outcome is (not is_entered) and mutant.parent.lineno in trial.lines

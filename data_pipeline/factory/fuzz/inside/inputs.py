@@ -1,7 +1,6 @@
 """Generating and mutating whole inputs: a value for each parameter and, for a method, an object to call it on."""
 
 import ast
-import collections.abc
 import contextlib
 import inspect
 import random
@@ -22,7 +21,6 @@ from .subject import RECEIVER, Subject, argument_list, building_steps
 from .twists import Clues, Twisted, twist
 
 _TYPE_GUESSES = (int, str, list[int], list[str], float, dict, list[list[int]], bytes)  # where nothing tells the type
-_GUESSES_FOR_AN_OPTION = (*_TYPE_GUESSES, int, str, bool, collections.abc.Callable, collections.abc.Callable)
 _TRIES_A_VALUE = 8  # to generate one that the docstring allows
 _INVALID_VALUES = ["-1", "0", "''", "[]", "None", "'bad'", "1.5", "-2.5", "1000000", "[1]", "{}"]
 _PLAIN_NUMBER = re.compile(r"(?<![^\s(\[=])\d+(\.\d+)?(e[-+]\d+)?(?![^,)\]}])")  # a whole argument or item, unsigned
@@ -41,10 +39,6 @@ _REPLACE_BELOW = 0.25
 _CALL_BUILDERS_BELOW = 0.3
 _OMIT_BELOW = 0.35
 _COPY_PIECE_BELOW = 0.45
-# The chances of what a parameter is given next, when a mutant depends on it.
-_OMIT_CHANCE = 0.1
-_CLUE_CHANCE = 0.25
-_GENERATE_CHANCE = 0.6
 
 
 class Inputs:
@@ -52,6 +46,7 @@ class Inputs:
 
     Attributes:
         parameters: The parameters of the function under test.
+        generator: Makes a single value of a given type.
         has_guessed_types: Whether a value has been generated for a parameter whose type nothing tells.
         type_guess: The number of the type to try for such a parameter. The search raises it until an input works.
     """
@@ -65,7 +60,7 @@ class Inputs:
         self._prose = prose(draft.description).lower()
         self._prompt = f"{ast.unparse(subject.node.args)} {draft.description}".lower()
         self._parameter_finder = ParameterFinder(subject, draft, known_calls)
-        self._generator = InputGenerator(subject, draft.description, rng, self._generate_object)
+        self.generator = InputGenerator(subject, draft.description, rng, self._generate_object)
         self._recorded_values = _distinct_values(known_calls, draft.objects)
         self._is_building_object = False
         self.parameters = self._parameter_finder.of(subject.owner, subject.name)
@@ -76,19 +71,19 @@ class Inputs:
 
     def complete(self, seed: Arguments) -> Arguments:
         """Return a recorded call without what the function does not take, and with what could not be recorded."""
-        arguments = self._without_defaults({name: text for name, text in seed.items() if name in self.parameters})
+        arguments = self.without_defaults({name: text for name, text in seed.items() if name in self.parameters})
         if self._subject.has_receiver:
-            arguments[RECEIVER] = seed.get(RECEIVER) or self._generator.generate(self._subject.owner)
+            arguments[RECEIVER] = seed.get(RECEIVER) or self.generator.generate(self._subject.owner)
         for name, parameter in self.parameters.items():
             if name not in arguments and not parameter.is_optional:
-                arguments[name] = self._choose_value(parameter)
+                arguments[name] = self.choose_value(parameter)
         return arguments
 
     def generate(self) -> Arguments:
-        self._generator.choose_sizes()
+        self.generator.choose_sizes()
         arguments = {}
         if self._subject.has_receiver:
-            arguments[RECEIVER] = self._generator.generate(self._subject.owner)
+            arguments[RECEIVER] = self.generator.generate(self._subject.owner)
         return arguments | self._choose_values(self.parameters, _OPTIONAL_CHANCE_IN_CALL)
 
     def mutate(self, parent: Arguments, is_bold: bool) -> Arguments:
@@ -99,7 +94,7 @@ class Inputs:
         parameter = self.parameters.get(name)
         chance = self._rng.random()
         if parameter and (name not in arguments or chance < _REPLACE_BELOW):
-            arguments[name] = self._choose_value(parameter)
+            arguments[name] = self.choose_value(parameter)
         elif name == RECEIVER and chance < _CALL_BUILDERS_BELOW:
             arguments[name] = self._with_builder_calls(self._subject.owner, arguments[name])
         elif parameter and parameter.is_optional and chance < _OMIT_BELOW:
@@ -108,8 +103,8 @@ class Inputs:
             arguments[name] = self._rng.choice(pieces)
         elif name in arguments:
             numbers = [float(text) for text in arguments.values() if re.fullmatch(r"-?\d+(\.\d+)?", text)]
-            arguments[name] = mutate_value(arguments[name], self._generator, self._rng, is_bold, numbers)
-        return self._without_defaults(arguments)
+            arguments[name] = mutate_value(arguments[name], self.generator, self._rng, is_bold, numbers)
+        return self.without_defaults(arguments)
 
     def at_boundary(self, parent: Arguments, boundaries: list[float]) -> Arguments:
         """Return the input with one of its numbers replaced by a boundary, or by another of its numbers."""
@@ -142,29 +137,7 @@ class Inputs:
 
     def twisted(self, parent: Arguments, clues: Clues, is_ordinary: bool = False) -> Twisted:
         twisted = twist(parent, clues, self._rng, is_ordinary)
-        return twisted._replace(arguments=self._without_defaults(twisted.arguments))
-
-    def with_another_value(self, parent: Arguments, name: str, clues: Clues) -> tuple[Arguments, bool]:
-        """Return the input with a new value for this parameter, and whether the value's type is only a guess."""
-        rng = self._rng
-        parameter = self.parameters[name]
-        hint = parameter.likely_type
-        is_guess = False
-        if parameter.declared.kind is inspect.Parameter.VAR_KEYWORD:
-            keys = parameter.usage.keys or [rng.choice(["size", "name"])]
-            text = f"{{{rng.choice(keys)!r}: {self._generator.generate(rng.choice([int, str, bool]))}}}"
-        elif name in parent and parameter.is_optional and rng.random() < _OMIT_CHANCE:
-            return {other: text for other, text in parent.items() if other != name}, False
-        elif parameter.is_optional and hint in (None, Unknown) and not parameter.recorded_values:
-            is_guess = True
-            text = self._generator.generate(rng.choice(_GUESSES_FOR_AN_OPTION), name, parameter.usage)
-        elif clues.strings and str in (hint, *typing.get_args(hint)) and rng.random() < _CLUE_CHANCE:
-            text = literal(rng.choice(clues.strings))
-        elif hint not in (None, Unknown) and rng.random() < _GENERATE_CHANCE:
-            text = self._generate_value(parameter)
-        else:
-            text = self._choose_value(parameter)
-        return self._without_defaults(parent | {name: text}), is_guess
+        return twisted._replace(arguments=self.without_defaults(twisted.arguments))
 
     # Judging an input, once it is evaluated
 
@@ -185,7 +158,7 @@ class Inputs:
 
     # Single values
 
-    def _without_defaults(self, arguments: Arguments) -> Arguments:
+    def without_defaults(self, arguments: Arguments) -> Arguments:
         return {name: text for name, text in arguments.items() if not self._is_default(name, text)}
 
     def _is_default(self, name: str, text: str) -> bool:
@@ -204,24 +177,24 @@ class Inputs:
             # Or else most instances of a class such as `Point(x=0, y=0)` would be alike.
             is_coordinate = not is_under_test and repr(parameter.declared.default) in ("0", "0.0")
             if not parameter.is_optional or is_coordinate:
-                arguments[name] = self._choose_value(parameter)
+                arguments[name] = self.choose_value(parameter)
                 continue
             is_star_args = parameter.declared.kind is inspect.Parameter.VAR_POSITIONAL
             if self._rng.random() < (_STAR_ARGS_CHANCE if is_star_args else optional_chance):
                 with contextlib.suppress(NotSerializable):
-                    arguments[name] = self._choose_value(parameter)
-        return self._without_defaults(arguments) if is_under_test else arguments
+                    arguments[name] = self.choose_value(parameter)
+        return self.without_defaults(arguments) if is_under_test else arguments
 
-    def _choose_value(self, parameter: Parameter) -> str:
+    def choose_value(self, parameter: Parameter) -> str:
         """Return a recorded value, or else a borrowed one, or else a new one."""
         rng = self._rng
         if parameter.recorded_values and rng.random() < _recorded_value_chance(parameter):
             return rng.choice(parameter.recorded_values)
         if parameter.borrowed_values and rng.random() < _borrowed_value_chance(parameter):
             return rng.choice(parameter.borrowed_values)
-        return self._generate_value(parameter)
+        return self.generate_value(parameter)
 
-    def _generate_value(self, parameter: Parameter) -> str:
+    def generate_value(self, parameter: Parameter) -> str:
         name = parameter.declared.name
         is_better_left_out = parameter.is_optional and (name.startswith("_") or parameter.likely_type is Unknown)
         if is_better_left_out or parameter.declared.kind is inspect.Parameter.VAR_KEYWORD:
@@ -236,10 +209,10 @@ class Inputs:
             # An annotation is the type of one item of *args. A type from elsewhere may be that of the whole tuple.
             if parameter.is_annotated or hint in (int, float, str):
                 hint = tuple[hint, ...]  # type: ignore[valid-type]
-            return self._generator.generate(hint, name, parameter.usage)
+            return self.generator.generate(hint, name, parameter.usage)
 
         for _ in range(_TRIES_A_VALUE):
-            text = self._generator.generate(hint, name, parameter.usage)
+            text = self.generator.generate(hint, name, parameter.usage)
             if _may_obey_rules(text, parameter):
                 break
         return text

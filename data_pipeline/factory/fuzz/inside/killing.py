@@ -7,7 +7,7 @@ from .....pysource.mutants import split_mutants
 from .....pysource.steps import StepMutant, all_step_mutants
 from ...records import Step
 from .clues import is_stated
-from .hunting import Hunter
+from .hunting import Hunter, takes_omitted_branch
 from .oracle import Oracle
 from .trials import Trial, TrialRunner
 from .variants import Variant, VariantRunner
@@ -18,6 +18,11 @@ _MOST_DISTINCT_ANSWERS = 20
 _FEWEST_BEYOND_CORPUS = 10
 _TRIALS_A_TWIST = 2
 _MOST_STEPS = 150
+# How many new inputs are tried on a mutant that survives the shortlist.
+_TRIES_A_STEP = 250
+_TRIES_A_LESSER_MUTANT = 24
+_TRIES_IF_WEAK = 4
+_DIVERTED_IF_EQUIVALENT = 40  # inputs that a check would have turned away, and whose answers stay the same
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,10 +48,15 @@ def kill_mutants(runner: TrialRunner, oracle: Oracle, prompt: str) -> Kills:
     steps = variant_runner.compiled(all_step_mutants(runner.subject.node)[:_MOST_STEPS])
     guides = variant_runner.compiled(small_mutants.for_choosing)
     chosen = _shortlist(runner, oracle)
+    is_weak = False  # once a required step has survived its hunt, the draft is most likely dropped
     for variant in [*sorted(steps, key=_is_doubtful), *guides]:
         variant_runner.run_enough(variant, chosen)
-        if not variant.is_killed and not _only_raises_unpromised(variant, oracle):
-            chosen += [trial for trial in hunter.hunt(variant) if trial not in chosen]
+        if variant.is_killed or _only_raises_unpromised(variant, oracle):
+            continue
+        must_die = variant in steps and not _is_doubtful(variant)
+        tries = _TRIES_IF_WEAK if is_weak else _TRIES_A_STEP if must_die else _TRIES_A_LESSER_MUTANT
+        chosen += [trial for trial in hunter.hunt(variant, tries) if trial not in chosen]
+        is_weak = is_weak or (must_die and not variant.killers and _is_required(variant, oracle))
 
     # What was found for one mutant may kill an earlier one, or take a new branch.
     chosen += [trial for trial in runner.corpus if trial not in chosen]
@@ -62,8 +72,7 @@ def kill_mutants(runner: TrialRunner, oracle: Oracle, prompt: str) -> Kills:
         trial.steps = _killed_by(trial, steps)
         trial.kills = _killed_by(trial, guides)
         trial.held_out_kills = _killed_by(trial, held_out)
-    lines_run = frozenset[int]().union(*(trial.lines for trial in chosen))
-    return Kills(chosen, [_step_of(variant, lines_run, oracle, prompt) for variant in steps], len(held_out))
+    return Kills(chosen, [_step_of(variant, oracle, prompt) for variant in steps], len(held_out))
 
 
 def _shortlist(runner: TrialRunner, oracle: Oracle) -> list[Trial]:
@@ -98,25 +107,25 @@ def _only_raises_unpromised(variant: Variant, oracle: Oracle) -> bool:
     return isinstance(variant.mutant, StepMutant) and bool(variant.mutant.raises) and not oracle.promised
 
 
-def _step_of(variant: Variant, lines_run: frozenset[int], oracle: Oracle, prompt: str) -> Step:
+def _step_of(variant: Variant, oracle: Oracle, prompt: str) -> Step:
+    assert isinstance(variant.mutant, StepMutant)
+    return Step(variant.mutant.description, _is_required(variant, oracle), is_stated(variant.mutant, prompt))
+
+
+def _is_required(variant: Variant, oracle: Oracle) -> bool:
+    """Return whether the tests must kill this step mutant. They need not if it seems to be equivalent."""
     mutant = variant.mutant
     assert isinstance(mutant, StepMutant)
-    if variant.killers:  # which shows that the step changes an answer
-        is_required = True
-    elif mutant.raises:
+    # That a conversion matters for a value of some unforeseen type says nothing against a solution without it.
+    if any(not (mutant.may_be_equivalent and trial.is_odd) for trial in variant.killers):
+        return True
+    # These inputs went another way under the mutant, and still got the same answer.
+    diverted = sum(takes_omitted_branch(variant, trial) for trial in variant.tried)
+    if mutant.raises:
         is_promised = mutant.raises != "Exception" and not {mutant.raises, "Exception"}.isdisjoint(oracle.promised)
-        # If the guard is seen to raise, the code after it raises the same without it.
-        is_required = is_promised and not mutant.may_be_equivalent and not _is_taken_branch(mutant, lines_run)
-    elif mutant.may_be_equivalent:  # but a branch cannot pass for a fast path if no input took it
-        is_required = _is_branch(mutant) and not _is_taken_branch(mutant, lines_run)
-    else:
-        is_required = True
-    return Step(mutant.description, is_required, is_stated(mutant, prompt))
-
-
-def _is_branch(mutant: StepMutant) -> bool:
-    return isinstance(mutant.parent, ast.If) and mutant.field == "test"
-
-
-def _is_taken_branch(mutant: StepMutant, lines_run: frozenset[int]) -> bool:
-    return isinstance(mutant.parent, ast.If) and _is_branch(mutant) and mutant.parent.body[0].lineno in lines_run
+        return is_promised and not mutant.may_be_equivalent and not diverted
+    if mutant.may_be_equivalent:  # but a branch cannot pass for a fast path if no input took it
+        return isinstance(mutant.parent, ast.If) and mutant.outcome is False and not diverted
+    # A solution that always runs a block leaves out no work, if running it is seen to do no harm.
+    is_needless_check = isinstance(mutant.parent, ast.If) and mutant.outcome is True and not mutant.parent.orelse
+    return not (is_needless_check and diverted >= _DIVERTED_IF_EQUIVALENT)

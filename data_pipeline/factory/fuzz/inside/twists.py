@@ -6,6 +6,7 @@ A wrong solution is often right on every plain input. A `flatten` that does not 
 import ast
 import contextlib
 import dataclasses
+import math
 import random
 import re
 from collections.abc import Callable
@@ -21,6 +22,7 @@ _ANY_CODE_TWISTS = [*ORDINARY_TWISTS, "shorter", "emptied", "extreme", "negated"
 _HINTED_CHANCE = 0.7
 _TRIES = 6  # to find a twist that suits one of the input's values
 _LONGEST_LIST = 10
+_ACCENTED = [*"éüñ€ß", "e\N{COMBINING ACUTE ACCENT}"]
 _SYMBOLS = ["<b>", "%20", *"&\"'%+/?#=\\.,-_!:@* "]
 
 
@@ -33,6 +35,7 @@ class Clues:
         strings: Its strings, the keys of its tables and matches of its patterns.
         numbers: Its numbers.
         names: The variables that it reads.
+        types: The classes that it tests values for.
         may_nest: Whether a container may stand where the input has a plain item.
     """
 
@@ -40,6 +43,7 @@ class Clues:
     strings: list[str] = dataclasses.field(default_factory=list)
     numbers: list[float] = dataclasses.field(default_factory=list)
     names: set[str] = dataclasses.field(default_factory=set)
+    types: list[type] = dataclasses.field(default_factory=list)
     may_nest: bool = False
 
 
@@ -65,12 +69,12 @@ def twist(arguments: Arguments, clues: Clues, rng: random.Random, is_ordinary: b
         suitable = [place for place in places if type(place.value) in kinds]
         if not suitable or (name == "nested" and not clues.may_nest):
             continue
-        place = rng.choice(suitable)
+        place = rng.choices(suitable, [_weight_of(place, name, clues) for place in suitable])[0]
         others = [other.value for other in places if other.parameter != place.parameter]
         with contextlib.suppress(IndexError, TypeError, ValueError):  # it is too short or too mixed for this twist
             new = _changed(place.value, change, _Context(rng, clues, others))
             if repr(new) != repr(place.value):
-                text = _replaced(arguments[place.parameter], place.node, literal(new))
+                text = _replaced(arguments[place.parameter], place.node, _source_of(new))
                 return Twisted(arguments | {place.parameter: text}, name, _oddity_of(name, new))
     return Twisted(arguments)
 
@@ -85,6 +89,13 @@ class _Context(NamedTuple):
     rng: random.Random
     clues: Clues
     others: list[Any]  # the values in the input's other arguments, at any depth
+
+
+def _weight_of(place: _Place, name: str, clues: Clues) -> int:
+    """A value is the likelier to be twisted if the code names its parameter. A type matters most for a whole one."""
+    weight = 4 if place.parameter in clues.names else 1
+    is_whole_argument = place.node.col_offset == 0
+    return 4 * weight if is_whole_argument and name in ("retyped", "nulled") else weight
 
 
 def _literals_in(node: ast.AST) -> list[tuple[ast.expr, Any]]:
@@ -105,9 +116,14 @@ def _replaced(text: str, node: ast.expr, new: str) -> str:
     return encoded[: node.col_offset].decode() + new + encoded[node.end_col_offset :].decode()
 
 
+def _source_of(value: Any) -> str:
+    is_nan = isinstance(value, float) and math.isnan(value)  # it may be an argument, though never a result
+    return "float('nan')" if is_nan else literal(value)
+
+
 def _changed(value: Any, change: Callable[[Any, _Context], Any], context: _Context) -> Any:
     """Bytes are twisted as a string is, and a tuple or a set as a list is."""
-    if change in (_retyped, _nulled, _emptied) or not isinstance(value, bytes | tuple | set):
+    if change in (_retyped, _nulled, _emptied, _encoded) or not isinstance(value, bytes | tuple | set):
         return change(value, context)
     if isinstance(value, bytes):
         return change(value.decode(), context).encode()
@@ -117,6 +133,10 @@ def _changed(value: Any, change: Callable[[Any, _Context], Any], context: _Conte
 def _oddity_of(name: str, new: Any) -> str:
     if name == "retyped":
         return rf"\b{type(new).__name__}"
+    if name == "infinite":
+        return r"\bnan\b|\binf"
+    if name == "encoded":
+        return "bytes|encod"
     return r"\bnone\b|null|optional" if name == "nulled" else ""
 
 
@@ -235,6 +255,12 @@ def _recased(text: str, context: _Context) -> str:
     return context.rng.choice([text.upper(), text.title(), text.swapcase(), text.lower()])
 
 
+def _encoded(text: str | bytes, context: _Context) -> bytes:
+    """Return bytes that one encoding reads otherwise than another."""
+    plain = text.decode() if isinstance(text, bytes) else text
+    return f"{plain}é".encode(context.rng.choice(["latin-1", "utf-8"]))
+
+
 def _extreme(number: float, context: _Context) -> float:
     """Return a number near one of the code's bounds or the input's other numbers, or a very large or small one."""
     rng = context.rng
@@ -268,7 +294,7 @@ def _retyped(value: Any, context: _Context) -> Any:
             options = [list(value.items()), list(value)]
         case _:
             items = sorted(value, key=repr) if isinstance(value, set) else list(value)
-            options = [items, tuple(items), *items[:1], dict.fromkeys(map(str, items), 1)]
+            options = [items, tuple(items), *items[:1], "".join(map(str, items)), dict.fromkeys(map(str, items), 1)]
     return context.rng.choice(options)
 
 
@@ -289,8 +315,10 @@ _TWISTS: dict[str, tuple[tuple[type, ...], Callable[[Any, _Context], Any]]] = {
     "spaced": (_TEXTS, _spaced),
     "recased": (_TEXTS, _recased),
     "symbols": (_TEXTS, lambda text, context: _inserted(text, context.rng.choice(_SYMBOLS), context.rng)),
-    "accented": (_TEXTS, lambda text, context: _inserted(text, context.rng.choice("éüñ€"), context.rng)),
+    "accented": (_TEXTS, lambda text, context: _inserted(text, context.rng.choice(_ACCENTED), context.rng)),
     "numeral": (_TEXTS, lambda text, context: context.rng.choice(["42", f"{text}2", f"7{text}"])),
+    "encoded": (_TEXTS, _encoded),
+    "infinite": (_NUMBERS, lambda _, context: context.rng.choice([math.nan, math.inf, -math.inf])),
     "negated": (_NUMBERS, lambda number, _: -number),
     "fractional": ((float,), lambda number, context: round(number + context.rng.random(), 5)),
     "extreme": (_NUMBERS, _extreme),
