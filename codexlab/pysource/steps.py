@@ -26,6 +26,7 @@ from .syntax import body_without_docstring, callee, working_nodes
 _LONGEST_QUOTE = 50
 _OPTIONS_THAT_MATTER = ("key", "reverse", "flags", "maxsplit", "start")
 _UNTOUCHED_FIELDS = ("annotation", "returns", "pattern", "decorator_list", "type", "format_spec")
+_ABOUT_DUPLICATES = re.compile(r"(?i)distinct|uniq|duplicat|dedup")
 _TYPE_ONLY_CALLS = ("isinstance", "issubclass", "cast")
 
 
@@ -96,6 +97,8 @@ class _StepFinder:
     def __init__(self, function: Definition) -> None:
         self._function = function
         self._first_line = body_without_docstring(function)[0].lineno
+        # A set may only speed up a search, unless the docstring says what it is for.
+        self._drops_duplicates = bool(_ABOUT_DUPLICATES.search(f"{function.name} {ast.get_docstring(function)}"))
         self._first_bound: dict[str, int] = {}  # by variable, the line
         for node in ast.walk(function):
             if isinstance(node, ast.arg):
@@ -256,6 +259,10 @@ class _StepFinder:
                 for index, test in enumerate(filters):
                     what = f"leaves out the filter `if {_quote(test)}`"
                     yield self._mutant(place.child("ifs", index), _fixed(test, True), test, what)
+            case ast.SetComp(elt=item, generators=generators):
+                as_list = ast.ListComp(item, generators)
+                what = "keeps the duplicates that a set would drop"
+                yield self._mutant(place.doubted(not self._drops_duplicates), as_list, node, what)
             case ast.BoolOp():
                 yield from self._of_sides(place)
             case ast.Subscript(value=whole, slice=ast.Slice() as part, ctx=ast.Load()):
@@ -278,8 +285,9 @@ class _StepFinder:
     def _of_call(self, place: _Place, call: ast.Call) -> Iterator[StepMutant]:
         name = f".{callee(call)}()" if isinstance(call.func, ast.Attribute) else f"{callee(call)}()"
         if not isinstance(place.parent, ast.Expr | ast.withitem):  # or else its result is not what it is for
+            only_converts = is_conversion(call) and not (self._drops_duplicates and callee(call) == "set")
             for value in transformed_values(call, self._first_bound.keys()):
-                yield self._mutant(place.doubted(is_conversion(call)), value, call, f"leaves out `{name}`")
+                yield self._mutant(place.doubted(only_converts), value, call, f"leaves out `{name}`")
         if place.node is not call:
             place = place.child("value")
         for option in call.keywords:

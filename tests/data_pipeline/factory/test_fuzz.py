@@ -74,6 +74,9 @@ def inputs_of(source):
         ("Raises ValueError if n is negative.", [-1, 1], []),
         ("n must have at least 2 items.", [[0, 0]], [[5]]),
         ("n must be in the range (2, 8).", [5], [9]),
+        (":param n: a point, such as (3, 4)", [(0, 9)], []),
+        (":param n: a pair (3, 4) or a list 1, 2, 5", [(0, 9)], []),
+        (":param n: a level (0-9)", [9], [10]),
     ],
 )
 def test_what_a_docstring_rules_out(docstring, allowed, ruled_out):

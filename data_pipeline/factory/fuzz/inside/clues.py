@@ -22,17 +22,17 @@ from .twists import Clues
 # By pattern of a callee's name: the twists that make such a call matter, and the words with which a docstring says so.
 _CALLS = {
     r"[lr]?strip|isspace|.*trim.*": (
-        ["padded", "affixed", "emptied"],
+        ["padded", "gapped", "emptied"],
         r"strip|trim|space|blank|leading|trailing",
     ),
     r"lower|upper|casefold|title|capitalize|swapcase": (["recased"], r"case|lower|upper|capital|title"),
     r"sorted|sort": (["unsorted", "tied"], r"sort|order|ascending|descending|alphabet|rank|median|largest|smallest"),
     r"f?abs": (["negated"], r"abs|magnitude|distance|sign|negative|differen"),
     r"round|floor|ceil|trunc|int|quantize": (["fractional"], ""),
-    r"set|frozenset|fromkeys|.*uniq.*|add|setdefault|update": (["repeated", "shared"], ""),
+    r"set|frozenset|fromkeys|.*uniq.*|add|setdefault|update": (["repeated", "shared", "gapped"], ""),
     r"min|max|clip|.*clamp.*": (["extreme", "negated"], ""),
     r".*(quote|escape|code|normalize|slug).*|translate|sub": (["symbols", "accented", "affixed"], ""),
-    r"split|splitlines|expandtabs|join": (["spaced", "affixed", "longer"], ""),
+    r"split|splitlines|expandtabs|join": (["spaced", "gapped", "longer"], ""),
     r"is(alpha|digit|alnum|upper|lower|numeric|decimal|identifier)": (["symbols", "recased", "numeral"], ""),
     r"isnan|isinf|isfinite": (["infinite"], ""),
     r"decode|.*unicode|to_?(str|string|text)": (["encoded", "retyped"], ""),
@@ -75,7 +75,9 @@ class ClueFinder:
         self._bindings: list[tuple[set[str], ast.expr]] = []  # variables, and the expression that they are bound from
         for node in ast.walk(subject.node):
             match node:
-                case ast.Assign(targets=[target], value=value) | ast.For(target=target, iter=value):
+                case ast.Assign(targets=[target], value=value):
+                    self._bindings.append((names_in(target), value))
+                case ast.For(target=target, iter=value) | ast.comprehension(target=target, iter=value):
                     self._bindings.append((names_in(target), value))
 
     def of_mutant(self, mutant: Mutant) -> Clues:
@@ -96,6 +98,8 @@ class ClueFinder:
         clues = self.of([*nodes, *self._sources_of(nodes)])
         if isinstance(step, ast.arg) and re.search("encoding|charset|errors", step.arg):
             clues.twists += ["encoded", "accented"] * (1 + len(clues.twists))
+        if isinstance(mutant.parent, ast.For | ast.AsyncFor | ast.While):
+            clues.twists += ["longer"] * (1 + len(clues.twists) // 2)
         if isinstance(step, ast.ExceptHandler):
             clues.twists += ["retyped", "symbols", "emptied", "nulled"]
         return clues
@@ -138,11 +142,13 @@ class ClueFinder:
                 if isinstance(holder, type | types.ModuleType):
                     self._note_value(inspect.getattr_static(holder, attribute, None), clues)
             case ast.BoolOp() | ast.UnaryOp(op=ast.Not()) | ast.comprehension(ifs=[_, *_]):
-                clues.twists.append("emptied")
+                clues.twists += ["emptied", "emptied", "gapped"]
             case ast.Compare(ops=[ast.In() | ast.NotIn() | ast.Eq() | ast.NotEq(), *_]):
-                clues.twists += ["shared", "repeated"]
+                clues.twists += ["shared", "repeated", "overlapping"]
             case ast.Compare(ops=[ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE(), *_]):
                 clues.twists += ["extreme", "negated", "longer", "shorter"]
+            case ast.SetComp():
+                clues.twists += ["repeated", "gapped"]
             case ast.Call():
                 self._note_call(node, clues)
 
@@ -154,7 +160,9 @@ class ClueFinder:
         if name == "isinstance":
             self._note_types(call.args[-1], clues)
         if name == self._subject.name:
-            clues.twists += ["nested", "nested"]
+            clues.twists += ["nested", "nested", "overlapping", "overlapping"]
+        if name == "splitlines":
+            clues.strings += ["\n", "\n"]
         match call:
             case ast.Call(func=ast.Attribute(value=ast.Name(id="re")), args=[ast.Constant(value=str(text)), *_]):
                 self._note_matches(Pattern(text, flags=0), clues)

@@ -12,6 +12,7 @@ _FEWEST_TRIES = 120
 _FEWEST_TRIES_IF_SETTLED = 40
 _ENOUGH_TRIALS = 40
 _ORDINARY_TWISTS = 24
+_NESTED_PARENT_CHANCE = 0.4
 _TRIES_A_GUESS = 8  # at the type of a parameter about which nothing is known
 # The chance that an input is generated from scratch, and is not a mutation.
 _GENERATE_CHANCE_WITH_SEEDS = 0.15
@@ -49,9 +50,13 @@ def _twist_inputs(runner: TrialRunner) -> None:
     parents = [trial for trial in runner.trials if trial.rank <= MILD and not trial.raises and not trial.is_edge]
     clues = Clues(may_nest=takes_nested_values(runner.subject))
     for _ in range(_ORDINARY_TWISTS):
-        if parents and runner.lines_run < _LINE_BUDGET:
-            with runner.counting_failures():
-                runner.run_twist_of(runner.rng.choice(parents), clues, is_ordinary=True)
+        if not parents or runner.lines_run > _LINE_BUDGET:
+            return
+        # An input that has been nested is twisted again, so that its depth meets duplicates and shared keys.
+        nested = [trial for trial in runner.trials if trial.twist == "nested" and not trial.raises]
+        parent = runner.rng.choice(nested if nested and runner.rng.random() < _NESTED_PARENT_CHANCE else parents)
+        with runner.counting_failures():
+            runner.run_twist_of(parent, clues, is_ordinary=True)
 
 
 def _is_finished(runner: TrialRunner, parents: list[Trial], tries: int) -> bool:

@@ -28,7 +28,7 @@ WORDS = ["apple", "cat", "dog", "hello", "world", "Python", "data", "x", "ab", "
 _STRINGS_BY_NAME = {
     "url|uri|link": ["https://example.com/a/b", "http://example.org:8080/p?q=1&r=2#top", "https://www.example.net/"],
     "path|file|dir|folder": ["docs/index.html", "a/b/c.txt", "report.pdf", "/srv/app/main.py", "data.tar.gz", "a/b/"],
-    "mail": ["ann@example.com", "bob.lee@example.org", "info+x@mail.example.net"],
+    "mail": ["ann@example.com", "Bob@Example.org", "first.last@example.org", "user+x@mail.example.net"],
     "host|domain": ["example.com", "www.example.org", "a.b.example.net"],
     "(^|_)ip|addr": ["192.0.2.1", "198.51.100.27", "203.0.113.255", "2001:db8::1"],
     "version": ["1.2.3", "0.10.0", "2.0", "10.4.1"],

@@ -8,6 +8,7 @@ import ast
 import builtins
 import contextlib
 import functools
+import os
 import signal
 import sys
 import time
@@ -31,16 +32,22 @@ class SideEffectError(BaseException):
 @contextlib.contextmanager
 def cpu_limit(seconds: float) -> Iterator[None]:
     """Raise TooSlow in the block after so much CPU time. The alarm repeats, since a bare `except` swallows it."""
-
-    def interrupt(*_: object) -> None:
-        raise TooSlow
-
-    signal.signal(signal.SIGPROF, interrupt)
+    _handle_alarms(os.getpid())
     signal.setitimer(signal.ITIMER_PROF, seconds, seconds)
     try:
         yield
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+@functools.cache
+def _handle_alarms(process: int) -> None:
+    """Setting a handler takes as long as a short call does, so each process does it once."""
+
+    def interrupt(*_: object) -> None:
+        raise TooSlow
+
+    signal.signal(signal.SIGPROF, interrupt)
 
 
 class Guards(ast.NodeTransformer):

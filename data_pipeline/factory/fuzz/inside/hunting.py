@@ -17,8 +17,6 @@ _TRIES_AN_EXCEPTION = 80
 _TRIES_AFTER_AN_EDGE_CASE = 20  # has killed the mutant, to find an ordinary input that does
 _MOST_EDGE_KILLERS = 3
 _MOST_EARLIER_TRIALS = 60
-_NEW_PARENT_CHANCE = 0.4  # that an input of this hunt is changed again, so that changes add up
-_TELLING_PARENT_CHANCE = 0.8  # that the parent takes the branch which the mutant does not, if any trial does
 
 
 class Hunter:
@@ -27,6 +25,7 @@ class Hunter:
         self._variant_runner = variant_runner
         self._clue_finder = ClueFinder(runner.subject, runner.rng)
         self._tries_left = _MOST_TRIES
+        self._killers: list[Trial] = []  # what the hunts have found
 
     def provoke(self, error: str) -> None:
         """Look for an input that raises this promised exception, unless one is known."""
@@ -45,6 +44,11 @@ class Hunter:
 
     def hunt(self, variant: Variant, most_tries: int) -> list[Trial]:
         """Return the best of the trials, old or new, that are found to kill the variant."""
+        killers = self._find_killers(variant, most_tries)
+        self._killers += killers
+        return killers
+
+    def _find_killers(self, variant: Variant, most_tries: int) -> list[Trial]:
         runner = self._runner
         rng = runner.rng
         mutant = variant.mutant
@@ -56,15 +60,18 @@ class Hunter:
 
         clues = self._clue_finder.of_mutant(mutant)
         aim = Aim(mutant, clues, runner.inputs, rng) if isinstance(mutant, StepMutant) else None
+        # The best parents take the branch that the mutant does not. Next come the killers of other mutants, and this
+        # hunt's own inputs, so that changes add up.
         telling = [trial for trial in parents if takes_omitted_branch(variant, trial)]
+        rare = [trial for trial in self._killers if trial in parents]
         found: list[Trial] = []
         tries_with_edge_killer = 0
         for tries in self._tries(most_tries):
             tries_with_edge_killer += bool(variant.killers)
             if tries_with_edge_killer > _TRIES_AFTER_AN_EDGE_CASE:
                 break
-            pool = found if found and rng.random() < _NEW_PARENT_CHANCE else parents
-            parent = rng.choice(telling if telling and rng.random() < _TELLING_PARENT_CHANCE else pool)
+            pools = [pool for pool in (telling, telling, telling, telling, rare, found, parents) if pool]
+            parent = rng.choice(rng.choice(pools))
             trial_count = len(runner.trials)
             with runner.counting_failures():
                 if aim:

@@ -24,6 +24,8 @@ _TYPE_GUESSES = (int, str, list[int], list[str], float, dict, list[list[int]], b
 _TRIES_A_VALUE = 8  # to generate one that the docstring allows
 _INVALID_VALUES = ["-1", "0", "''", "[]", "None", "'bad'", "1.5", "-2.5", "1000000", "[1]", "{}"]
 _PLAIN_NUMBER = re.compile(r"(?<![^\s(\[=])\d+(\.\d+)?(e[-+]\d+)?(?![^,)\]}])")  # a whole argument or item, unsigned
+_ADDRESS = re.compile(r"(?<![\w.+%-])[\w.+%-]+@(?:[a-z\d-]+\.)+[a-z]{2,}")
+_NOBODYS_ADDRESS = re.compile(r"([a-z]{1,8}\d?|first\.last|user\+\w+)@(.*\.)?example\.(com|org|net)")
 _MOST_PIECES = 20
 _ENOUGH_BUILDING_STEPS = 5
 
@@ -32,6 +34,7 @@ _OPTIONAL_CHANCE_IN_CALL = 0.4
 _OPTIONAL_CHANCE_IN_CONSTRUCTOR = 0.5
 _OPTIONAL_CHANCE_IN_NESTED_CONSTRUCTOR = 0.15
 _OPTIONAL_CHANCE_IN_BUILDER = 0.2
+_SHARED_PIECE_CHANCE = 0.2
 _STAR_ARGS_CHANCE = 0.9
 _RECORDED_OBJECT_CHANCE = 0.9
 # One random number decides how an argument is mutated: in the first way that applies, and whose bound it is below.
@@ -62,6 +65,7 @@ class Inputs:
         self._parameter_finder = ParameterFinder(subject, draft, known_calls)
         self.generator = InputGenerator(subject, draft.description, rng, self._generate_object)
         self._recorded_values = _distinct_values(known_calls, draft.objects)
+        self._known_text = " ".join([*self._recorded_values, draft.description]).lower()
         self._is_building_object = False
         self.parameters = self._parameter_finder.of(subject.owner, subject.name)
         self.has_guessed_types = False
@@ -84,7 +88,14 @@ class Inputs:
         arguments = {}
         if self._subject.has_receiver:
             arguments[RECEIVER] = self.generator.generate(self._subject.owner)
-        return arguments | self._choose_values(self.parameters, _OPTIONAL_CHANCE_IN_CALL)
+        arguments |= self._choose_values(self.parameters, _OPTIONAL_CHANCE_IN_CALL)
+
+        # A function such as `remove` works on no input at all until one argument holds another.
+        names = [name for name in arguments if name != RECEIVER]
+        if names and len(arguments) > 1 and self._rng.random() < _SHARED_PIECE_CHANCE:
+            name = self._rng.choice(names)
+            arguments[name] = self._rng.choice(_pieces_of_other_arguments(arguments, name) or [arguments[name]])
+        return self.without_defaults(arguments)
 
     def mutate(self, parent: Arguments, is_bold: bool) -> Arguments:
         """Return the input with one argument added, left out or changed."""
@@ -140,6 +151,11 @@ class Inputs:
         return twisted._replace(arguments=self.without_defaults(twisted.arguments))
 
     # Judging an input, once it is evaluated
+
+    def has_made_up_address(self, arguments: Arguments) -> bool:
+        """Return whether a change has made an email address that could be a person's. Its case is screened out."""
+        addresses = _ADDRESS.findall(" ".join(arguments.values()).lower())
+        return any(not _NOBODYS_ADDRESS.fullmatch(found) and found not in self._known_text for found in addresses)
 
     def is_foreseen(self, oddity: str) -> bool:
         """Return whether the signature or the docstring has these words, which are a pattern."""

@@ -19,9 +19,10 @@ _FEWEST_BEYOND_CORPUS = 10
 _TRIALS_A_TWIST = 2
 _MOST_STEPS = 150
 # How many new inputs are tried on a mutant that survives the shortlist.
-_TRIES_A_STEP = 250
-_TRIES_A_LESSER_MUTANT = 24
-_TRIES_IF_WEAK = 4
+_TRIES_A_STEP = 40
+_TRIES_A_HARD_STEP = 240
+_TRIES_A_SMALL_MUTANT = 24
+_MOST_HARD_STEPS = 6
 _DIVERTED_IF_EQUIVALENT = 40  # inputs that a check would have turned away, and whose answers stay the same
 
 
@@ -48,15 +49,7 @@ def kill_mutants(runner: TrialRunner, oracle: Oracle, prompt: str) -> Kills:
     steps = variant_runner.compiled(all_step_mutants(runner.subject.node)[:_MOST_STEPS])
     guides = variant_runner.compiled(small_mutants.for_choosing)
     chosen = _shortlist(runner, oracle)
-    is_weak = False  # once a required step has survived its hunt, the draft is most likely dropped
-    for variant in [*sorted(steps, key=_is_doubtful), *guides]:
-        variant_runner.run_enough(variant, chosen)
-        if variant.is_killed or _only_raises_unpromised(variant, oracle):
-            continue
-        must_die = variant in steps and not _is_doubtful(variant)
-        tries = _TRIES_IF_WEAK if is_weak else _TRIES_A_STEP if must_die else _TRIES_A_LESSER_MUTANT
-        chosen += [trial for trial in hunter.hunt(variant, tries) if trial not in chosen]
-        is_weak = is_weak or (must_die and not variant.killers and _is_required(variant, oracle))
+    _hunt_survivors(steps, guides, chosen, hunter, variant_runner, oracle)
 
     # What was found for one mutant may kill an earlier one, or take a new branch.
     chosen += [trial for trial in runner.corpus if trial not in chosen]
@@ -73,6 +66,37 @@ def kill_mutants(runner: TrialRunner, oracle: Oracle, prompt: str) -> Kills:
         trial.kills = _killed_by(trial, guides)
         trial.held_out_kills = _killed_by(trial, held_out)
     return Kills(chosen, [_step_of(variant, oracle, prompt) for variant in steps], len(held_out))
+
+
+def _hunt_survivors(
+    steps: list[Variant],
+    guides: list[Variant],
+    chosen: list[Trial],
+    hunter: Hunter,
+    variant_runner: VariantRunner,
+    oracle: Oracle,
+) -> None:
+    """Add killers to `chosen`. Give up once the draft is most likely to be dropped for a step that no test checks."""
+
+    def is_still_missed(variant: Variant, tries: int) -> bool:
+        variant_runner.run_enough(variant, chosen)
+        if variant.is_killed or _only_raises_unpromised(variant, oracle):
+            return False
+        chosen.extend([trial for trial in hunter.hunt(variant, tries) if trial not in chosen])
+        return variant in steps and not variant.killers and _is_required(variant, oracle)
+
+    # Each step gets a short hunt first, since what kills an easy mutant is often one change from killing a hard one.
+    missed = []
+    for variant in steps:
+        if is_still_missed(variant, _TRIES_A_STEP):
+            missed.append(variant)
+        if len(missed) > _MOST_HARD_STEPS:
+            return
+    for variant in missed:
+        if is_still_missed(variant, _TRIES_A_HARD_STEP):
+            return
+    for variant in guides:
+        is_still_missed(variant, _TRIES_A_SMALL_MUTANT)
 
 
 def _shortlist(runner: TrialRunner, oracle: Oracle) -> list[Trial]:
@@ -96,10 +120,6 @@ def _shortlist(runner: TrialRunner, oracle: Oracle) -> list[Trial]:
 
 def _killed_by(trial: Trial, variants: list[Variant]) -> frozenset[int]:
     return frozenset(number for number, variant in enumerate(variants) if trial in variant.killers)
-
-
-def _is_doubtful(variant: Variant) -> bool:
-    return isinstance(variant.mutant, StepMutant) and variant.mutant.may_be_equivalent
 
 
 def _only_raises_unpromised(variant: Variant, oracle: Oracle) -> bool:

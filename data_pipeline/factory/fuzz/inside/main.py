@@ -86,7 +86,7 @@ def warm_up() -> None:
     program = Program(
         signature="def f(text, count, other):\n",
         docstring=f"    {docstring!r}\n",
-        body="    return len(text) + count / sum(other)\n",
+        body="    return len(text.strip()) + abs(count) / sum(other)\n",
         margin="",
     )
     with warnings.catch_warnings():

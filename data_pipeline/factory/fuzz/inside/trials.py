@@ -96,6 +96,8 @@ class TrialRunner:
         if key in self._inputs_tried or is_too_long or takes_no_input:
             return
         self._inputs_tried.add(key)
+        if "@" in key and self.inputs.has_made_up_address(arguments):
+            return
 
         subject = self.subject
         arcs: set[Arc] = set()

@@ -17,7 +17,7 @@ from ...records import Arguments
 from .generator import WORDS
 
 # These leave an input as valid as it was, so they need no clue from the code.
-ORDINARY_TWISTS = ["repeated", "unsorted", "tied", "longer", "shared", "nested", "nested"]
+ORDINARY_TWISTS = ["repeated", "unsorted", "tied", "longer", "shared", "overlapping", "nested", "nested"]
 _ANY_CODE_TWISTS = [*ORDINARY_TWISTS, "shorter", "emptied", "extreme", "negated", "recased", "symbols", "accented"]
 _HINTED_CHANCE = 0.7
 _TRIES = 6  # to find a twist that suits one of the input's values
@@ -147,7 +147,7 @@ def _sibling(value: Any, rng: random.Random) -> Any:
             return not value
         case int() | float():
             return value + rng.choice([1, 2, 3, 7])
-        case str() if words := re.findall(r"[A-Za-z]+|\d+", value):
+        case str() if words := re.findall(r"[A-Za-z]+|\d+", value.partition("@")[0]):  # an address keeps its domain
             old = rng.choice(words)
             new = str(rng.randint(1, 9)) if old.isdigit() else rng.choice(WORDS).lower()
             return value.replace(old, new[0] if len(old) == 1 else new, 1)
@@ -192,7 +192,8 @@ def _longer(value: Any, context: _Context) -> Any:
     if isinstance(value, dict):
         return _with_key(value, _sibling(rng.choice([*value] or ["a"]), rng), rng)
     if isinstance(value, str):
-        separator = rng.choice(re.findall(r"[\W_]+", value) or [""])
+        own_separators = [text for text in context.clues.strings if not text.isalnum()]
+        separator = rng.choice([*re.findall(r"[\W_]+", value), *own_separators] or [""])
         return value + separator + _sibling(value, rng)
     return [*value, *(_sibling(item, rng) for item in value or [1, 2])][:_LONGEST_LIST]
 
@@ -219,6 +220,22 @@ def _shared(value: Any, context: _Context) -> Any:
     return _inserted(value, rng.choice(words), rng)
 
 
+def _overlapping(value: Any, context: _Context) -> Any:
+    """Return a container that shares a part of what another argument holds, at every depth."""
+    alike = [other for other in context.others if type(other) is type(value) and other]
+    return _diverged(max(alike, key=lambda other: len(repr(other))), context.rng)
+
+
+def _diverged(value: Any, rng: random.Random) -> Any:
+    if isinstance(value, list) and value:
+        return [*value[1:], _sibling(value[0], rng)]
+    if not isinstance(value, dict) or not value:
+        return _sibling(value, rng)
+    # One plain entry moves to a new key, and the others stay with new values.
+    moved = next((key for key, item in value.items() if not isinstance(item, dict)), None)
+    return {_sibling(key, rng) if key == moved else key: _diverged(item, rng) for key, item in value.items()}
+
+
 def _nested(value: Any, context: _Context) -> Any:
     """Put one or two more levels around an item."""
     rng = context.rng
@@ -237,18 +254,31 @@ def _affixed(value: Any, context: _Context) -> Any:
     rng = context.rng
     part = rng.choice(context.clues.strings)
     if isinstance(value, dict):
-        return _with_key(value, part, rng)
+        return rng.choice([_with_key(value, part, rng), value | {part: rng.choice(context.clues.strings)}])
     once = _inserted(value, part, rng)
     return rng.choice([once, once, once, part, part + value + part, _inserted(value, part * 2, rng), once + part])
 
 
 def _padded(text: str, context: _Context) -> str:
-    return context.rng.choice([" ", "  ", "\t"]) + text + context.rng.choice([" ", "  ", "\n"])
+    """Put spaces around the text, and now and then around each of its separators."""
+    rng = context.rng
+    if rng.random() < 0.5:
+        text = re.sub(r"[,;:=|\n]", r" \g<0> ", text)
+    return rng.choice([" ", "  ", "\t"]) + text + rng.choice([" ", "  ", "\n"])
 
 
 def _spaced(text: str, context: _Context) -> str:
     gap = context.rng.choice(["  ", "\n", "\n\n", "\t", " \n  ", "\r\n"])
     return text.replace(" ", gap, 1) if " " in text else text + gap + _sibling(text, context.rng)
+
+
+def _gapped(text: str, context: _Context) -> str:
+    """Give a text of several fields one that is empty, blank, padded or repeated."""
+    rng = context.rng
+    separator = rng.choice([*re.findall(r"[^\w ]", text), *context.clues.strings] or [" "])
+    fields = text.split(separator)
+    field = rng.choice(fields)
+    return separator.join(_inserted(fields, [rng.choice(["", " ", f" {field} ", field])], rng))
 
 
 def _recased(text: str, context: _Context) -> str:
@@ -309,10 +339,12 @@ _TWISTS: dict[str, tuple[tuple[type, ...], Callable[[Any, _Context], Any]]] = {
     "longer": ((list, set, dict, *_TEXTS), _longer),
     "shorter": ((list, tuple, dict, *_TEXTS), _shorter),
     "shared": ((list, set, dict, *_TEXTS), _shared),
+    "overlapping": ((list, dict), _overlapping),
     "nested": ((list, tuple, dict), _nested),
     "affixed": ((dict, *_TEXTS), _affixed),
     "padded": (_TEXTS, _padded),
     "spaced": (_TEXTS, _spaced),
+    "gapped": (_TEXTS, _gapped),
     "recased": (_TEXTS, _recased),
     "symbols": (_TEXTS, lambda text, context: _inserted(text, context.rng.choice(_SYMBOLS), context.rng)),
     "accented": (_TEXTS, lambda text, context: _inserted(text, context.rng.choice(_ACCENTED), context.rng)),
