@@ -84,6 +84,12 @@ def test_what_a_docstring_rules_out(docstring, allowed, ruled_out):
     assert [value for value in [*allowed, *ruled_out] if all(rule(value) for rule in rules)] == allowed
 
 
+@pytest.mark.parametrize(("body", "is_ruled_out"), [("len(set(n))", False), ("len(n)", True)])
+def test_what_the_function_itself_does_is_no_rule_for_its_input(body, is_ruled_out):
+    inputs = inputs_of(f'def f(n):\n    """The number of the distinct items."""\n    return {body}\n')
+    assert inputs.is_ruled_out({"n": [1, 1]}) == is_ruled_out
+
+
 def test_a_rule_binds_only_the_parameter_that_it_names():
     inputs = inputs_of('def f(size, shift):\n    """size must be positive."""\n    return size + shift\n')
     assert inputs.is_ruled_out({"size": 0, "shift": 1})

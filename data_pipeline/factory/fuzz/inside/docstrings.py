@@ -14,10 +14,13 @@ Rule = Callable[[Any], bool]  # whether the docstring allows a value
 _NUMBER = r"(-?\d+(?:\.\d+)?)(?![\w.]*\w)"
 
 
-def rules_for(name: str, docstring: str, is_only_parameter: bool) -> list[Rule]:
-    """Return the rules that the docstring sets for a parameter. An only parameter need not be named in them."""
+def rules_for(name: str, docstring: str, is_only_parameter: bool, code: str = "") -> list[Rule]:
+    """Return the rules that the docstring sets for a parameter. An only parameter need not be named in them.
+
+    `code` is the function's body. If it sorts, "a list of the sorted words" is what it gives, and not what it takes.
+    """
     rules: list[Rule] = []
-    for phrase in _phrases_about(name, docstring, is_only_parameter):
+    for phrase in _phrases_about(name, docstring, is_only_parameter, code):
         rules += _rules_in(phrase.lower())
     return rules
 
@@ -42,6 +45,11 @@ _INEQUALITY = re.compile(rf"(?i)\b(for|with) ({_NUMBER} ?<=? ?{_IT}|{_IT} ?[<>])
 _NOUN_PHRASE = re.compile(r"(?i)\b(?:of|given|takes|for|from|in|into|to|on) (?:an?|the|two) ((?:[\w-]+,? ?){1,4})")
 _NOUN_PHRASE_END = re.compile(r"\b(?:and|or|that|as|is|in|into|to|with|of|by)\b")
 _NARROW_WORDS = re.compile(r"\b(integers?|unique|distinct|prime|odd|even)\b")
+_WORDS_BY_WORK = {
+    r"\bsort(ed)?\(": r"(?i)sorted|(a|de)scending|(in|de)creasing",
+    r"set\(|fromkeys|seen| not in |\{[^:{}]* for ": r"(?i)distinct|unique",
+    r"\.(lower|upper|casefold)\(": r"(?i)(lower|upper)-? ?case",
+}
 
 
 def entry_for(name: str, docstring: str) -> str:
@@ -56,7 +64,7 @@ def entry_for(name: str, docstring: str) -> str:
     return " ; ".join(entries)
 
 
-def _phrases_about(name: str, docstring: str, is_only_parameter: bool) -> Iterator[str]:
+def _phrases_about(name: str, docstring: str, is_only_parameter: bool, code: str) -> Iterator[str]:
     """Yield the phrases that constrain the parameter. "Return a sorted list" and "whether n is prime" do not."""
     yield _before_behaviour(entry_for(name, docstring))
 
@@ -69,9 +77,17 @@ def _phrases_about(name: str, docstring: str, is_only_parameter: bool) -> Iterat
             yield from _demanding_clauses(sentence, demand.end(), is_only_parameter)
         elif statement := _STATEMENT.match(sentence):  # "n is a positive integer"
             yield _before_behaviour(statement[1])
-        yield from _noun_phrases(sentence, is_only_parameter)  # "the factorial of a positive number"
+        for phrase in _noun_phrases(sentence, is_only_parameter):  # "the factorial of a positive number"
+            yield _without_own_work(phrase, code)
         if _INEQUALITY.search(sentence):  # "for 1 <= n <= 9"
             yield sentence
+
+
+def _without_own_work(phrase: str, code: str) -> str:
+    for work, words in _WORDS_BY_WORK.items():
+        if re.search(work, code):
+            phrase = re.sub(words, "", phrase)
+    return phrase
 
 
 def _before_behaviour(text: str) -> str:

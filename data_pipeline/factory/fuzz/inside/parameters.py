@@ -8,6 +8,7 @@ import inspect
 import typing
 from typing import Any
 
+from .....pysource.syntax import FUNCTIONS, body_without_docstring
 from ...records import Arguments, Draft
 from .docstrings import Rule, rules_for
 from .hints import Unknown, likely_type
@@ -90,6 +91,8 @@ class ParameterFinder:
         if is_constructor and owner is subject.owner:
             stored_types = self._draft.constructor_types or {}
 
+        body = body_without_docstring(definition) if isinstance(definition, FUNCTIONS) else []
+        code = "\n".join(map(ast.unparse, body))
         parameters = {}
         for declared in signature:
             name = declared.name
@@ -99,7 +102,7 @@ class ParameterFinder:
             hint = likely_type(declared, docstring, usage, subject)
             recorded = self._recorded_values(qualified_names, name)
             borrowed = [text for text in self._draft.borrowed_values.get(name, []) if self._has_type(text, hint)]
-            rules = rules_for(name, docstring, is_only_parameter)
+            rules = rules_for(name, docstring, is_only_parameter, code)
             parameters[name] = Parameter(declared, hint, usage, rules, recorded, [] if recorded else borrowed)
         return parameters
 
