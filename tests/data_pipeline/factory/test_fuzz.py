@@ -26,7 +26,7 @@ from codexlab.data_pipeline.factory.fuzz.inside.subject import Subject, argument
 from codexlab.data_pipeline.factory.fuzz.inside.usage import ARRAY, UsageFinder
 from codexlab.data_pipeline.factory.fuzz.step import fuzz
 from codexlab.data_pipeline.factory.records import RECORDED, Cases, Draft, Program
-from codexlab.data_pipeline.factory.shards import open_sandbox
+from codexlab.data_pipeline.factory.shards import Sandboxes
 from codexlab.problems.candidate import Unsuitable
 from codexlab.pysource.literals import NotSerializable
 from codexlab.pysource.mutants import split_mutants
@@ -327,8 +327,8 @@ def test_the_cpu_limit_strikes_again_if_it_is_swallowed():
 
 @pytest.fixture(scope="module")
 def sandbox():
-    with open_sandbox(CONFIG) as opened:
-        yield opened
+    with Sandboxes(CONFIG) as opened:
+        yield opened.alone
 
 
 def first_argument(case):
