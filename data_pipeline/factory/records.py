@@ -377,17 +377,19 @@ class SuiteChoiceRequest(TypedDict):
     tests: list[str]
     most_tests: int  # more are chosen if that is what it takes to fail every step mutant
     promised_errors: list[str]
-    unfair_lines: list[int]  # no test that runs one of these is chosen
+    unpromised_errors: list[tuple[int, str]]  # the line and the exception of each other `raise`
+    stops_at_omitted_step: bool
     literals: list[tuple[int, int]]  # the line and the column of each literal that the prompt does not give
 
 
 @dataclasses.dataclass(frozen=True)
 class SuiteChoice:
-    """The chosen tests, and how strong they are.
+    """The chosen tests, and how strong they are. There are none if the function is to be dropped.
 
     Attributes:
         failure: Why no test passes on the reference, if none does.
-        omitted_steps: What each step mutant that passes all the tests leaves out.
+        omitted_step: What a step mutant leaves out, if it passes all the tests.
+        pinned_errors: The exceptions that the tests expect, and that the docstring does not promise.
         pinned_literals: The positions, among the request's literals, of those that the tests depend on.
     """
 
@@ -395,7 +397,8 @@ class SuiteChoice:
     tests: list[str] = dataclasses.field(default_factory=list)
     passes_empty_body: bool = False
     coverage: float = 0
-    omitted_steps: list[str] = dataclasses.field(default_factory=list)
+    omitted_step: str = ""
+    pinned_errors: list[str] = dataclasses.field(default_factory=list)
     pinned_literals: list[int] = dataclasses.field(default_factory=list)
     mutants: int = 0
     survived: int = 0

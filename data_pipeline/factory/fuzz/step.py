@@ -23,8 +23,7 @@ FUZZER = InsideModule(
     setup_call="warm_up()",
 )
 LIMITS = Limits(cpu_seconds=6, memory_mb=512)  # for all that is done with one draft in one job
-# Inside a project, a job also imports it, and may run its tests. Its memory and disk are a sample's.
-PROJECT_LIMITS = Limits(cpu_seconds=30, wall_seconds=60)
+PROJECT_LIMITS = Limits(cpu_seconds=10, wall_seconds=20)  # a job also imports the project, as a sample will
 _USES_NUMPY = re.compile(r"^\s*(import|from) numpy\b|\bnumpy\.array\(", re.MULTILINE)
 _ARRAY_ATTRIBUTES = re.compile(r"\.(shape|ndim|reshape|T|astype|dtype)\b")
 _DROP_REASONS = {
@@ -66,7 +65,12 @@ def uses_numpy(code: str) -> bool:
 
 
 def run_in_project(
-    module: InsideModule, request: Mapping[str, object], home: Home, config: MineConfig, sandbox: Sandbox
+    module: InsideModule,
+    request: Mapping[str, object],
+    home: Home,
+    config: MineConfig,
+    sandbox: Sandbox,
+    time_factor: float = 1,
 ) -> Json:
     """Return the module's reply to the request, which gets the key `project`: where the home's environment is."""
     environment = prepare(home.environment, home.archive, config)
@@ -77,7 +81,8 @@ def run_in_project(
         pytest_options=essential_options(environment.source),
     )
     job = module.job({**request, "project": project})
-    execution = sandbox.run(dataclasses.replace(job, mounted=str(environment.root), libraries=COMMON_MODULES))
+    job = dataclasses.replace(job, mounted=str(environment.root), libraries=COMMON_MODULES, time_factor=time_factor)
+    execution = sandbox.run(job)
     if execution.kind == "CannotImport":
         missing = re.match(r"ModuleNotFoundError: No module named '(\w+)", execution.message)
         if missing:

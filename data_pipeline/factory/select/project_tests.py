@@ -27,6 +27,7 @@ from codexlab.sandbox.pool import Sandbox
 CHOOSER = InsideModule(
     "data_pipeline.factory.select.inside.suite_choice", also_reads=("data_pipeline.factory", "environments.inside")
 )
+_TIME_FACTOR = 4  # choosing runs the tests many times
 _MOST_LITERALS_TRIED = 16
 _MOST_STATED_LITERALS = 6
 _MOST_STATED_CHARACTERS = 400
@@ -39,7 +40,7 @@ def select_project_tests(function: Function, draft: Draft, config: MineConfig, s
     if draft.docstring_origin == BY_EXAMPLES:
         raise Unsuitable("no_docstring", "it has none, and its calls cannot be written down as one")
     definition = draft.program.function()
-    promised, unfair_lines = _raises(definition, draft.description)
+    promised, unpromised = _raises(definition, draft.description)
     literals = _unstated_literals(definition, draft.program.signature + draft.description)
     request = SuiteChoiceRequest(
         project=None,
@@ -51,21 +52,21 @@ def select_project_tests(function: Function, draft: Draft, config: MineConfig, s
         tests=home.tests,
         most_tests=config.max_tests,
         promised_errors=promised,
-        unfair_lines=unfair_lines,
+        unpromised_errors=unpromised,
+        stops_at_omitted_step=not config.weak_tests,
         literals=[(literal.lineno, literal.col_offset) for literal in literals],
     )
-    choice = SuiteChoice(**run_in_project(CHOOSER, request, home, config, sandbox))
+    choice = SuiteChoice(**run_in_project(CHOOSER, request, home, config, sandbox, _TIME_FACTOR))
 
     if choice.failure:
         raise Unsuitable("tests_fail", choice.failure[:200])
-    if not choice.tests:
-        raise Unsuitable("unstated_details", "its tests expect an exception that its docstring does not mention")
     if choice.passes_empty_body:
         raise Unsuitable("constant_passes", "its project's tests pass with a body that does nothing")
-    if choice.omitted_steps and not config.weak_tests:
-        raise Unsuitable("weak_tests", f"its project's tests pass a solution that {choice.omitted_steps[0]}")
+    if choice.omitted_step:
+        raise Unsuitable("weak_tests", f"its project's tests pass a solution that {choice.omitted_step}")
 
-    pinned = list(dict.fromkeys(ast.unparse(literals[number]) for number in choice.pinned_literals))
+    pinned = [f"raise {error}" for error in choice.pinned_errors]
+    pinned += dict.fromkeys(ast.unparse(literals[number]) for number in choice.pinned_literals)
     program = _with_literals_stated(draft, pinned, config)
     problem = dataclasses.replace(
         problem_of(function, draft, program, test=""),
@@ -76,19 +77,24 @@ def select_project_tests(function: Function, draft: Draft, config: MineConfig, s
     return strength.weakness(problem, config) or Candidate(strength.added_to(problem))
 
 
-def _raises(function: Definition, docstring: str) -> tuple[list[str], list[int]]:
-    """Return the exceptions that the function raises and its docstring names, and the lines that raise any other."""
+def _raises(function: Definition, docstring: str) -> tuple[list[str], list[tuple[int, str]]]:
+    """Return the exceptions that the function raises and its docstring names, and each other with its line."""
     promised = []
-    unfair_lines = []
+    unpromised = []
     for node in ast.walk(function):
-        if isinstance(node, ast.Raise) and node.exc:
+        if isinstance(node, ast.Raise) and node.exc and not _raises_a_variable(node.exc):
             error = node.exc
             name = callee(error) if isinstance(error, ast.Call) else ast.unparse(error).rpartition(".")[2]
             if re.search(rf"\b{re.escape(name)}\b", docstring):
                 promised.append(name)
             else:
-                unfair_lines.append(node.lineno)
-    return promised, unfair_lines
+                unpromised.append((node.lineno, name))
+    return promised, unpromised
+
+
+def _raises_a_variable(error: ast.expr) -> bool:
+    """As `raise error` does, which only passes on an exception from elsewhere."""
+    return isinstance(error, ast.Name) and error.id.islower()
 
 
 def _unstated_literals(function: Definition, prompt: str) -> list[ast.Constant | ast.JoinedStr]:
@@ -126,7 +132,7 @@ def _with_literals_stated(draft: Draft, literals: list[str], config: MineConfig)
     is_short = len(literals) <= _MOST_STATED_LITERALS and len(listed) <= _MOST_STATED_CHARACTERS
     if not is_short or not config.max_added_examples:
         raise Unsuitable("unstated_details", ", ".join(literal[:40] for literal in literals[:5]))
-    program = with_docstring(draft.program, f"{draft.description.rstrip()}\n\nUses these literals:\n{listed}")
+    program = with_docstring(draft.program, f"{draft.description.rstrip()}\n\nIts code includes:\n{listed}")
     if len(program.prompt) > config.max_prompt_characters:
         raise Unsuitable("too_long", f"its prompt has {len(program.prompt):,} characters")
     return program

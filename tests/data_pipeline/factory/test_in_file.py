@@ -136,9 +136,8 @@ def test_a_prompt_reads_like_its_file_under_the_signatures_from_other_files():
             return round(amount * 100)
 
 
-        def clear(items):
-            """Empty the cart."""
-            ...
+        # def clear(items):
+        #     """Empty the cart."""
 
 
         async def total(items: list[Item]) -> int:
@@ -283,7 +282,8 @@ def test_a_helper_is_shown_even_if_its_signature_reads_like_the_body():
 )
 def test_a_neighbour_keeps_the_start_of_its_docstring(docstring, shown):
     program = in_file(cart=f"def other(x):\n    {docstring}\n    return 1\ndef total(x):\n    return x").program
-    assert ast.get_docstring(ast.parse(program.text).body[0]) == shown
+    outline = "".join(line[2:] for line in program.text.splitlines(keepends=True) if line.startswith("# "))
+    assert ast.get_docstring(ast.parse(outline + "    ...").body[0]) == shown
 
 
 def test_a_long_constructor_keeps_the_lines_that_set_what_the_method_uses():
@@ -334,9 +334,8 @@ def test_no_twin_or_copy_of_the_function_is_shown():
             '''
     )
     assert prompt == code('''
-        async def total_later(things, fallback):
-            """The same, but async."""
-            ...
+        # async def total_later(things, fallback):
+        #     """The same, but async."""
 
 
         def total(items, later):

@@ -66,6 +66,12 @@ def note(path, word):
         file.write("entry: " + word)
 
 
+def require_open(door):
+    """Check that the door is open."""
+    if door.closed:
+        raise LookupError(door)
+
+
 def remember(word):
     """Add the word to SEEN, without the spaces around it."""
     SEEN.append(word.strip())
@@ -76,7 +82,7 @@ def forget(word):
     SEEN[:] = [other for other in SEEN if other != word]
 '''
 TESTS = """
-import asyncio, pathlib, unittest
+import asyncio, pathlib, sys, unittest
 import pytest
 from till import logic, models
 
@@ -94,6 +100,11 @@ class TestFiles(unittest.TestCase):
         path = pathlib.Path(__file__).with_name("note.txt")
         logic.note(path, "milk")
         self.assertEqual(path.read_text(), "entry: milk")
+
+def test_require_open():
+    logic.require_open(sys.stdout)
+    with pytest.raises(LookupError):
+        logic.require_open(type("Shut", (), {"closed": True}))
 
 def test_remember():
     logic.remember("tea")
@@ -151,6 +162,7 @@ def test_calls_are_preferred_and_the_projects_tests_are_the_fallback(problems):
         "Cart.taxed": (),
         "scaler": ("tests/test_logic.py::test_scaler[2]", "tests/test_logic.py::test_scaler[3]"),
         "note": ("tests/test_logic.py::TestFiles::test_note",),
+        "require_open": ("tests/test_logic.py::test_require_open",),
     }
     assert {(problem.path, problem.environment[:5]) for problem in problems.values()} == {("till/logic.py", "till-")}
     assert "# class Size(enum.Enum):" in problems["size_of"].prompt
@@ -162,11 +174,12 @@ def test_weak_project_tests_give_no_problem(dataset):
     assert dropped["forget"]["reason"] == "constant_passes"
     assert dropped["remember"]["reason"] == "weak_tests" and "strip" in dropped["remember"]["detail"]
     [summary] = rows_of(dataset / "projects.jsonl")
-    assert (summary["tested"], summary["tested_kept"]) == (7, 5)
+    assert (summary["tested"], summary["tested_kept"]) == (8, 6)
 
 
 def test_a_literal_that_the_projects_tests_pin_is_stated(problems):
-    assert problems["note"].docstring.endswith("Uses these literals:\n    'entry: '")
+    assert problems["note"].docstring.endswith("Its code includes:\n    'entry: '")
+    assert problems["require_open"].docstring.endswith("Its code includes:\n    raise LookupError")
     assert problems["scaler"].added_examples == 0
 
 

@@ -9,7 +9,7 @@ from codexlab.data_pipeline.factory.extract.in_file.source import INDENT, block_
 from codexlab.data_pipeline.factory.extract.modules import Module
 
 _WIDEST_IMPORT = 120
-_CODING_LINE = re.compile(r"\A.*\n(?=.*coding[:=])")
+_CODING_LINE = re.compile(r"\A(.*\n)??(?=.*coding[:=])")
 
 
 class Outline:
@@ -39,8 +39,9 @@ class Outline:
         parts = [self._as_comment(module) for module in self.other_modules()]
         parts += [module_docstring, self._block(self._children.get(self._top.module, []))]
         above = "\n\n".join(filter(None, parts))
-        # A parameter such as `encoding: str` in a comment on the second line would declare the file's encoding.
-        above = _CODING_LINE.sub(r"\g<0>#\n", above) if above.startswith("#") else above
+        # A parameter such as `encoding: str` in a comment on the first two lines would declare the file's encoding.
+        if above.startswith("#"):
+            above = _CODING_LINE.sub(lambda match: match[0] + "#\n" * (2 - match[0].count("\n")), above)
 
         last = self._top.indent + self._texts[self._top]
         if self._top is not self._target:
@@ -85,11 +86,15 @@ class Outline:
         if site.clauses:
             return self._branches(site)
         text = self._texts[site]
+        if site.is_function and site.module is self._top.module and text.endswith(f"\n{site.inner_indent}..."):
+            return _signature_as_comment(text, site.indent)
         if not site.is_class:
             return text
-        if members := self._block(self._children.get(site, [])):
-            return text + self._gap_after_head(site) + members
-        return text if self._has_docstring(site) else f"{text}\n{site.inner_indent}..."
+        members = self._block(self._children.get(site, []))
+        has_body = self._has_docstring(site) or _has_code(members)
+        if members:
+            text += self._gap_after_head(site) + members
+        return text if has_body else f"{text}\n{site.inner_indent}..."
 
     def _branches(self, site: Site) -> str:
         """Write an `if` or a `try` as far as its last branch that shows anything."""
@@ -100,7 +105,8 @@ class Outline:
         branches = []
         for number, (header, body) in enumerate(site.clauses[: last + 1]):
             block = self._block([child for child in children if child.clause == number])
-            branches.append(f"{header}\n{block or block_indent(site.module.lines, body, site.indent) + '...'}")
+            filler = "" if _has_code(block) else block_indent(site.module.lines, body, site.indent) + "..."
+            branches.append("\n".join(filter(None, [header, block, filler])))
         return f"\n{site.indent}".join(branches)
 
     def _has_docstring(self, owner: Site) -> bool:
@@ -108,6 +114,16 @@ class Outline:
 
     def _gap_after_head(self, owner: Site) -> str:
         return "\n\n" if self._has_docstring(owner) else "\n"
+
+
+def _signature_as_comment(stub: str, indent: str) -> str:
+    """A base model that has just read functions whose bodies are `...` writes one more of them."""
+    lines = [line.removeprefix(indent) for line in stub.split("\n")[:-1]]
+    return f"\n{indent}".join(f"# {line}" for line in lines if line.strip())
+
+
+def _has_code(block: str) -> bool:
+    return bool(re.search(r"(?m)^\s*[^\s#]", block))
 
 
 def path_of_file(module: Module) -> str:

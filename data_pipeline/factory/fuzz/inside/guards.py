@@ -53,12 +53,15 @@ def _handle_alarms(process: int) -> None:
 class Guards(ast.NodeTransformer):
     """Rewrites a program so that each use of a name with side effects is a call that raises SideEffectError.
 
+    A name that starts with one of `allowed` is left alone.
+
     Attributes:
         functions: What the rewritten program calls. They must be among its globals.
         reached: The last such name that was used. It is set even if the program catches the error.
     """
 
-    def __init__(self, tree: ast.Module) -> None:
+    def __init__(self, tree: ast.Module, allowed: tuple[str, ...] = ()) -> None:
+        self._allowed = allowed
         self.functions: dict[str, object] = {}
         self.reached = ""
         self._imports = imported_names(tree)
@@ -125,7 +128,7 @@ class Guards(ast.NodeTransformer):
         """Return a call that raises if `root.attributes` has side effects, or else the node as it is."""
         is_external = root not in self._own_names and (root in self._imports or hasattr(builtins, root))
         dotted_name = ".".join([self._imports.get(root, root), *attributes])
-        if not is_external or not has_side_effects(dotted_name):
+        if not is_external or not has_side_effects(dotted_name) or dotted_name.startswith(self._allowed):
             return node
 
         guard_name = f"_outside_{len(self.functions)}"

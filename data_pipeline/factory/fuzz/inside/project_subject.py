@@ -18,6 +18,8 @@ from .guards import SideEffectError
 from .subject import FILE, STANDARD_NAMES, Subject
 
 _LIBRARIES_OF_VALUES = ("numpy", "pandas")
+# Applications await, lock and time their work. If an answer depends on such a time, it is not repeatable.
+_ALLOWED_NAMES = ("asyncio.", "threading.", "time.monotonic", "time.perf_counter")
 
 
 class CannotImport(Exception):
@@ -34,7 +36,7 @@ class ProjectSubject(Subject):
         enter_project(project["source"], project["own_path"], project["installed"])
         self._root = os.getcwd()
         learn_host(self._root)
-        super().__init__(draft.program.text)
+        super().__init__(draft.program.text, _ALLOWED_NAMES)
 
     def _load(self) -> None:
         home = self._home

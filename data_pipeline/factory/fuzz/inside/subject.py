@@ -88,10 +88,10 @@ class Subject:
         parameters: Its parameters, without `self` or `cls`.
     """
 
-    def __init__(self, program: str) -> None:
+    def __init__(self, program: str, allowed_names: tuple[str, ...] = ()) -> None:
         self.program = program
         self.tree = ast.parse(program)
-        self.guards = Guards(self.tree)
+        self.guards = Guards(self.tree, allowed_names)
         self.guards.visit(self.tree)
         node = last_function(self.tree)
         assert node

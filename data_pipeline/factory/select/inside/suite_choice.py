@@ -7,14 +7,15 @@ import json
 import os
 import sys
 import types
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TextIO
 
 from .....environments.inside.project import enter_project
 from .....environments.inside.pytest_runs import OnlyTheseTests, run_pytest
 from .....pysource.branches import Arc, branch_coverage
+from .....pysource.functions import Definition
 from .....pysource.mutants import Mutant, split_mutants
-from .....pysource.steps import step_mutants
+from .....pysource.steps import StepMutant, all_step_mutants
 from .....pysource.swapping import compile_last_function, loaded_functions
 from .....pysource.syntax import last_function
 from ...records import SuiteChoice, SuiteChoiceRequest
@@ -61,30 +62,27 @@ class _Chooser(OnlyTheseTests):
         passing = self._runner.passing_tests(items)
         if not passing:
             return SuiteChoice(failure=self._runner.first_error or "pytest no longer finds the tests that ran it")
-        fair = [test for test in passing if test.lines.isdisjoint(self._request["unfair_lines"])]
-        pool = _affordable(_by_new_arcs(fair))
-        while failing := self._runner.first_to_fail(pool, compile_last_function(self._tree, _FILE)):
-            pool.remove(failing)  # it needs another test before it, so every mutant would seem to fail it
-        if not pool:
-            return SuiteChoice(failure="" if passing != fair else "its tests do not pass in another order")
 
-        if not self._runner.first_to_fail(pool, self._empty_body()):
-            return SuiteChoice(tests=[test.item.nodeid for test in pool], passes_empty_body=True)
+        # A test that expects an exception which the docstring does not name is a last resort: the prompt must then
+        # name it. Some functions do nothing else than raise.
+        errors_by_line = dict(self._request["unpromised_errors"])
+        fair = [test for test in passing if test.lines.isdisjoint(errors_by_line)]
+        for candidates in (fair, passing):
+            pool = self._independent(_affordable(_by_new_arcs(candidates)))
+            if fails_empty_body := self._runner.first_to_fail(pool, self._empty_body()):
+                break
+        else:
+            failure = "" if pool else "its tests pass only after other tests"
+            return SuiteChoice(failure=failure, passes_empty_body=True)
+        pinned_errors = {errors_by_line[line] for line in _lines_of(pool) & errors_by_line.keys()}
 
         # Take the tests that cover the function, and then one that fails each step mutant that those let pass.
-        chosen = _covering(pool)
-        if not self._runner.first_to_fail(chosen, self._empty_body()):
-            chosen += filter(None, [self._runner.first_to_fail(pool, self._empty_body())])
-        omitted_steps = []
-        steps = step_mutants(self._function)
-        for mutant in steps:
-            if self._is_excused(mutant):
-                continue
-            others = [test for test in pool if test not in chosen]
-            killer = self._killer([*chosen, *others], mutant)
-            if killer is None:
-                omitted_steps.append(mutant.description)
-            elif killer not in chosen:
+        chosen = list(dict.fromkeys([*_covering(pool), fails_empty_body]))
+        for mutant in _required_steps(self._function, {*self._request["promised_errors"], *pinned_errors}):
+            killer = self._killer(list(dict.fromkeys([*chosen, *pool])), mutant)
+            if not killer and self._request["stops_at_omitted_step"]:
+                return SuiteChoice(omitted_step=mutant.description)
+            if killer and killer not in chosen:
                 chosen.append(killer)
         # Any room that is left goes to the most focused of the others.
         chosen += [test for test in pool if test not in chosen][: max(0, self._request["most_tests"] - len(chosen))]
@@ -93,7 +91,7 @@ class _Chooser(OnlyTheseTests):
         return SuiteChoice(
             tests=[test.item.nodeid for test in chosen],
             coverage=branch_coverage(self._function, _arcs_of(chosen)),
-            omitted_steps=omitted_steps,
+            pinned_errors=sorted(pinned_errors),
             pinned_literals=self._pinned_literals(chosen),
             mutants=len(scoring),
             survived=sum(self._killer(chosen, mutant) is None for mutant in scoring),
@@ -104,10 +102,12 @@ class _Chooser(OnlyTheseTests):
         with Mutant(self._function, "body", None, empty, self._function.lineno).applied():
             return compile_last_function(self._tree, _FILE)
 
-    def _is_excused(self, mutant: Mutant) -> bool:
-        """No fair test can miss a step that only raises an exception which the docstring does not mention."""
-        raises = getattr(mutant, "raises", "")
-        return bool(raises) and raises not in self._request["promised_errors"]
+    def _independent(self, tests: list[Test]) -> list[Test]:
+        """Return the tests without those that need another before them. Every mutant would seem to fail those."""
+        reference = compile_last_function(self._tree, _FILE)
+        while failing := self._runner.first_to_fail(tests, reference):
+            tests = [test for test in tests if test is not failing]
+        return tests
 
     def _killer(self, tests: Sequence[Test], mutant: Mutant) -> Test | None:
         with mutant.applied():
@@ -121,6 +121,13 @@ class _Chooser(OnlyTheseTests):
             if self._killer(tests, _literal_changed(self._function, line, column)):
                 pinned.append(number)
         return pinned
+
+
+def _required_steps(function: Definition, stated_errors: set[str]) -> Iterator[StepMutant]:
+    """No fair test can miss a step that only raises an exception which the prompt does not name."""
+    for mutant in all_step_mutants(function):
+        if not mutant.may_be_equivalent and (not mutant.raises or mutant.raises in stated_errors):
+            yield mutant
 
 
 def _literal_changed(function: ast.AST, line: int, column: int) -> Mutant:
@@ -138,6 +145,10 @@ def _literal_changed(function: ast.AST, line: int, column: int) -> Mutant:
 
 def _arcs_of(tests: Sequence[Test]) -> set[Arc]:
     return set().union(*(test.arcs for test in tests))
+
+
+def _lines_of(tests: Sequence[Test]) -> set[int]:
+    return {end for _, end in _arcs_of(tests)}
 
 
 def _covering(tests: list[Test]) -> list[Test]:

@@ -81,6 +81,8 @@ class SuiteRunner:
 
     def first_to_fail(self, tests: Sequence[Test], code: types.CodeType) -> Test | None:
         """Return the first test that fails with this code as the function's."""
+        if not tests:
+            return None
         if code.co_freevars != self._reference.co_freevars:  # it no longer uses `super()`, and so does not fit
             return tests[0]
 
