@@ -144,7 +144,18 @@ class Inputs:
         if not public_names:
             return self.mutate(parent, is_bold=True)
         name = self._rng.choice(public_names)
-        return parent | {name: self._rng.choice(_INVALID_VALUES)}
+        values = _INVALID_VALUES
+        # `if not items` also refuses 0 in place of a list, which a right solution with `len(items)` would not.
+        if name in parent and not self._checks_type_of(name):
+            values = [value for value in values if _kind_of_value(value) == _kind_of_value(parent[name])]
+        if not values:
+            return self.mutate(parent, is_bold=True)
+        return parent | {name: self._rng.choice(values)}
+
+    def _checks_type_of(self, name: str) -> bool:
+        """Return whether the function or its docstring foresees a value of another type for this parameter."""
+        code = ast.unparse(self._subject.node)
+        return bool(re.search(rf"TypeError|(isinstance|type|callable)\({name}\b|\b{name} is (not )?None", code))
 
     def twisted(self, parent: Arguments, clues: Clues, is_ordinary: bool = False) -> Twisted:
         twisted = twist(parent, clues, self._rng, is_ordinary)
@@ -279,6 +290,13 @@ class Inputs:
         signature = [parameter.declared for parameter in parameters.values()]
         arguments = self._choose_values(parameters, optional_chance)
         return f"{callee}({argument_list(signature, arguments)})"
+
+
+def _kind_of_value(text: str) -> str:
+    """Return "number" or "text", or else the value's first character, which tells a list from a dictionary."""
+    if re.match(r"-?\d", text):
+        return "number"
+    return "text" if text.startswith(("'", '"')) else text[0]
 
 
 def _distinct_values(known_calls: dict[str, list[Arguments]], objects: list[str]) -> list[str]:
