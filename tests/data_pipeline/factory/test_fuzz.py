@@ -187,7 +187,7 @@ def test_a_parameters_type_comes_from_the_most_reliable_evidence(declaration, do
     subject = Subject(f"def f({declaration}):\n    {body}\n")
     (parameter,) = subject.parameters
     usage = UsageFinder(subject.tree, subject.namespace).of(subject.node, parameter.name)
-    assert likely_type(parameter, docstring, usage, subject.namespace) == expected
+    assert likely_type(parameter, docstring, usage, subject) == expected
 
 
 # Generating and mutating inputs
