@@ -11,13 +11,14 @@ import dataclasses
 import io
 import random
 import tokenize
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from .functions import Definition, source_lines
 from .syntax import body_without_docstring, is_message
 
 T = TypeVar("T")
+Replace = Callable[[ast.AST, str], Iterator[ast.AST]]  # given a node, and the field of its parent that holds it
 
 
 def _both_ways(*pairs: tuple[T, T]) -> dict[T, T]:
@@ -107,18 +108,23 @@ class Mutants:
 
 def split_mutants(function: Definition) -> Mutants:
     """Return a seeded sample of the function's mutants, of which every third is held out for scoring."""
-    first = len(function.body) - len(body_without_docstring(function))
-    mutants: list[Mutant] = []
-    for index in range(first, len(function.body)):
-        mutants += _mutants_under(function, "body", index, line=0)
-
+    mutants = mutants_of(function, _replacements)
     random.Random(len(mutants)).shuffle(mutants)
     del mutants[_MOST_MUTANTS:]
     for_choosing = [mutant for number, mutant in enumerate(mutants) if number % 3 != 0]
     return Mutants(for_choosing, for_scoring=mutants[::3])
 
 
-def _mutants_under(parent: ast.AST, field: str, index: int | None, line: int) -> Iterator[Mutant]:
+def mutants_of(function: Definition, replace: Replace) -> list[Mutant]:
+    """Return a mutant for each replacement that `replace` gives for a node of the function's body."""
+    first = len(function.body) - len(body_without_docstring(function))
+    mutants: list[Mutant] = []
+    for index in range(first, len(function.body)):
+        mutants += _mutants_under(function, "body", index, 0, replace)
+    return mutants
+
+
+def _mutants_under(parent: ast.AST, field: str, index: int | None, line: int, replace: Replace) -> Iterator[Mutant]:
     """Yield the mutants of one node and of all nodes below it. An operator has no line, and takes its parent's."""
     node = getattr(parent, field)
     if index is not None:
@@ -126,7 +132,7 @@ def _mutants_under(parent: ast.AST, field: str, index: int | None, line: int) ->
     if not isinstance(node, ast.AST) or is_message(node) or field in _UNTOUCHED_FIELDS:
         return
     line = getattr(node, "lineno", line)
-    for replacement in _replacements(node, field):
+    for replacement in replace(node, field):
         if hasattr(node, "lineno"):
             ast.fix_missing_locations(ast.copy_location(replacement, node))
         yield Mutant(parent, field, index, replacement, line)
@@ -134,9 +140,9 @@ def _mutants_under(parent: ast.AST, field: str, index: int | None, line: int) ->
     for child_field, children in ast.iter_fields(node):
         if isinstance(children, list):
             for position in range(len(children)):
-                yield from _mutants_under(node, child_field, position, line)
+                yield from _mutants_under(node, child_field, position, line, replace)
         else:
-            yield from _mutants_under(node, child_field, None, line)
+            yield from _mutants_under(node, child_field, None, line, replace)
 
 
 def _replacements(node: ast.AST, field: str) -> Iterator[ast.AST]:

@@ -133,10 +133,12 @@ def is_precaution(choice: ast.If | ast.IfExp | ast.BoolOp, side: ast.expr | None
     test = ast.unparse(choice.test)
     if re.fullmatch(r"self\._\w+ is None", test) or _CACHE.search(test):  # it is filled when it is first needed
         return isinstance(choice, ast.IfExp) or not isinstance(choice.body[-1], _EXITS)
-    guarded = choice.body if isinstance(choice.body, list) else [choice.body]
-    if " is None" in test or not all(isinstance(part, (ast.expr, *_REWORKING)) for part in guarded):
+    if isinstance(choice, ast.IfExp):  # as in `[*items] if items else []`
+        reworks_value = bool(names_in(choice.test) & names_in(choice.body))
+        return reworks_value and _is_about_size(choice.test) and _is_trivial(choice.orelse)
+    if " is None" in test or not all(isinstance(statement, _REWORKING) for statement in choice.body):
         return False
-    return any(names_in(choice.test) & names_in(part) for part in guarded)
+    return any(names_in(choice.test) & names_in(statement) for statement in choice.body)
 
 
 def _is_about_size(test: ast.expr) -> bool:

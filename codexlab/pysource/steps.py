@@ -288,6 +288,8 @@ class _StepFinder:
             only_converts = is_conversion(call) and not (self._drops_duplicates and callee(call) == "set")
             for value in transformed_values(call, self._first_bound.keys()):
                 yield self._mutant(place.doubted(only_converts), value, call, f"leaves out `{name}`")
+        if name == ".get()" and len(call.args) == 2:
+            yield self._mutant(place, call.args[1], call, f"leaves out the look-up `{_quote(call)}`")
         if place.node is not call:
             place = place.child("value")
         for option in call.keywords:

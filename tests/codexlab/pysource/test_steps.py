@@ -8,6 +8,7 @@ import textwrap
 import pytest
 
 from codexlab.pysource.branches import arc_tracer, branch_coverage, branches_of
+from codexlab.pysource.slips import slips
 from codexlab.pysource.steps import all_step_mutants, step_mutants
 from codexlab.pysource.syntax import last_function
 
@@ -107,6 +108,14 @@ def test_a_guard_names_its_exception_and_its_line():
     mutants = all_step_mutants(last_function(ast.parse(source)))
     assert [mutant.raises for mutant in mutants] == ["ValueError"] * 3
     assert mutants[0].description == "leaves out the branch `if a < 0 or b < 0` on line 2 of its body"
+
+
+def test_slips_are_the_mistakes_that_people_make():
+    tree = ast.parse("def f(a, b):\n    return a is None, b.get(a, 1), re.sub('-+', '-', a)")
+    slipped = []
+    for mutant in slips(last_function(tree)):
+        slipped.append(ast.unparse(mutant.replacement))
+    assert slipped == ["not a", "b.get(a) or 1", "re.sub('-', '-', a)"]
 
 
 BRANCHING = """

@@ -7,7 +7,8 @@ import textwrap
 import pytest
 
 from codexlab import Limits, MineConfig
-from codexlab.data_pipeline.factory.fuzz.inside.twists import Clues, twist
+from codexlab.data_pipeline.factory.fuzz.inside.twisting import twist
+from codexlab.data_pipeline.factory.fuzz.inside.twists import Clues
 from codexlab.data_pipeline.factory.pipeline import fuzz_and_select
 from codexlab.data_pipeline.factory.records import Draft, Function, Program
 from codexlab.data_pipeline.factory.select.strength import Strength
@@ -139,7 +140,11 @@ DIGIT_SUM = '''
             [],
             "return base | {k: deep_merge(base[k], v) if type(v) is type(base.get(k)) is dict else v "
             "for k, v in override.items()}",
-            ["return base | override"],
+            [
+                "return base | override",
+                "base |= {k: deep_merge(base[k], v) if type(v) is type(base.get(k)) is dict else v "
+                "for k, v in override.items()}; return base",
+            ],
         ),
         (DIGIT_SUM, [], "return sum(map(int, str(n)))", ["return n % 10", "return n"]),
     ],
@@ -218,9 +223,9 @@ def test_a_dictionarys_order_kills_no_mutant_since_no_test_sees_it(make):
     assert dropped.detail == "its tests pass a solution that leaves out `sorted()` on line 1 of its body"
 
 
-def _twisted_values(arguments, name, **clues):
+def _twisted_values(arguments, name, only, **clues):
     rng = random.Random(0)
-    twisted = [twist(arguments, Clues(**clues), rng, is_ordinary=True) for _ in range(200)]
+    twisted = [twist(arguments, Clues(**clues), rng, only) for _ in range(50)]
     return [ast.literal_eval(item.arguments[name]) for item in twisted]
 
 
@@ -228,9 +233,9 @@ def test_twists_nest_only_where_that_is_allowed_and_fill_in_a_key_that_is_taken(
     def depth(value):
         return 1 + max(map(depth, value)) if isinstance(value, list) else 0
 
-    assert set(map(depth, _twisted_values({"items": "[1, 2]"}, "items"))) == {1}
-    assert set(map(depth, _twisted_values({"items": "[1, 2]"}, "items", may_nest=True))) == {1, 2, 3}
-    assert any("café" in table for table in _twisted_values({"table": "{'é': 1}", "key": "'café'"}, "table"))
+    assert set(map(depth, _twisted_values({"items": "[1, 2]"}, "items", "nested"))) == {1}
+    assert set(map(depth, _twisted_values({"items": "[1, 2]"}, "items", "nested", may_nest=True))) == {2, 3}
+    assert any("café" in table for table in _twisted_values({"table": "{'é': 1}", "key": "'café'"}, "table", "shared"))
 
 
 def test_too_few_mutants_give_no_score_but_are_still_held_to_a_minimum():

@@ -34,6 +34,8 @@ _CALLS = {
     r".*(quote|escape|code|normalize|slug).*|translate|sub": (["symbols", "accented", "affixed"], ""),
     r"split|splitlines|expandtabs|join": (["spaced", "gapped", "longer"], ""),
     r"is(alpha|digit|alnum|upper|lower|numeric|decimal|identifier)": (["symbols", "recased", "numeral"], ""),
+    r"get|pop": (["shared", "shared", "emptied"], ""),
+    r"replace|sub|search|findall|r?split": (["gapped", "longer"], ""),
     r"isnan|isinf|isfinite": (["infinite"], ""),
     r"decode|.*unicode|to_?(str|string|text)": (["encoded", "retyped"], ""),
     r"str|float|list|tuple": (["retyped"], ""),
@@ -55,7 +57,7 @@ def is_stated(mutant: StepMutant, prompt: str) -> bool:
     return True
 
 
-def takes_nested_values(subject: Subject) -> bool:
+def _takes_nested_values(subject: Subject) -> bool:
     """Return whether the function calls itself, asks if a value is a container, or is said to work on nested ones."""
     for node in ast.walk(subject.node):
         if isinstance(node, ast.Call):
@@ -69,7 +71,7 @@ class ClueFinder:
     def __init__(self, subject: Subject, rng: random.Random) -> None:
         self._subject = subject
         self._rng = rng
-        self._may_nest = takes_nested_values(subject)
+        self._may_nest = _takes_nested_values(subject)
         self._helpers = {node.name: node for node in ast.walk(subject.tree) if isinstance(node, FUNCTIONS)}
         self._helpers.pop(subject.name, None)
         self._bindings: list[tuple[set[str], ast.expr]] = []  # variables, and the expression that they are bound from
@@ -131,7 +133,7 @@ class ClueFinder:
     def _note(self, node: ast.AST, clues: Clues) -> None:
         match node:
             case ast.Constant(value=None):
-                clues.twists.append("nulled")
+                clues.twists += ["nulled", "emptied"]
             case ast.Constant(value=value):
                 self._note_value(value, clues)
             case ast.Name(id=name):

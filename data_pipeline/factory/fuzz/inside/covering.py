@@ -1,9 +1,9 @@
 """The first phase of the search: generating and mutating inputs until they run every line of the function."""
 
 from ...records import MILD, RECORDED, Arguments
-from .clues import takes_nested_values
+from .clues import ClueFinder
 from .trials import Trial, TrialRunner
-from .twists import Clues
+from .twists import ORDINARY_TWISTS
 
 _LINE_BUDGET = 400_000
 _MOST_TRIES = 400
@@ -11,8 +11,6 @@ _MOST_TRIES = 400
 _FEWEST_TRIES = 120
 _FEWEST_TRIES_IF_SETTLED = 40
 _ENOUGH_TRIALS = 40
-_ORDINARY_TWISTS = 24
-_NESTED_PARENT_CHANCE = 0.4
 _TRIES_A_GUESS = 8  # at the type of a parameter about which nothing is known
 # The chance that an input is generated from scratch, and is not a mutation.
 _GENERATE_CHANCE_WITH_SEEDS = 0.15
@@ -48,15 +46,14 @@ def cover_lines(runner: TrialRunner, seeds: list[Arguments]) -> None:
 def _twist_inputs(runner: TrialRunner) -> None:
     """Make nested and already populated inputs. A wrong solution may fail on those, even if no mutant does."""
     parents = [trial for trial in runner.trials if trial.rank <= MILD and not trial.raises and not trial.is_edge]
-    clues = Clues(may_nest=takes_nested_values(runner.subject))
-    for _ in range(_ORDINARY_TWISTS):
-        if not parents or runner.lines_run > _LINE_BUDGET:
-            return
-        # An input that has been nested is twisted again, so that its depth meets duplicates and shared keys.
+    clues = ClueFinder(runner.subject, runner.rng).of([runner.subject.node])
+    for twist in ORDINARY_TWISTS:
+        # Nested inputs are twisted again, so that their depth meets duplicates and shared keys.
         nested = [trial for trial in runner.trials if trial.twist == "nested" and not trial.raises]
-        parent = runner.rng.choice(nested if nested and runner.rng.random() < _NESTED_PARENT_CHANCE else parents)
-        with runner.counting_failures():
-            runner.run_twist_of(parent, clues, is_ordinary=True)
+        for pool in [nested or parents, nested or parents, parents]:
+            if pool and runner.lines_run < _LINE_BUDGET:
+                with runner.counting_failures():
+                    runner.run_twist_of(runner.rng.choice(pool), clues, twist)
 
 
 def _is_finished(runner: TrialRunner, parents: list[Trial], tries: int) -> bool:

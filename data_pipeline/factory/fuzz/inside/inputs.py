@@ -18,7 +18,8 @@ from .hints import Unknown
 from .mutating import mutate_value
 from .parameters import CONSTRUCTOR, Parameter, ParameterFinder, Parameters
 from .subject import RECEIVER, Subject, argument_list, building_steps
-from .twists import Clues, Twisted, twist
+from .twisting import Twisted, twist
+from .twists import Clues
 
 _TYPE_GUESSES = (int, str, list[int], list[str], float, dict, list[list[int]], bytes)  # where nothing tells the type
 _TRIES_A_VALUE = 8  # to generate one that the docstring allows
@@ -157,8 +158,8 @@ class Inputs:
         code = ast.unparse(self._subject.node)
         return bool(re.search(rf"TypeError|(isinstance|type|callable)\({name}\b|\b{name} is (not )?None", code))
 
-    def twisted(self, parent: Arguments, clues: Clues, is_ordinary: bool = False) -> Twisted:
-        twisted = twist(parent, clues, self._rng, is_ordinary)
+    def twisted(self, parent: Arguments, clues: Clues, only: str = "") -> Twisted:
+        twisted = twist(parent, clues, self._rng, only)
         return twisted._replace(arguments=self.without_defaults(twisted.arguments))
 
     # Judging an input, once it is evaluated

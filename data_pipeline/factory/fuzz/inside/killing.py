@@ -4,6 +4,7 @@ import ast
 import dataclasses
 
 from .....pysource.mutants import split_mutants
+from .....pysource.slips import slips
 from .....pysource.steps import StepMutant, all_step_mutants
 from ...records import Step
 from .clues import is_stated
@@ -47,7 +48,7 @@ def kill_mutants(runner: TrialRunner, oracle: Oracle, prompt: str) -> Kills:
     # A step that is left out is the graver fault, so those mutants are the first to get the search's budget.
     small_mutants = split_mutants(runner.subject.node)
     steps = variant_runner.compiled(all_step_mutants(runner.subject.node)[:_MOST_STEPS])
-    guides = variant_runner.compiled(small_mutants.for_choosing)
+    guides = variant_runner.compiled([*small_mutants.for_choosing, *slips(runner.subject.node)])
     chosen = _shortlist(runner, oracle)
     _hunt_survivors(steps, guides, chosen, hunter, variant_runner, oracle)
 

@@ -15,7 +15,7 @@ from .examples import example_calls
 from .guards import cpu_limit
 from .inputs import Inputs
 from .killing import kill_mutants
-from .oracle import Oracle, changed_state
+from .oracle import Oracle, changed_state, preserved_arguments
 from .project_subject import ProjectSubject
 from .rendering import render_case
 from .showing import with_examples
@@ -51,6 +51,7 @@ def find_cases(draft: Draft, project: BuiltProject | None = None) -> Cases:
 
     # Those trials show what the function changes, and so what a test must check. Then find inputs that kill mutants.
     watched = changed_state(runner.trials, prompt=draft.program.signature + draft.description)
+    watched += [name for name in preserved_arguments(runner.trials, draft.description) if name not in watched]
     oracle = Oracle(promised, watched, subject.scope)
     kills = kill_mutants(runner, oracle, prompt=f"{draft.name} {draft.description}")
     trials = kills.trials

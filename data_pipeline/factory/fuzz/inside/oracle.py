@@ -10,6 +10,10 @@ from .trials import Trial
 
 _FLOAT = re.compile(r"-?\d+\.\d+(e[-+]\d+)?|-?\de[-+]\d+")
 _MAY_BE_SPELT_OTHERWISE = re.compile(r"\{.*:|Decimal|Fraction|bytearray|frozenset|timezone")
+_PROMISE_NOT_TO_CHANGE = re.compile(
+    r"(?i)\bcopy of|(not|never|n't|without)( be(ing)?)? (modif|mutat|alter)"
+    r"|\b(left|leav\w+ .{0,30}) (unchanged|untouched)"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,6 +82,16 @@ def changed_state(trials: list[Trial], prompt: str) -> list[str]:
             if not _is_unmentioned_attribute(expression, prompt_words) and not _is_cache(expression, trial):
                 changed.append(expression)
     return changed
+
+
+def preserved_arguments(trials: list[Trial], docstring: str) -> list[str]:
+    """Return the containers among the arguments, if the docstring promises to leave them as they are."""
+    if not _PROMISE_NOT_TO_CHANGE.search(docstring):
+        return []
+    names = []
+    for trial in trials:
+        names += [name for name, text in trial.state_before.items() if name in trial.arguments and text[0] in "[{"]
+    return [name for name in dict.fromkeys(names) if name != RECEIVER]
 
 
 def _is_unmentioned_attribute(expression: str, prompt_words: set[str]) -> bool:

@@ -38,7 +38,8 @@ def render_case(subject: Subject, trial: Trial, watched: list[str], shown_calls:
         parameter, dot, attribute = expression.partition(".")
         after.append((variables[parameter] + dot + attribute, value))
 
-    answer = normalize(" ".join([trial.raises or outcome.result, *checked_state.values()]))
+    changes = [value for expression, value in checked_state.items() if value != trial.state_before.get(expression)]
+    answer = normalize(" ".join([trial.raises or outcome.result, *changes]))
     is_shown = trial.rank == RECORDED and any(arguments.items() <= call.items() for call in shown_calls)
     return Case(
         setup=tuple(setup),

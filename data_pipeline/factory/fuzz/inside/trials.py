@@ -151,11 +151,12 @@ class TrialRunner:
         arguments = self.inputs.mutate(parent.arguments, is_bold)
         self.run(arguments, rank, must_raise=bool(parent.raises), is_odd=parent.is_odd)
 
-    def run_twist_of(self, parent: Trial, clues: Clues, is_ordinary: bool = False) -> None:
-        arguments, twist, oddity = self.inputs.twisted(parent.arguments, clues, is_ordinary)
+    def run_twist_of(self, parent: Trial, clues: Clues, ordinary_twist: str = "") -> None:
+        """Run the parent with a twist that the clues suggest, or else with this one, which the trial is marked with."""
+        arguments, _, oddity = self.inputs.twisted(parent.arguments, clues, ordinary_twist)
         is_odd = parent.is_odd or not self.inputs.is_foreseen(oddity)
-        rank = max(parent.rank, MILD if is_ordinary else BOLD)
-        self.run(arguments, rank, bool(parent.raises), twist if is_ordinary else "", is_odd)
+        rank = max(parent.rank, MILD if ordinary_twist else BOLD)
+        self.run(arguments, rank, bool(parent.raises), ordinary_twist, is_odd)
 
     def errors_to_test(self) -> tuple[str, ...]:
         """Return the promised exceptions that some input has raised, or that the function has a `raise` for."""

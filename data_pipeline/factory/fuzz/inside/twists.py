@@ -3,8 +3,6 @@
 A wrong solution is often right on every plain input. A `flatten` that does not flatten needs a nested list to fail.
 """
 
-import ast
-import contextlib
 import dataclasses
 import math
 import random
@@ -12,15 +10,10 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .....pysource.literals import literal
-from ...records import Arguments
 from .generator import WORDS
 
 # These leave an input as valid as it was, so they need no clue from the code.
-ORDINARY_TWISTS = ["repeated", "unsorted", "tied", "longer", "shared", "overlapping", "nested", "nested"]
-_ANY_CODE_TWISTS = [*ORDINARY_TWISTS, "shorter", "emptied", "extreme", "negated", "recased", "symbols", "accented"]
-_HINTED_CHANCE = 0.7
-_TRIES = 6  # to find a twist that suits one of the input's values
+ORDINARY_TWISTS = ["nested", "overlapping", "pathed", "shared", "queried", "repeated", "unsorted", "tied", "longer"]
 _LONGEST_LIST = 10
 _ACCENTED = [*"éüñ€ß", "e\N{COMBINING ACUTE ACCENT}"]
 _SYMBOLS = ["<b>", "%20", *"&\"'%+/?#=\\.,-_!:@* "]
@@ -47,97 +40,10 @@ class Clues:
     may_nest: bool = False
 
 
-class Twisted(NamedTuple):
-    """`oddity` is a pattern of the words with which a prompt would allow such an input, if it needs any."""
-
-    arguments: Arguments
-    twist: str = ""
-    oddity: str = ""
-
-
-def twist(arguments: Arguments, clues: Clues, rng: random.Random, is_ordinary: bool = False) -> Twisted:
-    """Return the input with one of its values twisted, or as it is if no twist suits them."""
-    trees = {name: ast.parse(text, mode="eval") for name, text in arguments.items()}
-    places = []
-    for name, tree in trees.items():
-        places += [_Place(name, node, value) for node, value in _literals_in(tree.body)]
-
-    for _ in range(_TRIES):
-        is_hinted = clues.twists and rng.random() < _HINTED_CHANCE
-        name = rng.choice(ORDINARY_TWISTS if is_ordinary else clues.twists if is_hinted else _ANY_CODE_TWISTS)
-        kinds, change = _TWISTS[name]
-        suitable = [place for place in places if type(place.value) in kinds]
-        if not suitable or (name == "nested" and not clues.may_nest):
-            continue
-        place = rng.choices(suitable, [_weight_of(place, name, clues) for place in suitable])[0]
-        others = [other.value for other in places if other.parameter != place.parameter]
-        with contextlib.suppress(IndexError, TypeError, ValueError):  # it is too short or too mixed for this twist
-            new = _changed(place.value, change, _Context(rng, clues, others))
-            if repr(new) != repr(place.value):
-                text = _replaced(arguments[place.parameter], place.node, _source_of(new))
-                return Twisted(arguments | {place.parameter: text}, name, _oddity_of(name, new))
-    return Twisted(arguments)
-
-
-class _Place(NamedTuple):
-    parameter: str
-    node: ast.expr
-    value: Any
-
-
-class _Context(NamedTuple):
+class Context(NamedTuple):
     rng: random.Random
     clues: Clues
     others: list[Any]  # the values in the input's other arguments, at any depth
-
-
-def _weight_of(place: _Place, name: str, clues: Clues) -> int:
-    """A value is the likelier to be twisted if the code names its parameter. A type matters most for a whole one."""
-    weight = 4 if place.parameter in clues.names else 1
-    is_whole_argument = place.node.col_offset == 0
-    return 4 * weight if is_whole_argument and name in ("retyped", "nulled") else weight
-
-
-def _literals_in(node: ast.AST) -> list[tuple[ast.expr, Any]]:
-    """Return the literals in an expression, and those in each of them, with their values."""
-    found: list[tuple[ast.expr, Any]] = []
-    if isinstance(node, ast.Constant | ast.List | ast.Tuple | ast.Set | ast.Dict | ast.UnaryOp):
-        with contextlib.suppress(ValueError, TypeError):
-            found.append((node, ast.literal_eval(node)))
-    if not isinstance(node, ast.Lambda | ast.UnaryOp):
-        for child in ast.iter_child_nodes(node):
-            found += _literals_in(child)
-    return found
-
-
-def _replaced(text: str, node: ast.expr, new: str) -> str:
-    """A value's text is one line, and the columns of its nodes count bytes."""
-    encoded = text.encode()
-    return encoded[: node.col_offset].decode() + new + encoded[node.end_col_offset :].decode()
-
-
-def _source_of(value: Any) -> str:
-    is_nan = isinstance(value, float) and math.isnan(value)  # it may be an argument, though never a result
-    return "float('nan')" if is_nan else literal(value)
-
-
-def _changed(value: Any, change: Callable[[Any, _Context], Any], context: _Context) -> Any:
-    """Bytes are twisted as a string is, and a tuple or a set as a list is."""
-    if change in (_retyped, _nulled, _emptied, _encoded) or not isinstance(value, bytes | tuple | set):
-        return change(value, context)
-    if isinstance(value, bytes):
-        return change(value.decode(), context).encode()
-    return type(value)(change(list(value), context))
-
-
-def _oddity_of(name: str, new: Any) -> str:
-    if name == "retyped":
-        return rf"\b{type(new).__name__}"
-    if name == "infinite":
-        return r"\bnan\b|\binf"
-    if name == "encoded":
-        return "bytes|encod"
-    return r"\bnone\b|null|optional" if name == "nulled" else ""
 
 
 def _sibling(value: Any, rng: random.Random) -> Any:
@@ -169,25 +75,25 @@ def _with_key(mapping: dict[Any, Any], key: Any, rng: random.Random) -> dict[Any
     return mapping | {key: _sibling(rng.choice([*mapping.values()] or [1]), rng)}
 
 
-def _repeated(items: Any, context: _Context) -> Any:
+def _repeated(items: Any, context: Context) -> Any:
     if isinstance(items, dict):  # two keys with one value
         key = context.rng.choice(list(items))
         return items | {_sibling(key, context.rng): items[key]}
     return _inserted(items, [context.rng.choice(items)], context.rng)
 
 
-def _unsorted(items: Any, context: _Context) -> Any:
+def _unsorted(items: Any, context: Context) -> Any:
     if isinstance(items, dict):
         return dict(reversed(items.items()))
     return context.rng.sample(items, len(items))
 
 
-def _tied(items: list[Any], context: _Context) -> list[Any]:
+def _tied(items: list[Any], context: Context) -> list[Any]:
     """Add an item that is equal to another in some of its parts."""
     return list(_inserted(items, [_sibling(context.rng.choice(items), context.rng)], context.rng))
 
 
-def _longer(value: Any, context: _Context) -> Any:
+def _longer(value: Any, context: Context) -> Any:
     rng = context.rng
     if isinstance(value, dict):
         return _with_key(value, _sibling(rng.choice([*value] or ["a"]), rng), rng)
@@ -198,13 +104,13 @@ def _longer(value: Any, context: _Context) -> Any:
     return [*value, *(_sibling(item, rng) for item in value or [1, 2])][:_LONGEST_LIST]
 
 
-def _shorter(value: Any, context: _Context) -> Any:
+def _shorter(value: Any, context: Context) -> Any:
     size = context.rng.choice([1, 1, 2, len(value) - 1])
     return dict(list(value.items())[:size]) if isinstance(value, dict) else value[:size]
 
 
-def _shared(value: Any, context: _Context) -> Any:
-    """Put in the value what another argument holds: a key that is taken, an item that is there, a URL's query."""
+def _shared(value: Any, context: Context) -> Any:
+    """Put in the value what another argument holds, such as a key that is then taken."""
     rng = context.rng
     plain = [other for other in context.others if isinstance(other, str | int | float)]
     if isinstance(value, dict):
@@ -212,15 +118,34 @@ def _shared(value: Any, context: _Context) -> Any:
         return _with_key(value, rng.choice(keys), rng)
     if isinstance(value, list):
         return _inserted(value, [rng.choice([other for other in plain if type(other) in map(type, value)])], rng)
-    words = [other for other in plain if isinstance(other, str) and other]
-    if "://" in value:
-        address, mark, fragment = value.partition("#")
-        key = rng.choice([*filter(str.isalnum, words), "page"])
-        return f"{address}{'&' if '?' in address else '?'}{key}=1{mark}{fragment}{rng.choice(['', '', '#top'])}"
-    return _inserted(value, rng.choice(words), rng)
+    return _inserted(value, rng.choice([other for other in plain if isinstance(other, str) and other]), rng)
 
 
-def _overlapping(value: Any, context: _Context) -> Any:
+def _queried(url: str, context: Context) -> str:
+    """Give a URL a query with a key of its own, and with one that another argument names."""
+    if "://" not in url:
+        return url
+    keys = [next(iter(other)) for other in context.others if isinstance(other, dict) and other] or context.others
+    taken = [f"{key}=2" for key in keys if isinstance(key, str) and key.isidentifier()]
+    address, mark, fragment = url.partition("#")
+    query = "&".join(["lang=en", *taken[:1]])
+    return f"{address}{'&' if '?' in address else '?'}{query}{mark}{fragment}"
+
+
+def _pathed(value: Any, context: Context) -> Any:
+    """Return the keys that lead deep into another argument, as a list or joined by the code's separator."""
+    inner = max((other for other in context.others if isinstance(other, dict)), key=lambda other: len(repr(other)))
+    keys = []
+    while isinstance(inner, dict) and inner:
+        keys.append(max(inner, key=lambda key: isinstance(inner[key], dict)))
+        inner = inner[keys[-1]]
+    if len(keys) < 2:
+        return value
+    separators = [text for text in context.clues.strings if not text.isalnum()]
+    return context.rng.choice(separators or ["."]).join(keys) if isinstance(value, str) else keys
+
+
+def _overlapping(value: Any, context: Context) -> Any:
     """Return a container that shares a part of what another argument holds, at every depth."""
     alike = [other for other in context.others if type(other) is type(value) and other]
     return _diverged(max(alike, key=lambda other: len(repr(other))), context.rng)
@@ -236,7 +161,7 @@ def _diverged(value: Any, rng: random.Random) -> Any:
     return {_sibling(key, rng) if key == moved else key: _diverged(item, rng) for key, item in value.items()}
 
 
-def _nested(value: Any, context: _Context) -> Any:
+def _nested(value: Any, context: Context) -> Any:
     """Put one or two more levels around an item."""
     rng = context.rng
     key = rng.choice(list(value)) if isinstance(value, dict) else rng.randrange(len(value))
@@ -249,7 +174,7 @@ def _nested(value: Any, context: _Context) -> Any:
     return changed
 
 
-def _affixed(value: Any, context: _Context) -> Any:
+def _affixed(value: Any, context: Context) -> Any:
     """Bring in one of the code's own strings."""
     rng = context.rng
     part = rng.choice(context.clues.strings)
@@ -259,7 +184,7 @@ def _affixed(value: Any, context: _Context) -> Any:
     return rng.choice([once, once, once, part, part + value + part, _inserted(value, part * 2, rng), once + part])
 
 
-def _padded(text: str, context: _Context) -> str:
+def _padded(text: str, context: Context) -> str:
     """Put spaces around the text, and now and then around each of its separators."""
     rng = context.rng
     if rng.random() < 0.5:
@@ -267,12 +192,12 @@ def _padded(text: str, context: _Context) -> str:
     return rng.choice([" ", "  ", "\t"]) + text + rng.choice([" ", "  ", "\n"])
 
 
-def _spaced(text: str, context: _Context) -> str:
+def _spaced(text: str, context: Context) -> str:
     gap = context.rng.choice(["  ", "\n", "\n\n", "\t", " \n  ", "\r\n"])
     return text.replace(" ", gap, 1) if " " in text else text + gap + _sibling(text, context.rng)
 
 
-def _gapped(text: str, context: _Context) -> str:
+def _gapped(text: str, context: Context) -> str:
     """Give a text of several fields one that is empty, blank, padded or repeated."""
     rng = context.rng
     separator = rng.choice([*re.findall(r"[^\w ]", text), *context.clues.strings] or [" "])
@@ -281,17 +206,17 @@ def _gapped(text: str, context: _Context) -> str:
     return separator.join(_inserted(fields, [rng.choice(["", " ", f" {field} ", field])], rng))
 
 
-def _recased(text: str, context: _Context) -> str:
+def _recased(text: str, context: Context) -> str:
     return context.rng.choice([text.upper(), text.title(), text.swapcase(), text.lower()])
 
 
-def _encoded(text: str | bytes, context: _Context) -> bytes:
+def _encoded(text: str | bytes, context: Context) -> bytes:
     """Return bytes that one encoding reads otherwise than another."""
     plain = text.decode() if isinstance(text, bytes) else text
     return f"{plain}é".encode(context.rng.choice(["latin-1", "utf-8"]))
 
 
-def _extreme(number: float, context: _Context) -> float:
+def _extreme(number: float, context: Context) -> float:
     """Return a number near one of the code's bounds or the input's other numbers, or a very large or small one."""
     rng = context.rng
     bounds = [*context.clues.numbers, *(other for other in context.others if type(other) in (int, float))]
@@ -301,17 +226,17 @@ def _extreme(number: float, context: _Context) -> float:
     return type(number)(rng.choice([0, 1, number * 10, number * 1000, number * 10**6, number / 100]))
 
 
-def _emptied(value: Any, context: _Context) -> Any:
+def _emptied(value: Any, context: Context) -> Any:
     if isinstance(value, list) and value and context.rng.random() < 0.5:  # an empty item among the others
         return _inserted(value, [type(context.rng.choice(value))()], context.rng)
     return context.rng.choice(["", "", " "]) if isinstance(value, str) else type(value)()
 
 
-def _nulled(value: Any, context: _Context) -> Any:
+def _nulled(value: Any, context: Context) -> Any:
     return _inserted(value, [None], context.rng) if isinstance(value, list) and context.rng.random() < 0.7 else None
 
 
-def _retyped(value: Any, context: _Context) -> Any:
+def _retyped(value: Any, context: Context) -> Any:
     """Return much the same value as another type."""
     match value:
         case str():
@@ -332,13 +257,15 @@ _TEXTS = (str, bytes)
 _NUMBERS = (int, float)
 _CONTAINERS = (list, tuple, set, dict)
 # By name: the types that a twist suits, and what it does.
-_TWISTS: dict[str, tuple[tuple[type, ...], Callable[[Any, _Context], Any]]] = {
+TWISTS: dict[str, tuple[tuple[type, ...], Callable[[Any, Context], Any]]] = {
     "repeated": ((list, dict), _repeated),
     "unsorted": ((list, dict), _unsorted),
     "tied": ((list,), _tied),
     "longer": ((list, set, dict, *_TEXTS), _longer),
     "shorter": ((list, tuple, dict, *_TEXTS), _shorter),
     "shared": ((list, set, dict, *_TEXTS), _shared),
+    "queried": ((str,), _queried),
+    "pathed": ((str, list, tuple), _pathed),
     "overlapping": ((list, dict), _overlapping),
     "nested": ((list, tuple, dict), _nested),
     "affixed": ((dict, *_TEXTS), _affixed),
