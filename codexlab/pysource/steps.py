@@ -249,7 +249,8 @@ class _StepFinder:
         match node:
             case ast.IfExp(test=test, body=body, orelse=orelse):
                 # Where one side only converts the other, converting always or never may well give the same.
-                converts = is_conversion(body) or is_conversion(orelse)
+                has_plain_side = isinstance(body, ast.Name) or isinstance(orelse, ast.Name)
+                converts = has_plain_side and (is_conversion(body) or is_conversion(orelse))
                 what = f"`... if {_quote(test)} else ...`"
                 condition = place.child("test").doubted(converts)
                 always = condition.doubted(is_precaution(node))
