@@ -48,7 +48,6 @@ REASONS = {
     "unwritable_values": Reason("Its arguments or results cannot be written as Python source.", _OWN_TESTS),
     "too_few_calls": Reason("Too few inputs gave an answer.", "Add a doctest or a test, or lower --min_tests."),
     "too_slow": Reason("Finding its tests took too long.", "Add a doctest with small inputs."),
-    "untested": Reason("No calls of it could be written down, and no test of the project reaches it.", _OWN_TESTS),
     "tests_fail": Reason(
         "The project's tests that reach it do not pass every time in the sandbox.",
         "Make them pass with no network or service.",
@@ -59,7 +58,7 @@ REASONS = {
     ),
     "low_coverage": Reason("Its tests leave too much of it unrun.", "Add a doctest or a test for the other branches."),
     "weak_tests": Reason(
-        "Its tests pass a solution that leaves out a step.", "Add a doctest or a test that needs that step."
+        "Its tests pass a solution that leaves out a step.", "Add a test that needs that step, or pass --weak_tests."
     ),
     "untested_exception": Reason(
         "No test raises an exception that its docstring promises.", "Add a doctest or a test that raises it."

@@ -8,6 +8,8 @@ from codexlab.sandbox.config import Limits
 from codexlab.settings.checks import require_at_least, require_fraction
 from codexlab.settings.identity import ignored_on_reuse
 
+_MOST_TESTS = 15
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MineConfig(DatasetConfig):
@@ -16,7 +18,7 @@ class MineConfig(DatasetConfig):
     Attributes:
         functions: Take only the functions whose dotted names end with one of these, such as [pricing.total, Cart.add].
         min_tests: A function with fewer tests is dropped.
-        max_tests: The most tests to keep.
+        max_tests: The most tests to keep. By default 15, or min_tests if that is more.
         min_coverage: The least share of a solution's statements and branches that its tests must run; even at 0, a
             function is dropped if no inputs are found for three quarters of them.
         min_mutation_score: The least share of held-out mutants that its tests must kill, even if those are too few
@@ -36,7 +38,7 @@ class MineConfig(DatasetConfig):
 
     functions: tuple[str, ...] = ()
     min_tests: int = 3
-    max_tests: int = 15
+    max_tests: int | None = None
     min_coverage: float = 0.0
     min_mutation_score: float = 0.0
     weak_tests: bool = False
@@ -60,6 +62,10 @@ class MineConfig(DatasetConfig):
         require_at_least(self, 0, "max_added_examples")
         require_fraction(self, "min_coverage", "min_mutation_score")
         require(self.describe_with or not self.server, "server is for describe_with. Name the model there.")
+
+    @property
+    def most_tests(self) -> int:
+        return self.max_tests or max(_MOST_TESTS, self.min_tests)
 
     def takes_function(self, dotted_name: str) -> bool:
         return not self.functions or any(f".{dotted_name}".endswith(f".{ending}") for ending in self.functions)

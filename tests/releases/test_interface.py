@@ -20,6 +20,7 @@ FREE_DEFAULTS |= {
     "keep_checkpoints",
     "max_new_tokens",
     "chat",
+    "max_tests",
 }  # CHANGELOG.md has the upgrade steps
 DELETED = {"min_layers", "max_cases", "max_solutions"}  # no page showed them; CHANGELOG.md has the upgrade step
 

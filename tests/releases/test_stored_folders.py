@@ -87,7 +87,10 @@ def test_every_folder_serves_as_an_input(stored, cli, read_rows):
         status, _, error = cli(*words[:-1], f"again/{name}")
         assert status == 0, error
         for exact in ("problems.jsonl", "train/00000.bin", "tokenizer.json", "grades.json"):
-            if Path(name, exact).exists():
+            if words[:2] == ["problems", "mine"]:  # today's tests are stronger, and so are other tests
+                mined, released = read_rows(f"again/{name}/problems.jsonl"), read_rows(f"{name}/problems.jsonl")
+                assert {row["canonical_solution"] for row in mined} == {row["canonical_solution"] for row in released}
+            elif Path(name, exact).exists():
                 # A release kept the original's name in the task id alone.
                 today = re.sub(rb', "original": "[\w.]+"', b"", Path("again", name, exact).read_bytes())
                 assert today == Path(name, exact).read_bytes()

@@ -150,6 +150,13 @@ def _forget_deleted_settings(folder: Path, record: Row) -> None:
             del record["config"][name]
 
 
+def _keep_number_of_tests(folder: Path, record: Row) -> None:
+    """A traced or mined problem had 10 tests at most. A recipe holds that setting in a section."""
+    for prefix, settings in _walk_sections(record["config"]):
+        if "max_tests" in settings:
+            _move_default(settings, "max_tests", 10, record.setdefault("resolved", {}), prefix)
+
+
 # They are applied in this order.
 MIGRATIONS = [
     Migration(6, _keep_learning_rate, stages=("train",)),
@@ -159,4 +166,5 @@ MIGRATIONS = [
     Migration(7, _keep_data_unscreened, stages=("train",)),
     Migration(7, _ignore_downloaded_benchmarks),
     Migration(9, _forget_deleted_settings, stages=("problems import", "scaling run")),
+    Migration(10, _keep_number_of_tests, stages=("problems trace", "problems mine", "run")),
 ]

@@ -94,22 +94,22 @@ def choose_tests(cases: Sequence[Case], examples: Sequence[Case], config: MineCo
 
     # First, a test for each exception that the docstring promises.
     best_by_error = {case.raises: case for case in reversed(ranked) if case.raises}
-    tests = list(best_by_error.values())[: config.max_tests]
+    tests = list(best_by_error.values())[: config.most_tests]
 
     # Then the cases that check new steps and take new branches, and those that kill new small mutants.
     for gain in (_structural_gain, _any_gain):
-        _fill_with_strongest(tests, unseen, config.max_tests, gain)
-        _fill_with_strongest(tests, ranked, config.max_tests, gain)
+        _fill_with_strongest(tests, unseen, config.most_tests, gain)
+        _fill_with_strongest(tests, ranked, config.most_tests, gain)
 
     # Then one for each twist, such as a nested input, since a wrong solution may fail where no mutant does.
     for twist in dict.fromkeys(case.twist for case in unseen if case.twist):
         if all(test.twist != twist for test in tests):
             twisted = [case for case in unseen if case.twist == twist and not case.raises]
-            _fill_with_varied(tests, twisted, min(len(tests) + 1, config.max_tests))
+            _fill_with_varied(tests, twisted, min(len(tests) + 1, config.most_tests))
 
     # Any room that is left goes to cases that differ from these, recorded calls first.
     recorded = [case for case in unseen if case.rank == RECORDED]
-    for pool, most in [(recorded, config.max_tests), (unseen, config.max_tests), (ranked, config.min_tests)]:
+    for pool, most in [(recorded, config.most_tests), (unseen, config.most_tests), (ranked, config.min_tests)]:
         _fill_with_varied(tests, [case for case in pool if not case.raises], most)
 
     _require_discriminating(tests, config)

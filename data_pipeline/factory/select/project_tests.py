@@ -50,7 +50,7 @@ def select_project_tests(function: Function, draft: Draft, config: MineConfig, s
         line=home.line,
         program=draft.program.text,
         tests=home.tests,
-        most_tests=config.max_tests,
+        most_tests=config.most_tests,
         promised_errors=promised,
         unpromised_errors=unpromised,
         stops_at_omitted_step=not config.weak_tests,
