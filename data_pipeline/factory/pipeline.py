@@ -36,7 +36,7 @@ from codexlab.screening.benchmarks import Benchmarks
 # A reference must pass well within any grader's time limit. The fuzzer found its answers under hash seed 0, so another
 # seed exposes an answer that depends on hash order.
 _VERIFYING = Conditions(Limits(cpu_seconds=1), seed=1)
-_NO_BETTER_IN_PROJECT = ("unstated_details", "tests_in_docstring", "secret")
+_NO_BETTER_IN_PROJECT = ("unstated_details", "tests_in_docstring", "secret", "weak_tests", "untested_exception")
 
 
 @dataclasses.dataclass(frozen=True)
