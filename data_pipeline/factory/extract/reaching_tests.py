@@ -4,7 +4,7 @@ import collections
 
 from codexlab.data_pipeline.factory.records import ReachingTest
 
-_MOST_TESTS = 40
+_MOST_TESTS = 100
 
 
 def most_focused(tests: list[ReachingTest], function_name: str) -> list[str]:
