@@ -4,6 +4,7 @@ import re
 from pathlib import PurePath
 
 from codexlab.environments.declarations import Declarations
+from codexlab.environments.pytest_options import django_options
 from codexlab.outputs.manifest import visible_files
 
 _MOST_FILES = 2000
@@ -49,6 +50,8 @@ class Usage:
         self._own_names: set[str] = set()
         settings = "\n".join(map(project.text, _PYTEST_FILES))
         self.plugins = {name for name, sign in _SIGNS_IN_SETTINGS.items() if sign.search(settings)}
+        if django_options(project):
+            self.plugins.add("pytest-django")
 
         files = visible_files(
             project.root, {"__pycache__", "site-packages", "node_modules", "build", "docs", "examples"}

@@ -57,6 +57,7 @@ def site_of(problem: Problem, config: SandboxConfig) -> Site:
         installed=environment.installed,
         pytest_options=essential_options(environment.source),
         module=module,
+        path=problem.path,
         name=name,
     )
     placement = Placement(project=project, own_files={}, other_files={}, tests=list(problem.project_tests))

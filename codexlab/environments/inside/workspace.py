@@ -13,6 +13,7 @@ _STANDARD_PATH = [path for path in sys.path if not path.endswith(("site-packages
 _CREDENTIALS = (".netrc", ".pypirc", ".npmrc", ".git-credentials", ".aws", ".ssh", ".gnupg")
 NOT_COPIED = (".git", ".hg", ".tox", ".nox", "node_modules", "__pycache__", *_CREDENTIALS)
 DOTENV = re.compile(r"\.envrc|.*\.env|\.env\..*")
+_NOT_THE_APPLICATION = re.compile(r"^\.|^docs?$|^test|example|demo|sample|sandbox")
 # A variable is secret by its name, or if its value is a long word with a digit, or holds an address or a login.
 _SECRET_VALUE = re.compile(
     r"(?im)^(\s*(?:export +)?(?:\w*(?:key|secret|token|pass|pwd|credential)\w* *=|\w+ *=(?=.*@|.*(?=\w{16})\w*\d))).+"
@@ -72,8 +73,9 @@ def is_generated(path: str) -> bool:
 
 def own_import_path(root: str, is_built: bool) -> list[str]:
     """Return the folders from which the project's own modules are imported."""
+    django_folders = [os.path.dirname(script) for script in inner_manage_scripts(root)]
     if is_built:
-        return [os.path.join(root, "src"), root]
+        return [os.path.join(root, "src"), root, *django_folders]
     if os.path.exists(os.path.join(root, "__init__.py")):  # the project is itself a package
         return [os.path.dirname(root)]
     folders = [os.path.join(root, "src"), root]
@@ -81,7 +83,15 @@ def own_import_path(root: str, is_built: bool) -> list[str]:
         folder = os.path.join(root, name)
         if os.path.isdir(folder) and not os.path.exists(os.path.join(folder, "__init__.py")):
             folders.append(folder)
-    return folders
+    return folders + django_folders
+
+
+def inner_manage_scripts(root: str) -> list[str]:
+    """Return Django's manage.py where it lies one folder down, as in backend/, but not in a library's example."""
+    scripts = list(pathlib.Path(root).glob("*/manage.py"))
+    # In a package, it is some other module of that name.
+    scripts = [script for script in scripts if not os.path.exists(script.with_name("__init__.py"))]
+    return sorted(str(script) for script in scripts if not _NOT_THE_APPLICATION.search(script.parent.name))
 
 
 def use_only(first: list[str], installed: list[str]) -> None:

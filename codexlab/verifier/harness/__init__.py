@@ -29,6 +29,7 @@ class Project(TypedDict):
     installed: list[str]  # the folders of its dependencies
     pytest_options: list[str]  # those that its tests cannot do without
     module: str
+    path: str  # the module's file, in the project
     name: str  # the function's name, or `Class.method`
 
 

@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
-from codexlab.environments.declarations import Declarations, shell_commands
-from codexlab.environments.pytest_options import ESSENTIAL_OPTIONS, added_options
+from codexlab.environments.declarations import Declarations, dig, shell_commands
+from codexlab.environments.pytest_options import ESSENTIAL_OPTIONS, added_options, django_options, pytest_settings
 
 Command = tuple[str, ...]
 PYTEST = ("-m", "pytest")
 UNITTEST = ("-m", "unittest", "discover")
 ONLY_DOCTESTS = "--override-ini=python_files=none"
+_DJANGO_TEST_FILES = "--override-ini=python_files=test*.py *_test.py *_tests.py"  # an app has a tests.py
 _WITHOUT_DOCTESTS = ("setup.py", "conf.py", "__main__.py", "tests", "test_*.py")
 _MOST_COMMANDS = 4
 _WRAPPERS = {"uv", "poetry", "pipenv", "pdm", "hatch", "coverage", "xvfb-run", "env", "time"}
@@ -39,7 +40,9 @@ def pytest_command(words: Sequence[str], project: Declarations) -> Command:
     """Return pytest with those of `words`, and of the project's `addopts`, that decide which tests run."""
     arguments = list(_selecting_arguments([*added_options(project), *words], project))
     names_no_path = all(argument.startswith("-") for argument in arguments)
-    if names_no_path and project.holds("tests.py"):
+    if django_options(project) and not dig(pytest_settings(project), "python_files"):
+        arguments.append(_DJANGO_TEST_FILES)
+    elif names_no_path and project.holds("tests.py"):
         arguments.append("tests.py")  # which pytest's own pattern misses
     return (*PYTEST, *arguments)
 
@@ -54,7 +57,7 @@ def doctest_command(project: Declarations, packages: Sequence[str]) -> Command:
         if ">>> " in project.text(name) and name != "setup.py":
             paths.append(name)
 
-    options = ["--doctest-modules", ONLY_DOCTESTS]
+    options = ["--doctest-modules", ONLY_DOCTESTS, *django_options(project)]
     options += [f"--ignore-glob=*/{name}" for name in _WITHOUT_DOCTESTS]
     options += ["--doctest-glob=*.md", "--doctest-glob=*.doctest"]
     return (*PYTEST, *options, *dict.fromkeys(f"./{path}" for path in paths))

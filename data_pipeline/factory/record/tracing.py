@@ -12,6 +12,7 @@ from codexlab.data_pipeline.factory.record.suites import Command
 from codexlab.data_pipeline.factory.records import SuiteRequest
 from codexlab.environments.declarations import Declarations
 from codexlab.environments.environment import Environment, installed_in
+from codexlab.environments.pytest_options import django_options
 from codexlab.sandbox.calls import InsideModule
 from codexlab.sandbox.jobs import Execution
 
@@ -60,7 +61,10 @@ class Tracer:
             yield from self._trace(command, source)
 
         # If the project's own commands reached none of its code, try the usual ones.
-        for command in (suites.pytest_command([], project), suites.UNITTEST):
+        usual = [suites.pytest_command([], project), suites.UNITTEST]
+        if django_options(project):  # its settings may fail to load, and some tests need none
+            usual.append((*suites.PYTEST, "-p", "no:django"))
+        for command in usual:
             if command not in commands and not (self._has_own_calls or self._has_timed_out):
                 yield from self._trace(command, source)
 

@@ -113,6 +113,25 @@ def test_remember():
 def test_forget():
     logic.forget("nothing")
 """
+# Only what conftest.py and the test's own file set up lets this module be imported.
+FEES = '''
+import os
+
+RATE = int(os.environ["FEE_RATE"])
+
+
+def fee(count: int) -> int:
+    """Return count times RATE, but never less than zero."""
+    return max(0, count * RATE)
+'''
+FEE_TESTS = """
+import sys
+sys.path.insert(0, "back end")
+from fees import fee
+
+def test_fee():
+    assert fee(2) == 14
+"""
 
 
 @pytest.fixture(scope="module")
@@ -120,6 +139,8 @@ def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("application") / "till"
     files = {"till/__init__.py": "", "till/models.py": MODELS, "till/logic.py": LOGIC, "tests/test_logic.py": TESTS}
     files["notes/pricing.md"] = LOGIC  # another copy of every original
+    files["conftest.py"] = "import os\nos.environ['FEE_RATE'] = '7'\n"
+    files |= {"back end/fees.py": FEES, "tests/test_fees.py": FEE_TESTS}
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
@@ -157,6 +178,7 @@ def rows_of(path):
 
 def test_calls_are_preferred_and_the_projects_tests_are_the_fallback(problems):
     assert {name: problem.project_tests for name, problem in problems.items()} == {
+        "fees.fee": (),
         "gross": (),
         "size_of": (),
         "Cart.taxed": (),
@@ -164,7 +186,8 @@ def test_calls_are_preferred_and_the_projects_tests_are_the_fallback(problems):
         "note": ("tests/test_logic.py::TestFiles::test_note",),
         "require_open": ("tests/test_logic.py::test_require_open",),
     }
-    assert {(problem.path, problem.environment[:5]) for problem in problems.values()} == {("till/logic.py", "till-")}
+    assert {problem.path for problem in problems.values()} == {"till/logic.py", "back end/fees.py"}
+    assert {problem.environment[:5] for problem in problems.values()} == {"till-"}
     assert "# class Size(enum.Enum):" in problems["size_of"].prompt
     assert "assert raises(ValueError" in problems["size_of"].test
 
@@ -174,7 +197,7 @@ def test_weak_project_tests_give_no_problem(dataset):
     assert dropped["forget"]["reason"] == "constant_passes"
     assert dropped["remember"]["reason"] == "weak_tests" and "strip" in dropped["remember"]["detail"]
     [summary] = rows_of(dataset / "projects.jsonl")
-    assert (summary["tested"], summary["tested_kept"]) == (8, 6)
+    assert (summary["tested"], summary["tested_kept"]) == (9, 7)
 
 
 def test_a_literal_that_the_projects_tests_pin_is_stated(problems):
@@ -212,6 +235,11 @@ def test_another_right_body_passes_and_a_wrong_one_fails(grade, problems, name, 
     assert passed.passed, passed.detail
     assert failed.outcome == "failed" and failed.tests_passed < failed.tests_total == passed.tests_total
     assert passed.one_process == failed.one_process == bool(problems[name].project_tests)
+
+
+def test_a_module_gets_what_its_tests_set_up(verifier):
+    right, wrong = verifier.check([("fees.fee", "    return 7 * max(count, 0)\n"), ("fees.fee", "    return RATE\n")])
+    assert right.passed and not right.one_process and wrong.outcome == "failed"
 
 
 def test_a_failure_names_its_test(grade):

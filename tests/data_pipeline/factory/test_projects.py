@@ -26,6 +26,7 @@ jobs:
           python -m pip install pytest pytest-cov freezegun -r needs.txt
           A=1 uv run --python ${{ matrix.python }} pytest -n 4 --cov checks -m "not slow" checks
 """
+MANAGE = 'os.environ.setdefault("DJANGO_SETTINGS_MODULE", "app.settings")'
 
 
 def write(folder, files):
@@ -60,6 +61,18 @@ def write(folder, files):
             "pytest's defaults",
             "-m pytest --doctest-modules",
         ),
+        (
+            {"backend/manage.py": MANAGE},
+            "pytest's defaults",
+            "-m pytest --ds=app.settings --override-ini=python_files=test*.py *_test.py *_tests.py",
+        ),
+        (
+            {"manage.py": MANAGE, "pytest.ini": "[pytest]\nDJANGO_SETTINGS_MODULE = app.ci\npython_files = a.py"},
+            "pytest's defaults",
+            "-m pytest --ds=app.ci",
+        ),
+        ({"manage.py": MANAGE, "conftest.py": "settings.configure()"}, "pytest's defaults", "-m pytest"),
+        ({"example/manage.py": MANAGE}, "pytest's defaults", "-m pytest"),
         ({"tox.ini": "[", ".travis.yml": "[", "pyproject.toml": "["}, "pytest's defaults", "-m pytest"),
     ],
 )
@@ -117,6 +130,7 @@ black = "*"
             },
             "django pytest-asyncio pytest-django pytest-mock",
         ),
+        ({"requirements.txt": "django", "manage.py": MANAGE}, "django pytest-django"),
         (
             {"app.py": "import yaml\nimport unheard_of\nimport redis\nfrom attr import s", "redis.py": ""},
             "attrs pyyaml",

@@ -1,8 +1,8 @@
 """The sample's process, for a problem whose tests are calls. It has the project, and is told only what to evaluate."""
 
-import importlib
 from typing import Any
 
+from ....environments.inside.project import import_own_module
 from ....pysource.cases import CANDIDATE
 from ....pysource.literals import NotSerializable
 from ....pysource.objects import ResultWriter
@@ -19,7 +19,7 @@ class ProjectScope:
     def __init__(self, placement: Placement, prompt: str, code: str, seed: int) -> None:
         project = placement["project"]
         enter_with_sample(placement, prompt, code)
-        self._variables = dict(vars(importlib.import_module(project["module"])))
+        self._variables = dict(vars(import_own_module(project["module"], project["path"], project["pytest_options"])))
         self._variables[CANDIDATE] = self._variables[project["name"].partition(".")[0]]
         self._writer = ResultWriter(_class_name, skips_unwritable=True)
         seed_generators(seed)

@@ -10,7 +10,7 @@ import time
 import types
 from typing import Any, NoReturn
 
-from .....environments.inside.project import enter_project
+from .....environments.inside.project import enter_project, import_own_module
 from .....pysource.literals import learn_host
 from .....pysource.swapping import compile_last_function, loaded_functions
 from ...records import BuiltProject, Draft, Home
@@ -32,6 +32,7 @@ class ProjectSubject(Subject):
     def __init__(self, draft: Draft, home: Home, project: BuiltProject) -> None:
         self._draft = draft
         self._home = home
+        self._pytest_options = project["pytest_options"]
         learn_host(project["source"], *project["installed"])
         enter_project(project["source"], project["own_path"], project["installed"])
         self._root = os.getcwd()
@@ -41,7 +42,7 @@ class ProjectSubject(Subject):
     def _load(self) -> None:
         home = self._home
         try:
-            self.namespace = vars(importlib.import_module(home.module))
+            self.namespace = vars(import_own_module(home.module, home.path, self._pytest_options))
         except BaseException as error:
             raise CannotImport(f"{type(error).__name__}: {error}") from None
         functions = loaded_functions(home.path, self._draft.name, home.line)
