@@ -107,9 +107,39 @@ class A:
         "import math\n" + outline + "        return self.helper(), self.new(), math.e\n    def new(self): return 1\n"
     )
     namespace = {}
-    exec(
-        compile(with_sample(ast.parse(module), "A.size", ast.parse(sample), ast.parse(outline)), "", "exec"), namespace
-    )
+    exec(compile(with_sample(ast.parse(module), "A.size", sample, outline), "", "exec"), namespace)
     instance = namespace["A"]()
     instance.size = 3
     assert (instance.size, instance.stored, instance.later()) == (("real", 1, namespace["math"].e), 3, "later")
+
+
+def placed(module, outline, sample):
+    namespace = {}
+    exec(compile(with_sample(ast.parse(module), "f", sample, outline), "", "exec"), namespace)
+    return namespace
+
+
+def test_a_samples_names_do_not_clash_with_those_that_its_prompt_leaves_out():
+    module = """
+from datetime import datetime
+def clean(text): return 'real'
+def shown(): return 'real'
+def f(text): pass
+def other(): return datetime(2020, 1, 2).day, clean('')
+"""
+    outline = "# def shown():\ndef f(text):\n    'Doc.'\n"
+    sample = """
+import datetime
+def clean(text): return text.strip()
+def shown(): return 'copy'
+def twice(clean): return 2 * clean
+def f(text): return clean(text), datetime.date.min.year, shown(), twice(clean=2)
+"""
+    namespace = placed(module, outline, sample)
+    assert namespace["f"](" a ") == ("a", 1, "real", 4)
+    assert namespace["other"]() == (2, "real")
+
+
+def test_a_sample_may_postpone_its_annotations():
+    sample = "from __future__ import annotations\ndef g(a: Later): return a\ndef f(a: Later) -> Later: return g(a)\n"
+    assert placed("def f(a): pass", "def f(a):\n    'Doc.'\n", sample)["f"](3) == 3
