@@ -9,6 +9,8 @@ from codexlab.problems.problem import Problem
 from codexlab.pysource.cases import CallCase
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]*")  # in an error's text, it would differ from run to run
+# An error's text may name a file in the cache or in Python's own folders, whose place is no business of a dataset's.
+_HOST_FOLDER = re.compile(r"(?<![\w.])/(?:[^/'\"()\n]+/)*?(?:environments/[\w.]+-\d[^/]*/|(?=lib\w*/python3))")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Dropped:
         return cls(problem.task_id, reason, detail, problem.source if problem.origin else "")
 
     def to_row(self) -> Row:
-        row = dataclasses.asdict(self)
+        row = dataclasses.asdict(self) | {"detail": _HOST_FOLDER.sub("", self.detail)}
         if not self.source:
             del row["source"]
         return row

@@ -56,6 +56,10 @@ def learn_host(*paths: str) -> None:
     _host_marks.update(mark for mark in (kernel.release, kernel.version) if len(mark) > 8)
 
 
+def tells_of_host(text: str) -> bool:
+    return text in _host_folders or any(mark in text for mark in _host_marks)
+
+
 def _refuse(value: Any, room: int) -> str:
     raise NotSerializable(type(value).__name__)
 
@@ -90,7 +94,7 @@ def _float(value: float) -> str:
 def _text(value: str | bytes | bytearray) -> str:
     text = value if isinstance(value, str) else value.decode("latin-1")
     holds_address = " at 0x" in repr(value)
-    if holds_address or text in _host_folders or any(mark in text for mark in _host_marks):
+    if holds_address or tells_of_host(text):
         raise NotSerializable("a text that tells of this machine")
     return repr(value)
 

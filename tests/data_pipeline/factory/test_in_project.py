@@ -101,6 +101,10 @@ class TestFiles(unittest.TestCase):
         logic.note(path, "milk")
         self.assertEqual(path.read_text(), "entry: milk")
 
+@pytest.mark.parametrize("path", [sys.executable])
+def test_scaler_on_this_machine(path):
+    assert logic.scaler(2)(path) == path + path
+
 def test_require_open():
     logic.require_open(sys.stdout)
     with pytest.raises(LookupError):
@@ -305,11 +309,15 @@ def test_mining_keeps_what_needs_nothing_installed_and_standalone_leaves_it_out(
     (source / "web.py").write_text(
         'import flask\n\ndef page(n):\n    "Show twice the number."\n    return flask.f(2 * n)\n'
     )
-    config = codexlab.MineConfig(benchmarks=(), functions=("gross", "page"))
+    (source / "old.py").write_text(
+        'from json import gone\n\ndef aged(n):\n    "Show twice the number."\n    return gone(2 * n)\n'
+    )
+    config = codexlab.MineConfig(benchmarks=(), functions=("gross", "page", "aged"))
     codexlab.mine_problems(source, tmp_path / "mined", config)
     [problem] = codexlab.load_problems(tmp_path / "mined")
     assert (problem.task_id, problem.path, problem.origin) == ("till.logic.gross", "logic.py", "mined")
-    [dropped] = rows_of(tmp_path / "mined/dropped.jsonl")
+    aged, dropped = sorted(rows_of(tmp_path / "mined/dropped.jsonl"), key=lambda row: row["task_id"])
+    assert aged["reason"] == "cannot_import" and "from 'json' (lib" in aged["detail"]  # and no folder of this machine's
     assert (dropped["reason"], dropped["detail"]) == ("needs_other_modules", "flask, which is not installed")
 
     config = codexlab.MineConfig(benchmarks=(), functions=("gross",), standalone=True)

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .....pysource.functions import Definition, named_definitions
+from .....pysource.literals import tells_of_host
 
 _MARKS = "__reached__"  # a built-in name, which no class mangles
 _MOST_TESTS = 300  # that are reported for one function
@@ -56,7 +57,10 @@ class Reach:
         functions = [function for function in reached if self._tests_reported[function] < _MOST_TESTS]
         if functions:
             self._tests_reported.update(functions)
-            self._print_row({"test": test_id, "passed": self.has_passed, "breadth": len(reached), "reaches": functions})
+            row = {"test": test_id, "passed": self.has_passed, "breadth": len(reached), "reaches": functions}
+            if tells_of_host(test_id.partition("[")[2]):  # elsewhere it has another id, so it cannot judge a sample
+                row |= {"test": test_id.partition("[")[0], "passed": False}
+            self._print_row(row)
 
     def _with_marks(self, source: Any, path: str) -> Any:
         path = os.path.abspath(path)
