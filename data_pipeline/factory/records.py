@@ -231,6 +231,13 @@ class Function:
 
 # Step 3, fuzz, gives Cases.
 
+
+class ProjectFuzzRequest(TypedDict):
+    project: BuiltProject | None  # set when the job is made
+    drafts: list[Json]  # all of one module
+    seconds_each: int  # of CPU time
+
+
 RECORDED, MILD, BOLD = range(3)  # a case's rank: it was recorded, is much like a recorded one, or is far from them
 
 

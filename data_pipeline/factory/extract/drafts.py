@@ -177,6 +177,8 @@ class _Drafter:
         budget = int(_SHARE_BEFORE_EXAMPLES * self._config.max_prompt_characters)
         in_file = program_in_file(self._names, located.top, located.node, budget)
         self._require_short_enough(in_file.program)
+        if not self._config.numpy and re.search(r"\b(np|numpy)\.", in_file.program.body):
+            raise Unsuitable("needs_other_modules", "numpy")
 
         recorded = self._recording.calls.get(key, [])
         inputs = self._known_calls.in_project(key.module, located.top.name, recorded)

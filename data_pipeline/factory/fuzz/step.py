@@ -2,11 +2,20 @@
 
 import dataclasses
 import json
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from codexlab.data_pipeline.factory.config import MineConfig
-from codexlab.data_pipeline.factory.records import BuiltProject, Cases, Draft, FailureKind, Home, Json
+from codexlab.data_pipeline.factory.records import (
+    BuiltProject,
+    Cases,
+    Draft,
+    FailureKind,
+    Home,
+    Json,
+    ProjectFuzzRequest,
+)
 from codexlab.environments.cache import prepare
 from codexlab.environments.preloading import COMMON_MODULES
 from codexlab.environments.pytest_options import essential_options
@@ -17,11 +26,9 @@ from codexlab.sandbox.jobs import Execution
 from codexlab.sandbox.pool import Sandbox
 from codexlab.screening.screen import redacted_text
 
-FUZZER = InsideModule(
-    "data_pipeline.factory.fuzz.inside.main",
-    also_reads=("data_pipeline.factory", "environments.inside"),
-    setup_call="warm_up()",
-)
+_FACTORY = "data_pipeline.factory"
+FUZZER = InsideModule(f"{_FACTORY}.fuzz.inside.main", also_reads=(_FACTORY,), setup_call="warm_up()")
+PROJECT_FUZZER = InsideModule(f"{_FACTORY}.fuzz.inside.project_main", also_reads=(_FACTORY, "environments.inside"))
 LIMITS = Limits(cpu_seconds=6, memory_mb=512)  # for all that is done with one draft in one job
 PROJECT_LIMITS = Limits(cpu_seconds=10, wall_seconds=20)  # a job also imports the project, as a sample will
 _USES_NUMPY = re.compile(r"^\s*(import|from) numpy\b|\bnumpy\.array\(", re.MULTILINE)
@@ -35,18 +42,49 @@ _DROP_REASONS = {
 
 def fuzz(draft: Draft, config: MineConfig, sandbox: Sandbox) -> Cases:
     """Return the cases that the fuzzer finds for the draft, less those that hold anything private."""
-    request = {"draft": dataclasses.asdict(draft), "project": None}
-    if draft.home:
-        reply = run_in_project(FUZZER, request, draft.home, config, sandbox)
-    else:
-        imports_numpy = uses_numpy(draft.program.text)
-        if imports_numpy and not config.numpy:
-            raise Unsuitable("needs_other_modules", "numpy")
-        # Without NumPy a call that was given an array fails, and a list is generated in its place.
-        wants_numpy = imports_numpy or bool(_ARRAY_ATTRIBUTES.search(draft.program.body))
-        reply = _reply_of(sandbox.run(FUZZER.job(request, wants_numpy and config.numpy)))
-    fuzzed = Cases.from_json(reply)
+    imports_numpy = uses_numpy(draft.program.text)
+    if imports_numpy and not config.numpy:
+        raise Unsuitable("needs_other_modules", "numpy")
+    # Without NumPy a call that was given an array fails, and a list is generated in its place.
+    wants_numpy = imports_numpy or bool(_ARRAY_ATTRIBUTES.search(draft.program.body))
+    execution = sandbox.run(FUZZER.job(dataclasses.asdict(draft), wants_numpy and config.numpy))
+    if execution.kind == "SystemExit":
+        raise Unsuitable("needs_module_state", f"loading it calls {execution.message}, which cannot be lifted")
+    require_finished(execution)
+    return _usable_cases(json.loads(execution.stdout))
 
+
+class ProjectFuzzer:
+    """Fuzzes several drafts of one module in one job, since importing a project may take longer than all the rest."""
+
+    def __init__(self, drafts: Sequence[Draft], config: MineConfig, sandbox: Sandbox) -> None:
+        home = drafts[0].home
+        assert home
+        seconds_each = math.ceil(LIMITS.cpu_seconds)
+        request = ProjectFuzzRequest(
+            project=None, drafts=list(map(dataclasses.asdict, drafts)), seconds_each=seconds_each
+        )
+        time_factor = 1 + len(drafts) * seconds_each / PROJECT_LIMITS.cpu_seconds
+        self._execution = run_in_project(PROJECT_FUZZER, request, home, config, sandbox, time_factor)
+        # A job that was ended early has left the replies until then.
+        lines = self._execution.stdout.split("\n")[:-1]
+        self._replies = dict(zip((draft.name for draft in drafts), lines, strict=False))
+
+    def has_skipped(self, draft: Draft) -> bool:
+        """Return whether the job ended before this draft's turn, through the fault of another."""
+        return draft.name not in self._replies and self._execution.kind != "CannotImport"
+
+    def cases_of(self, draft: Draft) -> Cases:
+        if draft.name not in self._replies:
+            require_finished(self._execution)
+        reply = json.loads(self._replies[draft.name])
+        if "kind" in reply:
+            require_finished(Execution("failed", str(reply["kind"]), str(reply["message"])))
+        return _usable_cases(reply)
+
+
+def _usable_cases(reply: Json) -> Cases:
+    fuzzed = Cases.from_json(reply)
     if all(case.raises for case in fuzzed.cases):
         if failure := fuzzed.commonest_failure:
             raise Unsuitable(_DROP_REASONS[failure.kind], failure.detail)
@@ -71,8 +109,8 @@ def run_in_project(
     config: MineConfig,
     sandbox: Sandbox,
     time_factor: float = 1,
-) -> Json:
-    """Return the module's reply to the request, which gets the key `project`: where the home's environment is."""
+) -> Execution:
+    """Run the module on the request, which gets the key `project`: where the home's environment is."""
     environment = prepare(home.environment, home.archive, config)
     project = BuiltProject(
         source=str(environment.source),
@@ -82,25 +120,18 @@ def run_in_project(
     )
     job = module.job({**request, "project": project})
     job = dataclasses.replace(job, mounted=str(environment.root), libraries=COMMON_MODULES, time_factor=time_factor)
-    execution = sandbox.run(job)
-    if execution.kind == "CannotImport":
-        missing = re.match(r"ModuleNotFoundError: No module named '(\w+)", execution.message)
-        if missing:
-            raise Unsuitable("needs_other_modules", f"{missing[1]}, which is not installed")
-        raise Unsuitable("cannot_import", execution.message[:200])
-    if execution.kind == "SystemExit":
-        raise Unsuitable("tests_fail", execution.message[:200])
-    return _reply_of(execution)
+    return sandbox.run(job)
 
 
-def _reply_of(execution: Execution) -> Json:
+def require_finished(execution: Execution) -> None:
     """The job ran a draft's code, so however it fails is a reason to drop the draft."""
     if execution.outcome == "timeout" or execution.kind == "TooSlow":
         raise Unsuitable("too_slow", "it ran out of time while its tests were sought")
     if execution.kind == "SideEffectError":
         raise Unsuitable("depends_on_environment", execution.message)
-    if execution.kind == "SystemExit":
-        raise Unsuitable("needs_module_state", f"loading it calls {execution.message}, which cannot be lifted")
+    if execution.kind == "CannotImport":
+        if missing := re.match(r"ModuleNotFoundError: No module named '(\w+)", execution.message):
+            raise Unsuitable("needs_other_modules", f"{missing[1]}, which is not installed")
+        raise Unsuitable("cannot_import", execution.message[:200])
     if execution.failure:
         raise Unsuitable("reference_fails", execution.failure[:200])
-    return dict(json.loads(execution.stdout))

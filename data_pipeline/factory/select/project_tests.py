@@ -2,11 +2,12 @@
 
 import ast
 import dataclasses
+import json
 import re
 
 from codexlab.data_pipeline.factory.config import MineConfig
 from codexlab.data_pipeline.factory.extract.docstrings import with_docstring
-from codexlab.data_pipeline.factory.fuzz.step import run_in_project
+from codexlab.data_pipeline.factory.fuzz.step import require_finished, run_in_project
 from codexlab.data_pipeline.factory.records import (
     BY_EXAMPLES,
     Draft,
@@ -56,7 +57,11 @@ def select_project_tests(function: Function, draft: Draft, config: MineConfig, s
         stops_at_omitted_step=not config.weak_tests,
         literals=[(literal.lineno, literal.col_offset) for literal in literals],
     )
-    choice = SuiteChoice(**run_in_project(CHOOSER, request, home, config, sandbox, _TIME_FACTOR))
+    execution = run_in_project(CHOOSER, request, home, config, sandbox, _TIME_FACTOR)
+    if execution.kind == "SystemExit":  # pytest could not start
+        raise Unsuitable("tests_fail", execution.message[:200])
+    require_finished(execution)
+    choice = SuiteChoice(**json.loads(execution.stdout))
 
     if choice.failure:
         raise Unsuitable("tests_fail", choice.failure[:200])

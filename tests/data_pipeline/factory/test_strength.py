@@ -7,9 +7,9 @@ import textwrap
 import pytest
 
 from codexlab import Limits, MineConfig
+from codexlab.data_pipeline.factory.attempts import fuzz_and_select
 from codexlab.data_pipeline.factory.fuzz.inside.twisting import twist
 from codexlab.data_pipeline.factory.fuzz.inside.twists import Clues
-from codexlab.data_pipeline.factory.pipeline import fuzz_and_select
 from codexlab.data_pipeline.factory.records import Draft, Function, Program
 from codexlab.data_pipeline.factory.select.strength import Strength
 from codexlab.data_pipeline.factory.shards import Sandboxes
@@ -32,7 +32,7 @@ def make():
         body_start = node.body[0].end_lineno
         parts = lines[: node.lineno], lines[node.lineno : body_start], lines[body_start:]
         draft = Draft(node.name, Program(*map("".join, parts), margin=""), ast.get_docstring(node), **fields)
-        return fuzz_and_select(Function(node.name, "shop 1", True, "train", (draft,)), config, sandboxes)
+        return fuzz_and_select([Function(node.name, "shop 1", True, "train", (draft,))], config, sandboxes)[0]
 
     with Sandboxes(CONFIG) as sandboxes:
         yield make_candidate

@@ -8,7 +8,7 @@ import warnings
 from typing import TextIO
 
 from .....pysource.literals import learn_host
-from ...records import Arguments, BuiltProject, Cases, Draft, Json, Program
+from ...records import Arguments, Cases, Draft, Json, Program
 from .covering import cover_lines
 from .docstrings import promised_errors
 from .examples import example_calls
@@ -16,7 +16,6 @@ from .guards import cpu_limit
 from .inputs import Inputs
 from .killing import kill_mutants
 from .oracle import Oracle, changed_state, preserved_arguments
-from .project_subject import ProjectSubject
 from .rendering import render_case
 from .showing import with_examples
 from .subject import Subject
@@ -24,14 +23,14 @@ from .trials import SECONDS_A_TRIAL, Trial, TrialRunner
 
 
 def main(request: Json, channel: TextIO) -> None:
-    cases = find_cases(Draft.from_json(request["draft"]), request["project"])
+    learn_host()
+    warnings.simplefilter("ignore")
+    draft = Draft.from_json(request)
+    cases = find_cases(draft, Subject(draft.program.text))
     channel.write(json.dumps(dataclasses.asdict(cases), default=sorted))
 
 
-def find_cases(draft: Draft, project: BuiltProject | None = None) -> Cases:
-    learn_host()
-    warnings.simplefilter("ignore")
-    subject = ProjectSubject(draft, draft.home, project) if draft.home and project else Subject(draft.program.text)
+def find_cases(draft: Draft, subject: Subject) -> Cases:
     warnings.simplefilter("error", RuntimeWarning)  # NumPy's word for an input that makes no sense
 
     # The function's known calls are the seeds. Those of a constructor or of another method help to build objects.
@@ -91,4 +90,4 @@ def warm_up() -> None:
         margin="",
     )
     with warnings.catch_warnings():
-        find_cases(Draft("f", program, description=docstring))
+        find_cases(Draft("f", program, description=docstring), Subject(program.text))

@@ -10,10 +10,8 @@ import time
 import types
 from typing import Any, NoReturn
 
-from .....environments.inside.project import enter_project, import_own_module
-from .....pysource.literals import learn_host
-from .....pysource.swapping import compile_last_function, loaded_functions
-from ...records import BuiltProject, Draft, Home
+from .....pysource.swapping import compile_last_function
+from ...records import Draft
 from .guards import SideEffectError
 from .subject import FILE, STANDARD_NAMES, Subject
 
@@ -22,33 +20,20 @@ _LIBRARIES_OF_VALUES = ("numpy", "pandas")
 _ALLOWED_NAMES = ("asyncio.", "threading.", "time.monotonic", "time.perf_counter")
 
 
-class CannotImport(Exception):
-    """The function's module cannot be imported. The host tells this failure by the class's name."""
-
-
 class ProjectSubject(Subject):
     """The draft's program is only an outline. Its last function is compiled alone, and gives the real one its code."""
 
-    def __init__(self, draft: Draft, home: Home, project: BuiltProject) -> None:
+    def __init__(self, draft: Draft, module: types.ModuleType, function: types.FunctionType, root: str) -> None:
+        """`function` is what the `def` made in `module`, and `root` is the project's folder."""
         self._draft = draft
-        self._home = home
-        self._pytest_options = project["pytest_options"]
-        learn_host(project["source"], *project["installed"])
-        enter_project(project["source"], project["own_path"], project["installed"])
-        self._root = os.getcwd()
-        learn_host(self._root)
+        self._root = root
+        self.namespace = vars(module)
+        self.undecorated = function
         super().__init__(draft.program.text, _ALLOWED_NAMES)
 
     def _load(self) -> None:
-        home = self._home
-        try:
-            self.namespace = vars(import_own_module(home.module, home.path, self._pytest_options))
-        except BaseException as error:
-            raise CannotImport(f"{type(error).__name__}: {error}") from None
-        functions = loaded_functions(home.path, self._draft.name, home.line)
-        if not functions or self._draft.entry_point not in self.namespace:
-            raise CannotImport(f"{home.module} does not define it on this platform")
-        self.undecorated = functions[0]
+        home = self._draft.home
+        assert home
         self.undecorated.__code__ = compile_last_function(self.tree, FILE)
         self.namespace.update(self.guards.functions)
         time.sleep = asyncio.sleep = _refuse_to_sleep

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import dataclasses
+import gc
 import json
 import os
 import sys
@@ -54,6 +55,7 @@ class _Chooser(OnlyTheseTests):
         with contextlib.suppress(Exception):  # its tests may import it only as they run
             __import__(request["module"])
         functions = loaded_functions(request["path"], request["name"], request["line"])
+        gc.freeze()  # or each fork's first collection would copy every page
         self._runner = SuiteRunner(session, functions, compile_last_function(self._tree, _FILE))
         self.choice = self._choose(sorted(session.items, key=lambda item: self.ids.index(item.nodeid)))
         return True

@@ -5,12 +5,10 @@ Every run is a fork, and its new files are deleted afterwards. What one run left
 
 import contextlib
 import dataclasses
-import json
 import os
 import shutil
 import signal
 import sys
-import tempfile
 import threading
 import time
 import types
@@ -18,6 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .....pysource.branches import Arc, arc_tracer
+from ...fuzz.inside.forks import results_of_fork
 
 _SECONDS_A_TEST = 5  # of elapsed time, since a test may wait for a network that is not there
 _SECONDS_TO_TRY = 4  # of CPU time, after which no further test is tried on the reference
@@ -116,20 +115,15 @@ class SuiteRunner:
 
     def _in_fork(self, code: types.CodeType, work: Callable[[], Iterator[object]]) -> list[Any]:
         """Return what `work` yields in a fork in which the function has this code, for as long as the fork lives."""
-        with tempfile.TemporaryFile("w+", buffering=1) as results:
-            child = os.fork()
-            if not child:
-                try:
-                    for function in self._functions:
-                        function.__code__ = code
-                    for result in work():
-                        print(json.dumps(result), file=results)
-                finally:
-                    os._exit(0)
-            os.waitpid(child, 0)
-            self._files.delete_new()
-            results.seek(0)
-            return list(map(json.loads, results))
+
+        def swap_and_work() -> Iterator[object]:
+            for function in self._functions:
+                function.__code__ = code
+            yield from work()
+
+        results = results_of_fork(swap_and_work)
+        self._files.delete_new()
+        return results
 
 
 class _Files:
