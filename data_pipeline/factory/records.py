@@ -398,6 +398,7 @@ class SuiteChoice:
         omitted_step: What a step mutant leaves out, if it passes all the tests.
         pinned_errors: The exceptions that the tests expect, and that the docstring does not promise.
         pinned_literals: The positions, among the request's literals, of those that the tests depend on.
+        patched_names: The attributes that the tests replace, with mocks or the like.
     """
 
     failure: str = ""
@@ -407,5 +408,6 @@ class SuiteChoice:
     omitted_step: str = ""
     pinned_errors: list[str] = dataclasses.field(default_factory=list)
     pinned_literals: list[int] = dataclasses.field(default_factory=list)
+    patched_names: list[str] = dataclasses.field(default_factory=list)
     mutants: int = 0
     survived: int = 0

@@ -30,11 +30,21 @@ def why_trivial(function: Definition) -> str:
             return _why_expression_is_trivial(value)
         case [ast.For(iter=items, body=[ast.Expr(value=ast.Yield(value=ast.Name()))])]:
             return _why_expression_is_trivial(items)
+        case [ast.If(body=[ast.Assign() as store], orelse=[]) as check, ast.Return() as end] if _fills_cache(
+            check, end
+        ):
+            return _why_expression_is_trivial(store.value)
         case [*stores, ast.Return(value=returned)] if stores and all(map(_is_store, stores)) and _is_at_hand(returned):
             return _SETTER
         case stores if stores and all(map(_is_store, stores)):
             return _SETTER
     return ""
+
+
+def _fills_cache(check: ast.If, end: ast.Return) -> bool:
+    """As in `if self._size is None: self._size = ...`, and then `return self._size`."""
+    attribute = ast.unparse(end).removeprefix("return ")
+    return ast.unparse(check).startswith(f"if {attribute} is None:\n    {attribute} = ") and "." in attribute
 
 
 def _working_statements(statements: list[ast.stmt], docstring: str) -> list[ast.stmt]:
@@ -65,8 +75,13 @@ def _why_expression_is_trivial(expression: ast.expr) -> str:
         return _GETTER
     if _is_bare_check(expression):
         return _CHECK
-    if _is_forwarding_call(expression) or _is_chain_of_helpers(expression):
+    if _is_forwarding_call(expression) or _only_calls_helpers(expression):
         return _FORWARDER
+    match expression:
+        case ast.BoolOp(values=[first, second]) if all(map(_why_expression_is_trivial, [first, second])):
+            return _CHECK
+        case ast.IfExp(test=test, body=first, orelse=second) if _is_bare_check(_unwrapped(test)):
+            return _GETTER if _is_at_hand(first) and _is_at_hand(second) else ""
     return ""
 
 
@@ -134,11 +149,24 @@ def _is_forwarding_call(expression: ast.expr) -> bool:
     return False
 
 
-def _is_chain_of_helpers(expression: ast.expr) -> bool:
-    """Return whether it hands one helper's result to another, as `self.escape(self.clean(url))` does."""
+def _only_calls_helpers(expression: ast.expr) -> bool:
+    """Return whether it is one call or item, made of nothing but what is at hand and helpers' results.
+
+    Examples are `self.escape(self.clean(url))`, `Digests(self.sha(), self.blake())` and `themes().keys()`.
+    """
+
+    def is_given(part: ast.expr) -> bool:
+        return _is_at_hand(part) or (isinstance(part, ast.Call) and _calls_helper(part) and _is_forwarding_call(part))
+
     match expression:
-        case ast.Call(args=[ast.Call() as inner], keywords=[]):
-            return _calls_helper(expression) and _calls_helper(inner) and _is_forwarding_call(inner)
+        case ast.Call(func=function, args=arguments, keywords=keywords):
+            values = [*arguments, *(keyword.value for keyword in keywords)]
+            if isinstance(function, ast.Attribute) and isinstance(function.value, ast.Call):
+                makes_object = callee(function.value)[:1].isupper()  # using a class well is work
+                return is_given(function.value) and not makes_object and all(map(_is_at_hand, values))
+            return _calls_helper(expression) and all(map(is_given, values))
+        case ast.Attribute(value=value) | ast.Subscript(value=value, slice=ast.Constant()):
+            return is_given(value) or _only_calls_helpers(value)
     return False
 
 

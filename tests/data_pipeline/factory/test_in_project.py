@@ -25,6 +25,7 @@ class Item:
 """
 LOGIC = '''
 import os
+import webbrowser
 
 from till import models
 
@@ -72,6 +73,11 @@ def require_open(door):
         raise LookupError(door)
 
 
+def home_page(client):
+    """Return the length of the page at the client's URL."""
+    return len(webbrowser.open(client.url))
+
+
 def remember(word):
     """Add the word to SEEN, without the spaces around it."""
     SEEN.append(word.strip())
@@ -109,6 +115,10 @@ def test_require_open():
     logic.require_open(sys.stdout)
     with pytest.raises(LookupError):
         logic.require_open(type("Shut", (), {"closed": True}))
+
+def test_home_page(monkeypatch):
+    monkeypatch.setattr("webbrowser.open", "<{}>".format)
+    assert logic.home_page(type("Client", (), {"url": "abc"})) == 5
 
 def test_remember():
     logic.remember("tea")
@@ -188,6 +198,7 @@ def test_calls_are_preferred_and_the_projects_tests_are_the_fallback(problems):
         "Cart.taxed": (),
         "scaler": ("tests/test_logic.py::test_scaler[2]", "tests/test_logic.py::test_scaler[3]"),
         "note": ("tests/test_logic.py::TestFiles::test_note",),
+        "home_page": ("tests/test_logic.py::test_home_page",),
         "require_open": ("tests/test_logic.py::test_require_open",),
     }
     assert {problem.path for problem in problems.values()} == {"till/logic.py", "back end/fees.py"}
@@ -201,12 +212,13 @@ def test_weak_project_tests_give_no_problem(dataset):
     assert dropped["forget"]["reason"] == "constant_passes"
     assert dropped["remember"]["reason"] == "weak_tests" and "strip" in dropped["remember"]["detail"]
     [summary] = rows_of(dataset / "projects.jsonl")
-    assert (summary["tested"], summary["tested_kept"]) == (9, 7)
+    assert (summary["tested"], summary["tested_kept"]) == (10, 8)
 
 
 def test_a_literal_that_the_projects_tests_pin_is_stated(problems):
     assert problems["note"].docstring.endswith("Its code includes:\n    'entry: '")
     assert problems["require_open"].docstring.endswith("Its code includes:\n    raise LookupError")
+    assert problems["home_page"].docstring.endswith("Its code includes:\n    webbrowser.open(...)")
     assert problems["scaler"].added_examples == 0
 
 

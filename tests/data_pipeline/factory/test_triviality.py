@@ -36,6 +36,11 @@ def screen(body, name="work", docstring="Do as the words here say.", **settings)
         ("if self.end is None:\n    raise RuntimeError\nreturn self.end", "already has"),
         ("try:\n    return parse(x.encode())\nexcept AttributeError:\n    raise TypeError", "passes"),
         ("return x is None", "checks"),
+        ("return is_model(x) or is_dataclass(x)", "checks"),
+        ("return self.url if self.maker is None else None", "already has"),
+        ("return Digests(self.sha(), self.blake())", "passes"),
+        ("return self.execute('PRAGMA mode').fetchone()[0]", "passes"),
+        ("if self._map is None:\n    self._map = self.make_map()\nreturn self._map", "passes"),
     ],
 )
 def test_a_body_that_computes_nothing_is_dropped_unless_it_is_asked_for(body, detail):
@@ -57,6 +62,7 @@ def test_a_body_that_computes_nothing_is_dropped_unless_it_is_asked_for(body, de
         "return len(x.split())",
         "return len(x) > 3",
         "return sorted(set(x))",
+        "return Counter(x).most_common(1)[0]",
         "return x[::-1]",
         "x[0], x[-1] = x[-1], x[0]",
     ],

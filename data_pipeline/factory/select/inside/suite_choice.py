@@ -86,8 +86,10 @@ class _Chooser(OnlyTheseTests):
                 return SuiteChoice(omitted_step=mutant.description)
             if killer and killer not in chosen:
                 chosen.append(killer)
-        # Any room that is left goes to the most focused of the others.
-        chosen += [test for test in pool if test not in chosen][: max(0, self._request["most_tests"] - len(chosen))]
+        # Any room that is left goes to the most focused of the others, if they pin no further call.
+        patched = set().union(*(test.patched_names for test in chosen))
+        others = [test for test in pool if test not in chosen and test.patched_names <= patched]
+        chosen += others[: max(0, self._request["most_tests"] - len(chosen))]
 
         scoring = split_mutants(self._function).for_scoring
         return SuiteChoice(
@@ -95,6 +97,7 @@ class _Chooser(OnlyTheseTests):
             coverage=branch_coverage(self._function, _arcs_of(chosen)),
             pinned_errors=sorted(pinned_errors),
             pinned_literals=self._pinned_literals(chosen),
+            patched_names=sorted(set().union(*(test.patched_names for test in chosen))),
             mutants=len(scoring),
             survived=sum(self._killer(chosen, mutant) is None for mutant in scoring),
         )
@@ -138,11 +141,15 @@ def _literal_changed(function: ast.AST, line: int, column: int) -> Mutant:
             is_list = isinstance(value, list)
             for index, node in enumerate(value if is_list else [value]):
                 if isinstance(node, ast.Constant | ast.JoinedStr) and (node.lineno, node.col_offset) == (line, column):
-                    old = getattr(node, "value", "")
-                    new = old + 1 if isinstance(old, int | float) else type(old)()
-                    replacement = ast.copy_location(ast.Constant(new), node)
+                    replacement = ast.copy_location(ast.Constant(_other_than(getattr(node, "value", ""))), node)
                     return Mutant(parent, field, index if is_list else None, replacement, line)
     raise LookupError(f"no literal is at line {line}")
+
+
+def _other_than(value: float | str | bytes) -> float | str | bytes:
+    if isinstance(value, int | float):
+        return value + 1
+    return b"other" if isinstance(value, bytes) else "other"
 
 
 def _arcs_of(tests: Sequence[Test]) -> set[Arc]:

@@ -32,6 +32,7 @@ class Test:
     item: Any  # pytest's
     arcs: set[Arc]
     seconds: float
+    patched_names: set[str]
 
     @property
     def lines(self) -> set[int]:
@@ -63,19 +64,22 @@ class SuiteRunner:
         """Return those of the tests that run the reference and pass."""
 
         def run_traced() -> Iterator[object]:
+            patched_names = _watch_patches()
             for item in items:
                 if time.process_time() > _SECONDS_TO_TRY:
                     return
                 began = time.process_time()
+                patched_names.clear()
                 with _arcs_through(self._reference) as arcs:
                     error = self._error_of(item, _SECONDS_A_TEST)
-                yield error, sorted(arcs), time.process_time() - began
+                yield error, sorted(arcs), time.process_time() - began, patched_names
 
         tests = []
-        for item, (error, arcs, seconds) in zip(items, self._in_fork(self._reference, run_traced), strict=False):
+        results = self._in_fork(self._reference, run_traced)
+        for item, (error, arcs, seconds, patched) in zip(items, results, strict=False):
             self.first_error = self.first_error or error
             if arcs and not error:
-                tests.append(Test(item, {(start, end) for start, end in arcs}, seconds))
+                tests.append(Test(item, {(start, end) for start, end in arcs}, seconds, set(patched)))
         return tests
 
     def first_to_fail(self, tests: Sequence[Test], code: types.CodeType) -> Test | None:
@@ -151,6 +155,31 @@ def _delete(path: str) -> None:
         shutil.rmtree(path, ignore_errors=True)
     else:
         os.unlink(path)
+
+
+def _watch_patches() -> set[str]:
+    """Return a set that from now on gets the name of each attribute that `mock` or `monkeypatch` replaces."""
+    from unittest import mock
+
+    import pytest
+
+    names: set[str] = set()
+    patcher: Any = mock._patch
+    monkeypatch: Any = pytest.MonkeyPatch
+    start_patch = patcher.__enter__
+    set_attribute = monkeypatch.setattr
+
+    def watched_start(patch: Any) -> Any:
+        names.add(patch.attribute)
+        return start_patch(patch)
+
+    def watched_set(patch: Any, target: Any, name: Any, *arguments: Any, **keywords: Any) -> None:
+        names.add(target.rpartition(".")[2] if isinstance(target, str) else name)
+        set_attribute(patch, target, name, *arguments, **keywords)
+
+    patcher.__enter__ = watched_start
+    monkeypatch.setattr = watched_set
+    return names
 
 
 @contextlib.contextmanager
