@@ -26,6 +26,8 @@ _UNDER_A_SECRETS_NAME = re.compile(
 _SETTINGS_FILE = re.compile(
     r".*\.(ya?ml|json|toml|ini|cfg|conf|properties|xml|tf|sh|md|rst|txt|example|sample|dist)|(Docker|Make|Proc)file.*"
 )
+_DATA_FILE = re.compile(r".*\.(jsonl|[ct]sv|sql|har|http|log)")
+_WORD = re.compile(r"[A-Za-z0-9+_-]+")
 _SECRET_SETTING = re.compile(
     r"""
     ( (?:passw(?:or)?d|passphrase|_pass|pwd|secret|token|(?:api|access|secret|private)[_-]?key)['"]?
@@ -78,6 +80,9 @@ class RecordingScreen:
         text = self._without(secrets, text)
         if _SETTINGS_FILE.fullmatch(name):
             text = _SECRET_SETTING.sub(self._screen_setting, text)
+        if _SETTINGS_FILE.fullmatch(name) or _DATA_FILE.fullmatch(name):  # a session's cookie has no known form or name
+            could_be_keys = random_words(text) - self._spelt_out
+            text = _WORD.sub(lambda word: "redacted" if word[0] in could_be_keys else word[0], text)
         return text
 
     def _screen_setting(self, setting: re.Match[str]) -> str:

@@ -77,7 +77,9 @@ def test_a_projects_own_modules_are_found_by_their_import_names(tmp_path):
 
 def test_what_the_tests_imported_outranks_the_file_on_disk():
     def line(module, facts):
-        return json.dumps({"module": module, "package": "", "text": "N = 2 + 2", "facts": facts, "in_project": True})
+        return json.dumps(
+            {"module": module, "package": "", "text": "N = 2 + 2", "facts": facts, "in_project": True, "path": ""}
+        )
 
     files = parse_recorded_lines([line("sums", {"N": {"value": "4"}}), line("sums", {}), line("lib.sums", {})]).files
     assert {module: file.facts for module, file in files.items()} == {"sums": {"N": Fact(value="4")}}

@@ -204,7 +204,7 @@ def project(tmp_path_factory):
 
 @pytest.fixture(scope="module", params=["auto", "landlock"])
 def traced(request, project, tmp_path_factory, read_rows):
-    config = codexlab.TraceConfig(isolation=request.param, trivial=True)
+    config = codexlab.TraceConfig(isolation=request.param, trivial=True, standalone=True)
     out = codexlab.trace_problems(project, tmp_path_factory.mktemp("traced"), config).out
     rows = read_rows(out / "problems.jsonl") + read_rows(out / "dropped.jsonl")
     own = {row["task_id"].removeprefix("library."): row for row in rows if row["task_id"].startswith("library.")}
