@@ -4,7 +4,7 @@ import dataclasses
 import re
 from pathlib import Path
 
-from codexlab.environments.preloading import COMMON_MODULES
+from codexlab.environments.preloading import modules_to_preload
 from codexlab.problems.forms.humaneval_plus import with_shapes_compared
 from codexlab.problems.problem import Case, Problem
 from codexlab.sandbox.inside import ROOT
@@ -105,7 +105,7 @@ def _project_job(problem: Problem, request: FunctionRequest, site: Site) -> Job:
     job = Job(
         function=f"{_IN_HARNESS}.project.own_tests.run_tests",
         request=dict(request),
-        libraries=COMMON_MODULES,
+        libraries=modules_to_preload(tuple(site.placement["project"]["installed"])),
         mounted=site.mounted,
         covered=site.covered,
         cover=str(HARNESS / "withheld.py"),

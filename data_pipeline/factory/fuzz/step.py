@@ -17,7 +17,7 @@ from codexlab.data_pipeline.factory.records import (
     ProjectFuzzRequest,
 )
 from codexlab.environments.cache import prepare
-from codexlab.environments.preloading import COMMON_MODULES
+from codexlab.environments.preloading import modules_to_preload
 from codexlab.environments.pytest_options import essential_options
 from codexlab.problems.candidate import Unsuitable
 from codexlab.sandbox.calls import InsideModule
@@ -118,8 +118,9 @@ def run_in_project(
         installed=environment.installed,
         pytest_options=essential_options(environment.source),
     )
+    libraries = modules_to_preload(tuple(environment.installed))
     job = module.job({**request, "project": project})
-    job = dataclasses.replace(job, mounted=str(environment.root), libraries=COMMON_MODULES, time_factor=time_factor)
+    job = dataclasses.replace(job, mounted=str(environment.root), libraries=libraries, time_factor=time_factor)
     return sandbox.run(job)
 
 
