@@ -32,6 +32,7 @@ def main(source: str) -> None:
     assert spec and spec.origin
     execution = Path(spec.origin).with_name("execution.py").read_text()
     problems = [problem for problem in load_problem_set(source).problems if problem.cases is None]
+    problems = [problem for problem in problems if not problem.environment]  # only codexlab can run those
     requests = ({"execution": execution, "problem": problem.to_row()} for problem in problems)
     jobs = (script_job(DRIVER, json.dumps(request)) for request in requests)
     failed = 0

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from codexlab.environments.cache import METADATA
+from codexlab.environments.locations import METADATA
 from codexlab.environments.tools import shared_tool_versions
 
 _COMMON_MODULES = (
