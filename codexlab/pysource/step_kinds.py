@@ -82,6 +82,19 @@ def is_conversion(node: ast.expr) -> bool:
     return False
 
 
+def aliases_of_conversions(function: ast.AST) -> set[str]:
+    """Return the variables that stand for a conversion, as `kind` does after `kind = int`."""
+    aliases = set()
+    for node in ast.walk(function):
+        match node:
+            case (
+                ast.Assign(targets=[ast.Name(id=alias)], value=ast.Name(id=name))
+                | ast.AnnAssign(target=ast.Name(id=alias), value=ast.Name(id=name))
+            ) if name in _CONVERSIONS:
+                aliases.add(alias)
+    return aliases
+
+
 def transformed_values(call: ast.Call, variables: Collection[str]) -> list[ast.expr]:
     """Return the values that could stand in place of the call: `text` for `text.strip()` and for `escape(text)`."""
     name = callee(call)

@@ -13,6 +13,7 @@ from typing import Any
 from .functions import Definition
 from .mutants import Mutant
 from .step_kinds import (
+    aliases_of_conversions,
     error_raised_by,
     is_conversion,
     is_incidental,
@@ -287,6 +288,7 @@ class _StepFinder:
         name = f".{callee(call)}()" if isinstance(call.func, ast.Attribute) else f"{callee(call)}()"
         if not isinstance(place.parent, ast.Expr | ast.withitem):  # or else its result is not what it is for
             only_converts = is_conversion(call) and not (self._drops_duplicates and callee(call) == "set")
+            only_converts |= callee(call) in aliases_of_conversions(self._function)
             for value in transformed_values(call, self._first_bound.keys()):
                 yield self._mutant(place.doubted(only_converts), value, call, f"leaves out `{name}`")
         if name == ".get()" and len(call.args) == 2:

@@ -150,3 +150,8 @@ def test_the_branches_that_a_run_takes(numbers, taken, coverage):
     branches = branches_of(last_function(tree))
     assert {(branch.header.start, branch.enters) for branch in branches if branch.is_among(arcs)} == taken
     assert branch_coverage(last_function(tree), arcs) == pytest.approx(coverage)
+
+
+def test_a_conversion_under_another_name_is_no_step():
+    function = ast.parse("def f(x):\n    kind: type = int\n    return kind(x) + clean(x)").body[0]
+    assert [mutant.description.split("`")[1] for mutant in step_mutants(function)] == ["clean()"]
