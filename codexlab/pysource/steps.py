@@ -52,7 +52,7 @@ class StepMutant(Mutant):
         return fixed.value if isinstance(fixed, ast.Constant) and isinstance(fixed.value, bool) else None
 
 
-def step_mutants(function: Definition) -> list[Mutant]:
+def step_mutants(function: Definition) -> list[StepMutant]:
     """Return the mutants that good tests must fail: those that leave out a step, and most likely change an answer."""
     return [mutant for mutant in all_step_mutants(function) if not mutant.may_be_equivalent]
 
@@ -100,6 +100,7 @@ class _StepFinder:
         self._first_line = body_without_docstring(function)[0].lineno
         # A set may only speed up a search, unless the docstring says what it is for.
         self._drops_duplicates = bool(_ABOUT_DUPLICATES.search(f"{function.name} {ast.get_docstring(function)}"))
+        self._conversion_aliases = aliases_of_conversions(function)
         self._first_bound: dict[str, int] = {}  # by variable, the line
         for node in ast.walk(function):
             if isinstance(node, ast.arg):
@@ -288,7 +289,7 @@ class _StepFinder:
         name = f".{callee(call)}()" if isinstance(call.func, ast.Attribute) else f"{callee(call)}()"
         if not isinstance(place.parent, ast.Expr | ast.withitem):  # or else its result is not what it is for
             only_converts = is_conversion(call) and not (self._drops_duplicates and callee(call) == "set")
-            only_converts |= callee(call) in aliases_of_conversions(self._function)
+            only_converts |= callee(call) in self._conversion_aliases
             for value in transformed_values(call, self._first_bound.keys()):
                 yield self._mutant(place.doubted(only_converts), value, call, f"leaves out `{name}`")
         if name == ".get()" and len(call.args) == 2:

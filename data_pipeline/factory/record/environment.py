@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from codexlab.data_pipeline.factory.record.privacy import RecordingScreen
-from codexlab.data_pipeline.factory.record.storage import Summary
+from codexlab.data_pipeline.factory.record.storage import Summary, archive_path
 from codexlab.data_pipeline.sources.projects import STDLIB, Project
-from codexlab.environments.archive import SUFFIX, Description
+from codexlab.environments.archive import Description
 from codexlab.environments.cache import prepare
 from codexlab.environments.packing import pack
 from codexlab.io.errors import CodexlabError, SandboxError, first_line, is_disk_full
@@ -16,10 +16,6 @@ from codexlab.sandbox.config import SandboxConfig
 
 def can_have_environment(project: Project) -> bool:
     return not (project.module or project.is_corpus or project.name == STDLIB)
-
-
-def archive_path(folder: Path, name: str) -> Path:
-    return folder / f"{name}{SUFFIX}"
 
 
 def store_environment(

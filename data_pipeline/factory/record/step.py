@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from codexlab.data_pipeline.factory.config import MineConfig, TraceConfig
-from codexlab.data_pipeline.factory.record.environment import archive_path, can_have_environment, store_environment
+from codexlab.data_pipeline.factory.record.environment import can_have_environment, store_environment
 from codexlab.data_pipeline.factory.record.files import file_rows, folder_licenses
 from codexlab.data_pipeline.factory.record.origins import PYTHON, library_origins, project_origin
 from codexlab.data_pipeline.factory.record.privacy import RecordingScreen
-from codexlab.data_pipeline.factory.record.storage import CALLS, Summary
+from codexlab.data_pipeline.factory.record.storage import CALLS, Summary, archive_path
 from codexlab.data_pipeline.factory.record.tracing import Tracer, project_environment
 from codexlab.data_pipeline.sources.projects import STDLIB, Project, installed_path
 from codexlab.distributed.executors.running import Runner

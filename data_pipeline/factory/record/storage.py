@@ -77,6 +77,10 @@ class ParsedLines:
     collection_errors: list[str] = dataclasses.field(default_factory=list)
 
 
+def archive_path(folder: Path, name: str) -> Path:
+    return folder / f"{name}{SUFFIX}"
+
+
 def read_recording(folder: Path) -> Recording:
     summary = Summary.read(folder)
     with gzip.open(folder / CALLS, "rt") as lines:
@@ -89,7 +93,7 @@ def read_recording(folder: Path) -> Recording:
         summary.folder_licenses,
         tests=parsed.tests,
         environment=summary.environment,
-        archive=str(folder / f"{summary.environment}{SUFFIX}") if summary.environment else "",
+        archive=str(archive_path(folder, summary.environment)) if summary.environment else "",
     )
 
 

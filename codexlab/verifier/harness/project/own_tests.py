@@ -36,7 +36,6 @@ class _Scorer(OnlyTheseTests):
         super().__init__(ids)
         self._report = report
         self._report.counters[BEGUN] = len(ids)
-        self._error: Any = None
         self._has_passed = False
         self.passed: set[str] = set()
 

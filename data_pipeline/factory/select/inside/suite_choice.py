@@ -16,7 +16,7 @@ from .....environments.inside.pytest_runs import OnlyTheseTests, run_pytest
 from .....pysource.branches import Arc, branch_coverage
 from .....pysource.functions import Definition
 from .....pysource.mutants import Mutant, split_mutants
-from .....pysource.steps import StepMutant, all_step_mutants
+from .....pysource.steps import StepMutant, step_mutants
 from .....pysource.swapping import compile_last_function, loaded_functions
 from .....pysource.syntax import last_function
 from ...records import SuiteChoice, SuiteChoiceRequest
@@ -130,8 +130,8 @@ class _Chooser(OnlyTheseTests):
 
 def _required_steps(function: Definition, stated_errors: set[str]) -> Iterator[StepMutant]:
     """No fair test can miss a step that only raises an exception which the prompt does not name."""
-    for mutant in all_step_mutants(function):
-        if not mutant.may_be_equivalent and (not mutant.raises or mutant.raises in stated_errors):
+    for mutant in step_mutants(function):
+        if not mutant.raises or mutant.raises in stated_errors:
             yield mutant
 
 
