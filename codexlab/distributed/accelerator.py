@@ -4,15 +4,17 @@ import contextlib
 import datetime
 import functools
 import os
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
+import psutil
 import torch
 from accelerate import Accelerator, InitProcessGroupKwargs
 from numpy.typing import NDArray
 
-from codexlab.distributed.devices import is_launched_with, usable_gpus
+from codexlab.distributed.devices import cores_per_process, is_launched_with, usable_gpus
 from codexlab.distributed.ranks import LONG_WAIT, leave_at_exit
 from codexlab.io.errors import CodexlabError, require
 
@@ -36,6 +38,9 @@ def start_accelerator() -> Any:
     with _hide_variables("ACCELERATE_USE_DEEPSPEED", "ACCELERATE_GRADIENT_ACCUMULATION_STEPS"):
         accelerator = Accelerator(mixed_precision="no", dynamo_backend="no", cpu=on_cpu, kwargs_handlers=[timeout])
 
+    if on_cpu and _launcher_defaulted_to_one_thread():
+        torch.set_num_threads(cores_per_process())
+
     launched = int(os.environ.get("WORLD_SIZE", "1"))
     require(
         accelerator.num_processes == launched,
@@ -46,6 +51,27 @@ def start_accelerator() -> Any:
         leave_at_exit()
         _cpu_group()  # every rank must create the group at the same point
     return accelerator
+
+
+def launcher_process() -> psutil.Process | None:
+    """Return the `accelerate launch` that started this process, if one did."""
+    is_launched = "ACCELERATE_MIXED_PRECISION" in os.environ
+    return psutil.Process().parent() if is_launched else None
+
+
+def _launcher_defaulted_to_one_thread() -> bool:
+    """Return whether `accelerate launch` has limited this process to one thread, although the user did not ask for it.
+
+    It does so unless it is given --cpu, since it expects a GPU. Only the launcher itself shows what it was asked.
+    """
+    launcher = launcher_process()
+    if not launcher or os.environ.get("OMP_NUM_THREADS") != "1":
+        return False
+    try:
+        has_flag = re.search("--num[_-]cpu[_-]threads", " ".join(launcher.cmdline()))
+        return not has_flag and "OMP_NUM_THREADS" not in launcher.environ()
+    except psutil.Error:
+        return False
 
 
 @contextlib.contextmanager
@@ -86,6 +112,14 @@ def all_gather(accelerator: Any, *values: float) -> NDArray[np.float64]:
     gathered = torch.empty(accelerator.num_processes, len(values), dtype=torch.float64)
     torch.distributed.all_gather(list(gathered), torch.tensor(values, dtype=torch.float64), _cpu_group())
     return gathered.numpy().T
+
+
+def all_gather_objects(accelerator: Any, value: T) -> list[T]:
+    """Return every rank's value, by rank."""
+    values = [value] * accelerator.num_processes
+    if accelerator.num_processes > 1:
+        torch.distributed.all_gather_object(values, value, _cpu_group())
+    return values
 
 
 def all_reduce_sum(accelerator: Any, *values: float) -> list[float]:

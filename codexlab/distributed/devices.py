@@ -12,6 +12,11 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
+def cores_per_process() -> int:
+    """Return this process's share of the cores, where a launcher has started several on this machine."""
+    return max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+
+
 def host_memory_gib() -> float:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
 

@@ -74,7 +74,7 @@ def encode_prompt(codec: Codec, text: str) -> Prompt:
     continued_texts = [text + continuation for continuation in _CONTINUATIONS]
     ids, *continued_ids = codec.encode_batch([text, *continued_texts])
     # The last token is given up in any case: a continuation that was not tried might extend it.
-    boundary = min(_common_prefix_length(ids[:-1], other) for other in continued_ids)
+    boundary = min(common_prefix_length(ids[:-1], other) for other in continued_ids)
     return Prompt(_with_start(codec, ids[:boundary]), codec.decode_bytes(ids[boundary:]))
 
 
@@ -82,7 +82,7 @@ def encode_example(codec: Codec, context: str, target: str) -> Example:
     """Tokenize the whole text and split it where sampling would start. The target ends with one end-of-text token."""
     whole_ids = codec.encode(context + target)
     prompt_ids = encode_prompt(codec, context).ids[len(codec.bos) :]
-    return _split_example(codec, whole_ids, _common_prefix_length(prompt_ids, whole_ids))
+    return _split_example(codec, whole_ids, common_prefix_length(prompt_ids, whole_ids))
 
 
 def encode_pair(codec: Codec, prompt: str, completion: str) -> Example:
@@ -91,7 +91,7 @@ def encode_pair(codec: Codec, prompt: str, completion: str) -> Example:
     if completion.endswith(eos_text):  # some datasets spell it out
         return encode_pair(codec, prompt, completion.removesuffix(eos_text))
     prompt_ids, whole_ids = codec.encode_batch([prompt, prompt + completion])
-    return _split_example(codec, whole_ids, _common_prefix_length(prompt_ids, whole_ids))
+    return _split_example(codec, whole_ids, common_prefix_length(prompt_ids, whole_ids))
 
 
 def encode_gap(codec: Codec, prefix: str, suffix: str) -> Prompt:
@@ -109,7 +109,7 @@ def _with_start(codec: Codec, ids: Sequence[int]) -> tuple[int, ...]:
     return (*codec.bos, *ids) or (codec.eos,)
 
 
-def _common_prefix_length(first: Sequence[int], second: Sequence[int]) -> int:
+def common_prefix_length(first: Sequence[int], second: Sequence[int]) -> int:
     shortest = min(len(first), len(second))
     for index in range(shortest):
         if first[index] != second[index]:

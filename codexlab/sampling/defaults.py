@@ -21,7 +21,7 @@ from codexlab.tokenizer.codec import UNMISTAKABLE_SEPARATOR
 Config = TypeVar("Config", bound=SamplingConfig)
 _PROGRAM_TOKENS = 768  # for a whole program that is tested as a function, or a function from a project
 _CONTEST_TOKENS = 2048
-_EXTRA_CHAT_TOKENS = 768  # for the signature again, and the words around the code
+EXTRA_CHAT_TOKENS = 768  # for the signature again, and the words around the code
 _REASONING_TOKENS = 16384
 
 
@@ -49,7 +49,7 @@ def default_new_tokens(problems: Sequence[Problem], is_chat: bool, is_reasoning_
         return _REASONING_TOKENS
     tokens = max(map(_solution_tokens, problems))
     if is_chat:
-        tokens += _EXTRA_CHAT_TOKENS
+        tokens += EXTRA_CHAT_TOKENS
     return tokens
 
 

@@ -52,24 +52,36 @@ def read_profile(model: str, config: SamplingConfig) -> ModelProfile:
         return ModelProfile(is_chat=is_named_for_chat(model), test_sets=test_sets)
     is_chat = lineage["chat"] if lineage else _is_instruction_tuned(model, codec, end_of_turn)
 
-    prompt = codec.spell(template.prompt("Hello")).rstrip()
-    supports_reasoning = bool(_REASONING_TEMPLATE.search(str(tokenizer.chat_template)))
-    skips_reasoning = prompt.endswith("</think>")
     return ModelProfile(
         is_chat=is_chat,
-        is_reasoning_model=supports_reasoning and not skips_reasoning,
-        starts_in_reasoning=prompt.endswith("<think>"),
+        is_reasoning_model=can_reason(codec),
+        starts_in_reasoning=opens_reasoning(codec),
         test_sets=test_sets,
     )
 
 
+def opens_reasoning(codec: Codec) -> bool:
+    """Return whether the chat template ends a prompt with <think>, so that a reply starts in its reasoning."""
+    return _example_prompt(codec).endswith("<think>")
+
+
+def can_reason(codec: Codec) -> bool:
+    """Return whether the chat template has a place for reasoning, and its prompt does not skip that."""
+    supports_reasoning = bool(_REASONING_TEMPLATE.search(str(codec.tokenizer.chat_template)))
+    return supports_reasoning and not _example_prompt(codec).endswith("</think>")
+
+
+def _example_prompt(codec: Codec) -> str:
+    return codec.spell(ChatTemplate(codec).prompt("Hello")).rstrip()
+
+
 def writes_function_bodies(model: str) -> bool:
-    """Return whether this is a Codex-S, which stops at a function's end, so writes nothing after a bare docstring."""
+    """Return whether it has learnt, as Codex-S has, to stop at a function's end, even after a bare docstring."""
     try:
         lineage = lineage_of(model)
     except CodexlabError:  # it is a name on a server, or loading it will say what is wrong
         return False
-    return lineage.get("objective") == "codex-s" and not lineage["chat"]
+    return lineage.get("objective") in ("codex-s", "rl") and not lineage["chat"]
 
 
 def is_named_for_chat(model: str) -> bool:

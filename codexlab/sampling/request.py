@@ -1,4 +1,4 @@
-"""What is asked of a sampler, local or served."""
+"""What is asked of a sampler, local or served, and what a local one tells a trainer of each sample."""
 
 import dataclasses
 import random
@@ -31,6 +31,19 @@ class Request:
 
     def generator(self, seed: int, number: int) -> random.Random:
         return random.Random(f"{seed} {number} {self.name}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Rollout:
+    """A sample with the tokens that were drawn for it, the last being the one that ended it."""
+
+    request: int  # its request's index
+    number: int
+    completion: Completion
+    prompt_ids: tuple[int, ...]
+    tokens: tuple[int, ...]
+    logprobs: tuple[float, ...]  # of each token, at the sampling temperature
+    forced: int  # how many of the first tokens were forced by token healing
 
 
 class Completer(Protocol):

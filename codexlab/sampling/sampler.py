@@ -18,7 +18,7 @@ from codexlab.sampling import shared_prefix
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.decoder import Decoder, PlainDecoder
 from codexlab.sampling.kv_cache import KVCache
-from codexlab.sampling.request import Request
+from codexlab.sampling.request import Request, Rollout
 from codexlab.sampling.scheduler import Scheduler, SchedulerLimits
 from codexlab.tokenizer.chat import ChatTemplate, set_template_defaults
 from codexlab.tokenizer.codec import Codec
@@ -31,7 +31,7 @@ _PROMPT_SHARE = 0.2  # for the prompts' KV cache
 _DECODE_SHARE = 0.8  # for logits and the generated tokens' KV cache
 _MAX_LOGITS_SHARE = 0.3
 
-_MAX_ROWS = {"cpu": 200, "cuda": 2048}  # larger batches multiply hardly faster
+MAX_ROWS = {"cpu": 200, "cuda": 2048}  # larger batches multiply hardly faster
 _BYTES_PER_LOGIT = {"cpu": 16, "cuda": 48}  # a GPU sorts them
 _MAX_ROWS_PER_PROMPT = 100  # so that a larger n takes more time, not more memory
 _SAMPLES_PER_ROW = 8  # enough to fill the batch at low temperature, where most samples share a sequence
@@ -47,13 +47,14 @@ def load_for_inference(name: StrPath, precision: Precision) -> Any:
         model.to("cuda")
     else:
         keep_freed_memory()
-        pack_weights(model, _MAX_ROWS["cpu"])
+        pack_weights(model, MAX_ROWS["cpu"])
     use_fp32_logits(model)
     return model.eval()
 
 
 class Sampler:
-    def __init__(self, model: Any, codec: Codec, config: SamplingConfig) -> None:
+    def __init__(self, model: Any, codec: Codec, config: SamplingConfig, context_length: int | None = None) -> None:
+        """`context_length` bounds a prompt and its sample together. By default it is the model's limit."""
         require(
             len(codec.token_bytes) <= len(model.get_input_embeddings().weight),
             f"The tokenizer of '{model.name_or_path}' has more tokens than the model has embeddings. "
@@ -62,6 +63,7 @@ class Sampler:
         self._model = model.eval()
         self.codec = codec
         self._config = config
+        self._context_length = context_length or context_limit(model) or sys.maxsize
 
     @classmethod
     def load(cls, name: StrPath, config: SamplingConfig) -> "Sampler":
@@ -76,6 +78,10 @@ class Sampler:
         yield from self._make_scheduler(requests).run(requests, on_finish)
 
     @torch.inference_mode()
+    def roll_out(self, requests: Sequence[Request]) -> Iterator[Rollout]:
+        yield from self._make_scheduler(requests).roll_out(requests)
+
+    @torch.inference_mode()
     def stream(self, request: Request) -> Iterator[str]:
         for piece in self._make_scheduler([request]).stream(request):
             if piece:
@@ -84,7 +90,7 @@ class Sampler:
     def _make_scheduler(self, requests: Sequence[Request]) -> Scheduler:
         model = self._model
         new_tokens = self._config.new_tokens
-        context_length = context_limit(model) or sys.maxsize
+        context_length = self._context_length
         longest_prompt = max((len(request.prompt(self.codec).ids) for request in requests), default=0)
         longest_sequence = min(context_length, longest_prompt + new_tokens)
 
@@ -92,7 +98,7 @@ class Sampler:
         memory = self._memory_bytes()
         logit_bytes = _BYTES_PER_LOGIT[model.device.type] * len(self.codec.token_bytes)  # for one row
         useful_rows = sum(min(len(request.numbers), _MAX_ROWS_PER_PROMPT) for request in requests)
-        max_rows = min(_MAX_ROWS[model.device.type], useful_rows)
+        max_rows = min(MAX_ROWS[model.device.type], useful_rows)
 
         decoder: Decoder
         if shared_prefix.fits(model, longest_sequence):

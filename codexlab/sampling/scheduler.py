@@ -32,7 +32,7 @@ from codexlab.problems.sample import PROMPT_TOO_LONG, Completion, FinishReason
 from codexlab.sampling.config import SamplingConfig, temperatures
 from codexlab.sampling.decoder import Branch, Decoder
 from codexlab.sampling.nucleus import draw, log_normalisers
-from codexlab.sampling.request import Request
+from codexlab.sampling.request import Request, Rollout
 from codexlab.tokenizer.codec import Codec
 
 _Generators = dict[int, random.Random]  # each sample's generator, by the sample's number
@@ -77,11 +77,11 @@ class _Sequence:
     branch: Branch  # the tokens, and their place in the KV cache
     generators: _Generators
     text: bytes = b""  # starts with the text that token healing took off the prompt's end
-    sum_logprob: float = 0.0
+    logprobs: tuple[float, ...] = ()  # of each token
 
 
 class Scheduler:
-    """Serves one call of `run` or `stream`."""
+    """Serves one call of `run`, `roll_out` or `stream`."""
 
     def __init__(
         self, decoder: Decoder, codec: Codec, end_ids: set[int], config: SamplingConfig, limits: SchedulerLimits
@@ -97,6 +97,7 @@ class Scheduler:
         self._running: list[_Sequence] = []
         self._running_samples = 0
         self._last_prefill: Branch | None = None  # kept for the request's samples that start in a later step
+        self._rollouts: list[Rollout] | None = None  # in `roll_out`, those that have finished since it last yielded
 
     def run(self, requests: Iterable[Request], on_finish: Callable[[int], None]) -> Iterator[list[Completion]]:
         """Yield each request's completions, in order. `on_finish` is told how many samples have just finished."""
@@ -112,6 +113,16 @@ class Scheduler:
                 return
             while self._started and self._started[0].is_finished():
                 yield self._started.popleft().completions()
+
+    def roll_out(self, requests: Iterable[Request]) -> Iterator[Rollout]:
+        """Yield each sample with its tokens as soon as it ends. Every prompt must leave room for one token."""
+        self._waiting = enumerate(requests)
+        self._rollouts = []
+        while (admitted := self._admit(on_finish=lambda count: None)) or self._running:
+            with rare_garbage_collection():
+                self._step(admitted)
+            yield from self._rollouts
+            self._rollouts.clear()
 
     def stream(self, request: Request) -> Iterator[str]:
         """Yield a single sample's text, piece by piece."""
@@ -220,7 +231,12 @@ class Scheduler:
 
     def _draw_tokens(self, batch: list[_Sequence], logits: torch.Tensor) -> Iterator[_Draw]:
         """Draw a token for each sample of each sequence, in that order."""
-        # Log-probabilities are the model's own: from before token healing, the temperature and the nucleus.
+        # Log-probabilities are the model's own: from before token healing, the temperature and the nucleus. But a
+        # policy that is being trained is the model at its temperature.
+        temperature = self._temperature
+        if self._rollouts is not None and temperature != 1:
+            logits = logits / temperature
+            temperature = 1
         normalisers = log_normalisers(logits)
         logits = logits[:, : len(self._codec.token_bytes)]  # the model's vocabulary may be padded
         self._mask_for_token_healing(batch, logits)
@@ -231,7 +247,7 @@ class Scheduler:
             for generator in sequence.generators.values():
                 rows.append(row)
                 generators.append(generator)
-        tokens = draw(logits, rows, generators, self._temperature, self._config.top_p)
+        tokens = draw(logits, rows, generators, temperature, self._config.top_p)
         device_rows = to_device(rows, logits.device)
         logprobs = logits[device_rows, tokens] - normalisers[device_rows]
 
@@ -278,7 +294,7 @@ class Scheduler:
         state = parent.owner
         branch = parent.branch
         tokens = (*branch.tokens, token)
-        sum_logprob = parent.sum_logprob + logprob
+        logprobs = (*parent.logprobs, logprob)
         text = parent.text
         if token not in self._end_ids:
             text += self._codec.token_bytes[token]
@@ -295,13 +311,29 @@ class Scheduler:
         elif len(tokens) >= state.max_new_tokens:
             reason = "length"
         else:
-            return _Sequence(state, Branch(branch.prefix, tokens, branch.state), generators, text, sum_logprob)
+            return _Sequence(state, Branch(branch.prefix, tokens, branch.state), generators, text, logprobs)
 
         body = text[start:].decode(errors="replace")
+        sum_logprob = sum(logprobs)
         completion = Completion(body, len(tokens), sum_logprob, sum_logprob / len(tokens), reason)
         state.finished |= dict.fromkeys(generators, completion)
         self._running_samples -= len(generators)
+        if self._rollouts is not None:
+            forced = self._count_forced(state.prompt, tokens)
+            for number in generators:
+                self._rollouts.append(
+                    Rollout(state.arrival, number, completion, state.prompt.ids, tokens, logprobs, forced)
+                )
         return None
+
+    def _count_forced(self, prompt: Prompt, tokens: tuple[int, ...]) -> int:
+        """Return how many of the first tokens were drawn while token healing allowed only some."""
+        written = 0  # bytes
+        for count, token in enumerate(tokens):
+            if written >= len(prompt.healing):
+                return count
+            written += len(self._codec.token_bytes[token])
+        return len(tokens)
 
 
 def _final_text(sequence: _Sequence) -> str:

@@ -3,27 +3,27 @@
 The model's own layers run unchanged; only attention is replaced, through transformers' attention interface.
 """
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
-from transformers import AttentionInterface
 
 from codexlab.models.kernels.attention import DecodeAttention, without_cudnn_attention
+from codexlab.models.kernels.custom_attention import (
+    Attend,
+    CustomAttention,
+    agrees_within_rounding,
+    changes_with_length,
+)
 from codexlab.models.kernels.graphs import CudaGraphs
 from codexlab.models.kernels.transfer import to_device
 from codexlab.sampling import layout
 from codexlab.sampling.decoder import Branch, PlainDecoder, Prefix, last_logits_only
 from codexlab.sampling.kv_cache import KVCache
 
-# Takes a layer's index, its query, key and value as [batch, head, token, feature], the scale and the sliding window.
-# Returns [batch, token, head, feature].
-_Attend = Callable[[int, Tensor, Tensor, Tensor, float, int | None], Tensor]
-_IMPLEMENTATION = "codexlab_shared_prefix"
 _PROBE_IDS = (11, 42, 7, 23, 5)
 
 
@@ -36,7 +36,7 @@ class SharedPrefixDecoder:
         self._max_rows = rows
         self._cache = cache
         self._last_logits_only = last_logits_only(model)
-        self._gpt_neo_layers = _gpt_neo_attention_layers(model)
+        self._attention = CustomAttention(model)
         on_cpu = self._device.type == "cpu"
         self._tile_sizes = layout.TILE_SIZES["cpu" if on_cpu else "gpu"]
         self._buckets = None if on_cpu else layout.ShapeBuckets()  # on a CPU, padding only takes time
@@ -93,71 +93,18 @@ class SharedPrefixDecoder:
 
         return self._forward(inputs.ids[:, None], inputs.positions[:, None], attend)
 
-    def _forward(self, ids: Tensor, positions: Tensor, attend: _Attend) -> Tensor:
+    def _forward(self, ids: Tensor, positions: Tensor, attend: Attend) -> Tensor:
         """Run the model with `attend` in place of its attention, and return the last position's logits."""
-        config = self._model.config.get_text_config()
-        original_implementation = config._attn_implementation
-        config._attn_implementation = _IMPLEMENTATION
-        try:
-            with _patch_gpt_neo(self._gpt_neo_layers, attend):
-                logits: Tensor = self._model(
-                    input_ids=ids, position_ids=positions, use_cache=False, attend=attend, **self._last_logits_only
-                ).logits
-        finally:
-            config._attn_implementation = original_implementation
+        with self._attention.using(attend):
+            logits: Tensor = self._model(
+                input_ids=ids, position_ids=positions, use_cache=False, attend=attend, **self._last_logits_only
+            ).logits
         return logits[:, -1]
-
-
-def _attention_hook(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, **options: Any
-) -> tuple[Tensor, None]:
-    """transformers calls this in each layer, and passes on the `attend` that the model was called with."""
-    for name in ("softcap", "s_aux", "position_bias"):
-        if options.get(name) is not None:
-            raise NotImplementedError("this attention is more than a softmax over scaled products")
-    scale = options.get("scaling") or query.shape[-1] ** -0.5
-    return options["attend"](module.layer_idx, query, key, value, scale, None), None
-
-
-AttentionInterface.register(_IMPLEMENTATION, _attention_hook)
-
-
-def _gpt_neo_attention_layers(model: Any) -> list[Any]:
-    return [module for module in model.modules() if type(module).__name__ == "GPTNeoSelfAttention"]
-
-
-@contextlib.contextmanager
-def _patch_gpt_neo(layers: Sequence[Any], attend: _Attend) -> Iterator[None]:
-    """GPT-Neo predates transformers' attention interface, so its layers' own attention method is replaced."""
-    for layer in layers:
-        layer._attn = functools.partial(_gpt_neo_attention, attend, layer)
-    try:
-        yield
-    finally:
-        for layer in layers:
-            del layer._attn
-
-
-def _gpt_neo_attention(attend: _Attend, layer: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any) -> Any:
-    window = layer.config.window_size if layer.attention_type == "local" else None
-    return attend(layer.layer_id, query, key, value, 1.0, window).transpose(1, 2), None
 
 
 def fits(model: Any, longest_sequence: int) -> bool:
     """Return whether this decoder gives the model's own logits, on sequences of up to this length."""
-    return not _changes_with_length(model, longest_sequence) and _matches_plain_decoder(model)
-
-
-def _changes_with_length(model: Any, longest_sequence: int) -> bool:
-    """Look in the config for sliding windows and dynamic RoPE scaling, which a short probe would not show."""
-    config = model.config.get_text_config()
-    if not _gpt_neo_attention_layers(model):  # GPT-Neo's windows are supported
-        for name in ("sliding_window", "attention_chunk_size", "window_size"):
-            window = getattr(config, name, None)
-            if window and window < longest_sequence:
-                return True
-    rope = str(getattr(config, "rope_parameters", ""))
-    return "dynamic" in rope or "longrope" in rope
+    return not changes_with_length(model, longest_sequence) and _matches_plain_decoder(model)
 
 
 def _matches_plain_decoder(model: Any) -> bool:
@@ -175,5 +122,4 @@ def _matches_plain_decoder(model: Any) -> bool:
     layers = getattr(model.config.get_text_config(), "num_hidden_layers", None)
     if len(cache.layers) != layers:  # some layers never called our attention
         return False
-    tolerance = 1e-4 if model.dtype == torch.float32 else 5e-2
-    return bool((logits - expected).abs().max() <= tolerance * expected.abs().max())
+    return agrees_within_rounding(model, logits, expected)

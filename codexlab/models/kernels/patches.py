@@ -49,7 +49,7 @@ def _fp32_logits(
 
 
 def pack_weights(model: Any, batch_size: int) -> None:
-    """Store the weights in oneDNN's layout. Afterwards the model cannot be trained, moved or copied.
+    """Store the weights in oneDNN's layout. Until they are unpacked, the model cannot be trained, moved or copied.
 
     On a CPU, every matmul first rearranges its weights. Doing that once saves the most when the batch is small.
     """
@@ -65,6 +65,13 @@ def pack_weights(model: Any, batch_size: int) -> None:
             weight = weight.T.contiguous()
         packed = onednn._reorder_linear_weight(weight, batch_size)
         module.forward = functools.partial(_packed_linear, packed, module.bias)
+
+
+def unpack_weights(model: Any) -> None:
+    """Undo `pack_weights`, and free the packed copies."""
+    for module in model.modules():
+        if getattr(module.forward, "func", None) is _packed_linear:
+            del module.forward
 
 
 def _packed_linear(packed: torch.Tensor, bias: torch.Tensor | None, features: torch.Tensor) -> Any:

@@ -96,8 +96,10 @@ class Kernels:
 
 @contextlib.contextmanager
 def known_padding(is_padded: bool) -> Iterator[None]:
-    """transformers asks the device whether a batch is padded or packed, which makes the host wait. We know already."""
-    """Tell transformers whether the batch is padded. Pass the model a mask even so, or it looks for packing."""
+    """Tell transformers whether the batch is padded, since to ask the device would make the host wait.
+
+    Pass the model a mask even so, or it looks for packing.
+    """
     original = ALL_MASK_ATTENTION_FUNCTIONS["sdpa"]
     overrides = {"allow_is_causal_skip": False} if is_padded else {"attention_mask": None}
 
