@@ -16,6 +16,7 @@ from codexlab.verifier.answers import Rule
 from codexlab.verifier.judge import Judge
 from codexlab.verifier.replies.rollouts import program_from_rollout
 from codexlab.verifier.replies.samples import sample_from_row
+from codexlab.verifier.trl import add_stops
 from codexlab.verifier.verdict import Verdict
 
 
@@ -112,6 +113,10 @@ class Verifier:
             reward_of(problem, verdict, self._partial_credit, self._allow_one_process)
             for (problem, _), verdict in zip(programs, verdicts, strict=True)
         ]
+
+    def add_stops(self, trainer: Any) -> None:
+        """Make a TRL trainer end each sample at its problem's stops, where `reward` would cut it in any case."""
+        add_stops(trainer, self._index)
 
     def submit(self, problem: Problem, program: str) -> Future[Verdict]:
         """Start one whole program, on any problem, and return at once."""

@@ -26,12 +26,8 @@ def program_from_rollout(problem: Problem, prompt: Any, completion: Any, is_repl
     if is_reply:
         return program_from_reply(completion, problem)
 
-    # Make the completion continue the problem's own prompt, where the policy was given a variant of that prompt.
-    if _ends_at_last_word(prompt, problem):
-        prompt = problem.prompt
-        completion = _skip_rest_of_prompt(problem, completion)
-    if _is_bare_prompt(prompt, problem):
-        completion = _align_whitespace(problem, prompt, completion)
+    if _ends_at_last_word(prompt, problem) or _is_bare_prompt(prompt, problem):
+        completion = _after_own_prompt(problem, prompt, completion)
     elif "```" in completion:
         return program_from_reply(completion, problem)
     if completion.lstrip().startswith("```"):
@@ -42,6 +38,23 @@ def program_from_rollout(problem: Problem, prompt: Any, completion: Any, is_repl
     if stop_positions:
         completion = completion[: min(stop_positions)]
     return problem.program(completion)
+
+
+def has_reached_stop(problem: Problem, prompt: str, completion: str) -> bool:
+    """Return whether the rest of an unfinished rollout would be cut off, so that it need not be drawn."""
+    if not (_ends_at_last_word(prompt, problem) or _is_bare_prompt(prompt, problem)):
+        return False
+    completion = _after_own_prompt(problem, prompt, completion)
+    is_reply = completion.lstrip().startswith("```")
+    return not is_reply and any(stop in completion for stop in problem.stops)
+
+
+def _after_own_prompt(problem: Problem, prompt: str, completion: str) -> str:
+    """Make the completion continue the problem's own prompt, where the policy was given a variant of that prompt."""
+    if _ends_at_last_word(prompt, problem):
+        prompt = problem.prompt
+        completion = _skip_rest_of_prompt(problem, completion)
+    return _align_whitespace(problem, prompt, completion)
 
 
 def _ends_at_last_word(prompt: Any, problem: Problem) -> bool:

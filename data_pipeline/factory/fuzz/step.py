@@ -29,7 +29,7 @@ from codexlab.screening.screen import redacted_text
 _FACTORY = "data_pipeline.factory"
 FUZZER = InsideModule(f"{_FACTORY}.fuzz.inside.main", also_reads=(_FACTORY,), setup_call="warm_up()")
 PROJECT_FUZZER = InsideModule(f"{_FACTORY}.fuzz.inside.project_main", also_reads=(_FACTORY, "environments.inside"))
-LIMITS = Limits(cpu_seconds=6, memory_mb=512)  # for all that is done with one draft in one job
+LIMITS = Limits(cpu_seconds=6, wall_seconds=20, memory_mb=512)  # for all that is done with one draft in one job
 PROJECT_LIMITS = Limits(cpu_seconds=10, wall_seconds=20)  # a job also imports the project, as a sample will
 _USES_NUMPY = re.compile(r"^\s*(import|from) numpy\b|\bnumpy\.array\(", re.MULTILINE)
 _ARRAY_ATTRIBUTES = re.compile(r"\.(shape|ndim|reshape|T|astype|dtype)\b")

@@ -133,6 +133,33 @@ def test_rl_prompts_train_with_the_verifier_as_the_reward(exported, source, trai
     assert codexlab.compute_score(rows[0]["data_source"], "return string.swapcase()", truth) == 1
 
 
+@pytest.mark.slow
+def test_trl_ends_each_sample_at_its_own_problems_stops(humaneval, model_folder, write_rows, tmp_path):
+    import trl
+
+    stops = {"HumanEval/23": "e", "HumanEval/27": "s"}
+    problems = [humaneval[number].to_row() | {"stops": [stops[f"HumanEval/{number}"]]} for number in (23, 27)]
+    seen = []
+
+    def reward(completions, task_id, **_):
+        seen.extend(zip(task_id, completions, strict=True))
+        return [0.0] * len(completions)
+
+    settings = {"max_steps": 1, "per_device_train_batch_size": 8, "num_generations": 4, "max_completion_length": 200}
+    config = trl.GRPOConfig(str(tmp_path / "run"), use_cpu=True, bf16=False, save_strategy="no", **settings)
+    rows = datasets.Dataset.from_list(problems).select_columns(["prompt", "task_id"])
+    with Verifier(write_rows("problems.jsonl", problems), workers=1) as verifier:
+        trainer = trl.GRPOTrainer(str(model_folder), reward, config, rows)
+        verifier.add_stops(trainer)
+        trainer.train()
+
+    tokens = [trainer.processing_class.decode([token]) for token in range(len(trainer.processing_class))]
+    for task_id, completion in seen:  # the stop is in the last token, and in none before
+        last_token = max((token for token in tokens if completion.endswith(token)), key=len)
+        assert stops[task_id] in last_token and stops[task_id] not in completion.removesuffix(last_token)
+    assert len(seen) == 8
+
+
 def test_datasets_does_not_take_one_folder_for_another_of_the_same_name(tmp_path):
     for count in (3, 4):
         made = codexlab.make_chains(tmp_path / str(count) / "chains", codexlab.ChainsConfig(count=count)).out
