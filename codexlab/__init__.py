@@ -36,7 +36,15 @@ from codexlab.outputs.version import VERSION as __version__
 from codexlab.problems.chains import ChainsConfig, make_chains
 from codexlab.problems.problem import Case, Problem
 from codexlab.problems.sets import load_problems
-from codexlab.recipes.config import EvaluationPlan, FilterPlan, FunctionsPlan, ProblemSources, Recipe, load_recipe
+from codexlab.recipes.config import (
+    EvaluationPlan,
+    FilterPlan,
+    FunctionsPlan,
+    ProblemSources,
+    Recipe,
+    RLPlan,
+    load_recipe,
+)
 from codexlab.recipes.rounds import LoopConfig
 from codexlab.recipes.run import run_recipe
 from codexlab.report.datasets import show_problems
@@ -52,6 +60,7 @@ from codexlab.tokenizer.training import VocabularyConfig, train_tokenizer
 from codexlab.tokenizer.whitespace import ExtendConfig, extend_tokenizer
 from codexlab.train.config import OptimConfig, PassAtKConfig, TrainConfig, TrainingSettings, ValidationConfig
 from codexlab.train.measuring import measure_loss
+from codexlab.train.rl.config import RLConfig
 from codexlab.train.stage import train_model
 from codexlab.verifier.verdict import Verdict
 from codexlab.verifier.verifier import Verifier
@@ -88,6 +97,8 @@ __all__ = [
     "Problem",
     "ProblemSources",
     "ProxyConfig",
+    "RLConfig",
+    "RLPlan",
     "RankConfig",
     "Recipe",
     "Result",

@@ -1,6 +1,6 @@
-"""Training for Codex, Codex-S and Codex-D, in one loop.
+"""Training for Codex, Codex-S, Codex-D and reinforcement learning, in one loop.
 
-Begin with trainer.py, the loop, and objectives.py, what sets the three models apart. A run passes through:
+Begin with trainer.py, the loop, and objectives.py, what sets the four apart. A run passes through:
 
     stage.py      `train_model`, the entry point, with config.py for its settings
     run.py        claims the output folder, and takes the steps below
@@ -9,5 +9,6 @@ Begin with trainer.py, the loop, and objectives.py, what sets the three models a
     trainer.py    takes the steps, with validation.py, checkpoints.py and metrics.py
     saving.py     writes the model, with its card.py and lineage.py
 
+rl/ holds the batches and the loss of reinforcement learning.
 measuring.py is the `loss` command, which measures a model without training it.
 """

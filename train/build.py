@@ -37,8 +37,8 @@ def build_trainer(accelerator: Any, plan: Plan, folder: Path, launch: Launch) ->
     peak_flops = accelerator.num_processes * _device_flops(plan, device, uses_tf32)
 
     # These parts see the model as it was loaded, before it is compiled or sharded.
-    batches = plan.objective.make_batches(accelerator, plan)
-    sampler = LiveSampler(plan.start, device)
+    sampler = LiveSampler(plan, device)
+    batches = plan.objective.make_batches(accelerator, plan, sampler)
     validation = Validation(accelerator, plan, sampler)
     preview = Preview(plan, sampler, launch.shards_weights)
 
@@ -50,11 +50,12 @@ def build_trainer(accelerator: Any, plan: Plan, folder: Path, launch: Launch) ->
     with kernels.uncompiled():
         if not launch.zero:  # a loss may try the model out, which is quicker on the device. DeepSpeed moves it itself.
             model.to(device)
-        loss = plan.objective.make_loss(model, launch.shards_weights)
+        loss = plan.objective.make_loss(plan, launch.shards_weights)
         engine = _make_engine(accelerator, loss, plan, launch.zero)
         preview.record_before(engine)  # while the engine still holds the starting weights
         if state.step:
-            engine.resume(state.step, read_checkpoint)
+            engine.resume(state.step - state.skipped_steps, read_checkpoint)
+            batches.restore(state.batches)
 
     return Trainer(
         accelerator=accelerator,

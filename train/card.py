@@ -12,6 +12,7 @@ from codexlab.problems.sets import ProblemSet
 from codexlab.settings.identity import result_settings
 from codexlab.train.data.sources import Source
 from codexlab.train.data.splits import SourceData
+from codexlab.train.measures import pass_at_k_changes
 from codexlab.train.plan import Plan
 
 _LIMITS = """\
@@ -76,6 +77,8 @@ def _figures_table(counts: Row) -> str:
         before, after = counts[f"{key}_before"], counts[key]
         if after is not None:
             rows.append([f"held-out {name}, before and after", f"{before:.4f}, {after:.4f}"])
+    for name, before, after in pass_at_k_changes(counts):
+        rows.append([f"{name} in validation, before and after", f"{before:.1%}, {after:.1%}"])
     return table(["figure", "value"], rows)
 
 

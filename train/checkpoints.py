@@ -37,6 +37,8 @@ class TrainState:
     best_step: int | None = None
     written_by_best: str | None = None  # what that step's model wrote for the example that is shown at the end
     decays_until: int | None = None  # under wsd, once the decay has begun: the step at which it ends
+    skipped_steps: int = 0  # those that had nothing to train on, so that the optimiser did not count them
+    batches: Row = dataclasses.field(default_factory=dict)  # the state of the source of batches
 
     @property
     def kept_step(self) -> int:

@@ -8,6 +8,7 @@ from codexlab.io.jsonl import Row
 from codexlab.outputs.command import Command, describe_counts
 from codexlab.outputs.folder import Result
 from codexlab.settings.help import Usage
+from codexlab.train.measures import pass_at_k_changes
 from codexlab.train.stage import train_model
 
 _USAGE = Usage(
@@ -29,7 +30,10 @@ def _describe(result: Result) -> str:
     """Return the outcome in a few lines, then an example, then every figure."""
     counts = result.counts
     blocks = [_summarise_plan(counts) if counts.get("dry_run") else _summarise_run(result)]
-    if "example" in counts:
+    if "example" in counts and counts["objective"] == "rl":
+        prompt = counts["example"][0]["text"]
+        blocks.append("A prompt. The model is trained on what it writes after this.\n" + _quote(prompt.split("\n")))
+    elif "example" in counts:
         blocks.append(_describe_masking([*counts.get("earlier_sequences", []), counts["example"]]))
     if "preview" in counts:
         blocks.append(describe_preview(counts["preview"]))
@@ -63,9 +67,8 @@ def _summarise_run(result: Result) -> str:
     if counts.get("heldout_loss") is not None:
         before, after = counts["heldout_loss_before"], counts["heldout_loss"]
         lines.append(f"The held-out loss went from {before:.4g} to {after:.4g}.")
-    for name, after in counts.items():
-        if name.startswith("pass@") and not name.endswith("_before") and after is not None:
-            lines.append(f"{name} went from {counts[f'{name}_before']:.1%} to {after:.1%}.")
+    for name, before, after in pass_at_k_changes(counts):
+        lines.append(f"{name} went from {before:.1%} to {after:.1%}.")
     lines.append(f"The model of step {counts['step_kept']:,} of {counts['steps']:,} is in {result.out / 'model'}.")
     return "\n".join(lines)
 

@@ -10,6 +10,7 @@ from codexlab.sandbox.config import Isolation
 from codexlab.settings.checks import require_at_least, require_at_most, require_fraction, require_positive
 from codexlab.settings.identity import ignored_on_reuse, input_path
 from codexlab.train.objectives import OBJECTIVES, ObjectiveName
+from codexlab.train.rl.config import RLConfig
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -57,10 +58,10 @@ class ValidationConfig:
     Attributes:
         every_steps: Steps between measurements. By default a tenth of the run, or more if its length is left unset.
         max_sequences: The most held-out sequences to measure, spread evenly over the split.
-        fraction: For Codex-S and Codex-D, the share of prompts held out.
+        fraction: For problems and examples, the share of prompts held out.
         patience: A run that keeps its best model stops after this many measurements with no new best.
         keep: Which model to keep: the last, or the best by a measure. auto is heldout_loss, except that a Codex run
-            from random weights, or with its learning rate set, keeps the last.
+            from random weights, or with its learning rate set, keeps the last. So does rl.
     """
 
     every_steps: int | None = None
@@ -111,7 +112,7 @@ class TrainingSettings:
 
     Attributes:
         context_length: Tokens in a sequence, or the model's own limit if that is lower.
-        batch_size: Sequences in a step over all devices, by default from the amount of data.
+        batch_size: Sequences in a step over all devices, by default from the amount of data. For rl, problems.
         micro_batch_size: The most sequences that one device takes at once. It changes memory and speed, not the result.
         tokens: Train on this many target tokens. The number of steps follows from this or epochs, and batch_size.
         epochs: Passes over the data, by default two for most fine-tunes. With tokens too, the smaller wins.
@@ -172,7 +173,17 @@ class TrainingSettings:
         require_at_most(self, 10**7, "batch_size", "epochs")
         require_at_most(self, 10**18, "tokens")
         require_fraction(self, "fim_rate")
-        require(self.pass_at_k or self.validation.keep != "pass_at_k", "validation.keep needs pass_at_k.problems.")
+        if self.learns_from_tests:
+            require(self.validation.keep != "heldout_loss", "rl measures no held-out loss. Keep last or pass_at_k.")
+            require(not self.fim_rate, "fim_rate applies to packed tokens, which rl does not read.")
+            require(not self.compile, "rl cannot be compiled, since every micro-batch has its own shape.")
+        else:
+            require(self.pass_at_k or self.validation.keep != "pass_at_k", "validation.keep needs pass_at_k.problems.")
+
+    @property
+    def learns_from_tests(self) -> bool:
+        """Whether these are the settings of reinforcement learning."""
+        return False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -180,12 +191,16 @@ class TrainConfig(TrainingSettings):
     """What to train, on what, and how.
 
     Attributes:
-        objective: codex predicts every token of a corpus, codex-s a problem's solution, codex-d its docstring.
+        objective: codex predicts every token of a corpus, codex-s a problem's solution, codex-d its docstring. rl
+            learns from the tests' verdicts on the model's own samples.
         data: For codex, a folder from `corpus pack`; else examples or problems, as a file, a folder or hf:NAME. A list
             mixes several.
         weights: For a mix, each source's share of the sequences, such as 0.9,0.1. By default, in proportion to size.
         model: The model to start from: a model's, a run's or an adapter's folder, or a name on the Hub.
         fresh: Start from random weights instead; set any of its keys.
+        chat: Put problems and prompts to the model as a user's messages. Rows of messages always are. By default, rl
+            does so if the model was trained on chats.
+        rl: How rl samples and rewards.
     """
 
     objective: ObjectiveName = "codex"
@@ -193,8 +208,15 @@ class TrainConfig(TrainingSettings):
     weights: tuple[float, ...] = ()
     model: str | None = input_path(None)
     fresh: FreshModelConfig | None = None
+    chat: bool | None = None  # type: ignore[assignment]
+    rl: RLConfig | None = None
 
     def __post_init__(self) -> None:
+        if self.learns_from_tests:
+            object.__setattr__(self, "rl", self.rl or RLConfig())
+        else:
+            require(self.rl is None, f"rl's keys are for `train rl`, not {self.objective}.")
+            object.__setattr__(self, "chat", bool(self.chat))
         super().__post_init__()
         require((self.model is None) != (self.fresh is None), "model or fresh must be set, and not both.")
         require(
@@ -206,13 +228,17 @@ class TrainConfig(TrainingSettings):
             require(not objective.fine_tunes_codex, f"model must be set: {self.objective} starts from a Codex.")
             require(not self.lora, "lora adapts a trained model. Set model, or leave lora out.")
         if self.chat:
-            require(objective.reads_examples, f"chat is for codex-s, not {self.objective}.")
+            require(objective.can_chat, f"chat is for codex-s and rl, not {self.objective}.")
 
         names = self.data_names
         require(names and len(set(names)) == len(names), "data must list at least one source, and none twice.")
         if self.weights:
             require(len(self.weights) == len(names), f"weights must list {len(names)} numbers, one for each source.")
             require(min(self.weights) > 0, "weights must all be above 0.")
+
+    @property
+    def learns_from_tests(self) -> bool:
+        return self.objective == "rl"
 
     @property
     def data_names(self) -> list[str]:

@@ -59,22 +59,29 @@ class Shape:
 
     def flops(self, examples: Iterable[Example]) -> float:
         """Count the forward and backward passes' operations, without padding, recomputation or masked attention."""
+        return sum(
+            self.flops_of_tokens(example.tokens_read, example.tokens_read, example.target_tokens)
+            for example in examples
+        )
+
+    def flops_of_tokens(self, tokens_read: int, sequence_length: float, target_tokens: int) -> float:
+        """Count them for tokens that are parts of sequences of this length."""
         trains_all_weights = self.trained_parameters >= self.parameters
         per_weight = 6 if trains_all_weights else 4  # a frozen weight needs no gradient of its own
-        total = 0.0
-        for example in examples:
-            length = example.tokens_read
-            matmuls_per_token = per_weight * self.non_embedding_parameters
-            attention_per_token = 6 * self.layers * self.width * length
-            total += length * (matmuls_per_token + attention_per_token)
-            total += per_weight * example.target_tokens * self.vocabulary * self.width  # the head sees only targets
-        return total
+        matmuls_per_token = per_weight * self.non_embedding_parameters
+        attention_per_token = 6 * self.layers * self.width * sequence_length
+        head = per_weight * target_tokens * self.vocabulary * self.width  # it sees only targets
+        return float(tokens_read * (matmuls_per_token + attention_per_token) + head)
 
     def memory_gib(self, config: TrainConfig, sequence: int, devices: int, uses_bf16: bool) -> dict[str, float]:
         """Estimate one device's memory under each engine, for sequences of this many tokens."""
         assert config.batch_size, "the plan works it out"
         value_bytes = 2 if uses_bf16 else 4
         tokens = min(config.micro_batch_size, math.ceil(config.batch_size / devices)) * sequence
+        if config.rl:  # a micro-batch is filled with groups, up to a number of tokens
+            group_tokens = sequence + config.rl.n * (config.rl.max_new_tokens or 0)
+            own_groups = math.ceil(config.batch_size / devices)
+            tokens = min(config.micro_batch_size * config.context_length, own_groups * group_tokens)
 
         if config.gradient_checkpointing:  # each layer's input, and all of the one layer that is being recomputed
             activations_per_token = self.layers + _ACTIVATIONS_PER_LAYER

@@ -41,6 +41,8 @@ def plan_counts(plan: Plan) -> Row:
     }
     if plan.test_sets:
         counts["trained_on_test_sets"] = list(plan.test_sets)
+    if config.rl:
+        counts |= {"samples_a_group": config.rl.n, "max_new_tokens": config.rl.max_new_tokens, "chat": config.chat}
     counts |= _columns(plan)
     if len(mix) > 1:
         counts["mix"] = dict(zip(config.data_names, mix, strict=True))
@@ -65,6 +67,9 @@ def dry_run_counts(plan: Plan, devices: int) -> Row:
         flops_by_source.append(shape.flops(examples) / len(examples) * sequences)
         longest = max(longest, *(example.tokens_read for example in examples))
 
+    if plan.config.rl:  # roughly: a group's samples share their prompt, but sampling has a cost of its own
+        flops_by_source = [plan.config.rl.n * flops for flops in flops_by_source]
+
     counts = {
         "dry_run": True,
         **plan_counts(plan),
@@ -77,7 +82,10 @@ def dry_run_counts(plan: Plan, devices: int) -> Row:
     }
 
     # A corpus has no rows to show. A chat may have become several sequences, of which the last holds it all.
-    first_row = [_spell_out(example, plan.start.codec) for example in plan.data[0].first_row]
+    examples_to_show = plan.data[0].first_row
+    if plan.config.rl:  # only the prompt is known before the run
+        examples_to_show = [Example(example.context, ()) for example in examples_to_show]
+    first_row = [_spell_out(example, plan.start.codec) for example in examples_to_show]
     if first_row:
         counts["example"] = first_row[-1]
     if len(first_row) > 1:

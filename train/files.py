@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 METRICS = "metrics.jsonl"
+PROBLEM_HISTORY = "problem_history.jsonl"  # of RL: each sampled problem's first and last pass rate
 ADAPTER = "adapter"
 CARD = "README.md"  # in model/ and adapter/
 TENSORBOARD = "tensorboard"

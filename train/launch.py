@@ -7,8 +7,7 @@ import os
 import re
 from typing import Any, NamedTuple
 
-import psutil
-
+from codexlab.distributed.accelerator import launcher_process
 from codexlab.distributed.devices import is_launched_with
 from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.jsonl import Row
@@ -109,9 +108,7 @@ def _apply_batch_sizes(config: TrainConfig, deepspeed: Row) -> TrainConfig:
 
 def _accumulation_flag() -> str | None:
     """Without DeepSpeed, the launcher takes this flag and passes it on to no one. So its command line is read."""
-    is_launched = "ACCELERATE_MIXED_PRECISION" in os.environ
-    launcher = psutil.Process().parent() if is_launched else None
-    if launcher:
+    if launcher := launcher_process():
         match = re.search(r" --gradient[_-]accumulation[_-]steps[ =](\d+)", " ".join(launcher.cmdline()))
         if match:
             return match[1]

@@ -55,7 +55,7 @@ class TargetLoss(Loss):
     def __init__(self, model: Any, must_call_head: bool = False) -> None:
         super().__init__(model)
         self._takes_positions = accepts(model, "position_ids")
-        self._fuses_head = not must_call_head and _has_plain_head(model)
+        self._fuses_head = not must_call_head and has_plain_head(model)
         self._router_weight = _router_weight(model)
 
     def forward(self, input_ids: Tensor, mask: Tensor | None, labels: Tensor, target_indices: Tensor) -> Tensor:
@@ -68,7 +68,7 @@ class TargetLoss(Loss):
         arguments = self._model_arguments(input_ids, mask, labels, balances_experts)
 
         head = self.model.get_output_embeddings()
-        with known_padding(mask is not None), _select_head_input(head, select_targets, self._fuses_head) as hidden:
+        with known_padding(mask is not None), select_head_input(head, select_targets, self._fuses_head) as hidden:
             output = self.model(**arguments)
 
         if self._fuses_head:
@@ -109,7 +109,7 @@ class TargetLoss(Loss):
 
 
 @contextlib.contextmanager
-def _select_head_input(head: Any, select: Callable[[Tensor], Tensor], skip_head: bool) -> Iterator[list[Tensor]]:
+def select_head_input(head: Any, select: Callable[[Tensor], Tensor], skip_head: bool) -> Iterator[list[Tensor]]:
     """Give the head only the hidden states that `select` picks, as one sequence, and collect them in the yielded list.
 
     With `skip_head`, the head gets an empty sequence, so that it computes nothing.
@@ -138,7 +138,7 @@ def _router_weight(model: Any) -> float:
 
 
 @torch.no_grad()
-def _has_plain_head(model: Any) -> bool:
+def has_plain_head(model: Any) -> bool:
     """Return whether the logits are one matmul away from the last hidden state. Some models scale or cap them."""
     head = model.get_output_embeddings()
     has_adapter = hasattr(head, "lora_A")  # a new adapter adds nothing yet, so the trial below would miss it
@@ -146,7 +146,7 @@ def _has_plain_head(model: Any) -> bool:
         return False
 
     two_tokens = torch.arange(2, device=model.device)[None]
-    with _select_head_input(head, lambda states: states[0], skip_head=False) as hidden:
+    with select_head_input(head, lambda states: states[0], skip_head=False) as hidden:
         logits = model.eval()(input_ids=two_tokens, use_cache=False).logits
     if not hidden:
         return False

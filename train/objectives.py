@@ -1,9 +1,10 @@
-"""The paper's three objectives. Each is next-token prediction; they differ in what is read and what is in the loss.
+"""The objectives. The paper's three are next-token prediction, and differ in what is read and what is in the loss.
 
     objective   prompt, masked from the loss    target
     Codex       a window's first token          the rest of the window
     Codex-S     header, signature, docstring    the body
     Codex-D     header, signature, body         the docstring
+    RL          header, signature, docstring    the model's own bodies, weighted by their tests' verdicts: see rl/
 
 `OBJECTIVES`, at the end of this file, holds all that sets one apart from another. Codex can also learn to fill in the
 middle, from windows whose files are rearranged. The prompts' text is in `problems/prompts.py`, which sampling and
@@ -27,10 +28,11 @@ from codexlab.tokenizer.infilling import require_sentinels
 
 if TYPE_CHECKING:  # these import torch, which reading a config must not
     from codexlab.train.data.loader import BatchSource
+    from codexlab.train.live_sampler import LiveSampler
     from codexlab.train.losses import Loss
     from codexlab.train.plan import Plan
 
-ObjectiveName = Literal["codex", "codex-s", "codex-d"]
+ObjectiveName = Literal["codex", "codex-s", "codex-d", "rl"]
 MASKED = -100  # a label that is left out of the loss
 _SENTINELS_PER_FILE = 4  # before the prefix, the suffix and the middle, and after the middle
 
@@ -113,16 +115,28 @@ def pad_and_mask(examples: Sequence[Example]) -> tuple[NDArray[np.int64], NDArra
     return ids, attention_mask, labels
 
 
-def _dataset_batches(accelerator: Any, plan: "Plan") -> "BatchSource":
+def _dataset_batches(accelerator: Any, plan: "Plan", sampler: "LiveSampler") -> "BatchSource":
     from codexlab.train.data.loader import DatasetBatches
 
     return DatasetBatches(accelerator, plan)
 
 
-def _next_token_loss(model: Any, shards_weights: bool) -> "Loss":
+def _next_token_loss(plan: "Plan", shards_weights: bool) -> "Loss":
     from codexlab.train.losses import TargetLoss
 
-    return TargetLoss(model, must_call_head=shards_weights)
+    return TargetLoss(plan.start.model, must_call_head=shards_weights)
+
+
+def _rollout_batches(accelerator: Any, plan: "Plan", sampler: "LiveSampler") -> "BatchSource":
+    from codexlab.train.rl.batches import RolloutBatches
+
+    return RolloutBatches(accelerator, plan, sampler)
+
+
+def _policy_loss(plan: "Plan", shards_weights: bool) -> "Loss":
+    from codexlab.train.rl.loss import PolicyLoss
+
+    return PolicyLoss(plan.start.model, plan.rl.temperature, must_call_head=shards_weights)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -136,10 +150,11 @@ class Objective:
         prompt_and_target: Lays a problem out as two texts, or gives None for a problem that lacks them. An objective
             without this function reads a corpus's windows.
         reads_examples: Whether users' own examples and chats can stand in for problems.
+        can_chat: Whether its problems can go through a chat template.
         fine_tunes_codex: Whether the run starts from a Codex. If so, as in the paper, its learning rate is at least a
-            tenth of that Codex's, and it stops when the held-out loss stops falling.
-        make_batches: Builds the trainer's source of batches, from the accelerator and the plan.
-        make_loss: Builds the trainer's loss, from the model and whether the engine will shard its weights.
+            tenth of that Codex's, and a run that has a held-out loss stops when that stops falling.
+        make_batches: Builds the trainer's source of batches, from the accelerator, the plan and a sampler.
+        make_loss: Builds the trainer's loss, from the plan and whether the engine will shard the weights.
     """
 
     title: str
@@ -147,9 +162,10 @@ class Objective:
     targets: str
     prompt_and_target: Callable[[Problem], tuple[str, str] | None] | None = None
     reads_examples: bool = False
+    can_chat: bool = False
     fine_tunes_codex: bool = False
-    make_batches: Callable[[Any, "Plan"], "BatchSource"] = _dataset_batches
-    make_loss: Callable[[Any, bool], "Loss"] = _next_token_loss
+    make_batches: Callable[[Any, "Plan", "LiveSampler"], "BatchSource"] = _dataset_batches
+    make_loss: Callable[["Plan", bool], "Loss"] = _next_token_loss
 
 
 OBJECTIVES: dict[ObjectiveName, Objective] = {
@@ -164,6 +180,7 @@ OBJECTIVES: dict[ObjectiveName, Objective] = {
         targets="solutions",
         prompt_and_target=docstring_then_body,
         reads_examples=True,
+        can_chat=True,
         fine_tunes_codex=True,
     ),
     "codex-d": Objective(
@@ -172,5 +189,15 @@ OBJECTIVES: dict[ObjectiveName, Objective] = {
         targets="docstrings",
         prompt_and_target=body_then_docstring,
         fine_tunes_codex=True,
+    ),
+    "rl": Objective(
+        title="Codex-RL",
+        purpose="it writes code for a problem, and was rewarded whenever that code passed the problem's tests.",
+        targets="solutions",
+        prompt_and_target=docstring_then_body,  # the references only show how long a solution is
+        can_chat=True,
+        fine_tunes_codex=True,
+        make_batches=_rollout_batches,
+        make_loss=_policy_loss,
     ),
 }

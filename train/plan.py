@@ -25,6 +25,7 @@ from codexlab.train.data.sources import Source
 from codexlab.train.data.splits import SourceData, Split, load_source_data
 from codexlab.train.lineage import Lineage, data_key, read_lineage
 from codexlab.train.objectives import OBJECTIVES, Objective, fill_in_the_middle
+from codexlab.train.rl.config import RLConfig
 from codexlab.train.start import Start, load_start
 
 
@@ -53,6 +54,11 @@ class Plan:
     @property
     def uses_bf16(self) -> bool:
         return resolve_precision(self.config.precision) == "bf16"
+
+    @property
+    def rl(self) -> RLConfig:
+        assert self.config.rl, "only RL asks"
+        return self.config.rl
 
     def example(self, draw: Draw) -> Example:
         example = self.data[draw.source].train.example(draw.number)
@@ -93,7 +99,8 @@ def make_plan(
     """
     settings = _Settings(config, resolved or {})
 
-    start = load_start(config, sources, with_weights, spill_folder, settings.resolved.get("chat_tokens"))
+    is_chat = settings.resolve("chat", lambda: defaults.default_chat(config))
+    start = load_start(settings.config, sources, with_weights, spill_folder, settings.resolved.get("chat_tokens"))
     settings.resolved["chat_tokens"] = start.chat_tokens
     context_length = min(config.context_length, context_limit(start.model) or config.context_length)
     if context_length < config.context_length:
@@ -102,13 +109,16 @@ def make_plan(
     # `screens_data` and `skips_seen_data` are False only for a run that an earlier release began.
     screens_data = settings.resolved.setdefault("screens_data", True)
     screen = TrainingScreen(sources, config.test_splits, changes_data=screens_data)
-    encoder = RowEncoder(start.codec, config.objective, config.chat, context_length, screen)
+    allows_one_process = bool(config.rl and config.rl.allow_one_process)
+    encoder = RowEncoder(start.codec, config.objective, is_chat, context_length, screen, allows_one_process)
     data = []
     for name, source in zip(config.data_names, sources, strict=True):
         data.append(load_source_data(name, source, encoder, config.validation.fraction))
     lineage = read_lineage(config.model)
 
     splits = [source_data.train for source_data in data]
+    if config.rl:
+        settings.resolve("rl.max_new_tokens", lambda: defaults.default_rl_new_tokens(splits, start, context_length))
     batch_tokens = _resolve_batch_size_and_epochs(settings, splits, devices)
     seen: list[Seen] = []
     if settings.resolved.setdefault("skips_seen_data", True):
@@ -159,6 +169,11 @@ def _resolve_batch_size_and_epochs(settings: _Settings, splits: Sequence[Split],
     sequences = float(splits[0].size / shares[0])  # in an epoch, which is one pass over the first source
     tokens = min(sequences * mean_length, config.tokens or math.inf)
 
+    if config.rl:
+        problems: int = settings.resolve("batch_size", lambda: defaults.default_rl_batch_size(sequences, devices))
+        settings.resolve("epochs", lambda: defaults.default_rl_epochs(config, sequences, problems))
+        return problems * mean_length
+
     batch_size: int = settings.resolve("batch_size", lambda: defaults.default_batch_size(tokens, mean_length, devices))
     settings.resolve("epochs", lambda: defaults.default_epochs(config, sequences, mean_length, batch_size))
     return batch_size * mean_length
@@ -174,7 +189,7 @@ def _resolve_schedule(
 
     learning_rate = settings.resolve(
         "optim.learning_rate",
-        lambda: defaults.default_learning_rate(config, start.shape, lineage, first_split, batch_tokens),
+        lambda: defaults.default_learning_rate(settings.config, start.shape, lineage, first_split, batch_tokens),
     )
     settings.resolved.setdefault("codex_learning_rate", defaults.codex_learning_rate(config, lineage, learning_rate))
 
@@ -185,7 +200,11 @@ def _resolve_validation(settings: _Settings, steps: int, data: Sequence[SourceDa
     settings.resolve(
         "validation.every_steps", lambda: defaults.default_validation_interval(config, steps, heldout_tokens)
     )
-    settings.resolve("validation.keep", lambda: defaults.default_keep(config, lineage), unset="auto")
+    keep = settings.resolve("validation.keep", lambda: defaults.default_keep(config, lineage), unset="auto")
+    require(
+        keep != "pass_at_k" or config.pass_at_k or heldout_tokens,
+        "validation.keep has no problems to choose by. Raise validation.fraction, or set pass_at_k.problems.",
+    )
     if "pass_at_k.max_new_tokens" in settings.resolved:  # only in a run that an earlier release began
         settings.resolve("pass_at_k.max_new_tokens", lambda: None)
 

@@ -27,7 +27,7 @@ from codexlab.train.build import build_trainer
 from codexlab.train.config import TrainConfig
 from codexlab.train.counts import finished_counts, plan_counts
 from codexlab.train.data.sources import Source
-from codexlab.train.files import ADAPTER, CARD, CHECKPOINT_FILES, CHECKPOINTS, METRICS
+from codexlab.train.files import ADAPTER, CARD, CHECKPOINT_FILES, CHECKPOINTS, METRICS, PROBLEM_HISTORY
 from codexlab.train.launch import Launch
 from codexlab.train.metrics import MetricsLog
 from codexlab.train.plan import make_plan
@@ -42,6 +42,7 @@ _RESULT_FILES = (
     f"model/{CARD}",
     *(f"{ADAPTER}/{name}" for name in (LINEAGE, CARD, *ADAPTER_FILES)),
     *tokenizer_files_in(ADAPTER),
+    PROBLEM_HISTORY,
 )
 _ALL_FILES = (*_RESULT_FILES, METRICS, *CHECKPOINT_FILES)
 
@@ -66,7 +67,8 @@ def run_training(
             trainer = build_trainer(accelerator, plan, folder, launch)
             output.commit()
 
-            _train(trainer, folder)
+            with contextlib.closing(trainer.batches):
+                _train(trainer, folder)
             counts = _save(trainer, folder)
             result = output.finish(counts)
             # Checkpoints go only now, so that a crash before this point costs no training.
@@ -102,6 +104,7 @@ def _save(trainer: Trainer, folder: Path) -> Row:
     accelerator = trainer.accelerator
     state = trainer.state
     counts = finished_counts(trainer.plan, state, trainer.engine.name, accelerator.num_processes)
+    counts |= trainer.batches.finish(folder if accelerator.is_main_process else None)
     _warn_if_no_gain(counts)
 
     # The best model completed the example when it was measured. The last one has yet to.
@@ -127,6 +130,8 @@ def _warn_if_no_gain(counts: Row) -> None:
         )
     elif before is not None and after is not None and after > before:
         warn("training raised the held-out loss. The learning rate may be too high for this batch size.")
+    elif counts["objective"] == "rl" and counts.get("pass@1", 0) < counts.get("pass@1_before", 0):
+        warn("pass@1 fell. On few problems that may be chance; otherwise lower --optim.learning_rate.")
 
 
 class _SharedOutput(contextlib.ExitStack):
@@ -172,6 +177,8 @@ def _input_fingerprints(config: TrainConfig, sources: Sequence[Source]) -> dict[
         inputs["model"] = model_fingerprint(config.model)
     if template := chat_template_text(config):
         inputs["chat_template"] = digest(template)
+    if config.rl:
+        choose_isolation(config.rl.isolation)
     if config.pass_at_k:
         choose_isolation(config.pass_at_k.isolation)  # a missing sandbox fails now, and not after the model is loaded
         inputs["pass_at_k"] = load_problem_set(config.pass_at_k.problems, config.pass_at_k.limit).fingerprint()

@@ -22,7 +22,7 @@ def train_model(
     public: bool = False,
     overwrite: bool = False,
 ) -> Result:
-    """Train Codex, Codex-S or Codex-D, in one process or under `accelerate launch`.
+    """Train Codex, Codex-S or Codex-D, or by reinforcement learning, in one process or under `accelerate launch`.
 
     Args:
         config: What to train, on what, and how.

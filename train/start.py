@@ -22,6 +22,7 @@ from codexlab.models.multimodal import freeze_towers
 from codexlab.models.settings import FreshModelConfig
 from codexlab.models.weight_files import weights_digest
 from codexlab.outputs.token_shards import PackedTokens
+from codexlab.problems.problem import Problem
 from codexlab.tokenizer.chat import PLAIN_TEMPLATE, ChatTemplate, ensure_chat_template, set_template_defaults
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.infilling import with_sentinels
@@ -48,6 +49,10 @@ class Start:
     companions: Companions
     tower_weights: dict[str, torch.Tensor]  # a multimodal model's, as they came: an engine may shard or round them
 
+    def chats_about(self, problem: Problem) -> bool:
+        """Return whether the problem is put to the model as a message. A gap is never filled in a chat."""
+        return self.is_chat and problem.suffix is None
+
 
 def load_start(
     config: TrainConfig,
@@ -65,7 +70,7 @@ def load_start(
     codec = _choose_codec(model_codec, sources)
     if config.fim_rate:
         codec = with_sentinels(codec)
-    is_chat = config.chat or any(map(has_conversations, sources))
+    is_chat = bool(config.chat) or any(map(has_conversations, sources))
     _set_chat_template(codec, config, is_chat)
 
     new_tokens: list[int] = []

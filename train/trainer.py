@@ -59,7 +59,7 @@ class Trainer:
     peak_flops: float  # a second, of all devices together
 
     def train(self, log: Log) -> None:
-        """Take steps until the plan's last one, or until validation stops improving."""
+        """Take steps until the plan's last one, or until validation stops improving or the batches run out."""
         state = self.state
         total_steps = self.plan.order.steps
         checkpoint_seconds = 60 * self.plan.config.checkpoint_minutes
@@ -71,7 +71,7 @@ class Trainer:
 
         last_saved = time.monotonic()
         with _catch_sigterm() as sigterm, Progress("training", total_steps, "steps", state.step) as progress:
-            while state.step < total_steps and not self.validation.has_plateaued(state.validations):
+            while not self._has_ended():
                 metrics = self.step()
                 log(metrics)
                 self._validate(log)
@@ -81,6 +81,7 @@ class Trainer:
                 is_time_to_save = time.monotonic() - last_saved >= checkpoint_seconds
                 is_time_to_save, must_stop = self._on_any_process(is_time_to_save, sigterm.is_set())
                 if is_time_to_save or must_stop or state.step == self.checkpoints.last_stable_step:
+                    state.batches = self.batches.state()
                     self.checkpoints.save(self.engine, state)
                     last_saved = time.monotonic()
                 if must_stop:
@@ -89,7 +90,6 @@ class Trainer:
     def step(self) -> Row:
         """Update the weights once, and return the step's metrics."""
         config = self.plan.config
-        total_steps = self.plan.order.steps
         step = self.state.step + 1
         start_time = time.perf_counter()
 
@@ -97,8 +97,27 @@ class Trainer:
         torch.manual_seed(int(unit_hash(config.seed, step, self.accelerator.process_index) * 2**52))
 
         batch = self.batches.load(step, self.engine)
+        metrics: Row = {}
+        if batch.target_tokens:
+            metrics = self._update(step, batch, start_time)
+        else:  # even a gradient of zero would move the weights, through Adam's momentum and the weight decay
+            self.state.skipped_steps += 1
+
+        self.state.step = step
+        self.state.tokens += batch.target_tokens
+        return {"step": step, "tokens": self.state.tokens, **metrics, **batch.metrics}
+
+    def _has_ended(self) -> bool:
+        if self.state.step >= self.plan.order.steps:
+            return True
+        return self.validation.has_plateaued(self.state.validations) or self.batches.has_run_out()
+
+    def _update(self, step: int, batch: StepBatch, start_time: float) -> Row:
+        """Take the optimiser's step on this batch, and return its metrics."""
+        total_steps = self.plan.order.steps
+        loaded_time = time.perf_counter()
         loss_sums = self._forward_backward(batch)
-        learning_rate = learning_rate_at(step, total_steps, self.plan.learning_rate, config.optim)
+        learning_rate = learning_rate_at(step, total_steps, self.plan.learning_rate, self.plan.config.optim)
         device_grad_norm = self.engine.step(learning_rate)
 
         # A GPU is still working through its queue, so the host has time to get the next batch ready.
@@ -114,17 +133,15 @@ class Trainer:
             "Lower --optim.learning_rate, or use --precision fp32.",
         )
 
-        self.state.step = step
-        self.state.tokens += batch.target_tokens
-        seconds = time.perf_counter() - start_time
+        end_time = time.perf_counter()
+        seconds = end_time - start_time
         return {
-            "step": step,
-            "tokens": self.state.tokens,
             **self.loss.metrics(losses, batch.target_tokens),
             "learning_rate": learning_rate,
             "grad_norm": grad_norm,
             "tokens_per_second": batch.target_tokens / seconds,
             "flops_utilisation": flops / seconds / self.peak_flops,
+            "training_seconds": end_time - loaded_time,
         }
 
     def _forward_backward(self, batch: StepBatch) -> torch.Tensor:
@@ -149,7 +166,7 @@ class Trainer:
         """Take any measurement that is due after this step, and save the weights if they are the best so far."""
         state = self.state
         with self.kernels.uncompiled():
-            measurement = self.validation.measure(self.engine, state.step)
+            measurement = self.validation.measure(self.engine, state.step, self.batches.has_run_out())
         if measurement is None:
             return
 
@@ -172,13 +189,17 @@ def _progress_note(metrics: Row, validations: list[Row]) -> str:
     for measurement in validations:
         latest |= measurement
 
-    parts = [f"loss {metrics['loss']:.3f}"]
+    if "reward" in metrics:  # a policy's loss says nothing of its progress
+        parts = [f"reward {metrics['reward']:.2f}", f"useful groups {metrics['useful_groups']:.0%}"]
+    else:
+        parts = [f"loss {metrics['loss']:.3f}"]
     if "heldout_loss" in latest:
         parts.append(f"held-out {latest['heldout_loss']:.3f}")
     for name, value in latest.items():
         if name.startswith("pass@"):
             parts.append(f"{name} {value:.1%}")
-    parts.append(f"{metrics['tokens_per_second']:,.0f} tokens/s")
+    if "tokens_per_second" in metrics:
+        parts.append(f"{metrics['tokens_per_second']:,.0f} tokens/s")
     return ", ".join(parts)
 
 

@@ -12,7 +12,7 @@ from codexlab.train.data.batches import IDLE, collate, shard_microbatches
 from codexlab.train.data.splits import Split, target_bytes
 from codexlab.train.engines.engine import Engine
 from codexlab.train.live_sampler import LiveSampler
-from codexlab.train.pass_at_k import PassAtK
+from codexlab.train.pass_at_k import make_pass_at_k
 from codexlab.train.plan import Plan
 
 
@@ -29,21 +29,20 @@ class Validation:
         config = plan.config
         self._accelerator = accelerator
         self._plan = plan
-        self._criterion = _criterion(config)
         self._loss_interval = config.validation.every_steps or math.ceil(plan.order.steps / 10)
 
-        self._pass_at_k = None
+        self._pass_at_k = make_pass_at_k(accelerator, plan, sampler)
         self._pass_at_k_interval = self._loss_interval
         if config.pass_at_k:
-            self._pass_at_k = PassAtK(accelerator, config.pass_at_k, plan.start, sampler)
             self._pass_at_k_interval = config.pass_at_k.every_steps or self._loss_interval
+        self._criterion = _criterion(config)
 
-    def measure(self, engine: Engine, step: int) -> Row | None:
+    def measure(self, engine: Engine, step: int, ends_early: bool = False) -> Row | None:
         """Return the measurement after this step, or None if none is due or there is nothing to measure on."""
         figures: Row = {}
-        if self._pass_at_k and self._is_due(step, self._pass_at_k_interval):
+        if self._pass_at_k and (ends_early or self._is_due(step, self._pass_at_k_interval)):
             figures = self._heldout_loss(engine, step) | self._pass_at_k.measure(engine)
-        elif self._is_due(step, self._loss_interval):
+        elif ends_early or self._is_due(step, self._loss_interval):
             figures = self._heldout_loss(engine, step)
         return {"step": step, **figures} if figures else None
 
@@ -77,6 +76,8 @@ class Validation:
     def _heldout_loss(self, engine: Engine, step: int) -> Row:
         """Return the sources' mean, weighted by their shares of the target tokens. A mix also gets each one's loss."""
         plan = self._plan
+        if plan.config.rl:  # a policy that passes more tests need not write more like the references
+            return {}
         sums: dict[int, _LossSum] = {}  # by source
         for source, data in enumerate(plan.data):
             if data.heldout.size:
@@ -119,8 +120,8 @@ class Validation:
 
 def _criterion(config: TrainConfig) -> str | None:
     """Return the key of the figure that chooses the best model, or None if the run keeps its last model."""
-    if config.validation.keep == "pass_at_k" and config.pass_at_k:
-        return f"pass@{config.pass_at_k.k[0]}"
+    if config.validation.keep == "pass_at_k":
+        return f"pass@{config.pass_at_k.k[0] if config.pass_at_k else 1}"
     if config.validation.keep == "heldout_loss":
         return "heldout_loss"
     return None

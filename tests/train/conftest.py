@@ -1,6 +1,38 @@
+import json
+
 import pytest
 
 import codexlab
+
+# A token of letters makes the attribute's name longer, so even a random model passes now and then.
+NAMING_PROMPT = """class Names:
+    def __getattr__(self, name):
+        return name
+
+
+def name_{number}():
+    return Names().x"""
+
+
+@pytest.fixture(scope="session")
+def naming_problems(tmp_path_factory):
+    """Writes problems that a tiny model can learn by RL, with samples of two tokens."""
+
+    def write(count=8, test="assert len(candidate()) > 2", **columns):
+        path = tmp_path_factory.mktemp("naming") / "problems.jsonl"
+        with path.open("w") as file:
+            for number in range(count):
+                row = {
+                    "task_id": f"naming/{number}",
+                    "prompt": NAMING_PROMPT.format(number=number),
+                    "canonical_solution": "yz",
+                    "entry_point": f"name_{number}",
+                    "test": f"def check(candidate):\n    {test}\n",
+                }
+                print(json.dumps(row | columns), file=file)
+        return str(path)
+
+    return write
 
 
 @pytest.fixture

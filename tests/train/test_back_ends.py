@@ -43,7 +43,7 @@ LAUNCHERS = {
     "zero2": "ZeRO-2",
     "zero1": "ZeRO-1",
 }
-SAMPLING = ("two-cpus", "zero3")
+SAMPLING = ("two-cpus", "zero3", "zero2")
 
 
 def assert_same_weights(first, second):
@@ -64,6 +64,7 @@ def config(model_folder, chains):
         objective="codex-s",
         model=str(model_folder),
         data=str(chains),
+        epochs=1,
         batch_size=5,
         micro_batch_size=2,
         precision="fp32",
@@ -85,14 +86,18 @@ def test_accumulation_reaches_the_weights_of_whole_batches(config, alone, tmp_pa
 
 
 @pytest.fixture(scope="module")
-def launched(launch, config, alone, packed, chains, tmp_path_factory):
+def launched(launch, config, alone, packed, chains, naming_problems, tmp_path_factory):
     """Each launcher config's runs. ZeRO's share a launch, in which the driver sets each one's variables."""
     replace = dataclasses.replace
     corpus = replace(config, objective="codex", data=str(packed), context_length=16, tokens=320)
     corpus = replace(corpus, validation=ValidationConfig(max_sequences=2, every_steps=9))
     sampling = codexlab.PassAtKConfig(problems=str(chains), limit=1, n=1, max_new_tokens=2)
     lora = replace(corpus, lora=codexlab.LoraConfig(rank=2), fim_rate=0.5, gradient_checkpointing=True)
+    rl = replace(config, objective="rl", data=naming_problems(3), batch_size=3, epochs=5, seed=13)
+    rl = replace(rl, rl=codexlab.RLConfig(n=2, max_new_tokens=2), validation=ValidationConfig(fraction=0))
     runs = {
+        "rl": rl,
+        "rl-resumed": rl,
         "whole": config,
         "resumed": config,
         "corpus": replace(corpus, model=None, fresh=codexlab.FreshModelConfig(layers=1, width=16, heads=2)),
@@ -105,26 +110,27 @@ def launched(launch, config, alone, packed, chains, tmp_path_factory):
     }
     root = tmp_path_factory.mktemp("launched")
     (root / "driver.py").write_text(DRIVER)
-    for key in ("corpus", "lora"):
+    for key in ("corpus", "lora", "rl"):
         codexlab.train_model(runs[key], root / f"{key}-alone")
     for launchers in (list(LAUNCHERS)[:1], list(LAUNCHERS)[1:]):
         planned = []
         for launcher in launchers:
             cut_off_after_step_two(alone.out, root / launcher / "resumed")
             cut_off_after_step_two(root / "lora-alone", root / launcher / "lora-resumed")
+            cut_off_after_step_two(root / "rl-alone", root / launcher / "rl-resumed")
             settings = {"offload_optimizer_device": "none", "offload_param_device": "none"}
             settings |= launcher_config(launcher).get("deepspeed_config", {})
             variables = {f"ACCELERATE_DEEPSPEED_{key.upper()}": str(value) for key, value in settings.items()}
             planned += [
                 (run, root / launcher / key, variables)
                 for key, run in runs.items()
-                if key != "sampled" or launcher in SAMPLING
+                if key not in ("sampled", "rl", "rl-resumed") or launcher in SAMPLING
             ]
         (root / "runs").write_bytes(pickle.dumps(planned))
         process = launch(root / "driver.py", root / "runs", config=launchers[0])
         assert process.returncode == 0, process.stderr
         assert process.stdout.count("refused: The loss or its gradient is not finite") == 2 * len(launchers)
-        assert process.stderr.count("resuming after step 2") == 2 * len(launchers)
+        assert process.stderr.count("resuming after step 2\n") == 2 * len(launchers) + len({*launchers} & {*SAMPLING})
     return root
 
 
@@ -142,6 +148,15 @@ def test_the_zero_configs_differ_only_in_their_stage():
 def test_lora_with_new_tokens_reaches_the_weights_of_one_process(launched, launcher):
     for key in ("lora", "lora-resumed"):
         assert_same_weights(launched / launcher / key, launched / "lora-alone")
+
+
+@pytest.mark.parametrize("launcher", SAMPLING)
+def test_rl_reaches_the_weights_of_one_process(launched, launcher, read_rows):
+    steps = read_rows(launched / "rl-alone" / "metrics.jsonl")
+    # It resumes before any update. With one group, a process has nothing to train on.
+    assert [row["trained_groups"] for row in steps] == [0, 0, 1, 3, 1]
+    for key in ("rl", "rl-resumed"):
+        assert_same_weights(launched / launcher / key, launched / "rl-alone")
 
 
 @pytest.mark.parametrize("launcher", SAMPLING)

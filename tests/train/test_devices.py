@@ -136,3 +136,20 @@ def test_the_estimate_for_ddp_counts_its_gradient_buckets(model_folder):
     shape = Shape(2**30, 2**30, 1, 1, 1, 2**30)
     config = codexlab.TrainConfig(model=str(model_folder), data="tokens", batch_size=32)
     assert [shape.memory_gib(config, 1, devices, False)["one device or DDP"] for devices in (1, 8)] == [16, 20]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="training would use the GPU")
+@pytest.mark.parametrize(
+    ("flags", "variables", "threads"),
+    [([], {}, [4]), (["--num_cpu_threads_per_process=1"], {}, []), ([], {"OMP_NUM_THREADS": "1"}, [])],
+)
+def test_a_launch_on_a_cpu_uses_its_cores_unless_the_user_chose_one_thread(monkeypatch, flags, variables, threads):
+    chosen = []
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "no")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setattr("psutil.Process.cmdline", lambda _: ["accelerate", "launch", *flags])
+    monkeypatch.setattr("psutil.Process.environ", lambda _: variables)
+    monkeypatch.setattr("codexlab.distributed.devices.usable_cores", lambda: 4)
+    monkeypatch.setattr(torch, "set_num_threads", chosen.append)
+    start_accelerator()
+    assert chosen == threads

@@ -16,6 +16,8 @@ from codexlab.problems.prompts import Example, Prompt
 from codexlab.sampling.sampler import Sampler
 from codexlab.train.data.batches import collate
 from codexlab.train.losses import TargetLoss
+from codexlab.train.rl.layout import Episode, as_rows, as_trees
+from codexlab.train.rl.loss import PolicyLoss, reads_trees
 from codexlab.train.start import load_start
 
 pytestmark = pytest.mark.slow
@@ -182,3 +184,19 @@ def test_two_processes_train_the_text_model_and_keep_the_towers(
     assert "after training" in done.stdout
     changed = changed_tensors(base, tmp_path / "run/model")
     assert changed and not any(map(is_tower, changed))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_family_gives_rl_its_own_logprobs_as_trees_or_as_rows(codec, tmp_path, family):
+    model = load_model(save_family(family, codec, tmp_path)).eval()
+    episodes = []
+    for sample in [(5, 6, 7), (5, 8, 9, 10), (11, 12)]:
+        ids = (*range(20, 32), *sample)
+        logprobs = model(input_ids=torch.tensor([ids[:-1]])).logits[0, -len(sample) :].log_softmax(-1)
+        episodes.append(Episode(ids, tuple(logprobs[range(len(sample)), sample].tolist()), 1.0))
+
+    has_trees = reads_trees(model, 100)
+    assert has_trees == (family not in ("gpt_oss", "gemma3", "gemma4", "qwen3_5"))  # windows, and linear attention
+    lay_out = as_trees if has_trees else as_rows
+    _, gap = PolicyLoss(model, temperature=1).train()(*lay_out(episodes, model.device))
+    assert gap < 1e-4

@@ -16,7 +16,7 @@ from codexlab.train.objectives import MASKED, pad_and_mask
 
 Key = TypeVar("Key")
 # A micro-batch on its device, as the arguments of a loss. The trainer and the engines never look inside.
-Tensors = tuple[torch.Tensor | None, ...]
+Tensors = tuple[object, ...]
 
 # The micro-batch of a process that has no examples left. It must still take part in every exchange of weights and
 # gradients.

@@ -8,6 +8,8 @@ from codexlab.io.errors import CodexlabError
 from codexlab.problems.problem import HELDOUT, Problem
 from codexlab.problems.prompts import Example, chat_reply, chat_request, encode_example, encode_gap, encode_pair
 from codexlab.problems.sets import ProblemSet
+from codexlab.sampling.config import SamplingConfig
+from codexlab.sampling.stage import request_for
 from codexlab.tokenizer.chat import CannotShow, ChatTemplate
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.infilling import require_sentinels
@@ -16,6 +18,8 @@ from codexlab.train.data.chats import text_message
 from codexlab.train.data.examples import ExampleSet, Pair
 from codexlab.train.data.screening import Item, TrainingScreen
 from codexlab.train.objectives import OBJECTIVES, ObjectiveName
+
+ONE_PROCESS = "one_process"  # the reason for dropping a problem whose tests must share a process with the sample
 
 
 @dataclasses.dataclass
@@ -28,6 +32,7 @@ class EncodedRow:
     left_out: set[str] = dataclasses.field(default_factory=set)  # what a chat's sequences lack, such as "reasoning"
     is_redacted: bool = False
     test_set: str = ""  # the test set that the row comes from, if any
+    problem: Problem | None = None  # for RL, which samples it
 
 
 @dataclasses.dataclass
@@ -37,6 +42,7 @@ class RowEncoder:
     as_chat: bool  # whether problems and pairs of texts go through the chat template, as conversations always do
     context_length: int
     screen: TrainingScreen = dataclasses.field(default_factory=TrainingScreen)
+    allows_one_process: bool = False  # for RL: keep problems whose tests a sample could rig
 
     def rows(self, source: ProblemSet | ExampleSet) -> Iterator[EncodedRow]:
         for screened in self.screen.items(source):
@@ -62,6 +68,10 @@ class RowEncoder:
     def _encode_problem(self, problem: Problem) -> EncodedRow:
         if problem.split == HELDOUT:
             return EncodedRow(dropped="heldout_split")
+        if self.objective == "rl":
+            if problem.project_tests and not self.allows_one_process:
+                return EncodedRow(dropped=ONE_PROCESS)
+            return self._encode_for_sampling(problem)
         if not problem.canonical_solution.strip():
             return EncodedRow(dropped="no_solution")
         prompt_and_target = OBJECTIVES[self.objective].prompt_and_target
@@ -77,6 +87,20 @@ class RowEncoder:
         if self.as_chat:
             return self._encode_pair(Pair(chat_request(problem), chat_reply(problem, problem.canonical_solution)))
         return self._keep_if_it_fits(problem.prompt, encode_example(self.codec, *texts))
+
+    def _encode_for_sampling(self, problem: Problem) -> EncodedRow:
+        """Return the prompt as the sampler encodes it, with any reference as a target whose length alone is used."""
+        is_chat = self.as_chat and problem.suffix is None  # a gap is never filled through the chat template
+        prompt = request_for(problem, SamplingConfig(chat=is_chat), range(1)).prompt(self.codec)
+        if len(prompt.ids) >= self.context_length:
+            return EncodedRow(dropped="too_long")
+        solution = problem.canonical_solution
+        if is_chat and solution:
+            reference = chat_reply(problem, solution)
+        else:  # a sample first writes again what token healing took off the prompt
+            reference = prompt.healing.decode(errors="ignore") + solution
+        target = (*self.codec.encode_inside(reference), self.codec.eos)
+        return EncodedRow(problem.prompt, [Example(prompt.ids, target)], problem=problem)
 
     def _encode_pair(self, pair: Pair) -> EncodedRow:
         if self.as_chat:

@@ -2,8 +2,10 @@
 
 import dataclasses
 import math
+from pathlib import Path
 from typing import Any, Protocol
 
+from codexlab.io.jsonl import Row
 from codexlab.models.loading import context_limit
 from codexlab.outputs.token_shards import PackedTokens
 from codexlab.train.data.batches import IDLE, StaticShapes, Tensors, collate, shard_microbatches
@@ -19,11 +21,12 @@ class Microbatch:
 
 @dataclasses.dataclass(frozen=True)
 class StepBatch:
-    """One process's share of a step."""
+    """One process's share of a step. A step with no target tokens leaves the weights as they are."""
 
     microbatches: list[Microbatch]
     target_tokens: int  # of all processes together
     flops: float  # of this process's forward and backward passes
+    metrics: Row = dataclasses.field(default_factory=dict)  # what the source has to add to the step's log
 
 
 class BatchSource(Protocol):
@@ -40,8 +43,28 @@ class BatchSource(Protocol):
     def use_static_shapes(self) -> None:
         """Pad all later micro-batches to a few shapes, since a compiled model is compiled again for each new one."""
 
+    def has_run_out(self) -> bool:
+        """Return whether nothing is left to learn from, so that the run ends before its last step."""
+        return False
 
-class DatasetBatches:
+    def state(self) -> Row:
+        """Return what a checkpoint must hold for the later batches to be the same."""
+        return {}
+
+    def restore(self, state: Row) -> None:
+        """Go on from what `state` returned."""
+        return
+
+    def finish(self, folder: Path | None) -> Row:
+        """Return counts for the finished run. The main process is given the run's folder, for any files."""
+        return {}
+
+    def close(self) -> None:
+        """End any processes that the source started."""
+        return
+
+
+class DatasetBatches(BatchSource):
     """The plan's examples in the plan's order. A batch depends only on its step, so there is no state to save."""
 
     def __init__(self, accelerator: Any, plan: Plan) -> None:

@@ -53,10 +53,11 @@ class Order:
         self.batch_size = config.batch_size
         self.shares = source_shares(splits, config.weights)
         self.target_tokens: list[Fraction] = []  # what each source adds to an average sequence
+        samples = config.rl.n if config.rl else 1  # in RL a sequence is a problem, whose samples are all targets
         self._seen: list[Seen] = []
         self._shuffles: list[_ShuffledPasses] = []
         for split, share, seen_before in zip(splits, self.shares, seen or [Seen()] * len(splits), strict=True):
-            self.target_tokens.append(share * Fraction(split.target_tokens, split.size))
+            self.target_tokens.append(samples * share * Fraction(split.target_tokens, split.size))
             self._seen.append(seen_before.with_seed(config.seed))
             self._shuffles.append(_ShuffledPasses(split.size, self._seen[-1].seeds))
 

@@ -13,6 +13,8 @@ from codexlab.outputs.token_shards import STAGE, PackedTokens
 from codexlab.problems.problem import HELDOUT
 from codexlab.problems.registry import benchmark_named, is_published_problem
 from codexlab.problems.sets import PROBLEMS, ProblemSet, load_problem_set, locate_problems
+from codexlab.sampling.config import SamplingConfig
+from codexlab.sampling.defaults import choose_problem_form
 from codexlab.train.config import TrainConfig
 from codexlab.train.data.examples import ExampleSet, Rows, has_chat, is_example, reason_to_skip
 from codexlab.train.objectives import OBJECTIVES
@@ -27,6 +29,9 @@ def open_sources(config: TrainConfig) -> list[Source]:
     objective = OBJECTIVES[config.objective]
     if objective.prompt_and_target is None:  # it reads only corpora
         return [PackedTokens(name) for name in config.data_names]
+
+    if config.rl:
+        return [_open_problems_to_sample(name, config) for name in config.data_names]
 
     sources = [open_source(name, prefers_chats=objective.reads_examples) for name in config.data_names]
     require(
@@ -61,6 +66,16 @@ def open_source(name: str, prefers_chats: bool = True) -> Source:
             require_intact(path)
             return ExampleSet(name, functools.partial(_dataset_rows, str(path.resolve())))
     return _open_by_first_row(name, prefers_chats)
+
+
+def _open_problems_to_sample(name: str, config: TrainConfig) -> Source:
+    source = open_source(name, prefers_chats=False)
+    require(
+        isinstance(source, ProblemSet),
+        f"{name} holds no tests to learn from. Give rl problems, as `problems trace` and `import` write them.",
+    )
+    form = choose_problem_form(name, [config.model or ""], SamplingConfig(chat=config.chat))
+    return source if form == name else load_problem_set(form)
 
 
 def has_conversations(source: Source) -> bool:

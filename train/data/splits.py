@@ -18,11 +18,12 @@ from codexlab.io.errors import printable, require
 from codexlab.io.progress import Progress, warn
 from codexlab.outputs.fingerprints import unit_hash
 from codexlab.outputs.token_shards import PackedTokens, TokenStream
+from codexlab.problems.problem import Problem
 from codexlab.problems.prompts import Example
 from codexlab.problems.sets import ProblemSet
 from codexlab.screening.secrets import PLACEHOLDER
 from codexlab.tokenizer.codec import Codec
-from codexlab.train.data.encoding import EncodedRow, RowEncoder
+from codexlab.train.data.encoding import ONE_PROCESS, EncodedRow, RowEncoder
 from codexlab.train.data.examples import ExampleSet
 from codexlab.train.data.screening import TEST_SET, imported_test_sets
 from codexlab.train.data.sources import Source
@@ -41,6 +42,7 @@ class Split:
     target_tokens: int
     example: Callable[[int], Example]  # reads the sequence with this number
     mean_length: float = 0  # of the tokens that an example reads
+    problems: Sequence[Problem] = ()  # for RL, each sequence's problem
 
     def evenly_spaced(self, limit: int) -> list[int]:
         """Return the numbers of at most `limit` sequences, spread evenly over the split."""
@@ -102,7 +104,7 @@ def _tokenize_rows(
             tally.add(row)
             for sequence in row.sequences:
                 prompt_hashes.append(unit_hash("validation", row.prompt))
-                examples.add(sequence)
+                examples.add(sequence, row.problem)
     tally.report(name, encoder.objective)
 
     train_numbers, heldout_numbers = _hold_out_by_prompt(np.asarray(prompt_hashes), heldout_fraction)
@@ -165,6 +167,8 @@ class _RowTally:
         reasons += "."
         if TEST_SET in self.dropped:
             reasons += " --test_splits trains on test problems too, and the model's scores then say so."
+        if ONE_PROCESS in self.dropped:
+            reasons += " --rl.allow_one_process also trains on problems whose tests a sample could rig."
         require(self.sequences, f"No {self._noun} in {name} can train {objective}. Dropped: {reasons}")
 
         if self.redacted:
@@ -188,8 +192,11 @@ class _ExampleFile:
         self._offsets = array.array("q", [0])  # example n lies between offsets n and n + 1
         self._target_tokens = array.array("i")
         self._lengths = array.array("i")
+        self._problems: list[Problem] = []  # for every example, or for none
 
-    def add(self, example: Example) -> None:
+    def add(self, example: Example, problem: Problem | None) -> None:
+        if problem:
+            self._problems.append(problem)
         size = self._file.write(pickle.dumps(example))
         self._offsets.append(self._offsets[-1] + size)
         self._target_tokens.append(example.target_tokens)
@@ -204,6 +211,7 @@ class _ExampleFile:
             target_tokens=int(np.take(self._target_tokens, numbers).sum()),
             example=lambda index: self._read(numbers[index]),
             mean_length=total_length / max(len(numbers), 1),
+            problems=[self._problems[number] for number in numbers] if self._problems else (),
         )
 
     def _read(self, number: int) -> Example:

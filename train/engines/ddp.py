@@ -79,10 +79,10 @@ class DDPEngine:
     def whole_weights(self) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()
 
-    def resume(self, step: int, read: ReadTensor) -> None:
+    def resume(self, updates: int, read: ReadTensor) -> None:
         for name, parameter in self._parameters.items():
             parameter.data.copy_(read("weights", name))
-            state = {"step": torch.tensor(float(step), device=self._device)}
+            state = {"step": torch.tensor(float(updates), device=self._device)}
             for kind in MOMENTS:
                 state[kind] = read(kind, name).to(self._device, copy=True)
             self._optimizer.state[parameter] = state

@@ -42,8 +42,8 @@ class Engine(Protocol):
     def whole_weights(self) -> contextlib.AbstractContextManager[object]:
         """Return a context in which the model's parameters are whole on every device."""
 
-    def resume(self, step: int, read: ReadTensor) -> None:
-        """Load the trained weights and the optimiser's state from the checkpoint of this step."""
+    def resume(self, updates: int, read: ReadTensor) -> None:
+        """Load the trained weights and the optimiser's state from a checkpoint that so many updates led to."""
 
 
 def trained_parameters(model: Any) -> dict[str, Any]:

@@ -84,15 +84,17 @@ class ZeROEngine:
         for name, parameter in self._parameters.items():
             if kind == "weights":
                 yield name, utils.safe_get_full_fp32_param(parameter)
-            else:
+            elif self._has_linked_moments:
                 yield name, utils.safe_get_full_optimizer_state(parameter, kind)
+            else:  # no step has updated the weights yet
+                yield name, torch.zeros_like(utils.safe_get_full_fp32_param(parameter))
 
     def whole_weights(self) -> contextlib.AbstractContextManager[object]:
         parameters = list(self._loss.model.parameters())
         gathered: contextlib.AbstractContextManager[object] = self._deepspeed.zero.GatheredParameters(parameters)
         return gathered
 
-    def resume(self, step: int, read: ReadTensor) -> None:
+    def resume(self, updates: int, read: ReadTensor) -> None:
         for name in self._parameters:
             self._set_weight(name, read("weights", name))
 
@@ -105,7 +107,7 @@ class ZeROEngine:
             for kind in MOMENTS:
                 utils.safe_set_full_optimizer_state(parameter, read(kind, name).to(self._device), kind)
         for state in self._optimizer.state.values():
-            state["step"].fill_(step)
+            state["step"].fill_(updates)
 
     def _shard_weights(self, config: Row, dtype: torch.dtype) -> None:
         """Read one parameter at a time from its file and shard it, so that no process ever holds the whole model."""

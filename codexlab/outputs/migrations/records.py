@@ -157,6 +157,11 @@ def _keep_number_of_tests(folder: Path, record: Row) -> None:
             _move_default(settings, "max_tests", 10, record.setdefault("resolved", {}), prefix)
 
 
+def _keep_bare_prompts(folder: Path, record: Row) -> None:
+    """A run from before there were chats has no `chat`, whose default is now unset."""
+    record["config"].setdefault("chat", False)
+
+
 # They are applied in this order.
 MIGRATIONS = [
     Migration(6, _keep_learning_rate, stages=("train",)),
@@ -167,4 +172,5 @@ MIGRATIONS = [
     Migration(7, _ignore_downloaded_benchmarks),
     Migration(9, _forget_deleted_settings, stages=("problems import", "scaling run")),
     Migration(10, _keep_number_of_tests, stages=("problems trace", "problems mine", "run")),
+    Migration(11, _keep_bare_prompts, stages=("train",)),
 ]

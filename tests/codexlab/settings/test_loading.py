@@ -46,7 +46,7 @@ def test_a_bad_config_names_its_key_or_line(tmp_path, text, message):
 
 
 def test_packaged_training_configs_have_the_papers_optimiser():
-    assert len(packaged_configs("train")) == 3 + 8
+    assert len(packaged_configs("train")) == 4 + 8
     for name in packaged_configs("train"):
         is_sized = name[6:7].isdigit()
         config = load_config(TrainConfig, name, "train", {"data": "d"} | ({} if is_sized else {"model": "m"}))

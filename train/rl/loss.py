@@ -1,0 +1,128 @@
+"""The policy gradient: each token's cross-entropy, weighted by its sample's advantage.
+
+A step's samples come from the weights that it updates, so there is no clipping and no older policy to keep. But the
+sampler may compute in another precision or with other kernels than the trainer. So each token is also weighted by the
+ratio of the trainer's probability to the sampler's, up to a cap: truncated importance sampling (Yao et al. 2025).
+"""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from codexlab.io.jsonl import Row
+from codexlab.models.kernels.custom_attention import CustomAttention, agrees_within_rounding, changes_with_length
+from codexlab.models.kernels.head_loss import weighted_head_loss
+from codexlab.models.kernels.training import known_padding
+from codexlab.models.kernels.tree_attention import TreeAttention
+from codexlab.train.data.batches import Tensors
+from codexlab.train.losses import Loss, has_plain_head, select_head_input
+from codexlab.train.rl.layout import Episode, as_rows, as_trees
+
+_MAX_IMPORTANCE_RATIO = 2.0
+IDLE_EPISODES = [Episode((0, 0), (0.0,), 0.0)]
+_PROBE_EPISODES = [Episode((11, 42, 7, 23, 5, 9), (0.0,), 0.0), Episode((11, 42, 31, 3, 9), (0.0,), 0.0)]
+
+
+class PolicyLoss(Loss):
+    """The second term is only logged, and has no gradient: how far the sampler's log-probabilities were off.
+
+    Args:
+        model: Any Hugging Face causal model.
+        temperature: The samples'.
+        must_call_head: Never use the head's weights directly. ZeRO-3 gathers a layer's weights only during its call.
+    """
+
+    num_terms = 2
+
+    def __init__(self, model: Any, temperature: float, must_call_head: bool = False) -> None:
+        super().__init__(model)
+        self._temperature = temperature
+        self._fuses_head = not must_call_head and has_plain_head(model)
+        self._custom_attention = CustomAttention(model)
+
+    def train(self, mode: bool = True) -> Self:
+        """Leave dropout off, as it is for the sampler. Only what gradient checkpointing asks is told of training."""
+        super().train(False)
+        self.training = self.model.training = mode
+        for module in self.model.modules():
+            if isinstance(module, GradientCheckpointingLayer) and module.gradient_checkpointing:
+                module.training = mode
+        return self
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        positions: Tensor | None,
+        attention: TreeAttention | None,
+        target_indices: Tensor,
+        labels: Tensor,
+        advantages: Tensor,
+        samples: Tensor,
+        sampler_logprobs: Tensor,
+    ) -> Tensor:
+        def select_targets(values: Tensor) -> Tensor:
+            return values.flatten(0, 1).index_select(0, target_indices)
+
+        def weigh(logprobs: Tensor, rows: slice) -> Tensor:
+            importance_ratios = (logprobs - sampler_logprobs[rows]).exp().clamp(max=_MAX_IMPORTANCE_RATIO)
+            return advantages[rows] * importance_ratios
+
+        # The attention stays in place after this call, since gradient checkpointing runs the layers again.
+        if attention:
+            self._custom_attention.install(attention)
+            arguments = {"position_ids": positions, "attend": attention}
+        else:
+            self._custom_attention.remove()
+            arguments = {"attention_mask": torch.ones_like(input_ids)}
+
+        head = self.model.get_output_embeddings()
+        with known_padding(False), select_head_input(head, select_targets, self._fuses_head) as hidden:
+            output = self.model(input_ids=input_ids, use_cache=False, **arguments)
+
+        if self._fuses_head:
+            loss, logprobs = weighted_head_loss(hidden[0] / self._temperature, head.weight, labels, weigh)
+        else:
+            # A model that never calls its head has computed the logits of every position.
+            logits = output.logits[0] if hidden else select_targets(output.logits)
+            cross_entropies = functional.cross_entropy(logits.float() / self._temperature, labels, reduction="none")
+            logprobs = -cross_entropies.detach()
+            loss = (weigh(logprobs, slice(None)) * cross_entropies).sum()
+
+        gap = (samples * (logprobs - sampler_logprobs).abs()).sum()
+        return torch.stack([loss, gap])
+
+    def metrics(self, sums: Sequence[float], target_tokens: int) -> Row:
+        loss, gap = sums
+        return {"loss": loss / target_tokens, "logprob_gap": gap / target_tokens}
+
+    def idle_batch(self, device: torch.device) -> Tensors:
+        return as_rows(IDLE_EPISODES, device)
+
+
+@torch.no_grad()
+def reads_trees(model: Any, longest_sequence: int) -> bool:
+    """Return whether the model gives the same logits for a prefix tree as for its branches, one by one."""
+    if changes_with_length(model, longest_sequence):
+        return False
+    expected = model.eval()(input_ids=torch.tensor([_PROBE_EPISODES[-1].ids[:-1]], device=model.device)).logits[0, -1]
+
+    tree = as_trees(_PROBE_EPISODES, model.device)
+    layers_seen = set()
+
+    def attend(layer: int, *inputs: Any) -> Tensor:
+        assert tree.attention
+        layers_seen.add(layer)
+        return tree.attention(layer, *inputs)
+
+    try:
+        with CustomAttention(model).using(attend):
+            output = model(input_ids=tree.input_ids, position_ids=tree.positions, use_cache=False, attend=attend)
+    except Exception:  # an architecture that does not fit can fail in any way
+        return False
+    if len(layers_seen) != getattr(model.config.get_text_config(), "num_hidden_layers", None):
+        return False
+    return agrees_within_rounding(model, output.logits[0, -1], expected)
