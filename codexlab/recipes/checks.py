@@ -26,6 +26,8 @@ def check_inputs(recipe: Recipe, out: Path) -> None:
     if not recipe.ends_with_codex:
         for section in (recipe.problems.tracing, recipe.filter, recipe.evaluation):
             choose_isolation(with_sandbox(recipe, section).isolation)
+    if recipe.rl:
+        choose_isolation(recipe.isolation or recipe.rl.isolation)
 
     # The problems to train on and to score on.
     projects = find_projects(recipe.problems.projects)
@@ -102,6 +104,8 @@ def _stage_folders(recipe: Recipe, out: Path) -> list[Path]:
     names.append("codex-s")
     if "codex-d" not in recipe.skip:
         names.append("codex-d")
+    if recipe.rl:
+        names.append("rl")
     if recipe.evaluation.chains or CHAINS in recipe.evaluation.also:
         names.append("heldout-chains")
 

@@ -20,6 +20,7 @@ from codexlab.settings.loading import load_config
 from codexlab.tokenizer.training import VocabularyConfig
 from codexlab.tokenizer.whitespace import ExtendConfig
 from codexlab.train.config import TrainingSettings
+from codexlab.train.rl.config import RLConfig
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -67,6 +68,19 @@ class FilterPlan(FilterConfig):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class RLPlan(TrainingSettings, RLConfig):
+    """How reinforcement learning trains, samples and rewards."""
+
+    def __post_init__(self) -> None:
+        TrainingSettings.__post_init__(self)
+        RLConfig.__post_init__(self)
+
+    @property
+    def learns_from_tests(self) -> bool:
+        return True
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class EvaluationPlan(EvaluateConfig):
     """Which models are scored, on what.
 
@@ -77,7 +91,8 @@ class EvaluationPlan(EvaluateConfig):
         also: More sets to score on, named as for problems. Two more names work here: heldout is the held-out split of
             the training problems, and chains are synthetic chains that are never trained on.
         limit: Take only this many problems of each set, from the start.
-        models: The models to score: any of base, codex and codex-s. codex-s includes the model of every round.
+        models: The models to score: any of base, codex and codex-s. codex-s includes the model of every round, and
+            that of rl.
     """
 
     problems: str = "humaneval"
@@ -140,6 +155,8 @@ class Recipe:
         loop: What the rounds after the first sample, and train on.
         codex_s: Training on the problems' solutions.
         codex_d: Training on the problems' docstrings.
+        rl: Reinforcement learning from the last Codex-S, on all the training problems. Set any of its keys to turn it
+            on. Adding it later keeps the finished stages.
         evaluation: Which models are scored, on what.
         functions: In a run that ends with Codex, pass@1 on the held-out files' functions. null measures none, and then
             none of the repository's code is run.
@@ -166,6 +183,7 @@ class Recipe:
     loop: LoopConfig = LoopConfig()
     codex_s: TrainingSettings = TrainingSettings()
     codex_d: TrainingSettings = TrainingSettings()
+    rl: RLPlan | None = ignored_on_reuse(None)  # its folder guards itself
     evaluation: EvaluationPlan = EvaluationPlan()
     functions: FunctionsPlan | None = FunctionsPlan()
     skip: tuple[Literal["tokenizer", "codex", "codex-s", "codex-d"], ...] = ()
@@ -206,8 +224,8 @@ class Recipe:
             require("codex" not in self.skip, "skip leaves nothing to train. Take codex or codex-s out of it.")
             require(self.corpus.heldout_fraction, "This recipe measures held-out files. Raise corpus.heldout_fraction.")
             require(
-                self.problems == ProblemSources() and self.rounds == 1,
-                "This recipe skips codex-s, so it takes no problems or rounds. Take codex-s out of skip.",
+                self.problems == ProblemSources() and self.rounds == 1 and not self.rl,
+                "This recipe skips codex-s, so it takes no problems, rounds or rl. Take codex-s out of skip.",
             )
         else:
             require(

@@ -16,6 +16,8 @@ from codexlab.problems.sample import Sample
 
 # The models that Codex-S is compared with, and their names in a sentence.
 _BASELINES = {"base": "the base model", "codex": "Codex"}
+_RL = "rl"  # the model of a recipe's RL, which is also compared with the Codex-S that it starts from
+_NAMES = _BASELINES | {_RL: "the model after RL"}  # any other model is a Codex-S
 _EXAMPLES_PER_ROUND = 2
 _MOST_CHARACTERS = 2000
 
@@ -47,7 +49,7 @@ def make_finding(sets: Sequence[ScoredSet], ks: Sequence[int]) -> Row:
     overall_examples = _examples(runs, models[0], models[-1], limit=1)
     examples_by_round = []
     for before, after in itertools.pairwise(models):
-        if after not in _BASELINES:
+        if after not in _NAMES:
             examples_by_round += _examples(runs, before, after, _EXAMPLES_PER_ROUND)
     return {
         "model": models[-1],
@@ -80,6 +82,8 @@ def _compare_models(scored: ScoredSet, ks: Sequence[int]) -> Row:
         scores = {model: [read_scores(folder)] for model, folder in folders.items()}
         earlier_models = list(folders)[:-1]
         baselines = [model for model in earlier_models if model in _BASELINES]
+        if _RL in folders:
+            baselines.append(earlier_models[-1])
         by_k.append(compare_arms(scores, [k], baselines))
 
     # The verdict is on the last model, at the smallest k.
@@ -134,14 +138,18 @@ def _sentence(comparison: Row, model: str) -> str:
             relation = "is worse than"
         else:
             relation = "is within noise of"
-        baselines_by_relation[relation].append(f"{_BASELINES[baseline]} ({arms[baseline][metric]['value']:.1%})")
+        baselines_by_relation[relation].append(f"{_name(baseline)} ({arms[baseline][metric]['value']:.1%})")
     clauses = [f"{relation} {' and '.join(names)}" for relation, names in baselines_by_relation.items() if names]
 
-    opening = f"On {comparison['title']}, {_BASELINES.get(model, 'Codex-S')}"
+    opening = f"On {comparison['title']}, {_name(model)}"
     own_score = f"{score['value']:.1%} {metric}"
     if not clauses:
         return f"{opening} has {own_score}."
     return f"{opening} ({own_score}) {', and '.join(clauses)}."
+
+
+def _name(model: str) -> str:
+    return _NAMES.get(model, "Codex-S")
 
 
 def newly_solved_problems(before: Run, after: Run, most: int) -> list[Row]:

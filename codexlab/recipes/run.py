@@ -40,6 +40,7 @@ from codexlab.recipes.sections import (
     filter_settings,
     import_settings,
     later_round_training,
+    rl_settings,
     unseen_chains,
     with_sandbox,
     with_screening,
@@ -54,7 +55,7 @@ from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer
 from codexlab.tokenizer.training import train_tokenizer
 from codexlab.tokenizer.whitespace import extend_tokenizer
-from codexlab.train.config import TrainConfig, TrainingSettings
+from codexlab.train.config import TrainConfig
 from codexlab.train.stage import train_model
 
 SUMMARY = "summary.json"
@@ -143,11 +144,14 @@ class _RecipeRunner:
         training_data = self._choose_first_round_data(problems, start_model)
 
         self._announce(6, "Codex-S" if "codex-d" in recipe.skip else "Codex-S and Codex-D")
-        self._train("codex-s", "codex-s", recipe.codex_s, start_model, training_data)
+        self._train("codex-s", "codex-s", vars(recipe.codex_s), start_model, training_data)
         if "codex-d" not in recipe.skip:
-            self._train("codex-d", "codex-d", recipe.codex_d, start_model, training_data)
+            self._train("codex-d", "codex-d", vars(recipe.codex_d), start_model, training_data)
         if recipe.rounds > 1:
             self._run_later_rounds(problems)
+        if recipe.rl:
+            self._announce(6, "Reinforcement learning")
+            self._train("rl", "rl", rl_settings(recipe, recipe.rl), self.rounds[-1]["model"], problems)
 
         self._announce(7, "Evaluation")
         return self._evaluate_all(problems)
@@ -178,7 +182,7 @@ class _RecipeRunner:
         self._announce(3, "Codex")
         if recipe.fresh:
             self._run_stage("base", _save_fresh_model, tokenizer, config=recipe.fresh)
-        self._train("codex", "codex", recipe.codex, "base", tokens)
+        self._train("codex", "codex", vars(recipe.codex), "base", tokens)
 
     def _measure_heldout_files(self) -> None:
         self._announce(4, "Held-out files")
@@ -278,7 +282,7 @@ class _RecipeRunner:
                 return
 
             settings = later_round_training(recipe, self.counts["codex-s"]["learning_rate"])
-            self._train(name, "codex-s", settings, latest_model, data)
+            self._train(name, "codex-s", vars(settings), latest_model, data)
             self._record_round(name, latest_model, sampled, data_counts["references"], data_counts)
 
     def _record_round(
@@ -303,9 +307,9 @@ class _RecipeRunner:
         say(f"  kept {counts['kept']:,} of {counts['candidates']:,} problems")
         return kept
 
-    def _train(self, name: str, objective: Any, settings: TrainingSettings, start_model: str, data: Path) -> None:
+    def _train(self, name: str, objective: Any, settings: Row, start_model: str, data: Path) -> None:
         """Train a model from `start_model`, and add it to `models` under `name`."""
-        config = TrainConfig(objective=objective, model=self.models[start_model], data=str(data), **vars(settings))
+        config = TrainConfig(objective=objective, model=self.models[start_model], data=str(data), **settings)
         train = on_devices(train_model, self._recipe.processes, on_every_rank=True)
         folder = name if name == objective else f"{name}/{objective}"  # codex-s, or round-2/codex-s
         self.models[name] = str(self._run_stage(folder, train, config) / "model")
@@ -315,6 +319,7 @@ class _RecipeRunner:
         wanted_models: set[str] = set(plan.models)
         if "codex-s" in plan.models:
             wanted_models.update(round_counts["model"] for round_counts in self.rounds)
+            wanted_models.add("rl")
         models = [name for name in self.models if name in wanted_models]
         if not models:
             return []

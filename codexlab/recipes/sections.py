@@ -7,14 +7,16 @@ from typing import TypeVar
 from codexlab.data_pipeline.corpus.config import CorpusConfig
 from codexlab.data_pipeline.datasets.importing import ImportConfig
 from codexlab.eval.pass_rate_filter import FilterConfig
+from codexlab.io.jsonl import Row
 from codexlab.outputs.manifest import earlier_record
 from codexlab.problems.chains import ChainsConfig
 from codexlab.problems.problem import HELDOUT
-from codexlab.recipes.config import Recipe
+from codexlab.recipes.config import Recipe, RLPlan
 from codexlab.sandbox.config import SandboxConfig
 from codexlab.screening.benchmarks import DecontaminationConfig
 from codexlab.settings.identity import shared_settings
 from codexlab.train.config import TrainingSettings
+from codexlab.train.rl.config import RLConfig
 
 CHAINS = "chains"  # the name of the synthetic chains in evaluation.also
 _HELDOUT_FUNCTIONS = 100
@@ -83,6 +85,13 @@ def later_round_training(recipe: Recipe, first_learning_rate: float) -> Training
     learning_rate = first_learning_rate * recipe.loop.rate_fraction
     optim = dataclasses.replace(recipe.codex_s.optim, learning_rate=learning_rate)
     return dataclasses.replace(recipe.codex_s, optim=optim)
+
+
+def rl_settings(recipe: Recipe, plan: RLPlan) -> Row:
+    """Return the keys of `train rl`. Unless chats are asked for, the model is prompted as it was trained."""
+    sampling = RLConfig(**shared_settings(plan, RLConfig))
+    sampling = dataclasses.replace(sampling, isolation=recipe.isolation or plan.isolation)
+    return shared_settings(plan, TrainingSettings) | {"chat": plan.chat or None, "rl": sampling}
 
 
 def unseen_chains(recipe: Recipe) -> ChainsConfig:

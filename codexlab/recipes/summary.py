@@ -88,6 +88,8 @@ def _stage_sentences(summary: Row) -> Iterator[str]:
             yield f"{title}'s held-out loss went from {before:.3f} to {after:.3f}."
     for round_counts in summary["rounds"]:
         yield _round_sentence(round_counts, stages)
+    if rl := stages.get("rl"):
+        yield f"RL drew {rl['groups']:,} groups of samples, and trained on {rl['trained_groups']:,}."
 
 
 def _round_sentence(round_counts: Row, stages: Row) -> str:
@@ -129,7 +131,7 @@ def _excerpt(code: str, max_lines: int, from_end: bool = False) -> list[str]:
 
 def _next_steps(result: Result) -> Iterator[str]:
     rounds = result.counts["rounds"]
-    model = shlex.quote(result.counts["models"][rounds[-1]["model"]])
+    model = shlex.quote(result.counts["models"].get("rl") or result.counts["models"][rounds[-1]["model"]])
     scores_folder = shlex.quote(str(result.out / "humaneval"))
     yield f"Next, open {result.out / REPORT}, add --rounds {len(rounds) + 1} to this command, or try:"
     yield f"  codexlab generate {model} 'def is_prime(n):'"

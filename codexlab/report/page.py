@@ -22,6 +22,7 @@ from codexlab.report.outcomes import with_totals
 from codexlab.report.outputs import GRADED_STAGES, FinishedOutput, find_finished
 from codexlab.report.pass_rates import PASS_RATES_VIEW
 from codexlab.report.probes import PROBE_VIEWS
+from codexlab.report.rl import rl_section
 from codexlab.report.scaling import FIT_VIEW
 from codexlab.report.scores import scores_section, temperature_studies
 from codexlab.report.stages import DATA_VIEWS, training_section
@@ -186,5 +187,7 @@ def _stage_sections(outputs: Sequence[FinishedOutput]) -> Iterator[Section]:
             parts_by_view[view].append(Part(tables=view.tables(counts), figures=view.figures(counts), source=name))
     for view, parts in parts_by_view.items():
         if view is FIT_VIEW:  # the training runs come just before the law that is fitted to them
-            yield training_section(_of_stages(outputs, ["train"]))
+            runs = _of_stages(outputs, ["train"])
+            yield training_section([run for run in runs if run.counts["objective"] != "rl"])
+            yield rl_section([run for run in runs if run.counts["objective"] == "rl"])
         yield Section(view.title, parts, view.paper)

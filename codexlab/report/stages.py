@@ -40,29 +40,29 @@ def training_section(runs: Sequence[FinishedOutput]) -> Section:
     return Section("Training", [Part(tables=[table]), Part(figures=figures)])
 
 
-def _read_losses(run: FinishedOutput, key: str) -> tuple[list[int], list[float]]:
-    """Return steps and their losses. Neighbours are averaged, so that even a long run has few points."""
+def read_curve(run: FinishedOutput, key: str) -> tuple[list[int], list[float]]:
+    """Return steps and their values of one metric. Neighbours are averaged, so that even a long run has few points."""
     steps = []
-    losses = []
+    values = []
     for _, row in read_jsonl(run.path / METRICS):
         if row.get(key) is not None:
             steps.append(row["step"])
-            losses.append(row[key])
+            values.append(row[key])
 
     bucket_size = max(1, math.ceil(len(steps) / _MAX_POINTS))
     last_steps = []
-    mean_losses = []
+    means = []
     for start in range(0, len(steps), bucket_size):
         bucket = slice(start, start + bucket_size)
         last_steps.append(steps[bucket][-1])
-        mean_losses.append(statistics.fmean(losses[bucket]))
-    return last_steps, mean_losses
+        means.append(statistics.fmean(values[bucket]))
+    return last_steps, means
 
 
 def _loss_figure(run: FinishedOutput) -> Figure:
-    steps, losses = _read_losses(run, "loss")
+    steps, losses = read_curve(run, "loss")
     series = [Series("training", steps, losses, "line")]
-    heldout_steps, heldout_losses = _read_losses(run, "heldout_loss")
+    heldout_steps, heldout_losses = read_curve(run, "heldout_loss")
     if heldout_steps:
         series.append(Series("held out", heldout_steps, heldout_losses, "joined"))
 
@@ -79,7 +79,7 @@ def _loss_figure(run: FinishedOutput) -> Figure:
 def _shared_loss_figure(runs: Sequence[FinishedOutput]) -> Figure:
     series = []
     for run in runs:
-        steps, losses = _read_losses(run, "loss")
+        steps, losses = read_curve(run, "loss")
         series.append(Series(run.name, steps, losses, "line"))
     protocol = f"The training loss, averaged over neighbouring steps down to at most {_MAX_POINTS} points a run."
     return Figure("Training loss", protocol, "step", "nats a token", series)

@@ -7,7 +7,8 @@ steps:
   # The problems of the corpus's held-out projects are held out.
   - >
     problems mine {out}/corpus --benchmarks '[humaneval, "{mbpp}:test"]' --heldout_fraction 0 --numpy false
-    --max_prompt_characters 700 --max_solution_characters 250 --out {out}/mined
+    --max_prompt_characters 700 --max_solution_characters 250 --standalone --trivial --weak_tests --max_tests 10
+    --out {out}/mined
   # This run's first round also serves as the first seed of the unfiltered arm.
   - run loop --problems.files {out}/mined --evaluation.models [] --out {out}/rounds
   - >

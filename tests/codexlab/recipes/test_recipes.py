@@ -129,6 +129,20 @@ def test_a_changed_setting_redoes_its_stage_only_when_asked(smoke, tmp_path):
     assert (copy / "codex-s/manifest.json").read_bytes() == (smoke.out / "codex-s/manifest.json").read_bytes()
 
 
+def test_a_finished_run_can_be_ended_with_rl(smoke, tmp_path):
+    copy = shutil.copytree(smoke.out, tmp_path / "copy")
+    rl = {"rl.n": 4, "rl.batch_size": 4, "rl.epochs": 0.04, "rl.validation.fraction": 0}
+    result = codexlab.run_recipe(codexlab.load_recipe("smoke", SHORTER | rl), copy)
+    counts = result.counts["stages"]["rl"]
+    assert (counts["steps"], counts["samples_a_group"]) == (2, 4) and counts["trained_groups"]
+    assert counts["started_from"] == result.counts["models"]["codex-s"]
+    assert (copy / "codex-s/manifest.json").read_bytes() == (smoke.out / "codex-s/manifest.json").read_bytes()
+
+    sentence = result.counts["finding"]["sentences"][0]
+    assert "the model after RL" in sentence and "Codex-S" in sentence
+    assert "Reward of rl" in (copy / "report.html").read_text()
+
+
 @pytest.mark.parametrize("name", ["gpt2", "quickstart", "loop", "loop-gpu"])
 def test_the_other_recipes_run_when_cut_down(
     name, tiny_model, codec, corpus, humaneval, tiny_project, write_rows, tmp_path
