@@ -34,6 +34,7 @@ PARTS = {
     "setup": 90,
     "sampler_logits": 60,
     "training_loss": 45,
+    "rl_step": 60,
     "kill_and_resume": 90,
     "sampling": 90,
     "sampling_generate": 60,

@@ -17,19 +17,24 @@ from bench_training import DEVICE
 from fresh import CODEX_VOCABULARY, library_prompts, library_texts, save_fresh, save_tokens
 
 import codexlab
+from codexlab.distributed.accelerator import start_accelerator
 from codexlab.io.jsonl import Row
-from codexlab.models.kernels.matmul import measure_matmul_flops
+from codexlab.models.kernels.matmul import allowing_tf32, measure_matmul_flops
 from codexlab.models.loading import load_model, save_model, weightless_model
 from codexlab.problems.prompts import Example
 from codexlab.sampling import shared_prefix
 from codexlab.sampling.decoder import Branch, Decoder, PlainDecoder
 from codexlab.sampling.kv_cache import KVCache
-from codexlab.sampling.sampler import load_for_inference
+from codexlab.sampling.request import Request
+from codexlab.sampling.sampler import Sampler, load_for_inference
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer
 from codexlab.train.data.batches import collate
+from codexlab.train.engines.ddp import DDPEngine
 from codexlab.train.losses import TargetLoss
 from codexlab.train.objectives import MASKED
+from codexlab.train.rl.layout import Episode, as_trees
+from codexlab.train.rl.loss import PolicyLoss, reads_trees
 
 # Dense bf16, from NVIDIA's data sheets. The first name that fits counts.
 PEAK_TFLOPS = {"H100 PCIe": 756, "H100 NVL": 835, "H200 NVL": 835, "H100": 989, "H200": 989, "A100": 312}
@@ -140,6 +145,44 @@ def training_loss(bench: Bench) -> Row:
             "gradient_error": float((gradients[0] - gradients[1]).norm() / gradients[1].norm()),
         }
     is_right = all(row["loss_error"] < 0.005 and row["gradient_error"] < 0.1 for row in figures.values())
+    return _verdict(is_right, figures)
+
+
+def rl_step(bench: Bench) -> Row:
+    """Samples are drawn as `train rl` draws them, and trained on in bf16. Their gradient is compared with that of
+    transformers in fp32, on one sample at a time. The rewards are made up, so that no sandbox is needed."""
+    sampling = codexlab.SamplingConfig(n=8, temperature=1, top_p=1, max_new_tokens=bench.size(200, 6))
+    requests = [Request(text, text, (), range(sampling.n)) for text in library_prompts(2)]
+    figures = {}
+    for name in ARCHITECTURES:
+        model = load_model(bench.folder / name).to(DEVICE)
+        with allowing_tf32(DEVICE.type == "cuda"):
+            samples = list(Sampler(model, Codec(load_tokenizer(bench.folder / name)), sampling).roll_out(requests))
+        episodes = []
+        for sample in samples:
+            if logprobs := sample.logprobs[sample.forced :]:
+                episodes.append(Episode(sample.prompt_ids + sample.tokens, logprobs, sample.number % 2 - 0.5))
+
+        for episode in episodes:
+            ids = torch.tensor([episode.ids], device=DEVICE)
+            labels = ids.clone()
+            labels[:, : -len(episode.logprobs)] = MASKED
+            (episode.advantage * len(episode.logprobs) * model(ids, labels=labels).loss).backward()
+        expected = torch.nn.utils.parameters_to_vector(parameter.grad for parameter in model.parameters())
+        model.zero_grad()
+
+        figures[name] = {"reads_trees": reads_trees(model, 512)}
+        engine = DDPEngine(start_accelerator(), PolicyLoss(model, 1), codexlab.OptimConfig(), uses_bf16=True)
+        _, gap = engine.accumulate(as_trees(episodes, DEVICE), 1, is_last=True).tolist()
+        found = torch.nn.utils.parameters_to_vector(parameter.grad for parameter in model.parameters())
+        figures[name] |= {
+            "logprob_gap": gap / sum(len(episode.logprobs) for episode in episodes),
+            "gradient_error": float((found - expected).norm() / expected.norm()),
+            "grad_norm": float(engine.step(learning_rate=1e-5)),
+        }
+    is_right = all(
+        row["reads_trees"] and row["logprob_gap"] < 0.1 and row["gradient_error"] < 0.2 for row in figures.values()
+    )
     return _verdict(is_right, figures)
 
 
