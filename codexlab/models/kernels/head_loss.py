@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from codexlab.models.kernels.matmul import matmul, pad_vocabulary, suits_onednn
+from codexlab.models.kernels.matmul import matmul, pad_vocabulary, suits_onednn, sum_of_outer_products
 
 LOGITS_AT_ONCE = {"cpu": 2**26, "gpu": 2**27}
 BLOCK_LOGITS = 2**21  # as many as stay in a CPU's cache
@@ -152,5 +152,5 @@ def _blockwise_logprobs(
         weight_gradient.index_add_(0, labels, weighted_hidden, alpha=-1)
         gradient_blocks = weight_gradient.split(block_size)
         for exponential, scale, gradient_block in zip(exponentials, scales, gradient_blocks, strict=True):
-            gradient_block.addmm_(exponential.T, weighted_hidden * scale)
+            gradient_block.add_(sum_of_outer_products(exponential, weighted_hidden * scale))
     return label_logprobs

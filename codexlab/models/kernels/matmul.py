@@ -1,6 +1,6 @@
 """Matrix multiplication: its precision, its library and its speed.
 
-Large fp32 matmuls on a CPU go to oneDNN. torch's default, MKL, is a quarter slower on AMD's processors.
+Large fp32 matmuls on a CPU go to oneDNN. On AMD's processors, torch's default, MKL, has as little as half its speed.
 """
 
 import contextlib
@@ -28,6 +28,11 @@ def matmul(features: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | No
         return torch.nn.functional.linear(features, weight, bias)
     result: torch.Tensor = _ONEDNN_LINEAR(features, weight, bias, "none", [], "")
     return result
+
+
+def sum_of_outer_products(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """Compute `left.T @ right` with the fastest library. A weight's gradient has this form, with a row for each token."""
+    return matmul(left.T, right.contiguous().T)
 
 
 def matmul_in_fp32(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
@@ -84,7 +89,10 @@ class _OneDnnLinear(torch.autograd.Function):
         if features is not None:
             inputs = features.flatten(0, -2)
             # The gradient gets the weight's own layout in memory.
-            weight_gradient = rows.T @ inputs if weight.is_contiguous() else (inputs.T @ rows).T
+            if weight.is_contiguous():
+                weight_gradient = sum_of_outer_products(rows, inputs)
+            else:
+                weight_gradient = sum_of_outer_products(inputs, rows).T
         features_gradient = matmul(gradient, weight.T)
         bias_gradient = rows.sum(0) if ctx.needs_input_grad[2] else None
         return features_gradient, weight_gradient, bias_gradient
