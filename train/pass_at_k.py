@@ -1,7 +1,6 @@
 """pass@k of the model in training. Each process samples and grades its own share of the problems."""
 
 import contextlib
-import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -15,8 +14,6 @@ from codexlab.problems.sample import Completion
 from codexlab.problems.sets import load_problem_set
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.defaults import default_new_tokens
-from codexlab.sampling.request import Request
-from codexlab.sampling.stage import request_for
 from codexlab.sandbox.config import SandboxConfig
 from codexlab.train.config import PassAtKConfig
 from codexlab.train.engines.engine import Engine
@@ -73,13 +70,13 @@ class PassAtK:
         )
 
         # If this tokenizer cannot encode the prompts, fail now, before the run replaces any earlier output.
-        self._request(first_problem).prompt(start.codec)
+        start.request(first_problem, self._sampling).prompt(start.codec)
         prepare_environments(self._problems, SandboxConfig(isolation=config.isolation))
 
     def measure(self, engine: Engine) -> Row:
         n = self._config.n
         own_problems = self._problems[self._accelerator.process_index :: self._accelerator.num_processes]
-        requests = [self._request(problem) for problem in own_problems]
+        requests = [self._start.request(problem, self._sampling) for problem in own_problems]
         samples = self._sampler.complete(engine, requests, self._sampling)
         correct_counts = self._count_correct(own_problems, samples)
 
@@ -88,10 +85,6 @@ class PassAtK:
             own_sums.append(sum(pass_at_k(n, correct, k) for correct in correct_counts))
         sums = all_reduce_sum(self._accelerator, *own_sums)
         return {f"pass@{k}": total / len(self._problems) for k, total in zip(self._config.k, sums, strict=True)}
-
-    def _request(self, problem: Problem) -> Request:
-        sampling = dataclasses.replace(self._sampling, chat=self._start.chats_about(problem))
-        return request_for(problem, sampling, range(sampling.n))
 
     def _count_correct(self, problems: Sequence[Problem], samples: Sequence[Sequence[Completion]]) -> list[int]:
         """Return how many of each problem's samples pass its tests."""

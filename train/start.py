@@ -23,6 +23,9 @@ from codexlab.models.settings import FreshModelConfig
 from codexlab.models.weight_files import weights_digest
 from codexlab.outputs.token_shards import PackedTokens
 from codexlab.problems.problem import Problem
+from codexlab.sampling.config import SamplingConfig
+from codexlab.sampling.request import Request
+from codexlab.sampling.stage import request_for
 from codexlab.tokenizer.chat import PLAIN_TEMPLATE, ChatTemplate, ensure_chat_template, set_template_defaults
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.infilling import with_sentinels
@@ -52,6 +55,11 @@ class Start:
     def chats_about(self, problem: Problem) -> bool:
         """Return whether the problem is put to the model as a message. A gap is never filled in a chat."""
         return self.is_chat and problem.suffix is None
+
+    def request(self, problem: Problem, sampling: SamplingConfig) -> Request:
+        """Return the request for the problem's samples, as a message or as a bare prompt."""
+        sampling = dataclasses.replace(sampling, chat=self.chats_about(problem))
+        return request_for(problem, sampling, range(sampling.n))
 
 
 def load_start(

@@ -14,7 +14,6 @@ from codexlab.io.jsonl import Row
 from codexlab.io.progress import say, warn
 from codexlab.problems.problem import Problem
 from codexlab.sampling.config import SamplingConfig
-from codexlab.sampling.stage import request_for
 from codexlab.sandbox.config import SandboxConfig
 from codexlab.train.data.loader import BatchSource, Microbatch, StepBatch
 from codexlab.train.engines.engine import Engine
@@ -154,8 +153,7 @@ class RolloutBatches(BatchSource):
 
     def _assign(self, number: int, problems_before: int) -> Assignment:
         problem = self._curriculum.problems[number]
-        sampling = dataclasses.replace(self._sampling, chat=self._plan.start.chats_about(problem))
-        request = request_for(problem, sampling, range(sampling.n))
+        request = self._plan.start.request(problem, self._sampling)
         # A request's name seeds its samples, so each step's differ from every other step's, and from a filter's.
         return Assignment(number, problem, dataclasses.replace(request, name=f"{request.name} rl {problems_before}"))
 

@@ -31,7 +31,7 @@ def matmul(features: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | No
 
 
 def sum_of_outer_products(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-    """Compute `left.T @ right` with the fastest library. A weight's gradient has this form, with a row for each token."""
+    """Compute `left.T @ right` with the fastest library. A weight's gradient is such a sum over the tokens."""
     return matmul(left.T, right.contiguous().T)
 
 
