@@ -34,7 +34,7 @@ from codexlab.train.engines.ddp import DDPEngine
 from codexlab.train.losses import TargetLoss
 from codexlab.train.objectives import MASKED
 from codexlab.train.rl.layout import Episode, as_trees
-from codexlab.train.rl.loss import PolicyLoss, reads_trees
+from codexlab.train.rl.loss import PolicyLoss, why_trees_cannot_be_read
 
 # Dense bf16, from NVIDIA's data sheets. The first name that fits counts.
 PEAK_TFLOPS = {"H100 PCIe": 756, "H100 NVL": 835, "H200 NVL": 835, "H100": 989, "H200": 989, "A100": 312}
@@ -171,7 +171,7 @@ def rl_step(bench: Bench) -> Row:
         expected = torch.nn.utils.parameters_to_vector(parameter.grad for parameter in model.parameters())
         model.zero_grad()
 
-        figures[name] = {"reads_trees": reads_trees(model, 512)}
+        figures[name] = {"reads_trees": why_trees_cannot_be_read(model, 512) is None}
         engine = DDPEngine(start_accelerator(), PolicyLoss(model, 1), codexlab.OptimConfig(), uses_bf16=True)
         _, gap = engine.accumulate(as_trees(episodes, DEVICE), 1, is_last=True).tolist()
         found = torch.nn.utils.parameters_to_vector(parameter.grad for parameter in model.parameters())

@@ -16,6 +16,8 @@ from pathlib import Path
 
 os.environ |= {"HF_HUB_OFFLINE": "1", "WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side, and their models are tiny
+if not shutil.which("nvidia-smi"):  # Triton reads this as it is imported, by whichever library comes first
+    os.environ["TRITON_INTERPRET"] = "1"
 
 import hypothesis
 import pytest
@@ -238,6 +240,18 @@ def codec(code_tokenizer):
     return Codec(load_tokenizer(code_tokenizer))
 
 
+@pytest.fixture(params=["with a C compiler", "without one"])
+def any_compiler(request, monkeypatch):
+    from codexlab.models.kernels import c_compiler
+
+    if request.param == "without one":
+        monkeypatch.setenv("CC", "no-such-compiler")
+        monkeypatch.setattr(c_compiler, "compiled", functools.cache(c_compiler.compiled.__wrapped__))
+    elif not c_compiler.compiled("softmax_sums", BLOCK=256):
+        assert not shutil.which("cc")
+        pytest.skip("there is no C compiler")
+
+
 @pytest.fixture(scope="session")
 def tiny_model():
     """Weights are large, so that the logits depend strongly on the context."""
@@ -249,6 +263,8 @@ def tiny_model():
         "gpt2": {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0},
         "llama": grouped,
         "mistral": grouped | {"sliding_window": 8},
+        "gemma2": grouped | {"sliding_window": 8, "head_dim": 8, "attn_logit_softcapping": 0.5},
+        "gpt_oss": grouped | {"sliding_window": 8, "head_dim": 8, "num_local_experts": 4, "num_experts_per_tok": 2},
         "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 8},
     }
 

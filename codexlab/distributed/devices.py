@@ -1,9 +1,15 @@
 """What this process may compute on."""
 
+import importlib.util
 import os
+import shutil
 import warnings
+from typing import TYPE_CHECKING
 
 from codexlab.io.errors import CodexlabError, first_line
+
+if TYPE_CHECKING:
+    import torch
 
 
 def usable_cores() -> int:
@@ -48,3 +54,13 @@ def usable_gpus() -> int:
         "Most often the NVIDIA driver is too old: update it, or install a torch built for the CUDA version that "
         f"nvidia-smi shows. To run on the CPU instead, set ACCELERATE_USE_CPU=true.{cause}"
     )
+
+
+def has_triton(device: "torch.device") -> bool:
+    """Return whether Triton's kernels can be built for this device, which takes a C compiler and an A100 or newer."""
+    import torch
+
+    compilers = (os.environ.get("CC", "cc"), "gcc", "clang")
+    if device.type != "cuda" or not any(map(shutil.which, compilers)):
+        return False
+    return importlib.util.find_spec("triton") is not None and torch.cuda.get_device_capability(device) >= (8, 0)

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import functools
 import os
 import sys
 import time
@@ -38,6 +39,11 @@ def say(message: str) -> None:
 def warn(message: str) -> None:
     if is_main_process():
         tqdm.write(f"warning: {without_secrets(message)}", file=sys.stderr)
+
+
+@functools.cache
+def warn_once(message: str) -> None:
+    warn(message)
 
 
 class Progress:

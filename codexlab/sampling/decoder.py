@@ -1,9 +1,11 @@
 """What the scheduler needs from a model (prefill and decode), and a decoder that works with any causal model."""
 
+import abc
 import copy
 import dataclasses
-from collections.abc import Sequence
-from typing import Any, Protocol
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
@@ -25,17 +27,32 @@ class Branch:
 
     prefix: Prefix
     tokens: tuple[int, ...]
-    state: Any = None  # the decoder's handle on their KV cache: at first the parent branch's, until `step` updates it
+    state: Any = None  # the decoder's handle on their KV cache: at first the parent branch's, until `plan` updates it
 
 
-class Decoder(Protocol):
+class PlannedStep(NamedTuple):
+    """A decode step for which the host has done its work."""
+
+    branches: list[Branch]
+    run: Callable[[], torch.Tensor]  # returns their logits, which the next step may overwrite; a GPU is not waited for
+
+
+class Decoder(abc.ABC):
+    @abc.abstractmethod
     def prefill(self, ids: tuple[int, ...]) -> Prefix: ...
 
-    def step(self, branches: Sequence[Branch]) -> tuple[list[Branch], torch.Tensor]:
-        """Decode the last token of at least one branch. Return the decoded branches, in any order, and their logits.
+    @abc.abstractmethod
+    def plan(self, branches: Sequence[Branch], most: int, in_flight: Sequence[Branch] = ()) -> PlannedStep:
+        """Prepare to decode the last token of up to `most` branches, in any order. Earlier ones are preferred.
 
-        The caller passes every running branch, each time. If not all fit, earlier branches are preferred.
+        The caller passes every running branch, each time. Those whose last token is decoded but whose next is not yet
+        drawn go in `in_flight`. Unless there are some, at least one branch is decoded.
         """
+
+    def step(self, branches: Sequence[Branch]) -> tuple[list[Branch], torch.Tensor]:
+        """Plan a step and run it. Return the decoded branches and their logits."""
+        planned = self.plan(branches, len(branches))
+        return planned.branches, planned.run()
 
 
 def last_logits_only(model: Any) -> dict[str, int]:
@@ -43,7 +60,7 @@ def last_logits_only(model: Any) -> dict[str, int]:
     return {"logits_to_keep": 1} if accepts(model, "logits_to_keep") else {}
 
 
-class PlainDecoder:
+class PlainDecoder(Decoder):
     """Decodes with the model's own KV cache, in which each branch holds a copy of its prompt's keys and values.
 
     A model that has no usable cache reads the whole sequence again at each step.
@@ -57,17 +74,14 @@ class PlainDecoder:
         logits, cache = self._forward([ids], cache=None)
         return Prefix(ids, logits, cache)
 
-    def step(self, branches: Sequence[Branch]) -> tuple[list[Branch], torch.Tensor]:
+    def plan(self, branches: Sequence[Branch], most: int, in_flight: Sequence[Branch] = ()) -> PlannedStep:
+        assert len(branches) <= most and not in_flight, "the branches of one cache cannot be decoded apart"
         # Branches that started together have one length and one cache, so each such cohort is one forward pass.
         cohorts: dict[tuple[Prefix, int], list[Branch]] = {}
         for branch in branches:
             cohorts.setdefault((branch.prefix, len(branch.tokens)), []).append(branch)
-        decoded = []
-        logits = []
-        for cohort in cohorts.values():
-            decoded += cohort
-            logits.append(self._step_cohort(cohort))
-        return decoded, torch.cat(logits)
+        in_order = list(itertools.chain.from_iterable(cohorts.values()))
+        return PlannedStep(in_order, lambda: torch.cat([self._step_cohort(cohort) for cohort in cohorts.values()]))
 
     def _step_cohort(self, cohort: list[Branch]) -> torch.Tensor:
         """Decode one cohort. Here a branch's state is its cohort's cache, that cache's batch size, and its row."""

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from codexlab.models.kernels.attention import KeysAndValues
+from codexlab.models.kernels.tiles import KeysAndValues
 from codexlab.sampling.decoder import Branch, Prefix
 
 IntArray = NDArray[np.int64]
@@ -45,21 +45,24 @@ class KVCache:
         keys, values = self.layers[layer]
         return keys.index_copy_(1, slots, key), values.index_copy_(1, slots, value)
 
-    def append_slots(self, branches: Sequence[Branch], max_branches: int) -> list[Branch]:
+    def append_slots(
+        self, branches: Sequence[Branch], max_branches: int, in_flight: Sequence[Branch] = ()
+    ) -> list[Branch]:
         """Give a slot to the last token of as many branches as there is room for, and return those branches.
 
-        The cache forgets every branch that is not in `branches`.
+        The last tokens of `in_flight` have their slots already. The cache forgets every other branch.
         """
         # Build a new block table, in which each branch starts with a copy of its parent's row.
-        lengths = np.array([len(branch.tokens) for branch in branches])
+        kept = [*branches, *in_flight]
+        lengths = np.array([len(branch.tokens) for branch in kept])
         width = lengths.max()
-        parent_rows = [branch.state or 0 for branch in branches]
+        parent_rows = [branch.state or 0 for branch in kept]
         inherited = self.block_table[[0, *parent_rows], :width]
         self.block_table = np.pad(inherited, [(0, 0), (0, width - inherited.shape[1])])
-        for row, branch in enumerate(branches, start=1):
+        for row, branch in enumerate(kept, start=1):
             branch.state = row
 
-        chosen = self._choose_branches(lengths, min(max_branches, len(branches)))
+        chosen = self._choose_branches(lengths, len(branches), min(max_branches, len(branches)))
         self.block_table[chosen + 1, lengths[chosen] - 1] = self.allocate(len(chosen))
         self._budget_used += len(chosen)
         return [branches[index] for index in chosen.tolist()]
@@ -76,11 +79,12 @@ class KVCache:
         self._free_slots = self._free_slots[count:]
         return slots
 
-    def _choose_branches(self, lengths: IntArray, max_branches: int) -> IntArray:
+    def _choose_branches(self, lengths: IntArray, waiting: int, max_branches: int) -> IntArray:
         """Return the indices of the branches to decode in this step, chosen so that none need ever be preempted.
 
         While half the budget is free, these are the first branches. After that they are the longest, as many as are
         sure of room to finish. The longest always is: what a branch frees on finishing is what the next one lacks.
+        The branches after the first `waiting` are in flight. They are not chosen, but their room to finish is kept.
         """
         watermark = self._budget - max(self._budget // 2, self._max_new_tokens)
         if self._budget_used + max_branches > watermark:
@@ -88,10 +92,13 @@ class KVCache:
         if self._budget_used + max_branches <= watermark:
             return np.arange(max_branches)
 
-        longest_first = np.argsort(-lengths, kind="stable")[:max_branches]
-        slots_to_finish = self._max_new_tokens + 1 - lengths[longest_first]
-        can_finish = np.cumsum(slots_to_finish) <= self._budget - self._budget_used
-        return longest_first[: max(1, int(can_finish.sum()))]
+        is_waiting = np.arange(len(lengths)) < waiting
+        slots_to_finish = self._max_new_tokens - lengths + is_waiting
+        longest_first = np.argsort(slots_to_finish, kind="stable")
+        can_finish = np.cumsum(slots_to_finish[longest_first]) <= self._budget - self._budget_used
+        sure_of_room = longest_first[: max(1, int(can_finish.sum()))]
+        chosen: IntArray = sure_of_room[is_waiting[sure_of_room]][:max_branches]
+        return chosen
 
     def _free_unused_slots(self) -> None:
         is_free = np.ones(self.size, bool)

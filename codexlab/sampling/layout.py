@@ -1,7 +1,7 @@
 """A decode step's attention metadata: arrays of integers that say which KV cache slots each row of the batch reads.
 
 A row reads its prompt's keys and then its own. Rows with one prompt read that prompt together, so the two parts are
-tiled separately. `models/kernels/attention.py` describes tiles.
+tiled separately. `models/kernels/tiles.py` describes tiles.
 """
 
 import math
@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from codexlab.models.kernels.attention import Tiles
+from codexlab.models.kernels.tiles import Tiles
 from codexlab.sampling.decoder import Branch
 from codexlab.sampling.kv_cache import IntArray
 

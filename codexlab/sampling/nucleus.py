@@ -1,97 +1,41 @@
-"""Exact nucleus (top-p) sampling.
+"""Exact nucleus (top-p) sampling, without sorting the vocabulary.
 
-A CPU uses rejection sampling, which saves sorting the vocabulary: it draws a token from the whole distribution, and
-draws again if the likelier tokens already hold `top_p`. A GPU sorts, since to find out which samples must draw again
-the host would have to wait for it.
+This is rejection sampling: it draws a token from the whole distribution, and draws again if the likelier tokens already
+hold `top_p`. Of two equally likely tokens, the one with the lower id counts as likelier.
 """
 
-import bisect
-import math
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from codexlab.models.kernels.softmax_sums import BLOCK_SIZE, block_probabilities, probabilities
 from codexlab.models.kernels.transfer import to_device
 
-_BLOCK_SIZE = 256  # tokens
-_NUCLEUS_CHECKS_AT_ONCE = 32
-_LOGITS_AT_ONCE_ON_CPU = 2**19  # these stay in the CPU's cache, and their memory is reused rather than mapped afresh
-
-
-def log_normalisers(logits: Tensor) -> Tensor:
-    """Return each row's logsumexp. It goes through log_softmax, whose kernel is not slowed by very small weights."""
-    normalisers = []
-    for chunk in logits.split(_rows_per_chunk(logits)):
-        normalisers.append(chunk.amax(dim=-1) - chunk.log_softmax(dim=-1).amax(dim=-1))
-    return torch.cat(normalisers)
+_LOGITS_CHECKED_AT_ONCE = {"cpu": 2**19, "gpu": 2**26}  # on a CPU, these stay in the cache
 
 
 def draw(
-    logits: Tensor, rows: Sequence[int], generators: Sequence[random.Random], temperature: float, top_p: float
-) -> Tensor:
-    """Draw one token for each sample. Sample i uses `generators[i]` and `logits[rows[i]]`; `rows` must be sorted."""
-    chunk_size = _rows_per_chunk(logits)
-    tokens = []
-    for first_row in range(0, len(logits), chunk_size):
-        end_row = first_row + chunk_size
-        samples = slice(bisect.bisect_left(rows, first_row), bisect.bisect_left(rows, end_row))
-        chunk_rows = [row - first_row for row in rows[samples]]
-        if chunk_rows:
-            tokens.append(_draw_chunk(logits[first_row:end_row], chunk_rows, generators[samples], temperature, top_p))
-    return torch.cat(tokens)
-
-
-def _rows_per_chunk(logits: Tensor) -> int:
-    if logits.is_cpu:
-        return max(1, _LOGITS_AT_ONCE_ON_CPU // logits.shape[1])
-    return len(logits)
-
-
-def _draw_chunk(
     logits: Tensor, host_rows: Sequence[int], generators: Sequence[random.Random], temperature: float, top_p: float
 ) -> Tensor:
+    """Draw one token for each sample. Sample i uses `generators[i]` and `logits[host_rows[i]]`."""
     rows = to_device(host_rows, logits.device)
     if temperature == 0:
         return logits.argmax(dim=-1)[rows]
-    weights = _sampling_weights(logits, temperature)
-    if top_p < 1 and not logits.is_cpu:
-        keep_nucleus(weights, top_p)
-    distribution = _Categorical(weights, vocabulary=logits.shape[1])
-    tokens = distribution.draw(rows, generators)
+    distribution = _Categorical(logits, temperature)
+    tokens, chances = distribution.draw(rows, generators)
+    if top_p == 1:
+        return tokens
 
-    if top_p < 1 and logits.is_cpu:
-        pending = torch.arange(len(rows))  # the samples whose token has not been accepted yet
-        while len(pending):
-            pending = pending[distribution.is_outside_nucleus(rows[pending], tokens[pending], top_p)]
-            if len(pending):
-                pending_generators = [generators[index] for index in pending.tolist()]
-                tokens[pending] = distribution.draw(rows[pending], pending_generators)
-    return tokens
-
-
-def _sampling_weights(logits: Tensor, temperature: float) -> Tensor:
-    """Return unnormalised probabilities at this temperature, padded with zeros to whole blocks."""
-    rows, vocabulary = logits.shape
-    weights = logits.new_empty(rows, math.ceil(vocabulary / _BLOCK_SIZE) * _BLOCK_SIZE)
-    torch.sub(logits, logits.amax(dim=-1, keepdim=True), out=weights[:, :vocabulary])
-    weights[:, vocabulary:].fill_(-torch.inf)
-    weights.div_(temperature)
-    # exp is slow where it underflows, and weights this small are beyond the reach of a 53-bit random number.
-    weights.clamp_(min=-61.0).exp_()
-    torch.threshold_(weights, math.exp(-60), 0.0)
-    return weights
-
-
-def keep_nucleus(weights: Tensor, top_p: float) -> None:
-    """Set the weights of the tokens outside each row's nucleus to zero, in place."""
-    sorted_weights, order = weights.sort(dim=-1, descending=True, stable=True)
-    running_sums = sorted_weights.cumsum(dim=-1)
-    totals = running_sums[:, -1:]
-    sorted_weights[:, 1:].masked_fill_(running_sums[:, :-1] >= top_p * totals, 0)
-    weights.scatter_(1, order, sorted_weights)
+    pending = torch.arange(len(rows), device=logits.device)  # the samples whose token has not been accepted yet
+    while True:
+        pending = pending[distribution.is_outside_nucleus(rows[pending], tokens[pending], chances, top_p)]
+        if not len(pending):
+            return tokens
+        pending_generators = [generators[index] for index in pending.tolist()]
+        tokens[pending], chances = distribution.draw(rows[pending], pending_generators)
 
 
 class _Categorical:
@@ -101,37 +45,51 @@ class _Categorical:
     one long one.
     """
 
-    def __init__(self, weights: Tensor, vocabulary: int) -> None:
-        self._weights = weights
-        self._vocabulary = vocabulary
-        self._blocks = weights.view(len(weights), -1, _BLOCK_SIZE)
-        self._block_running_sums = self._blocks.sum(dim=-1).double().cumsum(dim=-1)
+    def __init__(self, logits: Tensor, temperature: float) -> None:
+        self._logits = logits
+        self._temperature = temperature
+        self._block_chances = block_probabilities(logits, temperature)
 
-    def draw(self, rows: Tensor, generators: Iterable[random.Random]) -> Tensor:
+    def draw(self, rows: Tensor, generators: Sequence[random.Random]) -> tuple[Tensor, Tensor]:
+        """Return a token from each of these rows, and its probability."""
+        vocabulary = self._logits.shape[1]
         host_uniform = np.array([(generator.random(), generator.random()) for generator in generators])
-        uniform = to_device(host_uniform, self._weights.device)
-        block = _inverse_cdf(self._block_running_sums[rows], uniform[:, :1])
-        token_running_sums = self._blocks[rows, block].double().cumsum(dim=-1)
-        tokens = block * _BLOCK_SIZE + _inverse_cdf(token_running_sums, uniform[:, 1:])
-        return tokens.clamp_(max=self._vocabulary - 1)
+        uniform = to_device(host_uniform, rows.device)
+        block, block_chance = _inverse_cdf(self._block_chances[rows], uniform[:, :1])
 
-    def is_outside_nucleus(self, rows: Tensor, tokens: Tensor, top_p: float) -> Tensor:
+        ids = block * BLOCK_SIZE + torch.arange(BLOCK_SIZE, device=rows.device)
+        block_logits = self._logits[rows[:, None], ids.clamp(max=vocabulary - 1)].double()
+        block_logits.masked_fill_(ids >= vocabulary, -torch.inf)
+        offset, chance_in_block = _inverse_cdf(probabilities(block_logits, self._temperature), uniform[:, 1:])
+        tokens = (block * BLOCK_SIZE + offset).clamp_(max=vocabulary - 1)
+        return tokens[:, 0], (block_chance * chance_in_block)[:, 0]
+
+    def is_outside_nucleus(self, rows: Tensor, tokens: Tensor, chances: Tensor, top_p: float) -> Tensor:
         """Return for each token whether the tokens ranked ahead of it already hold `top_p`."""
-        totals = self._block_running_sums[rows, -1]
-        token_weights = self._weights[rows, tokens]
-        # A token that holds more than 1 - top_p is inside, whatever is ahead of it. Only the others need a check.
-        is_outside = token_weights <= (1 - top_p) * totals
-        ids = torch.arange(self._weights.shape[1], device=self._weights.device)
-        for doubtful in is_outside.nonzero().squeeze(1).split(_NUCLEUS_CHECKS_AT_ONCE):
-            row_weights = self._weights[rows[doubtful]]
-            own_weight = token_weights[doubtful, None]
-            wins_tie = (row_weights == own_weight) & (ids < tokens[doubtful, None])
-            is_ahead = (row_weights > own_weight) | wins_tie
-            is_outside[doubtful] = row_weights.mul_(is_ahead).sum(dim=-1) >= top_p * totals[doubtful]
+        # A token is inside if it and the tokens behind it hold more than 1 - top_p. A whole block that is much less
+        # likely than the token is behind it. That settles most tokens, with no pass over their row.
+        block_chances = self._block_chances[rows]
+        surely_behind = (block_chances * (block_chances < 0.99 * chances[:, None])).sum(dim=1)
+        is_outside = chances + surely_behind <= 1 - top_p
+
+        vocabulary = self._logits.shape[1]
+        ids = torch.arange(vocabulary, device=rows.device)
+        rows_at_once = max(1, _LOGITS_CHECKED_AT_ONCE["cpu" if rows.is_cpu else "gpu"] // vocabulary)
+        for doubtful in is_outside.nonzero()[:, 0].split(rows_at_once):
+            logits = self._logits[rows[doubtful]]
+            own_token = tokens[doubtful, None]
+            own_logit = logits.gather(1, own_token)
+            is_ahead = (logits > own_logit) | ((logits == own_logit) & (ids < own_token))
+            is_outside[doubtful] = probabilities(logits, self._temperature).mul_(is_ahead).sum(dim=1) >= top_p
         return is_outside
 
 
-def _inverse_cdf(running_sums: Tensor, uniform: Tensor) -> Tensor:
-    """Return an index for each row. It is in range even for NaN, which the scheduler finds in the log-probability."""
+def _inverse_cdf(chances: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor]:
+    """Return an index for each row and its chance, as columns.
+
+    The index is in range even for NaN, which the scheduler finds in the log-probability.
+    """
+    running_sums = chances.cumsum(dim=1)
     indices = torch.searchsorted(running_sums, uniform * running_sums[:, -1:], right=True)
-    return indices.squeeze(1).clamp_(max=running_sums.shape[1] - 1)
+    indices.clamp_(max=chances.shape[1] - 1)
+    return indices, chances.gather(1, indices)

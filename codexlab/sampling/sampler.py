@@ -1,5 +1,6 @@
 """Samples from a local model: loads it, chooses a decoder, and sizes the batch to fit in memory."""
 
+import math
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -14,12 +15,13 @@ from codexlab.models.kernels.patches import fuse_gelus, keep_freed_memory, pack_
 from codexlab.models.loading import context_limit, end_tokens, load_model, resolve_precision
 from codexlab.models.settings import Precision
 from codexlab.problems.sample import Completion
-from codexlab.sampling import shared_prefix
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.decoder import Decoder, PlainDecoder
 from codexlab.sampling.kv_cache import KVCache
 from codexlab.sampling.request import Request, Rollout
 from codexlab.sampling.scheduler import Scheduler, SchedulerLimits
+from codexlab.sampling.shared_prefix import SharedPrefixDecoder
+from codexlab.sampling.trials import find_fast_path
 from codexlab.tokenizer.chat import ChatTemplate, set_template_defaults
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.infilling import find_sentinels
@@ -32,7 +34,9 @@ _DECODE_SHARE = 0.8  # for logits and the generated tokens' KV cache
 _MAX_LOGITS_SHARE = 0.3
 
 MAX_ROWS = {"cpu": 200, "cuda": 2048}  # larger batches multiply hardly faster
-_BYTES_PER_LOGIT = {"cpu": 16, "cuda": 48}  # a GPU sorts them
+_BYTES_PER_LOGIT = {"cpu": 16, "cuda": 24}  # a CUDA graph keeps two more copies
+# On a GPU, half of such a batch still keeps the matmuls busy. A CPU has nothing to do at the same time.
+_FEWEST_ROWS_TO_HALVE = {"cpu": math.inf, "cuda": 1024}
 _MAX_ROWS_PER_PROMPT = 100  # so that a larger n takes more time, not more memory
 _SAMPLES_PER_ROW = 8  # enough to fill the batch at low temperature, where most samples share a sequence
 
@@ -101,13 +105,15 @@ class Sampler:
         max_rows = min(MAX_ROWS[model.device.type], useful_rows)
 
         decoder: Decoder
-        if shared_prefix.fits(model, longest_sequence):
+        fast_path = find_fast_path(model, longest_sequence)
+        if fast_path:
             rows_that_fit = int(_MAX_LOGITS_SHARE * memory / logit_bytes)
             rows = max(1, min(rows_that_fit, max_rows))
             samples = rows * _SAMPLES_PER_ROW  # only this decoder can keep a fork waiting for a row
             slots = int((_DECODE_SHARE * memory - rows * logit_bytes) / kv_bytes)
             cache = KVCache(slots, min(new_tokens, context_length))
-            decoder = shared_prefix.SharedPrefixDecoder(model, rows, cache)
+            decoder = SharedPrefixDecoder(model, rows, cache, fast_path.uses_triton)
+            fewest_to_halve = _FEWEST_ROWS_TO_HALVE[model.device.type]
         else:
             # Each row holds its whole sequence, prompt included, and holds it twice while the rows are reordered.
             row_bytes = 2 * longest_sequence * kv_bytes + logit_bytes
@@ -115,12 +121,14 @@ class Sampler:
             rows = max(1, min(rows_that_fit, max_rows))
             samples = rows
             decoder = PlainDecoder(model)
+            fewest_to_halve = math.inf
 
         limits = SchedulerLimits(
             max_sequences=rows,
             max_samples=samples,
             max_prompt_tokens=int(_PROMPT_SHARE * memory / kv_bytes),
             context_length=context_length,
+            fewest_to_halve=fewest_to_halve,
         )
         return Scheduler(decoder, self.codec, self._end_ids(), self._config, limits)
 

@@ -10,42 +10,44 @@ sequence draw different tokens, the sequence forks:
 
 Each step prefills new requests while the batch has room, decodes the running sequences, and draws one token for each
 of their samples. Nothing is ever preempted: a sequence that gets no row keeps its KV cache and waits for a later step.
+
+On a GPU, a large batch is cut in two halves that take turns. While the device decodes one, which is then in flight, the
+host appends the other's tokens and plans its next step.
 """
 
 import codecs
 import collections
 import dataclasses
+import itertools
 import math
 import operator
 import random
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-import numpy as np
 import torch
 
 from codexlab.io.errors import require
 from codexlab.io.garbage import rare_garbage_collection
-from codexlab.models.kernels.transfer import to_device
 from codexlab.problems.prompts import Prompt
 from codexlab.problems.sample import PROMPT_TOO_LONG, Completion, FinishReason
 from codexlab.sampling.config import SamplingConfig, temperatures
 from codexlab.sampling.decoder import Branch, Decoder
-from codexlab.sampling.nucleus import draw, log_normalisers
+from codexlab.sampling.drawing import Draw, Drawer
 from codexlab.sampling.request import Request, Rollout
 from codexlab.tokenizer.codec import Codec
 
 _Generators = dict[int, random.Random]  # each sample's generator, by the sample's number
-_Draw = tuple[int, float]  # a token and its log-probability
 _MATCHES_NOTHING = b"(?!)"
 
 
 @dataclasses.dataclass(frozen=True)
 class SchedulerLimits:
-    max_sequences: int  # in one decode step
+    max_sequences: int  # no new sample starts while this many are running
     max_samples: int  # running at one time; several can share a sequence
     max_prompt_tokens: int  # no new request starts while the KV cache holds more
     context_length: int
+    fewest_to_halve: float = math.inf  # so many running sequences are decoded in two halves
 
 
 @dataclasses.dataclass(eq=False)
@@ -91,10 +93,13 @@ class Scheduler:
         self._end_ids = end_ids
         self._config = config
         self._limits = limits
-        (self._temperature,) = temperatures(config)
+        (temperature,) = temperatures(config)
+        self._drawer = Drawer(codec, temperature, config.top_p, is_policy=False)
         self._waiting: Iterator[tuple[int, Request]] = iter(())
         self._started: collections.deque[_RequestState] = collections.deque()  # until their completions are yielded
-        self._running: list[_Sequence] = []
+        self._running: list[_Sequence] = []  # without those in flight
+        self._in_flight: list[_Sequence] = []
+        self._logits_in_flight = torch.empty(0)
         self._running_samples = 0
         self._last_prefill: Branch | None = None  # kept for the request's samples that start in a later step
         self._rollouts: list[Rollout] | None = None  # in `roll_out`, those that have finished since it last yielded
@@ -104,7 +109,7 @@ class Scheduler:
         self._waiting = enumerate(requests)
         while True:
             admitted = self._admit(on_finish)
-            if self._running or admitted:
+            if self._running_samples:
                 samples_before = self._running_samples
                 with rare_garbage_collection():
                     self._step(admitted)
@@ -118,7 +123,8 @@ class Scheduler:
         """Yield each sample with its tokens as soon as it ends. Every prompt must leave room for one token."""
         self._waiting = enumerate(requests)
         self._rollouts = []
-        while (admitted := self._admit(on_finish=lambda count: None)) or self._running:
+        self._drawer = self._drawer._replace(is_policy=True)
+        while (admitted := self._admit(on_finish=lambda count: None)) or self._running_samples:
             with rare_garbage_collection():
                 self._step(admitted)
             yield from self._rollouts
@@ -160,10 +166,10 @@ class Scheduler:
     def _admit(self, on_finish: Callable[[int], None]) -> list[_Sequence]:
         """Start waiting samples while the batch has free rows, and return their sequences, prefilled."""
         limits = self._limits
-        free_rows = limits.max_sequences - len(self._running)
+        free_rows = limits.max_sequences - len(self._running) - len(self._in_flight)
         if free_rows <= 0:
             return []
-        cached_prompts = {sequence.branch.prefix for sequence in self._running}
+        cached_prompts = {sequence.branch.prefix for sequence in (*self._running, *self._in_flight)}
         prompt_tokens = sum(len(prefix.ids) for prefix in cached_prompts)
 
         # Count a row for each new sample: they may all fork at once, and a sequence with no row slows every step.
@@ -211,70 +217,47 @@ class Scheduler:
         return _Sequence(state, self._last_prefill, generators)
 
     def _step(self, admitted: list[_Sequence]) -> None:
-        """Add one token to each admitted sequence, and to as many running sequences as the decoder has room for."""
-        batch = []
-        logits = []
-        deferred = {sequence.branch: sequence for sequence in self._running}
-        if self._running:
-            decoded_branches, decode_logits = self._decoder.step(list(deferred))
-            batch = [deferred.pop(branch) for branch in decoded_branches]
-            logits.append(decode_logits)
-        # An admitted sequence's first logits came from its prefill.
-        for sequence in admitted:
-            batch.append(sequence)
-            logits.append(sequence.branch.prefix.logits)
+        """Add a token to each sequence that is admitted or in flight, and decode the others that there is room for."""
+        count = len(self._running) + len(self._in_flight)
+        is_halved = count >= self._limits.fewest_to_halve
+        waiting = {sequence.branch: sequence for sequence in self._running}
+        planned = None
+        if waiting:
+            in_flight = [sequence.branch for sequence in self._in_flight]
+            planned = self._decoder.plan(list(waiting), math.ceil(count / 2) if is_halved else count, in_flight)
 
-        batch_logits = torch.cat(logits).float() if admitted else logits[0].float()
-        draws = self._draw_tokens(batch, batch_logits)
-        self._running = [*deferred.values(), *self._append_tokens(batch, draws)]
+        # Drawing waits for the device, so it comes before the device gets more work.
+        drawn = [*self._in_flight, *admitted]
+        draws = self._draw_tokens(self._in_flight, self._logits_in_flight)
+        if admitted:  # their first logits came from their prefills
+            first_logits = torch.cat([sequence.branch.prefix.logits for sequence in admitted])
+            draws = itertools.chain(draws, self._draw_tokens(admitted, first_logits))
+
+        self._in_flight = []
+        if planned:
+            self._in_flight = [waiting.pop(branch) for branch in planned.branches]
+            self._logits_in_flight = planned.run()
+        if not is_halved:
+            drawn += self._in_flight
+            draws = itertools.chain(draws, self._draw_tokens(self._in_flight, self._logits_in_flight))
+            self._in_flight = []
+            self._logits_in_flight = torch.empty(0)
+
+        self._running = [*waiting.values(), *self._append_tokens(drawn, draws)]
         self._running.sort(key=operator.attrgetter("owner.arrival"))
 
-    def _draw_tokens(self, batch: list[_Sequence], logits: torch.Tensor) -> Iterator[_Draw]:
+    def _draw_tokens(self, batch: list[_Sequence], logits: torch.Tensor) -> Iterator[Draw]:
         """Draw a token for each sample of each sequence, in that order."""
-        # Log-probabilities are the model's own: from before token healing, the temperature and the nucleus. But a
-        # policy that is being trained is the model at its temperature.
-        temperature = self._temperature
-        if self._rollouts is not None and temperature != 1:
-            logits = logits / temperature
-            temperature = 1
-        normalisers = log_normalisers(logits)
-        logits = logits[:, : len(self._codec.token_bytes)]  # the model's vocabulary may be padded
-        self._mask_for_token_healing(batch, logits)
-
-        rows: list[int] = []  # each sample's row of the batch
-        generators: list[random.Random] = []
-        for row, sequence in enumerate(batch):
-            for generator in sequence.generators.values():
-                rows.append(row)
-                generators.append(generator)
-        tokens = draw(logits, rows, generators, temperature, self._config.top_p)
-        device_rows = to_device(rows, logits.device)
-        logprobs = logits[device_rows, tokens] - normalisers[device_rows]
-
-        # Both go to the host in one copy, which is the step's only wait for the device.
-        host_tokens, host_logprobs = torch.stack([tokens.double(), logprobs.double()]).tolist()
-        is_finite = math.isfinite(sum(host_logprobs))
-        require(is_finite, "The model's output is not finite. Check its weights and --precision.")
-        return zip(map(int, host_tokens), host_logprobs, strict=True)
-
-    def _mask_for_token_healing(self, batch: list[_Sequence], logits: torch.Tensor) -> None:
-        """Until a sequence has rewritten the text that was taken off its prompt, allow only tokens that fit it."""
-        allowed: dict[int, list[int]] = {}  # by row
+        if not batch:
+            return iter(())
+        unhealed = {}
         for row, sequence in enumerate(batch):
             healing = sequence.owner.prompt.healing
             if len(sequence.text) < len(healing):
-                allowed[row] = self._codec.tokens_compatible_with(healing[len(sequence.text) :])
-        if not allowed:
-            return
-        counts = [len(tokens) for tokens in allowed.values()]
-        host_rows = np.repeat(list(allowed), counts)
-        host_tokens = np.concatenate(list(allowed.values()))
-        rows, tokens = to_device([host_rows, host_tokens], logits.device)
-        allowed_logits = logits[rows, tokens]
-        logits.index_fill_(0, to_device(list(allowed), logits.device), -torch.inf)
-        logits[rows, tokens] = allowed_logits
+                unhealed[row] = healing[len(sequence.text) :]
+        return self._drawer.draw(logits, [sequence.generators.values() for sequence in batch], unhealed)
 
-    def _append_tokens(self, batch: list[_Sequence], draws: Iterator[_Draw]) -> Iterator[_Sequence]:
+    def _append_tokens(self, batch: list[_Sequence], draws: Iterator[Draw]) -> Iterator[_Sequence]:
         """Extend the sequences by the drawn tokens, forking where samples differ. Return the unfinished ones."""
         extended = []
         for sequence in batch:
@@ -282,7 +265,7 @@ class Scheduler:
                 token, logprob = next(draws)
                 extended.append(self._append_token(sequence, token, logprob, sequence.generators))
                 continue
-            forks: dict[_Draw, _Generators] = {}
+            forks: dict[Draw, _Generators] = {}
             for number, generator in sequence.generators.items():
                 forks.setdefault(next(draws), {})[number] = generator
             for (token, logprob), generators in forks.items():

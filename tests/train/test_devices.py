@@ -126,7 +126,7 @@ def test_examples_of_many_lengths_compile_to_a_few_static_shapes(train, chains, 
 def test_a_long_codex_run_compiles_once_by_default(
     train, packed, compiled_graphs, monkeypatch, seconds, settings, graphs
 ):
-    monkeypatch.setattr(training, "_has_triton", lambda device: True)
+    monkeypatch.setattr(training, "has_triton", lambda device: True)
     monkeypatch.setattr(training, "_SECONDS_THAT_REPAY_COMPILING", seconds)
     train(data=str(packed), context_length=16, tokens=200, batch_size=5, **settings)
     assert len(compiled_graphs) == graphs

@@ -17,7 +17,7 @@ from codexlab.sampling.sampler import Sampler
 from codexlab.train.data.batches import collate
 from codexlab.train.losses import TargetLoss
 from codexlab.train.rl.layout import Episode, as_rows, as_trees
-from codexlab.train.rl.loss import PolicyLoss, reads_trees
+from codexlab.train.rl.loss import PolicyLoss, why_trees_cannot_be_read
 from codexlab.train.start import load_start
 
 pytestmark = pytest.mark.slow
@@ -195,8 +195,8 @@ def test_a_family_gives_rl_its_own_logprobs_as_trees_or_as_rows(codec, tmp_path,
         logprobs = model(input_ids=torch.tensor([ids[:-1]])).logits[0, -len(sample) :].log_softmax(-1)
         episodes.append(Episode(ids, tuple(logprobs[range(len(sample)), sample].tolist()), 1.0))
 
-    has_trees = reads_trees(model, 100)
-    assert has_trees == (family not in ("gpt_oss", "gemma3", "gemma4", "qwen3_5"))  # windows, and linear attention
+    has_trees = why_trees_cannot_be_read(model, 100) is None
+    assert has_trees == (family != "qwen3_5")  # it has linear attention
     lay_out = as_trees if has_trees else as_rows
     _, gap = PolicyLoss(model, temperature=1).train()(*lay_out(episodes, model.device))
     assert gap < 1e-4

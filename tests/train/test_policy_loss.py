@@ -11,7 +11,7 @@ from codexlab.models.kernels import head_loss, matmul, tree_attention
 from codexlab.train.rl import layout
 from codexlab.train.rl.groups import advantages
 from codexlab.train.rl.layout import Episode
-from codexlab.train.rl.loss import PolicyLoss, reads_trees
+from codexlab.train.rl.loss import PolicyLoss, why_trees_cannot_be_read
 
 CPU = torch.device("cpu")
 TEMPERATURE = 0.7
@@ -56,15 +56,15 @@ def small_blocks(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "has_trees"),
-    [("llama", True), ("gpt2", True), ("gpt_neo", True), ("cohere", True), ("mistral", False), ("bloom", False)],
+    "architecture", ["llama", "gpt2", "gpt_neo", "cohere", "mistral", "gemma2", "gpt_oss", "bloom"]
 )
-def test_the_gradient_is_that_of_the_plain_way(tiny_model, codec, architecture, has_trees):
+def test_the_gradient_is_that_of_the_plain_way(tiny_model, codec, architecture):
+    has_trees = architecture != "bloom"
     model = tiny_model(architecture, codec, initializer_range=0.1)
     episodes = two_groups(model)
     expected = plain_gradients(model, episodes)
 
-    assert reads_trees(model, 100) == has_trees
+    assert (why_trees_cannot_be_read(model, 100) is None) == has_trees
     batch = layout.as_trees(episodes, CPU) if has_trees else layout.as_rows(episodes, CPU)
     loss, gap = PolicyLoss(model, TEMPERATURE)(*batch)
     assert gap < 1e-3

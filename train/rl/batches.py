@@ -24,7 +24,7 @@ from codexlab.train.rl import layout
 from codexlab.train.rl.curriculum import Curriculum
 from codexlab.train.rl.groups import Assignment, Group, advantages, draw_groups
 from codexlab.train.rl.layout import Episode
-from codexlab.train.rl.loss import IDLE_EPISODES, reads_trees
+from codexlab.train.rl.loss import IDLE_EPISODES, why_trees_cannot_be_read
 from codexlab.train.rl.stalls import Stall
 from codexlab.train.sample_grader import SampleGrader
 
@@ -73,9 +73,10 @@ class RolloutBatches(BatchSource):
         self._tally = _Tally()
         self._stall = Stall()
 
-        self._reads_trees = reads_trees(plan.start.model, plan.context_length)
-        if not self._reads_trees:
-            say("  this model's samples cannot share their prompt in training, so each is read whole, which is slower")
+        obstacle = why_trees_cannot_be_read(plan.start.model, plan.context_length)
+        self._reads_trees = obstacle is None
+        if obstacle:
+            say(f"  this model trains on each sample separately, which is slower: {obstacle}")
 
     def load(self, step: int, engine: Engine) -> StepBatch:
         groups, timings = self._draw_until_enough_are_useful(step, engine)

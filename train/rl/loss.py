@@ -14,7 +14,7 @@ from torch.nn import functional
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from codexlab.io.jsonl import Row
-from codexlab.models.kernels.custom_attention import CustomAttention, agrees_within_rounding, changes_with_length
+from codexlab.models.kernels.custom_attention import CustomAttention, trial_failure, why_attention_cannot_be_replaced
 from codexlab.models.kernels.head_loss import weighted_head_loss
 from codexlab.models.kernels.training import known_padding
 from codexlab.models.kernels.tree_attention import TreeAttention
@@ -103,26 +103,17 @@ class PolicyLoss(Loss):
         return as_rows(IDLE_EPISODES, device)
 
 
-@torch.no_grad()
-def reads_trees(model: Any, longest_sequence: int) -> bool:
-    """Return whether the model gives the same logits for a prefix tree as for its branches, one by one."""
-    if changes_with_length(model, longest_sequence):
-        return False
-    expected = model.eval()(input_ids=torch.tensor([_PROBE_EPISODES[-1].ids[:-1]], device=model.device)).logits[0, -1]
+def why_trees_cannot_be_read(model: Any, longest_sequence: int) -> str | None:
+    """Return what keeps the model from giving the same logits for a prefix tree as for its branches, one by one."""
 
-    tree = as_trees(_PROBE_EPISODES, model.device)
-    layers_seen = set()
-
-    def attend(layer: int, *inputs: Any) -> Tensor:
-        assert tree.attention
-        layers_seen.add(layer)
-        return tree.attention(layer, *inputs)
-
-    try:
+    def find_logits() -> Tensor:
+        tree = as_trees(_PROBE_EPISODES, model.device)
+        attend = tree.attention
+        assert attend
         with CustomAttention(model).using(attend):
             output = model(input_ids=tree.input_ids, position_ids=tree.positions, use_cache=False, attend=attend)
-    except Exception:  # an architecture that does not fit can fail in any way
-        return False
-    if len(layers_seen) != getattr(model.config.get_text_config(), "num_hidden_layers", None):
-        return False
-    return agrees_within_rounding(model, output.logits[0, -1], expected)
+        logits: Tensor = output.logits
+        return logits[0, -1]
+
+    last_branch = _PROBE_EPISODES[-1].ids[:-1]
+    return why_attention_cannot_be_replaced(model, longest_sequence) or trial_failure(model, last_branch, find_logits)

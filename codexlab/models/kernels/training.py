@@ -2,9 +2,6 @@
 
 import contextlib
 import functools
-import importlib.util
-import os
-import shutil
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,8 +9,8 @@ import torch
 from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
 from transformers.pytorch_utils import Conv1D
 
-from codexlab.distributed.devices import is_launched_with
-from codexlab.models.kernels.attention import without_cudnn_attention
+from codexlab.distributed.devices import has_triton, is_launched_with
+from codexlab.models.kernels.attention_form import without_cudnn_attention
 from codexlab.models.kernels.matmul import allowing_tf32, linear_layer
 from codexlab.models.kernels.patches import fuse_gelus, keep_freed_memory
 
@@ -27,14 +24,7 @@ def repays_compiling(model: Any, device: torch.device, seconds_at_peak: float) -
     # Experts' shapes vary all the same, and DeepSpeed hooks every layer.
     if has_experts or is_launched_with("DEEPSPEED"):
         return False
-    return seconds_at_peak >= _SECONDS_THAT_REPAY_COMPILING and _has_triton(device)
-
-
-def _has_triton(device: torch.device) -> bool:
-    compilers = (os.environ.get("CC", "cc"), "gcc", "clang")
-    if device.type != "cuda" or not any(map(shutil.which, compilers)):
-        return False
-    return importlib.util.find_spec("triton") is not None and torch.cuda.get_device_capability(device) >= (8, 0)
+    return seconds_at_peak >= _SECONDS_THAT_REPAY_COMPILING and has_triton(device)
 
 
 def _use_onednn_linears(model: Any) -> None:

@@ -8,14 +8,13 @@ its `subtree_end`:
 """
 
 import dataclasses
-from collections.abc import Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
+from codexlab.models.kernels.attention_form import AttentionForm, masked_attention
 from codexlab.models.kernels.transfer import to_device
 
 # One mask over the whole row would cost the square of all the samples' tokens. A block of queries needs only its own
@@ -46,32 +45,16 @@ class TreeAttention:
         self._key_indices = torch.cat([block.keys for block in self._blocks])
         self._key_counts = [len(block.keys) for block in self._blocks]
 
-    def __call__(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
-    ) -> Tensor:
+    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, form: AttentionForm) -> Tensor:
         # Each tensor is gathered once and then split, so that the backward pass adds up its gradient once too.
         queries = query.split(self._block_size, dim=2)
-        keys = _gather_heads(key, self._key_indices, query).split(self._key_counts, dim=2)
-        values = _gather_heads(value, self._key_indices, query).split(self._key_counts, dim=2)
+        keys = key.index_select(2, self._key_indices).split(self._key_counts, dim=2)
+        values = value.index_select(2, self._key_indices).split(self._key_counts, dim=2)
 
         outputs = []
-        for block, *block_inputs in zip(self._blocks, queries, keys, values, strict=True):
-            outputs.append(_attend_block(block, block_inputs, scale, window).transpose(1, 2))
+        for block, block_query, block_key, block_value in zip(self._blocks, queries, keys, values, strict=True):
+            mask = block.mask
+            if form.window:
+                mask = mask & (block.query_positions[:, None] - block.key_positions < form.window)
+            outputs.append(masked_attention(block_query, block_key, block_value, mask, form).transpose(1, 2))
         return torch.cat(outputs, dim=1)
-
-
-def _gather_heads(tensor: Tensor, indices: Tensor, query: Tensor) -> Tensor:
-    """Pick these tokens. On a GPU, give each query head a copy, since the kernel for masks takes no grouped heads."""
-    picked = tensor.index_select(2, indices)
-    if query.is_cpu:
-        return picked
-    return picked.repeat_interleave(query.shape[1] // tensor.shape[1], dim=1)
-
-
-def _attend_block(block: _Block, inputs: Sequence[Tensor], scale: float, window: int | None) -> Tensor:
-    query, key, value = inputs
-    mask = block.mask
-    if window:
-        mask = mask & (block.query_positions[:, None] - block.key_positions < window)
-    has_groups = query.shape[1] != key.shape[1]
-    return scaled_dot_product_attention(query, key, value, mask, scale=scale, enable_gqa=has_groups)

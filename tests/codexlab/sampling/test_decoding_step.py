@@ -1,10 +1,8 @@
 """What makes a step fast on a GPU, as far as a CPU can show it."""
 
 import copy
-import functools
 import itertools
 import random
-import shutil
 
 import numpy as np
 import pytest
@@ -12,16 +10,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.fx.experimental.proxy_tensor import make_fx
-from transformers import TopPLogitsWarper
 
 from codexlab import CodexlabError, SamplingConfig
-from codexlab.models.kernels import paged_attention
 from codexlab.models.kernels.graphs import CudaGraphs
 from codexlab.models.loading import save_model
-from codexlab.sampling import layout, shared_prefix
+from codexlab.sampling import layout
 from codexlab.sampling.decoder import Branch, PlainDecoder
 from codexlab.sampling.kv_cache import KVCache
-from codexlab.sampling.nucleus import draw, keep_nucleus
+from codexlab.sampling.nucleus import draw
 from codexlab.sampling.request import Request
 from codexlab.sampling.sampler import Sampler, load_for_inference
 from codexlab.sampling.shared_prefix import SharedPrefixDecoder
@@ -52,12 +48,12 @@ def test_a_step_takes_as_many_operations_for_164_prompts_as_for_one(tiny_model, 
     assert max(counts) - min(counts) <= 4, counts  # a reshape may or may not have to copy
 
 
-@pytest.mark.parametrize("architecture", ["llama", "gpt2", "gpt_neox", "gpt_neo"])
+@pytest.mark.parametrize("architecture", ["llama", "gpt2", "gpt_neox", "gpt_neo", "gemma2"])
 @torch.inference_mode()
-def test_a_step_and_its_draw_read_nothing_back_from_the_device(tiny_model, codec, architecture):
+def test_a_step_and_a_draw_with_no_nucleus_read_nothing_back_from_the_device(tiny_model, codec, architecture):
     decoder = SharedPrefixDecoder(tiny_model(architecture, codec).to("meta", torch.bfloat16), 64, KVCache(1000, 10))
     _, logits = decoder.step(started(decoder, 3, 5))  # tensors on `meta` have no values to read
-    tokens = draw(logits.float(), range(15), [*map(random.Random, range(15))], 0.8, 0.95)
+    tokens = draw(logits.float(), range(15), [*map(random.Random, range(15))], 0.8, 1)
     assert tokens.is_meta and tokens.shape == (15,)
 
 
@@ -89,26 +85,6 @@ def test_a_recorded_step_can_be_replayed_on_other_inputs(tiny_model, codec, arch
     assert replays.count(True) >= 6
 
 
-@pytest.mark.parametrize("compiler", ["cc", "no-such-compiler", "false"])
-@pytest.mark.parametrize("architecture", ["llama", "gpt_neo"])
-@torch.inference_mode()
-def test_logits_are_right_with_and_without_a_c_compiler(tiny_model, codec, architecture, compiler, monkeypatch):
-    monkeypatch.setenv("CC", compiler)
-    monkeypatch.setattr(
-        paged_attention, "compiled_kernel", functools.cache(paged_attention.compiled_kernel.__wrapped__)
-    )
-    model = tiny_model(architecture, codec, hidden_size=80)
-    decoder = SharedPrefixDecoder(model, 64, KVCache(1000, 20))
-    prefixes = [decoder.prefill(tuple(range(1, length))) for length in (2, 9, 150)]
-    branches = [Branch(prefix, (token,)) for prefix in prefixes for token in range(5)]
-    for token in range(12):
-        stepped, logits = decoder.step(branches)
-        branches = [Branch(each.prefix, (*each.tokens, token), each.state) for each in stepped]
-    expected = torch.cat([model(torch.tensor([each.prefix.ids + each.tokens])).logits[:, -1] for each in stepped])
-    torch.testing.assert_close(logits, expected, atol=1e-3, rtol=0)
-    assert (paged_attention.compiled_kernel(1, 20) is not None) == (compiler == "cc" and bool(shutil.which("cc")))
-
-
 @torch.inference_mode()
 def test_a_long_run_needs_few_shapes(tiny_model, codec):
     decoder = as_on_a_gpu(SharedPrefixDecoder(tiny_model("llama", codec), 512, KVCache(10**6, 300)))
@@ -126,20 +102,22 @@ def test_a_long_run_needs_few_shapes(tiny_model, codec):
     assert len(shapes) <= 12
 
 
-@given(seed=st.integers(0, 10**6), budget=st.integers(1, 80), longest=st.integers(1, 12), most=st.integers(1, 8))
-def test_the_cache_keeps_every_sequence_within_its_budget(seed, budget, longest, most):
+@given(st.integers(0, 10**6), st.integers(1, 80), st.integers(1, 12), st.integers(1, 8), st.booleans())
+def test_the_cache_keeps_every_sequence_within_its_budget(seed, budget, longest, most, takes_turns):
     cache, choice, names, stored = KVCache(budget, longest), random.Random(seed), itertools.count(), {}
-    branches, forks = [Branch(None, (next(names),)) for _ in range(5)], 20
-    while branches:
-        placed = cache.append_slots(branches, most)
-        assert 1 <= len(placed) <= most
-        stored |= {cache.block_table[each.state, len(each.tokens) - 1]: each.tokens[-1] for each in placed}
-        assert all(
-            [stored[slot] for slot in cache.block_table[b.state, : len(b.tokens)]] == [*b.tokens] for b in placed
-        )
+    branches, in_flight, forks = [Branch(None, (next(names),)) for _ in range(5)], [], 20
+    while branches or in_flight:
+        placed = cache.append_slots(branches, most, in_flight) if branches else []
+        assert (0 if in_flight else 1) <= len(placed) <= most
+        for branch in placed:
+            slots = cache.block_table[branch.state, : len(branch.tokens)]
+            stored[slots[-1]] = branch.tokens[-1]
+            assert [stored[slot] for slot in slots] == [*branch.tokens]
         assert np.count_nonzero(np.unique(cache.block_table)) <= max(budget, longest)
-        branches = [each for each in branches if each not in placed]
-        for parent in (each for each in placed if len(each.tokens) < longest):
+
+        branches = [branch for branch in branches if branch not in placed]
+        drawn, in_flight = (in_flight, placed) if takes_turns else (placed, [])
+        for parent in (branch for branch in drawn if len(branch.tokens) < longest):
             children = choice.choice([0, 1, 1, 1, 2 if (forks := forks - 1) > 0 else 1])
             branches += [Branch(None, (*parent.tokens, next(names)), parent.state) for _ in range(children)]
 
@@ -151,14 +129,6 @@ def test_the_cache_grows_with_what_is_drawn_and_not_with_the_limit(tiny_model, c
     for _ in range(5):
         branches = [Branch(each.prefix, (*each.tokens, 0), each.state) for each in decoder.step(branches)[0]]
     assert 500 < decoder._cache.layers[0][0].shape[1] <= 1100
-
-
-@pytest.mark.parametrize("top_p", [0.01, 0.5, 0.95])
-def test_the_sorted_nucleus_is_transformers(top_p):
-    logits = 3 * torch.randn(20, 500, generator=torch.Generator().manual_seed(0))
-    weights = logits.exp()
-    keep_nucleus(weights, top_p)
-    assert torch.equal(weights > 0, TopPLogitsWarper(top_p)(None, logits).isfinite())
 
 
 @pytest.mark.slow
@@ -184,15 +154,8 @@ def test_bf16_is_no_further_from_fp32_than_transformers_is(tiny_model, codec, ar
     assert ours <= 1.1 * divergence(PlainDecoder(usual.to(model.device)))
 
 
-@pytest.mark.parametrize("architecture", ["gpt_neo", "gpt_neox", "gpt2"])
-@torch.inference_mode()
-def test_bf16_stays_on_the_fast_decoder(tiny_model, codec, architecture, tmp_path):
-    save_model(tiny_model(architecture, codec, initializer_range=0.1), codec, tmp_path)
-    assert shared_prefix.fits(load_for_inference(tmp_path, "bf16"), 100)
-
-
 @pytest.mark.parametrize("temperature", [0, 0.8])
-def test_a_model_that_gives_nan_is_an_error(tiny_model, codec, temperature):
+def test_a_model_that_gives_nan_is_an_error(tiny_model, codec, temperature, any_compiler):
     model = tiny_model("llama", codec)
     model.model.norm.weight.data[0] = torch.nan
     with pytest.raises(CodexlabError, match="not finite"):

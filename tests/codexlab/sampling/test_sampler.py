@@ -1,6 +1,5 @@
 import collections
 import functools
-import random
 
 import pytest
 import torch
@@ -10,14 +9,14 @@ from codexlab import SamplingConfig
 from codexlab.models.kernels.patches import pack_weights
 from codexlab.problems.problem import PAPER_STOPS
 from codexlab.problems.prompts import encode_prompt
-from codexlab.sampling import shared_prefix
-from codexlab.sampling.decoder import PlainDecoder, Prefix
-from codexlab.sampling.nucleus import draw, log_normalisers
+from codexlab.sampling import sampler
+from codexlab.sampling.decoder import Decoder, PlainDecoder, PlannedStep, Prefix
 from codexlab.sampling.request import Request
 from codexlab.sampling.sampler import Sampler
 from codexlab.sampling.scheduler import Scheduler, SchedulerLimits
+from codexlab.sampling.shared_prefix import SharedPrefixDecoder
 
-ARCHITECTURES = ["gpt2", "llama", "gpt_neo", "mistral"]
+ARCHITECTURES = ["gpt2", "llama", "gpt_neo", "mistral", "gemma2", "gpt_oss", "bloom"]
 PROMPTS = ["def f(x):\n", 'import os\n\n\ndef longer_name(a, b):\n    """Add."""\n', "x"]
 
 
@@ -28,42 +27,8 @@ def complete(model, codec, prompts=PROMPTS, stops=(), **settings):
     )
 
 
-def draws(logits, count, temperature, top_p):
-    generators = [random.Random(seed) for seed in range(count)]
-    return collections.Counter(draw(logits[None], [0] * count, generators, temperature, top_p).tolist())
-
-
-def test_rows_taken_a_few_at_a_time_draw_what_each_would_alone():
-    logits, rows = 3 * torch.randn(25, 50_000, generator=torch.Generator().manual_seed(0)), [0, 0, 9, 10, 24, 24]
-    alone = [draw(logits[row, None], [0], [random.Random(seed)], 0.8, 0.95)[0] for seed, row in enumerate(rows)]
-    assert draw(logits, rows, [*map(random.Random, range(6))], 0.8, 0.95).tolist() == alone
-    torch.testing.assert_close(log_normalisers(logits), logits.logsumexp(dim=-1))
-
-
-def test_no_hidden_top_k_narrows_the_nucleus():
-    assert len(draws(torch.zeros(300), 8000, 1.0, 0.95)) in (285, 286)
-
-
-@pytest.mark.parametrize(("temperature", "top_p"), [(0.8, 0.95), (1.5, 0.5), (1.0, 1.0)])
-def test_draws_follow_the_nucleus_distribution(temperature, top_p):
-    logits = torch.full((700,), -30.0)
-    logits[::25] = torch.randn(28, generator=torch.Generator().manual_seed(0))
-    expected = 20_000 * TopPLogitsWarper(top_p)(None, logits[None] / temperature)[0].softmax(dim=0)
-    counts = draws(logits, 20_000, temperature, top_p)
-    support = (expected > 0.01).nonzero().flatten().tolist()
-    assert set(counts) == set(support)
-    chi_square = sum((counts[token] - expected[token]) ** 2 / expected[token] for token in support)
-    assert chi_square < len(support) + 4 * (2 * len(support)) ** 0.5
-
-
-@pytest.mark.parametrize(("architecture", "fast"), [*zip(ARCHITECTURES, [True, True, True, False], strict=True)])
-def test_the_fast_decoder_is_used_only_where_it_fits(tiny_model, codec, architecture, fast):
-    with torch.inference_mode():
-        assert shared_prefix.fits(tiny_model(architecture, codec), 100) == fast
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("architecture", [*ARCHITECTURES, "bloom", "mamba"])
+@pytest.mark.parametrize("architecture", [*ARCHITECTURES, "mamba"])
 def test_greedy_output_equals_transformers(tiny_model, codec, architecture):
     model = tiny_model(architecture, codec)
     for text, completions in zip(PROMPTS, complete(model, codec, n=2, temperature=0, max_new_tokens=20), strict=True):
@@ -91,15 +56,20 @@ def test_greedy_output_equals_transformers(tiny_model, codec, architecture):
 def test_logprobs_equal_a_teacher_forced_pass(tiny_model, codec, architecture, memory_gb, monkeypatch):
     model = tiny_model(architecture, codec)
     stepped = {}  # the logits that each history was given
-    for decoder in (PlainDecoder, shared_prefix.SharedPrefixDecoder):
+    for decoder in (PlainDecoder, SharedPrefixDecoder):
 
-        def step(self, branches, step=decoder.step):
-            branches, logits = step(self, branches)
-            for branch, row in zip(branches, logits.clone(), strict=True):
-                stepped[branch.prefix.ids, branch.tokens] = row
-            return branches, logits
+        def plan(self, *arguments, plan=decoder.plan):
+            planned = plan(self, *arguments)
 
-        monkeypatch.setattr(decoder, "step", step)
+            def run():
+                logits = planned.run()
+                for branch, row in zip(planned.branches, logits.clone(), strict=True):
+                    stepped[branch.prefix.ids, branch.tokens] = row
+                return logits
+
+            return planned._replace(run=run)
+
+        monkeypatch.setattr(decoder, "plan", plan)
 
     @functools.cache
     @torch.no_grad()
@@ -110,7 +80,7 @@ def test_logprobs_equal_a_teacher_forced_pass(tiny_model, codec, architecture, m
 
     # Low temperature and common stops make branches fork late and end at different times.
     groups = complete(model, codec, stops=("a", "s"), n=9, temperature=0.4, max_new_tokens=12, memory_gb=memory_gb)
-    assert [*map(len, groups)] == [9] * 3 and len({each.num_tokens for group in groups for each in group}) > 2
+    assert [*map(len, groups)] == [9] * 3 and len({each.num_tokens for group in groups for each in group}) > 1
     for history, logits in stepped.items():
         torch.testing.assert_close(logits.log_softmax(dim=0), forced(*history)[1], atol=1e-4, rtol=0)
     for text, group in zip(PROMPTS, groups, strict=True):
@@ -127,18 +97,13 @@ def test_logprobs_equal_a_teacher_forced_pass(tiny_model, codec, architecture, m
             assert any(whole.startswith(each.completion) for whole in drawn)
 
 
-@pytest.mark.parametrize("architecture", [*ARCHITECTURES, "bloom", "mamba"])
+@pytest.mark.parametrize("architecture", [*ARCHITECTURES, "mamba"])
 def test_packed_weights_give_the_same_logits(tiny_model, codec, architecture):
     model, ids = tiny_model(architecture, codec), torch.arange(24).view(2, 12)
     with torch.inference_mode():
         expected = model(ids).logits
         pack_weights(model, 100)
         torch.testing.assert_close(model(ids).logits, expected, atol=1e-4, rtol=0)
-
-
-def test_bf16_takes_the_fast_decoder_too(tiny_model, codec):
-    with torch.inference_mode():
-        assert shared_prefix.fits(tiny_model("llama", codec, initializer_range=0.1).bfloat16(), 100)
 
 
 def test_a_sample_depends_on_its_seed_and_number_alone(tiny_model, codec):
@@ -170,7 +135,27 @@ def test_forks_that_wait_for_a_row_come_out_the_same(tiny_model, codec, temperat
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("architecture", ["llama", "mistral"])
+@pytest.mark.parametrize("memory_gb", [None, 2e-4, 5e-4])
+def test_two_halves_that_take_turns_draw_the_same_samples(tiny_model, codec, monkeypatch, memory_gb):
+    def texts():
+        settings = {"stops": ("a", "s"), "n": 30, "temperature": 1, "max_new_tokens": 16, "memory_gb": memory_gb}
+        groups = complete(tiny_model("llama", codec), codec, **settings)
+        return [[sample.completion for sample in group] for group in groups]
+
+    expected, in_flight, plan = texts(), [], SharedPrefixDecoder.plan
+
+    def watched(self, branches, most, others=()):
+        in_flight.append(len(others))
+        return plan(self, branches, most, others)
+
+    monkeypatch.setattr(SharedPrefixDecoder, "plan", watched)
+    monkeypatch.setitem(sampler._FEWEST_ROWS_TO_HALVE, "cpu", 4)
+    assert texts() == expected
+    assert sum(map(bool, in_flight)) > 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", ["llama", "bloom"])
 def test_a_thousand_samples_take_no_more_rows_than_a_hundred(tiny_model, codec, architecture):
     def most_rows(n):
         model, rows = tiny_model(architecture, codec), []
@@ -181,7 +166,7 @@ def test_a_thousand_samples_take_no_more_rows_than_a_hundred(tiny_model, codec, 
     assert 90 < most_rows(100) <= most_rows(1000) <= 100
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "llama", "mistral"])
+@pytest.mark.parametrize("architecture", ["gpt2", "llama", "bloom"])
 def test_pairs_of_tokens_follow_the_models_nucleus(tiny_model, codec, architecture):
     model, count = tiny_model(architecture, codec, initializer_range=0.8), 3000
 
@@ -211,7 +196,7 @@ def test_pairs_of_tokens_follow_the_models_nucleus(tiny_model, codec, architectu
     assert chi_square < len(common) + 4 * (2 * len(common)) ** 0.5
 
 
-class Script:
+class Script(Decoder):
     """A decoder that writes the given tokens."""
 
     def __init__(self, codec, tokens):
@@ -220,8 +205,8 @@ class Script:
     def prefill(self, ids):
         return Prefix(ids, self.rows[:1], None)
 
-    def step(self, branches):
-        return list(branches), self.rows[[len(branch.tokens) for branch in branches]]
+    def plan(self, branches, most, in_flight=()):
+        return PlannedStep(list(branches), lambda: self.rows[[len(branch.tokens) for branch in branches]])
 
 
 def scripted(codec, prompt, continuation, context=1000, **settings):

@@ -1,0 +1,43 @@
+"""How a decode step's attention over a paged KV cache is cut up. Every kernel for that attention takes this form.
+
+A tile is a few rows of the batch (the tile's lanes) by a few keys. The rows that share their tiles are a band, and a
+band's tiles have consecutive numbers, in the order of their keys.
+
+Queries are [row, key head, group, feature], where a group is the query heads that share a key head. The cache's keys
+and values are [key head, slot, feature]. Slot 0 is padding.
+"""
+
+from typing import Generic, NamedTuple, TypeVar
+
+from torch import Tensor
+
+Array = TypeVar("Array")
+KeysAndValues = tuple[Tensor, Tensor]
+MASKED_SCORE = -1e30  # finite, so that a tile with no visible key gets a share of zero, rather than NaN
+
+
+class Tiles(NamedTuple, Generic[Array]):
+    """Tile 0 is empty, so each of these arrays may be padded with zeros."""
+
+    rows: Array  # [tile, lane]: the rows of the batch that the tile serves
+    slots: Array  # [tile, key]: the slots that the tile reads
+    starts: Array  # [tile]: the position of the tile's first key
+    tiles_of_row: Array  # [row, chunk]: the tiles that the row is in
+    lane_of_row: Array  # [row]: the row's lane in each of them
+
+
+class Bands(NamedTuple):
+    """The same tiles, for a kernel that takes a whole band at a time. The row in a band's first lane stands for it."""
+
+    rows: Tensor
+    slots: Tensor
+    starts: Tensor
+    lane_of_row: Tensor
+    first_tiles: Tensor  # [row]
+    key_counts: Tensor  # [row]: the keys in all its tiles
+
+    @classmethod
+    def of(cls, tiles: Tiles[Tensor]) -> "Bands":
+        key_counts = (tiles.slots > 0).sum(dim=1)[tiles.tiles_of_row].sum(dim=1)
+        first_tiles = tiles.tiles_of_row[:, 0].contiguous()
+        return cls(tiles.rows, tiles.slots, tiles.starts, tiles.lane_of_row, first_tiles, key_counts)
