@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from codexlab.models.kernels.matmul import allowing_tf32
-from codexlab.models.kernels.patches import fuse_gelus, pack_weights, unpack_weights
+from codexlab.models.kernels.patches import fuse_for_sampling, fuse_gelus, unfuse
 from codexlab.problems.sample import Completion
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.request import Request
-from codexlab.sampling.sampler import MAX_ROWS, Sampler
+from codexlab.sampling.sampler import Sampler
 from codexlab.train.engines.engine import Engine
 from codexlab.train.plan import Plan
 
@@ -46,10 +46,9 @@ class LiveSampler:
                 for name, buffer in module.named_buffers(recurse=False):
                     module._buffers[name] = buffer.to(self._device)
 
-            # The packed weights take the room that the gradients have between steps. One sample would not repay them.
-            if self._device.type == "cpu" and config.n > 1:
-                pack_weights(self._model, MAX_ROWS["cpu"])
+            # Repacked weights take the room that the gradients have between steps. One sample would not repay them.
+            fused_layers = fuse_for_sampling(self._model) if config.n > 1 else []
             try:
                 yield Sampler(self._model, self._codec, config, context_length)
             finally:
-                unpack_weights(self._model)
+                unfuse(fused_layers)

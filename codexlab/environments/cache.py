@@ -10,8 +10,9 @@ from pathlib import Path
 
 from codexlab.environments.archive import PROJECT, SUFFIX, read_description
 from codexlab.environments.inside.workspace import own_import_path
-from codexlab.environments.locations import METADATA, PACKAGES, cache_folder, private_folder, python_tag
+from codexlab.environments.locations import METADATA, PACKAGES, private_folder, python_tag
 from codexlab.environments.tools import link_shared_tools, shared_tool_paths
+from codexlab.io.cache import cache_folder
 from codexlab.io.errors import CodexlabError, is_disk_full, require
 from codexlab.io.files import remove
 from codexlab.outputs.fingerprints import digest

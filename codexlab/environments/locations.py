@@ -12,17 +12,12 @@ import sys
 import sysconfig
 from pathlib import Path
 
+from codexlab.io.cache import cache_folder
 from codexlab.io.errors import require
 
 PACKAGES = "packages"  # an environment's folder of dependencies
 METADATA = "metadata"  # its folder for the project's own .dist-info
 _LAYOUT = 1  # raised whenever environments that were built earlier will no longer do
-
-
-def cache_folder() -> Path:
-    if folder := os.environ.get("CODEXLAB_CACHE"):
-        return Path(folder).expanduser().resolve()
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "codexlab").expanduser().resolve()
 
 
 def private_folder(part: str) -> Path:

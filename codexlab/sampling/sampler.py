@@ -11,7 +11,7 @@ import torch
 from codexlab.distributed.devices import usable_gpus
 from codexlab.io.errors import require
 from codexlab.io.files import StrPath
-from codexlab.models.kernels.patches import fuse_gelus, keep_freed_memory, pack_weights, use_fp32_logits
+from codexlab.models.kernels.patches import fuse_for_sampling, fuse_gelus, keep_freed_memory, use_fp32_logits
 from codexlab.models.loading import context_limit, end_tokens, load_model, resolve_precision
 from codexlab.models.settings import Precision
 from codexlab.problems.sample import Completion
@@ -33,7 +33,7 @@ _PROMPT_SHARE = 0.2  # for the prompts' KV cache
 _DECODE_SHARE = 0.8  # for logits and the generated tokens' KV cache
 _MAX_LOGITS_SHARE = 0.3
 
-MAX_ROWS = {"cpu": 200, "cuda": 2048}  # larger batches multiply hardly faster
+_MAX_ROWS = {"cpu": 200, "cuda": 2048}  # larger batches multiply hardly faster
 _BYTES_PER_LOGIT = {"cpu": 16, "cuda": 24}  # a CUDA graph keeps two more copies
 # On a GPU, half of such a batch still keeps the matmuls busy. A CPU has nothing to do at the same time.
 _FEWEST_ROWS_TO_HALVE = {"cpu": math.inf, "cuda": 1024}
@@ -51,7 +51,7 @@ def load_for_inference(name: StrPath, precision: Precision) -> Any:
         model.to("cuda")
     else:
         keep_freed_memory()
-        pack_weights(model, MAX_ROWS["cpu"])
+    fuse_for_sampling(model)
     use_fp32_logits(model)
     return model.eval()
 
@@ -102,7 +102,7 @@ class Sampler:
         memory = self._memory_bytes()
         logit_bytes = _BYTES_PER_LOGIT[model.device.type] * len(self.codec.token_bytes)  # for one row
         useful_rows = sum(min(len(request.numbers), _MAX_ROWS_PER_PROMPT) for request in requests)
-        max_rows = min(MAX_ROWS[model.device.type], useful_rows)
+        max_rows = min(_MAX_ROWS[model.device.type], useful_rows)
 
         decoder: Decoder
         fast_path = find_fast_path(model, longest_sequence)

@@ -1,6 +1,7 @@
 """Matrix multiplication: its precision, its library and its speed.
 
-Large fp32 matmuls on a CPU go to oneDNN. On AMD's processors, torch's default, MKL, has as little as half its speed.
+Large fp32 matmuls on a CPU go to oneDNN where it is faster than torch's default, MKL. On AMD's processors, it has
+between three quarters of MKL's speed and over twice that speed.
 """
 
 import contextlib
@@ -10,6 +11,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+
+from codexlab.models.kernels.choosing import Ways, fastest
 
 FEWEST_WEIGHTS = 2**16  # below that, the call costs more than it saves
 _ALIGNMENT = 64
@@ -24,10 +27,30 @@ def suits_onednn(features: torch.Tensor, weight: torch.Tensor) -> bool:
 
 def matmul(features: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
     """Compute `functional.linear` with the fastest library. The result may have no gradient."""
-    if _ONEDNN_LINEAR is None or not suits_onednn(features, weight):
-        return torch.nn.functional.linear(features, weight, bias)
+    if suits_onednn(features, weight) and _is_onednn_faster():
+        return _onednn_linear(features, weight, bias)
+    return torch.nn.functional.linear(features, weight, bias)
+
+
+def _onednn_linear(features: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    assert _ONEDNN_LINEAR
     result: torch.Tensor = _ONEDNN_LINEAR(features, weight, bias, "none", [], "")
     return result
+
+
+@functools.cache
+def _is_onednn_faster() -> bool:
+    """Time the three products that train a small model's linear layer."""
+
+    def make_ways() -> Ways:
+        inputs, weight, gradient = torch.ones(512, 768), torch.ones(2048, 768), torch.ones(512, 2048)
+        operands = [(inputs, weight), (gradient, weight.T), (gradient.T, inputs.T)]
+        return {
+            "torch": lambda: [torch.nn.functional.linear(*pair) for pair in operands],
+            "onednn": lambda: [_onednn_linear(*pair) for pair in operands],
+        }
+
+    return fastest("training", make_ways) == "onednn"
 
 
 def sum_of_outer_products(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
@@ -70,7 +93,7 @@ def allowing_tf32(is_wanted: bool) -> Iterator[None]:
 def linear_layer(layer: Any, features: torch.Tensor) -> Any:
     """Run the forward pass of torch's Linear, or of GPT-2's Conv1D, which holds its weight transposed."""
     weight = layer.weight if isinstance(layer, torch.nn.Linear) else layer.weight.T
-    if not suits_onednn(features, weight) or features.numel() == 0:
+    if not suits_onednn(features, weight) or features.numel() == 0 or not _is_onednn_faster():
         return type(layer).forward(layer, features)
     return _OneDnnLinear.apply(features, weight, layer.bias)  # type: ignore[no-untyped-call]
 

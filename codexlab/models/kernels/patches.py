@@ -2,15 +2,16 @@
 
 import ctypes
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import torch
-from transformers.pytorch_utils import Conv1D
 
+from codexlab.models.kernels.cpu_linears import fastest_forwards
 from codexlab.models.kernels.matmul import matmul_in_fp32, pad_vocabulary
+from codexlab.models.kernels.rms_norm import fused_forwards
 
 _UNFUSED_GELUS = ("NewGELUActivation", "FastGELUActivation")
-_MAX_PARAMETERS_TO_PACK = 10**9  # the packed weights are a second copy
 # Options of mallopt, from glibc's malloc.h.
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_MAX = -4
@@ -48,34 +49,23 @@ def _fp32_logits(
     return logits
 
 
-def pack_weights(model: Any, batch_size: int) -> None:
-    """Store the weights in oneDNN's layout. Until they are unpacked, the model cannot be trained, moved or copied.
+def fuse_for_sampling(model: Any) -> list[Any]:
+    """Give the norms, and on a CPU the linear layers, faster forward passes. Return the layers, for `unfuse`.
 
-    On a CPU, every matmul first rearranges its weights. Doing that once saves the most when the batch is small.
+    Until then, the model cannot be trained, moved or copied.
     """
-    onednn = torch.ops.mkldnn
-    has_operators = hasattr(onednn, "_reorder_linear_weight") and hasattr(onednn, "_linear_pointwise")
-    if not has_operators or model.dtype != torch.float32 or model.num_parameters() > _MAX_PARAMETERS_TO_PACK:
-        return
-    for module in model.modules():
-        if type(module) not in (torch.nn.Linear, Conv1D):
-            continue
-        weight = module.weight.detach()
-        if type(module) is Conv1D:
-            weight = weight.T.contiguous()
-        packed = onednn._reorder_linear_weight(weight, batch_size)
-        module.forward = functools.partial(_packed_linear, packed, module.bias)
+    forwards = fused_forwards(model)
+    if model.device.type == "cpu":
+        forwards |= fastest_forwards(model)
+    for layer, forward in forwards.items():
+        layer.forward = forward
+    return list(forwards)
 
 
-def unpack_weights(model: Any) -> None:
-    """Undo `pack_weights`, and free the packed copies."""
-    for module in model.modules():
-        if getattr(module.forward, "func", None) is _packed_linear:
-            del module.forward
-
-
-def _packed_linear(packed: torch.Tensor, bias: torch.Tensor | None, features: torch.Tensor) -> Any:
-    return torch.ops.mkldnn._linear_pointwise(features, packed, bias, "none", [], "")
+def unfuse(layers: Iterable[Any]) -> None:
+    """Give the layers their own forward passes back, which frees any copies of their weights."""
+    for layer in layers:
+        del layer.forward
 
 
 def keep_freed_memory() -> None:

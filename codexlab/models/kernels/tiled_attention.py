@@ -1,7 +1,7 @@
 """A decode step's attention in torch's own operations, for wherever no kernel can read the KV cache in place.
 
 As in flash decoding, every tile gives a partial output and the logsumexp of its scores, by which a row's tiles are
-merged. Here the key head comes first: queries are [key head, row, group, feature].
+merged. The kernels for tiles take queries as [key head, row, group, feature].
 """
 
 import functools
@@ -14,11 +14,7 @@ from torch import Tensor
 
 from codexlab.models.kernels.attention_form import AttentionForm
 from codexlab.models.kernels.matmul import matmul_in_fp32
-from codexlab.models.kernels.tiles import MASKED_SCORE, Tiles
-
-
-def _key_positions(tiles: Tiles[Tensor]) -> Tensor:
-    return tiles.starts[:, None] + torch.arange(tiles.slots.shape[1], device=tiles.slots.device)
+from codexlab.models.kernels.tiles import MASKED_SCORE, Tiles, key_positions
 
 
 class TiledAttention:
@@ -29,7 +25,7 @@ class TiledAttention:
         for tiles in tilings:
             is_visible = (tiles.slots > 0)[:, None]  # [tile, lane, key]
             if window:
-                is_in_window = _key_positions(tiles)[:, None] > positions[tiles.rows][..., None] - window
+                is_in_window = key_positions(tiles)[:, None] > positions[tiles.rows][..., None] - window
                 is_visible = is_visible & is_in_window
             lanes = tiles.rows.shape[1]
             use_sparse = lanes == 1 and positions.is_cpu and dtype == torch.float32
@@ -39,6 +35,7 @@ class TiledAttention:
             self._parts.append((kernel, output_indices))
 
     def __call__(self, query: Tensor, keys: Tensor, values: Tensor, form: AttentionForm) -> Tensor:
+        query = query.transpose(0, 1)
         outputs = []  # each is [key head, row, chunk, group, feature]
         logsumexps = []
         for kernel, output_indices in self._parts:
@@ -53,7 +50,7 @@ class TiledAttention:
             logsumexps.append(form.sinks.view(heads, 1, 1, group, 1).expand(-1, rows, -1, -1, -1))
         shares = torch.cat(logsumexps, dim=2).softmax(dim=2)[:, :, : sum(chunk_counts)].split(chunk_counts, dim=2)
         weighted = (output.mul_(share).sum(dim=2) for output, share in zip(outputs, shares, strict=True))
-        return functools.reduce(Tensor.add_, weighted).to(query.dtype)
+        return functools.reduce(Tensor.add_, weighted).to(query.dtype).transpose(0, 1)
 
 
 def _gather(tensor: Tensor, indices: Tensor) -> Tensor:

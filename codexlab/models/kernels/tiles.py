@@ -9,6 +9,7 @@ and values are [key head, slot, feature]. Slot 0 is padding.
 
 from typing import Generic, NamedTuple, TypeVar
 
+import torch
 from torch import Tensor
 
 Array = TypeVar("Array")
@@ -26,18 +27,5 @@ class Tiles(NamedTuple, Generic[Array]):
     lane_of_row: Array  # [row]: the row's lane in each of them
 
 
-class Bands(NamedTuple):
-    """The same tiles, for a kernel that takes a whole band at a time. The row in a band's first lane stands for it."""
-
-    rows: Tensor
-    slots: Tensor
-    starts: Tensor
-    lane_of_row: Tensor
-    first_tiles: Tensor  # [row]
-    key_counts: Tensor  # [row]: the keys in all its tiles
-
-    @classmethod
-    def of(cls, tiles: Tiles[Tensor]) -> "Bands":
-        key_counts = (tiles.slots > 0).sum(dim=1)[tiles.tiles_of_row].sum(dim=1)
-        first_tiles = tiles.tiles_of_row[:, 0].contiguous()
-        return cls(tiles.rows, tiles.slots, tiles.starts, tiles.lane_of_row, first_tiles, key_counts)
+def key_positions(tiles: Tiles[Tensor]) -> Tensor:
+    return tiles.starts[:, None] + torch.arange(tiles.slots.shape[1], device=tiles.slots.device)

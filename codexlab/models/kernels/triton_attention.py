@@ -1,7 +1,8 @@
 """Paged attention for a GPU, as one kernel in Triton. torch's kernels would first gather a copy of the cache."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -9,34 +10,53 @@ import triton.language as tl
 from torch import Tensor
 
 from codexlab.models.kernels.attention_form import AttentionForm
-from codexlab.models.kernels.tiles import MASKED_SCORE, Bands
+from codexlab.models.kernels.tiles import MASKED_SCORE, Tiles
 
 _SMALLEST_BLOCK = 16  # of a matmul
 _SHARED_QUERIES_PER_BLOCK = 64
 _KEY_BYTES_PER_BLOCK = 2**14
 
 
-def attend(
-    bands: Bands,
-    positions: Tensor,
-    query: Tensor,
-    keys: Tensor,
-    values: Tensor,
-    form: AttentionForm,
-    outputs: Tensor,
-    logsumexps: Tensor,
-) -> None:
-    """This is a `PagedKernel`."""
-    rows, heads, group, features = query.shape
-    lanes = bands.rows.shape[1]
-    constants = kernel_constants(lanes, group, features, values.shape[2], query.dtype, form)
-    query_blocks = math.ceil(lanes * group / constants["QUERY_BLOCK"])
-    paged_attention[rows, heads, query_blocks](
-        *bands,
-        *(positions, query, keys, values, outputs, logsumexps),
-        *(heads, keys.shape[1], lanes, bands.slots.shape[1], form.scale),
-        **constants,
-    )
+class Bands(NamedTuple):
+    """Tiles, for a kernel that takes a whole band at a time. The row in a band's first lane leads it."""
+
+    tile_rows: Tensor
+    slots: Tensor
+    starts: Tensor
+    lane_of_row: Tensor
+    first_tiles: Tensor  # [row]
+    key_counts: Tensor  # [row]: the keys in all its tiles
+
+
+def bands_of(tiles: Tiles[Tensor]) -> Bands:
+    key_counts = (tiles.slots > 0).sum(dim=1)[tiles.tiles_of_row].sum(dim=1)
+    first_tiles = tiles.tiles_of_row[:, 0].contiguous()
+    return Bands(tiles.rows, tiles.slots, tiles.starts, tiles.lane_of_row, first_tiles, key_counts)
+
+
+class TritonAttention:
+    """Runs the kernel once for each tiling. Each run goes on from the outputs of the one before."""
+
+    def __init__(self, tilings: Sequence[Tiles[Tensor]], positions: Tensor) -> None:
+        self._bands = [bands_of(tiles) for tiles in tilings]
+        self._positions = positions
+
+    def __call__(self, query: Tensor, keys: Tensor, values: Tensor, form: AttentionForm) -> Tensor:
+        rows, heads, group, features = query.shape
+        value_features = values.shape[2]
+        outputs = query.new_zeros(rows, heads, group, value_features, dtype=torch.float32)
+        logsumexps = query.new_full((rows, heads, group), MASKED_SCORE, dtype=torch.float32)
+        if form.sinks is not None:
+            logsumexps.copy_(form.sinks.view(heads, group))
+
+        tensors = (self._positions, query.contiguous(), keys.contiguous(), values.contiguous(), outputs, logsumexps)
+        for bands in self._bands:
+            lanes = bands.tile_rows.shape[1]
+            constants = kernel_constants(lanes, group, features, value_features, query.dtype, form)
+            sizes = (heads, keys.shape[1], lanes, bands.slots.shape[1])
+            grid = (rows, heads, math.ceil(lanes * group / constants["QUERY_BLOCK"]))
+            paged_attention[grid](*bands, *tensors, *sizes, form.scale, **constants)
+        return outputs.to(query.dtype)
 
 
 def kernel_constants(

@@ -98,15 +98,16 @@ def test_the_triton_kernel_compiles_for_an_h100_in_bf16(tmp_path):
 @needs_triton
 @pytest.mark.slow
 def test_a_kernel_that_fails_its_trial_is_not_used(tiny_model, codec, interpreted, monkeypatch, capsys):
-    model, attend = tiny_model("llama", codec), interpreted.attend
+    model, bands_of = tiny_model("llama", codec), interpreted.bands_of
     with torch.inference_mode():
         assert find_fast_path(model, 100) == FastPath(uses_triton=True)
         assert not capsys.readouterr().err
 
-        def reads_one_block(bands, *others):
-            attend(bands._replace(key_counts=bands.key_counts.clamp(max=64)), *others)
+        def first_block_only(tiles):
+            bands = bands_of(tiles)
+            return bands._replace(key_counts=bands.key_counts.clamp(max=64))
 
-        monkeypatch.setattr(interpreted, "attend", reads_one_block)
+        monkeypatch.setattr(interpreted, "bands_of", first_block_only)
         assert find_fast_path(model, 100) == FastPath(uses_triton=False)
     assert "without codexlab's attention kernel" in capsys.readouterr().err
 

@@ -6,7 +6,6 @@ import torch
 from transformers import TopPLogitsWarper
 
 from codexlab import SamplingConfig
-from codexlab.models.kernels.patches import pack_weights
 from codexlab.problems.problem import PAPER_STOPS
 from codexlab.problems.prompts import encode_prompt
 from codexlab.sampling import sampler
@@ -95,15 +94,6 @@ def test_logprobs_equal_a_teacher_forced_pass(tiny_model, codec, architecture, m
                 for last in ((sum(forced(prompt.ids, tokens)) - each.sum_logprob).abs() < 3e-4).nonzero().flatten()
             ]
             assert any(whole.startswith(each.completion) for whole in drawn)
-
-
-@pytest.mark.parametrize("architecture", [*ARCHITECTURES, "mamba"])
-def test_packed_weights_give_the_same_logits(tiny_model, codec, architecture):
-    model, ids = tiny_model(architecture, codec), torch.arange(24).view(2, 12)
-    with torch.inference_mode():
-        expected = model(ids).logits
-        pack_weights(model, 100)
-        torch.testing.assert_close(model(ids).logits, expected, atol=1e-4, rtol=0)
 
 
 def test_a_sample_depends_on_its_seed_and_number_alone(tiny_model, codec):
