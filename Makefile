@@ -12,7 +12,7 @@ $(READY): pyproject.toml constraints.txt
 	touch $@
 
 $(READY)-dev: $(READY)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[cluster,deepspeed,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[cluster,deepspeed,qlora,dev]'
 	touch $@
 
 quickstart smoke: $(READY)

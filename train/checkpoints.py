@@ -2,19 +2,19 @@
 
 import dataclasses
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 
 from codexlab.distributed.accelerator import on_main_process
-from codexlab.io.errors import CodexlabError, first_line, require
-from codexlab.io.files import atomic, partial_name, read_json, remove, remove_if_empty, write_json
+from codexlab.io.errors import CodexlabError, DiskFullError, first_line, require
+from codexlab.io.files import partial_name, publish, read_json, remove, remove_if_empty, write_json
 from codexlab.io.jsonl import Row
 from codexlab.outputs.version import FORMAT_VERSION
+from codexlab.train.checkpoint_writer import CheckpointWrite, NamedTensors
 from codexlab.train.config import TrainConfig
 from codexlab.train.engines.engine import MOMENTS, Engine, ReadTensor, TensorKind
 from codexlab.train.files import CHECKPOINTS, METRICS, STEP_GLOB, WANDB_RUN, Series, checkpoint_path
@@ -22,9 +22,6 @@ from codexlab.train.schedule import last_stable_step
 
 _STATE_FILE = "state.json"
 _KEPT_WHILE_RUNNING = 2
-_FILE_BYTES = 2**29  # the most that saving holds in memory, beside one tensor
-
-NamedTensors = Iterator[tuple[str, torch.Tensor]]
 
 
 @dataclasses.dataclass
@@ -52,15 +49,28 @@ class TrainState:
         return None
 
 
+class _Pending(NamedTuple):
+    """A checkpoint that has yet to get its real name."""
+
+    path: Path
+    write: CheckpointWrite
+    best_step: int | None
+
+
 class Checkpoints:
     """A run's checkpoints/ folder. `step-N` holds all that resuming needs, and `best-N` only the weights."""
 
-    def __init__(self, accelerator: Any, run_folder: Path, config: TrainConfig, total_steps: int) -> None:
+    def __init__(
+        self, accelerator: Any, run_folder: Path, config: TrainConfig, total_steps: int, parameters: int
+    ) -> None:
+        """`parameters` is the number that are trained."""
         self._accelerator = accelerator
         self._run_folder = run_folder
         self._folder = run_folder / CHECKPOINTS
         self._keep = config.keep_checkpoints
         self._total_steps = total_steps
+        self._parameters = parameters
+        self._pending: _Pending | None = None
         self.last_stable_step = last_stable_step(total_steps, config.optim)
 
     def latest_state(self) -> TrainState:
@@ -95,11 +105,27 @@ class Checkpoints:
 
     def save(self, engine: Engine, state: TrainState) -> None:
         state.decays_until = self._decay_end(state.step)
-        self._save("step", _gather_tensors(engine, ["weights", *MOMENTS]), state)
+        self._save("step", engine, ["weights", *MOMENTS], state)
 
     def save_best(self, engine: Engine, state: TrainState) -> None:
         state.best_step = state.step
-        self._save("best", _gather_tensors(engine, ["weights"]), state)
+        self._save("best", engine, ["weights"], state)
+
+    def finish_saving(self, *, waits: bool) -> None:
+        """Give a checkpoint that was written in the background its name. Every process must call this."""
+        pending = self._pending
+        if pending is None or not (waits or pending.write.has_ended()):
+            return
+        self._pending = None
+        failure = pending.write.wait()
+
+        def publish_and_prune() -> None:
+            if failure:
+                raise OSError(failure)
+            publish(partial_name(pending.path), pending.path)
+            self._prune(self._keep or _KEPT_WHILE_RUNNING, pending.best_step)
+
+        self._write_on_main_process(pending.path, publish_and_prune)
 
     def clean_up(self) -> None:
         """Delete what a finished run no longer needs. Call this on the main process only."""
@@ -109,35 +135,39 @@ class Checkpoints:
             remove(self._run_folder / WANDB_RUN)
             remove_if_empty(self._folder)
 
-    def _save(self, series: Series, tensors: NamedTensors, state: TrainState) -> None:
-        failure = ""
-        if self._accelerator.is_main_process:
-            try:
-                self._write_files(series, tensors, state)
-                self._prune(self._keep or _KEPT_WHILE_RUNNING, state.best_step)
-            except (OSError, SafetensorError) as error:
-                failure = first_line(error)
+    def _save(self, series: Series, engine: Engine, kinds: Sequence[TensorKind], state: TrainState) -> None:
+        self.finish_saving(waits=True)
+        path = self._path(series, state.step)
+        partial = partial_name(path)
 
-        # Gathering a sharded tensor takes every process. So the others go through all the tensors too, and the main
-        # process through those that a failure left over.
-        for _ in tensors:
-            pass
-
-        message = (
-            f"Cannot write a checkpoint in {self._folder} ({failure}). Any earlier one is intact: "
-            "free some space and run the same command again."
-        )
-        on_main_process(self._accelerator, lambda: require(not failure, message))
-
-    def _write_files(self, series: Series, tensors: NamedTensors, state: TrainState) -> None:
-        metrics = self._run_folder / METRICS
-        with atomic(self._path(series, state.step)) as partial:
+        def write_state() -> None:
+            remove(partial)
             partial.mkdir(parents=True)
-            for number, file_tensors in enumerate(_split_into_files(tensors)):
-                save_file(file_tensors, partial / f"{number:05}.safetensors")
             write_json(partial / _STATE_FILE, {"format_version": FORMAT_VERSION, **vars(state)})
+            metrics = self._run_folder / METRICS
             if series == "step" and metrics.exists():
                 shutil.copyfile(metrics, partial / METRICS)
+
+        self._write_on_main_process(path, write_state)
+        total_bytes = 4 * self._parameters * len(kinds)
+        write = CheckpointWrite(self._accelerator, partial, _gather_tensors(engine, kinds), total_bytes)
+        self._pending = _Pending(path, write, state.best_step)
+        self.finish_saving(waits=False)
+
+    def _write_on_main_process(self, path: Path, action: Callable[[], None]) -> None:
+        """If the action fails, delete what there is of the checkpoint, and raise on every process."""
+
+        def attempt() -> None:
+            try:
+                action()
+            except (OSError, DiskFullError) as error:
+                shutil.rmtree(partial_name(path), ignore_errors=True)
+                raise CodexlabError(
+                    f"Cannot write a checkpoint in {self._folder} ({first_line(error)}). Any earlier one is intact: "
+                    "free some space and run the same command again."
+                ) from None
+
+        on_main_process(self._accelerator, attempt)
 
     def _prune(self, keep_latest: int, best_step: int | None = None) -> None:
         """Delete all but the latest checkpoints, the best weights that they refer to, and those of `best_step`."""
@@ -191,16 +221,3 @@ def _gather_tensors(engine: Engine, kinds: Sequence[TensorKind]) -> NamedTensors
     for kind in kinds:
         for name, tensor in engine.tensors(kind):
             yield f"{kind}/{name}", tensor
-
-
-def _split_into_files(tensors: NamedTensors) -> Iterator[dict[str, torch.Tensor]]:
-    file_tensors: dict[str, torch.Tensor] = {}
-    file_bytes = 0
-    for key, tensor in tensors:
-        if file_bytes >= _FILE_BYTES:
-            yield file_tensors
-            file_tensors = {}
-            file_bytes = 0
-        file_tensors[key] = tensor.to("cpu").contiguous()
-        file_bytes += tensor.nbytes
-    yield file_tensors

@@ -54,11 +54,18 @@ def _summarise_plan(counts: Row) -> str:
 
 def _summarise_memory(counts: Row) -> str:
     estimates = counts["estimated_gib_a_device"]
-    if counts["devices"] == 1:
-        gib = estimates["one device or DDP"]
-        return f"One device would need about {gib:g} GiB. ZeRO's sharding saves memory only on several: see --devices."
-    memory = ", ".join(f"{gib:g} GiB ({engine})" for engine, gib in estimates.items())
-    return f"Each device would need about {memory}."
+    settings = f"With a micro-batch size of {counts['micro_batch_size']:,}"
+    if counts["gradient_checkpointing"]:
+        settings += " and gradient checkpointing"
+    if counts["devices"] > 1:
+        memory = ", ".join(f"{gib:g} GiB ({engine})" for engine, gib in estimates.items())
+        return f"{settings}, each device of {counts['device_gib']:g} GiB would need up to about {memory}."
+
+    gib = estimates["one device or DDP"]
+    text = f"{settings}, one device of {counts['device_gib']:g} GiB would need up to about {gib:g} GiB."
+    if gib > counts["device_gib"]:
+        text += " That does not fit: see --lora.rank, --lora.quantize, --context_length and --devices."
+    return text
 
 
 def _summarise_run(result: Result) -> str:

@@ -2,10 +2,10 @@
 
 import dataclasses
 import os
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from codexlab.io.errors import require
-from codexlab.models.settings import FreshModelConfig, LoraConfig, Precision
+from codexlab.models.settings import AttentionKernel, FreshModelConfig, LoraConfig, Precision
 from codexlab.sandbox.config import Isolation
 from codexlab.settings.checks import require_at_least, require_at_most, require_fraction, require_positive
 from codexlab.settings.identity import ignored_on_reuse, input_path
@@ -113,7 +113,8 @@ class TrainingSettings:
     Attributes:
         context_length: Tokens in a sequence, or the model's own limit if that is lower.
         batch_size: Sequences in a step over all devices, by default from the amount of data. For rl, problems.
-        micro_batch_size: The most sequences that one device takes at once. It changes memory and speed, not the result.
+        micro_batch_size: The most sequences that one device takes at once, by default as many as suit its memory. It
+            changes memory and speed, not the result.
         tokens: Train on this many target tokens. The number of steps follows from this or epochs, and batch_size.
         epochs: Passes over the data, by default two for most fine-tunes. With tokens too, the smaller wins.
         optim: The optimiser and the schedule.
@@ -127,14 +128,19 @@ class TrainingSettings:
             has them as its defaults.
         precision: The number format of the arithmetic and of frozen weights. auto is bf16 on a GPU that has it, else
             fp32.
-        gradient_checkpointing: Save memory by computing activations twice.
-        compile: Compile the model's blocks with torch.compile. By default, for a Codex run of minutes or more on a GPU.
+        gradient_checkpointing: Save memory by computing activations twice. By default, if the run does not fit without.
+        packing: Put examples end to end in rows, with no attention across them, instead of padding them. The loss is
+            the same. By default, wherever that is faster.
+        truncate: Cut the end off an example that is too long for the context, instead of dropping it.
+        attention: One of transformers' attention kernels. auto is sdpa for most models.
+        compile: Compile the model's blocks with torch.compile. By default, for a run of minutes or more on a GPU.
             On a CPU it needs a C++ compiler.
         checkpoint_minutes: Minutes between checkpoints. SIGTERM saves one too.
         keep_checkpoints: How many of the latest checkpoints stay on disk, also after the run. By default, two stay
             during the run, and afterwards only the one that a longer wsd run would resume from.
         device_tflops: A device's peak TFLOP/s, which flops_utilisation is a share of. By default it is measured with
             a matmul.
+        device_gib: A device's memory, by default its own. With --dry_run, it stands for a GPU that is not there.
         test_splits: Also train on benchmarks' test problems, or keep the model that is best on them. Its card and its
             scores then say so.
         seed: Fixes the order of the data, and dropout.
@@ -144,7 +150,7 @@ class TrainingSettings:
 
     context_length: int = 2048
     batch_size: int | None = None
-    micro_batch_size: int = ignored_on_reuse(4)
+    micro_batch_size: int | None = ignored_on_reuse(None)
     tokens: int | None = None
     epochs: float | None = None
     optim: OptimConfig = OptimConfig()
@@ -156,11 +162,15 @@ class TrainingSettings:
     chat_template: str | None = input_path(None)
     chat_template_kwargs: dict[str, Any] | None = None
     precision: Precision = "auto"
-    gradient_checkpointing: bool = ignored_on_reuse(False)
+    gradient_checkpointing: bool | None = ignored_on_reuse(None)
+    packing: bool | None = ignored_on_reuse(None)
+    truncate: bool = False
+    attention: AttentionKernel = ignored_on_reuse("auto")
     compile: bool | None = ignored_on_reuse(None)
     checkpoint_minutes: float = ignored_on_reuse(10.0)
     keep_checkpoints: int | None = ignored_on_reuse(None)
     device_tflops: float | None = ignored_on_reuse(None)
+    device_gib: float | None = ignored_on_reuse(None)
     test_splits: bool = False
     seed: int = 0
     wandb_project: str | None = ignored_on_reuse(None)
@@ -169,11 +179,15 @@ class TrainingSettings:
     def __post_init__(self) -> None:
         require_at_least(self, 1, "context_length", "batch_size", "micro_batch_size", "tokens", "keep_checkpoints")
         require_at_least(self, 0, "checkpoint_minutes", "seed")
-        require_positive(self, "epochs", "device_tflops")
+        require_positive(self, "epochs", "device_tflops", "device_gib")
         require_at_most(self, 10**7, "batch_size", "epochs")
         require_at_most(self, 10**18, "tokens")
         require_fraction(self, "fim_rate")
+        kernels = get_args(AttentionKernel)
+        require(self.attention in kernels, f"attention must be one of {', '.join(kernels)}, not {self.attention!r}.")
         if self.learns_from_tests:
+            require(self.packing is None and self.attention == "auto", "rl has its own packing and attention.")
+            require(not self.truncate, "rl cannot truncate: it leaves out a prompt that is too long.")
             require(self.validation.keep != "heldout_loss", "rl measures no held-out loss. Keep last or pass_at_k.")
             require(not self.fim_rate, "fim_rate applies to packed tokens, which rl does not read.")
             require(not self.compile, "rl cannot be compiled, since every micro-batch has its own shape.")

@@ -1,7 +1,6 @@
-"""What training a model costs, in operations and in memory."""
+"""What training a model costs, in operations."""
 
 import dataclasses
-import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,12 +8,6 @@ import torch
 
 from codexlab.models.multimodal import text_modules, text_parameters
 from codexlab.problems.prompts import Example
-from codexlab.train.config import TrainConfig
-
-# The backward pass needs about this many values of the model's width, for each token in each layer (Korthikanti et al.
-# 2022).
-_ACTIVATIONS_PER_LAYER = 17
-_BYTES_PER_LOGIT = 12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,48 +65,3 @@ class Shape:
         attention_per_token = 6 * self.layers * self.width * sequence_length
         head = per_weight * target_tokens * self.vocabulary * self.width  # it sees only targets
         return float(tokens_read * (matmuls_per_token + attention_per_token) + head)
-
-    def memory_gib(self, config: TrainConfig, sequence: int, devices: int, uses_bf16: bool) -> dict[str, float]:
-        """Estimate one device's memory under each engine, for sequences of this many tokens."""
-        assert config.batch_size, "the plan works it out"
-        value_bytes = 2 if uses_bf16 else 4
-        tokens = min(config.micro_batch_size, math.ceil(config.batch_size / devices)) * sequence
-        if config.rl:  # a micro-batch is filled with groups, up to a number of tokens
-            group_tokens = sequence + config.rl.n * (config.rl.max_new_tokens or 0)
-            own_groups = math.ceil(config.batch_size / devices)
-            tokens = min(config.micro_batch_size * config.context_length, own_groups * group_tokens)
-
-        if config.gradient_checkpointing:  # each layer's input, and all of the one layer that is being recomputed
-            activations_per_token = self.layers + _ACTIVATIONS_PER_LAYER
-        else:
-            activations_per_token = self.layers * _ACTIVATIONS_PER_LAYER
-        activation_bytes = tokens * self.width * activations_per_token * value_bytes
-        frozen_bytes = value_bytes * self.parameters if config.lora else 0
-
-        estimates = {}
-        for engine, per_parameter in _bytes_per_trained_parameter(devices, uses_bf16).items():
-            total = per_parameter * self.trained_parameters + activation_bytes
-            if engine == "ZeRO-3":
-                total += frozen_bytes / devices
-                total += _BYTES_PER_LOGIT * tokens * self.vocabulary  # the others take the logits a chunk at a time
-            else:
-                total += frozen_bytes
-            estimates[engine] = round(total / 2**30, 2)
-        return estimates
-
-
-def _bytes_per_trained_parameter(devices: int, uses_bf16: bool) -> dict[str, float]:
-    """In fp32, a parameter takes 16 bytes: 4 each for its value, its gradient and Adam's two moments."""
-    ddp = 16
-    if uses_bf16:  # autocast keeps a bf16 copy
-        ddp += 2
-    if devices > 1:  # DDP's buckets hold the gradients once more, until the last micro-batch's are copied into them
-        ddp += 4
-
-    working_copy = 2 if uses_bf16 else 4  # ZeRO computes with this, beside the fp32 weight that it shards
-    return {
-        "one device or DDP": ddp,
-        "ZeRO-1": working_copy + 4 + 12 / devices,
-        "ZeRO-2": working_copy + 16 / devices,
-        "ZeRO-3": (working_copy + 16) / devices,
-    }

@@ -3,12 +3,16 @@
 import collections
 from collections.abc import Iterable
 
+from codexlab.distributed.devices import usable_gpus
 from codexlab.io.jsonl import Row
 from codexlab.models.loading import resolve_precision
 from codexlab.problems.prompts import Example
 from codexlab.tokenizer.codec import Codec
 from codexlab.train.checkpoints import TrainState
 from codexlab.train.data.examples import ExampleSet
+from codexlab.train.fitting import choose_fit, device_gib, memory_model
+from codexlab.train.launch import Launch
+from codexlab.train.memory import ENGINES
 from codexlab.train.plan import Plan
 
 _EXAMPLES_TO_ESTIMATE_BY = 1000  # of each source
@@ -39,6 +43,8 @@ def plan_counts(plan: Plan) -> Row:
         "left_out_of_chats": _add_up(data.left_out_of_chats for data in plan.data),
         "redacted": sum(data.redacted for data in plan.data),
     }
+    if config.truncate:
+        counts["truncated"] = sum(data.truncated for data in plan.data)
     if plan.test_sets:
         counts["trained_on_test_sets"] = list(plan.test_sets)
     if config.rl:
@@ -55,21 +61,21 @@ def plan_counts(plan: Plan) -> Row:
     }
 
 
-def dry_run_counts(plan: Plan, devices: int) -> Row:
+def dry_run_counts(plan: Plan, launch: Launch, devices: int) -> Row:
     """Return the plan's counts, an estimate of its cost, and its first row of examples or problems."""
     shape = plan.start.shape
     order = plan.order
 
     flops_by_source = []
-    longest = 0
     for data, sequences in zip(plan.data, order.drawn_by(order.steps), strict=True):
         examples = [data.train.example(number) for number in data.train.evenly_spaced(_EXAMPLES_TO_ESTIMATE_BY)]
         flops_by_source.append(shape.flops(examples) / len(examples) * sequences)
-        longest = max(longest, *(example.tokens_read for example in examples))
 
     if plan.config.rl:  # roughly: a group's samples share their prompt, but sampling has a cost of its own
         flops_by_source = [plan.config.rl.n * flops for flops in flops_by_source]
 
+    memory = memory_model(plan, devices)
+    fit = choose_fit(plan, memory, launch, is_gpu=bool(plan.config.device_gib or usable_gpus()))
     counts = {
         "dry_run": True,
         **plan_counts(plan),
@@ -78,7 +84,9 @@ def dry_run_counts(plan: Plan, devices: int) -> Row:
         "checkpoint_gib": round(_CHECKPOINT_BYTES_PER_PARAMETER * shape.trained_parameters / 2**30, 2),
         "devices": devices,
         "precision": "bf16" if plan.uses_bf16 else "fp32",
-        "estimated_gib_a_device": shape.memory_gib(plan.config, longest, devices, plan.uses_bf16),
+        **fit._asdict(),
+        "device_gib": round(device_gib(plan), 1),
+        "estimated_gib_a_device": {engine: round(memory.gib(fit, engine), 2) for engine in ENGINES},
     }
 
     # A corpus has no rows to show. A chat may have become several sequences, of which the last holds it all.

@@ -14,27 +14,65 @@ from codexlab.io.jsonl import Row
 from codexlab.io.progress import warn
 from codexlab.models.settings import Precision
 from codexlab.train.config import TrainConfig
+from codexlab.train.memory import UNSHARDED
+
+# What a launcher's accumulation steps are multiplied by, if no micro-batch size is given. A size that is fitted to the
+# device would make the batch, and so the result, depend on the device.
+_MICRO_BATCH_SIZES = {"codex-s": 8, "codex-d": 8}
 
 
 @dataclasses.dataclass(frozen=True)
 class Launch:
     config: TrainConfig  # the user's, with the launcher's precision and batch sizes
     zero: Row | None = None  # DeepSpeed's `zero_optimization` section, or None without DeepSpeed
+    uses_fsdp: bool = False
+
+    @property
+    def engine(self) -> str:
+        """One of `memory.ENGINES`."""
+        if self.zero:
+            return f"ZeRO-{self.zero['stage']}"
+        return "FSDP2" if self.uses_fsdp else UNSHARDED
+
+    @property
+    def offloads(self) -> bool:
+        return "offload_optimizer" in (self.zero or {})
 
     @property
     def shards_weights(self) -> bool:
-        return self.zero is not None and self.zero["stage"] == 3
+        return self.engine in ("ZeRO-3", "FSDP2")
 
 
 def read_launch(config: TrainConfig) -> Launch:
     deepspeed = _read_deepspeed_config() if is_launched_with("DEEPSPEED") else {}
+    require(
+        not (config.lora and config.lora.quantize and (deepspeed or is_launched_with("FSDP"))),
+        "Weights in 4 bits cannot be sharded. Launch with DDP (--multi_gpu), or leave out lora.quantize.",
+    )
     config = dataclasses.replace(config, precision=_choose_precision(config.precision, deepspeed))
     config = _apply_batch_sizes(config, deepspeed)
+    if is_launched_with("FSDP"):
+        return _fsdp_launch(config)
     if not deepspeed:
         return Launch(config)
     _check_duplicate_settings(deepspeed, config)
     _check_optimizer_and_scheduler(deepspeed, config)
     return Launch(config, _zero_section(deepspeed))
+
+
+def _fsdp_launch(config: TrainConfig) -> Launch:
+    """The launcher's other FSDP settings choose how to wrap, load and save a model, which codexlab does itself."""
+    require(
+        os.environ.get("FSDP_VERSION") == "2",
+        "codexlab trains under FSDP2 only. Launch with its config `fsdp2`, or set fsdp_version to 2.",
+    )
+    require(
+        os.environ.get("FSDP_OFFLOAD_PARAMS") != "true",
+        "codexlab does not offload under FSDP2. Set fsdp_offload_params to false, or use its config `zero3-offload`.",
+    )
+    if os.environ.get("FSDP_ACTIVATION_CHECKPOINTING") == "true":
+        config = dataclasses.replace(config, gradient_checkpointing=True)
+    return Launch(config, uses_fsdp=int(os.environ.get("WORLD_SIZE", "1")) > 1)  # one process has nothing to shard
 
 
 def _read_deepspeed_config() -> Row:
@@ -97,7 +135,8 @@ def _apply_batch_sizes(config: TrainConfig, deepspeed: Row) -> TrainConfig:
     steps = int(accumulation) if _is_set(accumulation) else 1
     if steps == 1:  # `accelerate config` writes 1 when the user gives none
         return config
-    batch_size = steps * config.micro_batch_size * int(os.environ.get("WORLD_SIZE", "1"))
+    micro_batch_size = config.micro_batch_size or _MICRO_BATCH_SIZES.get(config.objective, 4)
+    batch_size = steps * micro_batch_size * int(os.environ.get("WORLD_SIZE", "1"))
     require(
         config.batch_size in (None, batch_size),
         f"The launcher's gradient_accumulation_steps is {steps}, but codexlab accumulates until a step has batch_size "

@@ -1,13 +1,13 @@
 """Samples from the model in training, with the weights that it has at the moment."""
 
 import contextlib
-import copy
 from collections.abc import Iterator, Sequence
 
 import torch
 
 from codexlab.models.kernels.matmul import allowing_tf32
 from codexlab.models.kernels.patches import fuse_for_sampling, fuse_gelus, unfuse
+from codexlab.models.loading import twin_of
 from codexlab.problems.sample import Completion
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.request import Request
@@ -25,9 +25,7 @@ class LiveSampler:
         self._device = device
         self._uses_tf32 = device.type == "cuda" and plan.uses_bf16  # DDP's weights are in fp32 even then
 
-        # The copy shares the model's tensors, but has modules of its own, without the hooks and kernels of training.
-        shared_tensors = [*model.parameters(), *model.buffers()]
-        self._model = copy.deepcopy(model, memo={id(tensor): tensor for tensor in shared_tensors})
+        self._model = twin_of(model)  # without the hooks and kernels of training
         fuse_gelus(self._model)
 
     def complete(self, engine: Engine, requests: Sequence[Request], config: SamplingConfig) -> list[list[Completion]]:

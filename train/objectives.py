@@ -115,28 +115,28 @@ def pad_and_mask(examples: Sequence[Example]) -> tuple[NDArray[np.int64], NDArra
     return ids, attention_mask, labels
 
 
-def _dataset_batches(accelerator: Any, plan: "Plan", sampler: "LiveSampler") -> "BatchSource":
+def _dataset_batches(accelerator: Any, plan: "Plan", sampler: "LiveSampler", peak_flops: float) -> "BatchSource":
     from codexlab.train.data.loader import DatasetBatches
 
-    return DatasetBatches(accelerator, plan)
+    return DatasetBatches(accelerator, plan, peak_flops)
 
 
-def _next_token_loss(plan: "Plan", shards_weights: bool) -> "Loss":
+def _next_token_loss(plan: "Plan", model: Any, shards_weights: bool) -> "Loss":
     from codexlab.train.losses import TargetLoss
 
-    return TargetLoss(plan.start.model, must_call_head=shards_weights)
+    return TargetLoss(model, shards_weights)
 
 
-def _rollout_batches(accelerator: Any, plan: "Plan", sampler: "LiveSampler") -> "BatchSource":
+def _rollout_batches(accelerator: Any, plan: "Plan", sampler: "LiveSampler", peak_flops: float) -> "BatchSource":
     from codexlab.train.rl.batches import RolloutBatches
 
     return RolloutBatches(accelerator, plan, sampler)
 
 
-def _policy_loss(plan: "Plan", shards_weights: bool) -> "Loss":
+def _policy_loss(plan: "Plan", model: Any, shards_weights: bool) -> "Loss":
     from codexlab.train.rl.loss import PolicyLoss
 
-    return PolicyLoss(plan.start.model, plan.rl.temperature, must_call_head=shards_weights)
+    return PolicyLoss(model, plan.rl.temperature, shards_weights)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -153,8 +153,9 @@ class Objective:
         can_chat: Whether its problems can go through a chat template.
         fine_tunes_codex: Whether the run starts from a Codex. If so, as in the paper, its learning rate is at least a
             tenth of that Codex's, and a run that has a held-out loss stops when that stops falling.
-        make_batches: Builds the trainer's source of batches, from the accelerator, the plan and a sampler.
-        make_loss: Builds the trainer's loss, from the plan and whether the engine will shard the weights.
+        make_batches: Builds the trainer's source of batches, from the accelerator, the plan, a sampler and the devices'
+            FLOP/s.
+        make_loss: Builds the trainer's loss, from the plan, the model, and whether the engine will shard the weights.
     """
 
     title: str
@@ -164,8 +165,8 @@ class Objective:
     reads_examples: bool = False
     can_chat: bool = False
     fine_tunes_codex: bool = False
-    make_batches: Callable[[Any, "Plan", "LiveSampler"], "BatchSource"] = _dataset_batches
-    make_loss: Callable[["Plan", bool], "Loss"] = _next_token_loss
+    make_batches: Callable[[Any, "Plan", "LiveSampler", float], "BatchSource"] = _dataset_batches
+    make_loss: Callable[["Plan", Any, bool], "Loss"] = _next_token_loss
 
 
 OBJECTIVES: dict[ObjectiveName, Objective] = {

@@ -56,6 +56,20 @@ class Plan:
         return resolve_precision(self.config.precision) == "bf16"
 
     @property
+    def micro_batch_size(self) -> int:
+        assert self.config.micro_batch_size, "fitting.py works it out"
+        return self.config.micro_batch_size
+
+    @property
+    def longest(self) -> int:
+        """The most tokens that a training sequence reads."""
+        return max(data.train.max_length for data in self.data)
+
+    @property
+    def reads_only_corpora(self) -> bool:
+        return all(isinstance(source, PackedTokens) for source in self.sources)
+
+    @property
     def rl(self) -> RLConfig:
         assert self.config.rl, "only RL asks"
         return self.config.rl
@@ -95,7 +109,7 @@ def make_plan(
         devices: The number of devices that will train.
         resolved: For a run that is being resumed, the `Plan.resolved` that it began with.
         with_weights: False for a dry run, which needs only the model's shape.
-        spill_folder: Under ZeRO-3, a folder for the temporary files that hold a fresh model's weights.
+        spill_folder: If weights will be sharded, a folder for the temporary files that hold a fresh model's.
     """
     settings = _Settings(config, resolved or {})
 
@@ -110,7 +124,9 @@ def make_plan(
     screens_data = settings.resolved.setdefault("screens_data", True)
     screen = TrainingScreen(sources, config.test_splits, changes_data=screens_data)
     allows_one_process = bool(config.rl and config.rl.allow_one_process)
-    encoder = RowEncoder(start.codec, config.objective, is_chat, context_length, screen, allows_one_process)
+    encoder = RowEncoder(
+        start.codec, config.objective, is_chat, context_length, screen, allows_one_process, config.truncate
+    )
     data = []
     for name, source in zip(config.data_names, sources, strict=True):
         data.append(load_source_data(name, source, encoder, config.validation.fraction))

@@ -30,6 +30,7 @@ from codexlab.train.data.sources import Source
 from codexlab.train.files import ADAPTER, CARD, CHECKPOINT_FILES, CHECKPOINTS, METRICS, PROBLEM_HISTORY
 from codexlab.train.launch import Launch
 from codexlab.train.metrics import MetricsLog
+from codexlab.train.out_of_memory import explaining_out_of_memory
 from codexlab.train.plan import make_plan
 from codexlab.train.saving import gather_kept_weights, save_result
 from codexlab.train.start import chat_template_text
@@ -54,7 +55,7 @@ def run_training(
     accelerator = start_accelerator()
     on_main_process(accelerator, upload.prepare)
 
-    with _SharedOutput(accelerator) as output:
+    with _SharedOutput(accelerator) as output, explaining_out_of_memory():
         result, resolved = output.claim(folder, config, sources, overwrite)
         if result is None:
             spill_folder = folder if launch.shards_weights else None
@@ -91,6 +92,8 @@ def _train(trainer: Trainer, folder: Path) -> None:
         f"peak learning rate {plan.learning_rate:.2g}, "
         f"on {devices}"
     )
+    checkpointing = ", with gradient checkpointing" if plan.config.gradient_checkpointing else ""
+    say(f"  micro-batch size {trainer.batches.micro_batch_size:,}{checkpointing}")
     if accelerator.is_main_process:
         (folder / CHECKPOINTS).mkdir(exist_ok=True)
         with contextlib.closing(MetricsLog(folder, trainer.state.step, plan.config)) as metrics:

@@ -48,7 +48,7 @@ def train_model(
     if dry_run:
         devices = devices or int(os.environ.get("WORLD_SIZE", "1"))
         plan = make_plan(launch.config, sources, devices, with_weights=False)
-        return Result(folder, dry_run_counts(plan, devices))
+        return Result(folder, dry_run_counts(plan, launch, devices))
 
     from codexlab.train.run import run_training
 

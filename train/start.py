@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from codexlab.distributed.devices import usable_gpus
 from codexlab.io.errors import require
 from codexlab.io.progress import is_main_process
 from codexlab.io.text import read_limited
@@ -19,6 +20,7 @@ from codexlab.models.companions import Companions, read_companions
 from codexlab.models.embeddings import grow_embeddings, has_twin_row
 from codexlab.models.loading import end_tokens, fresh_model, load_model, resolve_precision, weightless_model
 from codexlab.models.multimodal import freeze_towers
+from codexlab.models.quantizing import quantizable_layers, quantize
 from codexlab.models.settings import FreshModelConfig
 from codexlab.models.weight_files import weights_digest
 from codexlab.outputs.token_shards import PackedTokens
@@ -71,8 +73,8 @@ def load_start(
 ) -> Start:
     """Load or create the model, and fit it to the data's tokenizer.
 
-    With a `spill_folder`, the weights stay in files until ZeRO-3 takes each process's share of them. `chat_tokens` are
-    those that a resumed run began with, or None for a new run.
+    With a `spill_folder`, the weights stay in files until the engine shards them. `chat_tokens` are those that a
+    resumed run began with, or None for a new run.
     """
     model_codec = Codec(load_tokenizer(config.model)) if config.model else None
     codec = _choose_codec(model_codec, sources)
@@ -100,6 +102,8 @@ def load_start(
         chat_tokens = _untrained_chat_tokens(model, codec, config) if is_chat else []
     adapter = None
     if config.lora:
+        if config.lora.quantize:
+            _quantize(model, config, with_weights)
         adapter = add_lora(model, config.lora, sorted({*new_tokens, *chat_tokens}), config.seed)
     trained_parameters = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
 
@@ -182,6 +186,13 @@ def _untrained_chat_tokens(model: Any, codec: Codec, config: TrainConfig) -> lis
     return []
 
 
+def _quantize(model: Any, config: TrainConfig, with_weights: bool) -> None:
+    layers = quantizable_layers(model)
+    if with_weights:
+        device = torch.device("cuda", torch.cuda.current_device()) if usable_gpus() else torch.device("cpu")
+        quantize(model, layers, getattr(torch, _loading_dtype(config, stays_in_files=False)), device)
+
+
 def _loading_dtype(config: TrainConfig, stays_in_files: bool) -> str:
     if stays_in_files:
         return "auto"  # the files' own, since converting would read them into memory
@@ -212,7 +223,7 @@ def _create_model(fresh: FreshModelConfig, codec: Codec, with_weights: bool, spi
 def _parameters_in_files(folder: Path) -> Any:
     """Return a context in which a new model's parameters take no memory.
 
-    The main process backs them with temporary files. ZeRO-3 hands out its weights, so the others never write theirs.
+    The main process backs them with temporary files. The engine hands those out, so the others never write theirs.
     """
     from transformers.initialization import no_init_weights
 

@@ -23,13 +23,14 @@ import torch
 from codexlab.distributed.accelerator import all_gather, all_reduce_sum
 from codexlab.io.errors import CodexlabError, require
 from codexlab.io.jsonl import Row
-from codexlab.io.progress import Progress, say
+from codexlab.io.progress import Progress, say, warn
 from codexlab.models.kernels.training import Kernels
 from codexlab.outputs.fingerprints import unit_hash
 from codexlab.train.checkpoints import Checkpoints, TrainState
-from codexlab.train.data.loader import BatchSource, StepBatch
+from codexlab.train.data.loader import BatchSource, Microbatch, StepBatch
 from codexlab.train.engines.engine import Engine
 from codexlab.train.losses import Loss
+from codexlab.train.out_of_memory import free_cached_memory, is_out_of_memory, out_of_memory_error
 from codexlab.train.plan import Plan
 from codexlab.train.preview import Preview
 from codexlab.train.schedule import learning_rate_at
@@ -55,11 +56,21 @@ class Trainer:
     preview: Preview
 
     kernels: Kernels
+    may_checkpoint_activations: bool  # unless the user has turned that off
     uses_tf32: bool
     peak_flops: float  # a second, of all devices together
 
     def train(self, log: Log) -> None:
         """Take steps until the plan's last one, or until validation stops improving or the batches run out."""
+        try:
+            self._take_steps(log)
+        except BaseException:
+            if self.accelerator.num_processes == 1:  # otherwise the others may never join in
+                self.checkpoints.finish_saving(waits=True)
+            raise
+        self.checkpoints.finish_saving(waits=True)
+
+    def _take_steps(self, log: Log) -> None:
         state = self.state
         total_steps = self.plan.order.steps
         checkpoint_seconds = 60 * self.plan.config.checkpoint_minutes
@@ -84,6 +95,7 @@ class Trainer:
                     state.batches = self.batches.state()
                     self.checkpoints.save(self.engine, state)
                     last_saved = time.monotonic()
+                self.checkpoints.finish_saving(waits=must_stop)
                 if must_stop:
                     raise CodexlabError(f"Terminated, and saved after step {state.step}. The same command resumes.")
 
@@ -116,7 +128,7 @@ class Trainer:
         """Take the optimiser's step on this batch, and return its metrics."""
         total_steps = self.plan.order.steps
         loaded_time = time.perf_counter()
-        loss_sums = self._forward_backward(batch)
+        loss_sums = self._forward_backward_within_memory(batch)
         learning_rate = learning_rate_at(step, total_steps, self.plan.learning_rate, self.plan.config.optim)
         device_grad_norm = self.engine.step(learning_rate)
 
@@ -143,6 +155,38 @@ class Trainer:
             "flops_utilisation": flops / seconds / self.peak_flops,
             "training_seconds": end_time - loaded_time,
         }
+
+    def _forward_backward_within_memory(self, batch: StepBatch) -> torch.Tensor:
+        """On running out of memory, start the step again with less. Under DDP, the other processes need not know."""
+        while True:
+            try:
+                return self._forward_backward(batch)
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+            # Only here, once the error is gone, are the failed pass's tensors freed.
+            self._save_memory()
+            batch = dataclasses.replace(batch, microbatches=[Microbatch(tensors, False) for tensors in batch.regroup()])
+
+    def _save_memory(self) -> None:
+        """Halve the micro-batch, or else turn gradient checkpointing on. Neither changes the result."""
+        size = self.batches.micro_batch_size
+        may_checkpoint = not self.kernels.checkpoints_activations and self.may_checkpoint_activations
+        if size == 1 and not may_checkpoint:
+            raise out_of_memory_error(self.kernels.checkpoints_activations)
+        flag = f"--micro_batch_size {size // 2}" if size > 1 else "--gradient_checkpointing"
+        require(
+            self.engine.discard_gradients(),
+            f"A device ran out of memory while the processes were exchanging tensors. Add {flag} to the same command. "
+            "It resumes from any checkpoint, with the same result.",
+        )
+
+        if size > 1:
+            self.batches.micro_batch_size = size // 2
+        else:
+            self.kernels.checkpoint_activations()
+        free_cached_memory()
+        warn(f"the device ran out of memory, so the run goes on with {flag}.")
 
     def _forward_backward(self, batch: StepBatch) -> torch.Tensor:
         """Accumulate the gradient of the mean loss, and return the loss's terms, summed over this process's targets."""

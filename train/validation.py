@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from codexlab.distributed.accelerator import all_reduce_sum
 from codexlab.io.errors import require
 from codexlab.io.jsonl import Row
+from codexlab.models.loading import context_limit
 from codexlab.train.config import TrainConfig
-from codexlab.train.data.batches import IDLE, collate, shard_microbatches
+from codexlab.train.data.batches import IDLE, Padded, collate, shard_examples
 from codexlab.train.data.splits import Split, target_bytes
 from codexlab.train.engines.engine import Engine
 from codexlab.train.live_sampler import LiveSampler
@@ -103,14 +104,13 @@ class Validation:
         config = self._plan.config
         start = self._plan.start
         numbers = split.evenly_spaced(config.validation.max_sequences)
-        shard = shard_microbatches(accelerator, numbers, split.example, config.micro_batch_size, start.model)
+        layout = Padded(context_limit(start.model), accelerator.device)
+        shard = shard_examples(accelerator, numbers, split.example, layout, self._plan.micro_batch_size)
 
         # Reading a loss waits for the device, so every micro-batch is queued first.
-        losses = []
-        for examples in shard.microbatches:
-            loss = engine.measure(collate(examples, accelerator.device))
-            if examples is not IDLE:
-                losses.append(loss)
+        losses = [engine.measure(batch) for batch in shard.batches]
+        for _ in range(shard.idle_batches):
+            engine.measure(collate(IDLE, accelerator.device))
         own_nats = sum(float(loss) for loss in losses)
         own_bytes = sum(target_bytes(example, start.codec) for example in shard.examples)
 

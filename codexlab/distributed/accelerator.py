@@ -19,7 +19,8 @@ from codexlab.distributed.ranks import LONG_WAIT, leave_at_exit
 from codexlab.io.errors import CodexlabError, require
 
 T = TypeVar("T")
-# Under ZeRO the other ranks wait on their GPUs while rank 0 writes a part of a checkpoint. NCCL allows 10 minutes.
+# With sharded weights, the ranks may wait on their GPUs while one writes a part of a checkpoint.
+# NCCL allows 10 minutes.
 _DEVICE_WAIT = datetime.timedelta(hours=2)
 
 
@@ -28,14 +29,13 @@ def start_accelerator() -> Any:
 
     The trainer does its own mixed precision, accumulation, compiling and sharding, whatever the launcher was told.
     """
-    for back_end in ("FSDP", "MEGATRON_LM"):
-        require(
-            not is_launched_with(back_end),
-            f"Training under {back_end} is not supported. Launch with DDP (--multi_gpu) or with --use_deepspeed.",
-        )
+    require(
+        not is_launched_with("MEGATRON_LM"),
+        "Training under MEGATRON_LM is not supported. Launch with DDP (--multi_gpu), FSDP2 or DeepSpeed.",
+    )
     on_cpu = is_launched_with("CPU") or not (usable_gpus() or torch.accelerator.is_available())
     timeout = InitProcessGroupKwargs(timeout=_DEVICE_WAIT)
-    with _hide_variables("ACCELERATE_USE_DEEPSPEED", "ACCELERATE_GRADIENT_ACCUMULATION_STEPS"):
+    with _hide_variables("ACCELERATE_USE_DEEPSPEED", "ACCELERATE_USE_FSDP", "ACCELERATE_GRADIENT_ACCUMULATION_STEPS"):
         accelerator = Accelerator(mixed_precision="no", dynamo_backend="no", cpu=on_cpu, kwargs_handlers=[timeout])
 
     if on_cpu and _launcher_defaulted_to_one_thread():

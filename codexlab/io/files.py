@@ -41,13 +41,13 @@ def publish(partial: Path, path: Path) -> None:
     """
     if partial.is_dir():
         for child in partial.rglob("*"):
-            _fsync(child)
+            flush_to_disk(child)
     else:
-        _fsync(partial)
+        flush_to_disk(partial)
     move(partial, path)
 
 
-def _fsync(path: Path) -> None:
+def flush_to_disk(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

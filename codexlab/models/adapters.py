@@ -11,6 +11,7 @@ from typing import Any
 from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.files import read_json, write_json
 from codexlab.io.jsonl import Row
+from codexlab.models.libraries import import_peft
 from codexlab.models.multimodal import is_multimodal, text_modules
 from codexlab.models.settings import LoraConfig
 from codexlab.models.weight_files import make_weights_readable, weights_digest
@@ -24,9 +25,9 @@ def add_lora(model: Any, config: LoraConfig, trained_tokens: Sequence[int], seed
 
     The embeddings of `trained_tokens` are trained too.
     """
-    import peft
     import torch
 
+    peft = import_peft()
     settings = peft.LoraConfig(
         task_type="CAUSAL_LM",
         r=config.rank,
@@ -113,8 +114,7 @@ def require_original_base(location: str, base: str) -> None:
 
 def adapter_shapes(location: str) -> Row:
     """Return the shape of each tensor that the adapter stores."""
-    import peft
-
+    peft = import_peft()
     return {key: tuple(tensor.shape) for key, tensor in peft.load_peft_weights(location, device="cpu").items()}
 
 
@@ -130,9 +130,9 @@ def embedding_rows(model: Any, shapes: Row) -> int | None:
 
 def merge_adapter(model: Any, location: str) -> Any:
     """Merge an adapter into the model's weights. The result has the logits of peft's unmerged model."""
-    import peft
     import torch
 
+    peft = import_peft()
     embeddings = model.get_input_embeddings()
     head = model.get_output_embeddings()
     was_tied = head.weight is embeddings.weight

@@ -1,6 +1,7 @@
 """Loads models from folders and the Hub, creates them with random weights, and saves them."""
 
 import contextlib
+import copy
 import inspect
 import sys
 from collections.abc import Mapping
@@ -174,6 +175,12 @@ def random_model(config: FreshModelConfig, vocabulary: int, device: str, ids: Ma
     with torch.random.fork_rng(devices=[]), torch.device(device):
         torch.manual_seed(config.seed)
         return AutoModelForCausalLM.from_config(architecture, dtype=torch.float32)
+
+
+def twin_of(model: Any) -> Any:
+    """Return a copy that shares the model's tensors, but has modules of its own, to patch or to leave unpatched."""
+    shared_tensors = [*model.parameters(), *model.buffers()]
+    return copy.deepcopy(model, memo={id(tensor): tensor for tensor in shared_tensors})
 
 
 def save_model(model: Any, codec: Codec, folder: Path, companions: Companions | None = None) -> None:

@@ -7,6 +7,7 @@ from codexlab.io.errors import require
 from codexlab.settings.checks import require_at_least, require_at_most, require_positive
 
 Precision = Literal["auto", "fp32", "bf16"]
+AttentionKernel = Literal["auto", "sdpa", "eager", "flex_attention", "flash_attention_2", "flash_attention_3"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,18 +48,21 @@ class LoraConfig:
         alpha: An adapter's output is scaled by alpha / rank. By default twice the rank.
         dropout: The dropout probability on an adapter's input.
         modules: The layers to adapt, such as [q_proj, v_proj]. By default every linear layer but the head.
+        quantize: nf4 holds the frozen linear layers in 4 bits, which is QLoRA. It needs the extra `qlora`.
     """
 
     rank: int = 16
     alpha: float | None = None
     dropout: float = 0.0
     modules: tuple[str, ...] = ()
+    quantize: Literal["nf4"] | None = None
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "rank")
         require_at_most(self, 10**4, "rank")
         require_positive(self, "alpha")
         require(0 <= self.dropout < 1, f"dropout must be at least 0 and below 1, not {self.dropout}.")
+        require(self.quantize in (None, "nf4"), f"quantize must be nf4, not {self.quantize!r}.")
 
     @property
     def scaling_alpha(self) -> float:

@@ -58,6 +58,16 @@ class Example:
         cuts.append(len(self.target))
         return [self.context, *(self.target[start:end] for start, end in itertools.pairwise(cuts))]
 
+    def truncated(self, tokens_read: int) -> "Example":
+        """Return the example's beginning, up to its last learnt token that the model reaches by reading so many."""
+        room = tokens_read + 1
+        parts = []
+        for part in self.parts():
+            if room > 0:
+                parts.append(part[:room])
+            room -= len(part)
+        return Example.from_parts(parts[: len(parts) // 2 * 2])
+
     @property
     def target_tokens(self) -> int:
         """The number of tokens that the loss is on."""

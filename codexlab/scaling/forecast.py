@@ -17,7 +17,7 @@ from codexlab.models.settings import FreshModelConfig
 from codexlab.outputs.manifest import read_manifest
 from codexlab.problems.prompts import Example
 from codexlab.scaling.branches import Trunk, own_steps, steps_of
-from codexlab.scaling.ladder import batch_size_of, measure_shape
+from codexlab.scaling.ladder import batch_size_of, measure_shape, micro_batch_size_of
 from codexlab.scaling.placement import GPUs, Placement, step_flops
 from codexlab.scaling.sweep import lanes, placements
 from codexlab.train.config import OptimConfig, TrainConfig
@@ -102,7 +102,7 @@ class _Estimator:
         }
 
     def _step_seconds(self, config: TrainConfig, shape: Shape, flops: float, devices: int) -> float:
-        microbatches = max(1, batch_size_of(config) / devices / config.micro_batch_size)
+        microbatches = max(1, batch_size_of(config) / devices / micro_batch_size_of(config))
         if self._gpus:
             flops_per_second = _GPU_UTILISATION * 1e12 * (config.device_tflops or _H100_TFLOPS) * devices
             launch_seconds = _GPU_SECONDS_PER_LAYER * (shape.layers + 2) * microbatches
@@ -115,7 +115,7 @@ class _Estimator:
     def _microbatch_seconds(self, config: TrainConfig) -> float:
         assert config.fresh
         model = dataclasses.replace(config.fresh, seed=0)  # so that each size is timed once, whatever its seeds
-        rows = min(batch_size_of(config), config.micro_batch_size)
+        rows = min(batch_size_of(config), micro_batch_size_of(config))
         key = (model, rows, config.precision == "bf16")
         if key not in self._timings:
             self._timings[key] = _time_microbatch(self._vocabulary, self._threads, *key)

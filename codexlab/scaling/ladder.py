@@ -85,6 +85,11 @@ class LadderConfig:
         object.__setattr__(self, "training", training)
 
 
+def micro_batch_size_of(config: TrainConfig) -> int:
+    """Return the size to plan a run with. If it is left unset, the run itself will fit it to the device."""
+    return config.micro_batch_size or 4
+
+
 def batch_size_of(settings: TrainingSettings) -> int:
     assert settings.batch_size, "a ladder always sets it"
     return settings.batch_size

@@ -1,18 +1,19 @@
 """Where a run trains: on how many GPUs, and under the simplest back end that it fits in."""
 
 import dataclasses
+import functools
 from typing import TYPE_CHECKING, Any
 
 from codexlab.distributed.devices import usable_gpus
 from codexlab.io.errors import CodexlabError
+from codexlab.models.loading import random_model
 from codexlab.problems.prompts import Example
-from codexlab.scaling.ladder import batch_size_of
+from codexlab.scaling.ladder import batch_size_of, micro_batch_size_of
 from codexlab.train.config import TrainConfig
 
 if TYPE_CHECKING:  # it imports torch
     from codexlab.train.cost import Shape
 
-_USABLE_MEMORY = 0.8  # the rest allows for fragmentation and for the estimate's error
 # The FLOPs in a step that are worth a GPU: about 25 ms of an H100. Below that, exchanging gradients takes much of the
 # time.
 _FLOPS_WORTH_A_GPU = 1e13
@@ -73,15 +74,30 @@ def place(shape: "Shape", config: TrainConfig, gpus: GPUs) -> Placement:
     if gpus.count > 1:
         candidates += [Placement(gpus.count, zero_stage) for zero_stage in range(4)]
 
-    is_mixed_precision = config.precision != "fp32"
+    from codexlab.train.memory import ENGINES, USABLE_SHARE, Fit, MemoryModel
+
+    assert config.fresh
+    load_weightless = functools.partial(random_model, config.fresh, shape.vocabulary, "meta")
+    memories = {}  # by the number of devices
+    for devices in {candidate.devices for candidate in candidates}:
+        memories[devices] = MemoryModel(
+            config=dataclasses.replace(config, batch_size=batch_size_of(config)),
+            shape=shape,
+            load_weightless=load_weightless,
+            longest=config.context_length,
+            mean_length=config.context_length,
+            is_padded=False,
+            uses_bf16=config.precision != "fp32",
+            devices=devices,
+        )
+
+    as_configured = Fit(micro_batch_size_of(config), bool(config.gradient_checkpointing))
     for savings in _MEMORY_SAVINGS:
-        frugal_config = dataclasses.replace(config, **savings)
         for candidate in candidates:
-            by_zero_stage = shape.memory_gib(
-                frugal_config, config.context_length, candidate.devices, is_mixed_precision
+            needed_gib = memories[candidate.devices].gib(
+                as_configured._replace(**savings), ENGINES[candidate.zero_stage]
             )
-            needed_gib = list(by_zero_stage.values())[candidate.zero_stage]
-            if needed_gib <= _USABLE_MEMORY * gpus.memory_gib:
+            if needed_gib <= USABLE_SHARE * gpus.memory_gib:
                 return dataclasses.replace(candidate, savings=savings)
     raise CodexlabError(
         f"The model of {shape.non_embedding_parameters:,} parameters needs about {needed_gib:,.0f} GiB on each of "

@@ -24,7 +24,10 @@ pytestmark = pytest.mark.slow
 DRIVER = """
 import os, pickle, sys
 import codexlab
+from codexlab.train import checkpoint_writer
+checkpoint_writer._FILE_BYTES = 10_000  # so that both processes write
 for config, out, variables in pickle.loads(open(sys.argv[1], "rb").read()):
+    checkpoint_writer.writes_in_background = lambda *_: out.name == "whole"  # as on a GPU
     os.environ |= variables
     try:
         codexlab.train_model(config, out)
@@ -42,8 +45,9 @@ LAUNCHERS = {
     "zero3": "ZeRO-3",
     "zero2": "ZeRO-2",
     "zero1": "ZeRO-1",
+    "fsdp2": "FSDP2",
 }
-SAMPLING = ("two-cpus", "zero3", "zero2")
+SAMPLING = ("two-cpus", "zero3", "zero2", "fsdp2")
 
 
 def assert_same_weights(first, second):
@@ -87,7 +91,7 @@ def test_accumulation_reaches_the_weights_of_whole_batches(config, alone, tmp_pa
 
 @pytest.fixture(scope="module")
 def launched(launch, config, alone, packed, chains, naming_problems, tmp_path_factory):
-    """Each launcher config's runs. ZeRO's share a launch, in which the driver sets each one's variables."""
+    """Each launcher config's runs. Several share a launch, in which the driver sets each one's variables."""
     replace = dataclasses.replace
     corpus = replace(config, objective="codex", data=str(packed), context_length=16, tokens=320)
     corpus = replace(corpus, validation=ValidationConfig(max_sequences=2, every_steps=9))
@@ -112,7 +116,7 @@ def launched(launch, config, alone, packed, chains, naming_problems, tmp_path_fa
     (root / "driver.py").write_text(DRIVER)
     for key in ("corpus", "lora", "rl"):
         codexlab.train_model(runs[key], root / f"{key}-alone")
-    for launchers in (list(LAUNCHERS)[:1], list(LAUNCHERS)[1:]):
+    for launchers in (["fsdp2", "two-cpus"], [name for name in LAUNCHERS if name.startswith("zero")]):
         planned = []
         for launcher in launchers:
             cut_off_after_step_two(alone.out, root / launcher / "resumed")
@@ -121,6 +125,7 @@ def launched(launch, config, alone, packed, chains, naming_problems, tmp_path_fa
             settings = {"offload_optimizer_device": "none", "offload_param_device": "none"}
             settings |= launcher_config(launcher).get("deepspeed_config", {})
             variables = {f"ACCELERATE_DEEPSPEED_{key.upper()}": str(value) for key, value in settings.items()}
+            variables["ACCELERATE_USE_FSDP"] = str(launcher == "fsdp2")
             planned += [
                 (run, root / launcher / key, variables)
                 for key, run in runs.items()

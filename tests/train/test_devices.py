@@ -18,6 +18,7 @@ from codexlab.train.data.batches import StaticShapes, collate
 from codexlab.train.data.sources import open_sources
 from codexlab.train.launch import Launch
 from codexlab.train.losses import TargetLoss
+from codexlab.train.memory import UNSHARDED, Fit, MemoryModel
 from codexlab.train.plan import make_plan
 
 UNEVEN = [Example((1, 2, 3), (4, 5)), Example((6,), (7, 8, 9, 10))]
@@ -66,7 +67,9 @@ def test_the_loss_and_its_gradient_never_wait_for_the_device(tiny_model, codec, 
 
 
 def test_a_step_reads_back_once_and_has_the_next_batches_ready(model_folder, packed, operations, tmp_path, monkeypatch):
-    config = codexlab.TrainConfig(model=str(model_folder), data=str(packed), context_length=16, batch_size=8)
+    config = codexlab.TrainConfig(
+        model=str(model_folder), data=str(packed), context_length=16, batch_size=8, micro_batch_size=4
+    )
     trainer = build_trainer(start_accelerator(), make_plan(config, open_sources(config)), tmp_path, Launch(config))
     prefetched, reads = trainer.batches._prefetched, []
     tolist = torch.Tensor.tolist
@@ -82,7 +85,7 @@ def test_an_odd_vocabulary_is_padded_for_the_matmuls_alone(monkeypatch):
     labels, shapes, product = torch.arange(273, 281), [], torch.Tensor.__matmul__
     expected = torch.nn.functional.cross_entropy(hidden @ weight.T, labels, reduction="sum")
     monkeypatch.setattr(torch.Tensor, "__matmul__", lambda a, b: shapes.extend(a.shape + b.shape) or product(a, b))
-    loss = head_loss(hidden, weight, labels)
+    loss, _ = head_loss(hidden, weight, labels)
     assert set(shapes) == {8, 16, 320}
     torch.testing.assert_close(*((value, *torch.autograd.grad(value, [hidden, weight])) for value in (loss, expected)))
 
@@ -132,10 +135,13 @@ def test_a_long_codex_run_compiles_once_by_default(
     assert len(compiled_graphs) == graphs
 
 
-def test_the_estimate_for_ddp_counts_its_gradient_buckets(model_folder):
-    shape = Shape(2**30, 2**30, 1, 1, 1, 2**30)
-    config = codexlab.TrainConfig(model=str(model_folder), data="tokens", batch_size=32)
-    assert [shape.memory_gib(config, 1, devices, False)["one device or DDP"] for devices in (1, 8)] == [16, 20]
+def test_the_estimate_for_ddp_counts_its_gradient_buckets(tiny_model, codec):
+    config = codexlab.TrainConfig(model="any", data="tokens", batch_size=32)
+    sizes = {"shape": Shape(2**30, 2**30, 1, 1, 1, 2**30), "longest": 1, "mean_length": 1}
+    parts = {"config": config, "load_weightless": lambda: tiny_model("gpt2", codec).to("meta"), **sizes}
+    for devices, gib in [(1, 16), (8, 20)]:
+        memory = MemoryModel(**parts, is_padded=False, uses_bf16=False, devices=devices)
+        assert memory.gib(Fit(1, False), UNSHARDED) == pytest.approx(gib, abs=0.01)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="training would use the GPU")

@@ -11,6 +11,7 @@ import codexlab
 from codexlab.models.loading import load_model, save_model
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.loading import load_tokenizer
+from codexlab.train.start import load_start
 
 pytestmark = pytest.mark.slow
 
@@ -32,8 +33,46 @@ def test_peft_opens_the_adapter_and_the_merged_model_equals_it(train, chains, mo
     assert sum(map(torch.numel, saved.values())) == result.counts["trained_parameters"] == 2 * 2 * 32 * 16
 
 
-def test_it_resumes_exactly(train, packed, tmp_path, assert_same_weights):
-    settings = {"data": packed, "context_length": 16, "tokens": 256, "lora": {"dropout": 0.1}, "checkpoint_minutes": 0}
+@pytest.mark.parametrize(("architecture", "precision"), [("llama", "bf16"), ("gpt2", "fp32")])
+def test_qlora_learns_with_its_layers_in_4_bits(train, tiny_model, codec, chains, tmp_path, architecture, precision):
+    sizes = {"hidden_size": 64, "initializer_range": 0.05} | (
+        {"intermediate_size": 128} if architecture == "llama" else {}
+    )
+    save_model(tiny_model(architecture, codec, **sizes), codec, tmp_path / "base")
+    settings = {"objective": "codex-s", "model": tmp_path / "base", "data": chains, "precision": precision, "epochs": 3}
+    settings |= {"optim.learning_rate": 1e-2, "gradient_checkpointing": precision == "bf16"}
+    plain = train("plain", lora={"rank": 4}, **settings).counts
+    result = train(lora={"rank": 4, "quantize": "nf4"}, **settings)
+
+    counts = result.counts
+    assert counts["parameters"] == plain["parameters"] and "preview" in counts
+    assert 0 < abs(counts["heldout_loss_before"] - plain["heldout_loss_before"]) < 0.05
+    assert counts["heldout_loss"] == pytest.approx(plain["heldout_loss"], abs=0.1)
+    merged, base = (codexlab.measure_loss(model, chains)["loss"] for model in (result.out, tmp_path / "base"))
+    assert merged < base - 0.3
+
+    config = codexlab.TrainConfig(model=str(tmp_path / "base"), data="any", lora=codexlab.LoraConfig(quantize="nf4"))
+    frozen = [
+        weight for weight in load_start(config, [], True, None, None).model.parameters() if not weight.requires_grad
+    ]
+    packed_bytes = sum(weight.nbytes for weight in frozen if weight.dtype == torch.uint8)
+    assert packed_bytes == pytest.approx(counts["non_embedding_parameters"] / 2, rel=0.03)
+
+
+def test_qlora_refuses_what_it_cannot_shrink_or_shard(train, tiny_model, codec, chains, tmp_path, monkeypatch):
+    save_model(tiny_model("gpt_oss", codec), codec, tmp_path / "experts")
+    settings = {"objective": "codex-s", "data": chains, "lora.quantize": "nf4"}
+    with pytest.raises(codexlab.CodexlabError, match="would save little"):
+        train(model=tmp_path / "experts", **settings)
+    monkeypatch.setenv("ACCELERATE_USE_FSDP", "true")
+    with pytest.raises(codexlab.CodexlabError, match="cannot be sharded"):
+        train(**settings)
+
+
+@pytest.mark.parametrize("quantize", [None, "nf4"])
+def test_it_resumes_exactly(train, packed, tmp_path, assert_same_weights, quantize):
+    settings = {"data": packed, "context_length": 16, "tokens": 256, "checkpoint_minutes": 0}
+    settings["lora"] = {"dropout": 0.1, "quantize": quantize}
     whole = train(**settings, keep_checkpoints=2).out
     shutil.copytree(whole, tmp_path / "cut", ignore=shutil.ignore_patterns("model", "adapter", "step-00000004"))
     (tmp_path / "cut/manifest.json").rename(tmp_path / "cut/.started.json")

@@ -83,7 +83,9 @@ def test_every_way_of_computing_gives_that_gradient_and_has_no_dropout(tiny_mode
         monkeypatch.setattr(matmul, "FEWEST_WEIGHTS", 1)
     if way == "checkpointed":
         (getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable)()
-    policy_loss = PolicyLoss(model, TEMPERATURE, must_call_head=way == "through the head").train()
+    if way == "through the head":
+        monkeypatch.setattr("codexlab.train.target_head._passes_logits_on", lambda model: False)
+    policy_loss = PolicyLoss(model, TEMPERATURE).train()
     parts = layout.microbatches_of_trees([episodes[:8], episodes[8:]], 25 if way == "split" else 999, CPU)
     assert (len(parts) > 2) == (way == "split")
 

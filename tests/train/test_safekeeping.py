@@ -5,6 +5,7 @@ import json
 import resource
 import shutil
 import signal
+import threading
 
 import pytest
 import torch
@@ -18,8 +19,10 @@ from codexlab.models.kernels import head_loss, matmul
 from codexlab.models.loading import save_model
 from codexlab.problems.prompts import Example
 from codexlab.settings.loading import packaged_configs
+from codexlab.train import checkpoint_writer
 from codexlab.train.checkpoints import Checkpoints
 from codexlab.train.cost import Shape
+from codexlab.train.trainer import Trainer
 
 pytestmark = pytest.mark.slow
 
@@ -58,6 +61,31 @@ def test_a_full_disk_leaves_the_last_checkpoint_and_the_wandb_run_resumes(config
     assert len({path.name for path in out.glob("wandb/offline-run-*/*.wandb")}) == 1
     whole = codexlab.train_model(config, tmp_path / "whole").out
     torch.testing.assert_close(*(load_file(run / "model/model.safetensors") for run in (out, whole)), atol=0, rtol=0)
+
+
+def test_a_checkpoint_in_the_background_holds_its_own_step(config, tmp_path, monkeypatch, assert_same_weights):
+    """The disk is held up until training has moved on by three steps."""
+    moved_on, step, write, seen = threading.Event(), Trainer.step, checkpoint_writer.save_file, []
+
+    def watched_step(trainer):
+        if trainer.state.step == 5:
+            seen.extend(checkpoints(tmp_path / "run"))
+            moved_on.set()
+        metrics = step(trainer)
+        if trainer.state.step == 2:
+            trainer.checkpoints.save(trainer.engine, trainer.state)
+        return metrics
+
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoint_writer, "writes_in_background", lambda *_: True)
+        patch.setattr(checkpoint_writer, "save_file", lambda *file: moved_on.wait(60) and write(*file))
+        patch.setattr(Trainer, "step", watched_step)
+        whole = codexlab.train_model(dataclasses.replace(config, checkpoint_minutes=60), tmp_path / "run").out
+    assert seen == ["step-00000002.partial"] and checkpoints(whole) == ["step-00000002"]
+
+    shutil.copytree(whole, tmp_path / "cut", ignore=shutil.ignore_patterns("model"))
+    (tmp_path / "cut/manifest.json").rename(tmp_path / "cut/.started.json")
+    assert_same_weights(codexlab.train_model(config, tmp_path / "cut").out, whole)
 
 
 def test_a_damaged_checkpoint_is_named(config, tmp_path):

@@ -245,7 +245,7 @@ def test_bf16_checkpointing_and_wandb_leave_the_loss_about_the_same(codex_config
     ("variables", "message"),
     [
         ({"WORLD_SIZE": "2"}, "would train apart"),
-        ({"ACCELERATE_USE_FSDP": "true"}, "FSDP"),
+        ({"ACCELERATE_USE_FSDP": "true"}, "FSDP2 only"),
         ({"ACCELERATE_USE_DEEPSPEED": "true", "ACCELERATE_DEEPSPEED_OFFLOAD_OPTIMIZER_DEVICE": "nvme"}, "cpu only"),
     ],
 )

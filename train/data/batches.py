@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from codexlab.distributed.accelerator import all_gather
+from codexlab.models.kernels.packed_attention import PackedAttention
 from codexlab.models.kernels.transfer import to_device
-from codexlab.models.loading import context_limit
 from codexlab.problems.prompts import Example
 from codexlab.train.objectives import MASKED, pad_and_mask
 
@@ -23,7 +23,7 @@ Tensors = tuple[object, ...]
 IDLE = (Example((0,), (0,)),)
 # What one more micro-batch costs, as a number of padding tokens.
 _CPU_OVERHEAD_TOKENS = 48
-_GPU_OVERHEAD_TOKENS = 1024
+GPU_OVERHEAD_TOKENS = 1024
 _MIN_STATIC_WIDTH = 128
 
 
@@ -34,6 +34,12 @@ class Batch(NamedTuple):
     attention_mask: torch.Tensor | None  # None if nothing is padded on the left
     labels: torch.Tensor  # for the last columns of input_ids; the columns before hold no target
     target_indices: torch.Tensor  # into the flattened labels; finding them on the device would stall the host
+    positions: torch.Tensor | None = None  # only for packed rows
+    attention: PackedAttention | None = None  # in place of the model's own
+
+
+# Turns one process's examples into micro-batches of at most the given size.
+Layout = Callable[[Sequence[Example], int], list[Batch]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,27 +85,42 @@ def collate(
 
 
 @dataclasses.dataclass(frozen=True)
+class Padded:
+    """The paper's layout: a row for each example, with shorter prompts padded on the left."""
+
+    max_width: int | None  # the model's limit
+    device: torch.device
+    static_widths: tuple[int, ...] | None = None  # for a compiled model: the widths to pad to, beside powers of two
+
+    def group(self, examples: Sequence[Example], micro_batch_size: int) -> list[Sequence[Example]]:
+        return group_microbatches(examples, micro_batch_size, self.max_width or 2**31, self.device)
+
+    def __call__(self, examples: Sequence[Example], micro_batch_size: int) -> list[Batch]:
+        shapes = None if self.static_widths is None else StaticShapes(micro_batch_size, self.static_widths)
+        return [collate(group, self.device, shapes) for group in self.group(examples, micro_batch_size)]
+
+
+@dataclasses.dataclass(frozen=True)
 class Shard:
     """One process's share of some examples."""
 
     examples: list[Example]
-    microbatches: list[Sequence[Example]]  # the same examples in groups, then `IDLE` as often as needed
+    batches: list[Batch]
+    idle_batches: int  # it must run so many more, to have as many as every other process
     total_target_tokens: int  # of all processes together
 
 
-def shard_microbatches(
-    accelerator: Any, keys: Sequence[Key], load: Callable[[Key], Example], micro_batch_size: int, model: Any
+def shard_examples(
+    accelerator: Any, keys: Sequence[Key], load: Callable[[Key], Example], layout: Layout, micro_batch_size: int
 ) -> Shard:
-    """Load this process's share of the examples that `keys` name. Every process gets equally many micro-batches."""
+    """Load this process's share of the examples that `keys` name, as micro-batches."""
     own_keys = keys[accelerator.process_index :: accelerator.num_processes]
     examples = [load(key) for key in own_keys]
-    max_width = context_limit(model) or 2**31
-    microbatches = group_microbatches(examples, micro_batch_size, max_width, accelerator.device)
+    batches = layout(examples, micro_batch_size)
 
     own_target_tokens = sum(example.target_tokens for example in examples)
-    microbatch_counts, target_tokens = all_gather(accelerator, len(microbatches), own_target_tokens)
-    missing = int(microbatch_counts.max()) - len(microbatches)
-    return Shard(examples, microbatches + [IDLE] * missing, int(target_tokens.sum()))
+    batch_counts, target_tokens = all_gather(accelerator, len(batches), own_target_tokens)
+    return Shard(examples, batches, int(batch_counts.max()) - len(batches), int(target_tokens.sum()))
 
 
 class _Grouping(NamedTuple):
@@ -111,7 +132,7 @@ def group_microbatches(
     examples: Sequence[Example], max_size: int, max_width: int, device: torch.device
 ) -> list[Sequence[Example]]:
     """Group examples of similar lengths, so that the padding and the overhead of the groups together cost least."""
-    overhead = _CPU_OVERHEAD_TOKENS if device.type == "cpu" else _GPU_OVERHEAD_TOKENS
+    overhead = _CPU_OVERHEAD_TOKENS if device.type == "cpu" else GPU_OVERHEAD_TOKENS
 
     # Prompts and targets are padded separately, so neither of these two orders is always the better one.
     by_whole_length = sorted(examples, key=lambda example: len(example.context) + len(example.target))

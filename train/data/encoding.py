@@ -31,6 +31,7 @@ class EncodedRow:
     dropped: str = ""  # why the row, or a part of a chat, gives no sequence
     left_out: set[str] = dataclasses.field(default_factory=set)  # what a chat's sequences lack, such as "reasoning"
     is_redacted: bool = False
+    is_truncated: bool = False
     test_set: str = ""  # the test set that the row comes from, if any
     problem: Problem | None = None  # for RL, which samples it
 
@@ -43,6 +44,7 @@ class RowEncoder:
     context_length: int
     screen: TrainingScreen = dataclasses.field(default_factory=TrainingScreen)
     allows_one_process: bool = False  # for RL: keep problems whose tests a sample could rig
+    truncates: bool = False
 
     def rows(self, source: ProblemSet | ExampleSet) -> Iterator[EncodedRow]:
         for screened in self.screen.items(source):
@@ -112,9 +114,21 @@ class RowEncoder:
         return self._keep_if_it_fits(pair.prompt or pair.completion, example)
 
     def _keep_if_it_fits(self, prompt: str, example: Example) -> EncodedRow:
-        if example.tokens_read > self.context_length:
-            return EncodedRow(dropped="too_long")
-        return EncodedRow(prompt, [example])
+        row = EncodedRow(prompt)
+        self._add_if_it_fits(row, example)
+        return row
+
+    def _add_if_it_fits(self, row: EncodedRow, example: Example) -> bool:
+        """Add the example to the row, or as much of it as fits if that is allowed. Return whether any was added."""
+        if example.tokens_read <= self.context_length:
+            row.sequences.append(example)
+        elif self.truncates and len(example.context) <= self.context_length:
+            row.sequences.append(example.truncated(self.context_length))
+            row.is_truncated = True
+        else:
+            row.dropped = "too_long"
+            return False
+        return True
 
     def _encode_conversation(self, conversation: Conversation) -> EncodedRow:
         if not conversation.learnt_turns():
@@ -125,13 +139,10 @@ class RowEncoder:
                 example = Example.from_parts(sequence.parts)
                 if not row.prompt:
                     row.prompt = str(example.context)
-                if example.tokens_read <= self.context_length:
-                    row.sequences.append(example)
+                if self._add_if_it_fits(row, example):
                     row.left_out |= sequence.left_out
-                else:
-                    row.dropped = "too_long"
-                    if len(example.context) > self.context_length:  # every later reply's prompt is too long as well
-                        break
+                elif len(example.context) > self.context_length:  # every later reply's prompt is too long as well
+                    break
         except CannotShow as error:
             return EncodedRow(dropped=f"template_cannot_show_{error.kind}")
         return row

@@ -2,13 +2,13 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
 from codexlab.io.jsonl import Row
-from codexlab.models.loading import context_limit
-from codexlab.outputs.token_shards import PackedTokens
-from codexlab.train.data.batches import IDLE, StaticShapes, Tensors, collate, shard_microbatches
+from codexlab.train.data.batches import IDLE, Tensors, collate, shard_examples
+from codexlab.train.data.layouts import choose_layout
 from codexlab.train.engines.engine import Engine
 from codexlab.train.plan import Plan
 
@@ -26,6 +26,7 @@ class StepBatch:
     microbatches: list[Microbatch]
     target_tokens: int  # of all processes together
     flops: float  # of this process's forward and backward passes
+    regroup: Callable[[], list[Tensors]]  # gives the same data again, by the source's present micro-batch size
     metrics: Row = dataclasses.field(default_factory=dict)  # what the source has to add to the step's log
 
 
@@ -33,15 +34,14 @@ class BatchSource(Protocol):
     """Gives the trainer each step's micro-batches. Every process must make the same calls, in the same order."""
 
     has_one_length: bool  # whether all sequences are equally long, apart from the odd one at the end of the data
+    is_for_compiled_model: bool  # if so, its micro-batches come in only a few shapes
+    micro_batch_size: int  # the trainer lowers this if it runs out of memory
 
     def load(self, step: int, engine: Engine) -> StepBatch:
         """Return this process's share of a step, counted from 1. A source may sample from the engine's weights."""
 
     def prefetch(self, step: int) -> None:
         """Do the work for a step ahead of time. A source that needs the updated weights does nothing here."""
-
-    def use_static_shapes(self) -> None:
-        """Pad all later micro-batches to a few shapes, since a compiled model is compiled again for each new one."""
 
     def has_run_out(self) -> bool:
         """Return whether nothing is left to learn from, so that the run ends before its last step."""
@@ -67,11 +67,13 @@ class BatchSource(Protocol):
 class DatasetBatches(BatchSource):
     """The plan's examples in the plan's order. A batch depends only on its step, so there is no state to save."""
 
-    def __init__(self, accelerator: Any, plan: Plan) -> None:
-        self.has_one_length = all(isinstance(source, PackedTokens) for source in plan.sources)
+    def __init__(self, accelerator: Any, plan: Plan, peak_flops: float) -> None:
+        processes = accelerator.num_processes
+        self.has_one_length = plan.reads_only_corpora
+        self.micro_batch_size = min(plan.micro_batch_size, math.ceil(plan.order.batch_size / processes))
         self._accelerator = accelerator
         self._plan = plan
-        self._static_shapes: StaticShapes | None = None
+        self._layout, self.is_for_compiled_model = choose_layout(plan, accelerator.device, processes, peak_flops)
         self._prefetched: dict[int, StepBatch] = {}  # by step
 
     def load(self, step: int, engine: Engine) -> StepBatch:
@@ -82,23 +84,17 @@ class DatasetBatches(BatchSource):
     def prefetch(self, step: int) -> None:
         self._prefetched[step] = self._read(step)
 
-    def use_static_shapes(self) -> None:
-        plan = self._plan
-        sequences_per_process = math.ceil(plan.order.batch_size / self._accelerator.num_processes)
-        self._static_shapes = StaticShapes(
-            rows=min(plan.config.micro_batch_size, sequences_per_process),
-            extra_widths=(plan.config.context_length, context_limit(plan.start.model) or 0),
-        )
-
     def _read(self, step: int) -> StepBatch:
         plan = self._plan
         draws = plan.order.batch(step)
-        shard = shard_microbatches(
-            self._accelerator, draws, plan.example, plan.config.micro_batch_size, plan.start.model
-        )
+        shard = shard_examples(self._accelerator, draws, plan.example, self._layout, self.micro_batch_size)
 
-        microbatches = []
-        for examples in shard.microbatches:
-            tensors = collate(examples, self._accelerator.device, self._static_shapes)
-            microbatches.append(Microbatch(tensors, is_idle=examples is IDLE))
-        return StepBatch(microbatches, shard.total_target_tokens, plan.start.shape.flops(shard.examples))
+        microbatches = [Microbatch(batch, is_idle=False) for batch in shard.batches]
+        for _ in range(shard.idle_batches):
+            microbatches.append(Microbatch(collate(IDLE, self._accelerator.device), is_idle=True))
+        return StepBatch(
+            microbatches,
+            shard.total_target_tokens,
+            plan.start.shape.flops(shard.examples),
+            regroup=lambda: [*self._layout(shard.examples, self.micro_batch_size)],
+        )

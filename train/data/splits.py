@@ -42,6 +42,7 @@ class Split:
     target_tokens: int
     example: Callable[[int], Example]  # reads the sequence with this number
     mean_length: float = 0  # of the tokens that an example reads
+    max_length: int = 0
     problems: Sequence[Problem] = ()  # for RL, each sequence's problem
 
     def evenly_spaced(self, limit: int) -> list[int]:
@@ -59,6 +60,7 @@ class SourceData:
     left_out_of_chats: dict[str, int] = dataclasses.field(default_factory=dict)  # rows that are kept without a part
     first_row: Sequence[Example] = ()  # the sequences of the first row that gave any
     redacted: int = 0  # the number of rows that have lost a secret key
+    truncated: int = 0  # the number of rows that have lost their end
     test_sets: Sequence[str] = ()  # that some kept rows come from
 
 
@@ -81,6 +83,7 @@ def corpus_data(packed: PackedTokens, context_length: int) -> SourceData:
             target_tokens=target_tokens,
             example=functools.partial(code_window, stream, length=context_length),
             mean_length=context_length,
+            max_length=context_length,
         )
 
     return SourceData(train=windows(packed.split("train")), heldout=windows(packed.split("heldout")))
@@ -115,6 +118,7 @@ def _tokenize_rows(
         left_out_of_chats=dict(tally.left_out_of_chats),
         first_row=tally.first_row,
         redacted=tally.redacted,
+        truncated=tally.truncated,
         test_sets=tally.test_sets,
     )
 
@@ -145,6 +149,7 @@ class _RowTally:
         self.left_out_of_chats: collections.Counter[str] = collections.Counter()
         self.first_row: Sequence[Example] = ()
         self.redacted = 0
+        self.truncated = 0
         self.test_sets = list(dict.fromkeys(imported_test_sets(source)))
 
     def add(self, row: EncodedRow) -> None:
@@ -156,6 +161,8 @@ class _RowTally:
             self.kept += 1
         if row.is_redacted:
             self.redacted += 1
+        if row.is_truncated:
+            self.truncated += 1
         if row.test_set and row.test_set not in self.test_sets:
             self.test_sets.append(row.test_set)
         if not self.first_row:
@@ -175,6 +182,8 @@ class _RowTally:
             warn(
                 f"{self.redacted:,} {self._noun}s in {name} hold a key or a token, which is replaced by {PLACEHOLDER}."
             )
+        if self.truncated:
+            warn(f"{self.truncated:,} {self._noun}s in {name} are too long for the context, and lose their end.")
         if self.dropped:
             dropped = self.dropped.total()
             warn(f"dropped {dropped:,} of the {dropped + self.kept:,} {self._noun}s in {name}: {reasons}")
@@ -205,12 +214,13 @@ class _ExampleFile:
     def split(self, numbers: NDArray[np.intp]) -> Split:
         """Return the examples with these numbers, in this order."""
         self._file.flush()
-        total_length = int(np.take(self._lengths, numbers).sum())
+        lengths = np.take(self._lengths, numbers)
         return Split(
             size=len(numbers),
             target_tokens=int(np.take(self._target_tokens, numbers).sum()),
             example=lambda index: self._read(numbers[index]),
-            mean_length=total_length / max(len(numbers), 1),
+            mean_length=int(lengths.sum()) / max(len(numbers), 1),
+            max_length=int(lengths.max(initial=0)),
             problems=[self._problems[number] for number in numbers] if self._problems else (),
         )
 

@@ -27,6 +27,7 @@ class DDPEngine:
         self._parameters = trained_parameters(loss.model)
         self._optimizer = make_adamw(loss.model, optim)
 
+        self._is_exchanging = False
         self._wrapped_loss: Any = loss
         if self._is_distributed:
             self._wrapped_loss = torch.nn.parallel.DistributedDataParallel(
@@ -49,8 +50,14 @@ class DDPEngine:
         postpones_sync = self._is_distributed and not is_last
         with self._wrapped_loss.no_sync() if postpones_sync else contextlib.nullcontext():
             terms = self._forward(self._wrapped_loss, batch)
+            self._is_exchanging = self._is_distributed and is_last
             (terms.sum() * scale).backward()
+        self._is_exchanging = False
         return terms.detach()
+
+    def discard_gradients(self) -> bool:
+        self._optimizer.zero_grad()
+        return not self._is_exchanging
 
     def step(self, learning_rate: float) -> torch.Tensor:
         gradients = [parameter.grad for parameter in self._parameters.values() if parameter.grad is not None]

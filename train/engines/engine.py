@@ -33,6 +33,12 @@ class Engine(Protocol):
         With the last micro-batch of a step, the gradients are averaged over the processes.
         """
 
+    def discard_gradients(self) -> bool:
+        """After `accumulate` has failed on this process, forget the step's gradients so that it can start again.
+
+        Return False if that is too late, because the processes were in the middle of an exchange.
+        """
+
     def step(self, learning_rate: float) -> torch.Tensor:
         """Clip the gradient and update the weights. Return the gradient's norm before clipping, on the device."""
 

@@ -67,6 +67,9 @@ class ZeROEngine:
             self._engine.step()  # this only counts the micro-batch
         return terms.detach()
 
+    def discard_gradients(self) -> bool:
+        return False  # DeepSpeed has no way to abandon a pass
+
     def step(self, learning_rate: float) -> torch.Tensor:
         for group in self._optimizer.param_groups:
             group["lr"] = learning_rate

@@ -15,6 +15,7 @@ from codexlab.io.progress import say, warn
 from codexlab.problems.problem import Problem
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sandbox.config import SandboxConfig
+from codexlab.train.data.batches import Tensors
 from codexlab.train.data.loader import BatchSource, Microbatch, StepBatch
 from codexlab.train.engines.engine import Engine
 from codexlab.train.files import PROBLEM_HISTORY
@@ -47,9 +48,11 @@ class RolloutBatches(BatchSource):
     """A step's groups depend on the step and on the earlier verdicts, but not on timing or the number of processes."""
 
     has_one_length = False
+    is_for_compiled_model = False
 
     def __init__(self, accelerator: Any, plan: Plan, sampler: LiveSampler) -> None:
         settings = plan.rl
+        self.micro_batch_size = plan.micro_batch_size
         self._accelerator = accelerator
         self._plan = plan
         self._sampler = sampler
@@ -87,9 +90,6 @@ class RolloutBatches(BatchSource):
 
     def prefetch(self, step: int) -> None:
         """The next step's samples need this step's weights."""
-
-    def use_static_shapes(self) -> None:
-        raise AssertionError("the config refuses to compile RL")
 
     def has_run_out(self) -> bool:
         return self._stall.is_long(len(self._curriculum.problems))
@@ -199,13 +199,8 @@ class RolloutBatches(BatchSource):
         episodes_by_group = [episodes for group in groups if (episodes := self._episodes(group))]
         own_groups = _share_evenly(episodes_by_group, self._accelerator.num_processes)[self._accelerator.process_index]
 
-        if self._reads_trees:
-            max_tokens = plan.config.micro_batch_size * plan.context_length
-            parts = layout.microbatches_of_trees(own_groups, max_tokens, device)
-            lay_out = layout.as_trees
-        else:
-            parts = layout.microbatches_of_rows(own_groups, plan.config.micro_batch_size)
-            lay_out = layout.as_rows
+        lay_out = layout.as_trees if self._reads_trees else layout.as_rows
+        parts = self._group(own_groups)
         batches = [lay_out(episodes, device) for episodes in parts]
 
         flops = 0.0
@@ -221,7 +216,18 @@ class RolloutBatches(BatchSource):
         target_tokens = 0
         for episodes in episodes_by_group:
             target_tokens += sum(len(episode.logprobs) for episode in episodes)
-        return StepBatch(microbatches, target_tokens, flops, metrics)
+
+        def regroup() -> list[Tensors]:
+            return [lay_out(episodes, device) for episodes in self._group(own_groups)]
+
+        return StepBatch(microbatches, target_tokens, flops, regroup, metrics)
+
+    def _group(self, groups: Sequence[list[Episode]]) -> list[list[Episode]]:
+        """Return the episodes of each micro-batch."""
+        if self._reads_trees:
+            max_tokens = self.micro_batch_size * self._plan.context_length
+            return layout.microbatches_of_trees(groups, max_tokens, self._accelerator.device)
+        return layout.microbatches_of_rows(groups, self.micro_batch_size)
 
     def _episodes(self, group: Group) -> list[Episode]:
         """The sampler ends a sample with the token that completes its stop, so no token follows a stop."""

@@ -10,17 +10,16 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from codexlab.io.jsonl import Row
 from codexlab.models.kernels.custom_attention import CustomAttention, trial_failure, why_attention_cannot_be_replaced
-from codexlab.models.kernels.head_loss import weighted_head_loss
 from codexlab.models.kernels.training import known_padding
 from codexlab.models.kernels.tree_attention import TreeAttention
 from codexlab.train.data.batches import Tensors
-from codexlab.train.losses import Loss, has_plain_head, select_head_input
+from codexlab.train.losses import Loss
 from codexlab.train.rl.layout import Episode, as_rows, as_trees
+from codexlab.train.target_head import TargetHead
 
 _MAX_IMPORTANCE_RATIO = 2.0
 IDLE_EPISODES = [Episode((0, 0), (0.0,), 0.0)]
@@ -33,15 +32,15 @@ class PolicyLoss(Loss):
     Args:
         model: Any Hugging Face causal model.
         temperature: The samples'.
-        must_call_head: Never use the head's weights directly. ZeRO-3 gathers a layer's weights only during its call.
+        shards_weights: Whether a layer's weights are whole only during its call.
     """
 
     num_terms = 2
 
-    def __init__(self, model: Any, temperature: float, must_call_head: bool = False) -> None:
+    def __init__(self, model: Any, temperature: float, shards_weights: bool = False) -> None:
         super().__init__(model)
         self._temperature = temperature
-        self._fuses_head = not must_call_head and has_plain_head(model)
+        self._head = TargetHead(model, shards_weights)
         self._custom_attention = CustomAttention(model)
 
     def train(self, mode: bool = True) -> Self:
@@ -74,23 +73,14 @@ class PolicyLoss(Loss):
         # The attention stays in place after this call, since gradient checkpointing runs the layers again.
         if attention:
             self._custom_attention.install(attention)
-            arguments = {"position_ids": positions, "attend": attention}
+            arguments: Row = {"position_ids": positions, "attend": attention}
         else:
             self._custom_attention.remove()
             arguments = {"attention_mask": torch.ones_like(input_ids)}
 
-        head = self.model.get_output_embeddings()
-        with known_padding(False), select_head_input(head, select_targets, self._fuses_head) as hidden:
-            output = self.model(input_ids=input_ids, use_cache=False, **arguments)
-
-        if self._fuses_head:
-            loss, logprobs = weighted_head_loss(hidden[0] / self._temperature, head.weight, labels, weigh)
-        else:
-            # A model that never calls its head has computed the logits of every position.
-            logits = output.logits[0] if hidden else select_targets(output.logits)
-            cross_entropies = functional.cross_entropy(logits.float() / self._temperature, labels, reduction="none")
-            logprobs = -cross_entropies.detach()
-            loss = (weigh(logprobs, slice(None)) * cross_entropies).sum()
+        with known_padding(False):
+            arguments |= {"input_ids": input_ids, "use_cache": False}
+            loss, logprobs, _ = self._head.run(self.model, arguments, select_targets, labels, weigh, self._temperature)
 
         gap = (samples * (logprobs - sampler_logprobs).abs()).sum()
         return torch.stack([loss, gap])

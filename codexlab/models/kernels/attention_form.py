@@ -18,6 +18,7 @@ class AttentionForm(NamedTuple):
     window: int | None = None  # a query sees only so many of the latest keys, its own included
     softcap: float | None = None  # tanh keeps the scores within this bound, as in Gemma 2
     sinks: Tensor | None = None  # [head]: the score of an extra key whose value is zero, as in gpt-oss
+    dropout: float = 0.0  # of the weights, in training
 
     @property
     def is_plain_softmax(self) -> bool:
@@ -39,7 +40,9 @@ def causal_attention(query: Tensor, key: Tensor, value: Tensor, form: AttentionF
     length = query.shape[2]
     window = min(form.window or length, length)
     if form.is_plain_softmax and window == length:
-        return scaled_dot_product_attention(query, key, value, is_causal=True, scale=form.scale, enable_gqa=True)
+        return scaled_dot_product_attention(
+            query, key, value, None, form.dropout, True, scale=form.scale, enable_gqa=True
+        )
 
     positions = torch.arange(length, device=query.device)
     outputs = []
@@ -56,16 +59,17 @@ def masked_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, fo
     """Attend wherever `mask`, which is [query, key], is true. The mask must already hold the form's window."""
     group = query.shape[1] // key.shape[1]
     if form.is_plain_softmax and query.is_cpu:
-        return scaled_dot_product_attention(query, key, value, mask, scale=form.scale, enable_gqa=group > 1)
+        return scaled_dot_product_attention(query, key, value, mask, form.dropout, scale=form.scale, enable_gqa=True)
 
     # A GPU's kernel for masks takes no grouped heads, so each query head gets a copy of its keys.
     key = key.repeat_interleave(group, dim=1)
     value = value.repeat_interleave(group, dim=1)
     if form.is_plain_softmax:
-        return scaled_dot_product_attention(query, key, value, mask, scale=form.scale)
+        return scaled_dot_product_attention(query, key, value, mask, form.dropout, scale=form.scale)
 
     scores = form.scores((query @ key.mT).float()).masked_fill(~mask, -torch.inf)
     logsumexp = scores.logsumexp(dim=-1, keepdim=True)
     if form.sinks is not None:
         logsumexp = logsumexp.logaddexp(form.sinks.view(-1, 1, 1))
-    return (scores - logsumexp).exp().to(value.dtype) @ value
+    weights = (scores - logsumexp).exp().to(value.dtype)
+    return torch.nn.functional.dropout(weights, form.dropout) @ value

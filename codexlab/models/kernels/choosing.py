@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from codexlab.io.cache import cache_folder
 from codexlab.outputs.fingerprints import digest
@@ -27,7 +28,8 @@ def fastest(question: object, make_ways: Callable[[], Ways]) -> str:
     with contextlib.suppress(OSError):
         return link.readlink().name
 
-    name = _time(make_ways())
+    with _disable_current_modes():  # the caller may be working with fake tensors
+        name = _time(make_ways())
     with contextlib.suppress(OSError):  # the cache may be read-only
         link.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.suppress(FileExistsError):

@@ -24,18 +24,21 @@ class CustomAttention:
 
     def __init__(self, model: Any) -> None:
         self._config = model.config.get_text_config()
-        self._own_implementation = self._config._attn_implementation
+        self._own_implementation: str | None = None  # set while it is replaced
         self._gpt_neo_layers = _gpt_neo_attention_layers(model)
 
     def install(self, attend: Attend) -> None:
         """Use `attend` until `remove` is called. The model must also be given it, as the keyword `attend`."""
+        self._own_implementation = self._own_implementation or self._config._attn_implementation
         self._config._attn_implementation = _IMPLEMENTATION
         # GPT-Neo predates transformers' attention interface, so its layers' own attention method is replaced.
         for layer in self._gpt_neo_layers:
             layer._attn = functools.partial(_gpt_neo_attention, attend, layer)
 
     def remove(self) -> None:
-        self._config._attn_implementation = self._own_implementation
+        if self._own_implementation:
+            self._config._attn_implementation = self._own_implementation
+        self._own_implementation = None
         for layer in self._gpt_neo_layers:
             vars(layer).pop("_attn", None)
 
@@ -119,6 +122,7 @@ def _attention_hook(
         window=options.get("sliding_window"),
         softcap=options.get("softcap"),
         sinks=options.get("s_aux"),
+        dropout=options.get("dropout") or 0.0,
     )
     return options["attend"](module.layer_idx, query, key, value, form), None
 
@@ -132,4 +136,5 @@ def _gpt_neo_attention_layers(model: Any) -> list[Any]:
 
 def _gpt_neo_attention(attend: Attend, layer: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any) -> Any:
     window = layer.config.window_size if layer.attention_type == "local" else None
-    return attend(layer.layer_id, query, key, value, AttentionForm(1.0, window)).transpose(1, 2), None
+    form = AttentionForm(1.0, window, dropout=layer.attn_dropout.p if layer.training else 0.0)
+    return attend(layer.layer_id, query, key, value, form).transpose(1, 2), None

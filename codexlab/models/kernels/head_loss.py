@@ -21,16 +21,14 @@ Weigh = Callable[[torch.Tensor, slice], torch.Tensor]
 _WeighChunk = Callable[[torch.Tensor], torch.Tensor]
 
 
-def head_loss(hidden: torch.Tensor, weight: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    """Return the summed cross-entropy of the logits `hidden @ weight.T`."""
-    loss, _ = weighted_head_loss(hidden, weight, labels, lambda logprobs, _: torch.ones_like(logprobs))
-    return loss
+def equal_weights(logprobs: torch.Tensor, rows: slice) -> torch.Tensor:
+    return torch.ones_like(logprobs)
 
 
-def weighted_head_loss(
-    hidden: torch.Tensor, weight: torch.Tensor, labels: torch.Tensor, weigh: Weigh
+def head_loss(
+    hidden: torch.Tensor, weight: torch.Tensor, labels: torch.Tensor, weigh: Weigh = equal_weights
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return the weighted sum of the labels' cross-entropies, and their log-probabilities.
+    """Return the weighted sum of the cross-entropies under `hidden @ weight.T`, and the labels' log-probabilities.
 
     No gradient flows through the weights or the returned log-probabilities.
     """

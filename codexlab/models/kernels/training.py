@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib.util
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,19 +11,22 @@ from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
 from transformers.pytorch_utils import Conv1D
 
 from codexlab.distributed.devices import has_triton, is_launched_with
+from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.models.kernels.attention_form import without_cudnn_attention
 from codexlab.models.kernels.matmul import allowing_tf32, linear_layer
 from codexlab.models.kernels.patches import fuse_gelus, keep_freed_memory
+from codexlab.models.settings import AttentionKernel
 
 _SECONDS_THAT_REPAY_COMPILING = 120
 _MAX_COMPILED_SHAPES = 32
+_ATTENTION_PACKAGES = {"flash_attention_2": "flash_attn", "flash_attention_3": "flash_attn_interface"}
 
 
 def repays_compiling(model: Any, device: torch.device, seconds_at_peak: float) -> bool:
     """Return whether torch.compile would save time, in a run whose sequences all have one length."""
     has_experts = any(name.endswith("experts") for name, _ in model.named_modules())
-    # Experts' shapes vary all the same, and DeepSpeed hooks every layer.
-    if has_experts or is_launched_with("DEEPSPEED"):
+    # Experts' shapes vary all the same, DeepSpeed hooks every layer, and bitsandbytes has kernels of its own.
+    if has_experts or is_launched_with("DEEPSPEED") or getattr(model, "is_loaded_in_4bit", False):
         return False
     return seconds_at_peak >= _SECONDS_THAT_REPAY_COMPILING and has_triton(device)
 
@@ -33,12 +37,41 @@ def _use_onednn_linears(model: Any) -> None:
             layer.forward = functools.partial(linear_layer, layer)
 
 
-def _compile_blocks(model: Any) -> None:
-    """Compile each transformer block. The blocks are alike, so they all share the first one's compiled code."""
-    block_classes = model._no_split_modules or ()
-    blocks = [module for module in model.modules() if type(module).__name__ in block_classes]
-    for block in blocks or [model.base_model]:
-        block.compile()
+def transformer_blocks(model: Any) -> list[Any]:
+    """Return the model's blocks, but none that lies inside another."""
+    block_classes = set(model._no_split_modules or ())
+
+    def find_in(parent: Any) -> Iterator[Any]:
+        for module in parent.children():
+            is_block = type(module).__name__ in block_classes and isinstance(parent, torch.nn.ModuleList)
+            yield from [module] if is_block else find_in(module)
+
+    return list(find_in(model))
+
+
+def checkpoint_activations(model: Any) -> None:
+    """Keep only each block's input in the forward pass, and compute the rest again in the backward pass."""
+    # transformers is renaming this method.
+    enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
+    try:
+        enable()
+    except ValueError as error:
+        raise CodexlabError(f"{first_line(error)} Pass --gradient_checkpointing false.") from None
+
+
+def use_attention(model: Any, kernel: AttentionKernel) -> None:
+    """Have the model's own attention use one of transformers' kernels."""
+    if kernel == "auto":
+        return
+    # Without the package, transformers would download a kernel from the Hub and run it.
+    if package := _ATTENTION_PACKAGES.get(kernel):
+        require(importlib.util.find_spec(package), f"attention {kernel} needs the module {package}. Install it.")
+    try:
+        model.set_attn_implementation(kernel)
+    except (ValueError, ImportError) as error:
+        raise CodexlabError(f"This model cannot use attention {kernel}: {first_line(error)}") from None
+    is_taken = model.config.get_text_config()._attn_implementation == kernel
+    require(is_taken, f"This model cannot switch its attention to {kernel}. Leave out --attention.")
 
 
 class Kernels:
@@ -51,12 +84,17 @@ class Kernels:
             keep_freed_memory()
             if not compile and not is_launched_with("DEEPSPEED"):
                 _use_onednn_linears(model)
+        self._model = model
+        self.checkpoints_activations = False
         if gradient_checkpointing:
-            # transformers is renaming this method.
-            enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
-            enable()
-        if compile:
-            _compile_blocks(model)
+            self.checkpoint_activations()
+        if compile:  # the blocks are alike, so they all share the first one's compiled code
+            for block in transformer_blocks(model) or [model.base_model]:
+                block.compile()
+
+    def checkpoint_activations(self) -> None:
+        checkpoint_activations(self._model)
+        self.checkpoints_activations = True
 
     @contextlib.contextmanager
     def training_step(self, *, tf32: bool, has_one_length: bool, must_compile: bool) -> Iterator[None]:
