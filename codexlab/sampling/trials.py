@@ -25,7 +25,9 @@ class FastPath(NamedTuple):
 def find_fast_path(model: Any, longest_sequence: int) -> FastPath | None:
     """Return how the fast decoder serves sequences of up to this length. If it cannot, say why and return None."""
     obstacle = why_attention_cannot_be_replaced(model, longest_sequence)
-    obstacle = obstacle or _decoding_failure(model, _SHORT_TRIAL_TOKENS, rows=1, uses_triton=False)
+    obstacle = (
+        obstacle or _prefill_failure(model) or _decoding_failure(model, _SHORT_TRIAL_TOKENS, rows=1, uses_triton=False)
+    )
     if obstacle:
         warn_once(f"this model is sampled one prompt at a time, with its own KV cache, which is slower: {obstacle}")
         return None
@@ -42,8 +44,18 @@ def find_fast_path(model: Any, longest_sequence: int) -> FastPath | None:
     return FastPath(uses_triton=False)
 
 
+def _trial_ids(tokens: int) -> tuple[int, ...]:
+    return tuple(7 + 31 * position % 89 for position in range(tokens))  # these are in even the smallest vocabulary
+
+
+def _prefill_failure(model: Any) -> str | None:
+    """A model may take a shorter way to a prompt's last logits, which no later step would show."""
+    ids = _trial_ids(_SHORT_TRIAL_TOKENS)
+    return trial_failure(model, ids, lambda: SharedPrefixDecoder(model, 1, KVCache(1, 1)).prefill(ids).logits)
+
+
 def _decoding_failure(model: Any, tokens: int, rows: int, uses_triton: bool) -> str | None:
-    ids = tuple(7 + 31 * position % 89 for position in range(tokens))  # these are in even the smallest vocabulary
+    ids = _trial_ids(tokens)
     return trial_failure(model, ids, functools.partial(_decoded_logits, model, ids, rows, uses_triton))
 
 

@@ -142,8 +142,8 @@ def test_help_gives_the_chosen_configs_defaults(cli, capsys):
         return " ".join(capsys.readouterr().out.split())
 
     assert "frozen. Default: lora is off." in help_of("train", "codex-s", "--help")
-    assert "at once. Default: 8." in help_of("train", "codex-s", "--help")
-    assert "at once. Default: 2." in help_of("train", "--out", "codex-s", "codex-12b", "-h")
+    assert "its memory. Default: 32." in help_of("train", "codex-12m", "--help")
+    assert "its memory. Default: 2." in help_of("train", "--out", "codex-s", "codex-12b", "-h")
     assert "blocks. Default: 40." in help_of("train", "codex-12b", "--help_all")
     assert 'Default: "HuggingFaceTB/SmolLM2-135M".' in help_of("run", "repo", "--help")
 

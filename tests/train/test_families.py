@@ -14,6 +14,7 @@ import codexlab
 from codexlab.models.loading import load_model
 from codexlab.problems.prompts import Example, Prompt
 from codexlab.sampling.sampler import Sampler
+from codexlab.sampling.trials import find_fast_path
 from codexlab.train.data.batches import collate
 from codexlab.train.losses import TargetLoss
 from codexlab.train.rl.layout import Episode, as_rows, as_trees
@@ -136,6 +137,8 @@ def test_a_family_trains_is_saved_whole_and_samples(train, codec, examples, tmp_
     )
     sampler = Sampler.load(trained, codexlab.SamplingConfig(n=1, temperature=0, max_new_tokens=12))
     ((sampled,),) = sampler.complete([request])
+    with torch.inference_mode():
+        assert bool(find_fast_path(model, 100)) == (family != "qwen3_5")  # it has linear attention
     written = []
     while len(written) < 12 and codec.eos not in written:
         logits = model(input_ids=torch.tensor([ids + written]), use_cache=False).logits

@@ -1,6 +1,7 @@
 """The ways in which models' attention differs, and that attention over a whole sequence."""
 
 import contextlib
+import itertools
 from typing import NamedTuple
 
 import torch
@@ -36,22 +37,26 @@ def without_cudnn_attention() -> contextlib.AbstractContextManager[object]:
 
 
 def causal_attention(query: Tensor, key: Tensor, value: Tensor, form: AttentionForm) -> Tensor:
-    """Attend from each token to those up to itself. All the tensors are [batch, head, token, feature]."""
-    length = query.shape[2]
+    """Attend from each token to those up to itself. All the tensors are [batch, head, token, feature].
+
+    There may be queries for only the last tokens, as in the layers of Gemma 4 that share an earlier layer's keys.
+    """
+    length = key.shape[2]
+    first_query = length - query.shape[2]
     window = min(form.window or length, length)
-    if form.is_plain_softmax and window == length:
+    if form.is_plain_softmax and window == length and first_query == 0:
         return scaled_dot_product_attention(
-            query, key, value, None, form.dropout, True, scale=form.scale, enable_gqa=True
+            query, key, value, dropout_p=form.dropout, is_causal=True, scale=form.scale, enable_gqa=True
         )
 
     positions = torch.arange(length, device=query.device)
     outputs = []
-    for start in range(0, length, _QUERIES_AT_ONCE):
-        queries = slice(start, start + _QUERIES_AT_ONCE)
-        keys = slice(max(0, start - window), start + _QUERIES_AT_ONCE)
-        distances = positions[queries, None] - positions[keys]
+    for start, queries in zip(itertools.count(first_query, _QUERIES_AT_ONCE), query.split(_QUERIES_AT_ONCE, dim=2)):
+        end = start + _QUERIES_AT_ONCE
+        keys = slice(max(0, start - window), end)
+        distances = positions[start:end, None] - positions[keys]
         mask = (distances >= 0) & (distances < window)
-        outputs.append(masked_attention(query[:, :, queries], key[:, :, keys], value[:, :, keys], mask, form))
+        outputs.append(masked_attention(queries, key[:, :, keys], value[:, :, keys], mask, form))
     return torch.cat(outputs, dim=2)
 
 
