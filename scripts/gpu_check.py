@@ -1,4 +1,4 @@
-"""Check codexlab's results and speed on a GPU, with no downloads, in at most 8 minutes.
+"""Check codexlab's results and speed on a GPU, with no downloads, in at most 15 minutes.
 
     make gpu-check
     python scripts/gpu_check.py --rehearse    the same code at tiny sizes, on the CPU
@@ -28,18 +28,21 @@ from codexlab.io.errors import CodexlabError, first_line
 from codexlab.io.files import write_json
 from codexlab.io.jsonl import Row
 
-ALL_SECONDS = 460
+ALL_SECONDS = 880
 # The parts of `gpu_parts`, each with the most seconds that it may take. The one that is least needed comes last.
 PARTS = {
     "setup": 90,
-    "sampler_logits": 60,
-    "training_loss": 45,
+    "sampler_logits": 120,
+    "draws": 60,
+    "training_loss": 150,
     "rl_step": 60,
     "kill_and_resume": 90,
+    "memory": 90,
     "sampling": 90,
     "sampling_generate": 60,
     "training": 150,
     "training_trainer": 60,
+    "several_gpus": 240,
     "sampling_vllm": 180,
 }
 # Each is a part's figure, or its ratio to another part's.
