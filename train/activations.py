@@ -50,7 +50,7 @@ class ActivationCounter:
                     terms = loss(*inputs)
                 skipped.last_output = None
                 terms.sum().backward()
-        return live.peak + skipped.bytes
+        return int(live.peak + skipped.bytes)
 
 
 def _with_fake_tensors(loss: TargetLoss, weights: torch.dtype, trained_weights: torch.dtype) -> TargetLoss:
@@ -69,7 +69,7 @@ class _LiveBytes(TorchDispatchMode):
     """Follows the bytes of all the tensors that are made within it, for as long as each lives."""
 
     def __init__(self, model: Any) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.now = 0
         self.peak = 0
         tensors = itertools.chain(model.parameters(), model.buffers())

@@ -140,5 +140,5 @@ class MemoryModel:
         widths_in_all = shape.layers + widths if checkpoints else shape.layers * widths
         values_per_token = widths_in_all * shape.width + 4 * shape.vocabulary
         if widths == _MOST_WIDTHS:  # attention may keep its scores, for heads as narrow as 32
-            values_per_token += shape.layers * max(shape.width / 32, 4) * 4 * self.longest
+            values_per_token += shape.layers * max(shape.width // 32, 4) * 4 * self.longest
         return rows * self.longest * values_per_token * (2 if self.uses_bf16 else 4)

@@ -31,7 +31,7 @@ def fastest_forwards(model: Any) -> dict[Any, Forward]:
     if hasattr(torch.ops.mkldnn, "_reorder_linear_weight") and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
         names.append("packed" if model.num_parameters() <= _MAX_PARAMETERS_TO_PACK else "onednn")
 
-    forwards = {}
+    forwards: dict[Any, Forward] = {}
     for shape, layers in layers_by_shape.items():
         name = fastest(["linear", *shape, *names], functools.partial(_ways_to_time, names, layers))
         forwards |= {layer: _forward(name, _weight(layer), layer.bias) for layer in layers}
