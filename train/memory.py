@@ -56,7 +56,7 @@ class MemoryModel:
         usable_bytes = USABLE_SHARE * device_gib * 2**30
         room = usable_bytes - self._weight_bytes(engine, offloads)
         for fit in self._choices(is_gpu):
-            is_surely_small = self._rough_bytes(self._rows(fit.micro_batch_size), False, _MOST_WIDTHS) < room / 2
+            is_surely_small = self._most_bytes(self._rows(fit.micro_batch_size)) < room / 2
             if is_surely_small or (room > 0 and self.gib(fit, engine, offloads) * 2**30 <= usable_bytes):
                 break
         return fit
@@ -131,14 +131,18 @@ class MemoryModel:
                 return counter.peak_bytes(rows, checkpoints, autocasts)
             except Exception as error:  # a model whose shapes depend on its data can fail in any way
                 warn_once(f"this model's activations cannot be counted, so its memory is a guess: {first_line(error)}")
-                return self._rough_bytes(rows, checkpoints, _USUAL_WIDTHS)
+                return self._guessed_bytes(rows, checkpoints)
 
         return count
 
-    def _rough_bytes(self, rows: int, checkpoints: bool, widths: int) -> float:
+    def _guessed_bytes(self, rows: int, checkpoints: bool) -> float:
+        layers = self.shape.layers
+        widths = layers + _USUAL_WIDTHS if checkpoints else layers * _USUAL_WIDTHS
+        return rows * self.longest * widths * self.shape.width * (2 if self.uses_bf16 else 4)
+
+    def _most_bytes(self, rows: int) -> float:
+        """Return a bound that needs no counting: in fp32, with all the logits, and the scores of narrow heads."""
         shape = self.shape
-        widths_in_all = shape.layers + widths if checkpoints else shape.layers * widths
-        values_per_token = widths_in_all * shape.width + 4 * shape.vocabulary
-        if widths == _MOST_WIDTHS:  # attention may keep its scores, for heads as narrow as 32
-            values_per_token += shape.layers * max(shape.width // 32, 4) * 4 * self.longest
-        return rows * self.longest * values_per_token * (2 if self.uses_bf16 else 4)
+        scores = 4 * max(shape.width // 32, 4) * self.longest
+        values_per_token = shape.layers * (_MOST_WIDTHS * shape.width + scores) + 4 * shape.vocabulary
+        return 4 * rows * self.longest * values_per_token

@@ -185,6 +185,7 @@ class Trainer:
             self.batches.micro_batch_size = size // 2
         else:
             self.kernels.checkpoint_activations()
+            self.loss.train()  # only layers that are told of training keep no activations
         free_cached_memory()
         warn(f"the device ran out of memory, so the run goes on with {flag}.")
 

@@ -11,10 +11,11 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 import codexlab
-from codexlab.models.loading import load_model
+from codexlab.models.loading import load_model, weightless_model
 from codexlab.problems.prompts import Example, Prompt
 from codexlab.sampling.sampler import Sampler
 from codexlab.sampling.trials import find_fast_path
+from codexlab.train.activations import ActivationCounter
 from codexlab.train.data.batches import collate
 from codexlab.train.losses import TargetLoss
 from codexlab.train.rl.layout import Episode, as_rows, as_trees
@@ -144,6 +145,14 @@ def test_a_family_trains_is_saved_whole_and_samples(train, codec, examples, tmp_
         logits = model(input_ids=torch.tensor([ids + written]), use_cache=False).logits
         written.append(int(logits[0, -1, : len(codec.token_bytes)].argmax()))
     assert sampled.completion == codec.decode_bytes(written).decode(errors="replace")
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_familys_activations_can_be_counted(codec, tmp_path, family):
+    counter = ActivationCounter(weightless_model(save_family(family, codec, tmp_path)), 64, True, uses_bf16=True)
+    assert counter._loss._head._is_fused
+    whole, checkpointed = (counter.peak_bytes(4, checkpoints, autocasts=True) for checkpoints in (False, True))
+    assert 4 * 64 * 32 * 2 < checkpointed < whole
 
 
 @pytest.mark.parametrize("lora", [None, codexlab.LoraConfig(rank=2)], ids=["whole", "lora"])

@@ -7,8 +7,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn.functional import scaled_dot_product_attention
 
 import codexlab
+from codexlab.models.kernels.attention_form import AttentionForm
+from codexlab.models.kernels.packed_attention import PackedAttention
 from codexlab.models.loading import save_model
 from codexlab.problems.prompts import Example
 from codexlab.train.data.batches import Padded, collate
@@ -49,6 +52,25 @@ def test_packing_changes_neither_loss_nor_gradient(tiny_model, codec, architectu
     loss = TargetLoss(model)
     found = loss_and_gradients(loss, layout(examples, 4))
     torch.testing.assert_close(found, loss_and_gradients(loss, [collate(examples)]), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("heads", "key_heads", "features", "spread"), [(6, 2, 32, 1), (2, 2, 96, 6)])
+def test_the_kernel_has_torchs_attention_and_gradients(any_compiler, heads, key_heads, features, spread):
+    torch.manual_seed(0)
+    lengths = [1, 31, 32, 33, 130, 7]
+    inputs = [
+        torch.randn(1, count, sum(lengths), features, requires_grad=True) for count in (heads, key_heads, key_heads)
+    ]
+    query, key, value = inputs
+    sequence = torch.repeat_interleave(torch.tensor(lengths))
+    mask = (sequence[:, None] == sequence).tril()
+    outputs = [
+        PackedAttention(lengths)(0, query, key, value, AttentionForm(0.2 * spread)),
+        scaled_dot_product_attention(*inputs, mask, scale=0.2 * spread, enable_gqa=True).transpose(1, 2),
+    ]
+    output_gradient = torch.randn_like(outputs[0])
+    results = [(output, *torch.autograd.grad(output, inputs, output_gradient)) for output in outputs]
+    torch.testing.assert_close(*results, atol=1e-5 * spread**2, rtol=1e-4)
 
 
 @pytest.mark.parametrize("architecture", ["mamba", "bloom"])

@@ -40,13 +40,12 @@ def choose_layout(plan: Plan, device: torch.device, processes: int, peak_flops: 
 
     padded = Padded(context_limit(plan.start.model), device)
     static = dataclasses.replace(padded, static_widths=(config.context_length, padded.max_width or 0))
-    if plan.reads_only_corpora:  # its windows are equally long, so there is nothing to pack
+    if config.packing is not False and device.type == "cpu" and not compiles and _takes_one_row(plan):
+        return LayoutChoice(OnePackedRow(plan.longest), compiles=False)
+    if plan.reads_only_corpora:  # its windows are equally long, so they are not padded
         return LayoutChoice(static if compiles else padded, compiles)
 
     if config.packing is not False:
-        if device.type == "cpu" and not compiles and _takes_one_row(plan):
-            return LayoutChoice(OnePackedRow(plan.longest), compiles=False)
-
         width = min(math.ceil(plan.longest / _WIDTH_MULTIPLE) * _WIDTH_MULTIPLE, max(plan.context_length, plan.longest))
         packed = PackedRows(width, device)
         is_faster = _packing_pays(plan, own_examples, packed, padded, compiles) and (compiles or device.type != "cpu")
