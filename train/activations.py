@@ -16,6 +16,7 @@ from codexlab.models.kernels.training import checkpoint_activations, transformer
 from codexlab.problems.prompts import Example
 from codexlab.train.data.batches import collate
 from codexlab.train.losses import TargetLoss
+from codexlab.train.target_head import TargetHead
 
 _BLOCKS_RUN_OF_A_KIND = 2  # the first may save less than the others, if its input needs no gradient
 
@@ -25,7 +26,8 @@ class ActivationCounter:
 
     def __init__(self, weightless_model: Any, width: int, is_padded: bool, uses_bf16: bool) -> None:
         fuse_gelus(weightless_model)
-        self._loss = TargetLoss(weightless_model)
+        self.head = TargetHead(_without_blocks(weightless_model))
+        self._loss = TargetLoss(weightless_model, self.head)
         self._width = width
         self._is_padded = is_padded
         self._dtype = torch.bfloat16 if uses_bf16 else torch.float32
@@ -53,6 +55,19 @@ class ActivationCounter:
         return int(live.peak + skipped.bytes)
 
 
+def _without_blocks(weightless_model: Any) -> Any:
+    """Return a copy that can really run, to try its head out. Each of its tensors is one zero, repeated."""
+    replacements: dict[int, Any] = {}  # by the original's identity
+    for tensor in itertools.chain(weightless_model.parameters(), weightless_model.buffers()):
+        zeros = torch.zeros((), dtype=tensor.dtype).expand(tensor.shape)
+        replacements[id(tensor)] = torch.nn.Parameter(zeros, False) if isinstance(tensor, torch.nn.Parameter) else zeros
+    blocks = set(transformer_blocks(weightless_model))
+    for module in weightless_model.modules():
+        if blocks & set(module.children()):
+            replacements[id(module)] = torch.nn.ModuleList()
+    return copy.deepcopy(weightless_model, replacements)
+
+
 def _with_fake_tensors(loss: TargetLoss, weights: torch.dtype, trained_weights: torch.dtype) -> TargetLoss:
     fakes: dict[int, Any] = {}  # by the real tensor's identity
     for buffer in loss.buffers():
@@ -76,7 +91,11 @@ class _LiveBytes(TorchDispatchMode):
         self._seen = weakref.WeakSet(tensor.untyped_storage() for tensor in tensors)
 
     def __torch_dispatch__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
-        result = function(*arguments, **options or {})
+        if function is torch.ops.aten._grouped_mm.default:  # a mixture of experts' matmul can be faked only in bf16
+            left, right, *others = arguments
+            result = function(left.bfloat16(), right.bfloat16(), *others, **options or {}).to(left.dtype)
+        else:
+            result = function(*arguments, **options or {})
         for tensor in tree_leaves(result):
             if isinstance(tensor, torch.Tensor) and (storage := tensor.untyped_storage()) not in self._seen:
                 self._seen.add(storage)

@@ -19,6 +19,7 @@ from codexlab.train.losses import Loss
 from codexlab.train.memory import UNSHARDED
 from codexlab.train.plan import Plan
 from codexlab.train.preview import Preview
+from codexlab.train.target_head import TargetHead
 from codexlab.train.trainer import Trainer
 from codexlab.train.validation import Validation
 
@@ -47,7 +48,7 @@ def build_trainer(accelerator: Any, plan: Plan, folder: Path, launch: Launch) ->
     preview = Preview(plan, sampler, launch.shards_weights)
 
     model = twin_of(plan.start.model) if launch.uses_fsdp else plan.start.model
-    loss = plan.objective.make_loss(plan, model, launch.shards_weights)
+    loss = plan.objective.make_loss(plan, model, TargetHead(model, launch.shards_weights))
     use_attention(model, config.attention)
     kernels = Kernels(
         model, device, gradient_checkpointing=bool(config.gradient_checkpointing), compile=batches.is_for_compiled_model

@@ -49,15 +49,15 @@ class TargetLoss(Loss):
 
     Args:
         model: Any Hugging Face causal model.
-        shards_weights: Whether a layer's weights are whole only during its call.
+        head: How to run its head. By default, as for a model whose weights are not sharded.
     """
 
     num_terms = 2
 
-    def __init__(self, model: Any, shards_weights: bool = False) -> None:
+    def __init__(self, model: Any, head: TargetHead | None = None) -> None:
         super().__init__(model)
         self._takes_positions = accepts(model, "position_ids")
-        self._head = TargetHead(model, shards_weights)
+        self._head = head or TargetHead(model)
         self._custom_attention = CustomAttention(model)
         self._router_weight = router_weight(model)
 

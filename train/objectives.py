@@ -31,6 +31,7 @@ if TYPE_CHECKING:  # these import torch, which reading a config must not
     from codexlab.train.live_sampler import LiveSampler
     from codexlab.train.losses import Loss
     from codexlab.train.plan import Plan
+    from codexlab.train.target_head import TargetHead
 
 ObjectiveName = Literal["codex", "codex-s", "codex-d", "rl"]
 MASKED = -100  # a label that is left out of the loss
@@ -121,10 +122,10 @@ def _dataset_batches(accelerator: Any, plan: "Plan", sampler: "LiveSampler", pea
     return DatasetBatches(accelerator, plan, peak_flops)
 
 
-def _next_token_loss(plan: "Plan", model: Any, shards_weights: bool) -> "Loss":
+def _next_token_loss(plan: "Plan", model: Any, head: "TargetHead") -> "Loss":
     from codexlab.train.losses import TargetLoss
 
-    return TargetLoss(model, shards_weights)
+    return TargetLoss(model, head)
 
 
 def _rollout_batches(accelerator: Any, plan: "Plan", sampler: "LiveSampler", peak_flops: float) -> "BatchSource":
@@ -133,10 +134,10 @@ def _rollout_batches(accelerator: Any, plan: "Plan", sampler: "LiveSampler", pea
     return RolloutBatches(accelerator, plan, sampler)
 
 
-def _policy_loss(plan: "Plan", model: Any, shards_weights: bool) -> "Loss":
+def _policy_loss(plan: "Plan", model: Any, head: "TargetHead") -> "Loss":
     from codexlab.train.rl.loss import PolicyLoss
 
-    return PolicyLoss(model, plan.rl.temperature, shards_weights)
+    return PolicyLoss(model, plan.rl.temperature, head)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -155,7 +156,7 @@ class Objective:
             tenth of that Codex's, and a run that has a held-out loss stops when that stops falling.
         make_batches: Builds the trainer's source of batches, from the accelerator, the plan, a sampler and the devices'
             FLOP/s.
-        make_loss: Builds the trainer's loss, from the plan, the model, and whether the engine will shard the weights.
+        make_loss: Builds the trainer's loss, from the plan, the model and how to run its head.
     """
 
     title: str
@@ -166,7 +167,7 @@ class Objective:
     can_chat: bool = False
     fine_tunes_codex: bool = False
     make_batches: Callable[[Any, "Plan", "LiveSampler", float], "BatchSource"] = _dataset_batches
-    make_loss: Callable[["Plan", Any, bool], "Loss"] = _next_token_loss
+    make_loss: Callable[["Plan", Any, "TargetHead"], "Loss"] = _next_token_loss
 
 
 OBJECTIVES: dict[ObjectiveName, Objective] = {

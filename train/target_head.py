@@ -24,12 +24,12 @@ class HeadResult(NamedTuple):
 class TargetHead:
     """If the model's logits are one matmul away from its last hidden state, they are computed a chunk at a time."""
 
-    def __init__(self, model: Any, shards_weights: bool) -> None:
+    def __init__(self, model: Any, shards_weights: bool = False) -> None:
         head = model.get_output_embeddings()
         # A wrapper's weights belong to the layers inside it, which would stay sharded.
         is_whole_in_its_call = type(head) is torch.nn.Linear or not shards_weights
         is_matmul = not hasattr(head, "lora_A") and getattr(head, "bias", None) is None
-        self._is_fused = is_whole_in_its_call and is_matmul and _passes_logits_on(model)
+        self.is_fused = is_whole_in_its_call and is_matmul and _passes_logits_on(model)
 
     def run(
         self,
@@ -41,7 +41,7 @@ class TargetHead:
         temperature: float = 1,
     ) -> HeadResult:
         head = model.get_output_embeddings()
-        if self._is_fused:
+        if self.is_fused:
             # The loss takes the place of the head's own work, since only then does ZeRO-3 gather its weights. It comes
             # out of the model in place of the logits.
             fused_logprobs = []
@@ -88,11 +88,11 @@ def _with_forward(module: Any, forward: Callable[[Tensor], Tensor]) -> Iterator[
 @torch.no_grad()
 def _passes_logits_on(model: Any) -> bool:
     """Return whether the model gives its head's output unchanged. Some scale it, cap it, round it or cut it."""
-    marker = torch.tensor([[[12345.678, -0.1]]], device="cpu" if model.device.type == "meta" else model.device)
+    marker = torch.tensor([[[12345.678, -0.1]]], device=model.device)
     ids = torch.arange(2, device=model.device)[None]
     with _with_forward(model.get_output_embeddings(), lambda _: marker.clone()), known_padding(False):
         try:
             logits = model.eval()(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False).logits
-        except (RuntimeError, IndexError):  # it expects the head's own shape
+        except Exception:  # a model that does more with its head's output can fail on the marker in any way
             return False
-    return not logits.is_meta and logits.dtype == marker.dtype and torch.equal(logits, marker)
+    return logits.dtype == marker.dtype and torch.equal(logits, marker)

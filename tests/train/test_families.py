@@ -150,7 +150,7 @@ def test_a_family_trains_is_saved_whole_and_samples(train, codec, examples, tmp_
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_familys_activations_can_be_counted(codec, tmp_path, family):
     counter = ActivationCounter(weightless_model(save_family(family, codec, tmp_path)), 64, True, uses_bf16=True)
-    assert counter._loss._head._is_fused
+    assert counter.head.is_fused
     whole, checkpointed = (counter.peak_bytes(4, checkpoints, autocasts=True) for checkpoints in (False, True))
     assert 4 * 64 * 32 * 2 < checkpointed < whole
 

@@ -32,15 +32,15 @@ class PolicyLoss(Loss):
     Args:
         model: Any Hugging Face causal model.
         temperature: The samples'.
-        shards_weights: Whether a layer's weights are whole only during its call.
+        head: How to run its head. By default, as for a model whose weights are not sharded.
     """
 
     num_terms = 2
 
-    def __init__(self, model: Any, temperature: float, shards_weights: bool = False) -> None:
+    def __init__(self, model: Any, temperature: float, head: TargetHead | None = None) -> None:
         super().__init__(model)
         self._temperature = temperature
-        self._head = TargetHead(model, shards_weights)
+        self._head = head or TargetHead(model)
         self._custom_attention = CustomAttention(model)
 
     def train(self, mode: bool = True) -> Self:
