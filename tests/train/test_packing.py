@@ -45,7 +45,7 @@ def loss_and_gradients(loss, batches):
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "gpt_neox", "mistral", "gemma2"])
-@pytest.mark.parametrize("layout", [PackedRows(32, CPU), OnePackedRow(14)])
+@pytest.mark.parametrize("layout", [PackedRows(32, CPU), PackedRows(32, CPU, joins_rows=True), OnePackedRow(14)])
 def test_packing_changes_neither_loss_nor_gradient(tiny_model, codec, architecture, layout):
     model, examples = tiny_model(architecture, codec, initializer_range=0.1), random_examples(0, 11)
     assert why_rows_cannot_be_packed(model) is None
@@ -122,6 +122,14 @@ def test_the_default_is_the_cheaper_layout(model_folder, write_examples, lengths
     config = codexlab.TrainConfig(objective="codex-s", model=model_folder, data=write_examples(lengths), **settings)
     plan = make_plan(config, open_sources(config))
     assert type(choose_layout(plan, torch.device(device), 1, 1e15).layout) is expected
+
+
+def test_flash_attention_gets_its_examples_in_one_row(model_folder, write_examples):
+    settings = {"packing": True, "attention": "flash_attention_2", "micro_batch_size": 4}
+    config = codexlab.TrainConfig(objective="codex-s", model=model_folder, data=write_examples([50] * 9), **settings)
+    layout = choose_layout(make_plan(config, open_sources(config)), CPU, 1, 1e15).layout
+    batch = layout(random_examples(0, 40), 4)[0]
+    assert batch.input_ids.shape == batch.positions.shape == (1, 4 * layout.width)
 
 
 @pytest.mark.slow

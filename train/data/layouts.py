@@ -47,7 +47,7 @@ def choose_layout(plan: Plan, device: torch.device, processes: int, peak_flops: 
 
     if config.packing is not False:
         width = min(math.ceil(plan.longest / _WIDTH_MULTIPLE) * _WIDTH_MULTIPLE, max(plan.context_length, plan.longest))
-        packed = PackedRows(width, device)
+        packed = PackedRows(width, device, joins_rows=config.attention.startswith("flash"))
         is_faster = _packing_pays(plan, own_examples, packed, padded, compiles) and (compiles or device.type != "cpu")
         if config.packing or config.compile or is_faster:
             obstacle = _why_not_packed_rows(plan)

@@ -30,6 +30,7 @@ class PackedRows:
 
     width: int
     device: torch.device
+    joins_rows: bool = False  # transformers' flash attention keeps examples apart only in a batch of one row
 
     def group(self, examples: Sequence[Example], micro_batch_size: int) -> list[list[list[Example]]]:
         rows = fill_rows(examples, self.width)
@@ -41,7 +42,8 @@ class PackedRows:
         return groups
 
     def __call__(self, examples: Sequence[Example], micro_batch_size: int) -> list[Batch]:
-        return [pack(rows, self.width, self.device) for rows in self.group(examples, micro_batch_size)]
+        batches = [pack(rows, self.width, self.device) for rows in self.group(examples, micro_batch_size)]
+        return list(map(_as_one_row, batches)) if self.joins_rows else batches
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,6 +97,12 @@ def pack(rows: Sequence[Sequence[Example]], width: int, device: torch.device | s
         target_indices=to_device(np.flatnonzero(labels != MASKED), device),
         positions=to_device(positions, device),
     )
+
+
+def _as_one_row(batch: Batch) -> Batch:
+    assert batch.positions is not None
+    ids, labels, positions = (tensor.view(1, -1) for tensor in (batch.input_ids, batch.labels, batch.positions))
+    return batch._replace(input_ids=ids, labels=labels, positions=positions)
 
 
 def why_rows_cannot_be_packed(model: Any) -> str | None:
