@@ -13,7 +13,7 @@ import codexlab
 
 RELEASES = {path.stem: json.loads(path.read_text()) for path in sorted(Path(__file__).parent.glob("*.json"))}
 CONFIGS = Path(codexlab.__file__).parent / "configs"
-FREE_DEFAULTS = {"concurrency", "compile"}  # they decide speed, and no result
+FREE_DEFAULTS = {"concurrency", "compile", "micro_batch_size", "gradient_checkpointing"}  # they decide no result
 FREE_DEFAULTS |= {
     "batch_size",
     "warmup_steps",
