@@ -19,7 +19,7 @@ from codexlab.train.plan import Plan
 
 _WIDTH_MULTIPLE = 64
 _STEPS_TO_COMPARE = 4
-_COMPILED_SPEEDUP = 1.3  # an estimate, from the bytes that fused elementwise operations no longer move
+_COMPILED_SPEEDUP = 1.3  # an estimate, which no GPU has timed
 
 
 class LayoutChoice(NamedTuple):

@@ -27,7 +27,8 @@ static void attend(const float *restrict queries, const float *restrict keys, co
         }
     }
     if (softcap)
-        for (int64_t index = 0; index < GROUP * count; index++) scores[index] = softcap * tanhf(scores[index] / softcap);
+        for (int64_t index = 0; index < GROUP * count; index++)
+            scores[index] = softcap * tanhf(scores[index] / softcap);
     /* Turn the scores into unnormalised softmax weights, in place. */
     float totals[GROUP];
     for (int query = 0; query < GROUP; query++) {
@@ -56,7 +57,7 @@ static void attend(const float *restrict queries, const float *restrict keys, co
 }
 
 /* Queries and results are [row, head, GROUP, FEATURES], keys and values are [head, cache_size, FEATURES], and sinks are
-   [head, GROUP]. A row reads from slots[starts[row]] up to the next row's start: at least one, and at most `max_keys`. */
+   [head, GROUP]. A row reads from slots[starts[row]] up to the next row's start: from one to `max_keys`. */
 void paged_attention(const float *queries, const float *keys, const float *values, const float *sinks,
                      const int64_t *slots, const int64_t *starts, float *results, int64_t rows, int64_t heads,
                      int64_t cache_size, int64_t max_keys, float scale, float softcap) {

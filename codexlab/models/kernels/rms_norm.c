@@ -10,6 +10,7 @@ void rms_norm(const float *inputs, const float *weight, float *outputs, int64_t 
         float squares = 0;
         for (int64_t feature = 0; feature < features; feature++) squares += input[feature] * input[feature];
         const float scale = 1 / sqrt((double)squares / features + epsilon);
-        for (int64_t feature = 0; feature < features; feature++) output[feature] = input[feature] * scale * weight[feature];
+        for (int64_t feature = 0; feature < features; feature++)
+            output[feature] = input[feature] * scale * weight[feature];
     }
 }
