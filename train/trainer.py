@@ -178,7 +178,8 @@ class Trainer:
         require(
             self.engine.discard_gradients(),
             f"A device ran out of memory while the processes were exchanging tensors. Add {flag} to the same command. "
-            "It resumes from any checkpoint, with the same result.",
+            "If the launcher sets a micro-batch size or accumulation steps, remove those and add "
+            f"--batch_size {self.plan.order.batch_size}. The run resumes from any checkpoint, with the same result.",
         )
 
         if size > 1:

@@ -141,3 +141,13 @@ def test_memory_that_cannot_be_saved_is_a_clear_error(train, packed, small_devic
     monkeypatch.setattr(DDPEngine, "discard_gradients", lambda self: False)
     with pytest.raises(codexlab.CodexlabError, match="Add --micro_batch_size 2 to the same command"):
         train("exchanging", **settings)
+
+
+def test_the_advice_resumes_a_run_whose_launcher_set_its_batch(train, packed, small_device, monkeypatch):
+    settings = {"data": str(packed), "context_length": 16, "tokens": 400}
+    small_device(40)
+    monkeypatch.setattr(DDPEngine, "discard_gradients", lambda self: False)
+    with monkeypatch.context() as patch, pytest.raises(codexlab.CodexlabError, match=r"size 2 .* add --batch_size 8"):
+        patch.setenv("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", "2")
+        train(batch_size=None, micro_batch_size=4, **settings)
+    assert train(batch_size=8, micro_batch_size=2, **settings).counts["batch_size"] == 8
