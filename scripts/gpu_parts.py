@@ -240,8 +240,9 @@ def training_loss(bench: Bench) -> Row:
         }
 
     is_right = "is_refused" not in figures["llama, packed"]
-    for row in figures.values():
-        is_right &= row.get("loss_error", 0) < 0.005 and row.get("gradient_error", 0) < 0.2
+    for case, row in figures.items():
+        bound = 0.2 if case.startswith("gpt_neo,") else 0.1  # GPT-Neo does not scale its scores, so bf16 rounds more
+        is_right &= row.get("loss_error", 0) < 0.005 and row.get("gradient_error", 0) < bound
     return _verdict(is_right, figures)
 
 

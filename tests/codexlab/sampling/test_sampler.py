@@ -79,7 +79,8 @@ def test_logprobs_equal_a_teacher_forced_pass(tiny_model, codec, architecture, m
 
     # Low temperature and common stops make branches fork late and end at different times.
     groups = complete(model, codec, stops=("a", "s"), n=9, temperature=0.4, max_new_tokens=12, memory_gb=memory_gb)
-    assert [*map(len, groups)] == [9] * 3 and len({each.num_tokens for group in groups for each in group}) > 1
+    lengths = {each.num_tokens for group in groups for each in group}
+    assert [*map(len, groups)] == [9] * 3 and len(lengths) > (1 if architecture == "gemma2" else 2)
     for history, logits in stepped.items():
         torch.testing.assert_close(logits.log_softmax(dim=0), forced(*history)[1], atol=1e-4, rtol=0)
     for text, group in zip(PROMPTS, groups, strict=True):
