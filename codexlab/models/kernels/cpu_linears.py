@@ -51,7 +51,7 @@ def _forward(name: str, weight: Tensor, bias: Tensor | None) -> Forward:
         return functools.partial(_weight_times_features, weight, bias)
     if name == "packed":  # every matmul first rearranges its weights, and this does that once
         weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _ROWS)
-    return lambda features: torch.ops.mkldnn._linear_pointwise(features, weight, bias, "none", [], "")
+    return functools.partial(matmul.onednn_linear, weight=weight, bias=bias)
 
 
 def _weight_times_features(weight: Tensor, bias: Tensor | None, features: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Matrix multiplication: its precision, its library and its speed.
 
-Large fp32 matmuls on a CPU go to oneDNN where it is faster than torch's default, MKL. On AMD's processors, it has
-between three quarters of MKL's speed and over twice that speed.
+Large fp32 matmuls on a CPU go to oneDNN where it is faster than torch's default, MKL. Which one wins differs even
+among AMD's processors, so they are timed.
 """
 
 import contextlib
@@ -28,11 +28,11 @@ def suits_onednn(features: torch.Tensor, weight: torch.Tensor) -> bool:
 def matmul(features: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
     """Compute `functional.linear` with the fastest library. The result may have no gradient."""
     if suits_onednn(features, weight) and _is_onednn_faster():
-        return _onednn_linear(features, weight, bias)
+        return onednn_linear(features, weight, bias)
     return torch.nn.functional.linear(features, weight, bias)
 
 
-def _onednn_linear(features: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+def onednn_linear(features: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
     assert _ONEDNN_LINEAR
     result: torch.Tensor = _ONEDNN_LINEAR(features, weight, bias, "none", [], "")
     return result
@@ -47,7 +47,7 @@ def _is_onednn_faster() -> bool:
         operands = [(inputs, weight), (gradient, weight.T), (gradient.T, inputs.T)]
         return {
             "torch": lambda: [torch.nn.functional.linear(*pair) for pair in operands],
-            "onednn": lambda: [_onednn_linear(*pair) for pair in operands],
+            "onednn": lambda: [onednn_linear(*pair) for pair in operands],
         }
 
     return fastest("training", make_ways) == "onednn"
