@@ -15,7 +15,7 @@ from codexlab.models.adapters import adapter_shapes, embedding_rows, merge_adapt
 from codexlab.models.companions import PROCESSOR_FILES, Companions
 from codexlab.models.multimodal import is_multimodal
 from codexlab.models.provenance import as_token_list
-from codexlab.models.settings import FreshModelConfig, Precision
+from codexlab.models.settings import FreshModelConfig, SamplingPrecision
 from codexlab.models.weight_files import make_weights_readable
 from codexlab.outputs.fingerprints import digest, pretrained_digest
 from codexlab.tokenizer.codec import Codec
@@ -212,7 +212,7 @@ def accepts(model: Any, argument: str) -> bool:
     return argument in inspect.signature(model.forward).parameters
 
 
-def resolve_precision(precision: Precision) -> str:
+def resolve_precision(precision: SamplingPrecision) -> str:
     """`auto` is bf16 on a GPU that has it, and fp32 everywhere else."""
     if precision != "auto":
         return precision

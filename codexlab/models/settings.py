@@ -7,6 +7,7 @@ from codexlab.io.errors import require
 from codexlab.settings.checks import require_at_least, require_at_most, require_positive
 
 Precision = Literal["auto", "fp32", "bf16"]
+SamplingPrecision = Literal["auto", "fp32", "bf16", "int8"]
 AttentionKernel = Literal["auto", "sdpa", "eager", "flex_attention", "flash_attention_2", "flash_attention_3"]
 
 

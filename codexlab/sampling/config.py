@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from codexlab.io.errors import require
-from codexlab.models.settings import Precision
+from codexlab.models.settings import SamplingPrecision
 from codexlab.settings.checks import MOST_WORKERS, require_at_least, require_at_most, require_positive
 from codexlab.settings.identity import ignored_on_reuse
 
@@ -29,7 +29,7 @@ class SamplingConfig:
         chat_template_kwargs: Arguments for the chat template, such as '{enable_thinking: false}'. By default those
             that the model was trained with.
         seed: With the task's id and the sample's number, it fixes each sample's random draws.
-        precision: auto is bf16 on a GPU that has it, else fp32.
+        precision: auto is bf16 on a GPU that has it, else fp32. int8 is faster on a CPU, and less exact.
         memory_gb: Memory for the batch, beside the model's. By default 4 on a CPU, and 60% of what a GPU has free.
         server: The URL of an OpenAI-compatible completions server that serves the model. OPENAI_API_KEY is its key.
         tokenizer: The served model's tokenizer, as a folder or a name on the Hub, if the model's name finds none.
@@ -50,7 +50,7 @@ class SamplingConfig:
     chat: bool | None = None
     chat_template_kwargs: dict[str, Any] | None = None
     seed: int = 0
-    precision: Precision = "auto"
+    precision: SamplingPrecision = "auto"
     memory_gb: float | None = ignored_on_reuse(None)
     # The model and the tokenizer that these two lead to are part of the model's fingerprint.
     server: str | None = ignored_on_reuse(None)

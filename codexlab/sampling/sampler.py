@@ -13,7 +13,7 @@ from codexlab.io.errors import require
 from codexlab.io.files import StrPath
 from codexlab.models.kernels.patches import fuse_for_sampling, fuse_gelus, keep_freed_memory, use_fp32_logits
 from codexlab.models.loading import context_limit, end_tokens, load_model, resolve_precision
-from codexlab.models.settings import Precision
+from codexlab.models.settings import SamplingPrecision
 from codexlab.problems.sample import Completion
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.decoder import Decoder, PlainDecoder
@@ -41,8 +41,10 @@ _MAX_ROWS_PER_PROMPT = 100  # so that a larger n takes more time, not more memor
 _SAMPLES_PER_ROW = 8  # enough to fill the batch at low temperature, where most samples share a sequence
 
 
-def load_for_inference(name: StrPath, precision: Precision) -> Any:
+def load_for_inference(name: StrPath, precision: SamplingPrecision) -> Any:
     gpus = usable_gpus()
+    uses_int8 = precision == "int8"
+    require(not (uses_int8 and gpus), "precision int8 is for a CPU. On a GPU, leave it out.")
     dtype = "bfloat16" if resolve_precision(precision) == "bf16" else "float32"
     model = load_model(name, dtype)
     fuse_gelus(model)
@@ -51,7 +53,7 @@ def load_for_inference(name: StrPath, precision: Precision) -> Any:
         model.to("cuda")
     else:
         keep_freed_memory()
-    fuse_for_sampling(model)
+    fuse_for_sampling(model, uses_int8)
     use_fp32_logits(model)
     return model.eval()
 
@@ -74,6 +76,10 @@ class Sampler:
         codec = Codec(load_tokenizer(name))
         set_template_defaults(codec, config.chat_template_kwargs)
         return cls(load_for_inference(name, config.precision), codec, config)
+
+    def with_config(self, config: SamplingConfig) -> "Sampler":
+        """Return a sampler of the same loaded model. The precision and the template's arguments stay as they were."""
+        return Sampler(self._model, self.codec, config, self._context_length)
 
     @torch.inference_mode()
     def complete(

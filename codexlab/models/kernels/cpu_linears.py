@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from transformers.pytorch_utils import Conv1D
 
 from codexlab.models.kernels import matmul
 from codexlab.models.kernels.choosing import Ways, fastest
+from codexlab.models.kernels.int8_linears import Int8Linear
 
 Forward = Callable[[Tensor], Tensor]
 _ROWS = 100  # a usual batch
@@ -21,11 +22,8 @@ _WEIGHTS_TO_TIME = 2**24  # more than a cache holds, since in a real step every 
 def fastest_forwards(model: Any) -> dict[Any, Forward]:
     """Return a forward pass for each large linear layer in fp32. It has no gradient, and may hold its own weights."""
     layers_by_shape = collections.defaultdict(list)
-    for module in model.modules():
-        if type(module) not in (torch.nn.Linear, Conv1D) or module.weight.dtype != torch.float32:
-            continue
-        if module.weight.numel() >= matmul.FEWEST_WEIGHTS:
-            layers_by_shape[_weight(module).shape].append(module)
+    for layer in _large_linears(model):
+        layers_by_shape[_weight(layer).shape].append(layer)
 
     names = ["torch", "transposed"]
     if hasattr(torch.ops.mkldnn, "_reorder_linear_weight") and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
@@ -36,6 +34,18 @@ def fastest_forwards(model: Any) -> dict[Any, Forward]:
         name = fastest(["linear", *shape, *names], functools.partial(_ways_to_time, names, layers))
         forwards |= {layer: _forward(name, _weight(layer), layer.bias) for layer in layers}
     return forwards
+
+
+def int8_forwards(model: Any) -> dict[Any, Forward]:
+    """Return a forward pass for each of those layers that rounds its inputs and weights to 8 bits."""
+    return {layer: Int8Linear(_weight(layer), layer.bias) for layer in _large_linears(model)}
+
+
+def _large_linears(model: Any) -> Iterator[Any]:
+    for module in model.modules():
+        is_linear_in_fp32 = type(module) in (torch.nn.Linear, Conv1D) and module.weight.dtype == torch.float32
+        if is_linear_in_fp32 and module.weight.numel() >= matmul.FEWEST_WEIGHTS:
+            yield module
 
 
 def _weight(layer: Any) -> Tensor:

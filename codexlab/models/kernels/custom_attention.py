@@ -11,6 +11,7 @@ from transformers import AttentionInterface
 
 from codexlab.io.errors import first_line
 from codexlab.models.kernels.attention_form import AttentionForm, causal_attention
+from codexlab.models.kernels.int8_linears import has_int8_linears
 
 # Takes a layer's index, its query, key and value as [batch, head, token, feature], and its form.
 # Returns [batch, token, head, feature].
@@ -105,7 +106,8 @@ def trial_failure(model: Any, ids: tuple[int, ...], find_logits: Callable[[], Te
         return f"a trial failed with {type(error).__name__}: {first_line(error)}"
 
     uses_tf32 = own_logits.is_cuda and torch.backends.cuda.matmul.allow_tf32
-    tolerance = 1e-4 if model.dtype == torch.float32 and not uses_tf32 else 5e-2
+    is_exact = model.dtype == torch.float32 and not uses_tf32 and not has_int8_linears(model)
+    tolerance = 1e-4 if is_exact else 5e-2
     if difference <= tolerance * own_logits.abs().max():
         return None
     return f"in a trial, the logits were up to {float(difference):.2g} from the model's own"

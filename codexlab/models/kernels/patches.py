@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from codexlab.models.kernels.cpu_linears import fastest_forwards
+from codexlab.models.kernels.cpu_linears import fastest_forwards, int8_forwards
 from codexlab.models.kernels.matmul import matmul_in_fp32, pad_vocabulary
 from codexlab.models.kernels.rms_norm import fused_forwards
 
@@ -49,14 +49,14 @@ def _fp32_logits(
     return logits
 
 
-def fuse_for_sampling(model: Any) -> list[Any]:
+def fuse_for_sampling(model: Any, uses_int8: bool = False) -> list[Any]:
     """Give the norms, and on a CPU the linear layers, faster forward passes. Return the layers, for `unfuse`.
 
     Until then, the model cannot be trained, moved or copied.
     """
     forwards = fused_forwards(model)
     if model.device.type == "cpu":
-        forwards |= fastest_forwards(model)
+        forwards |= int8_forwards(model) if uses_int8 else fastest_forwards(model)
     for layer, forward in forwards.items():
         layer.forward = forward
     return list(forwards)

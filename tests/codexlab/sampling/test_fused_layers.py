@@ -5,7 +5,9 @@ import torch
 
 from codexlab.models.kernels import cpu_linears, matmul
 from codexlab.models.kernels.choosing import fastest
+from codexlab.models.kernels.int8_linears import Int8Linear
 from codexlab.models.kernels.patches import fuse_for_sampling, unfuse
+from codexlab.sampling.trials import find_fast_path
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "qwen3", "gemma2", "bloom"])
@@ -45,3 +47,27 @@ def test_a_choice_is_the_fastest_and_then_stays(monkeypatch, tmp_path):
     (tmp_path / "file").touch()
     monkeypatch.setenv("CODEXLAB_CACHE", str(tmp_path / "file"))
     assert fastest("one", ways("b")) == "a"
+
+
+@pytest.mark.parametrize("inputs", [96, 256, 250])
+@torch.no_grad()
+def test_int8_is_close_even_with_one_large_feature(inputs):
+    torch.manual_seed(0)
+    weight, bias, features = torch.randn(40, inputs), torch.randn(40), torch.randn(2, 50, inputs)
+    features[0, :, 7] = 30
+    features[1, 0] = 0
+    expected = torch.nn.functional.linear(features, weight, bias)
+    errors = (Int8Linear(weight, bias)(features) - expected).norm(dim=-1) / expected.norm(dim=-1)
+    assert errors.max() < (0.06 if inputs == 250 else 0.025)  # an odd width allows only a small rotation
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", ["gpt2", "llama"])
+@torch.no_grad()
+def test_int8_keeps_the_fast_path(tiny_model, codec, monkeypatch, architecture):
+    monkeypatch.setattr(matmul, "FEWEST_WEIGHTS", 1)
+    model, ids = tiny_model(architecture, codec).eval(), torch.arange(40)[None]
+    expected = model(ids).logits
+    fuse_for_sampling(model, uses_int8=True)
+    assert 0 < (model(ids).logits - expected).norm() < 0.1 * expected.norm()
+    assert find_fast_path(model, 40)
