@@ -1,7 +1,7 @@
 # codexlab run loop-gpu --out runs/loop-gpu
 description: >
   loop-gpu: `loop` at full size, for one GPU. SmolLM2-360M learns from every packaged project's problems, and then in
-  three more rounds with the paper's 100 samples a problem. Its aim is Codex-300M's 13.2% pass@1 on HumanEval.
+  three more rounds with the paper's 100 samples a problem.
 
 model: HuggingFaceTB/SmolLM2-360M
 skip: [codex, codex-d]
