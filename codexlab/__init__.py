@@ -10,6 +10,8 @@ from codexlab.data_pipeline.datasets.exporting import ExportConfig, export_probl
 from codexlab.data_pipeline.datasets.importing import ImportConfig, import_problems
 from codexlab.data_pipeline.factory.config import MineConfig, TraceConfig
 from codexlab.data_pipeline.factory.stage import mine_problems, trace_problems
+from codexlab.data_pipeline.factory.synthesize.config import SynthesizeConfig
+from codexlab.data_pipeline.factory.synthesize.stage import synthesize_problems
 from codexlab.distributed.executors.config import SlurmConfig
 from codexlab.eval.comparison import compare
 from codexlab.eval.docstrings.describing import DescribeConfig, describe
@@ -105,6 +107,7 @@ __all__ = [
     "SamplingConfig",
     "ScalingConfig",
     "SlurmConfig",
+    "SynthesizeConfig",
     "TraceConfig",
     "TrainConfig",
     "TrainingSettings",
@@ -150,6 +153,7 @@ __all__ = [
     "study_bleu",
     "study_estimator",
     "study_temperature",
+    "synthesize_problems",
     "trace_problems",
     "train_model",
     "train_tokenizer",

@@ -35,6 +35,10 @@ USAGES = {
     "tokenizer train": Usage("runs/corpus --vocab_size 4096 --out runs/vocabulary"),
     "problems trace": Usage("my-repo --out runs/problems", "min_coverage min_mutation_score licenses workers"),
     "problems mine": Usage("runs/corpus --out runs/problems", "describe_by_examples describe_with licenses workers"),
+    "problems synthesize": Usage(
+        "--model ibm-granite/granite-4.0-350m --count 50 --out runs/exercises",
+        "count server topics corpus distinct_from benchmarks",
+    ),
     "problems import": Usage("apps-train.jsonl --out runs/problems", "test_splits licenses benchmarks workers"),
     "problems chains": Usage("--count 200 --out runs/chains"),
     "problems filter": Usage(
@@ -89,6 +93,7 @@ COMMANDS = {
     "tokenizer train": Command(codexlab.train_tokenizer, describers.trained_tokenizer),
     "problems trace": Command(codexlab.trace_problems, describers.dataset),
     "problems mine": Command(codexlab.mine_problems, describers.dataset),
+    "problems synthesize": Command(codexlab.synthesize_problems, describers.dataset),
     "problems import": Command(codexlab.import_problems, describers.dataset),
     "problems chains": Command(codexlab.make_chains, describers.chains),
     "problems filter": Command(codexlab.filter_problems, describers.filtered_dataset),

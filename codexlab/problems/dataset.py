@@ -15,7 +15,7 @@ from codexlab.outputs.manifest import read_manifest
 from codexlab.problems.archives import ARCHIVES, ENVIRONMENTS, SPLITS, note_archive, write_archives
 from codexlab.problems.candidate import Dropped
 from codexlab.problems.history import HISTORY_FILES, write_history
-from codexlab.problems.problem import HELDOUT, TRAIN, Problem, problem_from_row
+from codexlab.problems.problem import HELDOUT, SYNTHESIZED, TRAIN, Problem, problem_from_row
 from codexlab.problems.quality import QUALITY, Quality, quality_rows
 from codexlab.problems.sets import DROPPED, PROBLEMS
 
@@ -41,6 +41,7 @@ class Provenance:
         inputs: The files that the candidates were read from. Those of a stage bring its funnel and its drops along.
         own_sources: The sources that are the user's projects. Any others are libraries that those call.
         test_sets: The test splits that the candidates were knowingly taken from.
+        tested_against: For exercises that a model wrote, the benchmarks on whose tests their solutions were run.
     """
 
     stage: str
@@ -48,6 +49,7 @@ class Provenance:
     inputs: Sequence[Path] = ()
     own_sources: Collection[str] = ()
     test_sets: Collection[str] = ()
+    tested_against: Sequence[str] = ()
 
     def inherited(self, key: str) -> list[Any]:
         """Return the earlier stages' lists under this key, one after the other."""
@@ -69,6 +71,7 @@ class _Tally:
         self.projects: dict[str, set[str]] = {TRAIN: set(), HELDOUT: set()}
         self.quality = Quality()
         self.from_factory = 0
+        self.written_by: collections.Counter[str] = collections.Counter()  # the exercises of each model
         self.in_project = 0
         self.with_project_tests = 0
 
@@ -86,6 +89,8 @@ class _Tally:
         self.origins[origin_of(candidate)] += 1
         self.quality.add(candidate)
         self.from_factory += bool(candidate.origin)
+        if candidate.origin == SYNTHESIZED:
+            self.written_by[candidate.source] += 1
         self.in_project += bool(candidate.environment)
         self.with_project_tests += bool(candidate.project_tests)
         return candidate
@@ -110,6 +115,9 @@ def write_dataset(folder: Path, candidates: Iterable[Problem | Dropped], provena
     }
     if tally.in_project:
         counts["in_project"] = {"problems": tally.in_project, "with_project_tests": tally.with_project_tests}
+    if tally.written_by:
+        counts["written_by"] = dict(tally.written_by.most_common())
+        counts["tested_against"] = _unique([*provenance.tested_against, *provenance.inherited("tested_against")])
     if divided := tally.projects[TRAIN] & tally.projects[HELDOUT]:
         counts["projects_in_both_splits"] = len(divided)
     if test_sets := _unique([*provenance.test_sets, *provenance.inherited("test_sets")]):
@@ -232,6 +240,19 @@ def _in_project_section(folder: Path, counts: Row) -> list[str]:
     return ["## Problems that run inside their project", " ".join(lines)]
 
 
+def _exercises_section(counts: Row) -> list[str]:
+    if "written_by" not in counts:
+        return []
+    authors = ", ".join(f"{count:,} by {code(model)}" for model, count in counts["written_by"].items())
+    text = (
+        f"**A model wrote these exercises and their solutions**: {authors}. Most of the solutions that were sampled "
+        "for an exercise gave the same answers, which its tests hold. They may all be wrong in the same way."
+    )
+    if tested := ", ".join(map(code, counts["tested_against"])):
+        text += f" An exercise was dropped if its solution passed the tests of a problem of {tested}."
+    return ["## Exercises that a model wrote", text]
+
+
 def _card(folder: Path, counts: Row, sources: collections.Counter[tuple[str, str]]) -> str:
     funnel = []
     for step in counts["funnel"]:
@@ -244,7 +265,7 @@ def _card(folder: Path, counts: Row, sources: collections.Counter[tuple[str, str
     if "quality" in counts:
         quality = ["## Quality", table(["", "measured"], quality_rows(counts["quality"])), QUALITY]
     screened = ", ".join(map(code, counts["screened_against"])) or "no benchmark"
-    split_by = "No project is in both splits; a contest problem counts as a project of its own."
+    split_by = "No project is in both splits; a contest problem or an exercise counts as a project of its own."
     if divided := counts.get("projects_in_both_splits"):
         split_by = f"{divided:,} of its projects are in both splits, since their corpus was split by file."
     sections = [
@@ -255,6 +276,7 @@ def _card(folder: Path, counts: Row, sources: collections.Counter[tuple[str, str
         *test_sets_warning(counts.get("test_sets", [])),
         table(["split", "problems"], [[name, f"{count:,}"] for name, count in counts["splits"].items()]),
         *_in_project_section(folder, counts),
+        *_exercises_section(counts),
         *quality,
         "## Funnel",
         table(["", "problems"], funnel),

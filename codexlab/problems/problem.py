@@ -20,6 +20,7 @@ HELDOUT = "heldout"
 # The values of `Problem.origin`.
 TRACED = "traced"
 MINED = "mined"
+SYNTHESIZED = "synthesized"
 ENVIRONMENT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 _ALWAYS_WRITTEN = ("source", "license", "signature", "docstring")  # even when empty: stored fingerprints include them
 _FUNCTION_NAME = re.compile(r"(?m)^(?:async +)?def +(\w+)")
@@ -92,7 +93,7 @@ class Problem:
     @property
     def project(self) -> str:
         """The unit that is held out as a whole: the problem's project, in any version, or else the problem itself."""
-        if self.origin or self.original:
+        if self.origin in (TRACED, MINED) or self.original:
             return self.source.partition(" ")[0]
         return self.task_id
 
@@ -307,7 +308,7 @@ def _optional_columns(row: Row, place: str) -> Row:
     Other people's files may have columns with our names and other meanings, so most count only if they look like ours.
     """
     columns: Row = {}
-    if row.get("origin") in (TRACED, MINED):
+    if row.get("origin") in (TRACED, MINED, SYNTHESIZED):
         columns = _factory_columns(row, place)
     for key in ("canonical_solution", "source", "license", "subset"):
         columns[key] = _optional_text(row, key, place)
@@ -320,7 +321,7 @@ def _optional_columns(row: Row, place: str) -> Row:
 
 
 def _factory_columns(row: Row, place: str) -> Row:
-    """Return the columns that `problems trace` and `problems mine` add."""
+    """Return the columns that `problems trace`, `mine` and `synthesize` add."""
     columns: Row = {}
     for key in ("origin", "kind", "docstring_origin"):
         if row.get(key):

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from codexlab.problems.problem import Problem, as_docstring, escape_docstring
 from codexlab.pysource.functions import body_indent
 from codexlab.pysource.syntax import parse_quietly
+from codexlab.tokenizer.chat import ChatTemplate
 from codexlab.tokenizer.codec import Codec
 from codexlab.tokenizer.infilling import require_sentinels
 
@@ -81,11 +82,25 @@ class Example:
 
 def encode_prompt(codec: Codec, text: str) -> Prompt:
     """Tokenize a prompt, and keep only the tokens that stay the same however the text is continued."""
+    kept_ids, healing = _cut_for_healing(codec, text)
+    return Prompt(_with_start(codec, kept_ids), healing)
+
+
+def _cut_for_healing(codec: Codec, text: str) -> tuple[Sequence[int], bytes]:
     continued_texts = [text + continuation for continuation in _CONTINUATIONS]
     ids, *continued_ids = codec.encode_batch([text, *continued_texts])
     # The last token is given up in any case: a continuation that was not tried might extend it.
     boundary = min(common_prefix_length(ids[:-1], other) for other in continued_ids)
-    return Prompt(_with_start(codec, ids[:boundary]), codec.decode_bytes(ids[boundary:]))
+    return ids[:boundary], codec.decode_bytes(ids[boundary:])
+
+
+def encode_chat(codec: Codec, message: str, reply_start: str = "") -> Prompt:
+    """Tokenize a user's message through the chat template, with any text that the reply must start with."""
+    ids = ChatTemplate(codec).prompt(message)
+    if not reply_start:
+        return Prompt(ids, healing=b"")
+    kept_ids, healing = _cut_for_healing(codec, reply_start)
+    return Prompt((*ids, *kept_ids), healing)
 
 
 def encode_example(codec: Codec, context: str, target: str) -> Example:
@@ -163,14 +178,14 @@ def chat_request(problem: Problem) -> str:
             wanted = f"the class `{problem.entry_point}`"
         else:
             wanted = f"the function `{problem.entry_point}`"
-        return f"Complete {wanted}.\n\n{_code_block(problem.prompt)}"
+        return f"Complete {wanted}.\n\n{code_block(problem.prompt)}"
     # A prompt that is nothing but a docstring is a statement in prose.
     with contextlib.suppress(SyntaxError, ValueError):
         tree = parse_quietly(problem.prompt)
         statement = ast.get_docstring(tree)
         if statement and len(tree.body) == 1:
             return f"{statement}\n\nAnswer in Python, in one code block."
-    return f"Complete this program.\n\n{_code_block(problem.prompt)}"
+    return f"Complete this program.\n\n{code_block(problem.prompt)}"
 
 
 def chat_reply(problem: Problem, completion: str) -> str:
@@ -182,14 +197,14 @@ def chat_reply(problem: Problem, completion: str) -> str:
     header = problem.signature or problem.prompt
     definitions = list(re.finditer(rf"^[ \t]*(?:(?:async +)?def|class) +{name}\b", header, re.MULTILINE))
     if not (problem.body_indent and definitions):
-        return _code_block(completion)
+        return code_block(completion)
     signature = header[definitions[-1].start() :]
     if problem.method:
         signature = f"class {problem.entry_point}:\n{signature}"
-    return _code_block(signature + completion.lstrip("\n"))
+    return code_block(signature + completion.lstrip("\n"))
 
 
-def _code_block(code: str) -> str:
+def code_block(code: str) -> str:
     """Return the code in a Markdown fence that is longer than any run of backticks in the code."""
     longest_run = max(map(len, re.findall("`{3,}", code)), default=2)
     fence = "`" * (longest_run + 1)

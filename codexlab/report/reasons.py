@@ -21,6 +21,10 @@ REASONS = {
         "It has no docstring that says more than its name.",
         "Write one, or pass --describe_with MODEL or --describe_by_examples.",
     ),
+    "unproven_docstring": Reason(
+        "No solution that was written from a model's docstring for it passed its tests.",
+        "Pass a stronger model as --describe_with or --solve_with.",
+    ),
     "thin_docstring": Reason("Its docstring has too few words for so long a body.", _FULLER_DOCSTRING),
     "trivial": Reason("It teaches nothing: a getter, a setter or one forwarding call.", "--trivial keeps it."),
     "template": Reason("Several kept problems differ from it only in names and constants.", "--trivial keeps it."),
@@ -77,6 +81,14 @@ REASONS = {
         "Its answer changes with the date, the time zone, a set's order or a seed.",
         "Take the time or the seed as an argument, and sort sets.",
     ),
+    # Exercises that a model wrote.
+    "no_signature": Reason("The model gave it no signature with type hints."),
+    "no_example": Reason("The model gave it no example that can be checked."),
+    "wrong_example": Reason("Its solutions confirm none of the model's own examples."),
+    "no_agreement": Reason("Too few of its solutions give the same answers."),
+    "unused_parameter": Reason("Its solution ignores a parameter."),
+    "solves_benchmark": Reason("Its solution passes the tests of a benchmark's problem."),
+    "same_behaviour": Reason("Its solution passes the tests of an earlier exercise."),
     # Imported rows.
     "no_tests": Reason("Its row has no tests, and its statement no examples."),
     "no_solution": Reason("Its row has no solution in Python 3."),
@@ -88,7 +100,7 @@ REASONS = {
     "benchmark": Reason("It contains a benchmark's test problem, so training on it would inflate scores."),
     "duplicate": Reason("The problem that its detail names has the same prompt or code."),
     "solution_in_prompt": Reason("It is held out, and a training prompt shows its solution.", _GIVEN_AWAY),
-    "near_copy": Reason("It is held out, and a training problem is nearly the same.", _GIVEN_AWAY),
+    "near_copy": Reason("It is nearly the same as a training problem or an earlier exercise.", _GIVEN_AWAY),
     "not_selected": Reason(
         "A later command took only a subset of the problems.", "Give that command no --limit and no :SUBSET."
     ),
@@ -104,6 +116,7 @@ REASONS = {
 }
 
 
-def explain(reason: str) -> str:
+def explain(reason: str, has_hint: bool = True) -> str:
     """Return the meaning and then the hint. A reason that only another release knows has neither."""
-    return " ".join(REASONS.get(reason, ())).strip()
+    meaning, hint = REASONS.get(reason, Reason(""))
+    return f"{meaning} {hint}".strip() if has_hint else meaning

@@ -11,7 +11,7 @@ from codexlab.io.jsonl import read_jsonl
 from codexlab.io.progress import say
 from codexlab.outputs.folder import Output
 from codexlab.outputs.migrations.fixes import may_run_past_separators
-from codexlab.problems.problem import Problem
+from codexlab.problems.problem import SYNTHESIZED, Problem
 from codexlab.problems.sample import SAMPLES
 from codexlab.problems.sets import function_form
 from codexlab.sampling.config import FUNCTION_TOKENS, SamplingConfig
@@ -22,7 +22,7 @@ Config = TypeVar("Config", bound=SamplingConfig)
 _PROGRAM_TOKENS = 768  # for a whole program that is tested as a function, or a function from a project
 _CONTEST_TOKENS = 2048
 EXTRA_CHAT_TOKENS = 768  # for the signature again, and the words around the code
-_REASONING_TOKENS = 16384
+REASONING_TOKENS = 16384
 
 
 def choose_problem_form(problems: StrPath, models: Iterable[StrPath], config: SamplingConfig) -> StrPath:
@@ -46,7 +46,7 @@ def disable_chat_for_infilling(config: Config, problems: Sequence[Problem]) -> C
 
 def default_new_tokens(problems: Sequence[Problem], is_chat: bool, is_reasoning_model: bool = False) -> int:
     if is_chat and is_reasoning_model:
-        return _REASONING_TOKENS
+        return REASONING_TOKENS
     tokens = max(map(_solution_tokens, problems))
     if is_chat:
         tokens += EXTRA_CHAT_TOKENS
@@ -57,8 +57,8 @@ def _solution_tokens(problem: Problem) -> int:
     if problem.cases is not None:
         return _CONTEST_TOKENS
     is_gap = problem.suffix is not None
-    is_benchmark_function = problem.body_indent and not problem.origin
-    return FUNCTION_TOKENS if is_gap or is_benchmark_function else _PROGRAM_TOKENS
+    is_short_function = problem.body_indent and problem.origin in ("", SYNTHESIZED)
+    return FUNCTION_TOKENS if is_gap or is_short_function else _PROGRAM_TOKENS
 
 
 def resolve_defaults(config: Config, profile: ModelProfile, problems: Sequence[Problem], output: Output) -> Config:

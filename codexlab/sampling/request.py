@@ -5,9 +5,8 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
-from codexlab.problems.prompts import Prompt, encode_gap, encode_prompt
+from codexlab.problems.prompts import Prompt, encode_chat, encode_gap, encode_prompt
 from codexlab.problems.sample import Completion
-from codexlab.tokenizer.chat import ChatTemplate
 from codexlab.tokenizer.codec import Codec
 
 
@@ -21,10 +20,11 @@ class Request:
     numbers: range  # of the samples to draw
     suffix: str | None = None  # for fill-in-the-middle: the text after the gap
     is_chat: bool = False  # the text is a user's message
+    reply_start: str = ""  # in a chat with a local model: the reply's first text, which the sample continues
 
     def prompt(self, codec: Codec) -> Prompt:
         if self.is_chat:
-            return Prompt(ChatTemplate(codec).prompt(self.text), b"")
+            return encode_chat(codec, self.text, self.reply_start)
         if self.suffix is not None:
             return encode_gap(codec, self.text, self.suffix)
         return encode_prompt(codec, self.text)

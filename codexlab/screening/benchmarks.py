@@ -47,10 +47,17 @@ class DecontaminationConfig:
 class Benchmarks:
     """The problems to screen for: the sets that are `named`, and the shipped test sets in `always`.
 
-    A text contains a problem if it has at least `share` of the problem's statement or solution.
+    A text contains a problem if it has at least `share` of the problem's statement or solution, or else
+    `enough_ngrams` of its word n-grams, if that is set.
     """
 
-    def __init__(self, named: Sequence[str] = (), share: float = 0.7, always: Sequence[str] = TEST_SETS) -> None:
+    def __init__(
+        self,
+        named: Sequence[str] = (),
+        share: float = 0.7,
+        always: Sequence[str] = TEST_SETS,
+        enough_ngrams: int | None = None,
+    ) -> None:
         wanted_titles = set(always)
         problem_sets = []
         for name in named:
@@ -64,6 +71,7 @@ class Benchmarks:
         self.paths = [problem_set.path for problem_set in problem_sets]
         self.fingerprint = digest([problem_set.fingerprint() for problem_set in problem_sets])
         self._share = share
+        self._enough_ngrams = enough_ngrams
         self._index: BenchmarkIndex | None = None
         self._texts = [text for text in read_texts(SHIPPED) if text.match.benchmark in shipped_titles]
         self._by_mbpp_number: dict[int | None, Match] = {}
@@ -73,13 +81,15 @@ class Benchmarks:
             self.add(problem_set.name, problem_set.problems)
 
     @classmethod
-    def of(cls, config: DecontaminationConfig, keeps_test_splits: bool = False) -> "Benchmarks":
+    def of(
+        cls, config: DecontaminationConfig, keeps_test_splits: bool = False, enough_ngrams: int | None = None
+    ) -> "Benchmarks":
         always: Sequence[str] = TEST_SETS
         if not config.benchmarks:
             always = ()
         elif keeps_test_splits:
             always = ("HumanEval",)
-        return cls(config.benchmarks, config.contamination_share, always)
+        return cls(config.benchmarks, config.contamination_share, always, enough_ngrams)
 
     def add(self, title: str, problems: Iterable[Problem]) -> None:
         self._index = None
@@ -95,7 +105,7 @@ class Benchmarks:
     def matches_in_texts(self, texts: Sequence[str]) -> dict[int, Match]:
         """Return a test problem for each text that contains one, by the text's position."""
         tokens = tokenize([text.encode(errors="replace") for text in texts])
-        return self.index().search(tokens, self._share)
+        return self.index().search(tokens, self._share, self._enough_ngrams)
 
     def match_in_problem(self, problem: Problem) -> Match | None:
         """Return the test problem that this problem is, or contains."""

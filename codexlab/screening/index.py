@@ -110,8 +110,11 @@ class BenchmarkIndex:
         with np.load(path) as arrays:
             return cls(**arrays)
 
-    def search(self, tokens: Tokens, share: float) -> dict[int, Match]:
-        """Return a problem for each tokenized file that contains at least `share` of one, by the file's position."""
+    def search(self, tokens: Tokens, share: float, enough_ngrams: int | None = None) -> dict[int, Match]:
+        """Return a problem for each tokenized file that contains at least `share` of one, by the file's position.
+
+        With `enough_ngrams`, so many of a problem's n-grams count as all of it.
+        """
         words, bounds = tokens.words()
         ngrams = ngram_hashes(words, _NGRAM_WORDS)
         positions = np.flatnonzero(self.sieve[top_bits(ngrams, _SIEVE_BITS)])
@@ -129,11 +132,11 @@ class BenchmarkIndex:
 
         matches = {}
         for file in np.unique(files).tolist():
-            if match := self._best_match(np.unique(ngrams[files == file]), share):
+            if match := self._best_match(np.unique(ngrams[files == file]), share, enough_ngrams):
                 matches[file] = match
         return matches
 
-    def _best_match(self, ngrams: Hashes, min_share: float) -> Match | None:
+    def _best_match(self, ngrams: Hashes, min_share: float, enough_ngrams: int | None) -> Match | None:
         """Return the problem of the text that has the largest share of its n-grams among these, if that is enough."""
         starts = np.searchsorted(self.runs, ngrams)
         ends = np.searchsorted(self.runs, ngrams, side="right")
@@ -141,6 +144,8 @@ class BenchmarkIndex:
         texts, hits = np.unique(owners, return_counts=True)
         shares = hits / self.sizes[texts]
         shares[self.counts_only_whole[texts] & (shares < 1)] = 0
+        if enough_ngrams:
+            shares[hits >= enough_ngrams] = 1
         if shares.max() < min_share:
             return None
         return Match(*self.matches[texts[shares.argmax()]].tolist())

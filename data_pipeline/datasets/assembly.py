@@ -63,20 +63,20 @@ def assemble(
     thins_templates: bool = False,
 ) -> Row:
     """Write the folder's problems, its dropped ones and its dataset, and return their counts."""
-    pool = _Pool(_verify(candidates, config, conditions, runner, out / WORK))
+    pool = _Pool(verify(candidates, config, conditions, runner, out / WORK))
     project_sizes = pool.drop_unfit(Screen(benchmarks, config.licenses), thins_templates)
     pool.held_out_projects = _choose_held_out(project_sizes, config.heldout_fraction)
     pool.drop_leaked()
 
     counts = write_dataset(out, pool.outcomes(), dataclasses.replace(provenance, screened_against=benchmarks.names))
     if pool.has_cases:
-        write_jsonl(out / CASES, map(_cases_row, pool.kept()))
+        write_jsonl(out / CASES, map(cases_row, pool.kept()))
     if redacted := len(pool.redacted - pool.dropped.keys()):
         counts["redacted"] = redacted
     return counts
 
 
-def _verify(
+def verify(
     candidates: Iterable[Candidate | Dropped], config: DatasetConfig, conditions: Conditions, runner: Runner, work: Path
 ) -> list[Path]:
     """Run the candidates' references, and return the folders that hold the outcomes."""
@@ -188,7 +188,7 @@ def _choose_held_out(project_sizes: collections.Counter[str], fraction: float) -
     return set(choose_groups(shuffled, fraction * total, most=total - 1))
 
 
-def _cases_row(candidate: Candidate) -> Row:
+def cases_row(candidate: Candidate) -> Row:
     return {
         "task_id": candidate.problem.task_id,
         "tests": [dataclasses.asdict(case) for case in candidate.tests],

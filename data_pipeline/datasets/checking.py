@@ -49,6 +49,11 @@ class Conditions:
         return Judge(config, self.limits, self.seed, has_fixed_limits=True, readable=_DOCTESTS.readable, setup=setup)
 
 
+# For the factory's problems. A reference must pass well within any grader's time limit. The fuzzer found its answers
+# under hash seed 0, so another seed exposes an answer that depends on hash order.
+STRICT_CONDITIONS = Conditions(Limits(cpu_seconds=1), seed=1)
+
+
 def check_shard(shard: Path, config: SandboxConfig, conditions: Conditions, folder: Path) -> None:
     """`shard` is our own pickle of text; it holds no object that came from the sandbox."""
     checked = []

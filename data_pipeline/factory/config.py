@@ -31,9 +31,12 @@ class MineConfig(DatasetConfig):
         trivial: Also keep getters, setters, single forwarding calls, and every function of a repeated template.
         standalone: Keep only problems that run alone, on the standard library and NumPy.
         describe_by_examples: Give a function that has no docstring one made of three example calls.
-        describe_with: A Codex-D model, which writes a docstring for each function that has none.
-        server: The URL of an OpenAI-compatible completions server that serves that model.
-        tokenizer: The served model's tokenizer, if it cannot be loaded by the model's name.
+        describe_with: A chat model or a Codex-D, which writes a docstring for each function that has none. A docstring
+            is kept only if a solution that is written from it passes the function's tests.
+        solve_with: The model that writes those solutions. By default the same model, which suits no Codex-D.
+        chat: Ask those models through their chat templates. By default, as each was trained.
+        server: The URL of an OpenAI-compatible server that serves those models.
+        tokenizer: The tokenizer of a served describe_with, if it cannot be loaded by the model's name.
     """
 
     functions: tuple[str, ...] = ()
@@ -50,6 +53,8 @@ class MineConfig(DatasetConfig):
     standalone: bool = False
     describe_by_examples: bool = False
     describe_with: str | None = None
+    solve_with: str | None = None
+    chat: bool | None = None
     # What these two turn out to name is part of the model's fingerprint.
     server: str | None = ignored_on_reuse(None)
     tokenizer: str | None = ignored_on_reuse(None)
@@ -61,7 +66,10 @@ class MineConfig(DatasetConfig):
         require_at_least(self, 1, "max_prompt_characters", "max_solution_characters")
         require_at_least(self, 0, "max_added_examples")
         require_fraction(self, "min_coverage", "min_mutation_score")
-        require(self.describe_with or not self.server, "server is for describe_with. Name the model there.")
+        for name in ("solve_with", "chat", "server"):
+            require(
+                self.describe_with or not getattr(self, name), f"{name} is for describe_with. Name the model there."
+            )
 
     @property
     def most_tests(self) -> int:

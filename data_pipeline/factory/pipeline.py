@@ -12,7 +12,7 @@ import functools
 import itertools
 
 from codexlab.data_pipeline.datasets.assembly import WORK, assemble
-from codexlab.data_pipeline.datasets.checking import Conditions
+from codexlab.data_pipeline.datasets.checking import STRICT_CONDITIONS
 from codexlab.data_pipeline.factory.attempts import fuzz_and_select
 from codexlab.data_pipeline.factory.config import MineConfig
 from codexlab.data_pipeline.factory.describing import Describer
@@ -24,12 +24,7 @@ from codexlab.distributed.executors.running import Runner
 from codexlab.io.jsonl import Row
 from codexlab.outputs.folder import Output
 from codexlab.problems.dataset import Provenance
-from codexlab.sandbox.config import Limits
 from codexlab.screening.benchmarks import Benchmarks
-
-# A reference must pass well within any grader's time limit. The fuzzer found its answers under hash seed 0, so another
-# seed exposes an answer that depends on hash order.
-_VERIFYING = Conditions(Limits(cpu_seconds=1), seed=1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,9 +52,11 @@ def build_dataset(
         make_candidates = functools.partial(map_in_shards, fuzz_and_select, config, runner, out / WORK)
         candidates = make_candidates(extraction.functions(), "finding tests")
         if describer:
-            candidates = describer.add_docstrings(candidates, extraction, make_candidates, out / WORK)
+            candidates = describer.add_docstrings(candidates, extraction, make_candidates, runner, out / WORK)
 
         provenance = Provenance(stage, own_sources=set().union(*extraction.own_sources))
         everything = itertools.chain(candidates, extraction.dropped())
-        counts = assemble(everything, benchmarks, config, _VERIFYING, runner, out, provenance, not config.trivial)
+        counts = assemble(
+            everything, benchmarks, config, STRICT_CONDITIONS, runner, out, provenance, not config.trivial
+        )
     return FactoryResult(recorded, extraction, counts)

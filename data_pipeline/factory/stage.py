@@ -71,8 +71,10 @@ def _run_stage(stage: str, projects: list[Project], out: StrPath, config: MineCo
         inputs["versions"] = digest([project.versions for project in projects])
     also_valid = {}
     if describer:
-        inputs["model"] = describer.source.fingerprint
-        also_valid = same_model(describer.source, out, overwrite)
+        inputs["model"] = describer.writer.source.fingerprint
+        if config.solve_with:
+            inputs["solving model"] = describer.solver.source.fingerprint
+        also_valid = same_model(describer.writer.source, out, overwrite)
     local_projects = [project.location for project in projects if project.location.startswith("/")]
     reads: list[StrPath] = [*local_projects, *benchmarks.paths]
 

@@ -41,8 +41,11 @@ class Runner:
             for work in self._work_folders:
                 forget_tasks(work, suffix=".partial")
 
-    def run(self, label: str, tasks: Sequence[Task]) -> None:
-        """Run the tasks that are not done. Tasks that fill the same folder run once."""
+    def run(self, label: str, tasks: Sequence[Task], in_this_process: bool = False) -> None:
+        """Run the tasks that are not done. Tasks that fill the same folder run once.
+
+        With `in_this_process` they take turns, unless there is a cluster. That suits tasks that share a loaded model.
+        """
         self._work_folders.update(task.folder.parent for task in tasks)
         distinct = {task.folder: task for task in tasks}.values()
         waiting = [task for task in distinct if not task.is_done()]
@@ -52,7 +55,7 @@ class Runner:
                 from codexlab.distributed.executors import cluster
 
                 cluster.run(waiting, self._config, self._folder, progress)
-            elif workers > 1:
+            elif workers > 1 and not in_this_process:
                 self._run_in_processes(waiting, workers, progress)
             else:
                 for task in waiting:

@@ -20,4 +20,4 @@ Adding a setting whose default is today's behaviour needs no migration. To add a
 """
 
 # A folder that records no revision has revision 0.
-REVISION = 11
+REVISION = 12

@@ -189,8 +189,13 @@ def _dropped_or_pooled_runs(folder: Path, manifest: Row) -> bool:
     return len(budgets) > 1
 
 
+def _had_a_describer(folder: Path, manifest: Row) -> bool:
+    return bool(manifest["config"].get("describe_with"))
+
+
 _CORPUS = ("corpus build",)
 _TRACE = ("problems trace",)
+_FACTORY = ("problems trace", "problems mine")
 _TRAIN = ("train",)
 _NO_RETRY = "did not try a failed download again, so it may lack what a server failed to send"
 
@@ -252,4 +257,5 @@ FIXES = [
         "ran samples in their tests' process, where they could rig them",
     ),
     Fix(8, SCORING_STAGES, _graded_humaneval_plus, "could take an empty list for any number in HumanEval+"),
+    Fix(12, _FACTORY, _had_a_describer, "kept a model's docstrings without checking that a solution follows from them"),
 ]

@@ -27,10 +27,16 @@ class _Block(NamedTuple):
     code: str
 
 
+def without_reasoning(reply: str) -> str:
+    """Return what follows the model's reasoning. If that never ends, any answer in it is only a draft."""
+    text = _REASONING.sub("", reply.replace("\r\n", "\n"))
+    return "" if _OPENS_REASONING.match(text) else text
+
+
 def code_blocks(reply: str) -> list[str]:
     """Return the reply's fenced blocks or, if it has none, the stretches of code between its prose."""
-    text = _REASONING.sub("", reply.replace("\r\n", "\n"))
-    if _OPENS_REASONING.match(text):  # the reasoning never ends, so any code in it is only a draft
+    text = without_reasoning(reply)
+    if not text:
         return [""]
     text = _END_TOKEN.split(text)[0]
     text = _TAG.sub("", text)

@@ -92,11 +92,12 @@ def _choose_examples(draft: Draft, fuzzed: Cases, unstated: Facts, config: MineC
             raise Unsuitable("no_docstring", "it has none, and its calls are too long to stand as one")
         return examples
 
-    # Nothing else shows that a model's words are true, or what a replaced constructor is given.
-    needs_examples = (
-        draft.docstring_origin != BY_AUTHOR or draft.constructor_types is not None or choosing.shows_no_format(cases)
-    )
-    fewest = _EXAMPLES_OF_A_FORMAT if needs_examples else 0
+    # A model's words are often vague, and nothing else shows what a replaced constructor is given.
+    if draft.docstring_origin != BY_AUTHOR:
+        fewest = max(0, _EXAMPLES_OF_A_FORMAT - len(examples_in(draft.description)))
+    else:
+        needs_examples = draft.constructor_types is not None or choosing.shows_no_format(cases)
+        fewest = _EXAMPLES_OF_A_FORMAT if needs_examples else 0
     examples = choosing.choose_examples(cases, unstated, config.max_added_examples, fewest, fuzzed.steps)
     if len(draft.program.prompt) + _ROOM_FOR_EXAMPLES > config.max_prompt_characters:
         return examples

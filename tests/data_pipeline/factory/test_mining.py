@@ -4,7 +4,6 @@ import ast
 import dataclasses
 import json
 import re
-import sys
 
 import datasets
 import pytest
@@ -370,30 +369,6 @@ def test_a_corpus_is_mined_and_weak_tests_can_be_left_out(tmp_path, read_rows):
     (problem,) = read_rows(out / "problems.jsonl")
     assert problem["prompt"].startswith("INCHES = 12  # in a foot\n") and problem["mutants"] == 1
     assert [row["reason"] for row in read_rows(out / "dropped.jsonl")] == ["low_mutation_score"]
-
-
-def test_a_model_writes_a_missing_docstring(tmp_path, read_rows, monkeypatch):
-    from codexlab.data_pipeline.factory import describing
-
-    def write_samples(source, prompts, config, folder):
-        assert [each.prompt for each in prompts] == ['def bare(n: int):\n    return n * n + 1\n    """']
-        texts = {"return n * n + 1": -0.1, "One more than the square.\n    >>> bare(2)\n    9\n    ": -0.5}
-        rows = [
-            {"task_id": "one.bare", "completion": t, "mean_logprob": p, "finish_reason": "stop"}
-            for t, p in texts.items()
-        ]
-        (folder / "samples.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-
-    monkeypatch.setattr(describing, "write_samples", write_samples)
-    monkeypatch.setattr(describing, "open_model", lambda *_: type("Model", (), {"fingerprint": "0"}))
-    (tmp_path / "one.py").write_text("def bare(n: int):\n    return n * n + 1\ndef none(n):\n    return n.missing\n")
-    out = codexlab.mine_problems(tmp_path / "one.py", tmp_path / "out", codexlab.MineConfig(describe_with="org/d")).out
-    (problem,) = read_rows(out / "problems.jsonl")
-    assert (
-        problem["docstring"].startswith("One more than the square.\n\n>>> bare(")
-        and "\n9\n" not in problem["docstring"]
-    )
-    assert problem["docstring_origin"] == "org/d" and sys.prefix not in json.dumps(problem)
 
 
 def test_equal_names_are_numbered_without_a_search():

@@ -1,0 +1,106 @@
+"""The questions that make a model list exercises: about topics, or about snippets of a corpus."""
+
+import itertools
+import random
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from codexlab.io.errors import require
+from codexlab.io.text import read_limited
+from codexlab.outputs.corpus_files import Corpus, count_files
+from codexlab.problems.prompts import code_block
+from codexlab.screening.benchmarks import Benchmarks
+from codexlab.screening.screen import redacted_text
+from codexlab.settings.loading import PACKAGED
+
+PACKAGED_TOPICS = PACKAGED / "problems" / "topics.txt"
+_MOST_BYTES = 2**24
+_QUESTION = (
+    "List 8 different Python exercises {about}. {angle}Each is one precise sentence of the form "
+    '"Write a function that takes {takes} and returns ...". Give no code.'
+)
+# Asked the same question again, a model lists the same exercises. One of these turns it another way.
+_ANGLES = (
+    "",
+    "They are for beginners. ",
+    "Each needs a loop and a condition. ",
+    "Each has two steps. ",
+    "Each has a condition that leaves some of the input out. ",
+    "Each names a specific number or character. ",
+    "Each treats two cases differently. ",
+    "Make them unusual. ",
+    "Each returns True or False. ",
+    "Each returns a count. ",
+    "Each returns a number. ",
+    "Each returns a position. ",
+    "Each returns a list. ",
+    "Each returns a string. ",
+    "Each returns a pair. ",
+    "Each returns a dictionary. ",
+)
+_SHARE_WITH_TWO_TOPICS = 0.4
+_SNIPPET_LINES = 12
+_SNIPPET_CHARACTERS = range(200, 1000)
+_SNIPPETS_A_PASS = 20_000
+
+
+class Topic(NamedTuple):
+    name: str
+    takes: str  # what its functions take, or "..." to leave that to the model
+
+
+def read_topics(path: Path) -> list[Topic]:
+    """Read a topic from each line, or several from a line such as `takes a string: vowels; spaces`."""
+    topics = []
+    for line in map(str.strip, read_limited(path, _MOST_BYTES).splitlines()):
+        if line.startswith("takes ") and ":" in line:
+            takes, _, names = line.removeprefix("takes ").partition(":")
+            topics += [Topic(name.strip(), takes) for name in names.split(";") if name.strip()]
+        elif line and not line.startswith("#"):
+            topics.append(Topic(line, "..."))
+    require(topics, f"{path} holds no topic. Write one on each line.")
+    return topics
+
+
+def topic_questions(topics: list[Topic], seed: int) -> Iterator[str]:
+    """Yield questions without end. Every topic has its turn before any has another."""
+    rng = random.Random(seed)
+    while True:
+        for topic in rng.sample(topics, len(topics)):
+            about = topic.name
+            partners = [other for other in topics if other.takes == topic.takes and other != topic]
+            if partners and rng.random() < _SHARE_WITH_TWO_TOPICS:
+                about += f" and {rng.choice(partners).name}"
+            yield _QUESTION.format(about=f"about {about}", angle=rng.choice(_ANGLES), takes=topic.takes)
+
+
+def snippet_questions(corpus: Corpus, benchmarks: Benchmarks, seed: int) -> Iterator[str]:
+    """Yield questions without end, each with some lines from one of the corpus's training files."""
+    rng = random.Random(seed)
+    while True:
+        snippets = _sample_snippets(corpus, rng)
+        contaminated = benchmarks.matches_in_texts(snippets)
+        snippets = [snippet for position, snippet in enumerate(snippets) if position not in contaminated]
+        require(snippets, "The corpus has no training file with a function to take a snippet from.")
+        for snippet in rng.sample(snippets, len(snippets)):
+            about = "that this code brings to mind, and that need only numbers, strings, lists and dictionaries"
+            question = _QUESTION.format(about=about, angle=rng.choice(_ANGLES), takes="...")
+            yield f"{code_block(redacted_text(snippet))}\n\n{question}"
+
+
+def _sample_snippets(corpus: Corpus, rng: random.Random) -> list[str]:
+    share_of_files = _SNIPPETS_A_PASS / max(1, count_files(corpus.shards("train")))
+    snippets = []
+    for text in itertools.chain.from_iterable(corpus.batches("train")):
+        if rng.random() < share_of_files and (choices := _openings_of_functions(text)):
+            snippets.append(rng.choice(choices))
+    return snippets
+
+
+def _openings_of_functions(text: str) -> list[str]:
+    lines = text.splitlines()
+    starts = [number for number, line in enumerate(lines) if line.lstrip().startswith("def ")]
+    openings = [textwrap.dedent("\n".join(lines[start : start + _SNIPPET_LINES])) for start in starts]
+    return [opening for opening in openings if len(opening) in _SNIPPET_CHARACTERS]
