@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -15,9 +15,11 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r']")
 _DELIMITER_LINE = re.compile(r"sep=([,;|\t])\s*")  # Excel's way to state the delimiter, above the header
 _LONGEST_CELL = 2**24
 _LONGEST_FILE = 100_000_000  # characters
+_MOST_TITLE_LINES = 30
 
 # Each row as its place ("FILE, row N") and its cells by column.
 CsvRows = Iterator[tuple[str, dict[str, str]]]
+IsHeader = Callable[[Sequence[str]], bool]  # takes a line's cells as keys
 
 
 def write_csv(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -33,12 +35,28 @@ def _escape_formula(cell: object) -> object:
     return cell
 
 
-def read_csv(path: Path, required: Sequence[str]) -> CsvRows:
-    """Read a sheet of numbers and marks, which must have the `required` columns. Cells are stripped."""
+def read_csv(path: Path, required: Sequence[str], is_header: IsHeader | None = None) -> CsvRows:
+    """Read a sheet of numbers and marks, which must have the `required` columns. Cells are stripped.
+
+    A title may stand above the header, which is the first line that has those columns, or that `is_header` accepts.
+    """
     # Excel's plain CSV is in the system's code page. The cells that are read hold numbers and marks, alike in all.
     text = read_limited(path, _LONGEST_FILE, errors="surrogateescape", newline="")
-    for place, row in _read_rows(io.StringIO(text, newline=""), path, required, skip_spaces=True):
+    lines = io.StringIO(text, newline="")
+    first_lines = list(itertools.islice(lines, _MOST_TITLE_LINES))
+    title_lines = _count_title_lines(first_lines, is_header or set(required).issubset)
+    table = itertools.chain(first_lines[title_lines:], lines)
+    for place, row in _read_rows(table, path, required, skip_spaces=True, header_row=title_lines + 1):
         yield place, {name: cell.removeprefix("'").strip() for name, cell in row.items()}
+
+
+def _count_title_lines(lines: Sequence[str], is_header: IsHeader) -> int:
+    """Return 0 if no line is the header, so that the error is about the first."""
+    for number, line in enumerate(lines):
+        if is_header([_key(cell.strip(' "')) for cell in re.split(r"[,;|\t]", line.strip())]):
+            follows_delimiter = number > 0 and _DELIMITER_LINE.fullmatch(lines[number - 1])
+            return number - 1 if follows_delimiter else number
+    return 0
 
 
 def read_csv_texts(path: Path) -> CsvRows:
@@ -48,12 +66,14 @@ def read_csv_texts(path: Path) -> CsvRows:
         yield from _read_rows(lines, path, required=(), skip_spaces=False)
 
 
-def _read_rows(lines: Iterator[str], path: Path, required: Sequence[str], skip_spaces: bool) -> CsvRows:
+def _read_rows(
+    lines: Iterator[str], path: Path, required: Sequence[str], skip_spaces: bool, header_row: int = 1
+) -> CsvRows:
     """Yield the rows that are not blank."""
     reader = _csv_reader(lines, skip_spaces)
     try:
         header = _column_names(next(reader, []), path, required)
-        for number, cells in enumerate(reader, start=2):
+        for number, cells in enumerate(reader, start=header_row + 1):
             place = f"{path}, row {number}"
             require(_is_blank(cells[len(header) :]), f"{place} has more cells than there are columns.")
             if not _is_blank(cells):
@@ -81,14 +101,19 @@ def _csv_reader(lines: Iterator[str], skip_spaces: bool) -> Any:
 
 
 def _column_names(cells: list[str], path: Path, required: Sequence[str]) -> list[str]:
-    """Turn a header's cells into keys, such as `Task ID` into task_id, and check them."""
-    names = ["_".join(cell.lower().split()) for cell in cells]
+    """Turn a header's cells into keys, and check them."""
+    names = list(map(_key, cells))
     listing = ", ".join(names)[:400] or "nothing"
     for name in required:
         require(name in names, f"{path} has no column '{name}'. Its first line has: {listing}.")
     named = [name for name in names if name]
     require(len(set(named)) == len(named), f"{path} names a column twice.")
     return names
+
+
+def _key(cell: str) -> str:
+    """Turn `Task ID` into task_id."""
+    return "_".join(cell.lower().split())
 
 
 def _is_blank(cells: list[str]) -> bool:

@@ -5,7 +5,7 @@ import math
 
 from codexlab.io.jsonl import Row
 from codexlab.report.figures import Figure, Series, short_number
-from codexlab.report.scaling import log_spaced, size_label
+from codexlab.report.scaling_figures import log_spaced, size_label
 from codexlab.report.tables import BARS, BRACKETS, Table, percent
 from codexlab.report.views import View, column, estimate_series
 

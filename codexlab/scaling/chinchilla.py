@@ -14,10 +14,11 @@ import numpy as np
 from codexlab.eval.pass_at_k import percentile_interval
 from codexlab.io.jsonl import Row
 from codexlab.scaling.points import Point, count_sizes, flatten, group_by_tokens, group_into_cells
-from codexlab.scaling.regression import Floats, Logs, bounded_exp, r_squared
+from codexlab.scaling.regression import BAND_POINTS, Floats, Logs, bounded_exp, r_squared
 
 HUBER_DELTA = 1e-3
 RESAMPLES = 400
+_MOST_CURVES = 8
 EXPONENT_BOUNDS = (0.001, 3.0)
 # The optimiser's values are E, log A, log B, alpha and beta, for data that is centred as `_Fitter` does.
 _BOUNDS = [(0, None), (-40, 40), (-40, 40), EXPONENT_BOUNDS, EXPONENT_BOUNDS]
@@ -87,7 +88,33 @@ def fit_chinchilla(points: Sequence[Point], computes: Sequence[float] = ()) -> R
         "intervals": _intervals([resampled.constants() for resampled in resampled_laws]),
         "compute_optimal": compute_optimal,
         "largest": _predict_largest(points),
+        "frontier": _frontier(points, law, resampled_laws),
+        "curves": _curves(points, law, resampled_laws),
     }
+
+
+def _frontier(points: Sequence[Point], law: Law, resampled_laws: Sequence[Law]) -> list[Row]:
+    """Return the lowest loss that the law allows, over the runs' range of compute."""
+    computes = [point.compute for point in points]
+    frontier = []
+    for compute in np.geomspace(min(computes), max(computes), BAND_POINTS).tolist():
+        interval = percentile_interval([resampled.optimum(compute)["loss"] for resampled in resampled_laws])
+        frontier.append({"compute": compute, "loss": law.optimum(compute)["loss"], "interval": list(interval)})
+    return frontier
+
+
+def _curves(points: Sequence[Point], law: Law, resampled_laws: Sequence[Law]) -> list[Row]:
+    """Return the law's loss against tokens for a few of the sizes, counting down from the largest."""
+    sizes = sorted({point.parameters for point in points}, reverse=True)
+    curves = []
+    for size in sorted(sizes[:: math.ceil(len(sizes) / _MOST_CURVES)]):
+        budgets = [point.tokens for point in points if point.parameters == size]
+        band = []
+        for tokens in np.geomspace(min(budgets), max(budgets), BAND_POINTS).tolist():
+            interval = percentile_interval([resampled.loss(size, tokens) for resampled in resampled_laws])
+            band.append({"tokens": tokens, "loss": law.loss(size, tokens), "interval": list(interval)})
+        curves.append({"parameters": size, "band": band})
+    return curves
 
 
 class _Fitter:

@@ -11,13 +11,14 @@ from codexlab.io.jsonl import Row
 from codexlab.io.progress import warn
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.folder import Output, Result
-from codexlab.report.scaling import FIGURES, left_out_notes
+from codexlab.report.scaling import left_out_notes
+from codexlab.report.scaling_figures import FIGURES, figures_of
 from codexlab.scaling.laws import fit_laws
 from codexlab.scaling.points import Trials
 from codexlab.scaling.reading import read_trials
 
 FIT = "fit.json"
-_FILES = [FIT, *(f"{name}.{suffix}" for name, suffix in itertools.product(FIGURES, ("svg", "csv")))]
+_FILES = [FIT, *(f"{name}.{suffix}" for name, suffix in itertools.product(FIGURES, ("svg", "pdf", "csv")))]
 
 
 def fit_scaling(
@@ -31,12 +32,12 @@ def fit_scaling(
     """Fit held-out loss to a power law of the model's size, and plot it beside the paper's.
 
     With several budgets, two laws in size and tokens are fitted too. Runs that differ only in seed are repeats. Where
-    several learning rates were tried, only the best is used.
+    several learning rates or other settings were tried, only the best is used.
 
     Args:
         sources: Folders that hold Codex training runs, or CSV files with columns for the parameters, the loss and,
             if you have them, the tokens or FLOPs, and the learning rate.
-        out: The folder for fit.json, and for the plots as SVG and CSV.
+        out: The folder for fit.json, and for the plots as SVG, PDF and CSV.
         compute: Give the best size and tokens for these FLOPs. By default 1, 10 and 100 times the largest run's.
         embeddings: Count the embeddings among the parameters, as Hoffmann et al. do and the paper does not.
         overwrite: Replace a fit that was made from other runs.
@@ -59,10 +60,8 @@ def fit_scaling(
         fit = _fit_trials(trials, rows, compute)
         fit["embeddings"] = embeddings
         write_json(output.path / FIT, fit)
-        for name, make_figure in FIGURES.items():
-            figure = make_figure(fit)
-            if figure:
-                figure.save(output.path, name)
+        for name, figure in figures_of(fit).items():
+            figure.save_for_print(output.path, name)
         for warning in fit["warnings"]:
             warn(warning)
         return output.finish(fit)

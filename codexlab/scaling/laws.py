@@ -48,7 +48,15 @@ def fit_laws(points: Sequence[Point], computes: Sequence[float] = ()) -> Row:
     )
     on_ladder = set(ladder.points)
     fit["points"] = [dataclasses.asdict(point) | {"is_fitted": point in on_ladder} for point in points]
-    fit["warnings"] = list(_warnings(fit, computes))
+
+    # Only doubts about the law that the runs were made for, or about what the user asked for, are warnings.
+    fit["main_law"] = _main_law(fit)
+    wanted = {fit["main_law"], "chinchilla" if computes else None}
+    if fit["main_law"] != "size":
+        wanted.add("isoflop")
+    doubts = list(_doubts(fit, computes))
+    fit["warnings"] = [text for law, text in doubts if law in wanted]
+    fit["remarks"] = [text for law, text in doubts if law not in wanted]
     return fit
 
 
@@ -69,30 +77,53 @@ def _separates_size_from_data(points: Sequence[Point]) -> bool:
     return len(group_into_cells(points)) > 4 and token_spread > _MIN_TOKEN_SPREAD
 
 
-def _warnings(fit: Row, computes: Sequence[float]) -> Iterator[str]:
+def _main_law(fit: Row) -> str:
+    """Return "size" for the law in size alone, or the key of another law if the runs suit that better."""
+    has_ladder = fit["tokens"] or fit["tokens_per_parameter"] or not fit["points"][0]["tokens"]
+    is_determined = fit["r2"] >= _MIN_R2 and fit["intervals"]["alpha"][0] > 0
+    if has_ladder and is_determined and not fit["isoflop"]:
+        return "size"
+    if fit["chinchilla"] and fit["chinchilla"]["r2"] >= _MIN_R2:
+        return "chinchilla"
+    return "isoflop" if fit["isoflop"] else "size"
+
+
+def _doubts(fit: Row, computes: Sequence[float]) -> Iterator[tuple[str, str]]:
+    """Yield each reason to distrust a law, after that law's name as in `_main_law`."""
     hoffmann = fit["chinchilla"]
-    laws = {"The law in size": fit, "Kaplan's L(N, D)": fit["size_and_data"], "Hoffmann's L(N, D)": hoffmann}
-    for name, law in laws.items():
+    names = {"size": "The law in size", "size_and_data": "Kaplan's L(N, D)", "chinchilla": "Hoffmann's L(N, D)"}
+    for key, name in names.items():
+        law = fit if key == "size" else fit[key]
         if law and law["r2"] < _MIN_R2:
-            yield f"{name} has an R^2 of only {law['r2']:.2f}. It does not describe these runs: do not quote it."
+            yield key, f"{name} has an R^2 of only {law['r2']:.2f}. It does not describe these runs: do not quote it."
 
     if fit["intervals"]["alpha"][0] <= 0:
-        yield "The interval of alpha reaches 0, so the runs do not show that loss falls with size. Add sizes or seeds."
+        yield "size", "In the law in size alone, the interval of alpha reaches 0. Add sizes or seeds at one budget."
     has_tokens = fit["points"][0]["tokens"]
     shares_a_budget = fit["tokens"] or fit["tokens_per_parameter"]
     if has_tokens and not shares_a_budget:
-        yield "The sizes share no budget, so alpha is from each one's longest run, and mixes size with data."
+        yield (
+            "size",
+            "The sizes share no budget, so the law in size takes their longest runs, and mixes size with data.",
+        )
 
     if hoffmann:
         for exponent in ("alpha", "beta"):
             low, high = hoffmann["intervals"][exponent]
             is_at_a_bound = hoffmann[exponent] in chinchilla.EXPONENT_BOUNDS
             if high > 5 * low or is_at_a_bound:
-                yield f"These runs hardly determine {exponent} in Hoffmann's L(N, D), or so the best size for a budget."
+                text = (
+                    f"These runs hardly determine {exponent} in Hoffmann's L(N, D), or so the best size for a budget."
+                )
+                yield "chinchilla", text
     elif computes or fit["size_and_data"]:
-        yield "Hoffmann's L(N, D) and the best sizes need six runs, over three sizes and three budgets that vary apart."
+        text = (
+            "Hoffmann's L(N, D) and the best sizes need six runs, over three sizes and three budgets that vary apart."
+        )
+        yield "chinchilla", text
 
     if fit["isoflop"]:
         for curve in fit["isoflop"]["curves"]:
             if not curve["parameters"]:
-                yield f"At {curve['compute']:.2g} FLOPs, the best size is at the edge of those tried, or beyond it."
+                text = f"At {curve['compute']:.2g} FLOPs, the best size is at the edge of those tried, or beyond it."
+                yield "isoflop", text

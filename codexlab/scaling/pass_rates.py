@@ -24,7 +24,7 @@ from codexlab.scaling.reading import read_trials
 from codexlab.scaling.regression import Floats, bounded_exp, r_squared
 
 _NAME = "pass_at_k"
-_FILES = [f"{_NAME}.json", f"{_NAME}.svg", f"{_NAME}.csv"]
+_FILES = [f"{_NAME}.json", f"{_NAME}.svg", f"{_NAME}.pdf", f"{_NAME}.csv"]
 _SIZES_FOR_A_CEILING = 5
 
 
@@ -85,7 +85,7 @@ def evaluate_scaling(
             "curves": curves,
         }
         write_json(output.path / f"{_NAME}.json", counts)
-        pass_rates_figure(counts).save(output.path, _NAME)
+        pass_rates_figure(counts).save_for_print(output.path, _NAME)
         return output.finish(counts)
 
 

@@ -16,7 +16,7 @@ from codexlab.scaling.points import (
     group_by_tokens,
     group_into_cells,
 )
-from codexlab.scaling.regression import Floats, Logs, bounded_exp, fit_curve, r_squared, scaled_covariance
+from codexlab.scaling.regression import BAND_POINTS, Floats, Logs, bounded_exp, fit_curve, r_squared, scaled_covariance
 
 
 class Ladder(NamedTuple):
@@ -74,6 +74,14 @@ def fit_line(points: Sequence[Point]) -> Row:
     half_width = math.sqrt(slope_variance)
     zero_crossing = _zero_crossing_interval(alpha, logs.losses.mean(), slope_variance, level_variance)
 
+    # The line's own 95% interval, which is narrowest at the mean size.
+    band = []
+    for log_size in np.linspace(logs.sizes.min(), logs.sizes.max(), BAND_POINTS).tolist():
+        centre = intercept - alpha * log_size
+        margin = math.sqrt(level_variance + slope_variance * (log_size - mean_size) ** 2)
+        interval = [bounded_exp(centre - margin), bounded_exp(centre + margin)]
+        band.append({"parameters": math.exp(log_size), "loss": bounded_exp(centre), "interval": interval})
+
     sizes = [point.parameters for point in points]
     return {
         "alpha": alpha,
@@ -87,6 +95,7 @@ def fit_line(points: Sequence[Point]) -> Row:
         "span": max(sizes) / min(sizes),
         "largest": {"parameters": max(sizes), **_predict_largest(logs)},
         "smallest_fitted_loss": math.exp(intercept - alpha * logs.sizes.min()),
+        "band": band,
     }
 
 

@@ -2,45 +2,31 @@
 
 import dataclasses
 import itertools
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from codexlab.io.errors import CodexlabError, brief, require
 from codexlab.io.jsonl import Row
-from codexlab.io.numbers import MAGNITUDES, decimal_mark, positive_number
+from codexlab.io.numbers import decimal_mark, positive_number
 from codexlab.io.spreadsheets import read_csv
 from codexlab.outputs.fingerprints import digest
 from codexlab.outputs.manifest import STARTED, finished_outputs, is_unfinished
+from codexlab.scaling.columns import (
+    REQUIRED,
+    Column,
+    find_columns,
+    is_header,
+    is_sum_of,
+    setting_headers,
+    summary_label,
+)
 from codexlab.scaling.points import Point, Trial, Trials
 from codexlab.train.config import OptimConfig
 from codexlab.train.files import CHECKPOINTS
 
-# Patterns for the names of columns, after their words have been joined by underscores.
-_COUNT = "(num_?|n_?|number_of_)?(param|parameter)s?(_count)?|model_(size|params|parameters)|size|n"
-_NON_EMBEDDING = f"non?_?emb(ed|edding)?s?_({_COUNT})|({_COUNT})_(non?|without)_?emb(ed|edding)?s?"
-_TOTAL = f"total_({_COUNT})|({_COUNT})_total"
-_HELD_OUT = "(final_|best_)?(held_?out|val|valid|validation|eval|test|dev)"
-# For each quantity, the names of its column. Where a file has several, the earlier pattern wins.
-_COLUMN_PATTERNS = {
-    "parameters": [_NON_EMBEDDING, "parameters", _COUNT, _TOTAL],
-    "tokens": ["tokens", "(.*_)?(n|num)?tokens?(_seen|_trained|_count|_budget)?|d|(training_)?data(set)?(_size)?"],
-    "compute": ["(train_|training_|total_)?(flops?|compute)(_budget|_flops?)?|c"],
-    "loss": [f"{_HELD_OUT}_loss|loss_{_HELD_OUT}", "loss|l", ".*_loss|loss_.*|nll|cross_entropy"],
-    "learning_rate": ["(peak_|max_)?(lr|learning_rate)|rate"],
-}
-_COLUMN_PATTERNS_WITH_EMBEDDINGS = _COLUMN_PATTERNS | {"parameters": [_TOTAL, "parameters", _COUNT]}
-_UNIT = re.compile(rf"_(in_)?({'|'.join(MAGNITUDES)})s?$")
-_REQUIRED = ("parameters", "loss")
 _MIN_PLAUSIBLE_PARAMETERS = 100
 _MAX_RUNS = 5000
 _TOO_MANY = f"A fit takes at most {_MAX_RUNS:,} runs. Give each run's final loss only."
-
-
-class _Column(NamedTuple):
-    header: str
-    unit: float  # as the header gives it: a million for `Params (M)`
 
 
 def read_trials(paths: Sequence[Path], embeddings: bool) -> Trials:
@@ -60,7 +46,7 @@ def read_trials(paths: Sequence[Path], embeddings: bool) -> Trials:
 
 
 def _read_table(path: Path, embeddings: bool, trials: Trials) -> None:
-    placed_rows = list(itertools.islice(read_csv(path, []), _MAX_RUNS + 1))
+    placed_rows = list(itertools.islice(read_csv(path, [], is_header), _MAX_RUNS + 1))
     require(len(placed_rows) <= _MAX_RUNS, f"{path} has too many rows. {_TOO_MANY}")
     require(placed_rows, f"{path} has no rows. It needs the columns parameters and loss and, if you have it, tokens.")
     rows = [row for _, row in placed_rows]
@@ -69,66 +55,65 @@ def _read_table(path: Path, embeddings: bool, trials: Trials) -> None:
     for header in rows[0]:
         cells_by_header[header] = [row[header] for row in rows]
     filled_headers = [header for header, cells in cells_by_header.items() if any(cells)]
-    columns = _find_columns(path, filled_headers, embeddings)
+    columns = find_columns(path, filled_headers, embeddings)
     trials.columns[path.name] = {quantity: column.header for quantity, column in columns.items()}
 
     # In `1.000`, the point may mark decimals or thousands. Where a column does not show which, the losses decide.
     usual_mark = decimal_mark(cells_by_header[columns["loss"].header], None)
     marks = {column.header: decimal_mark(cells_by_header[column.header], usual_mark) for column in columns.values()}
 
-    has_tiny_sizes = False
+    runs = []
     for full_place, row in placed_rows:
         place = path.name + full_place.removeprefix(str(path))
         values = _read_values(row, columns, marks)
         unreadable = [columns[quantity].header for quantity, value in values.items() if not value]
-        if unreadable:
-            header = unreadable[0]
-            trials.leave_out(place, f"'{header}' must be a number above 0, not {brief(row[header])}")
-            continue
-        tokens = values.get("tokens") or values.get("compute", 0) / (6 * values["parameters"])
-        point = Point(values["parameters"], tokens or 0, values["loss"])  # stored fingerprints have 0, not 0.0
-        trials.used.append(Trial(point, place, values.get("learning_rate", 0)))
-        if point.parameters < _MIN_PLAUSIBLE_PARAMETERS:
-            has_tiny_sizes = True
+        if label := summary_label(row, cells_by_header):
+            trials.leave_out(place, f"{brief(label)} is no run")
+        elif unreadable:
+            trials.leave_out(place, f"'{unreadable[0]}' must be a number above 0, not {brief(row[unreadable[0]])}")
+        else:
+            runs.append((row, Trial(_point_of(values), place, values.get("learning_rate", 0))))
+    points = [trial.point for _, trial in runs]
+    if points and is_sum_of(points[-1], points[:-1]):
+        points.pop()
+        trials.leave_out(runs.pop()[1].place, "it is the total of the other rows")
 
-    if has_tiny_sizes:
+    # Rows that differ in a setting are a sweep, of which only the best counts.
+    other_headers = [header for header in filled_headers if header not in trials.columns[path.name].values()]
+    swept = setting_headers([row for row, _ in runs], points, other_headers)
+    if swept:
+        trials.columns[path.name]["settings"] = "' and '".join(swept)
+    for row, trial in runs:
+        trials.used.append(trial._replace(settings=digest([row[header] for header in swept]) if swept else ""))
+
+    if any(point.parameters < _MIN_PLAUSIBLE_PARAMETERS for point in points):
         trials.warnings.append(
             f"The sizes in {path.name} are very small. Are they in millions? The exponents do not depend on the unit, "
             "but N_c and the constants do: name the column 'parameters (M)', or write 125M."
         )
 
 
-def _find_columns(path: Path, headers: Sequence[str], embeddings: bool) -> dict[str, _Column]:
-    """Return the column of each quantity that the file has."""
-    names = {header: re.sub(r"[\W_]+", "_", header.replace("#", "num_")).strip("_") for header in headers}
-    patterns_by_quantity = _COLUMN_PATTERNS_WITH_EMBEDDINGS if embeddings else _COLUMN_PATTERNS
-    columns = {}
-    for quantity, patterns in patterns_by_quantity.items():
-        for pattern in patterns:
-            # `Parameters (N)` and `Tokens D` carry their symbol.
-            with_symbol = re.compile(f"({pattern})(_[ndcl]|_nats)?")
-            matches = [header for header, name in names.items() if with_symbol.fullmatch(_UNIT.sub("", name))]
-            require(len(matches) < 2, f"{path}: {' and '.join(matches)} could each be the {quantity}. Remove one.")
-            if matches:
-                header = matches[0]
-                unit = _UNIT.search(names[header])
-                columns[quantity] = _Column(header, MAGNITUDES[unit[2]] if unit else 1)
-                break
-    for quantity in _REQUIRED:
-        require(quantity in columns, f"{path} has no column '{quantity}'. Its columns are: {', '.join(headers)[:400]}.")
-    return columns
-
-
-def _read_values(row: Row, columns: Mapping[str, _Column], marks: Mapping[str, str]) -> dict[str, float]:
+def _read_values(row: Row, columns: Mapping[str, Column], marks: Mapping[str, str]) -> dict[str, float]:
     """Return the row's quantities, with 0 for a cell that is not a number above 0. An optional cell may be empty."""
     values = {}
     for quantity, column in columns.items():
         cell = row[column.header]
-        if cell or quantity in _REQUIRED:
+        if cell or quantity in REQUIRED:
             values[quantity] = column.unit * positive_number(cell, marks[column.header])
+    # These two are only needed to work out the tokens.
+    if values.get("tokens") or values.get("compute"):
+        values.pop("tokens_per_parameter", None)
     if values.get("tokens"):
-        values.pop("compute", None)  # it is only needed to work out the tokens
+        values.pop("compute", None)
     return values
+
+
+def _point_of(values: Mapping[str, float]) -> Point:
+    size = values["parameters"]
+    tokens = (
+        values.get("tokens") or values.get("compute", 0) / (6 * size) or values.get("tokens_per_parameter", 0) * size
+    )
+    return Point(size, tokens or 0, values["loss"])  # stored fingerprints have 0, not 0.0
 
 
 def _read_runs(folders: Sequence[Path], embeddings: bool, trials: Trials) -> None:

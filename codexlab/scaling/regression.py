@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from codexlab.scaling.points import Point, flatten, group_into_cells
 
 Floats = NDArray[np.float64]
+BAND_POINTS = 25  # along a curve that is drawn with its interval
 _LARGEST_EXPONENT = 700  # exp() of much more overflows a float
 _POOLING_LEVEL = 0.25  # Bancroft's significance level for pooling two variances
 

@@ -1,3 +1,4 @@
+import csv
 import json
 
 import numpy as np
@@ -164,7 +165,7 @@ def test_hoffmanns_law_comes_from_scattered_runs_with_an_outlier(fit_table):
     best = candidates[hoffmann(candidates, 1e22 / 6 / candidates).argmin()]
     assert law["compute_optimal"][0]["parameters"] == pytest.approx(best, rel=0.05)
     assert len(law["largest"]["runs"]) == 3 and law["largest"]["mean_absolute_error"] < 0.005
-    assert fit["rows"]["used"] == 60 and any("share no budget" in each for each in fit["warnings"])
+    assert fit["rows"]["used"] == 60 and any("share no budget" in remark for remark in fit["remarks"])
 
 
 @pytest.mark.slow
@@ -193,7 +194,7 @@ def test_isoflop_curves_have_their_minima_where_the_law_has(fit_table, tmp_path)
     exact = [each["parameters"] for each in fit["chinchilla"]["compute_optimal"][:3]]
     assert [curve["parameters"] for curve in inside] == pytest.approx(exact, rel=0.15)
     assert beyond["parameters"] is None and any("1e+24 FLOPs" in each for each in fit["warnings"])
-    assert {path.stem for path in tmp_path.glob("fit/*.svg")} == {"power_law", "size_and_data", "isoflop"}
+    assert {path.stem for path in tmp_path.glob("fit/*.svg")} == {"power_law", "size_and_data", "compute", "isoflop"}
 
 
 def test_an_irreducible_loss_is_recovered():
@@ -240,3 +241,83 @@ def test_a_sigmoid_in_log_size_is_recovered(sizes, ceiling):
     fit = fit_sigmoid(sizes, [ceiling / (1 + (3e8 / size) ** 0.7) for size in sizes])
     assert (fit["slope"], fit["midpoint"], fit["ceiling"]) == pytest.approx((0.7, 3e8, ceiling), rel=1e-3)
     assert fit_sigmoid(sizes, [0] * len(sizes)) is None
+
+
+def write_sweep(path, column, values=(256, 16), title="", last=""):
+    """The first value is the best at every size, and by more at the larger sizes."""
+    rows = [f"N,D,{column},loss"]
+    for step, size in enumerate((1e7, 4e7, 16e7, 64e7)):
+        for rank, value in enumerate(values):
+            cell = value(step) if callable(value) else value
+            rows.append(f"{size:.0f},1e10,{cell},{(size / 8e13) ** -0.076 * (1 + 0.1 * step * rank):.5f}")
+    path.write_text(title + "\n".join(rows) + f"\n{last}")
+    return path
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "is_setting"),
+    [
+        ("bs", (256, 16), True),
+        ("Weight Decay", (lambda step: 0.1 + step, lambda step: 0.2 + step), True),
+        ("reduction", ("mean", "sum"), True),
+        ("seed", (0, 1), False),
+        ("Run ID", (1, 2), False),
+        ("throughput", (lambda step: 100 + step, lambda step: 200 + step), False),
+    ],
+)
+def test_a_sweep_over_a_setting_is_not_taken_for_repeats(tmp_path, column, values, is_setting):
+    fit = codexlab.fit_scaling(write_sweep(tmp_path / "runs.csv", column, values), tmp_path / "fit").counts
+    assert fit["rows"]["used"] == (4 if is_setting else 8)
+    assert (fit["alpha"] == pytest.approx(0.076, abs=1e-4)) == is_setting
+
+
+@pytest.mark.parametrize(
+    ("title", "last"),
+    [
+        ("Loss by size, March\n\n", "1.7e9,8e10,Total,25"),
+        ('"Results" of 5" runs;;\n# loss in nats\n', "2e8,1e10,Average:,2.9"),
+        ("", "1.7e9,8e10,,24.6"),
+    ],
+)
+def test_a_title_and_a_total_are_no_runs(tmp_path, title, last):
+    path = write_sweep(tmp_path / "runs.csv", "bs", title=title, last=last)
+    fit = codexlab.fit_scaling(path, tmp_path / "fit").counts
+    assert fit["alpha"] == pytest.approx(0.076, abs=1e-4) and len(fit["points"]) == 4
+    assert fit["rows"]["left_out"][0]["row"] == f"runs.csv, row {10 + title.count(chr(10))}"
+
+
+def hoffmann_loss(size, tokens):
+    return 1.69 + 406.4 / size**0.34 + 410.7 / tokens**0.28
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "header", ["N,D,D/N,loss", "params,tokens/s,Tokens per parameter,eval/loss", "N,train/tokens,FLOPs/token,loss"]
+)
+def test_a_ratio_is_no_count_and_an_exact_fit_has_no_warning(tmp_path, header):
+    grid = [(size, tokens) for size in (2e7, 8e7, 3e8) for tokens in (1e9, 4e9, 2e10)]
+    rows = [f"{size},{tokens},{tokens / size},{hoffmann_loss(size, tokens)}" for size, tokens in grid]
+    (tmp_path / "runs.csv").write_text("\n".join([header, *rows]))
+    fit = codexlab.fit_scaling(tmp_path / "runs.csv", tmp_path / "fit").counts
+    assert fit["chinchilla"]["beta"] == pytest.approx(0.28, abs=1e-3) and fit["rows"]["used"] == 9
+    assert fit["main_law"] == "chinchilla" and not fit["warnings"] and fit["remarks"]
+
+
+@pytest.mark.slow
+def test_isoflop_runs_open_with_their_law_and_get_figures_for_print(tmp_path, cli):
+    grid = [(size, flops / 6 / size) for flops in (1e18, 1e19, 1e20) for size in (3e7, 1e8, 3e8, 1e9, 3e9)]
+    rows = [f"{size},{tokens},{hoffmann_loss(size, tokens)}" for size, tokens in grid]
+    (tmp_path / "runs.csv").write_text("\n".join(["N,D,loss", *rows]))
+    _, out, err = cli("scaling", "fit", tmp_path / "runs.csv", "--out", tmp_path)
+    assert out.startswith("The law E + A / N^alpha + B / D^beta has alpha 0.34") and "arning" not in out + err
+
+    def plotted(name, series):
+        assert (tmp_path / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+        with (tmp_path / f"{name}.csv").open() as file:
+            return [[float(cell) for cell in row[1:] if cell] for row in csv.reader(file) if row[0].startswith(series)]
+
+    assert [size for size, _ in plotted("isoflop", "the best size")] == pytest.approx([8.1e7, 2.3e8, 6.4e8], rel=0.05)
+    assert [loss for _, loss in plotted("compute", "the best run")] == pytest.approx([3.5394, 2.9904, 2.6081], abs=1e-4)
+    assert plotted("compute", "the law's frontier")[-1][1:] == pytest.approx([2.6] * 3, abs=2e-3)
+    assert all(low < loss < high for _, loss, low, high in plotted("power_law", "fit"))
+    assert all(2 < loss < 5 for _, loss in plotted("power_law", "the paper's slope"))
