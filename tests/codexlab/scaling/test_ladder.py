@@ -44,7 +44,7 @@ def test_a_ladder_runs_grows_and_refuses_to_mix_protocols(cli, packed, tmp_path)
     assert all(path.stat().st_mtime_ns == written for path, written in trained.items())
     assert grown["alpha"] == first["alpha"] and len(grown["size_and_data"]["limits"]) == 6
     assert codexlab.fit_scaling(tmp_path / "runs", tmp_path / "again").counts["alpha"] == first["alpha"]
-    assert "the paper: alpha 0.13" in "".join(
+    assert "the paper's slope: 0.13" in "".join(
         ElementTree.parse(tmp_path / "fit" / "power_law.svg").getroot().itertext()
     )
     assert len(list(csv.reader((tmp_path / "fit" / "power_law.csv").read_text().splitlines()))) == 1 + 6 + 4
