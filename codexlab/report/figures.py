@@ -198,7 +198,7 @@ class Figure:
         for series in self.series:
             if series.style not in _STYLES_WITHOUT_A_COLOUR:
                 colour_index += 1
-            style = {"color": _COLOURS[colour_index % len(_COLOURS)]} | _STYLES[series.style]
+            style: dict[str, Any] = {"color": _COLOURS[colour_index % len(_COLOURS)]} | _STYLES[series.style]
             if series.style == "paper":
                 style |= {"marker": next(paper_markers), "markersize": 4, "fillstyle": "none"}
             if series.style == "law":  # it is added without moving the axes, which are for the measurements
