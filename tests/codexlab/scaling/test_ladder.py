@@ -47,7 +47,8 @@ def test_a_ladder_runs_grows_and_refuses_to_mix_protocols(cli, packed, tmp_path)
     assert "the paper's slope: 0.13" in "".join(
         ElementTree.parse(tmp_path / "fit" / "power_law.svg").getroot().itertext()
     )
-    assert len(list(csv.reader((tmp_path / "fit" / "power_law.csv").read_text().splitlines()))) == 1 + 6 + 4
+    plotted = list(csv.reader((tmp_path / "fit" / "power_law.csv").read_text().splitlines()))
+    assert len(plotted) == 1 + 6 + 25 + 2  # the header, the runs, the fit with its band, and the paper's slope
 
     fresh = codexlab.FreshModelConfig(layers=1, width=8, heads=1, context_length=8)
     codexlab.train_model(codexlab.TrainConfig(data=str(packed), fresh=fresh, tokens=10), tmp_path / "runs" / "other")
