@@ -29,13 +29,17 @@ _PATTERNS = {
 _PATTERNS_WITH_EMBEDDINGS = _PATTERNS | {"parameters": [_TOTAL, "parameters", _COUNT]}
 _MAY_BE_RATIOS = ("tokens_per_parameter", "loss")
 _UNIT = re.compile(rf"_(in_)?({'|'.join(MAGNITUDES)})s?$")
-_NAMESPACE = re.compile(r"\A(train|training|eval|val|valid|validation|test|model|config|summary|metrics|optim\w*)/")
+# A slash after a quantity divides it, as in `D/N`. A logger's slashes do not, as in `eval/loss` and `loss/val`.
+_DIVISION = re.compile(
+    r"(?<![a-z])([dnc]|tokens?|params?|parameters?|[a-z]?flops?|compute|loss|nats)_?/(?!_?(train|val|eval|test|dev|held))"
+)
 REQUIRED = ("parameters", "loss")
 
 _SETTING = re.compile(
     r"(.*_)?(bs|bsz|batch|wd|decay|warm_?up|beta_?\d?|dropout|optimi[sz]er|schedule|scheduler|momentum|eps|epsilon|"
     r"clip|init|context|ctx|seq|layers?|depth|width|heads?|precision|arch|architecture)(_.*)?"
 )
+_SEED_OR_MEASUREMENT = re.compile(r".*_(seed|time|second|loss|ppl)s?")  # such as init_seed and batch_time
 _REPEAT = re.compile(
     r"(.*_)?(seed|run|repeat|replica|replicate|rep|trial|fold|id|name|date|time|hours?|minutes?|seconds?|runtime|host|"
     r"node|gpu|device|user|status|state|notes?|comments?|loss|ppl|perplexity|acc|accuracy)s?(_.*)?"
@@ -81,8 +85,8 @@ def _headers_of(quantity: str, patterns: Sequence[str], headers: Sequence[str]) 
 
 
 def _name(header: str) -> str:
-    """Join the header's words by underscores. A slash is "per", except after a logger's prefix, as in `eval/loss`."""
-    header = _NAMESPACE.sub(r"\1_", header).replace("/", "_per_").replace("#", "num_")
+    """Join the header's words by underscores, with "per" for a division."""
+    header = _DIVISION.sub(r"\1_per_", header).replace("#", "num_")
     return re.sub(r"[\W_]+", "_", header).strip("_")
 
 
@@ -102,7 +106,8 @@ def setting_headers(rows: Sequence[Row], points: Sequence[Point], other_headers:
         recurs = 2 * sum(len(sizes) > 1 for sizes in sizes_by_value.values()) > len(sizes_by_value)
 
         name = _name(header)
-        if is_swept and not _REPEAT.fullmatch(name) and (_SETTING.fullmatch(name) or recurs):
+        is_named_as_setting = _SETTING.fullmatch(name) and not _SEED_OR_MEASUREMENT.fullmatch(name)
+        if is_swept and (is_named_as_setting or (recurs and not _REPEAT.fullmatch(name))):
             headers.append(header)
     return headers
 

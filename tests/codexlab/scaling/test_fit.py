@@ -260,6 +260,9 @@ def write_sweep(path, column, values=(256, 16), title="", last=""):
         ("bs", (256, 16), True),
         ("Weight Decay", (lambda step: 0.1 + step, lambda step: 0.2 + step), True),
         ("reduction", ("mean", "sum"), True),
+        ("per_device_train_batch_size", (256, 16), True),
+        ("optimizer_name", ("muon", "adam"), True),
+        ("init_seed", (0, 1), False),
         ("seed", (0, 1), False),
         ("Run ID", (1, 2), False),
         ("throughput", (lambda step: 100 + step, lambda step: 200 + step), False),
@@ -284,6 +287,13 @@ def test_a_title_and_a_total_are_no_runs(tmp_path, title, last):
     fit = codexlab.fit_scaling(path, tmp_path / "fit").counts
     assert fit["alpha"] == pytest.approx(0.076, abs=1e-4) and len(fit["points"]) == 4
     assert fit["rows"]["left_out"][0]["row"] == f"runs.csv, row {10 + title.count(chr(10))}"
+
+
+def test_a_loggers_slash_is_no_division(tmp_path):
+    rows = [f"{size},1e10,9,{(size / 8e13) ** -0.076}" for size in (1e7, 4e7, 16e7)]
+    (tmp_path / "runs.csv").write_text("\n".join(["params,progress/tokens,Loss/train,Loss/val", *rows]))
+    fit = codexlab.fit_scaling(tmp_path / "runs.csv", tmp_path / "fit").counts
+    assert fit["alpha"] == pytest.approx(0.076) and fit["tokens"] == 1e10
 
 
 def hoffmann_loss(size, tokens):
