@@ -41,7 +41,7 @@ def _reasons_table(counts: Row) -> Table:
         return [label, *(f"{number:,}" for number in numbers), explanation]
 
     rows = [row("considered", funnel["candidates"], own["candidates"]), row("kept", funnel["kept"], own["kept"])]
-    has_hints = not has_only_exercises(counts)
+    has_hints = not _has_only_exercises(counts)
     for reason, total in funnel["dropped"].items():
         explanation = explain(reason, has_hints)
         rows.append(row(f"dropped: {printable(reason)}", total, own["dropped"].get(reason, 0), explanation))
@@ -50,7 +50,7 @@ def _reasons_table(counts: Row) -> Table:
     return Table(header, rows, overall_notes(funnel), max_width=_TEXT_WIDTH)
 
 
-def has_only_exercises(counts: Row) -> bool:
+def _has_only_exercises(counts: Row) -> bool:
     """The hints are about changing a function's source, which an exercise does not have."""
     return [step["stage"] for step in counts.get("funnel", ())] == ["problems synthesize"]
 

@@ -127,7 +127,7 @@ def body_from(program: str, name: str) -> str | None:
 
     try:
         body = split_program(text_of(functions[-1])).body
-    except (Unsuitable, IndexError):  # it is all on one line, or is only a docstring
+    except Unsuitable:  # such as a function that is all on one line
         return None
 
     # From the end, so that what a helper needs is found too.

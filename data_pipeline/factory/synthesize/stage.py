@@ -71,7 +71,7 @@ def synthesize_problems(
             waves = Waves(teacher, questions, novelty, config, runner, folder / WORK)
             counts = write_dataset(folder, _writing_cases(waves.outcomes(), cases_file), provenance)
         require(
-            waves.kept or waves.reasons,
+            counts["candidates"],
             f"{teacher.name} listed no exercise in {waves.asked} replies. It must be a chat model that can write code.",
         )
         forget_tasks(folder / WORK)

@@ -1,6 +1,5 @@
 """The steps of synthesis, on one batch of questions after another, until enough exercises have been kept."""
 
-import collections
 import dataclasses
 import functools
 import itertools
@@ -44,7 +43,6 @@ class Waves:
     Attributes:
         asked: How many questions the model has been asked.
         tokens: How many tokens it has written.
-        reasons: How many exercises have been dropped, by reason.
     """
 
     teacher: Teacher
@@ -56,7 +54,6 @@ class Waves:
     asked: int = 0
     kept: int = 0
     tokens: int = 0
-    reasons: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     _task_ids: TaskIds = dataclasses.field(default_factory=TaskIds)
 
     def outcomes(self) -> Iterator[Candidate | Dropped]:
@@ -68,9 +65,7 @@ class Waves:
             for outcome in self._wave(size):
                 if self.kept == self.config.count:
                     break
-                if isinstance(outcome, Dropped):
-                    self.reasons[outcome.reason] += 1
-                else:
+                if isinstance(outcome, Candidate):
                     self.kept += 1
                 yield outcome
             fruitless = fruitless + size if self.kept == kept_before else 0
