@@ -54,9 +54,12 @@ def _docstrings_in(reply: str) -> list[str]:
 
 
 def statement_key(statement: str) -> str:
-    """Return a digest of the statement's telling words. It is the same for each of `as_description`'s wordings."""
-    words = {word.removesuffix("s") if len(word) > 3 else word for word in re.findall(r"\w+", statement.lower())}
-    return digest(sorted(word for word in words if not _FILLER.fullmatch(word)))[:10]
+    """Return a digest of the statement's telling words. It is the same for each of `as_description`'s wordings.
+
+    Their order counts, since "from Celsius to Fahrenheit" is not "from Fahrenheit to Celsius".
+    """
+    words = [word.removesuffix("s") if len(word) > 3 else word for word in re.findall(r"\w+", statement.lower())]
+    return digest([word for word in dict.fromkeys(words) if not _FILLER.fullmatch(word)])[:10]
 
 
 def as_description(statement: str) -> str:

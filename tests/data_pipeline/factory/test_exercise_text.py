@@ -44,6 +44,7 @@ def test_a_statement_is_recognised_in_any_wording(takes, returns):
 def test_statements_differ_by_their_telling_words():
     assert statement_key(FIRST) == statement_key("Given strings, return the first words.")
     assert statement_key(FIRST) != statement_key(FIRST.replace("first", "last"))
+    assert statement_key("Convert miles to yards.") != statement_key("Convert yards to miles.")
 
 
 @given(st.text(st.characters(categories=("L", "N", "P", "S")), min_size=1, max_size=60))
