@@ -188,7 +188,7 @@ def time_host(options: argparse.Namespace, codec: Codec) -> dict[str, float]:
         return draws
 
     with (
-        mock.patch.object(decoder, "_forward", lambda *_: logits[:1]),
+        mock.patch.object(decoder, "_last_logits", lambda *_: logits[:1]),
         mock.patch.object(decoder, "_run", lambda *_: logits),
         mock.patch.object(Drawer, "draw", timed_draw),
         # The draw's tensors are the GPU's work, but its random numbers are the host's.

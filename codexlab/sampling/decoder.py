@@ -4,7 +4,7 @@ import abc
 import copy
 import dataclasses
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -40,6 +40,10 @@ class PlannedStep(NamedTuple):
 class Decoder(abc.ABC):
     @abc.abstractmethod
     def prefill(self, ids: tuple[int, ...]) -> Prefix: ...
+
+    def prefill_all(self, prompts: Iterable[tuple[int, ...]]) -> Iterator[Prefix]:
+        """Yield each prompt's prefix. A decoder may work a few prompts ahead of those that have been taken."""
+        return map(self.prefill, prompts)
 
     @abc.abstractmethod
     def plan(self, branches: Sequence[Branch], most: int, in_flight: Sequence[Branch] = ()) -> PlannedStep:

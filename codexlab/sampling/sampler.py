@@ -118,7 +118,7 @@ class Sampler:
             samples = rows * _SAMPLES_PER_ROW  # only this decoder can keep a fork waiting for a row
             slots = int((_DECODE_SHARE * memory - rows * logit_bytes) / kv_bytes)
             cache = KVCache(slots, min(new_tokens, context_length))
-            decoder = SharedPrefixDecoder(model, rows, cache, fast_path.uses_triton)
+            decoder = SharedPrefixDecoder(model, rows, cache, fast_path.uses_triton, fast_path.packs_prompts)
             fewest_to_halve = _FEWEST_ROWS_TO_HALVE[model.device.type]
         else:
             # Each row holds its whole sequence, prompt included, and holds it twice while the rows are reordered.

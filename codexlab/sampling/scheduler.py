@@ -32,7 +32,7 @@ from codexlab.io.garbage import rare_garbage_collection
 from codexlab.problems.prompts import Prompt
 from codexlab.problems.sample import PROMPT_TOO_LONG, Completion, FinishReason
 from codexlab.sampling.config import SamplingConfig, temperatures
-from codexlab.sampling.decoder import Branch, Decoder
+from codexlab.sampling.decoder import Branch, Decoder, Prefix
 from codexlab.sampling.drawing import Draw, Drawer
 from codexlab.sampling.request import Request, Rollout
 from codexlab.tokenizer.codec import Codec
@@ -95,7 +95,8 @@ class Scheduler:
         self._limits = limits
         (temperature,) = temperatures(config)
         self._drawer = Drawer(codec, temperature, config.top_p, is_policy=False)
-        self._waiting: Iterator[tuple[int, Request]] = iter(())
+        self._waiting: Iterator[_RequestState] = iter(())
+        self._prefixes: Iterator[Prefix] = iter(())  # of the waiting requests whose prompts fit in the context
         self._started: collections.deque[_RequestState] = collections.deque()  # until their completions are yielded
         self._running: list[_Sequence] = []  # without those in flight
         self._in_flight: list[_Sequence] = []
@@ -106,7 +107,7 @@ class Scheduler:
 
     def run(self, requests: Iterable[Request], on_finish: Callable[[int], None]) -> Iterator[list[Completion]]:
         """Yield each request's completions, in order. `on_finish` is told how many samples have just finished."""
-        self._waiting = enumerate(requests)
+        self._queue(requests)
         while True:
             admitted = self._admit(on_finish)
             if self._running_samples:
@@ -121,7 +122,7 @@ class Scheduler:
 
     def roll_out(self, requests: Iterable[Request]) -> Iterator[Rollout]:
         """Yield each sample with its tokens as soon as it ends. Every prompt must leave room for one token."""
-        self._waiting = enumerate(requests)
+        self._queue(requests)
         self._rollouts = []
         self._drawer = self._drawer._replace(is_policy=True)
         while (admitted := self._admit(on_finish=lambda count: None)) or self._running_samples:
@@ -132,8 +133,8 @@ class Scheduler:
 
     def stream(self, request: Request) -> Iterator[str]:
         """Yield a single sample's text, piece by piece."""
-        state = self._start_request(0, request)
-        length = len(state.prompt.ids)
+        self._queue([request])
+        length = len(request.prompt(self._codec).ids)
         context = self._limits.context_length
         require(length < context, f"The prompt has {length:,} tokens, and this model reads at most {context:,}.")
 
@@ -144,13 +145,17 @@ class Scheduler:
             yield text[yielded:]
             yielded = max(yielded, len(text))
             self._step(admitted=[])
-        (finished,) = state.completions()
+        (finished,) = self._started[0].completions()
         yield finished.completion[yielded:]
 
-    def _start_request(self, arrival: int, request: Request) -> _RequestState:
+    def _queue(self, requests: Iterable[Request]) -> None:
+        self._waiting, ahead = itertools.tee(itertools.starmap(self._new_state, enumerate(requests)))
+        self._prefixes = self._decoder.prefill_all(state.prompt.ids for state in ahead if state.max_new_tokens > 0)
+
+    def _new_state(self, arrival: int, request: Request) -> _RequestState:
         stops = [stop.encode() for stop in request.stops]
         prompt = request.prompt(self._codec)
-        state = _RequestState(
+        return _RequestState(
             arrival=arrival,
             request=request,
             prompt=prompt,
@@ -160,8 +165,6 @@ class Scheduler:
             max_new_tokens=min(self._config.new_tokens, self._limits.context_length - len(prompt.ids)),
             waiting=request.numbers,
         )
-        self._started.append(state)
-        return state
 
     def _admit(self, on_finish: Callable[[int], None]) -> list[_Sequence]:
         """Start waiting samples while the batch has free rows, and return their sequences, prefilled."""
@@ -179,7 +182,7 @@ class Scheduler:
             state = self._next_request(can_prefill=prompt_tokens <= limits.max_prompt_tokens)
             if state is None:
                 break
-            if len(state.prompt.ids) >= limits.context_length:
+            if state.max_new_tokens <= 0:
                 on_finish(len(state.waiting))
                 state.finished = dict.fromkeys(state.waiting, PROMPT_TOO_LONG)
                 state.waiting = range(0)
@@ -192,7 +195,7 @@ class Scheduler:
                 break
             needs_prefill = state.waiting == state.request.numbers
             if needs_prefill:
-                self._last_prefill = Branch(self._decoder.prefill(state.prompt.ids), tokens=())
+                self._last_prefill = Branch(next(self._prefixes), tokens=())
                 prompt_tokens += len(state.prompt.ids)
             admitted.append(self._start_samples(state, room))
         return admitted
@@ -204,9 +207,9 @@ class Scheduler:
         if not can_prefill:
             return None
         upcoming = next(self._waiting, None)
-        if upcoming is None:
-            return None
-        return self._start_request(*upcoming)
+        if upcoming:
+            self._started.append(upcoming)
+        return upcoming
 
     def _start_samples(self, state: _RequestState, max_samples: int) -> _Sequence:
         assert self._last_prefill

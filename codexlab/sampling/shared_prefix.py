@@ -4,7 +4,7 @@ The model's own layers run unchanged; only attention is replaced, through transf
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -18,13 +18,17 @@ from codexlab.models.kernels.transfer import to_device
 from codexlab.sampling import layout
 from codexlab.sampling.decoder import Branch, Decoder, PlannedStep, Prefix, last_logits_only
 from codexlab.sampling.kv_cache import KVCache
+from codexlab.sampling.prompt_packs import Ids, in_groups, pack_prompts
 
 
 class SharedPrefixDecoder(Decoder):
     """A step decodes at most `rows` branches, and takes as many tensor operations for one prompt as for a thousand."""
 
-    def __init__(self, model: Any, rows: int, cache: KVCache, uses_triton: bool = False) -> None:
+    def __init__(
+        self, model: Any, rows: int, cache: KVCache, uses_triton: bool = False, packs_prompts: bool = False
+    ) -> None:
         self._model = model
+        self._packs_prompts = packs_prompts
         self._uses_triton = uses_triton
         self._device = model.device
         self._max_rows = rows
@@ -46,10 +50,39 @@ class SharedPrefixDecoder(Decoder):
             return causal_attention(query, key, value, form).transpose(1, 2)
 
         with without_cudnn_attention():
-            logits = self._forward(tokens[None], positions[None], attend).clone()
+            logits = self._last_logits(tokens[None], positions[None], attend).clone()
         prefix = Prefix(ids, logits, slots)
         self._cache.prefixes.add(prefix)
         return prefix
+
+    def prefill_all(self, prompts: Iterable[Ids]) -> Iterator[Prefix]:
+        if not self._packs_prompts:
+            yield from super().prefill_all(prompts)
+            return
+        for group in in_groups(prompts):
+            yield from self._prefill_pack(group) if len(group) > 1 else map(self.prefill, group)
+
+    def _prefill_pack(self, prompts: Sequence[Ids]) -> list[Prefix]:
+        pack = pack_prompts(prompts)
+        slots = self._cache.allocate(len(pack.ids))
+        by_place = [pack.ids, pack.positions, pack.first_prompts, slots]
+        tokens, positions, first_prompts, new_slots = to_device(by_place, self._device)
+        places = to_device(pack.places, self._device)
+
+        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, form: AttentionForm) -> Tensor:
+            self._cache.write(layer, new_slots, key[0], value[0])
+            # For attention alone, each prompt has a row of its own. No token looks ahead to the row's padding.
+            queries, keys, values = (part[0].transpose(0, 1)[places].transpose(1, 2) for part in (query, key, value))
+            return causal_attention(queries, keys, values, form)[first_prompts, :, positions][None]
+
+        last_places = to_device(pack.last_places, self._device)
+        with without_cudnn_attention():
+            (all_logits,) = self._forward(tokens[None], positions[None], attend, logits_to_keep=last_places)
+        prefixes = []
+        for ids, own_places, logits in zip(prompts, pack.places, all_logits.split(1), strict=True):
+            prefixes.append(Prefix(ids, logits.clone(), slots[own_places[: len(ids)]]))
+        self._cache.prefixes.update(prefixes)
+        return prefixes
 
     def plan(self, branches: Sequence[Branch], most: int, in_flight: Sequence[Branch] = ()) -> PlannedStep:
         batch = self._cache.append_slots(branches, min(most, self._max_rows), in_flight)
@@ -83,12 +116,14 @@ class SharedPrefixDecoder(Decoder):
             output = attention(grouped_query, keys, values, form)
             return output.reshape(len(inputs.ids), 1, -1, output.shape[-1])
 
-        return self._forward(inputs.ids[:, None], inputs.positions[:, None], attend)
+        return self._last_logits(inputs.ids[:, None], inputs.positions[:, None], attend)
 
-    def _forward(self, ids: Tensor, positions: Tensor, attend: Attend) -> Tensor:
-        """Run the model with `attend` in place of its attention, and return the last position's logits."""
+    def _last_logits(self, ids: Tensor, positions: Tensor, attend: Attend) -> Tensor:
+        return self._forward(ids, positions, attend, **self._last_logits_only)[:, -1]
+
+    def _forward(self, ids: Tensor, positions: Tensor, attend: Attend, **options: Any) -> Tensor:
+        """Run the model with `attend` in place of its attention, and return its logits."""
         with self._attention.using(attend):
-            logits: Tensor = self._model(
-                input_ids=ids, position_ids=positions, use_cache=False, attend=attend, **self._last_logits_only
-            ).logits
-        return logits[:, -1]
+            output = self._model(input_ids=ids, position_ids=positions, use_cache=False, attend=attend, **options)
+        logits: Tensor = output.logits
+        return logits

@@ -20,6 +20,7 @@ _TRITON_TRIAL_ROWS = 4  # so that it also runs as for rows that share their prom
 
 class FastPath(NamedTuple):
     uses_triton: bool
+    packs_prompts: bool
 
 
 def find_fast_path(model: Any, longest_sequence: int) -> FastPath | None:
@@ -32,16 +33,17 @@ def find_fast_path(model: Any, longest_sequence: int) -> FastPath | None:
         warn_once(f"this model is sampled one prompt at a time, with its own KV cache, which is slower: {obstacle}")
         return None
 
+    packs_prompts = not _packing_failure(model)
     if has_triton(model.device):
         tokens = max(min(_TRITON_TRIAL_TOKENS, longest_sequence), _SHORT_TRIAL_TOKENS)
         obstacle = _decoding_failure(model, tokens, _TRITON_TRIAL_ROWS, uses_triton=True)
         if not obstacle:
-            return FastPath(uses_triton=True)
+            return FastPath(uses_triton=True, packs_prompts=packs_prompts)
     elif model.device.type == "cuda":
         obstacle = "it needs Triton, a C compiler, and an A100 or newer"
     if obstacle:
         warn_once(f"sampling goes without codexlab's attention kernel, which is slower: {obstacle}")
-    return FastPath(uses_triton=False)
+    return FastPath(uses_triton=False, packs_prompts=packs_prompts)
 
 
 def _trial_ids(tokens: int) -> tuple[int, ...]:
@@ -52,6 +54,14 @@ def _prefill_failure(model: Any) -> str | None:
     """A model may take a shorter way to a prompt's last logits, which no later step would show."""
     ids = _trial_ids(_SHORT_TRIAL_TOKENS)
     return trial_failure(model, ids, lambda: SharedPrefixDecoder(model, 1, KVCache(1, 1)).prefill(ids).logits)
+
+
+def _packing_failure(model: Any) -> str | None:
+    """A model may give the logits of a row's end alone, or take a token's place in the row for its position."""
+    ids = _trial_ids(_SHORT_TRIAL_TOKENS)
+    prompts = [(ids[0], *reversed(ids)), ids, ids[1:]]
+    decoder = SharedPrefixDecoder(model, 1, KVCache(1, 1), packs_prompts=True)
+    return trial_failure(model, ids, lambda: list(decoder.prefill_all(prompts))[1].logits)
 
 
 def _decoding_failure(model: Any, tokens: int, rows: int, uses_triton: bool) -> str | None:

@@ -100,7 +100,7 @@ def test_the_triton_kernel_compiles_for_an_h100_in_bf16(tmp_path):
 def test_a_kernel_that_fails_its_trial_is_not_used(tiny_model, codec, interpreted, monkeypatch, capsys):
     model, bands_of = tiny_model("llama", codec), interpreted.bands_of
     with torch.inference_mode():
-        assert find_fast_path(model, 100) == FastPath(uses_triton=True)
+        assert find_fast_path(model, 100) == FastPath(uses_triton=True, packs_prompts=True)
         assert not capsys.readouterr().err
 
         def first_block_only(tiles):
@@ -108,14 +108,14 @@ def test_a_kernel_that_fails_its_trial_is_not_used(tiny_model, codec, interprete
             return bands._replace(key_counts=bands.key_counts.clamp(max=64))
 
         monkeypatch.setattr(interpreted, "bands_of", first_block_only)
-        assert find_fast_path(model, 100) == FastPath(uses_triton=False)
+        assert find_fast_path(model, 100) == FastPath(uses_triton=False, packs_prompts=True)
     assert "without codexlab's attention kernel" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", *ARCHITECTURES])
 @torch.inference_mode()
 def test_windows_caps_and_sinks_take_the_fast_path(tiny_model, codec, architecture, capsys):
-    assert find_fast_path(tiny_model(architecture, codec), 100) == FastPath(uses_triton=False)
+    assert find_fast_path(tiny_model(architecture, codec), 100) == FastPath(uses_triton=False, packs_prompts=True)
     assert "warning" not in capsys.readouterr().err
 
 
