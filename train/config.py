@@ -18,6 +18,7 @@ class OptimConfig:
     """Adam with decoupled weight decay, a linear warm-up and a decay.
 
     Attributes:
+        optimizer: muon takes Muon for the matrices of the model's blocks, and AdamW for the rest.
         learning_rate: The peak learning rate, by default from the model's weights and the batch. For a fresh model
             it is the paper's for that size.
         beta1: Adam's first beta.
@@ -32,6 +33,7 @@ class OptimConfig:
         decay_fraction: Under wsd, the share of the steps that the decay takes.
     """
 
+    optimizer: Literal["adamw", "muon"] = "adamw"
     learning_rate: float | None = None
     beta1: float = 0.9
     beta2: float = 0.95
@@ -47,6 +49,7 @@ class OptimConfig:
         require_positive(self, "learning_rate", "epsilon", "max_grad_norm")
         require_at_least(self, 0, "weight_decay", "warmup_steps")
         require_fraction(self, "final_rate_fraction", "decay_fraction")
+        require(self.optimizer in ("adamw", "muon"), f"optimizer must be adamw or muon, not {self.optimizer!r}.")
         require(self.schedule in ("cosine", "wsd"), f"schedule must be cosine or wsd, not {self.schedule!r}.")
         require(0 <= self.beta1 < 1 and 0 <= self.beta2 < 1, "beta1 and beta2 must be at least 0 and below 1.")
 

@@ -49,6 +49,10 @@ def read_launch(config: TrainConfig) -> Launch:
         not (config.lora and config.lora.quantize and (deepspeed or is_launched_with("FSDP"))),
         "Weights in 4 bits cannot be sharded. Launch with DDP (--multi_gpu), or leave out lora.quantize.",
     )
+    require(
+        config.optim.optimizer != "muon" or not (deepspeed or is_launched_with("FSDP")),
+        "Muon needs each matrix whole. Launch with DDP (--multi_gpu), or leave out optim.optimizer.",
+    )
     config = dataclasses.replace(config, precision=_choose_precision(config.precision, deepspeed))
     config = _apply_batch_sizes(config, deepspeed)
     if is_launched_with("FSDP"):

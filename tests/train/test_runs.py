@@ -30,6 +30,17 @@ def test_warm_up_stable_decay():
     assert learning_rates == pytest.approx([0.5, *[1] * 7, 0.5, 0])
 
 
+def test_muon_trains_the_blocks_and_resumes_exactly(codex, assert_same_weights):
+    def run(out, tokens, optimizer="muon"):
+        return codex(out, tokens=tokens, optim__schedule="wsd", optim__optimizer=optimizer, checkpoint_minutes=0)
+
+    run("run", 640)
+    whole = run("whole", 1280)
+    assert_same_weights(run("run", 1280).out, whole.out)
+    assert whole.counts["heldout_loss"] < whole.counts["heldout_loss_before"]
+    assert whole.counts["heldout_loss"] != run("adamw", 1280, "adamw").counts["heldout_loss"]
+
+
 @pytest.mark.parametrize("budget", ["tokens", "epochs"])
 def test_a_longer_budget_resumes_from_before_the_decay(train, codex, chains, read_rows, assert_same_weights, budget):
     def run(out, times):

@@ -9,6 +9,7 @@ import torch
 from codexlab.train.config import OptimConfig
 from codexlab.train.data.batches import Tensors
 from codexlab.train.engines.engine import MOMENTS, ReadTensor, TensorKind, make_adamw, trained_parameters
+from codexlab.train.engines.muon import make_muon
 from codexlab.train.losses import Loss
 
 
@@ -25,7 +26,10 @@ class DDPEngine:
         loss.model.to(self._device)
         self._loss = loss
         self._parameters = trained_parameters(loss.model)
-        self._optimizer = make_adamw(loss.model, optim)
+        self._muon = make_muon(loss.model, optim) if optim.optimizer == "muon" else None
+        self._under_muon = set(self._muon.param_groups[0]["params"]) if self._muon else set()
+        self._adamw = make_adamw(loss.model, optim, left_out=self._under_muon)
+        self._optimizers = [self._adamw, *filter(None, [self._muon])]
 
         self._is_exchanging = False
         self._wrapped_loss: Any = loss
@@ -56,7 +60,8 @@ class DDPEngine:
         return terms.detach()
 
     def discard_gradients(self) -> bool:
-        self._optimizer.zero_grad()
+        for optimizer in self._optimizers:
+            optimizer.zero_grad()
         return not self._is_exchanging
 
     def step(self, learning_rate: float) -> torch.Tensor:
@@ -64,23 +69,29 @@ class DDPEngine:
         grad_norm = torch.nn.utils.get_total_norm(gradients)
 
         # The fused optimiser divides by grad_scale as it goes, so clipping needs no pass of its own over the gradients.
-        excess = (grad_norm + 1e-6) / self._max_grad_norm
-        self._optimizer.grad_scale = excess.clamp(min=1)  # type: ignore[attr-defined]
+        excess = ((grad_norm + 1e-6) / self._max_grad_norm).clamp(min=1)
+        self._adamw.grad_scale = excess  # type: ignore[attr-defined]
+        for parameter in self._under_muon:
+            if parameter.grad is not None:
+                parameter.grad /= excess
 
-        for group in self._optimizer.param_groups:
-            group["lr"] = learning_rate
-        self._optimizer.step()
-        self._optimizer.zero_grad()
+        for optimizer in self._optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = learning_rate
+            optimizer.step()
+            optimizer.zero_grad()
         return grad_norm
 
     def tensors(self, kind: TensorKind) -> Iterator[tuple[str, torch.Tensor]]:
         for name, parameter in self._parameters.items():
-            moments = self._optimizer.state.get(parameter, {})
+            moments = self._adamw.state.get(parameter, {})
+            if self._muon and parameter in self._muon.state:  # its momentum is stored as a first moment
+                moments = {"exp_avg": self._muon.state[parameter]["momentum_buffer"]}
             if kind == "weights":
                 yield name, parameter.detach()
             elif kind in moments:
                 yield name, moments[kind].detach()
-            else:  # the parameter has had no gradient yet
+            else:  # the parameter has had no gradient yet, or has no such moment
                 yield name, torch.zeros_like(parameter)
 
     def whole_weights(self) -> contextlib.AbstractContextManager[object]:
@@ -89,10 +100,13 @@ class DDPEngine:
     def resume(self, updates: int, read: ReadTensor) -> None:
         for name, parameter in self._parameters.items():
             parameter.data.copy_(read("weights", name))
+            if self._muon and parameter in self._under_muon:
+                self._muon.state[parameter] = {"momentum_buffer": read("exp_avg", name).to(self._device, copy=True)}
+                continue
             state = {"step": torch.tensor(float(updates), device=self._device)}
             for kind in MOMENTS:
                 state[kind] = read(kind, name).to(self._device, copy=True)
-            self._optimizer.state[parameter] = state
+            self._adamw.state[parameter] = state
 
     def _forward(self, loss: Any, batch: Tensors) -> torch.Tensor:
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._uses_bf16):

@@ -1,7 +1,7 @@
 """The `Engine` protocol, and the optimiser that every engine uses."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, Literal, Protocol
 
 import torch
@@ -56,9 +56,9 @@ def trained_parameters(model: Any) -> dict[str, Any]:
     return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
 
 
-def make_adamw(model: Any, optim: OptimConfig) -> torch.optim.Optimizer:
+def make_adamw(model: Any, optim: OptimConfig, left_out: Collection[Any] = frozenset()) -> torch.optim.Optimizer:
     """Return AdamW with weight decay on the matrices, and none on biases and norms."""
-    parameters = trained_parameters(model).values()
+    parameters = [parameter for parameter in trained_parameters(model).values() if parameter not in left_out]
     matrices = [parameter for parameter in parameters if parameter.dim() >= 2]
     vectors = [parameter for parameter in parameters if parameter.dim() < 2]
 
