@@ -35,7 +35,7 @@ _MIN_HELDOUT_TOKENS_TO_CHOOSE_BY = 2000
 _RELATIVE_LEARNING_RATE = 2.5e-4
 _REFERENCE_BATCH_TOKENS = 256
 _REFERENCE_LAYERS = 6
-_USUAL_WEIGHT_SCALE = 0.02
+USUAL_WEIGHT_SCALE = 0.02
 _DROPOUT_FACTOR = 3
 _MAX_REPETITION_FACTOR = 4
 
@@ -156,7 +156,7 @@ def default_learning_rate(
         scale = weight_scale(config.model or "")
         if not scale:
             say("  the model's weights cannot be read here yet, so this learning rate is for weights of a usual size")
-            scale = _USUAL_WEIGHT_SCALE
+            scale = USUAL_WEIGHT_SCALE
         if config.rl:  # its noise depends on the number of groups, and not on their tokens or their references
             batch_tokens = _REFERENCE_BATCH_TOKENS * (config.batch_size or 1) / _RL_REFERENCE_BATCH
         repetition = 0 if config.rl else measure_repetition(split)

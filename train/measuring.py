@@ -80,7 +80,7 @@ def measure_loss(
     scorer = Scorer.load(model, precision)
     context_length = min(context_length, scorer.context_limit)
     if texts is not None:
-        figures = _measure_files(scorer, itertools.islice(texts, limit), context_length)
+        figures = measure_texts(scorer, itertools.islice(texts, limit), context_length)
     else:
         assert source is not None
         split = _split_to_measure(name, source, scorer.codec, context_length, chat)
@@ -132,7 +132,7 @@ def _read_files(files: Iterable[Path]) -> Iterator[str]:
             yield text
 
 
-def _measure_files(scorer: "Scorer", texts: Iterable[str], context_length: int) -> Row:
+def measure_texts(scorer: "Scorer", texts: Iterable[str], context_length: int) -> Row:
     """Measure the loss, and how many lines greedy decoding would write exactly."""
     codec = scorer.codec
     start_of_file = codec.bos or [codec.eos]

@@ -51,7 +51,7 @@ USAGES = {
     "export": Usage("runs/mine --to gguf --out runs/gguf"),
     "scaling run": Usage(
         "cpu --out runs/scaling",
-        "sizes token_budgets tokens_per_parameter compute_budgets seeds sources data rate_factors dry_run",
+        "sizes models token_budgets tokens_per_parameter compute_budgets seeds sources data rate_factors dry_run",
     ),
     "scaling evaluate": Usage("runs/scaling -n 20 --out runs/pass-rates", "problems n k temperature limit embeddings"),
     "scaling fit": Usage("losses.csv --out runs/fit", "compute embeddings"),

@@ -141,6 +141,16 @@ def weightless_model(name: StrPath) -> Any:
         raise _load_error(location, error) from None
 
 
+def reinitialised_model(name: StrPath) -> Any:
+    """Build the model with random weights, which are the same every time."""
+    import torch
+
+    config = weightless_model(name).config
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        return _auto_class(config).from_config(config, dtype=torch.float32)
+
+
 def fresh_model(config: FreshModelConfig, codec: Codec, device: str = "cpu") -> Any:
     ids = {"bos_token_id": codec.bos[0] if codec.bos else codec.eos, "eos_token_id": codec.eos}
     return random_model(config, len(codec.token_bytes), device, ids)

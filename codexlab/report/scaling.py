@@ -9,6 +9,7 @@ from collections.abc import Callable
 from codexlab.io.errors import printable
 from codexlab.io.jsonl import Row
 from codexlab.report.figures import short_number
+from codexlab.report.pretrained import pretrained_tables
 from codexlab.report.scaling_figures import PAPER_ALPHA, PAPER_N_C, figures_of, fitted_budget, size_label
 from codexlab.report.tables import Table
 from codexlab.report.views import View
@@ -80,6 +81,8 @@ def _fit_tables(fit: Row) -> list[Table]:
     if fit.get("isoflop"):
         by_law["isoflop"] = [_isoflop_table(fit["isoflop"])]
     tables = by_law.pop(fit.get("main_law", "size"))
+    if "pretrained" in fit:
+        tables += pretrained_tables(fit)
     for others in by_law.values():
         tables += others
 
@@ -220,8 +223,10 @@ def forecast_table(forecast: Row) -> Table:
     if forecast["gpus"]:
         notes = [f"The times assume {forecast['gpus']} H100(s), or training.device_tflops, at 35% of the peak."]
     else:
-        notes = [f"The times are from timing a few steps on this CPU, with {forecast['at_once']} run(s) at a time."]
-    notes.append("A run's name begins with its layers x width, and ends with its learning rate and any other seed.")
+        notes = [
+            f"The times are from timing steps or matmuls on this CPU, with {forecast['at_once']} run(s) at a time."
+        ]
+    notes.append("A run's name has its model or layers x width, its tokens, its learning rate and any other seed.")
     if forecast["flops"] < forecast["flops_alone"]:
         saving = 1 - forecast["flops"] / forecast["flops_alone"]
         notes.append(

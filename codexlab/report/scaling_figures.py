@@ -8,16 +8,20 @@ from collections.abc import Callable, Sequence
 
 from codexlab.io.jsonl import Row
 from codexlab.report.figures import Figure, Series, short_number
+from codexlab.report.pretrained import MEASURES, before_and_after_figure, starts_figure
 from codexlab.report.views import column
 
 PAPER_ALPHA = 0.13
 PAPER_N_C = 5.92e7
 _MAX_GROUPS_DRAWN = 7  # each with a colour of its own
-_LOSS = "held-out loss"
 
 
 def size_label(counts: Row) -> str:
     return "parameters, with embeddings" if counts.get("embeddings") else "non-embedding parameters"
+
+
+def _loss_label(fit: Row) -> str:
+    return MEASURES[fit.get("measure", "loss")]
 
 
 def log_spaced(first: float, last: float) -> list[float]:
@@ -84,7 +88,7 @@ def _power_law_figure(fit: Row) -> Figure:
         f"Least squares on the logarithms of {fit['sizes']} sizes, with the line's 95% interval. The paper's slope, "
         "from models of 12M to 12B parameters, is drawn through the middle of the fit."
     )
-    return Figure("The power law", protocol, size_label(fit), _LOSS, series, log_x=True, log_y=True)
+    return Figure("The power law", protocol, size_label(fit), _loss_label(fit), series, log_x=True, log_y=True)
 
 
 def _intervals(law: Row, key: str) -> list[list[float]]:
@@ -106,7 +110,9 @@ def _size_and_data_figure(fit: Row) -> Figure | None:
         "Dotted: E + A / N^alpha + B / D^beta, fitted on all runs, with its 95% interval. "
         f"{len(curves)} of {size_count} sizes are drawn."
     )
-    return Figure("Loss by size and tokens", protocol, "training tokens", _LOSS, series, log_x=True, log_y=True)
+    return Figure(
+        "Loss by size and tokens", protocol, "training tokens", _loss_label(fit), series, log_x=True, log_y=True
+    )
 
 
 def _compute_figure(fit: Row) -> Figure | None:
@@ -125,7 +131,7 @@ def _compute_figure(fit: Row) -> Figure | None:
         protocol += " The line is the lowest loss that E + A / N^alpha + B / D^beta allows, with its 95% interval."
     else:
         series.append(Series("", column(best, "compute"), column(best, "loss"), "frontier"))
-    return Figure("Loss against compute", protocol, "training FLOPs", _LOSS, series, log_x=True, log_y=True)
+    return Figure("Loss against compute", protocol, "training FLOPs", _loss_label(fit), series, log_x=True, log_y=True)
 
 
 def _unbeaten(points: Sequence[Row]) -> list[Row]:
@@ -158,7 +164,7 @@ def _isoflop_figure(fit: Row) -> Figure | None:
         label = f"N grows as FLOPs^{fit['isoflop']['size_exponent']:.2f}"
         series.append(Series(label, column(minima, "parameters"), column(minima, "loss"), "frontier"))
         protocol += " The line joins their minima."
-    return Figure("IsoFLOP curves", protocol, size_label(fit), _LOSS, series, log_x=True)
+    return Figure("IsoFLOP curves", protocol, size_label(fit), _loss_label(fit), series, log_x=True)
 
 
 FIGURES: dict[str, Callable[[Row], Figure | None]] = {
@@ -166,4 +172,7 @@ FIGURES: dict[str, Callable[[Row], Figure | None]] = {
     "size_and_data": _size_and_data_figure,
     "compute": _compute_figure,
     "isoflop": _isoflop_figure,
+    "fine_tuning": lambda fit: before_and_after_figure(fit, "loss", size_label(fit)),
+    "bits_per_byte": lambda fit: before_and_after_figure(fit, "bits_per_byte", size_label(fit)),
+    "random_start": starts_figure,
 }

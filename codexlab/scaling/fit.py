@@ -18,7 +18,8 @@ from codexlab.scaling.points import Trials
 from codexlab.scaling.reading import read_trials
 
 FIT = "fit.json"
-_FILES = [FIT, *(f"{name}.{suffix}" for name, suffix in itertools.product(FIGURES, ("svg", "pdf", "csv")))]
+FIT_STAGE = "scaling fit"
+FIT_FILES = [FIT, *(f"{name}.{suffix}" for name, suffix in itertools.product(FIGURES, ("svg", "pdf", "csv")))]
 
 
 def fit_scaling(
@@ -45,29 +46,36 @@ def fit_scaling(
     require(all(6 < flops < 1e100 for flops in compute), "compute must list numbers of FLOPs, such as 1e21.")
     paths = [Path(name) for name in as_names(sources)]
     trials = read_trials(paths, embeddings)
-    rows = {"used": len(trials.used), "left_out": trials.left_out}
+    rows = _rows(trials)
 
     points = sorted(trial.point for trial in trials.used)
     inputs = {"points": digest([dataclasses.astuple(point) for point in points])}
     if compute or embeddings:
         inputs["choices"] = digest([compute, embeddings])
 
-    with Output(out, "scaling fit", _FILES, None, inputs, overwrite, paths) as output:
+    with Output(out, FIT_STAGE, FIT_FILES, None, inputs, overwrite, paths) as output:
         # The fit lists the rows that were left out, so it is redone if they changed. An earlier release listed none.
         if output.reused and output.reused.counts.get("rows", rows) == rows:
             return output.reused
         output.redo()
-        fit = _fit_trials(trials, rows, compute)
-        fit["embeddings"] = embeddings
-        write_json(output.path / FIT, fit)
-        for name, figure in figures_of(fit).items():
-            figure.save_for_print(output.path, name)
-        for warning in fit["warnings"]:
-            warn(warning)
-        return output.finish(fit)
+        return save_fit(fit_trials(trials, compute) | {"embeddings": embeddings}, output)
 
 
-def _fit_trials(trials: Trials, rows: Row, compute: Sequence[float]) -> Row:
+def save_fit(fit: Row, output: Output) -> Result:
+    write_json(output.path / FIT, fit)
+    for name, figure in figures_of(fit).items():
+        figure.save_for_print(output.path, name)
+    for warning in fit["warnings"]:
+        warn(warning)
+    return output.finish(fit)
+
+
+def _rows(trials: Trials) -> Row:
+    return {"used": len(trials.used), "left_out": trials.left_out}
+
+
+def fit_trials(trials: Trials, compute: Sequence[float] = ()) -> Row:
+    rows = _rows(trials)
     try:
         fit = fit_laws([trial.point for trial in trials.used], compute)
     except CodexlabError as error:

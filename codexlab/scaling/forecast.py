@@ -17,7 +17,7 @@ from codexlab.models.settings import FreshModelConfig
 from codexlab.outputs.manifest import read_manifest
 from codexlab.problems.prompts import Example
 from codexlab.scaling.branches import Trunk, own_steps, steps_of
-from codexlab.scaling.ladder import batch_size_of, measure_shape, micro_batch_size_of
+from codexlab.scaling.ladder import batch_size_of, micro_batch_size_of, shape_of
 from codexlab.scaling.placement import GPUs, Placement, step_flops
 from codexlab.scaling.sweep import lanes, placements
 from codexlab.train.config import OptimConfig, TrainConfig
@@ -79,8 +79,7 @@ class _Estimator:
 
     def estimate_run(self, folder: Path, config: TrainConfig, steps: int, placement: Placement) -> Row:
         """`steps` are those that the run takes itself. It may begin from another run's checkpoint."""
-        assert config.fresh
-        shape = measure_shape(config.fresh, self._vocabulary)
+        shape = shape_of(config, self._vocabulary)
         flops = step_flops(shape, config)
         step_seconds = self._step_seconds(config, shape, flops, placement.devices)
 
@@ -107,7 +106,7 @@ class _Estimator:
             flops_per_second = _GPU_UTILISATION * 1e12 * (config.device_tflops or _H100_TFLOPS) * devices
             launch_seconds = _GPU_SECONDS_PER_LAYER * (shape.layers + 2) * microbatches
             return max(flops / flops_per_second, launch_seconds)
-        if flops / microbatches <= _MAX_TIMED_FLOPS:
+        if config.fresh and flops / microbatches <= _MAX_TIMED_FLOPS:
             return microbatches * self._microbatch_seconds(config)
         flops_per_second = _CPU_UTILISATION * measure_matmul_flops(_CPU, torch.float32) / self._num_lanes
         return flops / flops_per_second

@@ -4,21 +4,23 @@ import dataclasses
 import functools
 import itertools
 import math
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from codexlab.io.errors import require
-from codexlab.models.loading import random_model
+from codexlab.models.loading import random_model, weightless_model
 from codexlab.models.settings import FreshModelConfig
 from codexlab.settings.checks import require_at_least, require_at_most, require_positive
 from codexlab.settings.identity import with_settings
-from codexlab.train.config import OptimConfig, TrainConfig, TrainingSettings
+from codexlab.train.config import TrainConfig, TrainingSettings
 from codexlab.train.schedule import learning_rate_for_size
 
 if TYPE_CHECKING:  # it imports torch
     from codexlab.train.cost import Shape
 
-# A ladder always sets these two, since `train` would choose differently for each token budget.
 _FEWEST_LAYERS = 2  # one layer cannot learn to copy from its context, which would bend the curve
+_FINE_TUNING_TOKENS = 1_000_000
+
+# A ladder from random weights always sets these two, since `train` would choose differently for each token budget.
 _BATCH_SIZE = 32
 _WARMUP_STEPS = 175
 
@@ -31,8 +33,12 @@ class LadderConfig:
 
     Attributes:
         sizes: Non-embedding parameters to aim for. The fit uses each model's real count.
+        models: Pretrained models to fine-tune instead of sizes, as folders or names on the Hub.
+        random_start: With models, also train the smallest one's architecture from random weights.
+        heldout_pieces: With models, the pieces of held-out text, of about one context each, that all are measured on.
         token_budgets: Every size is trained for each of these numbers of tokens. The power law is fitted on the
             largest. With training.optim.schedule wsd, a size's budgets share one run and branch for the decay.
+            With models it is a million by default.
         tokens_per_parameter: Budgets as multiples of each size, such as 5,20,80, instead of token_budgets.
         compute_budgets: Budgets as FLOPs, 6 N D, instead of token_budgets. Each gives an IsoFLOP curve.
         seeds: Repeat every run with each of these seeds, such as 0,1,2. By default training.seed alone.
@@ -40,13 +46,17 @@ class LadderConfig:
         architecture: The Hugging Face architecture.
         aspect_ratio: Width over layers.
         head_size: The width of an attention head. A model that is narrower than two heads has a single head.
-        learning_rate: The peak learning rate at 100,000 parameters. By default the paper's for each size.
+        learning_rate: The peak learning rate at 100,000 parameters. By default the paper's for each size. With
+            models it is that of them all, and by default what `train` would choose for each.
         rate_exponent: With learning_rate, a size N gets learning_rate * (N / 100,000) ** -rate_exponent.
         rate_factors: Train at each of these multiples of the learning rate. The lowest held-out loss counts.
         training: Every run's other settings.
     """
 
-    sizes: tuple[int, ...]
+    sizes: tuple[int, ...] = ()
+    models: tuple[str, ...] = ()
+    random_start: bool = False
+    heldout_pieces: int = 256
     token_budgets: tuple[int, ...] = ()
     tokens_per_parameter: tuple[float, ...] = ()
     compute_budgets: tuple[float, ...] = ()
@@ -58,26 +68,40 @@ class LadderConfig:
     learning_rate: float | None = None
     rate_exponent: float = 0.25
     rate_factors: tuple[float, ...] = (1.0,)
-    training: TrainingSettings = TrainingSettings(batch_size=_BATCH_SIZE, optim=OptimConfig(warmup_steps=_WARMUP_STEPS))
+    training: TrainingSettings = TrainingSettings()
 
     def __post_init__(self) -> None:
+        require(self.sizes or self.models, "Name a config, such as cpu, or pass --sizes or --models.")
+        require(
+            not (self.sizes and self.models),
+            "sizes and models are both set. For pretrained models, name no config, or `pythia` or `pythia-gpu`.",
+        )
+        require(self.models or not self.random_start, "random_start is for models: sizes start from random weights.")
+        if self.models and not (self.token_budgets or self.tokens_per_parameter or self.compute_budgets):
+            object.__setattr__(self, "token_budgets", (_FINE_TUNING_TOKENS,))
         budgets = [name for name in ("tokens_per_parameter", "compute_budgets", "token_budgets") if getattr(self, name)]
         require(budgets, "token_budgets, tokens_per_parameter or compute_budgets must be set.")
         require(all(0 <= seed < 2**63 for seed in self.seeds), "seeds must list whole numbers from 0 up.")
-        for name in ("sizes", *budgets, "rate_factors"):
+        for name in (*budgets, "rate_factors"):
             require(min(getattr(self, name), default=0) > 0, f"{name} must list numbers above 0.")
+        require_at_least(self, 1, "heldout_pieces")
         require_positive(self, "aspect_ratio", "learning_rate")
         require_at_least(self, -10, "rate_exponent")
         require_at_most(self, 10, "rate_exponent")
         require(self.head_size > 0 and self.head_size % 2 == 0, "head_size must be even and above 0.")
-        shapes = {shape_for(size, self) for size in self.sizes}
-        require(len(shapes) >= 3, "sizes must give at least three different models, or there is nothing to fit.")
 
         training = self.training
         require(
             training.tokens is None and training.epochs is None and training.optim.learning_rate is None,
             "training cannot set tokens, epochs or optim.learning_rate. Use token_budgets and learning_rate.",
         )
+        if self.models:
+            require(not training.lora, "A ladder trains all the weights of its models. Leave training.lora out.")
+            return
+
+        require(min(self.sizes) > 0, "sizes must list numbers above 0.")
+        shapes = {shape_for(size, self) for size in self.sizes}
+        require(len(shapes) >= 3, "sizes must give at least three different models, or there is nothing to fit.")
         if training.batch_size is None:
             training = with_settings(training, {"batch_size": _BATCH_SIZE})
         if training.optim.warmup_steps is None:
@@ -124,6 +148,31 @@ def measure_shape(fresh: FreshModelConfig, vocabulary: int) -> "Shape":
     return Shape.of(random_model(fresh, vocabulary, "meta"))
 
 
+@functools.cache
+def pretrained_shape(model: str) -> "Shape":
+    from codexlab.train.cost import Shape
+
+    return Shape.of(weightless_model(model))
+
+
+def shape_of(config: TrainConfig, vocabulary: int) -> "Shape":
+    """Return the shape of a run's model. `vocabulary` is the size that a fresh one gets."""
+    return measure_shape(config.fresh, vocabulary) if config.fresh else pretrained_shape(config.model)
+
+
+def load_weightless(config: TrainConfig, vocabulary: int) -> Any:
+    return random_model(config.fresh, vocabulary, "meta") if config.fresh else weightless_model(config.model or "")
+
+
+def run_name(model: str, tokens: int, learning_rate: float, seed: int, ladder: LadderConfig) -> tuple[str, float]:
+    """Return the name of a run's folder, and its learning rate to the three digits that the name has."""
+    learning_rate = float(f"{learning_rate:.3g}")
+    name = f"{model}-tokens{tokens}-rate{learning_rate:g}"
+    if seed != ladder.training.seed:
+        name += f"-seed{seed}"
+    return name, learning_rate
+
+
 def plan_runs(ladder: LadderConfig, data: str, vocabulary: int = 1) -> dict[str, TrainConfig]:
     """Return each run's config by its folder's name, from the smallest model to the largest, and then by budget."""
     training = ladder.training
@@ -132,12 +181,11 @@ def plan_runs(ladder: LadderConfig, data: str, vocabulary: int = 1) -> dict[str,
     runs = {}
     for shape in sorted(shapes, key=lambda shape: (_nominal_size(shape), shape.layers)):
         base_learning_rate = _learning_rate(ladder, _nominal_size(shape))
-        budgets = _token_budgets(ladder, shape, vocabulary)
+        size = measure_shape(shape, vocabulary).size(ladder.embeddings)
+        budgets = token_budgets(ladder, size, batch_size_of(training) * training.context_length)
         for factor, seed, tokens in itertools.product(ladder.rate_factors, seeds, budgets):
-            learning_rate = float(f"{factor * base_learning_rate:.3g}")  # three digits, as the folder's name has
-            name = f"{shape.layers}x{shape.width}-tokens{tokens}-rate{learning_rate:g}"
-            if seed != training.seed:
-                name += f"-seed{seed}"
+            model = f"{shape.layers}x{shape.width}"
+            name, learning_rate = run_name(model, tokens, factor * base_learning_rate, seed, ladder)
             optim = dataclasses.replace(training.optim, learning_rate=learning_rate)
             settings = dataclasses.replace(training, tokens=tokens, optim=optim, seed=seed)
             runs[name] = TrainConfig(data=data, fresh=dataclasses.replace(shape, seed=seed), **vars(settings))
@@ -154,14 +202,12 @@ def _learning_rate(ladder: LadderConfig, size: int) -> float:
     return float(ladder.learning_rate * (size / _REFERENCE_SIZE) ** -ladder.rate_exponent)
 
 
-def _token_budgets(ladder: LadderConfig, shape: FreshModelConfig, vocabulary: int) -> list[int]:
-    """Return the numbers of tokens that a model of this shape is trained for, ascending."""
+def token_budgets(ladder: LadderConfig, size: int, tokens_per_step: int) -> list[int]:
+    """Return the numbers of tokens that a model of this size is trained for, ascending."""
     if not ladder.tokens_per_parameter and not ladder.compute_budgets:
         return sorted(ladder.token_budgets)
-    size = measure_shape(shape, vocabulary).size(ladder.embeddings)
     budgets = [ratio * size for ratio in ladder.tokens_per_parameter]
     budgets += [compute / (6 * size) for compute in ladder.compute_budgets]
-    tokens_per_step = batch_size_of(ladder.training) * ladder.training.context_length
     require(
         min(budgets) >= tokens_per_step,
         f"{size:,} parameters would get {min(budgets):,.0f} tokens, less than one step of {tokens_per_step:,}. "

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from codexlab.distributed.devices import usable_gpus
 from codexlab.io.errors import CodexlabError
-from codexlab.models.loading import random_model
 from codexlab.problems.prompts import Example
-from codexlab.scaling.ladder import batch_size_of, micro_batch_size_of
+from codexlab.scaling.ladder import batch_size_of, load_weightless, micro_batch_size_of
 from codexlab.train.config import TrainConfig
 
 if TYPE_CHECKING:  # it imports torch
@@ -76,14 +75,12 @@ def place(shape: "Shape", config: TrainConfig, gpus: GPUs) -> Placement:
 
     from codexlab.train.memory import ENGINES, USABLE_SHARE, Fit, MemoryModel
 
-    assert config.fresh
-    load_weightless = functools.partial(random_model, config.fresh, shape.vocabulary, "meta")
     memories = {}  # by the number of devices
     for devices in {candidate.devices for candidate in candidates}:
         memories[devices] = MemoryModel(
             config=dataclasses.replace(config, batch_size=batch_size_of(config)),
             shape=shape,
-            load_weightless=load_weightless,
+            load_weightless=functools.partial(load_weightless, config, shape.vocabulary),
             longest=config.context_length,
             mean_length=config.context_length,
             is_padded=False,
@@ -101,6 +98,6 @@ def place(shape: "Shape", config: TrainConfig, gpus: GPUs) -> Placement:
                 return dataclasses.replace(candidate, savings=savings)
     raise CodexlabError(
         f"The model of {shape.non_embedding_parameters:,} parameters needs about {needed_gib:,.0f} GiB on each of "
-        f"{gpus.count} GPU(s), which have {gpus.memory_gib:.0f}. Leave it out of --sizes. It can be trained on several "
+        f"{gpus.count} GPU(s), which have {gpus.memory_gib:.0f}. Leave it out. It can be trained on several "
         "machines with `codexlab train`, and given to `scaling fit` with the rest."
     )

@@ -14,7 +14,7 @@ from codexlab.io.progress import Progress, say, silenced
 from codexlab.outputs.manifest import read_manifest
 from codexlab.outputs.version import installed_version
 from codexlab.scaling.branches import Trunk, train_trunk
-from codexlab.scaling.ladder import measure_shape
+from codexlab.scaling.ladder import shape_of
 from codexlab.scaling.placement import GPUs, Placement, place
 from codexlab.train.stage import train_model
 
@@ -26,7 +26,7 @@ def placements(trunks: Sequence[Trunk], vocabulary: int, gpus: GPUs | None) -> l
     chosen = []
     for trunk in trunks:
         config, *_ = trunk.values()  # a trunk's runs all have one model and one batch
-        chosen.append(place(measure_shape(config.fresh, vocabulary), config, gpus))
+        chosen.append(place(shape_of(config, vocabulary), config, gpus))
     return chosen
 
 
@@ -47,7 +47,7 @@ def run_sweep(
     if any(placement.zero_stage for _, placement in placed):
         require(
             installed_version("deepspeed"),
-            "The largest models fit only under ZeRO. Install codexlab's extra `deepspeed`, or drop them from --sizes.",
+            "The largest models fit only under ZeRO. Install codexlab's extra `deepspeed`, or leave them out.",
         )
 
     # The trunks that need only one device train side by side, if there is room for several.

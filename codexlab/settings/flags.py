@@ -186,7 +186,10 @@ def _build_parser(function: Callable[..., object], packaged: str, prog: str, fil
         if name == "config":
             if packaged:
                 names = ", ".join(packaged_configs(packaged))
-                parser.add_argument(_CONFIG_FILE, metavar="CONFIG", help=f"A YAML file, or one of: {names}.")
+                nargs = "?" if parameter.default is None else None
+                parser.add_argument(
+                    _CONFIG_FILE, metavar="CONFIG", nargs=nargs, help=f"A YAML file, or one of: {names}."
+                )
             for flag in _config_flags(main_type(annotation), file_values):
                 parser.add_flag(flag)
         elif is_positional:

@@ -28,7 +28,8 @@ from codexlab.settings.loading import PACKAGED
 
 RELEASES = "builtin:releases"
 _RELEASE_LISTS = ("problems/traced.txt", "problems/projects.txt", "problems/mined.txt", "corpus/pypi.txt")
-_BUILT_IN = ("builtin:stdlib", "builtin:pypi", RELEASES, "builtin:chains")
+_PACKAGED_LISTS = ("builtin:pypi", "builtin:recent")
+_BUILT_IN = ("builtin:stdlib", *_PACKAGED_LISTS, RELEASES, "builtin:chains")
 _NOT_STDLIB = {"site-packages", "dist-packages", "test", "tests", "idle_test"}
 _LOOKUPS_AT_ONCE = 8
 _LONGEST_LIST = 100_000_000  # characters
@@ -88,8 +89,8 @@ def listed_sources(source: str) -> list[str]:
     """Return the sources on the lines of a .txt file or of a built-in list. Any other source stands for itself."""
     if source == RELEASES:
         return _packaged_releases()
-    if source == "builtin:pypi":
-        source = str(PACKAGED / "corpus" / "pypi.txt")
+    if source in _PACKAGED_LISTS:
+        source = str(PACKAGED / "corpus" / f"{source.removeprefix('builtin:')}.txt")
     path = Path(source).expanduser()
     if path.suffix.lower() != ".txt" or not path.is_file():
         return [source]
