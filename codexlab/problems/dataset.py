@@ -117,7 +117,7 @@ def write_dataset(folder: Path, candidates: Iterable[Problem | Dropped], provena
         counts["in_project"] = {"problems": tally.in_project, "with_project_tests": tally.with_project_tests}
     if tally.written_by:
         counts["written_by"] = dict(tally.written_by.most_common())
-        counts["tested_against"] = _unique([*provenance.tested_against, *provenance.inherited("tested_against")])
+        counts["tested_against"] = list(provenance.tested_against) or _tested_against_by_all(provenance.inputs)
     if divided := tally.projects[TRAIN] & tally.projects[HELDOUT]:
         counts["projects_in_both_splits"] = len(divided)
     if test_sets := _unique([*provenance.test_sets, *provenance.inherited("test_sets")]):
@@ -130,6 +130,15 @@ def write_dataset(folder: Path, candidates: Iterable[Problem | Dropped], provena
     with atomic_text(folder / CARD) as card:
         card.write(_card(folder, counts, tally.origins))
     return counts
+
+
+def _tested_against_by_all(inputs: Sequence[Path]) -> list[str]:
+    """Return the benchmarks that every input's exercises were run on. A bare file does not say."""
+    lists = []
+    for counts in map(made_with, inputs):
+        if counts is None or "written_by" in counts:
+            lists.append(counts["tested_against"] if counts else [])
+    return [name for name in _unique(list(itertools.chain(*lists))) if all(name in names for names in lists)]
 
 
 def _unique(names: list[str]) -> list[str]:

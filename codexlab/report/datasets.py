@@ -108,6 +108,8 @@ def _describe_drop(row: Row) -> str:
     cause = f"{row['reason']}: {row['detail']}" if row["detail"] else row["reason"]
     project = f" of {row['source']}" if row.get("source") else ""
     meaning, hint = REASONS.get(row["reason"], Reason(""))
+    if row["dropped_by"].startswith("problems synthesize"):  # the hints are about changing a function's source
+        hint = ""
     lines = [f"{row['task_id']}{project} was dropped as {cause}", f"By {row['dropped_by']}. {meaning}".rstrip(), hint]
     return "\n  ".join(filter(None, lines))
 

@@ -39,7 +39,7 @@ def in_groups(prompts: Iterable[Ids]) -> Iterator[list[Ids]]:
 
 
 def pack_prompts(prompts: Sequence[Ids]) -> PromptPack:
-    tokens = []  # each with its position and its first prompt
+    tokens: list[tuple[int, int, int]] = []  # each with its position and its first prompt
     known: dict[tuple[int | None, int], int] = {}  # a token's place, by the place before it and its id
     places = np.zeros((len(prompts), max(map(len, prompts))), np.int64)
     for prompt, prompt_ids in enumerate(prompts):

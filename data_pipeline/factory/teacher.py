@@ -27,6 +27,7 @@ class Teacher:
     Attributes:
         name: What a dataset calls the model.
         is_chat: Whether it is asked through its chat template.
+        can_start_replies: Whether a request's `reply_start` is used.
         tokens: How many tokens it has written in this process.
     """
 
@@ -41,7 +42,7 @@ class Teacher:
         self._config = dataclasses.replace(config, chat=self.is_chat)
         self._reasons = self.is_chat and self._source.profile.is_reasoning_model
         # Starting a reply for the model saves the tokens of its preamble. Few servers allow it.
-        self._can_start_replies = self.is_chat and not self._reasons and not config.server
+        self.can_start_replies = self.is_chat and not self._reasons and not config.server
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_source": None, "_local_sampler": None}
@@ -54,14 +55,14 @@ class Teacher:
     def ask(self, requests: Sequence[Request], temperature: float, max_new_tokens: int) -> list[list[Completion]]:
         """Return each request's samples. In a chat, each is a whole reply without its reasoning.
 
-        A request's `reply_start` must open a block of code. Where it cannot be used, the request's stops cannot either.
+        Where a request's `reply_start` cannot be used, its stops cannot either, and the reply ends after any code.
         """
         if not requests:
             return []
         requests = list(map(self._adapted, requests))
         if self._reasons:
             max_new_tokens = REASONING_TOKENS
-        elif self.is_chat and not self._can_start_replies:
+        elif self.is_chat and not self.can_start_replies:
             max_new_tokens += EXTRA_CHAT_TOKENS
         sampler = self._sampler(
             dataclasses.replace(self._config, temperature=temperature, max_new_tokens=max_new_tokens)
@@ -86,14 +87,14 @@ class Teacher:
         return programs
 
     def _program(self, problem: Problem, text: str) -> str:
-        if self._can_start_replies:
+        if self.can_start_replies:
             return text.removeprefix(OPENING_FENCE)
         return program_from_reply(text, problem) if self.is_chat else problem.program(text)
 
     def _adapted(self, request: Request) -> Request:
         if self._reasons:  # any stop could cut the reasoning short
             return dataclasses.replace(request, reply_start="", stops=())
-        if request.reply_start and not self._can_start_replies:
+        if request.reply_start and not self.can_start_replies:
             return dataclasses.replace(request, reply_start="", stops=(_AFTER_THE_CODE,))
         return request
 

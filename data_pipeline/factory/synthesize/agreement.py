@@ -67,9 +67,9 @@ class _Vote:
 
             # Where the statement is silent, such as on an empty list, solutions may differ.
             agreeing = self._passing(exercise, bodies, [case for case in fuzzed.cases if not case.is_edge])
-            if len(agreeing) < self.config.agreeing:
+            if len(agreeing) < self.config.majority:
                 bodies = [body for body in bodies if body not in agreeing]
-                if len(bodies) < self.config.agreeing:
+                if len(bodies) < self.config.majority:
                     self._require_enough(agreeing, "give the same answers")
                 continue
 
@@ -88,12 +88,12 @@ class _Vote:
         """Return one of the model's examples whose result enough solutions give, and those solutions."""
         for example in exercise.examples:
             bodies = self._passing(exercise, exercise.bodies, [example])
-            if len(bodies) >= self.config.agreeing:
+            if len(bodies) >= self.config.majority:
                 return example, bodies
         raise Unsuitable("wrong_example", f"none of the model's {len(exercise.examples)} examples is confirmed")
 
     def _require_enough(self, bodies: Sequence[str], what_they_do: str) -> None:
-        if len(bodies) < self.config.agreeing:
+        if len(bodies) < self.config.majority:
             raise Unsuitable("no_agreement", f"{len(bodies)} of {self.config.solutions} solutions {what_they_do}")
 
     def _fuzz(self, exercise: Exercise, body: str, example: CallCase) -> tuple[Draft, Cases]:

@@ -27,7 +27,7 @@ class SynthesizeConfig(SandboxConfig, ExecutorConfig, DecontaminationConfig):
         corpus: A folder from `corpus build`. Snippets of its code then take the place of topics.
         distinct_from: Earlier sets of problems, such as builtin:exercises, which no new exercise may repeat.
         solutions: How many solutions are sampled for each exercise.
-        agreeing: How many of them must give the same answers. It must be more than half.
+        agreeing: How many of them must give the same answers: more than half, and by default all.
         weak_tests: Also keep exercises whose tests pass a solution that leaves out a step.
         trivial: Also keep exercises whose solution is one call.
         heldout_fraction: The share of exercises that is marked heldout and never trained on.
@@ -46,7 +46,7 @@ class SynthesizeConfig(SandboxConfig, ExecutorConfig, DecontaminationConfig):
     corpus: str | None = input_path(None)
     distinct_from: tuple[str, ...] = ignored_on_reuse(())  # what they hold is an input
     solutions: int = 4
-    agreeing: int = 3
+    agreeing: int | None = None
     weak_tests: bool = False
     trivial: bool = False
     heldout_fraction: float = 0.1
@@ -68,11 +68,15 @@ class SynthesizeConfig(SandboxConfig, ExecutorConfig, DecontaminationConfig):
         require_at_least(self, 2, "solutions", "agreeing")
         require_fraction(self, "heldout_fraction")
         require(
-            self.solutions / 2 < self.agreeing <= self.solutions,
+            self.solutions / 2 < self.majority <= self.solutions,
             f"agreeing must be more than half of the {self.solutions} solutions, and at most all, not {self.agreeing}.",
         )
         require(not (self.topics and self.corpus), "Give topics or a corpus, not both.")
         self.sampling()  # which checks its own settings
+
+    @property
+    def majority(self) -> int:
+        return self.agreeing or self.solutions
 
     def sampling(self) -> SamplingConfig:
         return SamplingConfig(

@@ -16,11 +16,12 @@ from codexlab.distributed.executors.running import Runner
 from codexlab.distributed.executors.task import Task, task_folder
 from codexlab.io.errors import require
 from codexlab.io.files import read_json, write_json
+from codexlab.io.jsonl import read_jsonl
 from codexlab.io.progress import warn_once
 from codexlab.outputs.fingerprints import digest
 from codexlab.problems.candidate import Unsuitable
 from codexlab.problems.problem import Problem
-from codexlab.problems.sets import ProblemSet, load_problem_set
+from codexlab.problems.sets import DROPPED, ProblemSet, load_problem_set
 from codexlab.pysource.doctests import prose
 from codexlab.sandbox.calls import InsideModule
 from codexlab.sandbox.config import Limits, SandboxConfig
@@ -34,6 +35,7 @@ _LIMITS = Limits(cpu_seconds=1800, memory_mb=1024)  # for a whole task; each cal
 _SOLUTIONS_A_TASK = 64
 _TESTS_A_TASK = 4096
 _PASSED = "passed.json"
+_REPEATS = ("benchmark", "solves_benchmark", "same_behaviour", "near_copy")
 
 
 class _Test(NamedTuple):
@@ -67,6 +69,14 @@ class Novelty:
             self._statements.setdefault(statement_key(prose(problem.docstring)), problem.task_id)
             self._duplicates.earlier(problem)
             self._remember(problem)
+        for problem_set in self.earlier_sets:
+            self._remember_repeats(problem_set.path.with_name(DROPPED))
+
+    def _remember_repeats(self, dropped: Path) -> None:
+        """A statement that an earlier run found to repeat something is not worth solving again."""
+        for _, row in read_jsonl(dropped) if dropped.is_file() else ():
+            if row.get("reason") in _REPEATS and row["task_id"].startswith("exercise/"):
+                self._statements.setdefault(statement_key(row["detail"].partition(" | ")[2]), row["task_id"])
 
     def require_new_statement(self, task_id: str, statement: str) -> None:
         """This comes before the model writes any code for the statement, which is most of the work."""

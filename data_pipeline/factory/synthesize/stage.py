@@ -83,7 +83,7 @@ def synthesize_problems(
         return output.finish(counts | {"questions": waves.asked, "tokens": waves.tokens})
 
 
-def _questions(config: SynthesizeConfig, benchmarks: Benchmarks) -> tuple[Iterator[str], str]:
+def _questions(config: SynthesizeConfig, benchmarks: Benchmarks) -> tuple[Iterator[topics.Question], str]:
     """Return the endless questions for the model, and a fingerprint of what they are about."""
     if config.corpus:
         corpus = Corpus(config.corpus)

@@ -16,6 +16,7 @@ from codexlab.data_pipeline.factory.synthesize.config import SynthesizeConfig
 from codexlab.data_pipeline.factory.synthesize.exercise import Exercise
 from codexlab.data_pipeline.factory.synthesize.novelty import Novelty
 from codexlab.data_pipeline.factory.synthesize.statements import statement_key
+from codexlab.data_pipeline.factory.synthesize.topics import Question
 from codexlab.data_pipeline.factory.teacher import Teacher
 from codexlab.distributed.executors.running import Runner
 from codexlab.distributed.executors.task import Task, task_folder
@@ -26,9 +27,11 @@ from codexlab.problems.problem import HELDOUT, TRAIN, TaskIds
 from codexlab.settings.identity import result_settings
 
 K = TypeVar("K")
+V = TypeVar("V")
 _FEWEST_QUESTIONS = 8  # in a wave
 _MOST_QUESTIONS = 1024
 _MOST_QUESTIONS_AT_FIRST = 128  # a model that can write no exercise should show that soon
+_SPARE = 1.2  # the yield falls as the set grows, and a small last wave is slow
 _FRUITLESS_QUESTIONS = 64  # after so many in a row, the model has nothing new to write
 # The sizes of tasks. Each is enough to fill the sampler's batch.
 _QUESTIONS_A_TASK = 256
@@ -46,7 +49,7 @@ class Waves:
     """
 
     teacher: Teacher
-    questions: Iterator[str]
+    questions: Iterator[Question]
     novelty: Novelty
     config: SynthesizeConfig
     runner: Runner
@@ -74,7 +77,7 @@ class Waves:
     def _next_size(self) -> int:
         """Return the number of questions that should give the missing exercises, at the yield so far."""
         exercises_a_question = (self.kept + 1) / (self.asked + 1)
-        wanted = math.ceil((self.config.count - self.kept) / exercises_a_question)
+        wanted = math.ceil((self.config.count - self.kept) / exercises_a_question * (_SPARE if self.asked else 1))
         most = min(_MOST_QUESTIONS, max(_MOST_QUESTIONS_AT_FIRST, 4 * self.asked))
         if self.asked and not self.kept:
             most = _FRUITLESS_QUESTIONS
@@ -129,7 +132,7 @@ class Waves:
         return exercises, unwritten
 
     def _run_model(
-        self, label: str, step: str, texts: Mapping[K, str], size: int, work: Callable[[dict[K, str], Path], None]
+        self, label: str, step: str, texts: Mapping[K, V], size: int, work: Callable[[dict[K, V], Path], None]
     ) -> list[Path]:
         """Run `work` on shards of the texts. On one machine they take turns, since each uses all that the model has."""
         items = list(texts.items())

@@ -1,12 +1,14 @@
 """The two tasks that need the model: listing statements, and making each into a prompt with solutions."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from codexlab.data_pipeline.factory.synthesize.config import SynthesizeConfig
 from codexlab.data_pipeline.factory.synthesize.exercise import Exercise, body_from, exercise_from, with_examples
 from codexlab.data_pipeline.factory.synthesize.statements import as_description, statements_in
+from codexlab.data_pipeline.factory.synthesize.topics import Question
 from codexlab.data_pipeline.factory.teacher import CLOSING_FENCE, OPENING_FENCE, Teacher
 from codexlab.io.files import read_json, write_json
 from codexlab.problems.candidate import Dropped, Unsuitable
@@ -17,19 +19,20 @@ from codexlab.sampling.request import Request
 _WRITTEN = "written.json"
 _LISTING_TEMPERATURE = 1.0  # for variety
 _LISTING_TOKENS = 384
+_ENDINGS = 6  # of a statement that has been started
 _SIGNATURE_QUESTION = "{statement}\n\nGive only its `def` line, with a descriptive name and type hints."
 _EXAMPLE_QUESTION = "{prompt}\n\nShow one `>>>` example of a call of this function, and its result. Give no other code."
-_EXAMPLES = 4
+_EXAMPLES = 8
 _TEMPERATURE = 0.8
 _TOKENS = 96  # for a signature or an example
 
 
-def list_statements(teacher: Teacher, questions: Mapping[int, str], folder: Path) -> None:
+def list_statements(teacher: Teacher, questions: Mapping[int, Question], folder: Path) -> None:
     """Fill a task's folder with the statements that the model lists. The questions are by their numbers in the run."""
     tokens_before = teacher.tokens
-    requests = [Request(f"list {number}", text, (), range(1), is_chat=True) for number, text in questions.items()]
+    requests = [_listing_request(number, question, teacher) for number, question in questions.items()]
     statements = []
-    for (reply,) in teacher.ask(requests, _LISTING_TEMPERATURE, _LISTING_TOKENS):
+    for reply in itertools.chain.from_iterable(teacher.ask(requests, _LISTING_TEMPERATURE, _LISTING_TOKENS)):
         statements += statements_in(reply)
     write_json(folder / _WRITTEN, {"statements": statements, "tokens": teacher.tokens - tokens_before})
 
@@ -63,6 +66,14 @@ def write_exercises(teacher: Teacher, config: SynthesizeConfig, statements: Mapp
 
     written = {"exercises": list(map(dataclasses.asdict, solved)), "dropped": list(map(dataclasses.asdict, dropped))}
     write_json(folder / _WRITTEN, written | {"tokens": teacher.tokens - tokens_before})
+
+
+def _listing_request(number: int, question: Question, teacher: Teacher) -> Request:
+    name = f"list {number}"
+    if not (question.reply_start and teacher.can_start_replies):
+        return Request(name, question.text, (), range(1), is_chat=True)
+    stops = ("\n", ". ")
+    return Request(name, question.short_text, stops, range(_ENDINGS), is_chat=True, reply_start=question.reply_start)
 
 
 def _signature_request(task_id: str, statement: str) -> Request:

@@ -1,13 +1,14 @@
 """Reading topics, and reading statements, signatures and solutions out of a model's replies."""
 
 import itertools
+import types
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import codexlab
-from codexlab.data_pipeline.factory.synthesize import topics
+from codexlab.data_pipeline.factory.synthesize import topics, writing
 from codexlab.data_pipeline.factory.synthesize.exercise import body_from, exercise_from, with_examples
 from codexlab.data_pipeline.factory.synthesize.statements import as_description, statement_key, statements_in
 from codexlab.problems.candidate import Unsuitable
@@ -85,10 +86,12 @@ def test_a_body_takes_in_only_the_imports_and_helpers_that_it_needs():
 
 
 def test_topics_are_read_as_people_save_them(tmp_path):
-    (path := tmp_path / "topics.txt").write_text("# mine\r\nTax: rates\r\n\r\ntakes a date: weeks; years\r\n", "utf-16")
+    (path := tmp_path / "topics.txt").write_text(
+        "# mine\r\nTax: rates\r\n\r\ntakes an H:M time: hours; days\r\n", "utf-16"
+    )
     listed = topics.read_topics(path)
-    assert listed == [("Tax: rates", "..."), ("weeks", "a date"), ("years", "a date")]
-    first_turn = " ".join(itertools.islice(topics.topic_questions(listed, seed=0), 3))
+    assert listed == [("Tax: rates", "..."), ("hours", "an H:M time"), ("days", "an H:M time")]
+    first_turn = " ".join(question.text for question in itertools.islice(topics.topic_questions(listed, seed=0), 3))
     assert all(f"about {topic.name}" in first_turn for topic in listed)
 
     path.write_text("\n")
@@ -96,9 +99,25 @@ def test_topics_are_read_as_people_save_them(tmp_path):
         topics.read_topics(path)
 
 
+@pytest.mark.parametrize("can_start_replies", [True, False])
+def test_a_statement_is_started_for_a_model_that_allows_it(tmp_path, can_start_replies):
+    def ask(requests, *_):
+        (request,) = requests
+        reply = f"{request.reply_start}vowels in it" if request.reply_start else FIRST
+        return [[Completion(reply, 1, 0, 0, "stop")] * len(request.numbers)]
+
+    teacher = types.SimpleNamespace(ask=ask, tokens=0, can_start_replies=can_start_replies)
+    questions = topics.topic_questions([topics.Topic("vowels", "a string")], seed=0)
+    question = next(question for question in questions if question.reply_start)
+    writing.list_statements(teacher, {0: question}, tmp_path)
+    assert question.reply_start.startswith("Write a function that takes a string and returns ")
+    expected = [f"{question.reply_start}vowels in it."] * 6 if can_start_replies else [FIRST]
+    assert writing.read_statements(tmp_path) == expected
+
+
 def test_no_packaged_question_has_a_benchmarks_words():
     listed = topics.read_topics(topics.PACKAGED_TOPICS)
-    questions = list(itertools.islice(topics.topic_questions(listed, seed=0), len(listed)))
+    questions = list(map(" ".join, itertools.islice(topics.topic_questions(listed, seed=0), len(listed))))
     assert len(listed) > 500 and Benchmarks(enough_ngrams=8).matches_in_texts(questions) == {}
 
 

@@ -77,7 +77,7 @@ class Scripted:
 
 
 def synthesize(server, out, **settings):
-    config = codexlab.SynthesizeConfig(server=server.url, workers=1, **{"count": 3} | settings)
+    config = codexlab.SynthesizeConfig(server=server.url, workers=1, **{"count": 3, "agreeing": 3} | settings)
     return codexlab.synthesize_problems(out, config, model="mock-instruct")
 
 
@@ -152,9 +152,14 @@ def test_an_interrupted_run_resumes_and_stops_at_the_count(made, chat_server, tm
 def test_nothing_of_an_earlier_set_comes_again(made, chat_server, tmp_path, capsys):
     server = chat_server(Scripted())
     counts = synthesize(server, tmp_path, distinct_from=(str(made[0].out),)).counts
-    assert counts["kept"] == 0 and counts["dropped"]["same_behaviour"] == 1
+    assert counts["kept"] == 0 and not {"same_behaviour", "solves_benchmark"} & set(counts["dropped"])
     assert not any("odd ones" in message for message in server.messages)
     assert "stopped giving new exercises" in capsys.readouterr().err
+
+
+def test_by_default_every_solution_must_agree(chat_server, tmp_path):
+    synthesize(chat_server(Scripted()), tmp_path, count=1, agreeing=None)
+    assert codexlab.load_problems(tmp_path)[0].entry_point in ("span", "span_again")
 
 
 def test_a_model_that_lists_nothing_is_an_error(chat_server, tmp_path):
