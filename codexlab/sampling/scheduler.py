@@ -18,6 +18,7 @@ host appends the other's tokens and plans its next step.
 import codecs
 import collections
 import dataclasses
+import functools
 import itertools
 import math
 import operator
@@ -149,22 +150,10 @@ class Scheduler:
         yield finished.completion[yielded:]
 
     def _queue(self, requests: Iterable[Request]) -> None:
-        self._waiting, ahead = itertools.tee(itertools.starmap(self._new_state, enumerate(requests)))
+        # These iterators must not refer to the scheduler: such a cycle would keep the KV cache after the last sample.
+        tokenize = functools.partial(_new_state, self._codec, self._config.new_tokens, self._limits.context_length)
+        self._waiting, ahead = itertools.tee(itertools.starmap(tokenize, enumerate(requests)))
         self._prefixes = self._decoder.prefill_all(state.prompt.ids for state in ahead if state.max_new_tokens > 0)
-
-    def _new_state(self, arrival: int, request: Request) -> _RequestState:
-        stops = [stop.encode() for stop in request.stops]
-        prompt = request.prompt(self._codec)
-        return _RequestState(
-            arrival=arrival,
-            request=request,
-            prompt=prompt,
-            stops=stops,
-            stop_pattern=re.compile(b"|".join(map(re.escape, stops)) or _MATCHES_NOTHING),
-            longest_stop=max(map(len, stops), default=0),
-            max_new_tokens=min(self._config.new_tokens, self._limits.context_length - len(prompt.ids)),
-            waiting=request.numbers,
-        )
 
     def _admit(self, on_finish: Callable[[int], None]) -> list[_Sequence]:
         """Start waiting samples while the batch has free rows, and return their sequences, prefilled."""
@@ -320,6 +309,21 @@ class Scheduler:
                 return count
             written += len(self._codec.token_bytes[token])
         return len(tokens)
+
+
+def _new_state(codec: Codec, new_tokens: int, context_length: int, arrival: int, request: Request) -> _RequestState:
+    stops = [stop.encode() for stop in request.stops]
+    prompt = request.prompt(codec)
+    return _RequestState(
+        arrival=arrival,
+        request=request,
+        prompt=prompt,
+        stops=stops,
+        stop_pattern=re.compile(b"|".join(map(re.escape, stops)) or _MATCHES_NOTHING),
+        longest_stop=max(map(len, stops), default=0),
+        max_new_tokens=min(new_tokens, context_length - len(prompt.ids)),
+        waiting=request.numbers,
+    )
 
 
 def _final_text(sequence: _Sequence) -> str:

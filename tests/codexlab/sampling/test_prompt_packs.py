@@ -1,3 +1,4 @@
+import gc
 import itertools
 
 import pytest
@@ -5,9 +6,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from codexlab import SamplingConfig
 from codexlab.sampling.decoder import Branch
 from codexlab.sampling.kv_cache import KVCache
 from codexlab.sampling.prompt_packs import in_groups, pack_prompts
+from codexlab.sampling.request import Request
+from codexlab.sampling.sampler import Sampler
 from codexlab.sampling.shared_prefix import SharedPrefixDecoder
 
 PROMPTS = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6).map(tuple), min_size=1, max_size=8)
@@ -49,3 +53,17 @@ def test_packed_prompts_give_the_models_own_logits_then_and_a_step_later(tiny_mo
         own = model(input_ids=torch.tensor([(*branch.prefix.ids, 3)])).logits[0]
         torch.testing.assert_close(branch.prefix.logits[0], own[-2], atol=1e-4, rtol=1e-4)
         torch.testing.assert_close(logits, own[-1], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_the_kv_cache_is_freed_without_a_garbage_collection(tiny_model, codec):
+    sampler = Sampler(tiny_model("llama", codec), codec, SamplingConfig(max_new_tokens=3))
+    requests = [Request(name, f"def {name}():", (), range(2)) for name in "abc"]
+    gc.collect()
+    gc.disable()
+    try:
+        before = sum(type(thing) is KVCache for thing in gc.get_objects())
+        assert len(list(sampler.complete(requests))) == 3
+        assert sum(type(thing) is KVCache for thing in gc.get_objects()) == before
+    finally:
+        gc.enable()
