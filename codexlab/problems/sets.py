@@ -32,7 +32,10 @@ from codexlab.problems.registry import (
     problems_from,
 )
 from codexlab.problems.spilling import with_cases_spilled
+from codexlab.settings.loading import PACKAGED
 
+EXERCISES = "builtin:exercises"
+EXERCISES_FILE = PACKAGED / "problems" / "exercises.jsonl.gz"
 PROBLEMS = "problems.jsonl"
 DROPPED = "dropped.jsonl"
 _FUNCTION_FORM = "function"
@@ -58,8 +61,7 @@ class ProblemSet:
 
     def origin(self, folder: Path) -> Row:
         """Return what an output folder records to find these problems again, with `recorded_problems`."""
-        is_benchmark = isinstance(self.source, str) and benchmark_named(self.source.partition(":")[0])
-        if is_benchmark:
+        if is_known_by_name(self.source):
             locations = [os.fspath(self.source)]
         else:
             # The relative path holds if the folder is moved with the problems, the absolute one if it is moved alone.
@@ -75,6 +77,13 @@ class ProblemSource(NamedTuple):
     path: Path
     rows: Rows
     subset: str  # the one that was asked for, or ""
+
+
+def is_known_by_name(source: StrPath) -> bool:
+    """Return whether the source is a benchmark or the packaged exercises, perhaps with a subset, and so no path."""
+    if not isinstance(source, str):
+        return False
+    return bool(benchmark_named(source.partition(":")[0])) or f"{source}:".startswith(f"{EXERCISES}:")
 
 
 def stage_file(source: StrPath, name: str) -> Path:
@@ -93,7 +102,7 @@ def locate_problems(source: StrPath) -> ProblemSource:
     """Resolve a benchmark or a path. A subset and a form may follow: apps:interview, mbpp.jsonl:test-function."""
     location = os.fspath(source)
     selector = ""
-    if ":" in location and not Path(location).exists():
+    if ":" in location and location != EXERCISES and not Path(location).exists():
         location, _, selector = location.rpartition(":")
 
     path = Path(location)
@@ -101,10 +110,14 @@ def locate_problems(source: StrPath) -> ProblemSource:
     if benchmark:
         name = benchmark.title
         rows = benchmark.rows()
+    elif location == EXERCISES:
+        name, path = EXERCISES, EXERCISES_FILE
+        rows = read_table(path)
     else:
+        names = ", ".join([*BENCHMARKS, EXERCISES])
         require(
             path.exists(),
-            f"There are no problems at '{source}'. Give a file, a folder or one of: {', '.join(BENCHMARKS)}.",
+            f"There are no problems at '{source}'. Give a file, a folder or one of: {names}.",
         )
         name = path.resolve().name
         if any(path.glob("question.txt")) or any(path.glob("*/question.txt")):

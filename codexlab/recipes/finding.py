@@ -12,6 +12,7 @@ from codexlab.eval.scores import read_scores
 from codexlab.eval.studies.arms import compare_arms
 from codexlab.io.jsonl import Row
 from codexlab.problems.chains import SOURCE
+from codexlab.problems.problem import SYNTHESIZED
 from codexlab.problems.sample import Sample
 
 # The models that Codex-S is compared with, and their names in a sentence.
@@ -94,6 +95,7 @@ def _compare_models(scored: ScoredSet, ks: Sequence[int]) -> Row:
     return {
         "title": scored.title or by_k[0]["benchmark"],
         "is_synthetic": all(problem.source == SOURCE for problem in problems),
+        "written_by": sorted({problem.source for problem in problems if problem.origin == SYNTHESIZED}),
         "verdict": _verdict([gain["interval"] for gain in gains]),
         "by_k": by_k,
     }
@@ -115,6 +117,9 @@ def _sentences(comparisons: Sequence[Row], model: str) -> list[str]:
     gains = [comparison for comparison in comparisons if comparison["verdict"] == "better"]
     others = [comparison for comparison in comparisons if comparison["verdict"] != "better"]
     sentences = [_sentence(comparison, model) for comparison in gains + others]
+    for comparison in comparisons:
+        if authors := comparison["written_by"]:
+            sentences.append(f"A model, {' and '.join(authors)}, wrote the exercises in {comparison['title']}.")
     if gains and all(comparison["is_synthetic"] for comparison in gains):
         sentences.append("The chains are synthetic: this run shows no gain on real problems.")
     elif any(comparison["is_synthetic"] for comparison in comparisons):

@@ -11,8 +11,8 @@ from codexlab.outputs.contents import require_intact
 from codexlab.outputs.manifest import is_unfinished, read_manifest
 from codexlab.outputs.token_shards import STAGE, PackedTokens
 from codexlab.problems.problem import HELDOUT
-from codexlab.problems.registry import benchmark_named, is_published_problem
-from codexlab.problems.sets import PROBLEMS, ProblemSet, load_problem_set, locate_problems
+from codexlab.problems.registry import is_published_problem
+from codexlab.problems.sets import PROBLEMS, ProblemSet, is_known_by_name, load_problem_set, locate_problems
 from codexlab.sampling.config import SamplingConfig
 from codexlab.sampling.defaults import choose_problem_form
 from codexlab.train.config import TrainConfig
@@ -51,7 +51,7 @@ def open_sources(config: TrainConfig) -> list[Source]:
 
 def open_source(name: str, prefers_chats: bool = True) -> Source:
     """With `prefers_chats`, a row that holds both a problem and a chat about it is read as the chat."""
-    if benchmark_named(name.partition(":")[0]):
+    if is_known_by_name(name):
         return load_problem_set(name)
     if _is_hub_dataset(name):
         dataset_and_subset = name.removeprefix("hf:").split(":", 1)
