@@ -26,11 +26,11 @@ CARD = EXERCISES_FILE.with_name("exercises.md")
 _CARD = """\
 # builtin:exercises
 
-{count:,} short Python exercises in HumanEval's form, of which {heldout:,} are held out. **A model wrote them and their
-solutions: {models}.** They were made by `codexlab problems synthesize`, and nobody has edited them. Their licence is
-recorded as {licenses}, as that model's is.
+{count:,} short Python exercises in HumanEval's form, of which {heldout:,} are held out.
+**A model wrote them and their solutions: {models}.**
+They were made by `codexlab problems synthesize`, and are unedited. Their licence is {licenses}, like the model's.
 
-Most of the solutions that were sampled for an exercise gave the same answers, which its tests hold. They may all be
+The solutions that were sampled for an exercise gave the same answers, which its tests hold. They may all be
 wrong in the same way. [The manual](../../docs/exercises.md) says how they were made, and how many are right.
 
 No prompt held a benchmark's text. An exercise was dropped if it shared a run of words with a test problem of HumanEval,

@@ -92,13 +92,15 @@ def _compare_models(scored: ScoredSet, ks: Sequence[int]) -> Row:
     gains = last_arm[f"pass@{ks[0]}"]["over"].values()
     first_folder, *_ = scored.folders_for(ks[-1]).values()
     problems = Run(first_folder).problems.problems
-    return {
+    comparison = {
         "title": scored.title or by_k[0]["benchmark"],
         "is_synthetic": all(problem.source == SOURCE for problem in problems),
-        "written_by": sorted({problem.source for problem in problems if problem.origin == SYNTHESIZED}),
         "verdict": _verdict([gain["interval"] for gain in gains]),
         "by_k": by_k,
     }
+    if authors := sorted({problem.source for problem in problems if problem.origin == SYNTHESIZED}):
+        comparison["written_by"] = authors
+    return comparison
 
 
 def _verdict(intervals: Sequence[Sequence[float]]) -> str:
@@ -118,7 +120,7 @@ def _sentences(comparisons: Sequence[Row], model: str) -> list[str]:
     others = [comparison for comparison in comparisons if comparison["verdict"] != "better"]
     sentences = [_sentence(comparison, model) for comparison in gains + others]
     for comparison in comparisons:
-        if authors := comparison["written_by"]:
+        if authors := comparison.get("written_by"):
             sentences.append(f"A model, {' and '.join(authors)}, wrote the exercises in {comparison['title']}.")
     if gains and all(comparison["is_synthetic"] for comparison in gains):
         sentences.append("The chains are synthetic: this run shows no gain on real problems.")

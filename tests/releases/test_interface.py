@@ -72,7 +72,9 @@ def test_a_command_keeps_its_flags(release, command, cli, capsys):
     released_flags = {flag: choices for flag, choices in released_flags.items() if flag[2:] not in DELETED}
     assert released_flags.keys() <= flags.keys()
     assert all(choices <= flags[flag] for flag, choices in released_flags.items())
-    assert required <= released_required and positional == released_positional
+    assert required <= released_required
+    for argument, released in zip(positional, released_positional, strict=True):
+        assert argument in (released, f"[{released}]")  # it may have become optional
 
 
 @pytest.mark.parametrize(("release", "kind"), released_in("packaged"))

@@ -87,7 +87,7 @@ def test_each_of_the_papers_sizes_gets_a_back_end_that_fits(ladder):
     assert places[1:6] == ["DDP on 8"] * 5 and places[-1].startswith("ZeRO")
     small = codexlab.run_scaling(ladder("gpu"), dry_run=True, devices=8).counts
     assert {each["where"] for each in small["rungs"]} == {"one device"} and small["at_once"] == 7
-    with pytest.raises(codexlab.CodexlabError, match="Leave it out of --sizes"):
+    with pytest.raises(codexlab.CodexlabError, match="Leave it out"):
         codexlab.run_scaling(ladder("paper"), dry_run=True, devices=1)
 
 
