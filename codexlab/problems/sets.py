@@ -83,7 +83,8 @@ def is_known_by_name(source: StrPath) -> bool:
     """Return whether the source is a benchmark or the packaged exercises, perhaps with a subset, and so no path."""
     if not isinstance(source, str):
         return False
-    return bool(benchmark_named(source.partition(":")[0])) or f"{source}:".startswith(f"{EXERCISES}:")
+    is_exercises = source == EXERCISES or source.startswith(f"{EXERCISES}:")
+    return is_exercises or bool(benchmark_named(source.partition(":")[0]))
 
 
 def stage_file(source: StrPath, name: str) -> Path:

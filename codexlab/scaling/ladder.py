@@ -47,7 +47,7 @@ class LadderConfig:
         aspect_ratio: Width over layers.
         head_size: The width of an attention head. A model that is narrower than two heads has a single head.
         learning_rate: The peak learning rate at 100,000 parameters. By default the paper's for each size. With
-            models it is that of them all, and by default what `train` would choose for each.
+            models, every model gets this rate, or by default about the one that `train` would choose for it.
         rate_exponent: With learning_rate, a size N gets learning_rate * (N / 100,000) ** -rate_exponent.
         rate_factors: Train at each of these multiples of the learning rate. The lowest held-out loss counts.
         training: Every run's other settings.

@@ -118,8 +118,9 @@ def plan_fine_tunes(ladder: LadderConfig, family: Family, out: Path) -> Iterator
 
     for base in family.bases:
         budgets = token_budgets(ladder, base.size, family.context_length * (training.batch_size or 1))
-        # Where it has no run yet, the random start is planned by the model whose shape it has.
-        start = out / RANDOM / "model" if base.is_random and (out / RANDOM / "model").is_dir() else base.model
+        # A dry run saves no random weights, so there the pretrained model stands in for them. It has the same shape.
+        random_weights = out / RANDOM / "model"
+        start = random_weights if base.is_random and random_weights.is_dir() else base.model
         scale = weight_scale(base.model) or defaults.USUAL_WEIGHT_SCALE
         shape = pretrained_shape(base.model)
 

@@ -101,7 +101,7 @@ class Topic(NamedTuple):
 
 
 class Question(NamedTuple):
-    """It asks for a list. A model whose reply can be started gets the short form instead, if there is one."""
+    """`text` asks for a list. With a `reply_start`, a local model gets `short_text` and ends that one statement."""
 
     text: str
     short_text: str = ""
