@@ -3,7 +3,11 @@
 A comparison, here, is the result of `compare_arms`: several models' scores on one set of problems.
 """
 
-from collections.abc import Iterator, Sequence
+import collections
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from codexlab.eval.scores import NOTABLE_SHARE
 from codexlab.io.jsonl import Row
@@ -65,30 +69,42 @@ def _arms_table(comparison: Row) -> Table:
 
 
 def _gain_figures(study: Row) -> list[Figure]:
-    """Return, for each set of problems, a bar chart of every arm's gain over the first baseline."""
+    """Return, for each set of problems, every arm's gain over the first baseline as bars, and any curves."""
     figures = []
     for comparison in study["sets"]:
         metric = _first_metric(comparison)
         baseline = comparison["against"][0]
-        names = [name for name in comparison["arms"] if name != baseline]
-        if not names:
+        gains = {name: arm[metric]["over"][baseline] for name, arm in comparison["arms"].items() if name != baseline}
+        if not gains:
             continue
-        values = []
-        intervals = []
-        for name in names:
-            gain = comparison["arms"][name][metric]["over"][baseline]
-            low, high = gain["interval"]
-            values.append(100 * gain["value"])
-            intervals.append([100 * low, 100 * high])
-        figure = Figure(
+        bars = Figure(
             title=f"Gain on {comparison['benchmark']}",
             protocol=f"{_problem_count(comparison)} problems, at T={comparison['temperature']:g}, paired. {BARS}",
             x_label="",
             y_label=f"points of {metric} over {baseline}",
-            series=[Series(metric, names, values, "bars", intervals)],
+            series=[dataclasses.replace(_gain_series(metric, gains), style="bars")],
         )
-        figures.append(figure)
+        figures.append(bars)
+        if curves := _gain_curves(gains):
+            title = f"{bars.title}, by amount"
+            figures.append(dataclasses.replace(bars, title=title, x_label="amount", series=curves, log_x=True))
     return figures
+
+
+def _gain_curves(gains: Mapping[str, Row]) -> list[Series]:
+    """Return a curve through each family of arms whose names end in a number, such as data-100 and data-1000."""
+    families: dict[str, dict[int, Row]] = collections.defaultdict(dict)
+    for name, gain in gains.items():
+        if numbered := re.fullmatch(r"(.+)-([1-9][0-9]{0,14})", name):
+            families[numbered[1]][int(numbered[2])] = gain
+    return [_gain_series(name, dict(sorted(family.items()))) for name, family in families.items() if len(family) > 1]
+
+
+def _gain_series(label: str, gains: Mapping[Any, Row]) -> Series:
+    """Return the gains in points, each at its key."""
+    values = [100 * gain["value"] for gain in gains.values()]
+    intervals = [(100 * low, 100 * high) for low, high in column(gains.values(), "interval")]
+    return Series(label, list(gains), values, "joined", intervals)
 
 
 ARMS_VIEW = View(

@@ -11,8 +11,10 @@ import pytest
 
 import codexlab
 from codexlab import CodexlabError
+from codexlab.eval.studies.arms import compare_arms
 from codexlab.eval.studies.estimator import expected_plug_in
 from codexlab.problems.sample import Completion
+from codexlab.report.arms import ARMS_VIEW
 from codexlab.sampling.sources import LocalModel
 
 
@@ -103,3 +105,17 @@ def test_arms_are_paired_on_every_set_and_repeats_are_averaged(
         in (codexlab.write_report(tmp_path / "out", tmp_path / "page").out / "report.html").read_text()
     )
     assert "Did you mean 'tuned'" in cli(*command, "--against", "tund", "--out", tmp_path / "out")[2]
+
+
+def test_arms_whose_names_end_in_numbers_give_a_curve_of_their_gains():
+    def scores(solved):
+        per_problem = {str(number): {"samples": 1, "passed": int(number < solved)} for number in range(10)}
+        protocol = {"n": 1, "temperature": 0}
+        counts = {"problems": 10, "problems_in_benchmark": 10, "samples": 10}
+        return [{"benchmark": "ten", "per_problem": per_problem, "protocol": protocol, **counts}]
+
+    arms = {"base": scores(1), "data-1000": scores(6), "data-200": scores(3), "lone-5": scores(2), "other": scores(4)}
+    bars, curves = ARMS_VIEW.more_figures({"sets": [compare_arms(arms, [1], ["base"])]})
+    assert bars.series[0].x == ["data-1000", "data-200", "lone-5", "other"]
+    (curve,) = curves.series
+    assert (curve.label, curve.x, curve.y) == ("data", [200, 1000], pytest.approx([20, 50]))
