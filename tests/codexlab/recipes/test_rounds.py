@@ -131,6 +131,12 @@ def test_the_run_ends_on_one_screen_with_its_finding_an_example_and_commands_tha
     assert cli(*evaluate, "--limit", "1")[0] == 0
 
 
+def test_the_finding_says_which_model_wrote_the_scored_exercises(loop, write_rows):
+    exercises = write_rows("written.jsonl", [problem(name, origin="synthesized", source="a/tutor") for name in SCORED])
+    finding = loop("written", **{"evaluation.problems": str(exercises)}).counts["finding"]
+    assert finding["sentences"][-1] == "A model, a/tutor, wrote the exercises in written.jsonl."
+
+
 def test_the_report_opens_with_the_finding_and_plots_the_rounds(three_rounds, read_rows):
     result, _ = three_rounds
     page = (result.out / "report.html").read_text()

@@ -162,6 +162,12 @@ def test_by_default_every_solution_must_agree(chat_server, tmp_path):
     assert codexlab.load_problems(tmp_path)[0].entry_point in ("span", "span_again")
 
 
+def test_slurm_jobs_make_the_same_exercises(made, chat_server, slurm, tmp_path):
+    result = synthesize(chat_server(Scripted()), tmp_path / "out", count=2, license="MIT", executor="slurm")
+    assert codexlab.load_problems(result.out) == codexlab.load_problems(made[0].out)
+    assert (tmp_path / "submitted").read_text().count("#SBATCH --wait") == 5
+
+
 def test_a_model_that_lists_nothing_is_an_error(chat_server, tmp_path):
     with pytest.raises(codexlab.CodexlabError, match="listed no exercise"):
         synthesize(chat_server(lambda message: "I would rather not."), tmp_path)
