@@ -8,9 +8,8 @@ from codexlab.io.errors import CodexlabError
 
 LICENSE_BYTES = 2**16
 _UNKNOWN = "LicenseRef-unknown"
-_FILE_NAME = re.compile(
-    r"(un)?licen[cs]e([._-](?!pyi?$|pyc$)[\w.-]*)?|copying([._-][\w.-]*)?|\w+-license(\.txt|\.md)?", re.I
-)
+_FILE_NAME = re.compile(r"((un)?licen[cs]e|copying)([._-][\w.-]*)?|\w+-license(\.txt|\.md)?", re.I)
+_PYTHON_SUFFIXES = (".py", ".pyi", ".pyc", ".pyx", ".ipynb")  # license_plates.py is code
 _SPDX_TAG = re.compile(r"SPDX-License-Identifier:[ \t]*([\w.+() -]*[\w+)])")
 _HEADER_CHARACTERS = 2000  # a source file states its licence within this many
 _GNU_NOTICE = re.compile(
@@ -37,7 +36,7 @@ _PHRASES = {
 
 
 def is_license_file(name: str) -> bool:
-    return bool(_FILE_NAME.fullmatch(name))
+    return bool(_FILE_NAME.fullmatch(name)) and not name.lower().endswith(_PYTHON_SUFFIXES)
 
 
 def identify(texts: Sequence[bytes]) -> str:

@@ -106,7 +106,8 @@ def test_a_folders_nearest_licence_applies(build, tmp_path, unlike):
         "gpl/COPYING": "GNU GENERAL PUBLIC LICENSE\n Version 3, 29 June 2007",
         "own/LICENSE": "Mine.",
     }
-    for name, text in (files | {name: unlike(name) for name in ("a/b/c.py", "gpl/d.py", "own/e.py")}).items():
+    modules = ("a/b/c.py", "a/b/license_plates.py", "a/copying.py", "gpl/d.py", "own/e.py")
+    for name, text in (files | {name: unlike(name) for name in modules}).items():
         (tmp_path / "p" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "p" / name).write_text(text)
     assert identify([bsd.encode("utf-16")]) == "BSD-3-Clause"
