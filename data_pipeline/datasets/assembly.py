@@ -3,10 +3,12 @@
 import collections
 import dataclasses
 import functools
+import itertools
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from codexlab.data_pipeline.datasets.behaviour import ProblemTests, cross_test, is_lone_function
 from codexlab.data_pipeline.datasets.checking import Conditions, check_shard, read_candidates
 from codexlab.data_pipeline.datasets.duplicates import Duplicates
 from codexlab.data_pipeline.datasets.leaks import Leaks
@@ -31,6 +33,7 @@ WORK = ".work"  # the tasks' folders, until the dataset is finished
 CASES = "cases.jsonl"
 _SHARD_CANDIDATES = 256
 _SHARD_BYTES = 2**25
+_SOLUTIONS_AT_A_TIME = 4096  # that are run on benchmarks' tests
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -61,9 +64,15 @@ def assemble(
     out: Path,
     provenance: Provenance,
     thins_templates: bool = False,
+    forbidden_tests: Sequence[ProblemTests] = (),
 ) -> Row:
-    """Write the folder's problems, its dropped ones and its dataset, and return their counts."""
+    """Write the folder's problems, its dropped ones and its dataset, and return their counts.
+
+    A problem is dropped if its solution passes one of `forbidden_tests`, which are benchmarks' tests.
+    """
     pool = _Pool(verify(candidates, config, conditions, runner, out / WORK))
+    if forbidden_tests:
+        pool.drop_passing(forbidden_tests, config, runner, out / WORK)
     project_sizes = pool.drop_unfit(Screen(benchmarks, config.licenses), thins_templates)
     pool.held_out_projects = _choose_held_out(project_sizes, config.heldout_fraction)
     pool.drop_leaked()
@@ -118,6 +127,15 @@ class _Pool:
         self.redacted: set[str] = set()
         self.has_cases = False
         self.held_out_projects: set[str] = set()
+
+    def drop_passing(self, tests: Sequence[ProblemTests], config: SandboxConfig, runner: Runner, work: Path) -> None:
+        """Drop each problem whose solution passes a benchmark problem's tests."""
+        functions = filter(is_lone_function, (candidate.problem for candidate in self.kept()))
+        while problems := list(itertools.islice(functions, _SOLUTIONS_AT_A_TIME)):
+            solved = cross_test(problems, tests, config, runner, work)
+            for problem in problems:
+                if task_ids := solved[problem.task_id]:
+                    self.dropped[problem.task_id] = Dropped.of(problem, "solves_benchmark", min(task_ids))
 
     def drop_unfit(self, screen: Screen, thins_templates: bool) -> collections.Counter[str]:
         """Drop what the screen rejects, and repeats. Return the sizes of the projects that have no split yet."""

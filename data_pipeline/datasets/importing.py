@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from codexlab.data_pipeline.datasets.assembly import CASES, WORK, DatasetConfig, assemble
+from codexlab.data_pipeline.datasets.behaviour import STRICT_NGRAMS, BenchmarkTests
 from codexlab.data_pipeline.datasets.checking import Conditions
 from codexlab.distributed.executors.running import Runner
 from codexlab.distributed.executors.task import forget_tasks
@@ -29,7 +30,7 @@ from codexlab.problems.sets import PROBLEMS, is_test_split, locate_problems
 from codexlab.pysource.cases import CallCase
 from codexlab.sandbox.config import Limits
 from codexlab.sandbox.selftest import choose_isolation
-from codexlab.screening.benchmarks import Benchmarks
+from codexlab.screening.benchmarks import Benchmarks, DecontaminationConfig
 from codexlab.screening.screen import redacted_problem, redacted_text
 
 _MOST_SOLUTIONS = 10  # of one problem. The first that passes is its reference
@@ -42,11 +43,20 @@ class ImportConfig(DatasetConfig):
 
     Attributes:
         test_splits: Also import the rows of benchmarks' test splits. Never score a model on what it was trained on.
+        strict_screen: Also drop a problem that shares a run of words with a benchmark, or a function that passes the
+            tests of a problem of HumanEval or of benchmarks. Use it for collections of exercises.
         limits: What one reference solution may use.
     """
 
     test_splits: bool = False
+    strict_screen: bool = False
     limits: Limits = Limits()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.strict_screen:
+            require(self.benchmarks, "strict_screen needs benchmarks, but that list is empty.")
+            require(not self.test_splits, "strict_screen would drop the problems that test_splits keeps. Choose one.")
 
 
 def import_problems(
@@ -63,8 +73,11 @@ def import_problems(
     """
     config = config or ImportConfig()
     names = as_names(files)
-    benchmarks = Benchmarks.of(config, config.test_splits)
+    benchmarks = Benchmarks.of(config, config.test_splits, STRICT_NGRAMS if config.strict_screen else None)
+    benchmark_tests = BenchmarkTests(config if config.strict_screen else DecontaminationConfig(benchmarks=()))
     inputs = {"files": check_files(names), "benchmarks": benchmarks.fingerprint}
+    if config.strict_screen:
+        inputs["benchmark_tests"] = benchmark_tests.fingerprint
     older = {"files": lambda stored: stored == fingerprint_with_null_columns(map(_read_file, names))}
     paths = [locate_problems(name)[1] for name in names]
     reads = [*paths, *benchmarks.paths]
@@ -77,10 +90,19 @@ def import_problems(
         folder = output.path.resolve()
         test_sets: list[str] = []  # filled as the candidates are read
         candidates = _candidates(names, config, test_sets)
-        provenance = Provenance(stage, inputs=paths, test_sets=test_sets)
+        provenance = Provenance(stage, inputs=paths, test_sets=test_sets, tested_against=benchmark_tests.names)
         conditions = Conditions(config.limits, seed=0)
         with Runner(config, folder / WORK) as runner:
-            counts = assemble(candidates, benchmarks, config, conditions, runner, folder, provenance)
+            counts = assemble(
+                candidates,
+                benchmarks,
+                config,
+                conditions,
+                runner,
+                folder,
+                provenance,
+                forbidden_tests=benchmark_tests.tests,
+            )
         forget_tasks(folder / WORK)
         if left_out := counts["dropped"].get("test_split"):
             warn(f"{left_out:,} rows are from a benchmark's test split, and are left out. --test_splits imports them.")

@@ -47,14 +47,13 @@ def synthesize_problems(
     questions, subjects_digest = _questions(config, novelty.benchmarks)
     teacher = Teacher(os.fspath(model), config.sampling())
 
-    problem_sets = [*novelty.tested_sets, *novelty.earlier_sets]
     inputs = {
         "model": teacher.source.fingerprint,
         "topics": subjects_digest,
-        "benchmarks": digest([problem_set.fingerprint() for problem_set in novelty.tested_sets]),
+        "benchmarks": novelty.benchmark_tests.fingerprint,
         "distinct_from": digest([problem_set.fingerprint() for problem_set in novelty.earlier_sets]),
     }
-    reads = [problem_set.path for problem_set in problem_sets]
+    reads = [*novelty.benchmark_tests.paths, *(problem_set.path for problem_set in novelty.earlier_sets)]
     also_valid = same_model(teacher.source, out, overwrite)
     with Output(
         out, _STAGE, [*DATASET_FILES, CASES], config, inputs, overwrite, reads, also_valid=also_valid
@@ -65,8 +64,7 @@ def synthesize_problems(
         folder = output.path.resolve()
         (folder / WORK).mkdir(exist_ok=True)
 
-        tested_against = [problem_set.name for problem_set in novelty.tested_sets]
-        provenance = Provenance(_STAGE, novelty.benchmarks.names, tested_against=tested_against)
+        provenance = Provenance(_STAGE, novelty.benchmarks.names, tested_against=novelty.benchmark_tests.names)
         with Runner(config, folder / WORK) as runner, atomic_text(folder / CASES) as cases_file:
             waves = Waves(teacher, questions, novelty, config, runner, folder / WORK)
             counts = write_dataset(folder, _writing_cases(waves.outcomes(), cases_file), provenance)

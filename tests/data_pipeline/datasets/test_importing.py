@@ -176,3 +176,26 @@ def test_tasks_of_mbpp_plus_are_screened_by_number_with_no_download(write_rows, 
         (dropped,) = read_rows(codexlab.import_problems(path, tmp_path / str(name), config).out / "dropped.jsonl")
         assert (dropped["task_id"], dropped["reason"]) == ("MBPP/602", "benchmark")
     assert codexlab.import_problems(path, tmp_path / "all", codexlab.ImportConfig(test_splits=True)).counts["kept"] == 2
+
+
+@pytest.mark.slow
+def test_the_strict_screen_drops_what_solves_a_benchmark_or_shares_a_run_of_its_words(
+    humaneval, write_rows, read_rows, tmp_path
+):
+    def problem(name, docstring, body, answer):
+        prompt = f'def {name}(values):\n    """{docstring}"""\n'
+        test = f"def check(candidate):\n    assert candidate([2, -1, 3]) == {answer}\n"
+        solution = f"    return {body}\n"
+        return {"task_id": name, "prompt": prompt, "canonical_solution": solution, "test": test, "entry_point": name}
+
+    quoted = " ".join(humaneval[1].docstring.split()[:14])
+    rows = [
+        problem("profits", "Leave out the losses.", "[value for value in values if value > 0]", [2, 3]),
+        problem("quoting", quoted, "values[::2] * 3", [2, 3] * 3),
+        problem("losses", "Leave out the profits.", "[-value for value in values if value < 0]", [1]),
+    ]
+    path = write_rows("people.jsonl", rows)
+    assert codexlab.import_problems(path, tmp_path / "usual").counts["kept"] == 3
+    strict = codexlab.import_problems(path, tmp_path / "strict", codexlab.ImportConfig(strict_screen=True))
+    dropped = {row["task_id"]: row["reason"] for row in read_rows(strict.out / "dropped.jsonl")}
+    assert dropped == {"profits": "solves_benchmark", "quoting": "benchmark"}

@@ -1,4 +1,4 @@
-"""Runs exercises' solutions on other problems' tests, to find the problems that they solve too.
+"""Runs solutions on other problems' tests, to find the problems that they solve too.
 
 Nearly every pair fails at its first call, in microseconds. So a solution gets one process for all the tests, and
 another only if a test makes it run out of time.
