@@ -17,8 +17,8 @@ static inline void rotate(const float *restrict input, float *restrict output) {
     for (int index = 0; index < BLOCK; index++) output[index] = values[index];
 }
 
-/* A rotated value is (level - 128) * scale. */
-void int8_rows(const float *inputs, uint8_t *levels, float *scales, int64_t rows, int64_t features) {
+/* A rotated value is (level - 128) * scale, and a level is at most `reach` away from 128. */
+void int8_rows(const float *inputs, uint8_t *levels, float *scales, int64_t rows, int64_t features, int64_t reach) {
 #pragma omp parallel for if (rows > 32)
     for (int64_t row = 0; row < rows; row++) {
         float rotated[features];
@@ -26,10 +26,10 @@ void int8_rows(const float *inputs, uint8_t *levels, float *scales, int64_t rows
 
         float largest = 1e-30f;
         for (int64_t feature = 0; feature < features; feature++) largest = fmaxf(largest, fabsf(rotated[feature]));
-        const float levels_a_unit = 127 / largest;
+        const float levels_a_unit = reach / largest;
         uint8_t *restrict level = levels + row * features;
         for (int64_t feature = 0; feature < features; feature++)
             level[feature] = (int32_t)(rotated[feature] * levels_a_unit + 128.5f);
-        scales[row] = largest / 127 / sqrtf(BLOCK);
+        scales[row] = largest / reach / sqrtf(BLOCK);
     }
 }

@@ -61,6 +61,13 @@ def test_int8_is_close_even_with_one_large_feature(inputs):
     assert errors.max() < (0.06 if inputs == 250 else 0.025)  # an odd width allows only a small rotation
 
 
+def test_int8_does_not_clip_its_largest_sums():
+    """An input that points along a row of weights, as the likeliest token's does, overflows AVX2's 16-bit sums."""
+    torch.manual_seed(0)
+    weight = torch.randn(64, 256)
+    assert torch.allclose(Int8Linear(weight, None)(weight).diagonal(), weight.square().sum(-1), rtol=0.005)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["gpt2", "llama"])
 @torch.no_grad()
