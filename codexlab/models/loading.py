@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import inspect
-import sys
+import io
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -196,7 +196,8 @@ def twin_of(model: Any) -> Any:
 def save_model(model: Any, codec: Codec, folder: Path, companions: Companions | None = None) -> None:
     quiet_transformers()
     companions = companions or Companions()
-    with contextlib.redirect_stdout(sys.stderr):  # this imports DeepSpeed if it is installed, which prints
+    # Saving imports DeepSpeed if it is installed, which warns that it has found no GPU.
+    with contextlib.redirect_stdout(io.StringIO()):
         model.save_pretrained(folder, state_dict=model.state_dict() | companions.tensors)
     make_weights_readable(folder)
     codec.tokenizer.save_pretrained(folder)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from codexlab.io.errors import CodexlabError, first_line, require
 from codexlab.io.jsonl import Row
-from codexlab.io.progress import warn
+from codexlab.io.progress import warn_once
 from codexlab.problems.candidate import Candidate, Dropped
 from codexlab.problems.forms.apps import apps_candidate, apps_problem, is_apps
 from codexlab.problems.forms.code_contests import code_contests_candidate, code_contests_problem, is_code_contests
@@ -151,7 +151,7 @@ def problems_from(rows: Iterable[tuple[str, Row]]) -> Iterator[Problem]:
         for column in _ignored_test_columns(row, form, problem):
             if column not in warned_columns:
                 warned_columns.add(column)
-                warn(f"{place}: the tests in '{column}' are not run, here or in later rows.")
+                warn_once(f"{place}: the tests in '{column}' are not run, here or in later rows.")
         require(problem.task_id not in task_ids, f"{place}: the task_id '{problem.task_id}' is used twice. Rename one.")
         task_ids.add(problem.task_id)
         yield problem
