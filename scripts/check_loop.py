@@ -2,8 +2,6 @@
 
 import argparse
 import collections
-import csv
-import hashlib
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -91,24 +89,11 @@ def subsets_of(scores: Scores, training_marks: set[object], by_kind: bool) -> di
     return subsets
 
 
-def write_passes(path: Path, sets: Sequence[Scores]) -> None:
-    names = list(sets[0].models)
-    with path.open("w", encoding="utf-8", newline="") as file:
-        table = csv.writer(file, lineterminator="\n")
-        table.writerow(["task_id", "sha256", *names])
-        for scores in sets:
-            for problem in scores.problems:
-                digest = hashlib.sha256((problem.prompt + problem.test).encode()).hexdigest()[:6]
-                passes = [scores.models[name][problem.task_id]["passed"] for name in names]
-                table.writerow([problem.task_id, digest, *passes])
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path, help="the folder of `reproduce loop`")
     parser.add_argument("mbpp", help="the file that `reproduce loop` was given as --mbpp")
     parser.add_argument("--arm", default="unfiltered", help="the arm to compare with the base model")
-    parser.add_argument("--csv", type=Path, help="write each model's passes on each problem here")
     args = parser.parse_args()
 
     training_marks: set[object] = set()
@@ -116,17 +101,13 @@ def main() -> None:
         training_marks |= copy_marks(problem)
 
     heldout = f"{args.run}/rounds/problems:heldout"
-    sets = []
     for name, source in folder_names([heldout, "humaneval", f"{args.mbpp}:test-function"]).items():
         scores = Scores(args.run / "arms" / "scores" / name, load_problem_set(source).problems)
-        sets.append(scores)
         print(name)
         for title, subset in subsets_of(scores, training_marks, by_kind=source == heldout).items():
             scores.print_gain(title, args.arm, subset)
         if source == heldout:
             print(f"  all, resampling whole projects: {in_points(scores.interval_by_project(args.arm))}")
-    if args.csv:
-        write_passes(args.csv, sets)
 
 
 if __name__ == "__main__":
