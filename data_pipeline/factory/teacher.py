@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from codexlab.io.progress import Progress
 from codexlab.problems.problem import Problem
 from codexlab.problems.sample import Completion
 from codexlab.sampling.config import FUNCTION_TOKENS, SamplingConfig
@@ -69,9 +70,10 @@ class Teacher:
         )
 
         answers = []
-        for request, samples in zip(requests, sampler.complete(requests, lambda finished: None), strict=True):
-            self.tokens += sum(sample.num_tokens for sample in samples)
-            answers.append([self._whole_answer(request, sample) for sample in samples])
+        with Progress(self.name, sum(len(request.numbers) for request in requests), "samples") as progress:
+            for request, samples in zip(requests, sampler.complete(requests, progress.advance), strict=True):
+                self.tokens += sum(sample.num_tokens for sample in samples)
+                answers.append([self._whole_answer(request, sample) for sample in samples])
         return answers
 
     def solve(self, problems: Sequence[Problem], n: int) -> list[list[str]]:
