@@ -1,6 +1,7 @@
 description: >
   quickstart: SmolLM2-135M through all seven stages. Codex trains on this Python's standard library, and Codex-S on
-  functions traced from installed packages and on synthetic chains. Every size is cut from the paper's to fit two cores.
+  functions traced from installed packages and on exercises that a model wrote. Every size is cut from the paper's to
+  fit two cores.
 
 model: HuggingFaceTB/SmolLM2-135M
 sources: [builtin:stdlib]
@@ -9,10 +10,10 @@ codex:
   context_length: 256
   batch_size: 4
   micro_batch_size: 2
-  tokens: 8192
+  tokens: 4096
   # The paper's learning rate for this size is meant for batches 500 times as large.
   optim: {learning_rate: 2e-5, warmup_steps: 2}
-  validation: {every_steps: 8, max_sequences: 8}
+  validation: {every_steps: 4, max_sequences: 8}
 
 problems:
   # torch depends on sympy and networkx, so they are always installed, with their tests.
@@ -23,31 +24,32 @@ problems:
     - module:networkx.utils
   # Short functions, since the samples are short.
   tracing: {max_prompt_characters: 500, max_solution_characters: 160, heldout_fraction: 0, mine: false}
-  chains: {count: 160, max_steps: 3}
+  files: [builtin:exercises:train]
+  limit: 320
 
 # The starting model solves too few problems to filter them. So it first trains on every reference solution, and the
 # filter runs in round 2.
 unfiltered: true
 rounds: 2
-loop: {limit: 40}
+loop: {limit: 24}
 filter: {n: 8, max_new_tokens: 64}
 
 codex_s:
   batch_size: 4
   epochs: 1
-  optim: {learning_rate: 2e-4, warmup_steps: 3}
-  validation: {every_steps: 100, keep: last}
+  optim: {learning_rate: 5e-5, warmup_steps: 5}
+  validation: {fraction: 0, keep: last}
 codex_d:
   batch_size: 4
   tokens: 1000
   optim: {learning_rate: 1e-4, warmup_steps: 1}
-  validation: {every_steps: 100, keep: last}
+  validation: {fraction: 0, keep: last}
 
 evaluation:
-  problems: humaneval
-  also: [chains]
-  limit: 24
-  n: 4
+  problems: builtin:exercises:heldout
+  models: [base, codex-s]
+  # At a low temperature a problem's samples are nearly all alike, so this few problems would give a wide interval.
+  n: 10
   k: [1]
-  temperature: 0.2
+  temperature: 0.8
   max_new_tokens: 96

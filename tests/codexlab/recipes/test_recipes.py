@@ -143,7 +143,7 @@ def test_a_finished_run_can_be_ended_with_rl(smoke, tmp_path):
     assert "Reward of rl" in (copy / "report.html").read_text()
 
 
-@pytest.mark.parametrize("name", ["gpt2", "quickstart", "loop", "loop-gpu"])
+@pytest.mark.parametrize("name", ["gpt2", "quickstart", "exercises", "loop", "loop-gpu"])
 def test_the_other_recipes_run_when_cut_down(
     name, tiny_model, codec, corpus, humaneval, tiny_project, write_rows, tmp_path
 ):
@@ -164,13 +164,14 @@ def test_the_other_recipes_run_when_cut_down(
         **{f"{stage}.test_splits": True for stage in ("codex_s", "codex_d")},
         "problems.chains": None,
         "filter.n": 5,
+        "evaluation.problems": "humaneval",
         "evaluation.n": 2,
         "evaluation.limit": 2,
-        **({"rounds": 2} if name.startswith("loop") else {}),
+        **({"rounds": 2} if name != "gpt2" else {}),
         **({"evaluation.also": [], "evaluation.models": ["base"]} if name == "loop-gpu" else {}),
     }
     summary = codexlab.run_recipe(codexlab.load_recipe(name, overrides), tmp_path / "run").counts
     assert summary["stages"]["traced"]["kept"] > 0 and summary["rounds"][-1]["solved"] == 1
     assert summary["stages"]["problems"]["dropped"] == {"duplicate": 2}
-    assert len(summary["scores"]) == {"gpt2": 6, "quickstart": 4, "loop": 3, "loop-gpu": 2}[name]
+    assert len(summary["scores"]) == {"gpt2": 6, "quickstart": 3, "exercises": 3, "loop": 3, "loop-gpu": 2}[name]
     assert {"size": "problems scored", "here": "2 (HumanEval)", "paper": "164 (HumanEval)"} in summary["sizes"]
