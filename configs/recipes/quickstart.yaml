@@ -48,8 +48,8 @@ codex_d:
 evaluation:
   problems: builtin:exercises:heldout
   models: [base, codex-s]
-  # At a low temperature a problem's samples are nearly all alike, so this few problems would give a wide interval.
   n: 10
   k: [1]
+  # Varied samples measure each problem's pass rate more finely, which narrows the interval on a small set.
   temperature: 0.8
   max_new_tokens: 96
