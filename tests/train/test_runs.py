@@ -12,6 +12,7 @@ from codexlab import OptimConfig
 from codexlab.models.loading import save_model
 from codexlab.problems.prompts import Example
 from codexlab.train.data.batches import collate
+from codexlab.train.engines.muon import make_muon
 from codexlab.train.losses import TargetLoss
 from codexlab.train.schedule import learning_rate_at
 from codexlab.train.trainer import _progress_note
@@ -39,6 +40,20 @@ def test_muon_trains_the_blocks_and_resumes_exactly(codex, assert_same_weights):
     assert_same_weights(run("run", 1280).out, whole.out)
     assert whole.counts["heldout_loss"] < whole.counts["heldout_loss_before"]
     assert whole.counts["heldout_loss"] != run("adamw", 1280, "adamw").counts["heldout_loss"]
+
+
+def test_muon_on_a_cpu_takes_torchs_step_in_fp32(tiny_model, codec):
+    muon = make_muon(tiny_model("llama", codec), OptimConfig())
+    matrix = muon.param_groups[0]["params"][0]
+    matrix.data.zero_()
+    matrix.grad = torch.randn(matrix.shape, generator=torch.Generator().manual_seed(0))
+    twin = torch.nn.Parameter(torch.zeros_like(matrix))
+    twin.grad = matrix.grad.clone()
+
+    muon.step()
+    torch.optim.Muon([twin], adjust_lr_fn="match_rms_adamw").step()
+    # They differ by bf16's rounding, and by no more.
+    assert 0 < (matrix - twin).norm() < 0.05 * twin.norm()
 
 
 @pytest.mark.parametrize("budget", ["tokens", "epochs"])
