@@ -87,7 +87,8 @@ def _gain_figures(study: Row) -> list[Figure]:
         figures.append(bars)
         if curves := _gain_curves(gains):
             title = f"{bars.title}, by amount"
-            figures.append(dataclasses.replace(bars, title=title, x_label="amount", series=curves, log_x=True))
+            x_label = f"amount of {curves[0].label}" if len(curves) == 1 else "amount"
+            figures.append(dataclasses.replace(bars, title=title, x_label=x_label, series=curves, log_x=True))
     return figures
 
 
