@@ -8,12 +8,11 @@ sources: [builtin:stdlib]
 
 codex:
   context_length: 256
-  batch_size: 4
-  micro_batch_size: 2
-  tokens: 4096
-  # The paper's learning rate for this size is meant for batches 500 times as large.
+  batch_size: 2
+  tokens: 2048
+  # The paper's learning rate for this size is meant for batches 1,000 times as large.
   optim: {learning_rate: 2e-5, warmup_steps: 2}
-  validation: {every_steps: 4, max_sequences: 8}
+  validation: {every_steps: 4, max_sequences: 4}
 
 problems:
   # torch depends on sympy and networkx, so they are always installed, with their tests.
@@ -25,7 +24,7 @@ problems:
   # Short functions, since the samples are short.
   tracing: {max_prompt_characters: 500, max_solution_characters: 160, heldout_fraction: 0, mine: false}
   files: [builtin:exercises:train]
-  limit: 320
+  limit: 240
 
 # The starting model solves too few problems to filter them. So it first trains on every reference solution, and the
 # filter runs in round 2.
@@ -37,7 +36,7 @@ filter: {n: 8, max_new_tokens: 64}
 codex_s:
   batch_size: 4
   epochs: 1
-  optim: {learning_rate: 5e-5, warmup_steps: 5}
+  optim: {learning_rate: 5e-5}
   validation: {fraction: 0, keep: last}
 codex_d:
   batch_size: 4
@@ -48,7 +47,7 @@ codex_d:
 evaluation:
   problems: builtin:exercises:heldout
   models: [base, codex-s]
-  n: 10
+  n: 5
   k: [1]
   # Varied samples measure each problem's pass rate more finely, which narrows the interval on a small set.
   temperature: 0.8

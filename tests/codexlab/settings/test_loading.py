@@ -7,8 +7,8 @@ from codexlab.settings.loading import load_config, packaged_configs
 
 
 def test_overrides_reach_one_key_and_keep_its_neighbours():
-    recipe = load_recipe("quickstart", {"codex_s.optim.learning_rate": "3e-4", "problems.tracing.limits.disk_mb": "9"})
-    assert (recipe.codex_s.optim.learning_rate, recipe.codex_s.optim.warmup_steps) == (3e-4, 5)
+    recipe = load_recipe("quickstart", {"codex.optim.learning_rate": "3e-4", "problems.tracing.limits.disk_mb": "9"})
+    assert (recipe.codex.optim.learning_rate, recipe.codex.optim.warmup_steps) == (3e-4, 2)
     assert load_recipe("smoke", {"codex_s.optim.learning_rate": 1}).codex_d.optim.learning_rate is None  # an alias
     assert (recipe.problems.tracing.limits.disk_mb, recipe.problems.tracing.limits.cpu_seconds) == (9, 120)
 
