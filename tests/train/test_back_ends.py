@@ -108,13 +108,14 @@ def launched(launch, config, alone, packed, chains, naming_problems, tmp_path_fa
         "lora": lora,
         "lora-resumed": lora,
         "sampled": replace(lora, tokens=1, pass_at_k=sampling),
+        "muon": replace(config, optim=replace(config.optim, optimizer="muon")),
         "bf16": replace(config, precision="bf16", gradient_checkpointing=True),
         "unmoved": replace(corpus, precision="bf16", tokens=1, optim=OptimConfig(learning_rate=1e-30)),
         "exploding": replace(corpus, optim=OptimConfig(learning_rate=1e30, warmup_steps=0)),
     }
     root = tmp_path_factory.mktemp("launched")
     (root / "driver.py").write_text(DRIVER)
-    for key in ("corpus", "lora", "rl"):
+    for key in ("corpus", "lora", "rl", "muon"):
         codexlab.train_model(runs[key], root / f"{key}-alone")
     for launchers in (["fsdp2", "two-cpus"], [name for name in LAUNCHERS if name.startswith("zero")]):
         planned = []
@@ -130,6 +131,7 @@ def launched(launch, config, alone, packed, chains, naming_problems, tmp_path_fa
                 (run, root / launcher / key, variables)
                 for key, run in runs.items()
                 if key not in ("sampled", "rl", "rl-resumed") or launcher in SAMPLING
+                if key != "muon" or launcher == "two-cpus"
             ]
         (root / "runs").write_bytes(pickle.dumps(planned))
         process = launch(root / "driver.py", root / "runs", config=launchers[0])
@@ -153,6 +155,10 @@ def test_the_zero_configs_differ_only_in_their_stage():
 def test_lora_with_new_tokens_reaches_the_weights_of_one_process(launched, launcher):
     for key in ("lora", "lora-resumed"):
         assert_same_weights(launched / launcher / key, launched / "lora-alone")
+
+
+def test_muon_under_ddp_reaches_the_weights_of_one_process(launched):
+    assert_same_weights(launched / "two-cpus" / "muon", launched / "muon-alone")
 
 
 @pytest.mark.parametrize("launcher", SAMPLING)

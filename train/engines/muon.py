@@ -27,7 +27,7 @@ class _CpuMuon(torch.optim.Muon):
 
     def step(self, closure: Any = None) -> Any:
         with _StayInFp32():
-            return super().step(closure)
+            return super().step(closure)  # type: ignore[no-untyped-call]
 
 
 def make_muon(model: Any, optim: OptimConfig) -> torch.optim.Optimizer:
