@@ -233,7 +233,8 @@ def recorded_problems(folder: Path, manifest: Row | None) -> ProblemSet:
     if not origin:
         return load_problem_set("humaneval")
     for location in origin["ways"]:
-        source = folder / location if "/" in location else location  # a benchmark's name has no slash
+        # A benchmark's name has no slash. A path is resolved, so that a warning about its file comes only once.
+        source = Path(os.path.realpath(folder / location)) if "/" in location else location
         with contextlib.suppress(CodexlabError):
             problem_set = load_problem_set(source, origin["limit"])
             if problem_set.fingerprint() == origin["fingerprint"]:
