@@ -15,7 +15,9 @@ steps:
     run exercises --evaluation.models [] --problems.files '[builtin:exercises:train, "{out}/library/unfiltered"]'
     --out {out}/both
   # Of the arms above, `both` scored best on the validation sets.
-  - train rl --model {out}/both/codex-s --data {out}/both/unfiltered --epochs 0.25 --validation.fraction 0 --out {out}/rl
+  - >
+    train rl --model {out}/both/codex-s --data {out}/both/unfiltered --epochs 0.25 --validation.fraction 0
+    --out {out}/rl
   # Every choice is made on these two sets, and none on HumanEval.
   - >
     study arms base=HuggingFaceTB/SmolLM2-135M exercises-90={out}/exercises-90/codex-s
