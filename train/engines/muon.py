@@ -23,7 +23,7 @@ class _StayInFp32(TorchFunctionMode):
 
 
 class _CpuMuon(torch.optim.Muon):
-    """torch orthogonalises each update in bf16, whose matmuls most processors have to emulate, and has no option."""
+    """Orthogonalises each update in fp32. torch always uses bf16, which is very slow on a CPU that must emulate it."""
 
     def step(self, closure: Any = None) -> Any:
         with _StayInFp32():
