@@ -14,7 +14,7 @@ from codexlab.io import jsonl
 from codexlab.problems.problem import Case, as_docstring
 from codexlab.problems.prompts import one_shot_prompt
 from codexlab.problems.registry import BENCHMARKS
-from codexlab.problems.sets import load_problem_set
+from codexlab.problems.sets import load_problem_set, recorded_problems
 from codexlab.pysource.syntax import parse_quietly
 from codexlab.verifier.answers import printed_matches, returned_matches
 
@@ -373,6 +373,14 @@ def test_tests_that_are_not_run_are_named_once(write_rows, humaneval, capsys):
     codexlab.load_problems(write_rows("more.jsonl", [*rows, MBPP | {"challenge_test_list": []}, PLUS, STDIN]))
     (warning,) = capsys.readouterr().err.splitlines()
     assert "line 1: the tests in 'hidden_tests' are not run" in warning
+
+
+def test_folders_that_share_a_file_do_not_repeat_its_warning(write_rows, humaneval, tmp_path, capsys):
+    problem_set = load_problem_set(write_rows("shared.jsonl", [humaneval[1].to_row() | {"hidden_tests": ["assert 0"]}]))
+    for folder in (tmp_path / "first", tmp_path / "second"):
+        folder.mkdir()
+        recorded_problems(folder, {"problems_from": problem_set.origin(folder)})
+    assert capsys.readouterr().err.count("are not run") == 1
 
 
 def test_a_missing_entry_point_is_the_prompts_last_function(write_rows, humaneval):
