@@ -130,11 +130,23 @@ def _input_notes(fit: Row) -> list[str]:
     return [*notes, *left_out_notes(fit["rows"]), *map(printable, fit["warnings"])]
 
 
+def _largest_rows(law: Row) -> list[list[str]]:
+    """Show what a law in size and tokens predicts for the largest runs, if it is fitted without them."""
+    if not law.get("largest"):
+        return []
+    rows = []
+    for run in law["largest"]["runs"][-_MAX_LISTED:]:
+        label = f"N {short_number(run['parameters'])}, D {short_number(run['tokens'])}, from smaller sizes"
+        rows.append([label, _prediction(run)])
+    return rows
+
+
 def _kaplan_table(law: Row, tokens: float | None) -> Table:
     rows = [
         ["alpha_n, the slope with unlimited data", _with_interval(law, "alpha_n")],
         ["alpha_d", _with_interval(law, "alpha_d")],
         ["R^2", f"{law['r2']:.4f}"],
+        *_largest_rows(law),
     ]
     notes = []
     if tokens:
@@ -151,10 +163,7 @@ def _chinchilla_table(law: Row) -> Table:
     rows = [[label, _with_interval(law, label.lower())] for label in ("E", "A", "B", "alpha", "beta")]
     rows.append(["R^2", f"{law['r2']:.4f}"])
     rows.append(["the best size grows as compute to", _with_interval(law, "size_exponent")])
-    if law["largest"]:
-        for run in law["largest"]["runs"][-_MAX_LISTED:]:
-            label = f"N {short_number(run['parameters'])}, D {short_number(run['tokens'])}, from smaller sizes"
-            rows.append([label, _prediction(run)])
+    rows += _largest_rows(law)
     return Table(["E + A / N^alpha + B / D^beta", "measured"], rows)
 
 

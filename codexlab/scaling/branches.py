@@ -49,12 +49,14 @@ def train_trunk(trunk: Trunk, train: Callable[..., Result], overwrite: bool) -> 
     """Train the runs in turn. Each starts as a copy of the run before, which `train` extends from before its decay."""
     previous_run = None
     for folder, config in trunk.items():
+        is_copy = False
         if previous_run and not folder.exists():
             with atomic(folder) as partial:
                 shutil.copytree(previous_run, partial, copy_function=_copy_file)
-        result = train(config, out=folder, overwrite=overwrite)
-        # Extending a run keeps its earlier model, but here that model is still in the folder that was copied.
-        remove(result.out / EARLIER)
+            is_copy = True
+        # Without overwrite, extending a run keeps its earlier model, but that is still in the folder that was copied.
+        result = train(config, out=folder, overwrite=overwrite or is_copy)
+        remove(result.out / EARLIER)  # left if the sweep was interrupted just after copying
         previous_run = result.out
 
 

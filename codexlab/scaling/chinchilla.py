@@ -6,13 +6,13 @@ As Besiroglu et al. (2024) showed, the loss must be summed and the optimiser lef
 import dataclasses
 import itertools
 import math
-import statistics
 from collections.abc import Sequence
 
 import numpy as np
 
 from codexlab.eval.pass_at_k import percentile_interval
 from codexlab.io.jsonl import Row
+from codexlab.scaling.extrapolation import predict_largest
 from codexlab.scaling.points import Point, count_sizes, flatten, group_by_tokens, group_into_cells
 from codexlab.scaling.regression import BAND_POINTS, Floats, Logs, bounded_exp, r_squared
 
@@ -87,10 +87,15 @@ def fit_chinchilla(points: Sequence[Point], computes: Sequence[float] = ()) -> R
         "r2": r_squared(logs.losses, fitted),
         "intervals": _intervals([resampled.constants() for resampled in resampled_laws]),
         "compute_optimal": compute_optimal,
-        "largest": _predict_largest(points),
+        "largest": predict_largest(points, is_determined, lambda smaller: _best_law(smaller).loss),
         "frontier": _frontier(points, law, resampled_laws),
         "curves": _curves(points, law, resampled_laws),
     }
+
+
+def _best_law(points: Sequence[Point]) -> Law:
+    fitter = _Fitter(Logs.of(points))
+    return fitter.to_law(fitter.solve(_starting_values()))
 
 
 def _frontier(points: Sequence[Point], law: Law, resampled_laws: Sequence[Law]) -> list[Row]:
@@ -209,25 +214,3 @@ def _intervals(resamples: Sequence[dict[str, float]]) -> dict[str, list[float]]:
         values = [resample[name] for resample in resamples]
         intervals[name] = list(percentile_interval(values))
     return intervals
-
-
-def _predict_largest(points: Sequence[Point]) -> Row | None:
-    """Test the law: fit it without the largest size, or as many sizes as make a twentieth of the runs."""
-    cells = group_into_cells(points)
-    cells_left_out = math.ceil(len(cells) / 20)
-    cutoff_size = cells[-cells_left_out][0].parameters
-    smaller = [point for point in points if point.parameters < cutoff_size]
-    if not is_determined(smaller):
-        return None
-    fitter = _Fitter(Logs.of(smaller))
-    law = fitter.to_law(fitter.solve(_starting_values()))
-
-    runs = []
-    for cell in cells:
-        first = cell[0]
-        if first.parameters < cutoff_size:
-            continue
-        loss = statistics.geometric_mean(point.loss for point in cell)
-        predicted = law.loss(first.parameters, first.tokens)
-        runs.append(dataclasses.asdict(first) | {"loss": loss, "predicted": predicted, "error": predicted / loss - 1})
-    return {"runs": runs, "mean_absolute_error": statistics.fmean(abs(run["error"]) for run in runs)}

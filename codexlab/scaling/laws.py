@@ -3,19 +3,15 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from codexlab.io.errors import require
 from codexlab.io.jsonl import Row
-from codexlab.scaling import chinchilla
+from codexlab.scaling import chinchilla, kaplan
 from codexlab.scaling.isoflop import fit_isoflop
-from codexlab.scaling.kaplan import fit_kaplan
 from codexlab.scaling.points import Point, count_sizes, group_by_tokens, group_into_cells
 from codexlab.scaling.power_law import choose_ladder, fit_line, fit_with_irreducible_loss, ladders_among, log_log_line
 from codexlab.scaling.regression import Logs
 
 _MIN_R2 = 0.8
-_MIN_TOKEN_SPREAD = 0.05  # the standard deviation of log tokens, beyond what log size explains
 
 
 def fit_laws(points: Sequence[Point], computes: Sequence[float] = ()) -> Row:
@@ -33,11 +29,11 @@ def fit_laws(points: Sequence[Point], computes: Sequence[float] = ()) -> Row:
     fit["alpha_by_tokens"] = _alpha_at_each_budget(points)
 
     # The laws in size and data.
-    separates_size_from_data = _separates_size_from_data(points)
+    separates_size_from_data = kaplan.is_determined(points)
     fit["size_and_data"] = None
     fit["chinchilla"] = None
     if separates_size_from_data:
-        fit["size_and_data"] = fit_kaplan(points)
+        fit["size_and_data"] = kaplan.fit_kaplan(points)
         if chinchilla.is_determined(points):
             fit["chinchilla"] = chinchilla.fit_chinchilla(points, computes)
     fit["isoflop"] = fit_isoflop(points)
@@ -67,14 +63,6 @@ def _alpha_at_each_budget(points: Sequence[Point]) -> list[Row]:
             alpha, _ = log_log_line(Logs.of(ladder))
             alphas.append({"tokens": tokens, "alpha": alpha})
     return alphas
-
-
-def _separates_size_from_data(points: Sequence[Point]) -> bool:
-    """Return whether size and tokens vary apart. At a single budget of any kind, the tokens follow from the size."""
-    logs = Logs.of(points)
-    tokens_from_size = np.polyval(np.polyfit(logs.sizes, logs.tokens, 1), logs.sizes)
-    token_spread = float(np.std(logs.tokens - tokens_from_size))
-    return len(group_into_cells(points)) > 4 and token_spread > _MIN_TOKEN_SPREAD
 
 
 def _main_law(fit: Row) -> str:

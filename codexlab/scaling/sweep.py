@@ -44,7 +44,13 @@ def run_sweep(
     for trunk, placement in zip(trunks, placements(trunks, vocabulary, gpus), strict=True):
         runs = {folder: dataclasses.replace(config, **placement.savings) for folder, config in trunk.items()}
         placed.append((runs, placement))
-    if any(placement.zero_stage for _, placement in placed):
+    sharded_trunks = [trunk for trunk, placement in placed if placement.zero_stage]
+    if sharded_trunks:
+        config, *_ = sharded_trunks[0].values()
+        require(
+            config.optim.optimizer != "muon",
+            "The largest models fit only under ZeRO, which cannot use Muon. Pass --training.optim.optimizer adamw.",
+        )
         require(
             installed_version("deepspeed"),
             "The largest models fit only under ZeRO. Install codexlab's extra `deepspeed`, or leave them out.",

@@ -10,8 +10,8 @@ seeds: [0, 1, 2]
 architecture: llama
 aspect_ratio: 24
 head_size: 16
-learning_rate: 5.5e-3
-rate_exponent: 0.35
+learning_rate: 1.2e-2
+rate_exponent: 0
 
 training:
   context_length: 128
@@ -19,5 +19,5 @@ training:
   micro_batch_size: 16
   precision: fp32
   checkpoint_minutes: 1
-  optim: {schedule: wsd, warmup_steps: 100}
+  optim: {optimizer: muon, schedule: wsd, warmup_steps: 100}
   validation: {max_sequences: 2048, every_steps: 100000}  # validate only before and after training

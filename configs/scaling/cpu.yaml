@@ -7,9 +7,9 @@ token_budgets: [0.5e6, 2e6, 10e6]
 architecture: llama
 aspect_ratio: 24
 head_size: 16
-# Fitted to the best of three learning rates at 3,500, 25,000 and 440,000 parameters.
-learning_rate: 5.5e-3
-rate_exponent: 0.35
+# Muon's best rate hardly changed from 6,000 to 150,000 parameters. For much larger models, add --rate_factors 0.3,1.
+learning_rate: 1.2e-2
+rate_exponent: 0
 
 training:
   context_length: 128
@@ -17,5 +17,5 @@ training:
   micro_batch_size: 16
   precision: fp32
   checkpoint_minutes: 1
-  optim: {warmup_steps: 100}
+  optim: {optimizer: muon, schedule: wsd, warmup_steps: 100}
   validation: {max_sequences: 2048, every_steps: 100000}  # validate only before and after training

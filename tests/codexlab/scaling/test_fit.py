@@ -52,12 +52,13 @@ def test_the_largest_size_is_predicted_without_itself_and_noise_widens_the_inter
     assert low < fit["alpha"] < high == pytest.approx(0.13, abs=0.005)
 
 
+def kaplan(size, tokens):
+    return ((6.4e13 / size) ** (0.076 / 0.103) + 1.8e13 / tokens) ** 0.103
+
+
 @pytest.mark.slow
 def test_kaplans_law_of_size_and_data_is_recovered():
-    def law(size, tokens):
-        return ((6.4e13 / size) ** (0.076 / 0.103) + 1.8e13 / tokens) ** 0.103
-
-    points = [Point(size, tokens, law(size, tokens)) for size in np.logspace(5, 9, 6) for tokens in (2e7, 3e8, 5e9)]
+    points = [Point(size, tokens, kaplan(size, tokens)) for size in np.logspace(5, 9, 6) for tokens in (2e7, 3e8, 5e9)]
     fit = fit_laws(points)
     both = fit["size_and_data"]
     assert [both[key] for key in ("alpha_n", "alpha_d", "n_c", "d_c")] == pytest.approx(
@@ -169,9 +170,10 @@ def test_hoffmanns_law_comes_from_scattered_runs_with_an_outlier(fit_table):
 
 
 @pytest.mark.slow
-def test_the_largest_runs_play_no_part_in_their_own_prediction():
-    points = [Point(n, d, hoffmann(n, d) * (1.1 if n == 12e9 else 1)) for n in SIZES for d in (1e9, 1e10, 1e11)]
-    errors = [run["error"] for run in fit_laws(points)["chinchilla"]["largest"]["runs"]]
+@pytest.mark.parametrize(("key", "law"), [("chinchilla", hoffmann), ("size_and_data", kaplan)])
+def test_the_largest_runs_play_no_part_in_their_own_prediction(key, law):
+    points = [Point(n, d, law(n, d) * (1.1 if n == 12e9 else 1)) for n in SIZES for d in (1e9, 1e10, 1e11)]
+    errors = [run["error"] for run in fit_laws(points)[key]["largest"]["runs"]]
     assert errors == pytest.approx([1 / 1.1 - 1] * 3, abs=1e-4)
 
 

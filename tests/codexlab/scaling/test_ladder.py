@@ -58,7 +58,7 @@ def test_a_ladder_runs_grows_and_refuses_to_mix_protocols(cli, packed, tmp_path)
 
 def test_seeds_keep_the_first_runs_names_and_runs_ascend(ladder):
     alone, seeded = (plan_runs(ladder(sizes=[1e6, 1e4, 1e5], **more), "tokens") for more in ({}, {"seeds": [0, 5]}))
-    assert next(iter(alone)) == "2x20-tokens500000-rate0.0125" and alone.items() <= seeded.items()
+    assert next(iter(alone)) == "2x20-tokens500000-rate0.012" and alone.items() <= seeded.items()
     assert {(each.seed, each.fresh.seed) for name, each in seeded.items() if name not in alone} == {(5, 5)}
     sizes = [each.fresh.layers * each.fresh.width**2 for each in seeded.values()]
     assert len(seeded) == 18 and sizes == sorted(sizes)
@@ -96,7 +96,8 @@ def test_branches_end_as_separate_runs_do_and_seeds_are_repeats(ladder, packed, 
     plan = codexlab.run_scaling(config, tmp_path, dry_run=True).counts
     assert plan["flops"] / plan["flops_alone"] == pytest.approx((10 + 12) / (10 + 20))
     fit = codexlab.run_scaling(config, tmp_path).counts
-    assert capsys.readouterr().err.count("resuming after step 8") == 6
+    messages = capsys.readouterr().err
+    assert messages.count("resuming after step 8") == 6 and "is kept in" not in messages
     assert (fit["rows"], fit["repeats"]) == ({"used": 12, "left_out": []}, 2)
     name, longest = list(plan_runs(config, str(packed)).items())[-1]
     alone = codexlab.train_model(longest, tmp_path / "alone").out
@@ -120,7 +121,10 @@ def test_with_gpus_small_runs_get_one_each_and_a_large_one_all(ladder, tmp_path,
         return start(command, **options)
 
     monkeypatch.setattr("subprocess.run", watched)
-    codexlab.run_scaling(ladder(**TINY), tmp_path)
+    with pytest.raises(codexlab.CodexlabError, match="cannot use Muon"):
+        codexlab.run_scaling(ladder(**TINY), tmp_path)
+    assert not visible
+    codexlab.run_scaling(ladder(**TINY | {"training.optim.optimizer": "adamw"}), tmp_path)
     assert (sorted(visible[:2]), visible[2]) == (["5", "7"], "5,7")
     manifests = [json.loads(path.read_text())["counts"] for path in tmp_path.glob("runs/*/manifest.json")]
     back_ends = [each["back_end"] for each in sorted(manifests, key=lambda each: each["parameters"])]
