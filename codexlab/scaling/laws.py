@@ -95,6 +95,11 @@ def _doubts(fit: Row, computes: Sequence[float]) -> Iterator[tuple[str, str]]:
             "The sizes share no budget, so the law in size takes their longest runs, and mixes size with data.",
         )
 
+    if fit["size_and_data"]:
+        low, high = fit["size_and_data"]["intervals"]["alpha_d"]
+        if high > 5 * low:
+            yield "size_and_data", "These runs hardly determine alpha_d in Kaplan's L(N, D), or so what limits a run."
+
     if hoffmann:
         for exponent in ("alpha", "beta"):
             low, high = hoffmann["intervals"][exponent]

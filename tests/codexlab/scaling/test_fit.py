@@ -57,6 +57,14 @@ def kaplan(size, tokens):
 
 
 @pytest.mark.slow
+def test_a_data_exponent_that_the_runs_leave_open_gets_a_remark():
+    generator = np.random.default_rng(0)
+    points = [Point(n, d, paper(n) * generator.normal(1, 0.01)) for n in SIZES for d in (1e9, 2e9)]
+    fit = fit_laws(points)
+    assert any("hardly determine alpha_d" in remark for remark in fit["remarks"]) and not fit["warnings"]
+
+
+@pytest.mark.slow
 def test_kaplans_law_of_size_and_data_is_recovered():
     points = [Point(size, tokens, kaplan(size, tokens)) for size in np.logspace(5, 9, 6) for tokens in (2e7, 3e8, 5e9)]
     fit = fit_laws(points)
