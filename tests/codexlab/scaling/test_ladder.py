@@ -56,6 +56,11 @@ def test_a_ladder_runs_grows_and_refuses_to_mix_protocols(cli, packed, tmp_path)
         codexlab.fit_scaling(tmp_path / "runs", tmp_path / "mixed")
 
 
+def test_the_learning_rate_falls_with_the_size_by_the_rate_exponent(ladder):
+    runs = plan_runs(ladder(sizes=[1e6, 1e4, 1e5], learning_rate=5.5e-3, rate_exponent=0.35), "tokens")
+    assert next(iter(runs)) == "2x20-tokens500000-rate0.0125"
+
+
 def test_seeds_keep_the_first_runs_names_and_runs_ascend(ladder):
     alone, seeded = (plan_runs(ladder(sizes=[1e6, 1e4, 1e5], **more), "tokens") for more in ({}, {"seeds": [0, 5]}))
     assert next(iter(alone)) == "2x20-tokens500000-rate0.012" and alone.items() <= seeded.items()
