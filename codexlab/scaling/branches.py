@@ -54,7 +54,7 @@ def train_trunk(trunk: Trunk, train: Callable[..., Result], overwrite: bool) -> 
             with atomic(folder) as partial:
                 shutil.copytree(previous_run, partial, copy_function=_copy_file)
             is_copy = True
-        # Without overwrite, extending a run keeps its earlier model, but that is still in the folder that was copied.
+        # Extending a run would archive its shorter model. A copy needs no archive, since the original has that model.
         result = train(config, out=folder, overwrite=overwrite or is_copy)
         remove(result.out / EARLIER)  # left if the sweep was interrupted just after copying
         previous_run = result.out

@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 from codexlab.io.jsonl import Row
 from codexlab.scaling.points import Point, group_into_cells
 
-Law = Callable[[float, float], float]  # from parameters and tokens to the loss
+PredictLoss = Callable[[float, float], float]  # from parameters and tokens
 
 
 def predict_largest(
     points: Sequence[Point],
     is_determined: Callable[[Sequence[Point]], bool],
-    fit: Callable[[Sequence[Point]], Law],
+    fit: Callable[[Sequence[Point]], PredictLoss],
 ) -> Row | None:
     """Fit the law without the largest size, or as many sizes as make a twentieth of the runs, and return its errors."""
     cells = group_into_cells(points)
@@ -23,7 +23,7 @@ def predict_largest(
     smaller = [point for point in points if point.parameters < cutoff_size]
     if not is_determined(smaller):
         return None
-    law = fit(smaller)
+    predict_loss = fit(smaller)
 
     runs = []
     for cell in cells:
@@ -31,6 +31,6 @@ def predict_largest(
         if first.parameters < cutoff_size:
             continue
         loss = statistics.geometric_mean(point.loss for point in cell)
-        predicted = law(first.parameters, first.tokens)
+        predicted = predict_loss(first.parameters, first.tokens)
         runs.append(dataclasses.asdict(first) | {"loss": loss, "predicted": predicted, "error": predicted / loss - 1})
     return {"runs": runs, "mean_absolute_error": statistics.fmean(abs(run["error"]) for run in runs)}

@@ -76,6 +76,11 @@ def _main_law(fit: Row) -> str:
     return "isoflop" if fit["isoflop"] else "size"
 
 
+def _has_wide_interval(law: Row, exponent: str) -> bool:
+    low, high = law["intervals"][exponent]
+    return bool(high > 5 * low)
+
+
 def _doubts(fit: Row, computes: Sequence[float]) -> Iterator[tuple[str, str]]:
     """Yield each reason to distrust a law, after that law's name as in `_main_law`."""
     hoffmann = fit["chinchilla"]
@@ -95,16 +100,13 @@ def _doubts(fit: Row, computes: Sequence[float]) -> Iterator[tuple[str, str]]:
             "The sizes share no budget, so the law in size takes their longest runs, and mixes size with data.",
         )
 
-    if fit["size_and_data"]:
-        low, high = fit["size_and_data"]["intervals"]["alpha_d"]
-        if high > 5 * low:
-            yield "size_and_data", "These runs hardly determine alpha_d in Kaplan's L(N, D), or so what limits a run."
+    if fit["size_and_data"] and _has_wide_interval(fit["size_and_data"], "alpha_d"):
+        yield "size_and_data", "These runs hardly determine alpha_d in Kaplan's L(N, D), or so what limits a run."
 
     if hoffmann:
         for exponent in ("alpha", "beta"):
-            low, high = hoffmann["intervals"][exponent]
             is_at_a_bound = hoffmann[exponent] in chinchilla.EXPONENT_BOUNDS
-            if high > 5 * low or is_at_a_bound:
+            if _has_wide_interval(hoffmann, exponent) or is_at_a_bound:
                 text = (
                     f"These runs hardly determine {exponent} in Hoffmann's L(N, D), or so the best size for a budget."
                 )
