@@ -106,6 +106,7 @@ def test_each_temperature_has_a_folder_and_one_can_be_added(cli, flags, texts, a
     assert "t0.4" in page.read_text()
 
 
+@pytest.mark.multiprocess
 def test_two_processes_give_the_samples_of_one(cli, launch, flags, texts, tmp_path):
     command = ["evaluate", *flags, "-n", 3, "--limit", 5, "--temperature", "0.5,1", "--json", "--out"]
     finished = launch("-m", "codexlab", *command, tmp_path / "two")
@@ -115,6 +116,7 @@ def test_two_processes_give_the_samples_of_one(cli, launch, flags, texts, tmp_pa
     assert all(texts(tmp_path / "two" / name) == texts(tmp_path / "one" / name) for name in ("t0.5", "t1"))
 
 
+@pytest.mark.multiprocess
 def test_a_failure_in_a_recipes_processes_is_told_once(chains, code_tokenizer, tmp_path, capfd):
     with pytest.raises(codexlab.CodexlabError, match="2 processes"):
         on_devices(codexlab.sample, 2, on_every_rank=False)(code_tokenizer, out=tmp_path, problems=chains)

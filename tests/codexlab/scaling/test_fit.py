@@ -23,6 +23,12 @@ def few_resamples(monkeypatch):
 
 
 @pytest.fixture
+def undrawn(monkeypatch):
+    """For the tests of how a table is read: drawing the figures would be most of their time."""
+    monkeypatch.setattr("codexlab.scaling.fit.figures_of", lambda fit: {})
+
+
+@pytest.fixture
 def fit_table(tmp_path):
     def fit(header, rows, **options):
         (tmp_path / "runs.csv").write_text("\n".join([header, *(",".join(map(str, row)) for row in rows)]))
@@ -88,6 +94,7 @@ def test_kaplans_law_of_size_and_data_is_recovered():
         "parameters\tloss\n1000\t4\n10000\t2\n100000\t1\n".encode("utf-16"),
     ],
 )
+@pytest.mark.usefixtures("undrawn")
 def test_a_csv_is_read_however_it_was_saved(saved, tmp_path):
     (tmp_path / "runs.csv").write_bytes(saved)
     codexlab.fit_scaling(tmp_path / "runs.csv", tmp_path / "fit")
@@ -128,6 +135,7 @@ def test_a_count_is_read_whatever_separates_its_thousands(count, separator):
         ("Parameters (N),val_loss,tokens", ["125m", "1.3b", "2125m", "350m"]),
     ],
 )
+@pytest.mark.usefixtures("undrawn")
 def test_columns_and_values_are_read_as_people_write_them(fit_table, header, sizes):
     fit = fit_table(header, zip(sizes, map(paper, [125e6, 1.3e9, 2.125e9, 350e6]), strict=True))
     assert (fit["alpha"], fit["n_c"]) == pytest.approx((0.13, 5.92e7))
@@ -139,6 +147,7 @@ def test_sizes_in_an_unstated_unit_give_the_exponent_and_a_question(fit_table):
     assert fit["alpha"] == pytest.approx(0.08) and "in millions?" in fit["warnings"][0]
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_the_held_out_loss_and_the_chosen_count_win_over_other_columns(fit_table):
     header = "total_params,non_embedding_params,train_loss,val_loss"
     rows = [(10 * size, size, 1, paper(size)) for size in SIZES]
@@ -278,6 +287,7 @@ def write_sweep(path, column, values=(256, 16), title="", last=""):
         ("throughput", (lambda step: 100 + step, lambda step: 200 + step), False),
     ],
 )
+@pytest.mark.usefixtures("undrawn")
 def test_a_sweep_over_a_setting_is_not_taken_for_repeats(tmp_path, column, values, is_setting):
     fit = codexlab.fit_scaling(write_sweep(tmp_path / "runs.csv", column, values), tmp_path / "fit").counts
     assert fit["rows"]["used"] == (4 if is_setting else 8)
@@ -292,6 +302,7 @@ def test_a_sweep_over_a_setting_is_not_taken_for_repeats(tmp_path, column, value
         ("", "1.7e9,8e10,,24.6"),
     ],
 )
+@pytest.mark.usefixtures("undrawn")
 def test_a_title_and_a_total_are_no_runs(tmp_path, title, last):
     path = write_sweep(tmp_path / "runs.csv", "bs", title=title, last=last)
     fit = codexlab.fit_scaling(path, tmp_path / "fit").counts
@@ -299,6 +310,7 @@ def test_a_title_and_a_total_are_no_runs(tmp_path, title, last):
     assert fit["rows"]["left_out"][0]["row"] == f"runs.csv, row {10 + title.count(chr(10))}"
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_loggers_slash_is_no_division(tmp_path):
     rows = [f"{size},1e10,9,{(size / 8e13) ** -0.076}" for size in (1e7, 4e7, 16e7)]
     (tmp_path / "runs.csv").write_text("\n".join(["params,progress/tokens,Loss/train,Loss/val", *rows]))
@@ -314,6 +326,7 @@ def hoffmann_loss(size, tokens):
 @pytest.mark.parametrize(
     "header", ["N,D,D/N,loss", "params,tokens/s,Tokens per parameter,eval/loss", "N,train/tokens,FLOPs/token,loss"]
 )
+@pytest.mark.usefixtures("undrawn")
 def test_a_ratio_is_no_count_and_an_exact_fit_has_no_warning(tmp_path, header):
     grid = [(size, tokens) for size in (2e7, 8e7, 3e8) for tokens in (1e9, 4e9, 2e10)]
     rows = [f"{size},{tokens},{tokens / size},{hoffmann_loss(size, tokens)}" for size, tokens in grid]
