@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install quickstart smoke gpu-check test test-fast test-multiprocess lint format
+.PHONY: install quickstart smoke gpu-check test test-fast test-end-to-end lint format
 
 install: $(READY)
 
@@ -22,10 +22,10 @@ quickstart smoke: $(READY)
 gpu-check:
 	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) scripts/gpu_check.py $(ARGS)
 
-test: SELECT = -m "not multiprocess"
+test: SELECT = -m "not end_to_end"
 test-fast: SELECT = -m "not slow"
-test-multiprocess: SELECT = -m multiprocess
-test test-fast test-multiprocess: $(READY)-dev
+test-end-to-end: SELECT = -m end_to_end
+test test-fast test-end-to-end: $(READY)-dev
 	@# The tests start hundreds of processes, and Python may be set to cache no bytecode.
 	$(BIN)/python -m compileall -q codexlab data_pipeline eval train
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(SELECT)

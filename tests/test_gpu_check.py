@@ -15,7 +15,7 @@ ABSENT = "bitsandbytes coverage datasets deepspeed human_eval loky matplotlib pa
 ABSENT += " tensorboard trl unearth urllib3 wandb"
 
 
-@pytest.mark.multiprocess
+@pytest.mark.end_to_end
 def test_the_rehearsal_passes_with_only_torch_and_transformers(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.modules |= dict.fromkeys({ABSENT.split()})")
     parts = [name for name in gpu_check.PARTS if name != "several_gpus"]  # its launches take a minute

@@ -18,7 +18,7 @@ from codexlab.settings.loading import PACKAGED
 from codexlab.train.data.encoding import RowEncoder
 from codexlab.train.data.splits import load_source_data
 
-pytestmark = [pytest.mark.slow, pytest.mark.multiprocess]
+pytestmark = [pytest.mark.slow, pytest.mark.end_to_end]
 
 # One launch does several runs, since starting takes longer than they do.
 DRIVER = """

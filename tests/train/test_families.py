@@ -186,7 +186,7 @@ def test_an_adapter_of_the_text_model_alone_opens(codec, tmp_path):
 @pytest.mark.parametrize(
     ("family", "back_end", "flags"), [("gemma3", "two-cpus", ["--lora.rank", 2]), ("gemma4", "zero3", [])]
 )
-@pytest.mark.multiprocess
+@pytest.mark.end_to_end
 def test_two_processes_train_the_text_model_and_keep_the_towers(
     launch, codec, examples, tmp_path, family, back_end, flags
 ):

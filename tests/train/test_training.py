@@ -137,6 +137,7 @@ def test_steps_equal_a_plain_torch_loop(codex_config, model_folder, packed, tmp_
 
 @pytest.mark.slow
 @pytest.mark.parametrize("interruption", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.end_to_end
 def test_an_interrupted_run_ends_bit_for_bit_as_an_unbroken_one(
     tiny_model, codec, packed, tmp_path, read_rows, interruption
 ):

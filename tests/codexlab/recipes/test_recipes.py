@@ -19,7 +19,7 @@ from codexlab.train.data.encoding import RowEncoder
 from codexlab.train.data.splits import load_source_data
 from codexlab.train.objectives import body_then_docstring
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.end_to_end]
 
 # Half of `make smoke`'s work, which still teaches the model.
 SHORTER = {"codex.tokens": 600_000, "codex.batch_size": 4, "codex.micro_batch_size": 4, "problems.chains.count": 200}

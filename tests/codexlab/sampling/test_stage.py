@@ -40,6 +40,7 @@ def asked(monkeypatch):
     return numbers
 
 
+@pytest.mark.end_to_end
 def test_a_killed_run_neither_loses_nor_repeats_samples(cli, flags, texts, asked, tmp_path):
     command = ["sample", *flags, "-n", 12, "--memory_gb", 1e-9, "--out"]
     with subprocess.Popen([sys.executable, "-m", "codexlab", *map(str, command), tmp_path / "killed"]) as process:
@@ -106,7 +107,7 @@ def test_each_temperature_has_a_folder_and_one_can_be_added(cli, flags, texts, a
     assert "t0.4" in page.read_text()
 
 
-@pytest.mark.multiprocess
+@pytest.mark.end_to_end
 def test_two_processes_give_the_samples_of_one(cli, launch, flags, texts, tmp_path):
     command = ["evaluate", *flags, "-n", 3, "--limit", 5, "--temperature", "0.5,1", "--json", "--out"]
     finished = launch("-m", "codexlab", *command, tmp_path / "two")
@@ -116,7 +117,7 @@ def test_two_processes_give_the_samples_of_one(cli, launch, flags, texts, tmp_pa
     assert all(texts(tmp_path / "two" / name) == texts(tmp_path / "one" / name) for name in ("t0.5", "t1"))
 
 
-@pytest.mark.multiprocess
+@pytest.mark.end_to_end
 def test_a_failure_in_a_recipes_processes_is_told_once(chains, code_tokenizer, tmp_path, capfd):
     with pytest.raises(codexlab.CodexlabError, match="2 processes"):
         on_devices(codexlab.sample, 2, on_every_rank=False)(code_tokenizer, out=tmp_path, problems=chains)

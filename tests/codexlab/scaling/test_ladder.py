@@ -113,7 +113,7 @@ def test_branches_end_as_separate_runs_do_and_seeds_are_repeats(ladder, packed, 
     assert "a copy of" in copy["reason"]
 
 
-@pytest.mark.multiprocess
+@pytest.mark.end_to_end
 def test_with_gpus_small_runs_get_one_each_and_a_large_one_all(ladder, tmp_path, monkeypatch):
     """The processes are real, and run on the CPU."""
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")

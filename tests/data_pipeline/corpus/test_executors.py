@@ -22,7 +22,7 @@ from codexlab.distributed.executors import cluster
 from codexlab.distributed.executors.running import Runner
 from codexlab.distributed.executors.task import Task
 
-pytestmark = [pytest.mark.slow, pytest.mark.multiprocess]
+pytestmark = [pytest.mark.slow, pytest.mark.end_to_end]
 
 SHARD_MB = 0.6
 RAY = """

@@ -162,7 +162,7 @@ def test_by_default_every_solution_must_agree(chat_server, tmp_path):
     assert codexlab.load_problems(tmp_path)[0].entry_point in ("span", "span_again")
 
 
-@pytest.mark.multiprocess
+@pytest.mark.end_to_end
 def test_slurm_jobs_make_the_same_exercises(made, chat_server, slurm, tmp_path):
     result = synthesize(chat_server(Scripted()), tmp_path / "out", count=2, license="MIT", executor="slurm")
     assert codexlab.load_problems(result.out) == codexlab.load_problems(made[0].out)
