@@ -142,7 +142,7 @@ def test_an_interrupted_run_ends_bit_for_bit_as_an_unbroken_one(
     tiny_model, codec, packed, tmp_path, read_rows, interruption
 ):
     save_model(tiny_model("gpt2", codec, resid_pdrop=0.1), codec, tmp_path / "base")
-    config = TrainConfig(model=str(tmp_path / "base"), data=str(packed), tokens=128 * 100, **SHORT)
+    config = TrainConfig(model=str(tmp_path / "base"), data=str(packed), tokens=128 * 150, **SHORT)
     minutes = 0 if interruption == signal.SIGKILL else 10
     (tmp_path / "config.yaml").write_text(json.dumps(dataclasses.asdict(config) | {"checkpoint_minutes": minutes}))
     broken, metrics = tmp_path / "broken", tmp_path / "broken" / "metrics.jsonl"

@@ -24,8 +24,8 @@ def test_each_step_does_what_the_paper_says():
 
 @pytest.mark.slow
 def test_every_chains_reference_passes_its_tests(tmp_path):
-    made = codexlab.make_chains(tmp_path / "chains", codexlab.ChainsConfig(count=60, max_steps=13))
-    assert made.counts["kept"] > 50
+    made = codexlab.make_chains(tmp_path / "chains", codexlab.ChainsConfig(count=120, max_steps=13))
+    assert made.counts["kept"] > 100
     assert codexlab.import_problems(made.out, tmp_path / "checked").counts["kept"] == made.counts["kept"]
 
 
